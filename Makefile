@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 # Programs that the machine lacks are put in .tools.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.tools/bin
+# Bytecode that the first check or test writes saves time for all the others.
+unexport PYTHONDONTWRITEBYTECODE
 # The checks load Django's settings, and must not find your own data or database through them.
 NO_CONSOLE := HELDOUT_DATA_DIR="$(CURDIR)/.tools/no-data" DATABASE_URL= REDIS_URL=
 PYTEST := PATH="$(BIN):$(PATH)" "$(BIN)/pytest"

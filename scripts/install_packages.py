@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +14,9 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 PIP_OPTIONS = ["-qq", "--disable-pip-version-check", "--no-compile"]
 PIP_INSTALL = [str(PYTHON), "-m", "pip", "install", *PIP_OPTIONS]
+UV_INSTALL = [str(PYTHON), "-m", "uv", "--system-certs", "pip", "install", "--quiet"]
 CONSTRAINTS = ROOT / "constraints.txt"
+RARELY_IMPORTED = r"/tests/|/transformers/models/(?!auto/)|/torch/(testing|onnx|_inductor)/"
 
 
 def main(extras: list[str]) -> None:
@@ -29,14 +32,30 @@ def main(extras: list[str]) -> None:
     if sys.platform == "linux" and not has_gpu():
         install_cpu_torch(PIP_INSTALL)
     say("Installing Heldout and its libraries in .venv; the first time, this takes a few minutes")
-    install = [*PIP_INSTALL, "--constraint", CONSTRAINTS, "--editable", f".[{','.join(extras)}]"]
-    # pip does not retry a download that breaks off, but keeps those that finished.
-    if not (succeeds(*install) or succeeds(*install)):
-        sys.exit("The libraries could not be installed; pip's reason is above.")
-    # On every core, where pip would use one. Some packages hold files that do not compile, and never import them.
-    succeeds(PYTHON, "-m", "compileall", "-qq", "-j", "0", VENV / "lib", quiet=True)
+    install(["--constraint", str(CONSTRAINTS), "--editable", f".[{','.join(extras)}]"])
+    # A sandbox cannot write bytecode, so it would compile the same libraries at every start.
+    # Some packages hold files that do not compile, and never import them.
+    succeeds(PYTHON, "-m", "compileall", "-qq", "-j", "0", "-x", RARELY_IMPORTED, VENV / "lib", quiet=True)
     for stamp in stamps:
         stamp.write_text(wanted)
+
+
+def install(requirements: list[str]) -> None:
+    """uv is several times faster, but does not read pip's settings, so a mirror named there leaves the work to pip."""
+    if not pip_has_a_mirror() and install_uv() and succeeds(*UV_INSTALL, "--python", PYTHON, *requirements):
+        return
+    # pip does not retry a download that breaks off, but keeps those that finished.
+    if not (succeeds(*PIP_INSTALL, *requirements) or succeeds(*PIP_INSTALL, *requirements)):
+        sys.exit("The libraries could not be installed; pip's reason is above.")
+
+
+def pip_has_a_mirror() -> bool:
+    settings = subprocess.run([PYTHON, "-m", "pip", "config", "list"], capture_output=True, text=True).stdout
+    return ".index-url=" in settings
+
+
+def install_uv() -> bool:
+    return succeeds(*PIP_INSTALL, "--constraint", CONSTRAINTS, "uv")
 
 
 def create_venv() -> None:
@@ -69,8 +88,7 @@ def install_cpu_torch(pip_install: list[str], python: Path = PYTHON) -> None:
 
 def install_from_pytorch(python: Path, pin: str) -> bool:
     """pip does not know where PyTorch publishes its CPU builds, and uv does."""
-    uv = [PYTHON, "-m", "uv", "pip", "install", "--quiet", "--python", python, "--no-deps", "--torch-backend=cpu"]
-    return succeeds(*PIP_INSTALL, "uv") and succeeds(*uv, pin)
+    return install_uv() and succeeds(*UV_INSTALL, "--python", python, "--no-deps", "--torch-backend=cpu", pin)
 
 
 if __name__ == "__main__":
