@@ -1,21 +1,26 @@
 """Turns a recipe and its settings into the same run specification that a custom command becomes."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
-from recipes.definition import Part, Recipe
+from recipes.candidate import Candidate
+from recipes.definition import Openable, Part, Recipe, optional
 from recipes.qualification_report import QUALIFICATION_PATH
+from recipes.warm_start import WARM_START_OUTPUTS
 from runs.protocol.manifest import MANIFEST_PATH
-from runs.protocol.spec import WORKER_PYTHON, RunSpec
+from runs.protocol.spec import WORKER_PYTHON, Input, RunSpec
 from runs.protocol.vocabulary import Phase
 
 Mode = Literal["train_and_compare", "evaluate"]
+SweepRole = Literal["baseline", "arm", "winner"]
 
 MAX_TASKS = 100_000
 MAX_STEPS = 100_000
 # NumPy, which the trainer seeds, takes 32 bits.
 MAX_SEED = 2**32 - 1
+BASELINE_PATH = "checkpoints/baseline.json"
 JOB_COMMAND = [WORKER_PYTHON, "-I", "-u", "-m", "recipes.training.job"]
 JOB_ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -36,6 +41,10 @@ class Settings(Part):
     traces: StrictBool = True
     # The control arm: training rewards are coin flips, and outcomes stay true.
     random_rewards: StrictBool = False
+    # Values for the trainer settings that the recipe declares open.
+    overrides: dict[Openable, int | float] = optional({})
+    # The run's part in a sweep. All three keep the validation tasks out of training.
+    sweep: SweepRole | None = optional()
 
 
 class JobRequest(Part):
@@ -45,20 +54,40 @@ class JobRequest(Part):
     mode: Mode
     settings: Settings
     qualification: bool = False
+    # Of a model in a folder, as its qualification found it. The job refuses a folder that has changed since.
+    model_digest: str | None = optional()
+    candidate: Candidate | None = optional()
 
     @property
     def trains(self) -> bool:
         return self.mode == "train_and_compare"
 
+    @property
+    def scores_validation(self) -> bool:
+        """Such a run never sees a held-out task."""
+        return self.settings.sweep in ("baseline", "arm")
 
-def compile_job(request: JobRequest) -> RunSpec:
+    @property
+    def tuned_recipe(self) -> Recipe:
+        """What to train with. A manifest names `recipe` itself, whose digest is the one that qualified."""
+        trainer = self.recipe.trainer.model_copy(update=dict(self.settings.overrides.items()))
+        return self.recipe.model_copy(update={"trainer": trainer})
+
+
+def compile_job(request: JobRequest, inputs: Sequence[Input] = (), secrets: Sequence[str] = ()) -> RunSpec:
     runtime = request.recipe.runtime
     outputs = list(request.recipe.outputs) if request.trains else [MANIFEST_PATH]
     if request.qualification:
         outputs = [*outputs, QUALIFICATION_PATH]
+    if request.trains and request.recipe.warm_start:
+        outputs = [*outputs, WARM_START_OUTPUTS]
+    if request.settings.sweep == "baseline":
+        outputs = [*outputs, BASELINE_PATH]
     return RunSpec(
         command=JOB_COMMAND,
         env=JOB_ENVIRONMENT,
+        secrets=list(secrets),
+        inputs=list(inputs),
         outputs=outputs,
         grace_seconds=runtime.grace_seconds,
         requires={"device": "cuda"} if runtime.device == "cuda" else {},
@@ -70,9 +99,11 @@ def planned_attempts(request: JobRequest) -> dict[Phase, int]:
     settings = request.settings
     if not request.trains:
         return {Phase.BASELINE: settings.tasks}
+    # A sweep's winner takes over an adapter that is already trained.
+    steps = 0 if settings.sweep == "winner" else settings.steps
     return {
         Phase.BASELINE: settings.tasks,
-        Phase.TRAINING: settings.steps * request.recipe.trainer.attempts_per_step,
+        Phase.TRAINING: steps * request.tuned_recipe.trainer.attempts_per_step,
         Phase.EVALUATION: settings.tasks,
     }
 

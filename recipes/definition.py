@@ -1,26 +1,63 @@
-"""A recipe fixes everything about a managed run but its size and seed. The files in data/ hold them."""
+"""A recipe fixes everything about a managed run but its size and seed. The files in data/ hold the shipped ones."""
 
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from environments.graders import GraderKind
+from environments.harnesses.plan import HarnessPlan
+from recipes.warm_start import WarmStart
 from runs.protocol.results import digest_of
 
 DATA = Path(__file__).parent / "data"
 
+Openable = Literal[
+    "learning_rate",
+    "lora_rank",
+    "lora_alpha",
+    "prompts_per_step",
+    "samples_per_prompt",
+    "temperature",
+    "kl_coefficient",
+]
+
+
+def optional(default: Any = None) -> Any:
+    """A field that is left out of a dump while it has its default, so that older recipes keep their digests."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
 
 class Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class StartingAdapter(Part):
+    """An earlier run's adapter. The baseline is scored with it, and training continues it."""
+
+    run: str
+    # Of its weights file.
+    sha256: str
 
 
 class Model(Part):
+    # On the hub, or the name of the folder.
     id: str
-    # A commit, because a branch can move under a qualified recipe.
-    revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+    # A commit, because a branch can move under a qualified recipe. A folder has none.
+    revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = optional()
+    # One of the operator's input folders. It appears at `$HELDOUT_INPUTS/model`, and so do stored files.
+    folder: str | None = optional()
+    # The SHA-256 of each stored file, by name.
+    files: dict[str, str] = optional({})
+    adapter: StartingAdapter | None = optional()
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(map(bool, (self.revision, self.folder, self.files))) != 1:
+            raise ValueError("needs one of revision, folder and files")
+        return self
 
 
 class TaskSource(Part):
@@ -30,8 +67,11 @@ class TaskSource(Part):
     settings: dict[str, Any] = {}
     # None when there are too many to count.
     distinct_tasks: PositiveInt | None = None
-    # How many of the distinct tasks fall in the held-out split.
+    # How many of the distinct tasks fall in each split.
     held_out_tasks: PositiveInt | None = None
+    validation_tasks: int | None = optional()
+    qualification_tasks: int | None = optional()
+    evaluation_only: bool = optional(False)
 
 
 class Grader(Part):
@@ -41,9 +81,13 @@ class Grader(Part):
 
 class Prompt(Part):
     system: str
+    # For one reply.
     max_new_tokens: PositiveInt
     # Passed to the model's chat template.
     template_options: dict[str, Any] = {}
+    # An episode that reaches either has failed. The tokens are those of the whole conversation.
+    max_turns: PositiveInt | None = optional()
+    max_episode_tokens: PositiveInt | None = optional()
 
 
 class Trainer(Part):
@@ -56,6 +100,8 @@ class Trainer(Part):
     temperature: PositiveFloat = 1.0
     kl_coefficient: NonNegativeFloat = 0.0
     checkpoint_steps: PositiveInt = 10
+    # What a launch may override. It changes nothing that a job does, so no dump or digest has it.
+    open: list[Openable] = Field(default=[], exclude=True)
 
     @property
     def attempts_per_step(self) -> int:
@@ -75,7 +121,8 @@ class Size(Part):
 
 
 class Recipe(Part):
-    id: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*$")]
+    # A team's recipe ends in its version, as in "invoices@2".
+    id: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*(@[1-9][0-9]*)?$")]
     title: str
     summary: str
     outputs: list[str]
@@ -87,6 +134,12 @@ class Recipe(Part):
     runtime: RecipeRuntime
     defaults: Size
     qualification: Size
+    warm_start: WarmStart | None = optional()
+    harnesses: HarnessPlan | None = optional()
+    # The id of the team that built it. Being in the digest, it keeps one team's qualification from serving another.
+    team: str | None = optional()
+    # For each of the job's stored inputs, by its name: a digest of its files' paths and hashes.
+    inputs: dict[str, str] = optional({})
 
     @property
     def digest(self) -> str:
@@ -95,7 +148,7 @@ class Recipe(Part):
 
 @cache
 def all_recipes() -> tuple[Recipe, ...]:
-    """Those that run anywhere come first."""
+    """The shipped ones. Those that run anywhere come first."""
     recipes = (Recipe.model_validate(tomllib.loads(path.read_text("utf-8"))) for path in DATA.glob("*.toml"))
     return tuple(sorted(recipes, key=lambda recipe: (recipe.runtime.device != "any", recipe.id)))
 
