@@ -27,6 +27,7 @@ class Attempt(models.Model):
     # What the console changed in the event, such as a dropped trace.
     note = models.TextField(null=True)
     grading = models.JSONField(null=True)
+    usage = models.JSONField(null=True)
     has_trace = models.BooleanField(default=False)
     start_fingerprint = models.BinaryField(null=True)
     completion_fingerprint = models.BinaryField(null=True)

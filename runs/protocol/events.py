@@ -14,6 +14,8 @@ from pydantic import (
     StrictInt,
     TypeAdapter,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
 )
 
 from runs.protocol.text import storable
@@ -90,6 +92,24 @@ class Grading(BaseModel):
         return all(value is None for value in (self.task, self.expected, self.answer, self.reason, self.truncated))
 
 
+class Usage(BaseModel):
+    """What an attempt spent. Tokens are summed over its calls to the model. It is kept whatever the trace setting."""
+
+    turns: Step | None = None
+    tool_calls: Step | None = None
+    prompt_tokens: Step | None = None
+    completion_tokens: Step | None = None
+
+
+def _usage_if_any(value: object, validate: ValidatorFunctionWrapHandler) -> Usage | None:
+    """Unknown fields are ignored, and a program may have used this name for something else."""
+    try:
+        usage = validate(value)
+    except ValidationError:
+        return None
+    return None if usage == Usage() else usage
+
+
 class TaskEvent(BaseModel):
     phase: Phase
     task_id: Name
@@ -121,6 +141,7 @@ class TaskCompleted(TaskEvent):
     reward: Annotated[Number, AfterValidator(_summable)] | None = None
     duration_ms: Annotated[Number, Field(ge=0, allow_inf_nan=False)] | None = None
     grading: Grading | None = None
+    usage: Annotated[Usage | None, WrapValidator(_usage_if_any)] = None
 
     @property
     def finite_reward(self) -> float | None:
@@ -156,7 +177,10 @@ def parse_event(raw: object) -> Event:
 
 def fingerprint(event: TaskEvent | Metric) -> bytes:
     """Equal for a repeat that agrees, whatever its spacing or key order."""
-    content = {name: value.model_dump() if isinstance(value, Grading) else value for name, value in event}
+    content = {name: value.model_dump() if isinstance(value, BaseModel) else value for name, value in event}
+    # So that an event sent before an upgrade and again after it is still a duplicate.
+    if content.get("usage") is None:
+        content.pop("usage", None)
     return hashlib.blake2b(json.dumps(content, sort_keys=True).encode(), digest_size=16).digest()
 
 

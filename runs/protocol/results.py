@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runs.protocol.events import Grading
+from runs.protocol.events import Grading, Usage
 from runs.protocol.vocabulary import Outcome, Phase
 
 
@@ -22,6 +22,7 @@ class ResultRow(BaseModel):
     outcome: Outcome | None = None
     reward: float | None = None
     grading: Grading | None = None
+    usage: Usage | None = None
 
 
 def canonical_json(value: Any) -> bytes:

@@ -12,7 +12,7 @@ from runs.protocol.vocabulary import Phase
 
 RESULT_COLUMNS = (
     *("seq", "phase", "task_id", "attempt", "step", "harness", "group", "source"),
-    *("outcome", "reward", "duration_ms", "message", "note", "grading"),
+    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
 )
 _BATCH = 1000
 # A trace can be two megabytes.
@@ -30,7 +30,11 @@ def in_order(rows: QuerySet[Any], *columns: str, batch: int = _BATCH) -> Iterato
 
 
 def result_values(attempts: QuerySet[Attempt]) -> Iterator[dict[str, Any]]:
-    return in_order(attempts, *RESULT_COLUMNS)
+    for row in in_order(attempts, *RESULT_COLUMNS):
+        # Rows that were sealed before this column existed must keep their bytes.
+        if row["usage"] is None:
+            del row["usage"]
+        yield row
 
 
 def results_of(run: Run, phase: Phase, task_ids: list[str] | None = None) -> Iterator[ResultLine]:

@@ -29,6 +29,7 @@ class AttemptSerializer(serializers.Serializer):
     message = serializers.CharField(allow_null=True)
     note = serializers.CharField(allow_null=True, help_text="What the console changed, such as a dropped trace.")
     grading = serializers.DictField(allow_null=True)
+    usage = serializers.DictField(allow_null=True, help_text="turns, tool_calls, prompt_tokens and completion_tokens.")
     has_trace = serializers.BooleanField()
     received_at = serializers.DateTimeField()
 

@@ -17,7 +17,7 @@ from runs.protocol.vocabulary import Phase, RunKind
 
 IDENTITY = ("phase", "task_id", "attempt", "step", "harness", "group", "source")
 CHANGING = (
-    *("outcome", "reward", "duration_ms", "message", "note", "grading"),
+    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
     *("has_trace", "start_fingerprint", "completion_fingerprint"),
 )
 DISAGREES = (
@@ -77,6 +77,7 @@ class AttemptWriter:
         row.update(outcome=event.outcome, reward=event.finite_reward, duration_ms=event.duration_ms)
         row["message"] = event.message or row.get("message")
         row["grading"] = self._grading(event)
+        row["usage"] = event.usage and event.usage.model_dump()
         if event.reward is not None and event.finite_reward is None:
             _note(row, REWARD_NOT_FINITE)
             self._run.not_finite = self._run.not_finite or "reward"
