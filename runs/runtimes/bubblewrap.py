@@ -45,7 +45,7 @@ os.execv(sys.argv[2], sys.argv[2:])
 def is_available() -> bool:
     """Being installed is not enough: many hosts and containers forbid the namespaces."""
     try:
-        trial = ["bwrap", *ISOLATION, *KERNEL, *_read_only_system(), "/bin/sh", "-c", ":"]
+        trial = ["bwrap", *ISOLATION, *KERNEL, *read_only_system(), "/bin/sh", "-c", ":"]
         return subprocess.run(trial, capture_output=True, timeout=30).returncode == 0
     except (OSError, subprocess.SubprocessError):
         return False
@@ -79,7 +79,7 @@ class BubblewrapJob(ProcessJob):
         options = [*ISOLATION, *KERNEL, "--chdir", layout.seen_as(self.folder.work)]
         for mount in layout.mounts():
             options += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-        options += _read_only_system() + self._gpu_devices()
+        options += read_only_system() + self._gpu_devices()
         data = self.assignment.private
         if any(data.is_relative_to(path) for path in _system_paths()):
             options += ["--tmpfs", str(data)]
@@ -113,5 +113,5 @@ def _system_paths() -> list[str]:
     return [path for path in paths if not any(Path(other) in Path(path).parents for other in paths)]
 
 
-def _read_only_system() -> list[str]:
+def read_only_system() -> list[str]:
     return [word for path in _system_paths() for word in ("--ro-bind-try", path, path)]

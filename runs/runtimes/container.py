@@ -26,6 +26,12 @@ SHARED_MEMORY = "16g"
 ENGINE_SECONDS = 60
 RETRY_SECONDS = 0.5
 ENGINE_ERRORS = (DockerException, OSError)
+CONFINED: dict[str, Any] = {
+    "cap_drop": ["ALL"],
+    "security_opt": ["no-new-privileges"],
+    # Docker's own log would hold the secrets unmasked, and has no limit.
+    "log_config": LogConfig(type="none"),
+}
 logger = logging.getLogger(__name__)
 
 
@@ -61,6 +67,12 @@ def remove_containers(run_id: UUID) -> None:
             engine.api.remove_container(container["Id"], force=True, v=True)
 
 
+def written_bytes(api: docker.APIClient, container_id: str) -> int:
+    with suppress(*ENGINE_ERRORS):
+        return sum(container.get("SizeRw", 0) for container in api.containers(size=True, filters={"id": container_id}))
+    return 0
+
+
 class ContainerJob(Job):
     _engine: docker.DockerClient
     _container: Any
@@ -68,11 +80,11 @@ class ContainerJob(Job):
     _signalling: threading.Thread | None = None
 
     def prepare(self, log: Log) -> dict[str, Any]:
-        with _explained("Docker could not be reached"):
+        with explained("Docker could not be reached"):
             self._engine = docker.from_env(timeout=ENGINE_SECONDS)
-        with _explained(f"The image {self.spec.image} could not be pulled"):
+        with explained(f"The image {self.spec.image} could not be pulled"):
             image = self._image(log)
-        with _explained("The container could not be created"):
+        with explained("The container could not be created"):
             self._container = self._engine.containers.create(image.id, **self._settings())
         if self.assignment.docker_network == "none":
             log.note("This container has no network. The operator can give it one with HELDOUT_DOCKER_NETWORK.")
@@ -80,14 +92,14 @@ class ContainerJob(Job):
         return {"image": {"name": self.spec.image, "id": image.id, "digest": digest}}
 
     def start(self, stdout: int, stderr: int) -> None:
-        with _explained("The container could not be started"):
+        with explained("The container could not be started"):
             frames = self._container.attach(stream=True, demux=True)
             self._copying = threading.Thread(target=_copy, args=[frames, stdout, stderr], daemon=True)
             self._copying.start()
             self._container.start()
 
     def wait(self) -> int:
-        with _explained("Docker stopped answering"):
+        with explained("Docker stopped answering"):
             code = self._container.wait()["StatusCode"]
         self._copying.join()
         return int(code)
@@ -104,10 +116,7 @@ class ContainerJob(Job):
         return False
 
     def hidden_disk_usage(self) -> int:
-        with suppress(*ENGINE_ERRORS):
-            found = self._engine.api.containers(size=True, filters={"id": self._container.id})
-            return sum(container.get("SizeRw", 0) for container in found)
-        return 0
+        return written_bytes(self._engine.api, self._container.id)
 
     def _signal(self) -> None:
         with suppress(*ENGINE_ERRORS):
@@ -136,16 +145,13 @@ class ContainerJob(Job):
             "labels": {RUN_LABEL: str(assignment.run_id)},
             # The worker must be able to read and delete what the job writes.
             "user": f"{os.getuid()}:{os.getgid()}",
-            "cap_drop": ["ALL"],
-            "security_opt": ["no-new-privileges"],
+            **CONFINED,
             "network_mode": assignment.docker_network,
             "mem_limit": memory,
             "memswap_limit": memory,
             "pids_limit": MAX_PROCESSES,
             "shm_size": SHARED_MEMORY,
             "device_requests": gpus,
-            # Docker's own log would hold the secrets unmasked, and has no limit.
-            "log_config": LogConfig(type="none"),
             "detach": True,
         }
 
@@ -159,9 +165,9 @@ def _copy(frames: Iterator[tuple[bytes | None, bytes | None]], stdout: int, stde
 
 
 @contextmanager
-def _explained(what: str) -> Iterator[None]:
+def explained(what: str, failure: type[Exception] = JobError) -> Iterator[None]:
     try:
         yield
     except ENGINE_ERRORS as error:
         cause = error.explanation if isinstance(error, APIError) else error
-        raise JobError(f"{what}: {str(cause).rstrip('.')}.") from None
+        raise failure(f"{what}: {str(cause).rstrip('.')}.") from None

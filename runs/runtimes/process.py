@@ -66,16 +66,18 @@ class ProcessJob(Job):
             processes.send(processes.descendants(), signal.SIGTERM)
 
     def is_over_memory(self) -> bool:
-        if self.spec.memory_mb is None:
-            return False
-        limit = self.spec.memory_mb * MEBIBYTE
-        # Resident size is quick to read but counts shared pages once for each process.
-        return _memory(exact=False) > limit and _memory(exact=True) > limit
+        return self.spec.memory_mb is not None and uses_more_memory(processes.descendants(), self.spec.memory_mb)
 
 
-def _memory(*, exact: bool) -> int:
+def uses_more_memory(members: list[psutil.Process], megabytes: int) -> bool:
+    limit = megabytes * MEBIBYTE
+    # Resident size is quick to read but counts shared pages once for each process.
+    return _memory(members, exact=False) > limit and _memory(members, exact=True) > limit
+
+
+def _memory(members: list[psutil.Process], *, exact: bool) -> int:
     total = 0
-    for process in processes.descendants():
+    for process in members:
         with suppress(psutil.Error):
             usage = process.memory_full_info() if exact else process.memory_info()
             total += getattr(usage, "pss", usage.rss)

@@ -1,0 +1,184 @@
+"""The sandbox of one rollout. Files last from one command to the next, and processes do not."""
+
+import os
+import shutil
+import tempfile
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from environments.harnesses.plan import Limits, SandboxKind
+from heldout.capture.log import MEBIBYTE
+
+HOME = "/home/agent"
+# Where a sandbox sees what is being handed to it.
+INBOX = "/heldout/inbox"
+WRITABLE = ("/tmp", "/home", "/app", "/workspace", "/logs", "/tests", "/solution")
+KEPT_OUTPUT_BYTES = 64 * 1024
+COPY_SECONDS = 300
+LOOK_SECONDS = 0.5
+
+
+class SandboxError(Exception):
+    """The sandbox itself failed. That makes an attempt an error, and never a wrong answer."""
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    kind: SandboxKind = "bubblewrap"
+    limits: Limits = field(default_factory=Limits)
+    workdir: str = "/app"
+    # Docker's. Bubblewrap has the host's programs.
+    image: str | None = None
+    # Folders to write in, besides the working directory and WRITABLE.
+    folders: Sequence[str] = ()
+    # Paths of the host, by where the sandbox sees them. They are read-only.
+    mounts: Mapping[str, Path] = field(default_factory=dict)
+
+    @property
+    def writable(self) -> list[str]:
+        return [*WRITABLE, HOME, self.workdir, *self.folders]
+
+
+@dataclass(frozen=True)
+class Finished:
+    # None if it was killed at a limit.
+    exit_code: int | None
+    # The end of what it printed, on either stream.
+    output: str
+    # As in "its time limit of 60 s".
+    limit: str | None = None
+
+
+class Command(ABC):
+    """One command and all that it starts."""
+
+    @abstractmethod
+    def wait(self, seconds: float) -> int | None:
+        """The exit code, or None if it is still running after so long."""
+
+    @abstractmethod
+    def breach(self) -> str | None:
+        """The limit that it is over, other than time."""
+
+    @abstractmethod
+    def end(self) -> None:
+        """Returns when its last process is gone."""
+
+
+class Sandbox(ABC):
+    """It has no network, an empty home, and no variable of ours. Use it from one thread, but for `interrupt`."""
+
+    def __init__(self, spec: SandboxSpec, folder: Path) -> None:
+        self.spec, self.folder, self.inbox = spec, folder, folder / "inbox"
+        self._interrupted = threading.Event()
+        self.inbox.mkdir()
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        seconds: float,
+        env: Mapping[str, str] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> Finished:
+        """Words, or a line for `sh -c`, in the working directory. `clock` counts the seconds."""
+        with tempfile.TemporaryFile(dir=self.folder) as output:
+            code, limit = self._run(command, seconds, env or {}, clock, output)
+            output.seek(max(output.seek(0, os.SEEK_END) - KEPT_OUTPUT_BYTES, 0))
+            return Finished(code, output.read().decode(errors="replace"), limit)
+
+    def copy_in(self, source: Path, target: str) -> None:
+        """A file becomes `target`. A folder's contents are added to `target`."""
+        if source.is_dir():
+            shutil.copytree(source, self.inbox / "item", symlinks=True)
+            self._receive('mkdir -p "$2" && cp -RPf "$1/." "$2"', target)
+        else:
+            shutil.copy(source, self.inbox / "item")
+            self._receive('mkdir -p "$3" && rm -rf "$2" && cp "$1" "$2"', target)
+
+    def write(self, files: Mapping[str, bytes], executable: bool = False) -> None:
+        """Contents by absolute path."""
+        for target, content in files.items():
+            path = self.inbox / "item" / PurePosixPath(os.path.normpath(target)).relative_to("/")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+            path.chmod(0o755 if executable else 0o644)
+        if files:
+            self._receive('cp -RPf "$1/." "$2"', "/")
+
+    def read(self, path: str, max_bytes: int = MEBIBYTE) -> bytes | None:
+        """The start of a plain file, or None if there is none."""
+        with tempfile.TemporaryFile(dir=self.folder) as output:
+            command = ["sh", "-c", '[ -f "$1" ] && head -c "$2" "$1"', "sh", path, str(max_bytes)]
+            code, _ = self._run(command, COPY_SECONDS, {}, time.monotonic, output)
+            output.seek(0)
+            return output.read(max_bytes) if code == 0 else None
+
+    def interrupt(self) -> None:
+        """From any thread: the running command, and each later one, ends with a SandboxError."""
+        self._interrupted.set()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command: ...
+
+    def _receive(self, script: str, target: str) -> None:
+        """The copy is made inside, where a link that the agent has left leads nowhere on the host."""
+        item, parent = self.inbox / "item", str(PurePosixPath(target).parent)
+        try:
+            done = self.run(["sh", "-c", script, "sh", f"{INBOX}/item", target, parent], COPY_SECONDS)
+        finally:
+            shutil.rmtree(item) if item.is_dir() else item.unlink()
+        if done.exit_code != 0:
+            raise SandboxError(f"Files could not be copied to {target}: {done.limit or done.output.strip()}")
+
+    def _run(
+        self,
+        command: str | Sequence[str],
+        seconds: float,
+        env: Mapping[str, str],
+        clock: Callable[[], float],
+        output: BinaryIO,
+    ) -> tuple[int | None, str | None]:
+        words = ["sh", "-c", command] if isinstance(command, str) else list(command)
+        deadline = clock() + seconds
+        running = self._start(words, {"HOME": HOME, "USER": "agent", "LANG": "C.UTF-8", **env}, output)
+        try:
+            while (code := running.wait(LOOK_SECONDS)) is None and not self._interrupted.is_set():
+                if clock() > deadline:
+                    return None, f"its time limit of {seconds:g} s"
+                if os.fstat(output.fileno()).st_size > self.spec.limits.disk_mb * MEBIBYTE:
+                    return None, over_disk(self.spec.limits)
+                if limit := running.breach():
+                    return None, limit
+        finally:
+            running.end()
+        if self._interrupted.is_set():
+            raise SandboxError("The rollout was interrupted.")
+        return code, None
+
+
+def over_disk(limits: Limits) -> str:
+    return f"its disk limit of {limits.disk_mb} MiB"
+
+
+@contextmanager
+def open_sandbox(spec: SandboxSpec, parent: Path | None = None) -> Iterator[Sandbox]:
+    """Its files are kept under `parent`. In a run that is in the run's folder, which is removed even after a crash."""
+    if spec.kind == "docker":
+        from environments.harnesses.docker_sandbox import DockerSandbox as Kind
+    else:
+        from environments.harnesses.bubblewrap_sandbox import BubblewrapSandbox as Kind  # type: ignore[assignment]
+    with tempfile.TemporaryDirectory(prefix="heldout-rollout-", dir=parent, ignore_cleanup_errors=True) as folder:
+        sandbox = Kind(spec, Path(folder))
+        try:
+            yield sandbox
+        finally:
+            sandbox.close()
