@@ -1,14 +1,21 @@
-"""The only code that turns messages into tokens, and tokens into text."""
+"""The only code that turns messages into tokens, and tokens into messages. Messages and tools have OpenAI's shape."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
 
 from transformers import PreTrainedTokenizerBase
+from trl.chat_template_utils import add_response_schema, parse_response, supports_tool_calling
 
 from environments.episodes import Message
 from recipes.definition import Prompt
+from recipes.training.tool_text import Json, is_call, read_tool_calls, with_tools_as_text
 
 _REPLY = "HELDOUT-REPLY"
+_QUESTION = Message(role="user", content="")
 
 
 @dataclass(frozen=True)
@@ -16,25 +23,101 @@ class Chat:
     tokenizer: PreTrainedTokenizerBase
     prompt: Prompt
 
-    def opening(self, messages: list[Message]) -> list[Message]:
-        return [Message(role="system", content=self.prompt.system), *messages]
+    def opening(self, messages: Sequence[Message]) -> list[Message]:
+        """The recipe's system prompt comes first, in one message with the task's own."""
+        own = [message["content"] for message in messages[:1] if message["role"] == "system"]
+        system = "\n\n".join(filter(None, [self.prompt.system, *own]))
+        return [*([Message(role="system", content=system)] if system else []), *messages[len(own) :]]
 
-    def prompt_ids(self, messages: list[Message]) -> list[int]:
-        return self._encode(self._render(messages))
+    def prompt_ids(self, messages: Sequence[Json], tools: Sequence[Json] = ()) -> list[int]:
+        return self._encode(self._render(messages, tools))
 
-    def bridge_ids(self, last_sampled: int, messages: list[Message]) -> list[int]:
+    def bridge_ids(self, last_sampled: int, messages: Sequence[Json]) -> list[int]:
         """From the end of a reply to the start of the next. Earlier turns keep the very tokens that were sampled."""
-        turn = [Message(role="user", content=""), Message(role="assistant", content=_REPLY)]
+        turn = [_QUESTION, Message(role="assistant", content=_REPLY)]
         ids = self._encode(self._render([*turn, *messages]).partition(_REPLY)[2])
         # A reply that ended its turn already holds the template's closing token.
         return ids[1:] if ids[0] == last_sampled else ids
 
+    def reply_ids(self, message: Json) -> list[int]:
+        """What a model would sample to give this assistant message, with the token that ends its turn."""
+        asked = self._render([_QUESTION])
+        whole = self._render([_QUESTION, message], asks=False)
+        # Some templates open a reply in one way when they ask for it, and in another when they repeat it.
+        opening = asked if whole.startswith(asked) else self._around_a_reply[0]
+        return self._encode(whole.removeprefix(opening).rstrip("\n"))
+
+    def read(self, prompt_ids: Sequence[int], sampled: Sequence[int], tools: Sequence[Json] = ()) -> Message:
+        """The assistant's message. It has `tool_calls` if tools were offered and it called any in readable form."""
+        text, functions = self.text(sampled), []
+        if tools:
+            text, functions = self._parse(prompt_ids, sampled, tools) if self._knows_tools else read_tool_calls(text)
+        calls = [
+            {
+                # A conversation only grows, so its length tells its turns apart.
+                "id": f"call_{len(prompt_ids)}_{number}",
+                "type": "function",
+                "function": {"name": function["name"], "arguments": json.dumps(function.get("arguments", {}))},
+            }
+            for number, function in enumerate(functions)
+        ]
+        return cast(Message, {"role": "assistant", "content": text} | ({"tool_calls": calls} if calls else {}))
+
     def text(self, token_ids: Sequence[int]) -> str:
         return self.tokenizer.decode(token_ids, skip_special_tokens=True)
 
-    def _render(self, messages: list[Message]) -> str:
-        options = self.prompt.template_options
-        return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
+    @cached_property
+    def _knows_tools(self) -> bool:
+        """Whether the template writes tool calls, in a form that its library can read back."""
+        if not getattr(self.tokenizer, "response_template", None):
+            try:
+                add_response_schema(self.tokenizer)
+            except ValueError:
+                return False
+        return supports_tool_calling(self.tokenizer)
+
+    @cached_property
+    def _around_a_reply(self) -> list[str]:
+        return self._render([_QUESTION, Message(role="assistant", content=_REPLY)], asks=False).split(_REPLY)
+
+    def _parse(
+        self, prompt_ids: Sequence[int], sampled: Sequence[int], tools: Sequence[Json]
+    ) -> tuple[str, list[Json]]:
+        parsed = parse_response(self.tokenizer, list(sampled), prefix=list(prompt_ids), tools=list(tools))
+        functions = [call.get("function") for call in parsed.get("tool_calls") or ()]
+        if not (functions and all(map(is_call, functions))):
+            return self.text(sampled), []
+        thought = parsed.get("reasoning_content")
+        return (f"<think>\n{thought}\n</think>\n\n" if thought else "") + parsed["content"], functions
+
+    def _render(self, messages: Sequence[Json], tools: Sequence[Json] = (), asks: bool = True) -> str:
+        messages, options = [_for_template(message) for message in messages], dict(self.prompt.template_options)
+        if tools or any(message["role"] == "tool" or "tool_calls" in message for message in messages):
+            if self._knows_tools:
+                options["tools"] = list(tools) or None
+            else:
+                messages = with_tools_as_text(messages, tools)
+        return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=asks, **options)
 
     def _encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False)
+
+
+def _for_template(message: Json) -> dict[str, Any]:
+    """Templates want `content` as one text, and a call's arguments as an object."""
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        content = "\n".join(part.get("text", "") for part in content)
+    role = "system" if message["role"] == "developer" else message["role"]
+    shaped = {**message, "role": role, "content": content}
+    if calls := shaped.pop("tool_calls", None):
+        shaped["tool_calls"] = [{**call, "function": _with_object(call["function"])} for call in calls]
+    return shaped
+
+
+def _with_object(function: Json) -> Json:
+    arguments = function.get("arguments") or {}
+    if isinstance(arguments, str):
+        with suppress(ValueError):
+            arguments = json.loads(arguments)
+    return {**function, "arguments": arguments}

@@ -1,16 +1,13 @@
-"""Plays episodes with a sampler. Baseline, training and evaluation all go through here."""
+"""What an attempt leaves behind, however it was played. Baseline, training and evaluation all work on these."""
 
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Protocol
 
-from environments.episodes import Environment, Episode, Judgement, Message, Reply, Task
-from recipes.training.chat import Chat
-from recipes.training.sampler import Completion, Decoding, Sampler
-from runs.protocol.vocabulary import Outcome
-
-logger = logging.getLogger(__name__)
+from environments.episodes import Judgement, Message, Reply, Task
+from recipes.training.sampler import Completion, Decoding
+from runs.protocol.events import Usage
 
 
 @dataclass
@@ -33,77 +30,40 @@ class Row:
         self.loss_mask += [0] * len(token_ids)
         self.logprobs += [0.0] * len(token_ids)
 
+    @property
+    def prompt_lengths(self) -> list[int]:
+        """For each reply in the row, the number of tokens before it."""
+        steps = enumerate(pairwise([0, *self.loss_mask]), len(self.prompt_ids))
+        return [position for position, step in steps if step == (0, 1)]
+
 
 @dataclass(frozen=True)
 class Rollout:
     """One attempt. Its reward belongs to all of its rows. An error has no reward, and no rows to train on."""
 
     task: Task
-    # Rollouts of one group try the same task, and are measured against each other.
+    # Rollouts of one group try the same task in the same harness, and are measured against each other.
     group: int
     judgement: Judgement
+    # Each sampled token is marked in exactly one of them, so that their number does not change the rollout's weight.
     rows: list[Row]
     messages: list[Message]
     last_reply: Reply | None
+    harness: str | None = None
+
+    @property
+    def usage(self) -> Usage | None:
+        if not self.rows:
+            return None
+        prompts = [length for row in self.rows for length in row.prompt_lengths]
+        return Usage(
+            turns=len(prompts),
+            tool_calls=sum(len(message.get("tool_calls") or ()) for message in self.messages),
+            prompt_tokens=sum(prompts),
+            completion_tokens=sum(sum(row.loss_mask) for row in self.rows),
+        )
 
 
-@dataclass
-class _Play:
-    task: Task
-    group: int
-    episode: Episode = field(init=False)
-    row: Row = field(init=False)
-    messages: list[Message] = field(default_factory=list)
-    last_reply: Reply | None = None
-    judgement: Judgement | None = None
-
-    @contextmanager
-    def environment_call(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Whatever breaks in an environment is missing data, and never a wrong answer.
-            logger.exception("The environment failed on task %s.", self.task.id)
-            reason = f"The environment failed: {type(error).__name__}: {error}"
-            self.judgement = Judgement(Outcome.ERROR, None, None, reason)
-
-    def rollout(self) -> Rollout:
-        assert self.judgement is not None
-        rows = [] if self.judgement.outcome is Outcome.ERROR else [self.row]
-        return Rollout(self.task, self.group, self.judgement, rows, self.messages, self.last_reply)
-
-
-@dataclass(frozen=True)
-class RolloutDriver:
-    environment: Environment
-    chat: Chat
-    sampler: Sampler
-
+class Driver(Protocol):
     def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
-        """`attempts` rollouts of each task, group after group. All open episodes take each turn together."""
-        plays = [self._start(task, group) for group, task in enumerate(tasks) for _ in range(attempts)]
-        while going := [play for play in plays if play.judgement is None]:
-            prompts = [play.row.prompt_ids + play.row.completion_ids for play in going]
-            for play, completion in zip(going, self.sampler.sample(prompts, decoding), strict=True):
-                self._answer(play, completion)
-        return [play.rollout() for play in plays]
-
-    def _start(self, task: Task, group: int) -> _Play:
-        play = _Play(task, group)
-        with play.environment_call():
-            play.episode = self.environment.episode(task)
-            play.messages = self.chat.opening(play.episode.start())
-        if play.judgement is None:
-            play.row = Row(self.chat.prompt_ids(play.messages))
-        return play
-
-    def _answer(self, play: _Play, completion: Completion) -> None:
-        play.row.add_sampled(completion)
-        play.last_reply = Reply(self.chat.text(completion.token_ids), completion.finish_reason == "length")
-        play.messages.append(Message(role="assistant", content=play.last_reply.text))
-        with play.environment_call():
-            response = play.episode.step(play.last_reply)
-            if isinstance(response, Judgement):
-                play.judgement = response
-            else:
-                play.messages += response
-                play.row.add_given(self.chat.bridge_ids(completion.token_ids[-1], response))
+        """`attempts` rollouts of each task, group after group. A rollout's `group` is its task's place in `tasks`."""

@@ -11,9 +11,9 @@ from recipes.compile import JobRequest
 from recipes.definition import Recipe
 from recipes.runtime import library_versions, source_digest
 from recipes.training.chat import Chat
+from recipes.training.episode_driver import EpisodeDriver
 from recipes.training.files import write_output
 from recipes.training.policy import Policy
-from recipes.training.rollouts import RolloutDriver
 from recipes.training.sampler import Decoding, Sampler
 from runs.protocol.manifest import MANIFEST_PATH, JobManifest
 
@@ -54,7 +54,7 @@ class Session:
     ) -> None:
         self.request, self.place, self.tasks, self.policy, self.sampler = request, place, tasks, policy, sampler
         self.recipe, self.settings = request.recipe, request.settings
-        self.driver = RolloutDriver(tasks.environment, Chat(policy.tokenizer, self.recipe.prompt), sampler)
+        self.driver = EpisodeDriver(tasks.environment, Chat(policy.tokenizer, self.recipe.prompt), sampler)
         self.manifest = JobManifest(
             recipe=self.recipe.model_dump(mode="json"),
             recipe_digest=self.recipe.digest,

@@ -4,8 +4,8 @@ from transformers import AutoTokenizer
 from environments.episodes import Judgement, Task
 from recipes.definition import find_recipe
 from recipes.training.chat import Chat
+from recipes.training.episode_driver import EpisodeDriver
 from recipes.training.health import health_of
-from recipes.training.rollouts import RolloutDriver
 from recipes.training.sampler import Decoding
 from runs.protocol.vocabulary import Outcome
 
@@ -49,7 +49,7 @@ class Counting:
 @pytest.fixture
 def driver(real_model_folder):
     tokenizer = AutoTokenizer.from_pretrained(real_model_folder)
-    return RolloutDriver(Guessing(), Chat(tokenizer, find_recipe("arithmetic-135m").prompt), Counting(tokenizer))
+    return EpisodeDriver(Guessing(), Chat(tokenizer, find_recipe("arithmetic-135m").prompt), Counting(tokenizer))
 
 
 def test_turns_join_into_the_templates_own_text_with_the_environments_tokens_masked(driver):
