@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from environments.graders import GraderKind
+from environments.graders.spec import GraderSpec
 from environments.harnesses.plan import HarnessPlan
 from recipes.warm_start import WarmStart
 from runs.protocol.results import digest_of
@@ -74,11 +74,6 @@ class TaskSource(Part):
     evaluation_only: bool = optional(False)
 
 
-class Grader(Part):
-    kind: GraderKind
-    description: str
-
-
 class Prompt(Part):
     system: str
     # For one reply.
@@ -128,7 +123,7 @@ class Recipe(Part):
     outputs: list[str]
     model: Model
     environment: TaskSource
-    grader: Grader
+    grader: GraderSpec
     prompt: Prompt
     trainer: Trainer
     runtime: RecipeRuntime

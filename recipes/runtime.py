@@ -20,7 +20,9 @@ JOB_SOURCES = (
     "recipes/definition.py",
     "environments/adapters/**/*.py",
     "environments/episodes.py",
-    "environments/graders.py",
+    "environments/graders/**/*.py",
+    "environments/task_sets/adapter.py",
+    "environments/task_sets/stored.py",
     "environments/splits.py",
 )
 

@@ -1,14 +1,12 @@
-"""Graders that compare text. They never execute a reply, so the offline verifier may run them too."""
+"""Graders with no settings. They never execute a reply, so the offline verifier may run them too."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
 
+from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Submission
 from runs.protocol.vocabulary import Outcome
-
-GraderKind = Literal["last_number"]
 
 # A minus that follows a number, as in "12-5", is an operator and not a sign.
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?", re.ASCII)
@@ -24,12 +22,20 @@ class TextGrader:
     def judge(self, answer: str | None, expected: str, truncated: bool) -> tuple[Outcome, str]:
         """The outcome, and the reason for it."""
         if truncated:
-            return Outcome.FAILED, "The reply was cut off at the token limit."
+            return Outcome.FAILED, CUT_OFF
         if answer is None:
-            return Outcome.FAILED, "The reply holds no answer that the grader can read."
+            return Outcome.FAILED, NO_ANSWER
         if self.agrees(answer, expected):
             return Outcome.PASSED, "The answer equals the expected one."
         return Outcome.FAILED, "The answer differs from the expected one."
+
+    def grade(self, submission: Submission) -> Grade:
+        answer = self.read(submission.reply)
+        outcome, reason = self.judge(answer, submission.expected, submission.truncated)
+        return Grade(outcome, float(outcome is Outcome.PASSED), answer, reason)
+
+    def right_reply(self, expected: str) -> str:
+        return expected
 
 
 def _last_number(reply: str) -> str | None:

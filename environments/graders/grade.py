@@ -1,0 +1,37 @@
+"""What every grader is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from runs.protocol.vocabulary import Outcome
+
+CUT_OFF = "The reply was cut off at the token limit."
+NO_ANSWER = "The reply holds no answer that the grader can read."
+
+
+@dataclass(frozen=True)
+class Submission:
+    reply: str
+    expected: str
+    truncated: bool = False
+    # The messages before the reply, and the task's other columns. Only an uploaded function reads them.
+    messages: Sequence[Mapping[str, Any]] = ()
+    columns: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Grade:
+    """The reward may be shaped, and the outcome never is. An error has no reward."""
+
+    outcome: Outcome
+    reward: float | None
+    answer: str | None
+    reason: str
+
+
+class Grader(Protocol):
+    def grade(self, submission: Submission) -> Grade: ...
+
+    def right_reply(self, expected: str) -> str:
+        """The expected answer, in the form that this grader asks for."""

@@ -1,0 +1,29 @@
+import uuid
+
+from django.db import models
+
+from runs.models.files import Stored
+from teams.models import Team
+
+
+class TaskSet(Stored):
+    """A team's own tasks, as one file that never changes. A recipe names it by its hash."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    team = models.ForeignKey(Team, models.PROTECT, related_name="task_sets")
+    name = models.CharField(max_length=200)
+    # The adapter that reads the file.
+    adapter = models.CharField(max_length=50, default="task_set")
+    # The names of the files, or of the dataset, that it was made from.
+    origin = models.TextField()
+    tasks = models.PositiveIntegerField()
+    # How many tasks each split has.
+    splits = models.JSONField()
+    evaluation_only = models.BooleanField(default=False)
+    # What the import found.
+    report = models.JSONField(default=dict)
+    created_by = models.CharField(max_length=150)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "sha256"], name="one_task_set_per_content")]
