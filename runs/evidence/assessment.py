@@ -13,7 +13,9 @@ from runs.evidence.sides import Side
 from runs.evidence.statistics import ALPHA
 from runs.evidence.training import Training
 from runs.evidence.verdict import decide
-from runs.evidence.wording import counted, put_in_words, some_of, unavailable
+from runs.evidence.warm_start import WARM_START_CHECK, check_warm_start, warm_start_score
+from runs.evidence.wording import WARNINGS, counted, put_in_words, some_of, unavailable
+from runs.protocol.manifest import JobManifest
 from runs.protocol.results import ResultRow
 from runs.protocol.vocabulary import Phase, RunKind, Status
 
@@ -34,6 +36,8 @@ class Assessment:
     baseline: Side | None = None
     training: Training | None = None
     pairing: Pairing | None = None
+    # The held-out attempts after a warm start, once they have passed the check.
+    warm_start: Side | None = None
 
 
 def assess(record: Record, rows: Rows, regrader: Regrader, damage: Damage | None = None) -> Assessment:
@@ -50,10 +54,12 @@ def assess(record: Record, rows: Rows, regrader: Regrader, damage: Damage | None
     if run.status != Status.SUCCEEDED:
         cause = Unavailable("not_finished", f"This run's status is {run.status}.")
         return Assessment(unavailable(cause, None if managed else "self_reported", checks.made))
-    reading = _Reading(
-        record, rows, Audit(record, record.job, regrader(record.job)) if managed and record.job else None
-    )
+    job = record.job if managed else None
+    regrade = regrader(job) if job else None
+    reading = _Reading(record, rows, Audit(record, job, regrade) if job else None)
     reading.check(checks)
+    if job and (job.warm_start or (job.mode == "train_and_compare" and job.recipe.get("warm_start"))):
+        checks.make(WARM_START_CHECK, lambda: check_warm_start(record, job, reading.baseline, regrade))
     trust: Trust | None = "self_reported" if not managed else None if checks.failure else "verified"
     absence = reading.absence()
     failure = (checks.failure or absence) if managed else (absence or checks.failure)
@@ -62,7 +68,21 @@ def assess(record: Record, rows: Rows, regrader: Regrader, damage: Damage | None
     pairing = pair(reading.baseline, reading.evaluation)
     comparison = judge(pairing, level_of(reading.evaluation, run.final_step), reading.training.reward_rose())
     comparison.trust, comparison.checks = trust, checks.made
-    return Assessment(comparison, reading.baseline, reading.training, pairing)
+    warm_start = _credit(comparison, job, pairing) if job else None
+    return Assessment(comparison, reading.baseline, reading.training, pairing, warm_start)
+
+
+def _credit(comparison: Comparison, job: JobManifest, pairing: Pairing) -> Side | None:
+    """Notes the training that was not this run's GRPO. Returns the attempts after a warm start."""
+    if job.candidate:
+        comparison.warning_codes.append("training_data_unchecked")
+    warm = None
+    if job.warm_start:
+        warm = Side(job.warm_start.results)
+        sides = (pairing.baseline, warm, pairing.evaluation)
+        comparison.warm_start = warm_start_score(job.warm_start.examples, *sides, comparison.alpha or ALPHA)
+    put_in_words(comparison)
+    return warm
 
 
 def damaged(damage: Damage) -> Assessment:
@@ -138,7 +158,7 @@ class _Reading:
         return self.evaluation.ever_had(row.task_id) or bool(self._audit and self._audit.asks_a_held_out_task(row))
 
     def _require_both_sides(self) -> None:
-        if self.absence() or (self._audit and not self._audit.trains):
+        if self.absence() or (self._audit and not self._audit.compares):
             raise Skipped("The run does not have both a baseline and an evaluation.")
 
     def _same_tasks(self) -> str:
@@ -159,6 +179,8 @@ class _Reading:
 
     def _no_leak(self) -> str:
         record = self._record
+        if record.job and record.job.candidate:
+            raise Skipped(WARNINGS["training_data_unchecked"])
         staged = {
             task for stage in (*record.stages, *(record.job.stages if record.job else [])) for task in stage.task_ids
         }
@@ -171,7 +193,9 @@ class _Reading:
         earlier = (
             ", or in the runs that this one resumes" if any(s.run_id != record.run.id for s in record.stages) else ""
         )
-        return f"None appears in {counted(self.training.attempts, 'training attempt')}{earlier}."
+        taught = {task for stage in record.stages if stage.kind == "supervised" for task in stage.task_ids}
+        warm = f", in the warm start's {counted(len(taught), 'task')}" if taught else ""
+        return f"None appears in {counted(self.training.attempts, 'training attempt')}{warm}{earlier}."
 
 
 def _no_manifest() -> str:

@@ -17,7 +17,9 @@ Reason = Literal[
     "evidence_mismatch",
 ]
 Cause = Literal["unreadable", "wrong", "right"]
-WarningCode = Literal["no_better_than_constant", "outputs_unchanged", "reward_rose_without_gain"]
+WarningCode = Literal[
+    "no_better_than_constant", "outputs_unchanged", "reward_rose_without_gain", "training_data_unchecked"
+]
 
 
 class Document(BaseModel):
@@ -52,6 +54,26 @@ class PassAtK(Document):
     evaluation: float
 
 
+class Gain(Document):
+    """What one stage of training changed, by the same rule as the verdict."""
+
+    verdict: Verdict
+    pairs: int
+    missing: int
+    before: float | None
+    after: float | None
+    difference: float | None
+    interval: tuple[float, float] | None
+    p_value: float | None
+
+
+class WarmStartScore(Document):
+    examples: int
+    # From the baseline to the warm start, and from there to the evaluation.
+    supervised: Gain
+    grpo: Gain
+
+
 class Figures(Document):
     """What is not known is null."""
 
@@ -75,6 +97,7 @@ class Figures(Document):
     shares: list[Share] | None = None
     best_constant: Constant | None = None
     pass_at_k: list[PassAtK] | None = None
+    warm_start: WarmStartScore | None = None
 
 
 class _Finding(Document):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from runs.evidence.candidate import check_candidate
 from runs.evidence.comparison import Unavailable
 from runs.evidence.record import Record
 from runs.evidence.sides import Side
@@ -24,7 +25,8 @@ class Audit:
     def __init__(self, record: Record, job: JobManifest, regrade: Regrade | None) -> None:
         self._record, self._job, self._regrade = record, job, regrade
         self.trains = job.mode == "train_and_compare"
-        self._scored = [Phase.BASELINE, Phase.EVALUATION] if self.trains else [Phase.BASELINE]
+        self.compares = self.trains or job.candidate is not None
+        self._scored = [Phase.BASELINE, Phase.EVALUATION] if self.compares else [Phase.BASELINE]
         self._digests = {phase: ResultsDigest() for phase in Phase}
         # A hash of each held-out task's text and expected answer, and of each text alone.
         self._contents: dict[str, str] = {}
@@ -38,7 +40,7 @@ class Audit:
 
     def watch(self, rows: Iterable[ResultRow]) -> Iterator[ResultRow]:
         for row in rows:
-            self._strayed |= not self.trains and row.phase != Phase.BASELINE
+            self._strayed |= not self.trains and row.phase not in self._scored
             if row.outcome is not None:
                 self._digests[row.phase].add(row)
             if row.outcome not in (None, Outcome.ERROR):
@@ -107,6 +109,8 @@ class Audit:
         return f"{counted(self._regraded, 'saved answer')} got the same outcome again."
 
     def adapter(self) -> str:
+        if self._job.candidate:
+            return check_candidate(self._job, self._job.candidate)
         if not self.trains:
             raise Skipped("The run scored the base model only.")
         saved = self._job.adapter

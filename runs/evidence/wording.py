@@ -26,6 +26,9 @@ WARNINGS: dict[WarningCode, str] = {
     "no_better_than_constant": "The trained model does no better than giving the same constant answer to every task.",
     "outputs_unchanged": "The trained model's outputs equal the baseline's. The adapter may not have been applied.",
     "reward_rose_without_gain": "Training reward rose, but the held-out results show no established gain.",
+    "training_data_unchecked": (
+        "The candidate's training data was not checked for leaks. If it held these tasks, the score is too high."
+    ),
 }
 CAUSES: dict[Cause, str] = {
     "unreadable": "Cut off or unreadable",
@@ -75,7 +78,7 @@ def unavailable(cause: Unavailable, trust: Trust | None, checks: list[Check] | N
 def put_in_words(comparison: Comparison) -> None:
     comparison.warnings = [WARNINGS[code] for code in comparison.warning_codes]
     comparison.summary = _summary(comparison)
-    comparison.detail = " ".join(filter(None, (_grounds(comparison), _looks(comparison))))
+    comparison.detail = " ".join(filter(None, (_grounds(comparison), _looks(comparison), _stages(comparison))))
 
 
 def _summary(comparison: Comparison) -> str:
@@ -116,3 +119,11 @@ def _looks(comparison: Comparison) -> str:
     if comparison.alpha == ALPHA:
         return f"{looks} The launch declared it as the final step."
     return f"{looks} The launch did not declare it as final_step, so the test's level is {comparison.alpha:.3g}."
+
+
+def _stages(comparison: Comparison) -> str:
+    if (warm := comparison.warm_start) is None:
+        return ""
+    score, added = score_text(warm.supervised.after, comparison.measure), warm.grpo
+    change = change_text(added.difference, comparison.measure) + ("" if comparison.measure == "reward" else " points")
+    return f"The warm start alone scored {score}. GRPO's own part is {change} ({added.verdict})."

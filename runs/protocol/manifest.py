@@ -2,8 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from runs.protocol.results import ResultRow
 from runs.protocol.vocabulary import Phase
 
 MANIFEST_PATH = "manifest.json"
@@ -46,6 +47,29 @@ class SavedAdapter(BaseModel):
     sha256: str
 
 
+class WarmStartRecord(BaseModel):
+    """The weights between supervised training and GRPO. Their attempts belong to no phase, so they are kept here."""
+
+    # The run that trained them: this one, or one that it resumes.
+    run_id: str
+    examples: int
+    dataset_sha256: str
+    adapter: SavedAdapter
+    conditions: Conditions
+    # Without the text of the tasks, which the baseline has.
+    results: list[ResultRow]
+
+
+class CandidateRecord(BaseModel):
+    """A checkpoint that was trained elsewhere, as the job loaded it."""
+
+    id: str
+    revision: str | None = None
+    kind: Literal["adapter", "model"]
+    # The SHA-256 of each file, by name. The evaluation's `adapter_sha256` is the digest of this mapping.
+    files: dict[str, str]
+
+
 class JobManifest(BaseModel):
     recipe: dict[str, Any]
     recipe_digest: str
@@ -56,5 +80,7 @@ class JobManifest(BaseModel):
     phases: dict[Phase, PhaseRecord] = {}
     stages: list[Stage] = []
     adapter: SavedAdapter | None = None
+    warm_start: WarmStartRecord | None = Field(None, exclude_if=lambda value: value is None)
+    candidate: CandidateRecord | None = Field(None, exclude_if=lambda value: value is None)
     # Model revision, library versions, hardware, seeds, task-set hashes, and which sampler and update ran.
     provenance: dict[str, Any] = {}

@@ -52,6 +52,9 @@ def _comparison(comparison: Json) -> list[tuple[str, str]]:
     facts = [("Verdict", f"{comparison['verdict']} ({basis.replace('_', ' ')})")]
     if comparison["difference"] is not None:
         facts += [("Change", _change(comparison)), ("Tasks", _tasks(comparison))]
+    if warm := comparison.get("warm_start"):
+        stages = (("Warm start", warm["supervised"]), ("GRPO", warm["grpo"]))
+        facts += [(name, f"{_change(gain)} ({gain['verdict']})") for name, gain in stages if gain["pairs"]]
     warnings = [each["message"] if isinstance(each, dict) else each for each in comparison["warnings"]]
     return [*facts, *(("Warning", warning) for warning in warnings)]
 
