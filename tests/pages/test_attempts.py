@@ -66,3 +66,29 @@ def test_a_trace_of_any_shape_is_shown(run, client, trace):
 @pytest.mark.parametrize("query", ["phase=train", "step=x", "cursor=x", "q=%00"])
 def test_a_filter_that_cannot_be_read_is_refused(run, client, query):
     assert client.get(f"{address('attempts', run)}?{query}").status_code == 400
+
+
+def test_a_transcript_shows_turns_tool_calls_and_rewards(run, client):
+    def call(arguments):
+        return [{"id": "c", "type": "function", "function": {"name": "bash", "arguments": arguments}}]
+
+    messages = [
+        {"role": "user", "content": "List."},
+        {"role": "assistant", "content": None, "tool_calls": call('{"command": "ls <b>\\npwd"}'), "reward": 0},
+        {"role": "tool", "tool_call_id": "c", "content": "a.txt"},
+        {"role": "assistant", "content": "Done.", "tool_calls": call("{oops"), "reward": 0.5},
+    ]
+    usage = {"turns": 2, "tool_calls": 2, "prompt_tokens": 1200}
+    ingest(run.id, [completion("baseline", "a", input="List.", output="Done.", messages=messages, usage=usage)])
+    page = text_of(client.get(address("attempt", run, 1)))
+    assert (
+        "Transcript User List. Assistant Turn 1 Calls bash command ls <b> pwd Reward 0 Tool bash a.txt "
+        "Assistant Turn 2 Done. Calls bash unreadable {oops Reward 0.5 Phase"
+    ) in page
+    assert "Turns 2 Tool calls 2 Tokens in 1,200 Tokens out not reported" in page
+
+
+@pytest.mark.parametrize("usage", ["high", {"turns": -1}, {"cost": 3}])
+def test_a_usage_of_another_shape_does_not_cost_the_event(run, usage):
+    assert ingest(run.id, [completion("baseline", "a", usage=usage)]).accepted == 1
+    assert run.attempts.get().usage is None

@@ -1,0 +1,90 @@
+"""Reads a trace as a conversation. A job may put any JSON in one, so whatever has no known shape is kept as JSON."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+_REASONING = ("reasoning_content", "reasoning")
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str | None
+    name: str
+    # An object, unless the model wrote something else.
+    arguments: Any
+
+
+@dataclass(frozen=True)
+class Said:
+    # A message's role, or the name of the trace's field that it came from.
+    role: str
+    text: str
+    calls: tuple[Call, ...] = ()
+    # Of the call that a tool's message answers.
+    call_id: str | None = None
+    reward: float | None = None
+    reasoning: str | None = None
+
+    @property
+    def is_reply(self) -> bool:
+        return self.role in ("assistant", "output")
+
+
+def conversation_in(trace: dict[str, Any]) -> list[Said]:
+    """An input or output that only repeats one of the messages is left out."""
+    parts = {name: _said(name, trace[name]) for name in ("input", "messages", "output", "verifier") if name in trace}
+    texts = {said.text for said in parts.get("messages", [])}
+    return [
+        said
+        for name, part in parts.items()
+        for said in part
+        if name not in ("input", "output") or said.text not in texts
+    ]
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _said(name: str, value: Any) -> list[Said]:
+    if isinstance(value, list) and value and all(isinstance(each, dict) and "role" in each for each in value):
+        return [_message(message) for message in value]
+    return [Said(name, as_text(value))]
+
+
+def _message(message: dict[str, Any]) -> Said:
+    rest = {name: value for name, value in message.items() if name != "role" and value not in (None, [])}
+    content = rest.pop("content", [])
+    calls = _take_calls(rest)
+    call_id, reward = _take(rest, "tool_call_id", str), _take(rest, "reward", int, float)
+    reasoning = next(filter(None, (_take(rest, name, str) for name in _REASONING)), None)
+    parts = content if isinstance(content, list) else [content]
+    texts = [part["text"] if isinstance(part, dict) and part.keys() == {"type", "text"} else part for part in parts]
+    text = "\n\n".join(map(as_text, [*texts, rest] if rest else texts))
+    return Said(as_text(message["role"])[:100], text, calls, call_id, reward, reasoning)
+
+
+def _take(fields: dict[str, Any], name: str, *kinds: type) -> Any:
+    return fields.pop(name) if type(fields.get(name)) in kinds else None
+
+
+def _take_calls(fields: dict[str, Any]) -> tuple[Call, ...]:
+    listed = fields.get("tool_calls")
+    calls = [_call(each) for each in listed] if isinstance(listed, list) else [None]
+    if None in calls:
+        return ()
+    del fields["tool_calls"]
+    return tuple(filter(None, calls))
+
+
+def _call(call: Any) -> Call | None:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        return None
+    arguments = function.get("arguments", {})
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    return Call(call["id"] if isinstance(call.get("id"), str) else None, function["name"], arguments)
