@@ -1,75 +1,221 @@
-"""What an environment offers: a stream of tasks, and an episode for each attempt at one."""
+"""What an adapter offers: a stream of tasks, and an episode for each attempt at one."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
-from typing import Protocol, TypedDict
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
-from environments.graders import TextGrader
+from environments.graders import Grader, Submission
+from runs.protocol.events import MAX_GRADING_CHARACTERS
 from runs.protocol.results import digest_of
 from runs.protocol.vocabulary import Outcome
+
+# As OpenAI's API has it: {"type": "function", "function": {"name", "description", "parameters"}}.
+Tool = dict[str, Any]
+
+
+class FunctionCall(TypedDict):
+    name: str
+    # JSON text as the model wrote it, so it need not parse.
+    arguments: str
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
 
 
 class Message(TypedDict):
     role: str
     content: str
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+
+
+class Split(StrEnum):
+    HELD_OUT = "held_out"
+    QUALIFICATION = "qualification"
+    VALIDATION = "validation"
+    TRAINING = "training"
 
 
 @dataclass(frozen=True)
 class Task:
     prompt: str
+    # Empty where a rule judges the reply, and there is no reference answer.
     expected: str
+    # JSON that the adapter needs to open an episode, in any process. The model never sees it.
+    data: dict[str, Any] = field(default_factory=dict, compare=False)
+    # The opening, where it is more than `prompt` as one user message.
+    messages: list[Message] | None = field(default=None, hash=False)
+    # Tells apart the tasks that share a prompt, such as two secret words. The model never sees it.
+    state: str = ""
+    # Where the source has a split of its own.
+    split: Split | None = None
+
+    @property
+    def opening(self) -> list[Message]:
+        return list(self.messages or [Message(role="user", content=self.prompt)])
+
+    @cached_property
+    def text(self) -> str:
+        """All that makes this task what it is, as evidence keeps it and the leak check compares it."""
+        text = self.prompt
+        if self.opening != [Message(role="user", content=self.prompt)]:
+            text = "\n\n".join(f"{message['role']}: {message['content']}" for message in self.opening)
+        if self.state:
+            text += f"\n\n[Hidden from the model: {self.state}]"
+        if len(text) > MAX_GRADING_CHARACTERS:
+            ending = f" [cut from {digest_of(text)}]"
+            return text[: MAX_GRADING_CHARACTERS - len(ending)] + ending
+        return text
 
     @cached_property
     def id(self) -> str:
-        """A hash of what the model is asked. The same question is the same task, whatever produced it."""
-        return digest_of(self.prompt)[:24]
+        """A hash of the content. The same question is the same task, whatever produced it."""
+        return digest_of(self.text)[:24]
 
 
 @dataclass(frozen=True)
 class Reply:
     text: str
     truncated: bool = False
+    tool_calls: list[ToolCall] = field(default_factory=list, hash=False)
+
+    @property
+    def message(self) -> Message:
+        message = Message(role="assistant", content=self.text)
+        if self.tool_calls:
+            message["tool_calls"] = self.tool_calls
+        return message
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The environment's answer to a reply, and what it paid for that reply."""
+
+    messages: list[Message]
+    reward: float | None = None
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """Ends an episode. An error has no reward."""
+    """Ends an episode. The reward is the whole episode's, its turns' included. An error has no reward."""
 
     outcome: Outcome
     reward: float | None
     answer: str | None
     reason: str
+    # What the environment said and paid for the last reply. It is for the transcript, and the model never sees it.
+    last_turn: Turn | None = None
 
 
-class Episode(Protocol):
-    """One attempt at one task. It is used once."""
-
-    def start(self) -> list[Message]:
-        """The messages that open the conversation."""
-
-    def step(self, reply: Reply) -> list[Message] | Judgement:
-        """The environment's next messages, or the judgement."""
-
-
-class Environment(Protocol):
-    def tasks(self, seed: int) -> Iterator[Task]:
-        """The same stream for the same seed. It may repeat tasks and need not end."""
-
-    def episode(self, task: Task) -> Episode: ...
+# A scripted player: the next reply, given the conversation so far.
+Player = Callable[[list[Message]], Reply]
 
 
 @dataclass(frozen=True)
-class QuestionEpisode:
-    """One question, one reply, and a reward of 1 for a pass."""
+class Traits:
+    """What the host must know before it starts an adapter."""
 
-    task: Task
-    grader: TextGrader
+    # The same replies to the same task always end in the same outcome and reward, so replay can grade them again.
+    deterministic: bool = False
+    # Without a sandbox, such an environment is unavailable.
+    executes_replies: bool = False
+    needs_network: bool = False
+    # How many calls may be under way at once, each in a thread. With 1, all are made in the main thread.
+    concurrency: int = 1
+    # How many episodes may be open at once, if there is a limit.
+    capacity: int | None = None
+    # For one call: an episode's start, one step, or a batch of tasks.
+    timeout_seconds: float = 30
+    # Folders and files to read, beyond the system's and Python's.
+    readable: tuple[str, ...] = ()
+    # Its environment variables. It inherits none.
+    variables: dict[str, str] = field(default_factory=dict, hash=False)
+
+
+class Episode:
+    """One attempt at one task. It is used once. Whatever it raises makes the attempt an error."""
 
     def start(self) -> list[Message]:
-        return [Message(role="user", content=self.task.prompt)]
+        """The messages that open the conversation."""
+        raise NotImplementedError
+
+    def tools(self) -> list[Tool]:
+        """What the model may call. This is asked once, after `start`."""
+        return []
+
+    def step(self, reply: Reply) -> Turn | Judgement:
+        raise NotImplementedError
+
+    def stop(self, reason: str) -> Judgement | None:
+        """The model has run out of turns or tokens. With None it fails, and keeps what its turns were paid."""
+        return None
+
+    def close(self) -> None:
+        """Called once, however the episode ended, and also if `start` raised."""
+
+
+class TaskStream(Protocol):
+    def tasks(self, seed: int) -> Iterator[Task]:
+        """The same stream for the same seed. It may repeat tasks and need not end."""
+
+
+class Environment:
+    """An adapter. It is made in the host process as `Adapter(name, settings, grader)`.
+
+    `grader` is None where the recipe leaves the judgement to the environment.
+    """
+
+    @classmethod
+    def declare(cls, name: str, settings: dict[str, Any]) -> Traits:
+        """Called outside the sandbox, so neither this nor importing the adapter may load its library."""
+        return Traits()
+
+    def tasks(self, seed: int) -> Iterator[Task]:
+        """The same stream for the same seed. It may repeat tasks and need not end."""
+        raise NotImplementedError
+
+    def episode(self, task: Task) -> Episode:
+        raise NotImplementedError
+
+    def solution(self, task: Task) -> Player | None:
+        """A player that passes this task, if one is known."""
+        return None
+
+    def close(self) -> None:
+        """Called when the host process ends in good order."""
+
+
+class EnvironmentFailure(Exception):
+    """The environment cannot be used. The message is a sentence for the user."""
+
+
+def script(*replies: str | Reply) -> Player:
+    """A player that gives these replies in order, and then nothing."""
+    left = iter(replies)
+
+    def play(_conversation: list[Message]) -> Reply:
+        reply = next(left, "")
+        return Reply(reply) if isinstance(reply, str) else reply
+
+    return play
+
+
+@dataclass(frozen=True)
+class QuestionEpisode(Episode):
+    """One question, one reply, and the grader's judgement of it."""
+
+    task: Task
+    grader: Grader
+
+    def start(self) -> list[Message]:
+        return self.task.opening
 
     def step(self, reply: Reply) -> Judgement:
-        answer = self.grader.read(reply.text)
-        outcome, reason = self.grader.judge(answer, self.task.expected, reply.truncated)
-        return Judgement(outcome, float(outcome is Outcome.PASSED), answer, reason)
+        task, columns = self.task, self.task.data.get("columns", {})
+        grade = self.grader.grade(Submission(reply.text, task.expected, reply.truncated, task.opening, columns))
+        return Judgement(grade.outcome, grade.reward, grade.answer, grade.reason)

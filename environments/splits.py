@@ -1,48 +1,52 @@
 """A task's content alone decides its split, so no seed or task count can move a held-out task into training."""
 
 from collections.abc import Iterable, Iterator
-from enum import StrEnum
 from itertools import cycle, islice
 
-from environments.episodes import Environment, Task
+from environments.episodes import Split, Task, TaskStream
 from runs.protocol.results import digest_of
 
 HELD_OUT_PERCENT = 25
 QUALIFICATION_PERCENT = 5
-# A generator that gives nothing new in this many draws has run out.
+VALIDATION_PERCENT = 15
+# A generator that gives nothing new in this many draws has run out. One with few tasks is given up on sooner.
 PATIENCE = 250_000
+LEAST_PATIENCE = 5000
+PATIENCE_PER_TASK = 100
 # Every training seed and control arm of a recipe is scored on the same tasks.
 SCORING_SEED = 0
-
-
-class Split(StrEnum):
-    HELD_OUT = "held_out"
-    QUALIFICATION = "qualification"
-    TRAINING = "training"
 
 
 class TooFewTasks(ValueError):
     """The message says how many tasks there are."""
 
 
-def split_of(task: Task) -> Split:
+def split_of(task: Task, *, validating: bool = False) -> Split:
+    """Only a sweep is `validating`. Any other run trains on the validation tasks too."""
+    if task.split is not None:
+        return Split.TRAINING if task.split is Split.VALIDATION and not validating else task.split
     percentile = int(task.id, 16) % 100
     if percentile < HELD_OUT_PERCENT:
         return Split.HELD_OUT
-    return Split.QUALIFICATION if percentile < HELD_OUT_PERCENT + QUALIFICATION_PERCENT else Split.TRAINING
+    if percentile < HELD_OUT_PERCENT + QUALIFICATION_PERCENT:
+        return Split.QUALIFICATION
+    return Split.VALIDATION if validating and percentile >= 100 - VALIDATION_PERCENT else Split.TRAINING
 
 
-def scored_tasks(environment: Environment, split: Split, count: int) -> list[Task]:
+def scored_tasks(environment: TaskStream, split: Split, count: int) -> list[Task]:
     """The tasks of a baseline and its evaluation. A smaller count gives the start of a larger one's list."""
-    tasks = list(islice(_distinct(environment.tasks(SCORING_SEED), split), count))
+    stream = distinct_tasks(environment.tasks(SCORING_SEED))
+    tasks = list(islice((task for task in stream if split_of(task, validating=True) is split), count))
     if len(tasks) < count:
         raise TooFewTasks(f"The environment has {len(tasks)} tasks to score on, and the run asks for {count}.")
     return tasks
 
 
-def training_tasks(environment: Environment, seed: int, count: int) -> list[Task]:
+def training_tasks(environment: TaskStream, seed: int, count: int, *, validating: bool = False) -> list[Task]:
     """The task order of a training run. No task repeats until all have been used."""
-    tasks = list(islice(cycle(_distinct(environment.tasks(seed), Split.TRAINING)), count))
+    stream = distinct_tasks(environment.tasks(seed))
+    usable = (task for task in stream if split_of(task, validating=validating) is Split.TRAINING)
+    tasks = list(islice(cycle(usable), count))
     if len(tasks) < count:
         raise TooFewTasks("The environment has no tasks to train on.")
     return tasks
@@ -52,14 +56,13 @@ def task_set_digest(tasks: Iterable[Task]) -> str:
     return digest_of(sorted({task.id for task in tasks}))
 
 
-def _distinct(stream: Iterable[Task], split: Split) -> Iterator[Task]:
+def distinct_tasks(stream: Iterable[Task]) -> Iterator[Task]:
     seen: set[str] = set()
     last_new = 0
     for draw, task in enumerate(stream):
-        if task.prompt not in seen:
-            seen.add(task.prompt)
+        if task.id not in seen:
+            seen.add(task.id)
             last_new = draw
-            if split_of(task) is split:
-                yield task
-        elif draw - last_new > PATIENCE:
+            yield task
+        elif draw - last_new > min(PATIENCE, LEAST_PATIENCE + PATIENCE_PER_TASK * len(seen)):
             return

@@ -1,31 +1,138 @@
-"""Reasoning Gym's generated questions, judged by our graders: its own scorers give credit for substrings."""
+"""Reasoning Gym's generated questions. A pass is the library's full score on the stripped answer."""
 
+import ast
+import random
+import re
+import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
-import reasoning_gym
-
-from environments.episodes import Episode, QuestionEpisode, Task
-from environments.graders import TextGrader
+from environments.episodes import (
+    Environment,
+    EnvironmentFailure,
+    Episode,
+    Judgement,
+    Message,
+    Player,
+    QuestionEpisode,
+    Reply,
+    Task,
+    Traits,
+    script,
+)
+from environments.graders import Grader
+from environments.graders.grade import CUT_OFF, NO_ANSWER
+from runs.protocol.vocabulary import Outcome
 
 # Item i comes from Random(seed + i), so neighbouring seeds would give nearly the same stream.
 SEED_SPACING = 2**32
+# Their scorers pass the reply to `eval`.
+EVALUATING = frozenset({"binary_matrix", "n_queens", "spiral_matrix", "string_insertion"})
+# Theirs pass it to SymPy's parser, which ends in `eval` too.
+PARSING = frozenset(
+    {"countdown", "intermediate_integration", "polynomial_multiplication", "puzzle24", "simple_integration"}
+)
+EXECUTING = EVALUATING | PARSING
+# Where the families that have no `answer` keep one that passes.
+SOLUTION_KEYS = ("example_correct_answer", "possible_answer", "example_answer", "solution")
+# A generator can give up on a single item. One that fails this often in a row is broken.
+FAILURES_IN_A_ROW = 20
+KEPT_ENTRIES = 1024
+
+_TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 
 
-class ReasoningGym:
-    def __init__(self, name: str, settings: dict[str, Any], grader: TextGrader) -> None:
-        self._name = name
-        self._settings = settings
+class ReasoningGym(Environment):
+    @classmethod
+    def declare(cls, name: str, settings: dict[str, Any]) -> Traits:
+        return Traits(deterministic=True, executes_replies=name in EXECUTING)
+
+    def __init__(self, name: str, settings: dict[str, Any], grader: Grader | None) -> None:
         self._grader = grader
+        self._dataset = _open_dataset(name, settings)
+        self._entry = lru_cache(KEPT_ENTRIES)(self._generate)
+        if name in EVALUATING:
+            # The real one lets the reply "entry['answer']" read the answer out of the scorer's own variables.
+            vars(sys.modules[type(self._dataset).__module__])["eval"] = ast.literal_eval
 
     def tasks(self, seed: int) -> Iterator[Task]:
-        dataset = reasoning_gym.create_dataset(
-            self._name, seed=seed * SEED_SPACING, size=SEED_SPACING, **self._settings
-        )
+        failures = 0
         for index in count():
-            item = dataset[index]
-            yield Task(prompt=item["question"], expected=item["answer"])
+            try:
+                entry, failures = self._entry(seed, index), 0
+            except Exception:
+                if (failures := failures + 1) == FAILURES_IN_A_ROW:
+                    raise
+            else:
+                yield Task(entry["question"], _reference(entry), {"seed": seed, "index": index})
 
     def episode(self, task: Task) -> Episode:
-        return QuestionEpisode(task, self._grader)
+        if self._grader:
+            return QuestionEpisode(task, self._grader)
+        # Some scorers misgrade an entry that has been through JSON, so it is generated again and never sent.
+        entry = self._entry(task.data["seed"], task.data["index"])
+        if entry["question"] != task.prompt:
+            raise EnvironmentFailure("The generator gave another question when it was asked for this one again.")
+        return _ScoredEpisode(task, self._dataset, entry)
+
+    def solution(self, task: Task) -> Player | None:
+        if not task.expected:
+            return None
+        return script(self._grader.right_reply(task.expected) if self._grader else task.expected)
+
+    def _generate(self, seed: int, index: int) -> dict[str, Any]:
+        self._dataset.seed = seed * SEED_SPACING
+        # Some families draw from the global generator as well as from their own.
+        random.seed(self._dataset.seed + index)
+        return self._dataset[index]
+
+
+@dataclass(frozen=True)
+class _ScoredEpisode(Episode):
+    task: Task
+    dataset: Any
+    entry: dict[str, Any]
+
+    def start(self) -> list[Message]:
+        return self.task.opening
+
+    def step(self, reply: Reply) -> Judgement:
+        answer = [reply.text, *_TAGGED.findall(reply.text)][-1].strip() or None
+        if reply.truncated or answer is None:
+            return Judgement(Outcome.FAILED, 0.0, answer, CUT_OFF if reply.truncated else NO_ANSWER)
+        try:
+            score = self.dataset.score_answer(answer, self.entry)
+        except Exception as error:
+            # Several raise on prose. As an error, that would cost a model nothing; so it is one only if the scorer
+            # cannot read its own answer either.
+            self.dataset.score_answer(self.task.expected, self.entry)
+            return Judgement(Outcome.FAILED, 0.0, answer, f"The scorer could not read the answer: {error!r:.200}")
+        if score >= 1:
+            return Judgement(Outcome.PASSED, 1.0, answer, "Reasoning Gym's scorer gave the answer its full score.")
+        # Partial credit goes to "2920" for 292, so it is no reward.
+        return Judgement(Outcome.FAILED, 0.0, answer, f"Reasoning Gym's scorer gave {score:.3g}, and a pass needs 1.")
+
+
+def _open_dataset(name: str, settings: dict[str, Any]) -> Any:
+    try:
+        from reasoning_gym import factory
+    except ModuleNotFoundError:
+        raise EnvironmentFailure("Reasoning Gym is not installed. It comes with the extra `train`.") from None
+    # `composite` mixes families, which would get past what is known of each.
+    if name not in factory.DATASETS or name == "composite":
+        raise EnvironmentFailure(f"Reasoning Gym has no family named {name!r}.")
+    known = [field.name for field in fields(factory.DATASETS[name][1]) if field.name not in ("seed", "size")]
+    if unknown := sorted(settings.keys() - set(known)):
+        raise EnvironmentFailure(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(known) or 'none'}.")
+    try:
+        return factory.create_dataset(name, seed=0, size=SEED_SPACING, **settings)
+    except (AssertionError, TypeError, ValueError) as error:
+        raise EnvironmentFailure(f"{name} refuses its settings: {error}") from None
+
+
+def _reference(entry: dict[str, Any]) -> str:
+    answers = [entry["answer"], *(entry["metadata"].get(key) for key in SOLUTION_KEYS)]
+    return next((str(answer) for answer in answers if answer is not None), "")

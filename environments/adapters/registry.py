@@ -1,13 +1,32 @@
-"""Adapters by name. Each is imported only when it is used, because each needs a library of its own."""
+"""Adapters by name: Heldout's own, and those that installed packages name in an entry point."""
 
+from importlib import metadata
 from pkgutil import resolve_name
 from typing import Any
 
-from environments.episodes import Environment
-from environments.graders import TextGrader
+from environments.episodes import Environment, EnvironmentFailure
+from environments.graders import Grader
 
-ADAPTERS = {"reasoning_gym": "environments.adapters.reasoning_gym:ReasoningGym"}
+ENTRY_POINTS = "heldout.environments"
+ADAPTERS = {
+    "reasoning_gym": "environments.adapters.reasoning_gym:ReasoningGym",
+}
 
 
-def open_environment(adapter: str, name: str, settings: dict[str, Any], grader: TextGrader) -> Environment:
-    return resolve_name(ADAPTERS[adapter])(name, settings, grader)
+def adapter_names() -> list[str]:
+    """This reads packages' metadata and runs none of their code."""
+    return sorted({*ADAPTERS, *metadata.entry_points(group=ENTRY_POINTS).names})
+
+
+def adapter_class(adapter: str) -> Any:
+    """Outside the host process, call this only for one of `ADAPTERS`. No package can replace one of those."""
+    if adapter in ADAPTERS:
+        return resolve_name(ADAPTERS[adapter])
+    for entry_point in metadata.entry_points(group=ENTRY_POINTS, name=adapter):
+        return entry_point.load()
+    raise EnvironmentFailure(f"No adapter is named {adapter!r}. These are installed: {', '.join(adapter_names())}.")
+
+
+def open_environment(adapter: str, name: str, settings: dict[str, Any], grader: Grader | None) -> Environment:
+    """In this process. A job uses `HostedEnvironment`."""
+    return adapter_class(adapter)(name, settings, grader)

@@ -1,0 +1,166 @@
+"""An environment in a process of its own. Everything but the adapters themselves reaches environments through this."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from environments.episodes import EnvironmentFailure, Judgement, Reply, Task, Turn
+from environments.graders.spec import GraderSpec, MathPart, PythonPart
+from environments.host import sandbox
+from environments.host.connection import Answer, Connection
+from environments.host.declaration import traits_of
+from environments.host.episode import HostedEpisode
+from environments.host.wire import messages_from, response_from, task_from
+from runs.protocol.vocabulary import Outcome
+
+FIRST_BATCH, LARGEST_BATCH = 32, 512
+OWN_JUDGEMENT = {"kind": "environment"}
+LOST = "The episode was lost when the environment's process ended."
+
+T = TypeVar("T")
+
+
+class HostedEnvironment:
+    """A call on many episodes is one round trip. What goes wrong in an episode is its `error`, and is not raised.
+
+    The constructor does not wait for the process. Use an instance from one thread at a time.
+    """
+
+    def __init__(
+        self,
+        adapter: str,
+        name: str,
+        settings: dict[str, Any] | None = None,
+        grader: dict[str, Any] | None = None,
+        *,
+        inputs: Path | None = None,
+    ) -> None:
+        """`grader` is a recipe's, as JSON. The adapter finds `inputs`, by default the job's, at `$HELDOUT_INPUTS`."""
+        self.adapter, self.name, self.settings, self.grader = adapter, name, settings or {}, grader or OWN_JUDGEMENT
+        self._inputs = inputs or (Path(os.environ["HELDOUT_INPUTS"]) if "HELDOUT_INPUTS" in os.environ else None)
+        traits, grader_spec = traits_of(adapter, name, self.settings), GraderSpec.model_validate(self.grader)
+        runs_code = any(isinstance(part, MathPart | PythonPart) for part in grader_spec.parts)
+        self.traits = replace(traits, executes_replies=traits.executes_replies or runs_code)
+        if self.traits.executes_replies and not sandbox.is_available():
+            raise EnvironmentFailure(f"Grading {name} executes code, so it needs a sandbox. {sandbox.NO_SANDBOX}")
+        opening = {"adapter": adapter, "name": name, "settings": self.settings, "grader": self.grader}
+        self._connection = Connection(opening | {"executes": self.traits.executes_replies}, self.traits, self._inputs)
+        self._numbers = count()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends the process. A later call starts another."""
+        self._connection.close()
+
+    def fresh(self) -> "HostedEnvironment":
+        """The same environment in another process."""
+        return HostedEnvironment(self.adapter, self.name, self.settings, self.grader, inputs=self._inputs)
+
+    def tasks(self, seed: int) -> Iterator[Task]:
+        """Raises `EnvironmentFailure` if the environment cannot open, or cannot give its tasks."""
+        offset = 0
+        while True:
+            arguments = {"seed": seed, "offset": offset, "count": min(max(offset, FIRST_BATCH), LARGEST_BATCH)}
+            answer = self._connection.call("tasks", [arguments], threads=1)[0]
+            batch = _read(answer, lambda tasks: list(map(task_from, tasks)))
+            if isinstance(batch, Judgement):
+                raise EnvironmentFailure(batch.reason)
+            if not batch:
+                return
+            yield from batch
+            offset += len(batch)
+
+    def waves(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
+        """Cuts a list of attempts into parts whose episodes may be open together."""
+        size = self.traits.capacity or len(items) or 1
+        return (items[first : first + size] for first in range(0, len(items), size))
+
+    def start(self, tasks: Sequence[Task]) -> list[HostedEpisode]:
+        """An episode for each task. One that could not start already has its judgement."""
+        episodes = [HostedEpisode(task, next(self._numbers)) for task in tasks]
+        for episode, answer in self._each("start", {episode: {"task": episode.task} for episode in episodes}):
+            opened = _read(answer, lambda value: (messages_from(value["messages"]), list(value["tools"])))
+            if isinstance(opened, Judgement):
+                episode.judgement = opened
+            else:
+                episode.messages, episode.tools = opened
+        self._discard_errors(episodes)
+        return episodes
+
+    def step(self, episodes: Sequence[HostedEpisode], replies: Sequence[Reply]) -> list[Turn | Judgement]:
+        """An episode that has ended gives its judgement again, and the environment never hears the reply."""
+        said = {episode: reply for episode, reply in zip(episodes, replies, strict=True) if not episode.judgement}
+        responses: dict[HostedEpisode, Turn | Judgement] = {}
+        for episode, answer in self._each("step", {episode: {"reply": reply} for episode, reply in said.items()}):
+            responses[episode] = _read(answer, response_from)
+            episode.record(said[episode], responses[episode])
+        self._discard_errors(list(said))
+        return [episode.judgement or responses[episode] for episode in episodes]
+
+    def stop(self, episodes: Sequence[HostedEpisode], reason: str) -> None:
+        """Ends those still open, because the model has run out of turns or tokens. Each then has its judgement."""
+        going = [episode for episode in episodes if not episode.judgement]
+        for episode, answer in self._each("stop", {episode: {"reason": reason} for episode in going}):
+            judgement = _read(answer, lambda value: value and response_from(value))
+            episode.judgement = judgement if isinstance(judgement, Judgement) else episode.unfinished(reason)
+            episode.stopped = reason
+        self._discard_errors(going)
+
+    def advise(self, episodes: Sequence[HostedEpisode]) -> list[Reply | None]:
+        """What the adapter's scripted player would say next. None if it has none, or the episode has ended."""
+        asked = {each: {"task": each.task, "messages": each.messages} for each in episodes if not each.judgement}
+        replies = {}
+        for episode, answer in self._each("advise", asked):
+            reply = _read(answer, lambda value: value and Reply(**value))
+            if isinstance(reply, Judgement):
+                episode.judgement = reply
+            else:
+                replies[episode] = reply
+        self._discard_errors(list(asked))
+        return [replies.get(episode) for episode in episodes]
+
+    def _each(self, call: str, asked: dict[HostedEpisode, dict[str, Any]]) -> Iterator[tuple[HostedEpisode, Answer]]:
+        """Every episode gets one answer. Those that only waited behind a crash get theirs from the next process."""
+        while asked:
+            answers = {} if call == "start" else self._restore(list(asked))
+            answers = answers or self._call(call, asked)
+            yield from answers.items()
+            asked = {episode: arguments for episode, arguments in asked.items() if episode not in answers}
+
+    def _restore(self, episodes: list[HostedEpisode]) -> dict[HostedEpisode, Answer]:
+        """Brings the episodes of a lost process back by replay. Returns the errors of those that cannot be."""
+        lost = [episode for episode in episodes if episode.generation != self._connection.generation]
+        if not self.traits.deterministic:
+            return {episode: {"error": LOST} for episode in lost}
+        answers = self._call("restore", {each: {"task": each.task, "replies": each.replies} for each in lost})
+        return {episode: answer for episode, answer in answers.items() if "error" in answer}
+
+    def _call(self, call: str, asked: dict[HostedEpisode, dict[str, Any]]) -> dict[HostedEpisode, Answer]:
+        episodes, generation = list(asked), self._connection.generation
+        for episode in episodes:
+            episode.generation = generation
+        arguments = [{"episode": episode.number, **asked[episode]} for episode in episodes]
+        answers = self._connection.call(call, arguments, self.traits.concurrency) if asked else {}
+        return {episodes[index]: answer for index, answer in answers.items()}
+
+    def _discard_errors(self, episodes: list[HostedEpisode]) -> None:
+        held = [episode for episode in episodes if episode.generation == self._connection.generation]
+        self._call("discard", {each: {} for each in held if each.judgement and each.judgement.outcome is Outcome.ERROR})
+
+
+def _read(answer: Answer, parse: Callable[[Any], T]) -> T | Judgement:
+    try:
+        if "error" not in answer:
+            return parse(answer["value"])
+        reason = answer["error"]
+    except (ValueError, TypeError, KeyError) as error:
+        reason = f"The environment's answer is not valid: {error}."
+    return Judgement(Outcome.ERROR, None, None, reason)

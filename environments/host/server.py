@@ -1,0 +1,135 @@
+"""The host process: `python -m environments.host.server SOCKET`. Only here does an environment's library run."""
+
+import json
+import os
+import resource
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from environments.adapters.registry import adapter_class, open_environment
+from environments.episodes import Environment, EnvironmentFailure, Episode, Judgement, Player, Reply, Task, Traits, Turn
+from environments.graders.opening import open_grader
+from environments.graders.spec import GraderSpec
+from environments.host.wire import encode, task_from
+from runs.runtimes.processes import die_with_parent
+
+# A slow generator hands over what it has, so that a batch needs little longer than one task.
+BATCH_SECONDS = 0.25
+# A reply such as "[0] * 10**10" must not take the worker's memory.
+EXECUTING_MEMORY_BYTES = 2 * 1024**3
+
+
+class Host:
+    """Each public method is a call. Several episodes may be in theirs at once, but no episode in two."""
+
+    _environment: Environment
+
+    def __init__(self) -> None:
+        self._episodes: dict[int, Episode] = {}
+        self._players: dict[int, Player | None] = {}
+        # For each seed, its stream and how many tasks that has given.
+        self._streams: dict[int, tuple[Iterator[Task], int]] = {}
+
+    def declare(self, adapter: str, name: str, settings: dict[str, Any]) -> Traits:
+        return adapter_class(adapter).declare(name, settings)
+
+    def open(self, adapter: str, name: str, settings: dict[str, Any], grader: dict[str, Any], executes: bool) -> None:
+        if executes:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_DATA, (EXECUTING_MEMORY_BYTES, EXECUTING_MEMORY_BYTES))
+        self._environment = open_environment(adapter, name, settings, open_grader(GraderSpec.model_validate(grader)))
+
+    def tasks(self, seed: int, offset: int, count: int) -> list[Task]:
+        stream, position = self._streams.pop(seed, (iter(()), -1))
+        if position != offset:
+            stream = islice(self._environment.tasks(seed), offset, None)
+        tasks, deadline = [], time.monotonic() + BATCH_SECONDS
+        for task in islice(stream, count):
+            tasks.append(task)
+            if time.monotonic() > deadline:
+                break
+        self._streams[seed] = stream, offset + len(tasks)
+        return tasks
+
+    def start(self, episode: int, task: dict[str, Any]) -> dict[str, Any]:
+        opened = self._episodes[episode] = self._environment.episode(task_from(task))
+        return {"messages": opened.start(), "tools": opened.tools()}
+
+    def restore(self, episode: int, task: dict[str, Any], replies: list[dict[str, Any]]) -> None:
+        self.start(episode, task)
+        if any(isinstance(self.step(episode, reply), Judgement) for reply in replies):
+            raise EnvironmentFailure("The episode was lost with its process, and went differently when restored.")
+
+    def step(self, episode: int, reply: dict[str, Any]) -> Turn | Judgement:
+        response = self._episodes[episode].step(Reply(**reply))
+        if not isinstance(response, Turn | Judgement):
+            raise TypeError(f"a step must return a Turn or a Judgement, not {type(response).__name__}")
+        if isinstance(response, Judgement):
+            self.discard(episode)
+        return response
+
+    def stop(self, episode: int, reason: str) -> Judgement | None:
+        judgement = self._episodes[episode].stop(reason)
+        self.discard(episode)
+        return judgement
+
+    def advise(self, episode: int, task: dict[str, Any], messages: list[Any]) -> Reply | None:
+        if episode not in self._players:
+            self._players[episode] = self._environment.solution(task_from(task))
+        player = self._players[episode]
+        return player(messages) if player else None
+
+    def discard(self, episode: int) -> None:
+        self._players.pop(episode, None)
+        if opened := self._episodes.pop(episode, None):
+            # Its result stands, even if it cannot clear up.
+            with suppress(Exception):
+                opened.close()
+
+    def close(self) -> None:
+        for episode in list(self._episodes):
+            self.discard(episode)
+        with suppress(Exception):
+            self._environment.close()
+
+
+def serve(channel: socket.socket) -> None:
+    """A request is one call with many sets of arguments. Each is answered as soon as it is done."""
+    host, pool = Host(), None
+    with suppress(OSError), channel.makefile("rb") as lines:
+        for line in lines:
+            request = json.loads(line)
+            calls = [(getattr(host, request["call"]), *each) for each in enumerate(request["arguments"])]
+            if request.get("threads", 1) == 1:
+                answers = (_answer(*call) for call in calls)
+            else:
+                pool = pool or ThreadPoolExecutor(request["threads"])
+                answers = (done.result() for done in as_completed([pool.submit(_answer, *call) for call in calls]))
+            for answer in answers:
+                channel.sendall(answer)
+    host.close()
+
+
+def _answer(call: Callable[..., Any], index: int, arguments: dict[str, Any]) -> bytes:
+    try:
+        return encode({"index": index, "value": call(**arguments)})
+    except EnvironmentFailure as failure:
+        return encode({"index": index, "error": str(failure)})
+    except BaseException as error:  # An executed reply can be "exit()".
+        cause = traceback.format_exception_only(error)[-1].strip()
+        return encode({"index": index, "error": f"The environment failed: {cause:.2000}"})
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    os.set_inheritable(int(sys.argv[1]), False)
+    serve(socket.socket(fileno=int(sys.argv[1])))
+    # A library's threads could keep the process alive.
+    os._exit(0)

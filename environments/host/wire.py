@@ -1,0 +1,52 @@
+"""What crosses between a host process and its client: one JSON object a line."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+from environments.episodes import Judgement, Message, Split, Task, Turn
+from runs.protocol.events import MAX_REWARD
+from runs.protocol.vocabulary import Outcome
+
+MAX_LINE_BYTES = 64 * 1024 * 1024
+
+
+def encode(value: Any) -> bytes:
+    return json.dumps(value, default=asdict).encode() + b"\n"
+
+
+def task_from(fields: dict[str, Any]) -> Task:
+    if not all(isinstance(fields[name], str) for name in ("prompt", "expected", "state")):
+        raise ValueError("a task's prompt, expected answer and state must be text")
+    return Task(**fields | {"split": fields["split"] and Split(fields["split"])})
+
+
+def response_from(fields: dict[str, Any]) -> Turn | Judgement:
+    """Raises if an adapter broke the interface, so that nothing malformed becomes a reward."""
+    if "outcome" not in fields:
+        return _turn_from(fields)
+    outcome, answer, last = Outcome(fields["outcome"]), fields["answer"], fields["last_turn"]
+    reward = None if outcome is Outcome.ERROR else _reward_from(fields["reward"])
+    if reward is None and outcome is not Outcome.ERROR:
+        raise ValueError("it ended the episode without a reward")
+    answer = None if answer is None else str(answer)
+    return Judgement(outcome, reward, answer, str(fields["reason"]), last and _turn_from(last))
+
+
+def messages_from(messages: list[Message]) -> list[Message]:
+    if not all(isinstance(message["role"], str) and isinstance(message["content"], str) for message in messages):
+        raise ValueError("a message's role and content must be text")
+    return list(messages)
+
+
+def _turn_from(fields: dict[str, Any]) -> Turn:
+    return Turn(messages_from(fields["messages"]), _reward_from(fields["reward"]))
+
+
+def _reward_from(reward: object) -> float | None:
+    if reward is None:
+        return None
+    if not (isinstance(reward, int | float) and abs(reward) <= MAX_REWARD and math.isfinite(reward)):
+        raise ValueError(f"its reward is not a finite number: {reward!r:.80}")
+    return float(reward)
