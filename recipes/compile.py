@@ -80,7 +80,7 @@ def compile_job(request: JobRequest, inputs: Sequence[Input] = (), secrets: Sequ
     if request.qualification:
         outputs = [*outputs, QUALIFICATION_PATH]
     if request.trains and request.recipe.warm_start:
-        outputs = [*outputs, WARM_START_OUTPUTS]
+        outputs = [*outputs, *WARM_START_OUTPUTS]
     if request.settings.sweep == "baseline":
         outputs = [*outputs, BASELINE_PATH]
     return RunSpec(

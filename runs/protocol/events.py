@@ -27,7 +27,7 @@ MAX_GRADING_CHARACTERS = 65_536
 MAX_VALUES = 1000
 # Rewards are summed in doubles, so larger ones could make a mean overflow.
 MAX_REWARD = 1e100
-TRACE_FIELDS = ("input", "output", "verifier", "messages")
+TRACE_FIELDS = ("input", "output", "verifier", "messages", "tools")
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 REWARD_NOT_FINITE = "The reward was not a finite number, so it is stored as null."
 TRACE_DROPPED = "The event was larger than 1 MiB, so its trace was dropped."
@@ -123,6 +123,7 @@ class TaskEvent(BaseModel):
     output: Any = None
     verifier: Any = None
     messages: Any = None
+    tools: Any = None
 
     def identity(self) -> tuple[object, ...]:
         return (self.phase, self.task_id, self.attempt, self.step, self.harness, self.group, self.source)
@@ -179,8 +180,7 @@ def fingerprint(event: TaskEvent | Metric) -> bytes:
     """Equal for a repeat that agrees, whatever its spacing or key order."""
     content = {name: value.model_dump() if isinstance(value, BaseModel) else value for name, value in event}
     # So that an event sent before an upgrade and again after it is still a duplicate.
-    if content.get("usage") is None:
-        content.pop("usage", None)
+    content = {name: value for name, value in content.items() if value is not None or name not in ("usage", "tools")}
     return hashlib.blake2b(json.dumps(content, sort_keys=True).encode(), digest_size=16).digest()
 
 

@@ -16,7 +16,7 @@ RESULT_COLUMNS = (
 )
 _BATCH = 1000
 # A trace can be two megabytes.
-_TRACE_BATCH = 50
+TRACE_BATCH = 50
 
 
 def in_order(rows: QuerySet[Any], *columns: str, batch: int = _BATCH) -> Iterator[dict[str, Any]]:
@@ -47,7 +47,7 @@ def results_of(run: Run, phase: Phase, task_ids: list[str] | None = None) -> Ite
 
 def trace_values(run: Run, phase: Phase) -> Iterator[dict[str, Any]]:
     attempts = run.attempts.filter(phase=phase, has_trace=True, trace__isnull=False)
-    for row in in_order(attempts, "seq", "task_id", "trace__content", batch=_TRACE_BATCH):
+    for row in in_order(attempts, "seq", "task_id", "trace__content", batch=TRACE_BATCH):
         yield {"seq": row["seq"], "task_id": row["task_id"], "trace": row["trace__content"]}
 
 

@@ -1,0 +1,100 @@
+"""A run's passed training attempts, as conversations to imitate."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from django.db.models import QuerySet
+from pydantic import BaseModel, ValidationError
+
+from recipes.warm_start import Example, to_imitate
+from runs.models import Attempt, Run
+from runs.protocol.results import digest_of
+from runs.protocol.vocabulary import Outcome, Phase
+from runs.queries.lineage import ancestors
+from runs.queries.results import TRACE_BATCH, in_order
+from teams.refusals import Conflict
+
+_COLUMNS = ("seq", "task_id", "harness", "grading", "usage", "trace__content")
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: str | dict[str, Any] = ""
+
+
+class _Call(BaseModel):
+    function: _Function
+
+
+class _Part(BaseModel):
+    text: str
+
+
+class _Message(BaseModel):
+    """A custom run may put any JSON in a trace, and only this much can be trained on."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Call] | None = None
+
+
+def passed_attempts(run: Run) -> QuerySet[Attempt]:
+    return run.attempts.filter(phase=Phase.TRAINING, outcome=Outcome.PASSED, has_trace=True, trace__isnull=False)
+
+
+def why_no_dataset(run: Run) -> str | None:
+    line = [*ancestors(run), run]
+    if any(passed_attempts(each).exists() for each in line):
+        return None
+    if Attempt.objects.filter(run__in=line, phase=Phase.TRAINING, outcome=Outcome.PASSED).exists():
+        return f"{run.name} kept no traces, so the text of its passed attempts is gone."
+    return f"{run.name} has no training attempt that passed."
+
+
+def examples_of(run: Run) -> Iterator[Example]:
+    """Each distinct conversation once, those of the runs that it resumes first. No task that was scored is in it."""
+    if reason := why_no_dataset(run):
+        raise Conflict(reason)
+    return _distinct([*ancestors(run), run])
+
+
+def _distinct(line: list[Run]) -> Iterator[Example]:
+    scored = Attempt.objects.filter(run__in=line).exclude(phase=Phase.TRAINING)
+    ids = set(scored.values_list("task_id", flat=True))
+    # Of a custom run, which may give one task two ids, the text is in either place.
+    texts = {
+        digest_of(text)
+        for task, asked in scored.values_list("grading__task", "trace__content__input").iterator()
+        if (text := task or asked)
+    }
+    seen: set[str] = set()
+    for run in line:
+        for row in in_order(passed_attempts(run), *_COLUMNS, batch=TRACE_BATCH):
+            example = _example(row)
+            text = (row["grading"] or {}).get("task") or row["trace__content"].get("input")
+            if example and example.task_id not in ids and digest_of(text) not in texts:
+                if (digest := digest_of([example.messages, example.tools])) not in seen:
+                    seen.add(digest)
+                    yield example
+
+
+def _example(row: dict[str, Any]) -> Example | None:
+    trace = row["trace__content"]
+    messages = trace.get("messages") or [*_said("user", trace.get("input")), *_said("assistant", trace.get("output"))]
+    try:
+        roles = [_Message.model_validate(message).role for message in messages]
+        if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
+            return None
+        return Example(
+            task_id=row["task_id"],
+            task=(row["grading"] or {}).get("task"),
+            harness=row["harness"],
+            messages=to_imitate(messages, (row["usage"] or {}).get("turns")),
+            tools=trace.get("tools") or None,
+        )
+    except (ValidationError, TypeError):
+        return None
+
+
+def _said(role: str, value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [{"role": role, "content": value}]
