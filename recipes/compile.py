@@ -73,6 +73,9 @@ class JobRequest(Part):
         trainer = self.recipe.trainer.model_copy(update=dict(self.settings.overrides.items()))
         return self.recipe.model_copy(update={"trainer": trainer})
 
+    def with_settings(self, **changes: object) -> "JobRequest":
+        return self.model_copy(update={"settings": self.settings.model_copy(update=changes)})
+
 
 def compile_job(request: JobRequest, inputs: Sequence[Input] = (), secrets: Sequence[str] = ()) -> RunSpec:
     runtime = request.recipe.runtime
@@ -106,6 +109,10 @@ def planned_attempts(request: JobRequest) -> dict[Phase, int]:
         Phase.TRAINING: steps * request.tuned_recipe.trainer.attempts_per_step,
         Phase.EVALUATION: settings.tasks,
     }
+
+
+def default_mode(recipe: Recipe) -> Mode:
+    return "train_and_compare" if recipe.trainable else "evaluate"
 
 
 def largest_task_count(recipe: Recipe) -> int:

@@ -51,6 +51,8 @@ class Model(Part):
     folder: str | None = optional()
     # The SHA-256 of each stored file, by name.
     files: dict[str, str] = optional({})
+    # Its download needs the team's HF_TOKEN secret.
+    gated: bool = optional(False)
     adapter: StartingAdapter | None = optional()
 
     @model_validator(mode="after")
@@ -139,6 +141,10 @@ class Recipe(Part):
     @property
     def digest(self) -> str:
         return digest_of(self.model_dump(mode="json"))
+
+    @property
+    def trainable(self) -> bool:
+        return not (self.environment.evaluation_only or (self.harnesses and not self.harnesses.training))
 
 
 @cache

@@ -8,6 +8,8 @@ from uuid import UUID
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, WithJsonSchema, model_validator
 
 from recipes.compile import MAX_SEED, MAX_STEPS, Mode
+from recipes.definition import Openable, optional
+from recipes.trainer_values import LABELS, Overrides
 from runs.protocol.fields import Dollars, Label, Notes, Seconds, Tags
 from runs.protocol.paths import inner_path
 from runs.protocol.text import storable
@@ -101,6 +103,17 @@ class RecipeSettings(Body):
     steps: Annotated[StrictInt, Field(ge=1, le=MAX_STEPS)] | None = None
     seed: Annotated[StrictInt, Field(ge=0, le=MAX_SEED)] = 0
     traces: StrictBool = True
+    overrides: Overrides | None = optional()
+    # The tasks on which a sweep chooses its winner. Giving it makes a sweep even of a single combination.
+    validation_tasks: Annotated[StrictInt, Field(ge=1)] | None = optional()
+
+    @property
+    def values(self) -> dict[Openable, list[int | float]]:
+        return {name: values for name in LABELS if (values := getattr(self.overrides, name, None))}
+
+    @property
+    def sweeps(self) -> bool:
+        return bool(self.validation_tasks) or any(len(values) > 1 for values in self.values.values())
 
 
 class Controls(Body):
@@ -108,6 +121,10 @@ class Controls(Body):
 
     random_rewards: StrictBool = False
     seeds: Annotated[StrictInt, Field(ge=1, le=MAX_SEEDS)] = 1
+
+    @property
+    def any(self) -> bool:
+        return self.random_rewards or self.seeds > 1
 
 
 class RecipeLaunch(Launch, Limits):

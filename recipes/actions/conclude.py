@@ -9,7 +9,8 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 from pydantic import ValidationError
 
-from recipes.models import ManagedRun, Qualification
+from recipes.actions.sweeps import advance_sweep
+from recipes.models import ManagedRun, Qualification, Sweep
 from recipes.qualification_report import QUALIFICATION_PATH, QualificationCheck, QualificationReport
 from recipes.regrade import regrader
 from runs.actions.evidence import seal
@@ -28,6 +29,12 @@ def conclude_pending() -> None:
             conclude(run_id)
         except Exception:  # One run's broken evidence must not hold up the others.
             logger.exception("Run %s could not be concluded; it will be tried again.", run_id)
+    # A lost run is never concluded, so its sweep moves on only here.
+    for sweep_id in list(Sweep.objects.filter(decided_at=None).values_list("id", flat=True)):
+        try:
+            advance_sweep(sweep_id)
+        except Exception:
+            logger.exception("Sweep %s could not be moved on; it will be tried again.", sweep_id)
 
 
 def conclude(run_id: UUID | str) -> None:
@@ -40,6 +47,8 @@ def conclude(run_id: UUID | str) -> None:
             return
         if managed := ManagedRun.objects.filter(run_id=run_id, is_qualification=True).first():
             _settle_qualification(managed)
+    for sweep_id in Sweep.objects.filter(parts__run=run_id).values_list("id", flat=True):
+        advance_sweep(sweep_id)
 
 
 def _unconcluded() -> QuerySet[Run]:
@@ -62,7 +71,7 @@ def _record(managed: ManagedRun) -> Qualification:
     checks = [*(report.checks if report else []), _run_check(managed.run, report)]
     return Qualification.objects.create(
         managed=managed,
-        passed=all(check.passed for check in checks),
+        passed=not any(check.blocks for check in checks),
         checks=[check.model_dump() for check in checks],
         report=report and report.model_dump(),
     )

@@ -7,12 +7,12 @@ from django.shortcuts import get_object_or_404
 
 from environments.catalog import find_entry
 from recipes.actions.launch import launch
-from recipes.definition import find_recipe
 from recipes.draft_format import DraftChange, DraftChoices, Seen, choices_in
 from recipes.models import Draft
 from recipes.queries.catalog import entry_of
 from recipes.queries.draft_review import contradictions
 from recipes.queries.drafts import drafts_of, launch_body
+from recipes.queries.recipes import recipe_of
 from runs.models import Run
 from teams.access import require_role
 from teams.models import Membership, Role
@@ -30,8 +30,8 @@ class Overtaken(Conflict):
 
 def create_draft(member: Membership, body: object) -> Draft:
     choices = validated(DraftChoices, body).model_dump(exclude_unset=True)
-    _require_known(choices)
-    recipe = find_recipe(choices.get("recipe") or "")
+    _require_known(member, choices)
+    recipe = recipe_of(member.team, choices.get("recipe") or "")
     entry = (recipe and entry_of(recipe)) or find_entry(choices.get("environment") or "")
     implied = {"environment": entry.id, "mode": entry.default_mode} if entry else {}
     return _create(member, DraftChoices(**implied | choices))
@@ -59,7 +59,7 @@ def change_draft(member: Membership, draft: Draft, body: object) -> Draft:
     if not changed:
         return draft
     _require_seen(draft, change)
-    _require_known(changed)
+    _require_known(member, changed)
     for name, value in changed.items():
         setattr(draft, name, value)
     draft.version += 1
@@ -86,8 +86,8 @@ def _require_seen(draft: Draft, seen: Seen) -> None:
         raise Overtaken(draft)
 
 
-def _require_known(choices: dict[str, Any]) -> None:
+def _require_known(member: Membership, choices: dict[str, Any]) -> None:
     if choices.get("environment") and not find_entry(choices["environment"]):
         raise Refused(f"The catalog has no environment {choices['environment']!r}.", "environment")
-    if choices.get("recipe") and not find_recipe(choices["recipe"]):
+    if choices.get("recipe") and not recipe_of(member.team, choices["recipe"]):
         raise Refused(f"There is no recipe {choices['recipe']!r}.", "recipe")

@@ -38,6 +38,8 @@ def carry_out(member: Membership, plan: Plan) -> Run:
         # Bad fields come first: they are the caller's to mend whatever the state of workers and budgets.
         refuse_all(sorted([*plan.problems, *blockers(member, plan.runs)], key=lambda problem: problem.status))
     create_runs(member, plan.runs)
+    if plan.sweep:
+        plan.sweep.save(force_insert=True)
     ManagedRun.objects.bulk_create(plan.managed)
     return plan.runs[0]
 

@@ -7,14 +7,15 @@ from pydantic import ValidationError
 
 from recipes.actions.launch import launch
 from recipes.compile import JobRequest
-from recipes.definition import find_recipe
+from recipes.definition import Recipe, find_recipe
 from recipes.models import Arm, ManagedRun
+from recipes.queries.recipes import versions_of
 from recipes.requests import Limits
 from runs.evidence.bundle.layout import PROVENANCE
 from runs.models import Run
 from runs.protocol.vocabulary import RunKind
 from runs.queries.sealed import document_of
-from teams.models import Membership
+from teams.models import Membership, Team
 from teams.refusals import Conflict
 from teams.validation import validated
 
@@ -26,7 +27,7 @@ def reproduce(member: Membership, run: Run, body: object, idempotency_key: str |
         "recipe": job.recipe.id,
         "mode": job.mode,
         "name": f"Reproduction of {run.name}"[:200],
-        "settings": job.settings.model_dump(exclude={"random_rewards"}),
+        "settings": _launch_settings(job),
         "controls": {"random_rewards": job.settings.random_rewards},
     }
     launched = launch(member, asked | limits.model_dump(mode="json", exclude_none=True), idempotency_key)
@@ -36,7 +37,14 @@ def reproduce(member: Membership, run: Run, body: object, idempotency_key: str |
     return ManagedRun.objects.get(group=launched.managed.group, arm=Arm.RANDOM_REWARDS, run__parent=None).run
 
 
+def _launch_settings(job: JobRequest) -> dict[str, Any]:
+    """A sweep's winner was not trained on the validation tasks, so it is repeated as a sweep of one arm."""
+    settings = job.settings.model_dump(exclude={"random_rewards", "sweep"})
+    return settings | ({"validation_tasks": 1} if job.settings.sweep else {})
+
+
 def reproducible_job(run: Run) -> JobRequest:
+    """With this console's own copy of the recipe."""
     try:
         job = JobRequest.model_validate(_specification(run)["job"])
     except (
@@ -51,12 +59,21 @@ def reproducible_job(run: Run) -> JobRequest:
         raise Conflict("Only the run of a recipe that this version of Heldout knows can be reproduced.") from None
     if job.qualification:
         raise Conflict("A qualification is not reproduced. Qualify the recipe on this console instead.")
-    here = find_recipe(job.recipe.id)
-    if here is None:
-        raise Conflict(f"This console has no recipe {job.recipe.id}.")
-    if here.digest != job.recipe.digest:
-        raise Conflict(f"This console's {here.id} differs from the one that ran, so it would be another experiment.")
-    return job
+    if job.scores_validation or run.held_for:
+        raise Conflict("Of a sweep, only the winner's run is reproduced, once it has been chosen.")
+    return job.model_copy(update={"recipe": _own_copy(run.team, job.recipe)})
+
+
+def _own_copy(team: Team, ran: Recipe) -> Recipe:
+    """A team's recipe that came from another console has another team, and perhaps another version's number."""
+    shipped = find_recipe(ran.id)
+    known = [shipped] if shipped else [row.recipe for row in versions_of(team, ran.id)]
+    if not known:
+        raise Conflict(f"This console has no recipe {ran.id}.")
+    for here in sorted(known, key=lambda recipe: recipe.id != ran.id):
+        if here.model_copy(update={"id": ran.id, "team": ran.team}).digest == ran.digest:
+            return here
+    raise Conflict(f"This console's {known[0].id} differs from the one that ran, so it would be another experiment.")
 
 
 def _specification(run: Run) -> Any:

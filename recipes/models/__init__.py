@@ -1,5 +1,7 @@
 from recipes.models.draft import Draft, SavedEnvironment
 from recipes.models.managed_run import Arm, ManagedRun
 from recipes.models.qualification import Qualification
+from recipes.models.sweep import Sweep
+from recipes.models.team_recipe import GraderUse, TeamRecipe
 
-__all__ = ["Arm", "Draft", "ManagedRun", "Qualification", "SavedEnvironment"]
+__all__ = ["Arm", "Draft", "GraderUse", "ManagedRun", "Qualification", "SavedEnvironment", "Sweep", "TeamRecipe"]

@@ -1,6 +1,7 @@
 from django.db import models
 
 from recipes.compile import JobRequest
+from recipes.models.sweep import Sweep
 from runs.models import Run
 
 
@@ -22,6 +23,7 @@ class ManagedRun(models.Model):
     group = models.UUIDField(null=True, db_index=True)
     arm = models.CharField(max_length=20, choices=Arm, default=Arm.REAL)
     seed = models.BigIntegerField()
+    sweep = models.ForeignKey(Sweep, models.PROTECT, null=True, related_name="parts")
 
     @property
     def job(self) -> JobRequest:

@@ -1,6 +1,6 @@
 """Time and cost, from the speeds that a recipe's qualification measured."""
 
-from recipes.compile import JobRequest, Settings
+from recipes.compile import JobRequest, Settings, default_mode, planned_attempts
 from recipes.definition import Recipe
 from recipes.plans.plan import Estimate
 from recipes.qualification_report import QualificationReport
@@ -16,9 +16,11 @@ def speeds_of(availability: Availability) -> QualificationReport | None:
 
 def phase_seconds(job: JobRequest, speeds: QualificationReport) -> dict[Phase, float]:
     scoring = job.settings.tasks * speeds.seconds_per_task
-    seconds = {Phase.BASELINE: speeds.setup_seconds + scoring}
+    # An arm takes over its sweep's baseline, and the winner its arm's training.
+    seconds = {Phase.BASELINE: speeds.setup_seconds + (0 if job.settings.sweep == "arm" else scoring)}
     if job.trains:
-        seconds |= {Phase.TRAINING: job.settings.steps * speeds.seconds_per_step, Phase.EVALUATION: scoring}
+        steps = planned_attempts(job)[Phase.TRAINING] / job.recipe.trainer.attempts_per_step
+        seconds |= {Phase.TRAINING: steps * speeds.seconds_per_step, Phase.EVALUATION: scoring}
     return seconds
 
 
@@ -34,4 +36,4 @@ def estimate_of(jobs: list[JobRequest], availability: Availability) -> Estimate 
 
 def default_estimate(recipe: Recipe, availability: Availability) -> Estimate | None:
     settings = Settings(**recipe.defaults.model_dump())
-    return estimate_of([JobRequest(recipe=recipe, mode="train_and_compare", settings=settings)], availability)
+    return estimate_of([JobRequest(recipe=recipe, mode=default_mode(recipe), settings=settings)], availability)

@@ -1,74 +1,107 @@
 """Plans a launch from a recipe: the run, its controls, and a qualification where one is due."""
 
+from collections.abc import Sequence
 from decimal import ROUND_DOWN, ROUND_UP, Decimal
 from uuid import uuid4
 
-from recipes.compile import MAX_SEED, JobRequest, Settings, compile_job, largest_task_count, planned_attempts
-from recipes.definition import Recipe, all_recipes, find_recipe
+from recipes.compile import (
+    MAX_SEED,
+    JobRequest,
+    Settings,
+    compile_job,
+    default_mode,
+    largest_task_count,
+    planned_attempts,
+)
+from recipes.definition import Recipe
+from recipes.hub import TOKEN_SECRET
 from recipes.models import Arm, ManagedRun
 from recipes.plans.estimate import estimate_of, phase_seconds, speeds_of
 from recipes.plans.plan import Plan, described_run, spending_limit_of
 from recipes.queries.availability import Availability, availability_of
+from recipes.queries.recipes import inputs_of, recipe_of, recipes_of
 from recipes.requests import RecipeLaunch
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
 from runs.protocol.billing import PRECISION, cost_of, money_text
+from runs.protocol.spec import Input
 from runs.protocol.vocabulary import RunKind
-from teams.models import Membership
+from teams.models import Membership, Team
 from teams.refusals import Conflict, Refused
 
 QUALIFICATION_SECONDS = 3600
 CENT = Decimal("0.01")
+LISTED_RECIPES = 20
 
 
 def plan_recipe(member: Membership, launch: RecipeLaunch) -> Plan:
-    recipe = _recipe_named(launch.recipe)
-    availability = availability_of(recipe)
-    jobs = _jobs(recipe, launch)
-    plan = Plan(problems=_problems(launch, jobs[0], availability))
-    plan.compared_tasks = jobs[0].settings.tasks if jobs[0].trains else None
+    asked = asked_job(member.team, launch)
+    availability = availability_of(asked.recipe)
+    jobs = _with_controls(asked, launch)
+    plan = Plan(problems=launch_problems(launch, asked, availability))
+    plan.compared_tasks = asked.settings.tasks if asked.trains else None
     _add_runs(plan, launch, jobs, availability, spending_limit_of(member, launch))
     plan.estimate = estimate_of(jobs, availability)
-    _note_limits(plan)
+    if (share := plan.runs[0].spending_limit) and len(jobs) > 1:
+        plan.notes.append(f"This starts {len(jobs)} runs, each with ${money_text(share)} of the spending limit.")
+    note_estimate(plan)
     if availability.launchable and not availability.available:
-        wait_for_qualification(plan, recipe, availability)
+        wait_for_qualification(plan, asked.recipe, availability)
     return plan
 
 
 def plan_qualification(recipe: Recipe, availability: Availability, most: Decimal | None) -> ManagedRun:
     size = Settings(tasks=recipe.qualification.tasks, steps=recipe.qualification.steps)
-    job = JobRequest(recipe=recipe, mode="train_and_compare", settings=size, qualification=True)
+    job = JobRequest(recipe=recipe, mode=default_mode(recipe), settings=size, qualification=True)
     price = max(worker.price_per_hour for worker in availability.workers)
     enough = max(cost_of(QUALIFICATION_SECONDS, price).quantize(CENT, ROUND_UP), CENT)
     run = Run(kind=RunKind.MANAGED, name=f"Qualify {recipe.id}", request={"recipe": recipe.id})
     run.spending_limit, run.time_limit = most or enough, QUALIFICATION_SECONDS
-    return _manage(run, job, availability)
+    return manage(run, job, availability)
 
 
-def _recipe_named(name: str) -> Recipe:
-    if recipe := find_recipe(name):
+def recipe_named(team: Team, name: str, field: str = "recipe") -> Recipe:
+    if recipe := recipe_of(team, name):
         return recipe
-    known = ", ".join(recipe.id for recipe in all_recipes())
-    raise Refused(f"There is no recipe {name!r}. The recipes are {known}.", "recipe")
+    known = [recipe.id for recipe in recipes_of(team)]
+    listed = ", ".join(known[:LISTED_RECIPES]) + (" and others" if len(known) > LISTED_RECIPES else "")
+    raise Refused(f"There is no recipe {name!r}. The recipes are {listed}.", field)
 
 
-def _jobs(recipe: Recipe, launch: RecipeLaunch) -> list[JobRequest]:
-    given = Settings(**recipe.defaults.model_dump() | launch.settings.model_dump(exclude_none=True))
-    arms = [{"seed": (given.seed + offset) % (MAX_SEED + 1)} for offset in range(launch.controls.seeds)]
+def asked_job(team: Team, launch: RecipeLaunch) -> JobRequest:
+    """With the first value of each override."""
+    recipe, given = recipe_named(team, launch.recipe), launch.settings
+    chosen = given.model_dump(exclude_none=True, exclude={"overrides", "validation_tasks"})
+    overrides = {name: values[0] for name, values in given.values.items()}
+    settings = Settings(**recipe.defaults.model_dump() | chosen, overrides=overrides)
+    return JobRequest(recipe=recipe, mode=launch.mode, settings=settings)
+
+
+def _with_controls(job: JobRequest, launch: RecipeLaunch) -> list[JobRequest]:
+    arms = [{"seed": (job.settings.seed + offset) % (MAX_SEED + 1)} for offset in range(launch.controls.seeds)]
     if launch.controls.random_rewards:
         arms.append({"random_rewards": True})
-    return [JobRequest(recipe=recipe, mode=launch.mode, settings=given.model_copy(update=arm)) for arm in arms]
+    return [job.with_settings(**arm) for arm in arms]
 
 
-def _problems(launch: RecipeLaunch, job: JobRequest, availability: Availability) -> list[Refused]:
-    problems = []
-    if job.settings.tasks > (most := largest_task_count(job.recipe)):
-        sentence = f"{job.recipe.environment.label} has {most:,} held-out tasks, fewer than {job.settings.tasks:,}."
+def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availability) -> list[Refused]:
+    problems, recipe = [], job.recipe
+    if job.settings.tasks > (most := largest_task_count(recipe)):
+        sentence = f"{recipe.environment.label} has {most:,} held-out tasks, fewer than {job.settings.tasks:,}."
         problems.append(Refused(sentence, "settings.tasks"))
-    if not job.trains and (launch.controls.random_rewards or launch.controls.seeds > 1):
+    if job.trains and not recipe.trainable:
+        problems.append(Refused(f"{recipe.id} is for evaluation only, so the mode must be evaluate.", "mode"))
+    if not job.trains and launch.controls.any:
         problems.append(Refused("Controls vary the training, so they need the mode train_and_compare.", "controls"))
+    if not job.trains and (launch.settings.values or launch.settings.sweeps):
+        sentence = "Overrides and sweeps vary the training, so they need the mode train_and_compare."
+        problems.append(Refused(sentence, "settings.overrides"))
+    opened = ", ".join(recipe.trainer.open) or "none"
+    for name in (name for name in job.settings.overrides if name not in recipe.trainer.open):
+        sentence = f"{recipe.id} fixes {name}. Its open settings: {opened}."
+        problems.append(Refused(sentence, f"settings.overrides.{name}"))
     if not availability.launchable:
-        problems.append(Conflict(f"{job.recipe.id} is not available. {availability.reason}", "recipe"))
+        problems.append(Conflict(f"{recipe.id} is not available. {availability.reason}", "recipe"))
     return problems
 
 
@@ -80,7 +113,7 @@ def _add_runs(
         run = described_run(RunKind.MANAGED, launch, job.recipe.id if job.trains else f"{job.recipe.id}, base model")
         run.spending_limit = limit and (limit / len(jobs)).quantize(PRECISION, ROUND_DOWN)
         run.time_limit = launch.time_limit
-        managed = _manage(run, job, availability)
+        managed = manage(run, job, availability)
         if group:
             managed.group = group
             arm = "random rewards" if job.settings.random_rewards else f"seed {job.settings.seed}"
@@ -89,13 +122,16 @@ def _add_runs(
         plan.managed.append(managed)
 
 
-def _manage(run: Run, job: JobRequest, availability: Availability) -> ManagedRun:
-    recipe, digest = job.recipe, availability.runtime_digest or ""
-    run.spec = pinned_spec(job, availability)
+def manage(run: Run, job: JobRequest, availability: Availability, extra_inputs: Sequence[Input] = ()) -> ManagedRun:
+    recipe, digest, speeds = job.recipe, availability.runtime_digest or "", speeds_of(availability)
+    if speeds and availability.available and recipe.model.folder and not job.qualification:
+        job = job.model_copy(update={"model_digest": speeds.model_digest})
+    run.spec = pinned_spec(job, availability, extra_inputs)
     run.plan = planned_attempts(job)
-    run.estimate = phase_seconds(job, speeds) if (speeds := speeds_of(availability)) else {}
-    run.model_label, run.environment_label = recipe.model.id, recipe.environment.label
+    run.estimate = phase_seconds(job, speeds) if speeds else {}
+    run.model_label, run.environment_label = recipe.model.id[:200], recipe.environment.label[:200]
     run.config = job.settings.model_dump(include={"tasks", "steps", "seed"} if job.trains else {"tasks"})
+    run.config |= job.settings.overrides
     if job.trains:
         run.algorithm_label, run.final_step = recipe.trainer.algorithm, job.settings.steps
     return ManagedRun(
@@ -110,19 +146,18 @@ def _manage(run: Run, job: JobRequest, availability: Availability) -> ManagedRun
     )
 
 
-def pinned_spec(job: JobRequest, availability: Availability) -> dict[str, object]:
+def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Sequence[Input] = ()) -> dict[str, object]:
     """The job's specification, tied to the runtime on which the recipe qualifies."""
-    spec = compile_job(job)
+    inputs = {item.name: item for item in (*inputs_of(job.recipe), *extra_inputs)}
+    spec = compile_job(job, list(inputs.values()), [TOKEN_SECRET] if job.recipe.model.gated else [])
     on_cuda = any(worker.labels["device"] == "cuda" for worker in availability.workers)
     requires = spec.requires | {TRAINING_LABEL: availability.runtime_digest or ""}
     return spec.model_copy(update={"requires": requires, "gpus": int(on_cuda)}).model_dump(mode="json")
 
 
-def _note_limits(plan: Plan) -> None:
-    share, count = plan.runs[0].spending_limit, len(plan.runs)
-    if share and count > 1:
-        plan.notes.append(f"This starts {count} runs, each with ${money_text(share)} of the spending limit.")
-    if share and plan.estimate and plan.estimate.cost > share * count:
+def note_estimate(plan: Plan) -> None:
+    limit = sum(run.spending_limit or 0 for run in plan.runs)
+    if limit and plan.estimate and plan.estimate.cost > limit:
         plan.notes.append("The estimate is above the spending limit, so expect a stop before there is a comparison.")
 
 

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from recipes.models import ManagedRun
+from recipes.models import ManagedRun, Sweep
 from recipes.requests import Launch, Limits
 from runs.models import Run
 from runs.protocol.vocabulary import RunKind
@@ -27,6 +27,7 @@ class Plan:
     # The run that was asked for comes first; its controls and its qualification follow.
     runs: list[Run] = field(default_factory=list)
     managed: list[ManagedRun] = field(default_factory=list)
+    sweep: Sweep | None = None
     problems: list[Refused] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     estimate: Estimate | None = None

@@ -1,8 +1,8 @@
-from recipes.definition import find_recipe
 from recipes.models import ManagedRun
 from recipes.plans.managed import pinned_spec, wait_for_qualification
 from recipes.plans.plan import Plan
 from recipes.queries.availability import availability_of
+from recipes.queries.recipes import recipe_of
 from recipes.requests import Limits
 from runs.models import Run
 from runs.protocol.spec import StoredFile
@@ -32,9 +32,22 @@ def _why_not_managed(managed: ManagedRun) -> str | None:
         return "A qualification is not resumed. Qualify the recipe again."
     if managed.run.status == Status.SUCCEEDED:
         return "This run finished all its steps, so there is nothing to resume."
-    recipe = find_recipe(managed.recipe_id)
+    if reason := _why_not_in_sweep(managed):
+        return reason
+    recipe = recipe_of(managed.run.team, managed.recipe_id)
     if recipe is None or recipe.digest != managed.recipe_digest:
         return "The recipe has changed since this run, so its checkpoints no longer apply. Launch it afresh."
+    return None
+
+
+def _why_not_in_sweep(managed: ManagedRun) -> str | None:
+    if managed.sweep is None:
+        return None
+    role = managed.job.settings.sweep
+    if role == "baseline" or managed.run.held_for:
+        return "This part of the sweep has nothing to continue from. Clone it to launch the sweep again."
+    if role == "arm" and managed.sweep.decided_at:
+        return "The sweep has been decided without this arm. Launch the recipe with its values instead."
     return None
 
 
@@ -62,8 +75,9 @@ def _stay_managed(plan: Plan, parent: ManagedRun) -> None:
     availability = availability_of(job.recipe)
     if not availability.launchable:
         raise Conflict(f"{job.recipe.id} is not available. {availability.reason}", "recipe")
-    run.spec = pinned_spec(job, availability)
-    same = {name: getattr(parent, name) for name in ("recipe_id", "recipe_digest", "mode", "group", "arm", "seed")}
+    run.spec = pinned_spec(job, availability, parent.run.specification.inputs)
+    kept = ("recipe_id", "recipe_digest", "mode", "group", "arm", "seed", "sweep")
+    same = {name: getattr(parent, name) for name in kept}
     plan.managed.append(ManagedRun(run=run, runtime_digest=availability.runtime_digest or "", **same))
     if not availability.available:
         wait_for_qualification(plan, job.recipe, availability)

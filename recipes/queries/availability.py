@@ -50,7 +50,8 @@ def availability_of(recipe: Recipe) -> Availability:
 
 def _capable(recipe: Recipe, workers: list[Worker]) -> list[Worker]:
     training = [worker for worker in workers if TRAINING_LABEL in worker.labels]
-    return [worker for worker in training if recipe.runtime.device in ("any", worker.labels["device"])]
+    fitting = [worker for worker in training if recipe.runtime.device in ("any", worker.labels["device"])]
+    return [worker for worker in fitting if recipe.model.folder in (None, *worker.folders)]
 
 
 def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
@@ -58,6 +59,8 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
         return "No worker is online. Start one with `heldout worker`."
     if not any(TRAINING_LABEL in worker.labels for worker in workers):
         return "No online worker has the training libraries. Install the `train` extra on one."
+    if recipe.model.folder and not any(recipe.model.folder in worker.folders for worker in workers):
+        return f"No online worker offers the folder {recipe.model.folder!r}, which holds its model."
     if not _capable(recipe, workers):
         return "It needs a worker with a CUDA GPU, and none is online."
     return None
@@ -65,6 +68,8 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
 
 def _on_runtime(recipe: Recipe, runtime_digest: str, workers: tuple[Worker, ...]) -> Availability:
     runs = ManagedRun.objects.filter(recipe_id=recipe.id, is_qualification=True)
+    if recipe.team:
+        runs = runs.filter(run__team=recipe.team)
     current = runs.filter(recipe_digest=recipe.digest, runtime_digest=runtime_digest)
     latest = _records(current).first()
     # A lost one may never conclude, and must not keep another from starting.

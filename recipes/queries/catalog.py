@@ -7,9 +7,10 @@ from django.http import Http404
 
 from environments.adapters.registry import ADAPTERS
 from environments.catalog import Entry, all_entries, find_entry
-from recipes.definition import Recipe, all_recipes, find_recipe
+from recipes.definition import Recipe
 from recipes.models import SavedEnvironment
 from recipes.queries.availability import Availability, availability_of
+from recipes.queries.recipes import recipes_of
 from recipes.runtime import TRAINING_LABEL
 from runs.queries.workers import online_workers
 from teams.models import Membership
@@ -55,7 +56,7 @@ def listings(member: Membership) -> list[Listing]:
     saved = SavedEnvironment.objects.filter(user=member.user, team=member.team).values_list("environment", flat=True)
     # A worker has this label only if it has every library that an adapter imports.
     installed = any(TRAINING_LABEL in worker.labels for worker in online_workers())
-    recipes = [(entry_of(recipe), recipe, availability_of(recipe)) for recipe in all_recipes()]
+    recipes = [(entry_of(recipe), recipe, availability_of(recipe)) for recipe in recipes_of(member.team)]
     rows = []
     for entry in all_entries():
         own = [(recipe, availability) for used, recipe, availability in recipes if used is entry]
@@ -70,15 +71,11 @@ def get_listing(member: Membership, entry_id: str) -> Listing:
     raise Http404
 
 
-def get_recipe(recipe_id: str) -> Recipe:
-    if recipe := find_recipe(recipe_id):
-        return recipe
-    raise Http404
-
-
 def entry_of(recipe: Recipe) -> Entry | None:
     source = recipe.environment
-    return find_entry(f"{source.adapter.replace('_', '-')}.{source.name}")
+    project = source.adapter.replace("_", "-")
+    # A server's environments are not listed one by one.
+    return find_entry(f"{project}.{source.name}") or ("url" in source.settings and find_entry(project)) or None
 
 
 def _missing(entry: Entry, installed: bool) -> list[str]:

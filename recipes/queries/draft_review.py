@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from recipes.definition import find_recipe
 from recipes.models import Draft
 from recipes.queries.catalog import entry_of
 from recipes.queries.drafts import launch_body
 from recipes.queries.preview import Preview, preview
+from recipes.queries.recipes import recipe_of
 from runs.protocol.billing import seconds_bought
 from runs.queries.workers import online_workers
 from teams.models import Membership
@@ -32,7 +32,7 @@ def review(member: Membership, draft: Draft) -> Preview:
 
 def contradictions(draft: Draft) -> list[Refused]:
     """A recipe fixes its model and environment, and a launch must not quietly run other ones than were planned."""
-    recipe = find_recipe(draft.recipe or "")
+    recipe = recipe_of(draft.team, draft.recipe or "")
     if recipe is None:
         return []
     problems = []

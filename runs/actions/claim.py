@@ -19,7 +19,8 @@ def claim_run(worker: Worker) -> Run | None:
         return None
     free = free_gpu_ids(worker)
     ready = Q(waits_for=None) | Q(waits_for__concluded_at__isnull=False)
-    for candidate in Run.objects.filter(ready, status=Status.QUEUED, concluded_at=None).order_by("created_at"):
+    queued = Run.objects.filter(ready, status=Status.QUEUED, held_for=None, concluded_at=None)
+    for candidate in queued.order_by("created_at"):
         if candidate.specification.gpus > len(free) or misfit(candidate, worker):
             continue
         unclaimed = Run.objects.filter(pk=candidate.pk, status=Status.QUEUED)

@@ -12,9 +12,14 @@ from teams.models import Membership, Role
 def request_stop(member: Membership, run: Run) -> None:
     """Stop a queued run at once; ask a running one to stop. Asking again, or too late, changes nothing."""
     require_role(member, Role.MEMBER)
-    if end_in_queue(run.id, Status.STOPPED, StopReason.USER) or _ask(run):
+    if stop_run(run):
         record(member, "run.stop", run.id, name=run.name)
     run.refresh_from_db()
+
+
+def stop_run(run: Run) -> bool:
+    """For a caller that has checked who is asking. False if there was nothing to stop."""
+    return end_in_queue(run.id, Status.STOPPED, StopReason.USER) or _ask(run)
 
 
 def _ask(run: Run) -> bool:

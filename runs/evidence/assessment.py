@@ -61,7 +61,7 @@ def assess(record: Record, rows: Rows, regrader: Regrader, damage: Damage | None
     if job and (job.warm_start or (job.mode == "train_and_compare" and job.recipe.get("warm_start"))):
         checks.make(WARM_START_CHECK, lambda: check_warm_start(record, job, reading.baseline, regrade))
     trust: Trust | None = "self_reported" if not managed else None if checks.failure else "verified"
-    absence = reading.absence()
+    absence = _validation_only(job) or reading.absence()
     failure = (checks.failure or absence) if managed else (absence or checks.failure)
     if failure:
         return Assessment(unavailable(failure, trust, checks.made), reading.baseline, reading.training)
@@ -83,6 +83,13 @@ def _credit(comparison: Comparison, job: JobManifest, pairing: Pairing) -> Side 
         comparison.warm_start = warm_start_score(job.warm_start.examples, *sides, comparison.alpha or ALPHA)
     put_in_words(comparison)
     return warm
+
+
+def _validation_only(job: JobManifest | None) -> Unavailable | None:
+    """The best of several scores looks better than it is, so none of them may pass for a verdict."""
+    if job and job.settings.get("sweep") in ("baseline", "arm"):
+        return Unavailable("validation_only", "It is part of a sweep, and only the winner meets the held-out tasks.")
+    return None
 
 
 def damaged(damage: Damage) -> Assessment:

@@ -15,6 +15,7 @@ Reason = Literal[
     "different_settings",
     "missing_evidence",
     "evidence_mismatch",
+    "validation_only",
 ]
 Cause = Literal["unreadable", "wrong", "right"]
 WarningCode = Literal[

@@ -120,9 +120,17 @@ class Audit:
         before, after = (getattr(self._job.phases.get(phase), "adapter_sha256", None) for phase in self._scored)
         if not stored.sha256 == saved.sha256 == after:
             raise Unavailable("evidence_mismatch", f"The adapter that was evaluated is not the saved {saved.path}.")
-        if before is not None:
-            raise Unavailable("evidence_mismatch", "The baseline was scored with an adapter, not on the base model.")
+        if before != (start := self._starting_adapter()):
+            wrong = "with an adapter, not on the base model" if start is None else "without the recipe's adapter"
+            raise Unavailable("evidence_mismatch", f"The baseline was scored {wrong}.")
         return f"Evaluation loaded {saved.path}, SHA-256 {saved.sha256[:16]}."
+
+    def _starting_adapter(self) -> object:
+        """The hash of the earlier run's adapter that the recipe starts from, if any. The recipe may be a stranger's."""
+        found: object = self._job.recipe
+        for key in ("model", "adapter", "sha256"):
+            found = found.get(key) if isinstance(found, dict) else None
+        return found
 
     def _examine(self, row: ResultRow) -> None:
         grading = row.grading

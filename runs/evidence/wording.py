@@ -15,6 +15,7 @@ REASONS: dict[Reason, str] = {
     "different_settings": "The two sides were scored under different settings.",
     "missing_evidence": "Some of the evidence is missing.",
     "evidence_mismatch": "The evidence does not match its record.",
+    "validation_only": "This run was scored on validation tasks, so it gets no verdict.",
 }
 TRUST: dict[Trust | None, str] = {
     "verified": "Heldout ran the recipe and checked the saved evidence.",

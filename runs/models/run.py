@@ -24,6 +24,8 @@ class Run(models.Model):
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="resumed_by")
     # This run stays queued until that one has passed.
     waits_for = models.ForeignKey("self", models.PROTECT, null=True, related_name="awaited_by")
+    # While this is set, no worker claims the run. It says what must happen first.
+    held_for = models.TextField(null=True)
     # Phase to the number of attempts expected, where that is known.
     plan = models.JSONField(default=dict)
     # Phase to the seconds that it was estimated to take.

@@ -86,6 +86,8 @@ def waiting_for(run: Run) -> str | None:
         return None
     if run.waits_for and not run.waits_for.concluded_at:
         return "Waiting for the recipe's qualification run to pass."
+    if run.held_for:
+        return run.held_for
     workers = list(online_workers())
     if not workers:
         return "Waiting for a worker to come online."

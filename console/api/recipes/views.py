@@ -10,9 +10,9 @@ from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
 from recipes.actions.qualify import qualify
 from recipes.compile import largest_task_count
-from recipes.definition import Recipe, all_recipes
+from recipes.definition import Recipe
 from recipes.queries.availability import availability_of
-from recipes.queries.catalog import get_recipe
+from recipes.queries.recipes import get_recipe, recipes_of
 from recipes.requests import Limits
 
 
@@ -62,17 +62,17 @@ class Recipes(ListView):
     filter_backends = ()
 
     def get_queryset(self) -> Any:
-        return all_recipes()
+        return recipes_of(self.member.team)
 
 
 class RecipeDetail(ApiView):
     @extend_schema(responses=RecipeSerializer)
     def get(self, request: Request, recipe_id: str) -> Response:
-        return Response(RecipeSerializer(get_recipe(recipe_id)).data)
+        return Response(RecipeSerializer(get_recipe(self.member, recipe_id)).data)
 
 
 class Qualify(RunView):
     @extend_schema(request=Limits, responses={201: RunSerializer})
     def post(self, request: Request, recipe_id: str) -> Response:
         """Start the small real run that makes the recipe available, or return the one that is under way."""
-        return self.show(qualify(self.member, get_recipe(recipe_id), self.body), 201)
+        return self.show(qualify(self.member, get_recipe(self.member, recipe_id), self.body), 201)

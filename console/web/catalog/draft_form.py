@@ -6,9 +6,9 @@ from console.web.fields import CountField, MoneyField
 from console.web.plans.launch_form import MODES, text_field
 from console.web.plans.reported_form import environment_choices
 from environments.catalog import find_entry
-from recipes.definition import all_recipes, find_recipe
 from recipes.models import Draft
 from recipes.queries.drafts import choices_of
+from recipes.queries.recipes import recipe_of, recipes_of
 
 
 class DraftForm(forms.Form):
@@ -33,12 +33,14 @@ class DraftForm(forms.Form):
         super().__init__(data, initial=choices_of(draft))
         self._draft = draft
         environments = [("", "Not in the catalog"), *environment_choices()]
-        recipes = [("", "Your own command"), *((recipe.id, f"The recipe {recipe.id}") for recipe in all_recipes())]
+        listed = [recipe.id for recipe in recipes_of(draft.team)]
+        recipes = [("", "Your own command"), *((each, f"The recipe {each}") for each in listed)]
         # An imported draft may name what this console lacks, and opening it must not erase that.
         if draft.environment and not find_entry(draft.environment):
             environments.append((draft.environment, f"{draft.environment} (unknown here)"))
-        if draft.recipe and not find_recipe(draft.recipe):
-            recipes.append((draft.recipe, f"{draft.recipe} (unknown here)"))
+        if draft.recipe and draft.recipe not in listed:
+            known = recipe_of(draft.team, draft.recipe)
+            recipes.append((draft.recipe, f"The recipe {draft.recipe}" if known else f"{draft.recipe} (unknown here)"))
         self.fields["environment"] = forms.ChoiceField(required=False, choices=environments)
         self.fields["recipe"] = forms.ChoiceField(label="Run with", required=False, choices=recipes)
 

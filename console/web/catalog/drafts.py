@@ -12,11 +12,11 @@ from console.web.plans.launching import api_call, form_key, launch_key, outlook
 from console.web.runs.address import paged
 from environments.catalog import find_entry
 from recipes.actions.drafts import create_draft, delete_draft, import_draft, launch_draft
-from recipes.definition import find_recipe
 from recipes.draft_format import MAX_FILE_BYTES, read_file
 from recipes.queries.catalog import get_listing, listings
 from recipes.queries.draft_review import review
 from recipes.queries.drafts import drafts_of, get_draft, launch_body, title_of
+from recipes.queries.recipes import recipe_of
 from teams.models import Role
 from teams.refusals import Refused
 
@@ -68,7 +68,7 @@ def review_step(request: MemberRequest, draft_id: UUID) -> HttpResponse:
         "draft": draft,
         "title": title_of(draft),
         "row": entry and get_listing(request.member, entry.id),
-        "recipe": find_recipe(draft.recipe or ""),
+        "recipe": recipe_of(draft.team, draft.recipe or ""),
         "form_key": form_key(request),
         "api_call": api_call(request, body),
     }

@@ -9,7 +9,7 @@ from console.web.plans.launch_form import LaunchForm
 from console.web.plans.launching import form_key, launch_from, outlook_of_form
 from console.web.plans.reported_form import ExternalForm
 from console.web.plans.starts import start_of
-from recipes.definition import find_recipe
+from recipes.queries.recipes import recipe_of
 from teams.models import Role
 from teams.refusals import Conflict
 
@@ -51,6 +51,6 @@ def _page(request: MemberRequest, form: LaunchForm, status: int = 200) -> HttpRe
 
 
 def _to_recipe(request: MemberRequest, recipe_id: str) -> HttpResponse:
-    if find_recipe(recipe_id) is None:
+    if recipe_of(request.member.team, recipe_id) is None:
         raise Conflict(f"This console no longer has the recipe {recipe_id}, so the run cannot be cloned.")
     return redirect(f"{reverse('recipe', args=[recipe_id])}?{request.GET.urlencode()}")

@@ -7,10 +7,10 @@ from console.web.plans.launching import form_key, launch_from, outlook_of_form
 from console.web.plans.recipe_form import RecipeForm
 from console.web.plans.starts import start_of
 from recipes.actions.qualify import qualify
-from recipes.definition import all_recipes
 from recipes.plans.estimate import default_estimate
 from recipes.queries.availability import availability_of
-from recipes.queries.catalog import entry_of, get_recipe
+from recipes.queries.catalog import entry_of
+from recipes.queries.recipes import get_recipe, recipes_of
 from teams.access import require_role
 from teams.models import Role
 
@@ -18,7 +18,7 @@ from teams.models import Role
 @member_required()
 @require_GET
 def recipes(request: MemberRequest) -> HttpResponse:
-    states = [(recipe, availability_of(recipe)) for recipe in all_recipes()]
+    states = [(recipe, availability_of(recipe)) for recipe in recipes_of(request.member.team)]
     rows = [(recipe, state, default_estimate(recipe, state)) for recipe, state in states]
     context = {"rows": rows, "qualifying": any(state.qualifying for _, state in states)}
     return render(request, "plans/recipes.html", context)
@@ -27,7 +27,7 @@ def recipes(request: MemberRequest) -> HttpResponse:
 @member_required()
 @require_http_methods(["GET", "POST"])
 def recipe(request: MemberRequest, recipe_id: str) -> HttpResponse:
-    chosen = get_recipe(recipe_id)
+    chosen = get_recipe(request.member, recipe_id)
     if request.method == "POST":
         require_role(request.member, Role.MEMBER)
         form = previewed = RecipeForm(request.member, chosen, request.POST)
@@ -45,11 +45,11 @@ def recipe(request: MemberRequest, recipe_id: str) -> HttpResponse:
 @member_required()
 @require_POST
 def recipe_preview(request: MemberRequest, recipe_id: str) -> HttpResponse:
-    form = RecipeForm(request.member, get_recipe(recipe_id), request.POST)
+    form = RecipeForm(request.member, get_recipe(request.member, recipe_id), request.POST)
     return render(request, "plans/preview.html", outlook_of_form(request, form))
 
 
 @member_required(Role.MEMBER)
 @require_POST
 def recipe_qualify(request: MemberRequest, recipe_id: str) -> HttpResponse:
-    return redirect("run", run_id=qualify(request.member, get_recipe(recipe_id)).id)
+    return redirect("run", run_id=qualify(request.member, get_recipe(request.member, recipe_id)).id)

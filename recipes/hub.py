@@ -1,0 +1,50 @@
+"""Turns a model's name on the hub into a commit, with the team's token and never the operator's."""
+
+import re
+
+from recipes.definition import Model, all_recipes
+from teams.actions.secrets import reveal
+from teams.models import Team
+from teams.queries import secret_names
+from teams.refusals import Conflict, Refused
+
+TOKEN_SECRET = "HF_TOKEN"
+PATIENCE_SECONDS = 20
+
+
+def pinned_model(team: Team, hub_id: str, revision: str | None = None, field: str = "model.id") -> Model:
+    """`revision` is a branch, tag or commit. Workers share one cache, so this is where access is checked."""
+    hub_id = re.sub(r"^https://(?:huggingface|hf)\.co/", "", hub_id.strip()).strip("/")
+    for recipe in all_recipes():
+        if recipe.model.id == hub_id and revision in (None, recipe.model.revision):
+            return recipe.model
+    token = reveal(team, [TOKEN_SECRET])[TOKEN_SECRET].strip() if TOKEN_SECRET in secret_names(team) else None
+    # Imported here, because it would add a third of a second to every start.
+    from huggingface_hub import HfApi, errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        found = HfApi(token=token or False).model_info(hub_id, revision=revision, timeout=PATIENCE_SECONDS)
+        if found.gated:
+            # Anyone may read a gated model's description, so only a file shows whether the team has access.
+            file = hf_hub_url(hub_id, "config.json", revision=found.sha)
+            get_hf_file_metadata(file, token=token or False, timeout=PATIENCE_SECONDS)
+    except errors.HFValidationError:
+        raise Refused(f"{hub_id!r} is not a model's id. Write it like Qwen/Qwen3-0.6B.", field) from None
+    except errors.GatedRepoError:
+        raise Refused(f"{hub_id} is gated. Accept its terms on the hub. {_about(token)}", field) from None
+    except errors.RepositoryNotFoundError:
+        raise Refused(f"The hub has no model {hub_id}, or it is private. {_about(token)}", field) from None
+    except errors.RevisionNotFoundError:
+        raise Refused(f"{hub_id} has no branch, tag or commit {revision!r}.", field) from None
+    except Exception as error:  # The hub's client passes on the errors of its HTTP library.
+        sentence = f"The model hub gave no answer about {hub_id} ({type(error).__name__})."
+        raise Conflict(f"{sentence} Try again, or use a model in one of the operator's folders.", field) from None
+    if not any(re.fullmatch(r"[^/]+\.safetensors", file.rfilename) for file in found.siblings or []):
+        raise Refused(f"{hub_id} has no safetensors weights. Other formats can hold code, and are not loaded.", field)
+    return Model(id=hub_id, revision=found.sha, gated=bool(found.gated or found.private))
+
+
+def _about(token: str | None) -> str:
+    if token:
+        return f"The team's {TOKEN_SECRET} secret does not give access to it."
+    return f"To use such a model, save a token that can read it as the team's secret {TOKEN_SECRET}."

@@ -1,0 +1,121 @@
+"""Plans a sweep. All its runs exist from the launch on, so the whole of its limit is reserved at once."""
+
+from decimal import ROUND_DOWN, Decimal
+from math import prod
+
+from recipes.compile import MAX_TASKS, JobRequest
+from recipes.definition import Recipe
+from recipes.models import ManagedRun, Sweep
+from recipes.plans.estimate import estimate_of
+from recipes.plans.managed import asked_job, launch_problems, manage, note_estimate, wait_for_qualification
+from recipes.plans.plan import Plan, described_run, spending_limit_of
+from recipes.queries.availability import availability_of
+from recipes.requests import RecipeLaunch
+from recipes.trainer_values import MAX_ARMS, combinations, in_words
+from runs.models import Run
+from runs.protocol.billing import PRECISION, shortest_run_seconds
+from runs.protocol.vocabulary import RunKind
+from teams.models import Membership
+from teams.refusals import Refused, refuse_all
+
+HELD_FOR = {
+    "arm": "Waiting for the sweep's baseline.",
+    "winner": "Waiting for the sweep's arms, of which the best is then scored on the held-out tasks.",
+}
+
+
+def plan_sweep(member: Membership, launch: RecipeLaunch) -> Plan:
+    asked = asked_job(member.team, launch)
+    recipe, availability = asked.recipe, availability_of(asked.recipe)
+    problems = launch_problems(launch, asked, availability)
+    validation = launch.settings.validation_tasks or min(asked.settings.tasks, largest_validation_count(recipe))
+    if obstacles := _obstacles(launch, recipe, validation):
+        refuse_all([*obstacles, *problems])
+    jobs = _jobs(asked, launch, validation)
+    sweep = Sweep(team=member.team, name=launch.name or f"Sweep of {recipe.id}")
+    plan = Plan(problems=problems, sweep=sweep, compared_tasks=asked.settings.tasks)
+    for job in jobs:
+        run = described_run(RunKind.MANAGED, launch, sweep.name)
+        run.name = f"{sweep.name[:100]}, {_part_name(job, launch)}"[:200]
+        run.held_for, run.time_limit = HELD_FOR.get(job.settings.sweep or ""), launch.time_limit
+        plan.runs.append(run)
+        plan.managed.append(manage(run, job, availability))
+        plan.managed[-1].sweep = sweep
+    if limit := spending_limit_of(member, launch):
+        _share(limit, plan.runs)
+    plan.estimate = estimate_of(jobs, availability)
+    plan.notes.append(
+        f"This sweep has {len(jobs) - 2} arms, a baseline and the winner's run, which share the spending limit. "
+        f"The winner is chosen on {validation:,} validation tasks, and only it is scored on the held-out tasks."
+    )
+    note_estimate(plan)
+    if availability.launchable and not availability.available:
+        wait_for_qualification(plan, recipe, availability)
+    return plan
+
+
+def largest_validation_count(recipe: Recipe) -> int:
+    source = recipe.environment
+    if source.validation_tasks is not None:
+        return min(source.validation_tasks, MAX_TASKS)
+    # About three tasks go to validation for five that are held out. Half leaves room for chance.
+    return min(source.held_out_tasks // 2, MAX_TASKS) if source.held_out_tasks else MAX_TASKS
+
+
+def _obstacles(launch: RecipeLaunch, recipe: Recipe, validation: int) -> list[Refused]:
+    problems = []
+    if (arms := prod(map(len, launch.settings.values.values()))) > MAX_ARMS:
+        sentence = f"These values make {arms:,} combinations, and a sweep has at most {MAX_ARMS} arms."
+        problems.append(Refused(sentence, "settings.overrides"))
+    if launch.controls.any:
+        sentence = "A sweep takes no controls. Add them to a later launch with the winner's values."
+        problems.append(Refused(sentence, "controls"))
+    if not 0 < validation <= (most := largest_validation_count(recipe)):
+        sentence = f"{recipe.environment.label} has {most:,} validation tasks, too few for this sweep."
+        problems.append(Refused(sentence, "settings.validation_tasks"))
+    if _has_seen_validation_tasks(recipe):
+        sentence = "This recipe starts from an adapter that may have been trained on the validation tasks."
+        problems.append(Refused(f"{sentence} Start from a sweep's winner, or from the base model.", "recipe"))
+    return problems
+
+
+def _has_seen_validation_tasks(recipe: Recipe) -> bool:
+    """Outside a sweep they are training tasks."""
+    adapter, source = recipe.model.adapter, recipe.environment
+    while adapter:
+        earlier = ManagedRun.objects.get(run=adapter.run).job
+        used = earlier.recipe.environment
+        if not earlier.settings.sweep and (used.adapter, used.name) == (source.adapter, source.name):
+            return True
+        adapter = earlier.recipe.model.adapter
+    return False
+
+
+def _jobs(asked: JobRequest, launch: RecipeLaunch, validation: int) -> list[JobRequest]:
+    """The winner's comes first: it is the run that answers the launch. It gets its values when it is chosen."""
+    baseline = asked.with_settings(sweep="baseline", tasks=validation, overrides={})
+    choices = combinations(launch.settings.values)
+    return [
+        asked.with_settings(sweep="winner", overrides={}),
+        baseline.model_copy(update={"mode": "evaluate"}),
+        *(asked.with_settings(sweep="arm", tasks=validation, overrides=choice) for choice in choices),
+    ]
+
+
+def _part_name(job: JobRequest, launch: RecipeLaunch) -> str:
+    values = launch.settings.values
+    varied = {name: value for name, value in job.settings.overrides.items() if len(values[name]) > 1}
+    return in_words(varied) or str(job.settings.sweep)
+
+
+def _share(limit: Decimal, runs: list[Run]) -> None:
+    """By the time that each is expected to need, and equally if that is not known. The shares add up to the limit."""
+    needs = [
+        Decimal(sum(run.estimate.values()) + shortest_run_seconds(run.specification.grace_seconds)) for run in runs
+    ]
+    shares = [(limit * need / sum(needs)).quantize(PRECISION, ROUND_DOWN) for need in needs]
+    shares[0] += limit - sum(shares)
+    if not all(shares):
+        raise Refused(f"This limit is too small to share among {len(runs)} runs.", "spending_limit")
+    for run, share in zip(runs, shares, strict=True):
+        run.spending_limit = share

@@ -1,0 +1,61 @@
+"""The only ways from a name to a recipe. Every team has the shipped ones, and no team has another's."""
+
+import re
+
+from django.db.models import QuerySet
+from django.http import Http404
+
+from recipes.definition import Recipe, all_recipes, find_recipe
+from recipes.models import TeamRecipe
+from runs.protocol.spec import Input
+from teams.models import Membership, Team
+
+MODEL_INPUT = "model"
+
+
+def recipes_of(team: Team) -> list[Recipe]:
+    """The team's own in their newest versions, the last saved first, and then the shipped ones."""
+    newest = team.recipes.filter(archived=False).order_by("name", "-version").distinct("name")
+    return [*(row.recipe for row in sorted(newest, key=lambda row: -row.pk)), *all_recipes()]
+
+
+def recipe_of(team: Team, recipe_id: str) -> Recipe | None:
+    """A name without `@version` means the newest."""
+    if shipped := find_recipe(recipe_id):
+        return shipped
+    row = stored_recipe(team, recipe_id)
+    return row.recipe if row else None
+
+
+def get_recipe(member: Membership, recipe_id: str) -> Recipe:
+    if recipe := recipe_of(member.team, recipe_id):
+        return recipe
+    raise Http404
+
+
+def versions_of(team: Team, recipe_id: str) -> QuerySet[TeamRecipe]:
+    """Newest first. A shipped recipe has none."""
+    return team.recipes.filter(name=name_of(recipe_id)).select_related("created_by").order_by("-version")
+
+
+def stored_recipe(team: Team, recipe_id: str) -> TeamRecipe | None:
+    parts = re.fullmatch(r"[a-z0-9.-]+(?:@([0-9]{1,9}))?", recipe_id)
+    if parts is None:
+        return None
+    versions = versions_of(team, recipe_id)
+    return (versions.filter(version=int(parts[1])) if parts[1] else versions).first()
+
+
+def name_of(recipe_id: str) -> str:
+    return recipe_id.partition("@")[0]
+
+
+def inputs_of(recipe: Recipe) -> list[Input]:
+    """What a job of the recipe finds under `$HELDOUT_INPUTS`."""
+    folder = recipe.model.folder
+    inputs = [Input(name=MODEL_INPUT, folder=folder, origin=f"folder {folder}")] if folder else []
+    if recipe.inputs:
+        name, _, version = recipe.id.partition("@")
+        stored = TeamRecipe.objects.get(team=recipe.team, name=name, version=int(version)).inputs
+        inputs += [Input.model_validate(item) for item in stored if item["name"] in recipe.inputs]
+    return inputs
