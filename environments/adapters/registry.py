@@ -9,6 +9,7 @@ from environments.graders import Grader
 
 ENTRY_POINTS = "heldout.environments"
 ADAPTERS = {
+    "harbor": "environments.harbor.adapter:HarborEnvironment",
     "reasoning_gym": "environments.adapters.reasoning_gym:ReasoningGym",
 }
 

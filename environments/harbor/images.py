@@ -19,7 +19,7 @@ _BUILDING = threading.Lock()
 
 def image_for(task: HarborTask, spec: SandboxSpec) -> str | None:
     if spec.kind == "docker":
-        return _built(task.build) if task.build else task.image or spec.image
+        return task.image or (_built(task.build) if task.build else spec.image)
     if task.build:
         raise SandboxError(NEEDS_DOCKER)
     return None

@@ -8,6 +8,11 @@ from runs.protocol.results import digest_of
 
 TEST_SCRIPT = "test.sh"
 SOLUTION_SCRIPT = "solve.sh"
+WORKDIR = "/app"
+
+
+class Unsupported(Exception):
+    """The folder cannot be used as a task. The message says why."""
 
 
 class _Part(BaseModel):
@@ -34,11 +39,11 @@ class Script(_Part):
 class HarborTask(_Part):
     name: str
     instruction: str
-    workdir: str = "/app"
+    workdir: str = WORKDIR
     # What the agent finds, by absolute path.
     files: Files = {}
     env: dict[str, str] = {}
-    # Docker's base image, if the task names one.
+    # For Docker: the image that needs no building, if the task names one.
     image: str | None = None
     # The environment folder, kept only if its Dockerfile does more than place files and so has to be built.
     build: Files = {}
