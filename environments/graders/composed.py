@@ -1,0 +1,107 @@
+"""Several parts as one grader: the reward is their weighted sum, and a pass needs every part that decides."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from environments.graders.comparing import agrees, narrowed
+from environments.graders.description import demand
+from environments.graders.executing import Executor
+from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
+from environments.graders.reading import answer_in, has_form, placed
+from environments.graders.spec import ANSWER_MARK, FormatPart, GraderSpec, MathPart, Part, PythonPart
+from runs.protocol.events import MAX_GRADING_CHARACTERS
+from runs.protocol.text import storable_text
+from runs.protocol.vocabulary import Outcome
+
+
+@dataclass(frozen=True)
+class _Score:
+    part: Part
+    value: float
+    met: bool
+
+
+class Composed:
+    def __init__(self, spec: GraderSpec, files: Path) -> None:
+        self._spec = spec
+        self._executor = Executor(files)
+
+    def grade(self, submission: Submission) -> Grade:
+        # As the evidence will hold them, so that grading again meets the very same text.
+        expected = storable_text(submission.expected)[:MAX_GRADING_CHARACTERS]
+        submission = replace(submission, reply=storable_text(submission.reply), expected=expected)
+        found = answer_in(submission.reply, self._spec.answer)
+        answer = found and self._narrowed(found, expected)
+        if submission.truncated:
+            return Grade(Outcome.FAILED, 0.0, answer, CUT_OFF)
+        try:
+            scores = self._scores(submission, found, answer)
+        except GraderFailed as failure:
+            return Grade(Outcome.ERROR, None, answer, str(failure))
+        return _grade(scores, answer)
+
+    def right_reply(self, expected: str) -> str:
+        if self._spec.example:
+            return self._spec.example.replace(ANSWER_MARK, expected)
+        where = self._spec.answer
+        separators = (getattr(part, "separator", None) for part in self._spec.deciding)
+        if separator := next(filter(None, separators), None):
+            expected = expected.split(separator)[0].strip()
+        reply = placed(expected, where)
+        tags = next((part.tags for part in self._spec.parts if isinstance(part, FormatPart) and part.tags), None)
+        if not tags:
+            return reply
+        holder, inside = (where.text, expected) if where and where.text in tags else (tags[-1], reply)
+        return "\n".join(f"<{tag}>{inside if tag == holder else ''}</{tag}>" for tag in tags)
+
+    def _narrowed(self, found: str, expected: str) -> str | None:
+        readers = [part for part in self._spec.deciding if not isinstance(part, FormatPart)]
+        return narrowed(found, expected, readers[0]) if len(readers) == 1 else found
+
+    def _scores(self, submission: Submission, found: str | None, answer: str | None) -> list[_Score]:
+        """Gates come first, so that one can keep a function from a reply that it could not handle."""
+        scores = []
+        for part in sorted(self._spec.parts, key=lambda part: part.role != "gate"):
+            reads_all = part.role == "shaping" or isinstance(part, FormatPart)
+            scores.append(self._score(part, submission, found if reads_all else answer))
+            if part.role == "gate" and not scores[-1].met:
+                break
+        return scores
+
+    def _score(self, part: Part, submission: Submission, answer: str | None) -> _Score:
+        if isinstance(part, PythonPart):
+            value = self._executor.score(part, submission)
+            return _Score(part, value, value >= part.pass_at)
+        if answer is None:
+            met = False
+        elif isinstance(part, FormatPart):
+            met = has_form(submission.reply, part)
+        elif isinstance(part, MathPart):
+            met = self._executor.equivalent(answer, submission.expected)
+        else:
+            met = agrees(answer, submission.expected, part)
+        return _Score(part, float(met), met)
+
+
+def _grade(scores: list[_Score], answer: str | None) -> Grade:
+    unmet = [score.part for score in scores if score.part.role != "shaping" and not score.met]
+    gated = any(part.role == "gate" for part in unmet)
+    reward = 0.0 if gated else sum(score.part.weight * score.value for score in scores)
+    if not math.isfinite(reward):
+        return Grade(Outcome.ERROR, None, answer, "The weighted sum of the scores is too large for a number.")
+    if answer is None:
+        reason = NO_ANSWER
+    elif unmet:
+        reason = f"A reply passes only if it {' and '.join(map(demand, unmet))}."
+    else:
+        reason = f"The reply {' and '.join(demand(score.part) for score in scores if score.part.role != 'shaping')}."
+    if len(scores) > 1 or isinstance(scores[0].part, PythonPart):
+        reason += f" Scores: {', '.join(f'{_name(score.part)} {score.value:g}' for score in scores)}."
+    outcome = Outcome.FAILED if unmet or answer is None else Outcome.PASSED
+    # Evidence may not keep the reply, so the only record of a wrong form is that no answer was read.
+    return Grade(outcome, reward, None if any(isinstance(part, FormatPart) for part in unmet) else answer, reason)
+
+
+def _name(part: Part) -> str:
+    return part.function if isinstance(part, PythonPart) else part.kind

@@ -10,6 +10,10 @@ CUT_OFF = "The reply was cut off at the token limit."
 NO_ANSWER = "The reply holds no answer that the grader can read."
 
 
+class GraderFailed(Exception):
+    """The attempt could not be judged, so it is an error and not a wrong answer. The message is a sentence."""
+
+
 @dataclass(frozen=True)
 class Submission:
     reply: str

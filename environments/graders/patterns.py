@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 MAX_PATTERN_CHARACTERS = 2000
 # The time for each character of text is at worst proportional to this.
 MAX_INSTRUCTIONS = 5000
+MAX_GROUPS = 20
 
 
 @lru_cache(maxsize=64)
@@ -24,6 +25,8 @@ def compiled(pattern: str, ignore_case: bool = False) -> Any:
         raise ValueError(f"is not an RE2 pattern ({cause}); RE2 has no lookaround and no back-references") from None
     if expression.programsize > MAX_INSTRUCTIONS:
         raise ValueError("is too large a pattern; use smaller repeat counts")
+    if expression.groups > MAX_GROUPS:
+        raise ValueError(f"has more than {MAX_GROUPS} groups; write those that are not needed as (?:...)")
     return expression
 
 

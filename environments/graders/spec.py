@@ -92,6 +92,8 @@ class PythonPart(_Part):
     kind: Literal["python"] = "python"
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     function: Annotated[str, Field(pattern=r"^[^\W\d]\w{0,127}$")]
+    # Whether prompts and completions are strings, as TRL gives them for a dataset that is not conversational.
+    plain_text: bool = False
     # The least score that counts as a pass.
     pass_at: Annotated[float, Field(allow_inf_nan=False)] = 1.0
     timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10.0

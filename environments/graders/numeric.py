@@ -1,0 +1,104 @@
+"""Compares numbers within a tolerance, converting scales and units."""
+
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+from environments.graders.exact import same_text
+from environments.graders.quantities import SYMBOLS, Quantity, quantities_in, without_markup
+from environments.graders.spec import ExactPart, NumericPart
+
+_BETWEEN_NUMBERS = re.compile(r"(?:[\s,;:.()\[\]$+~≈-]|and)*")
+
+
+def expected_quantities(expected: str, part: NumericPart) -> list[Quantity]:
+    """Empty unless it is only numbers, so that "June 1977" cannot pass for "March 1977"."""
+    text = without_markup(expected)
+    found = quantities_in(text, part.decimal_mark)
+    edges = [0, *(edge for quantity in found for edge in (quantity.start, quantity.end)), len(text)]
+    gaps = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return found if all(_BETWEEN_NUMBERS.fullmatch(gap) for gap in gaps) else []
+
+
+def numbers_in(answer: str, expected: str, part: NumericPart) -> str | None:
+    """The stretch that holds the last numbers, as many as are expected."""
+    if not (count := len(expected_quantities(expected, part))):
+        return answer
+    text = without_markup(answer)
+    found = quantities_in(text, part.decimal_mark)[-count:]
+    return text[found[0].start : found[-1].end] if found else None
+
+
+def same_numbers(answer: str, expected: str, part: NumericPart) -> bool:
+    if not (wanted := expected_quantities(expected, part)):
+        return same_text(answer, expected, ExactPart())
+    given = quantities_in(without_markup(answer), part.decimal_mark)[-len(wanted) :]
+    return len(given) == len(wanted) and all(_agrees(*pair, part) for pair in zip(given, wanted, strict=True))
+
+
+def _agrees(given: Quantity, wanted: Quantity, part: NumericPart) -> bool:
+    if wanted.number is None:
+        return False
+    # Through their text, so that a tolerance of 0.1 is a tenth and not the float nearest to it.
+    absolute, relative = Fraction(str(part.absolute_tolerance)), Fraction(str(part.relative_tolerance))
+    margin = max(absolute, relative * abs(wanted.number))
+    return any(abs(reading - wanted.number) <= margin for reading in _readings(given, wanted, part.require_unit))
+
+
+def _readings(given: Quantity, wanted: Quantity, require_unit: bool) -> Iterator[Fraction]:
+    """What the answer can mean, in the scale and unit of the expected one."""
+    if given.number is None:
+        return
+    value = given.number * (given.scale or 1)
+    if wanted.unit is None or given.unit == wanted.unit:
+        values = [value, value / 100] if given.unit == "%" != wanted.unit else [value]
+    elif given.unit and _is_unit(given.unit):
+        values = _converted(value, given.unit, wanted.unit)
+    elif require_unit:
+        values = [value] if _singular(given.unit or "") == _singular(wanted.unit) else []
+    else:
+        values = [value, value * 100] if wanted.unit == "%" else [value]
+    for value in values:
+        yield value / (wanted.scale or 1)
+        if wanted.scale and not given.scale and not require_unit:
+            yield value
+
+
+def _singular(word: str) -> str:
+    return word.lower().removesuffix("s")
+
+
+def _is_unit(word: str) -> bool:
+    return word in SYMBOLS or _physical(word) is not None
+
+
+def _converted(value: Fraction, unit: str, target: str) -> list[Fraction]:
+    ours, theirs = _physical(unit), _physical(target)
+    if ours is None or theirs is None:
+        return [value] if _singular(unit) == _singular(target) else []
+    try:
+        # Twelve digits, so that the error of floating point never fails an exact answer.
+        return [Fraction(f"{_registry().Quantity(float(value), ours).to(theirs).magnitude:.12g}")]
+    except (TypeError, ValueError, ArithmeticError):
+        return []
+
+
+def _physical(word: str) -> Any:
+    if word in SYMBOLS:
+        return None
+    registry = _registry()
+    for spelling in (word, word.lower()):
+        try:
+            return registry.parse_units(spelling)
+        except Exception:  # Pint has many ways to say that a word is not a unit.
+            continue
+    return None
+
+
+@cache
+def _registry() -> Any:
+    import pint
+
+    return pint.UnitRegistry()
