@@ -15,8 +15,9 @@ import torch
 from datasets import Dataset
 from trl import GRPOTrainer
 
-from environments.episodes import Judgement, Reply
+from environments.episodes import Reply
 from recipes.compile import JobRequest
+from recipes.training.adapters import lora_config
 from recipes.training.chat import Chat
 from recipes.training.download import download_model
 from recipes.training.generate_sampler import GenerateSampler
@@ -26,8 +27,9 @@ from recipes.training.policy import Policy, load_policy
 from recipes.training.sampler_choice import open_sampler
 from recipes.training.sampling_model import SamplingModel
 from recipes.training.scoring import GREEDY, run_evaluation
-from recipes.training.session import Session, Workspace, plan_tasks
-from recipes.training.trainer import grpo_config, lora_config
+from recipes.training.session import Session, Workspace
+from recipes.training.task_plan import TaskPlan, environment_of, plan_tasks
+from recipes.training.trainer import grpo_config
 from recipes.training.tree_sampler import TreeSampler
 from runs.protocol.vocabulary import Outcome
 
@@ -87,8 +89,7 @@ def counting(figures: Figures, steps: int, session: Session) -> Iterator[None]:
     with (
         model.base_model.norm.register_forward_hook(count_update(body)),
         model.lm_head.register_forward_hook(count_update(head)),
-        watching(TreeSampler, "_prefill", lambda tree: products.append(body * len(tree))),
-        watching(TreeSampler, "_extend", lambda branches, *_: products.append(body * len(branches))),
+        watching(TreeSampler, "_numbers", lambda _, nodes: products.append(body * len(nodes))),
         watching(SamplingModel, "logits", lambda rows: products.append(head * len(rows))),
     ):
         yield
@@ -96,9 +97,9 @@ def counting(figures: Figures, steps: int, session: Session) -> Iterator[None]:
     figures["flops"] = 2 * sum(products) / steps if counted else None
 
 
-def run_heldout(request: JobRequest, policy: Policy, folder: Path, figures: Figures) -> None:
+def run_heldout(request: JobRequest, tasks: TaskPlan, policy: Policy, folder: Path, figures: Figures) -> None:
     with closing(open_sampler(policy, request.recipe, folder)) as sampler:
-        session = Session(request, Workspace("benchmark", folder), plan_tasks(request), policy, sampler)
+        session = Session(request, Workspace("benchmark", folder), tasks, policy, sampler)
         steps = request.settings.steps
         with timing(figures, steps, policy.hardware), counting(figures, steps, session):
             run_training(session)
@@ -107,17 +108,16 @@ def run_heldout(request: JobRequest, policy: Policy, folder: Path, figures: Figu
     figures["passed"] = sum(each.get("outcome") == "passed" and each["phase"] == "evaluation" for each in events)
 
 
-def run_stock(request: JobRequest, policy: Policy, folder: Path, figures: Figures) -> None:
-    recipe, settings, tasks = request.recipe, request.settings, plan_tasks(request)
+def run_stock(request: JobRequest, tasks: TaskPlan, policy: Policy, folder: Path, figures: Figures) -> None:
+    recipe, settings = request.recipe, request.settings
     chat = Chat(policy.tokenizer, recipe.prompt)
 
     def reward(completion_ids: list[list[int]], index: list[int], **_: Any) -> list[float | None]:
         replies = [Reply(chat.text(ids), ids[-1] not in policy.stop_ids) for ids in completion_ids]
-        episodes = [tasks.environment.episode(tasks.training[each]) for each in index]
-        judged = [episode.step(reply) for episode, reply in zip(episodes, replies, strict=True)]
-        return [each.reward if isinstance(each, Judgement) else None for each in judged]
+        episodes = tasks.environment.start([tasks.training[each] for each in index])
+        return [judgement.reward for judgement in tasks.environment.step(episodes, replies)]
 
-    prompts = [chat.opening(tasks.environment.episode(task).start()) for task in tasks.training]
+    prompts = [chat.opening(task.opening) for task in tasks.training]
     options = {
         "save_strategy": "no",
         "chat_template_kwargs": recipe.prompt.template_options,
@@ -149,10 +149,9 @@ def main(arm: str, request: JobRequest, folder: Path) -> None:
     figures: Figures = {"hardware": str(hardware), "dtype": hardware.dtype_name}
     figures["ceilings"] = {replace(hardware, dtype=dtype).dtype_name: rate for dtype, rate in ceilings.items()}
     policy = load_policy(download_model(request.recipe.model), hardware)
-    if arm == "heldout":
-        run_heldout(request, policy, folder, figures)
-    else:
-        run_stock(request, policy, folder, figures)
+    with environment_of(request.recipe) as environment:
+        run_arm = run_heldout if arm == "heldout" else run_stock
+        run_arm(request, plan_tasks(request, environment), policy, folder, figures)
     (folder / "figures.json").write_text(json.dumps(figures))
 
 

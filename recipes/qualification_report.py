@@ -9,6 +9,12 @@ class QualificationCheck(BaseModel):
     name: str
     passed: bool
     detail: str
+    # One that is not is a warning: it may fail, and the recipe still qualifies.
+    blocking: bool = True
+
+    @property
+    def blocks(self) -> bool:
+        return self.blocking and not self.passed
 
 
 class QualificationReport(BaseModel):
@@ -19,3 +25,5 @@ class QualificationReport(BaseModel):
     seconds_per_task: float
     seconds_per_step: float
     hardware: str
+    # Of the files of a model that has no revision.
+    model_digest: str | None = None

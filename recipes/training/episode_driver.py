@@ -1,76 +1,94 @@
-"""Plays episodes with a sampler."""
+"""Plays an environment's episodes with a sampler. An episode is one row, of the very tokens that were sampled."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
 
-from environments.episodes import Environment, Episode, Judgement, Message, Reply, Task
+from environments.episodes import Judgement, Message, Reply, Task, Turn
+from environments.host.client import HostedEnvironment
+from environments.host.episode import HostedEpisode
 from recipes.training.chat import Chat
 from recipes.training.rollouts import Rollout, Row
-from recipes.training.sampler import Completion, Decoding, Sampler
+from recipes.training.sampler import Completion, Decoding, Sampler, sample_within
 from runs.protocol.vocabulary import Outcome
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_TURNS = 20
+
 
 @dataclass
 class _Play:
-    task: Task
+    episode: HostedEpisode
     group: int
-    episode: Episode = field(init=False)
-    row: Row = field(init=False)
-    messages: list[Message] = field(default_factory=list)
-    last_reply: Reply | None = None
-    judgement: Judgement | None = None
-
-    @contextmanager
-    def environment_call(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Whatever breaks in an environment is missing data, and never a wrong answer.
-            logger.exception("The environment failed on task %s.", self.task.id)
-            reason = f"The environment failed: {type(error).__name__}: {error}"
-            self.judgement = Judgement(Outcome.ERROR, None, None, reason)
+    row: Row
+    # As the model met them, with the recipe's system prompt, and with the reward of each reply that had one.
+    messages: list[Message]
 
     def rollout(self) -> Rollout:
-        assert self.judgement is not None
-        rows = [] if self.judgement.outcome is Outcome.ERROR else [self.row]
-        return Rollout(self.task, self.group, self.judgement, rows, self.messages, self.last_reply)
+        episode, judgement = self.episode, self.episode.judgement
+        assert judgement is not None
+        rows = [self.row.through_last_reply()] if episode.replies and judgement.outcome is not Outcome.ERROR else []
+        last_reply = episode.replies[-1] if episode.replies else None
+        return Rollout(
+            episode.task, self.group, judgement, rows, self.messages, last_reply, tools=episode.tools, episode=episode
+        )
 
 
-@dataclass(frozen=True)
 class EpisodeDriver:
-    environment: Environment
-    chat: Chat
-    sampler: Sampler
+    def __init__(self, environment: HostedEnvironment, chat: Chat, sampler: Sampler, context: int) -> None:
+        self._environment, self._chat, self._sampler = environment, chat, sampler
+        self.max_turns = chat.prompt.max_turns or DEFAULT_TURNS
+        self._max_tokens = min(chat.prompt.max_episode_tokens or context, context)
 
     def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
-        """`attempts` rollouts of each task, group after group. All open episodes take each turn together."""
-        plays = [self._start(task, group) for group, task in enumerate(tasks) for _ in range(attempts)]
-        while going := [play for play in plays if play.judgement is None]:
-            prompts = [play.row.prompt_ids + play.row.completion_ids for play in going]
-            for play, completion in zip(going, self.sampler.sample(prompts, decoding), strict=True):
-                self._answer(play, completion)
-        return [play.rollout() for play in plays]
+        """All the episodes that the environment can hold at once take each turn together."""
+        groups = [group for group in range(len(tasks)) for _ in range(attempts)]
+        rollouts = []
+        for wave in self._environment.waves(groups):
+            plays = list(map(self._begin, self._environment.start([tasks[group] for group in wave]), wave))
+            while going := self._within_limits(plays):
+                self._take_turn(going, decoding)
+            self._sampler.forget()
+            rollouts += [play.rollout() for play in plays]
+        for reason in {each.judgement.reason for each in rollouts if each.judgement.outcome is Outcome.ERROR}:
+            logger.warning("An attempt ended in an error. %s", reason)
+        return rollouts
 
-    def _start(self, task: Task, group: int) -> _Play:
-        play = _Play(task, group)
-        with play.environment_call():
-            play.episode = self.environment.episode(task)
-            play.messages = self.chat.opening(play.episode.start())
-        if play.judgement is None:
-            play.row = Row(self.chat.prompt_ids(play.messages))
-        return play
+    def _begin(self, episode: HostedEpisode, group: int) -> _Play:
+        if episode.judgement:
+            return _Play(episode, group, Row([]), [])
+        messages = self._chat.opening(episode.messages)
+        return _Play(episode, group, Row(self._chat.prompt_ids(messages, episode.tools)), messages)
 
-    def _answer(self, play: _Play, completion: Completion) -> None:
-        play.row.add_sampled(completion)
-        play.last_reply = Reply(self.chat.text(completion.token_ids), completion.finish_reason == "length")
-        play.messages.append(Message(role="assistant", content=play.last_reply.text))
-        with play.environment_call():
-            response = play.episode.step(play.last_reply)
-            if isinstance(response, Judgement):
-                play.judgement = response
-            else:
-                play.messages += response
-                play.row.add_given(self.chat.bridge_ids(completion.token_ids[-1], response))
+    def _within_limits(self, plays: list[_Play]) -> list[_Play]:
+        """Those that may take another turn. The others are ended."""
+        spent: dict[str, list[HostedEpisode]] = defaultdict(list)
+        for play in [play for play in plays if not play.episode.judgement]:
+            if len(play.episode.replies) >= self.max_turns:
+                spent[f"The episode had not ended after {self.max_turns} turns."].append(play.episode)
+            elif len(play.row.token_ids) >= self._max_tokens:
+                spent[f"The limit of {self._max_tokens:,} tokens left no room for a reply."].append(play.episode)
+        for reason, episodes in spent.items():
+            self._environment.stop(episodes, reason)
+        return [play for play in plays if not play.episode.judgement]
+
+    def _take_turn(self, plays: list[_Play], decoding: Decoding) -> None:
+        prompts = [play.row.token_ids for play in plays]
+        rooms = [self._max_tokens - len(prompt) for prompt in prompts]
+        completions = sample_within(self._sampler, prompts, rooms, decoding)
+        replies = list(map(self._reply, plays, completions))
+        responses = self._environment.step([play.episode for play in plays], replies)
+        for play, completion, reply, response in zip(plays, completions, replies, responses, strict=True):
+            play.row.add_sampled(completion)
+            turn = (response.last_turn or Turn([])) if isinstance(response, Judgement) else response
+            paid = {} if turn.reward is None else {"reward": turn.reward}
+            play.messages += [cast(Message, {**reply.message, **paid}), *turn.messages]
+            if not isinstance(response, Judgement):
+                play.row.add_given(self._chat.bridge_ids(completion.token_ids[-1], turn.messages))
+
+    def _reply(self, play: _Play, completion: Completion) -> Reply:
+        message = self._chat.read(play.row.token_ids, completion.token_ids, play.episode.tools)
+        return Reply(message["content"], completion.finish_reason == "length", message.get("tool_calls", []))

@@ -7,7 +7,7 @@ class JobFailure(Exception):
 
 
 class SamplerFailure(JobFailure):
-    """A sampler in another process is gone or has refused. The trainer's own state is intact."""
+    """Another process that sampling needs is gone or has refused. The trainer's own state is intact."""
 
     def __init__(self, sentence: str, output: str = "") -> None:
         super().__init__(sentence)

@@ -1,12 +1,17 @@
 """A job's outputs are stored as they appear, so each must appear whole."""
 
 import hashlib
+import os
 from pathlib import Path
 
 from pydantic import BaseModel
 
 # No recipe's outputs match it. It is in the working folder, so that moving out of it is a rename.
 SCRATCH = "scratch"
+
+
+def input_folder(name: str) -> Path:
+    return Path(os.environ["HELDOUT_INPUTS"], name)
 
 
 def sha256_of(path: Path) -> str:

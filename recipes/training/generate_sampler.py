@@ -11,6 +11,8 @@ from trl.trainer.utils import pad
 from recipes.training.sampler import Completion, Decoding
 
 BATCH = 32
+# With padding. `generate` takes all of a batch's prompts in one pass.
+BATCH_TOKENS = 16_384
 
 
 class GenerateSampler:
@@ -28,8 +30,12 @@ class GenerateSampler:
 
     @torch.no_grad()
     def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
-        batches = (prompts[start : start + BATCH] for start in range(0, len(prompts), BATCH))
+        size = min(max(BATCH_TOKENS // max(map(len, prompts), default=1), 1), BATCH)
+        batches = (prompts[start : start + size] for start in range(0, len(prompts), size))
         return [completion for batch in batches for completion in self._sample_batch(batch, decoding)]
+
+    def forget(self) -> None:
+        """It keeps nothing between calls."""
 
     def close(self) -> None:
         """It holds nothing of its own."""

@@ -6,6 +6,10 @@ from statistics import fmean
 from recipes.training.rollouts import Rollout
 
 
+def has_contrast(groups: list[list[Rollout]]) -> bool:
+    return any(len({rollout.judgement.reward for rollout in group} - {None}) > 1 for group in groups)
+
+
 def health_of(rollouts: list[Rollout], sampling_seconds: float) -> dict[str, float]:
     """Errors are left out, so a step of nothing but errors has no figures."""
     rewards: dict[int, list[float]] = defaultdict(list)
@@ -22,6 +26,7 @@ def health_of(rollouts: list[Rollout], sampling_seconds: float) -> dict[str, flo
         "no_contrast_share": fmean(len(set(group)) == 1 for group in rewards.values()),
         "truncation_rate": fmean(bool(each.last_reply and each.last_reply.truncated) for each in played),
         "completion_length": len(sampled) / len(played),
+        "turns": sum(len(row.prompt_lengths) for row in rows) / len(played),
         # The expected surprise at a sampled token is the entropy, and every sampler can supply it.
         "entropy": -fmean(sampled),
         "tokens_per_second": len(sampled) / sampling_seconds,

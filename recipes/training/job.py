@@ -9,25 +9,30 @@ import warnings
 from pathlib import Path
 
 import heldout
+from environments.episodes import EnvironmentFailure
 from environments.splits import TooFewTasks
 from recipes.compile import JobRequest
-from recipes.training.download import download_model
+from recipes.training.download import download_model, take_token
 from recipes.training.failure import JobFailure, SamplerFailure, Stopped
+from recipes.training.task_plan import environment_of, plan_tasks
 
 logger = logging.getLogger("recipes.training")
 
 
 def run_job(request: JobRequest) -> None:
-    began = time.monotonic()
-    folder = download_model(request.recipe.model)
-    download_seconds = time.monotonic() - began
-    # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
-    from recipes.training.phases import run_phases
-    from recipes.training.session import Workspace
+    token = take_token()
+    # The environment's process imports its library while this one imports its own.
+    with environment_of(request.recipe) as environment:
+        began = time.monotonic()
+        folder = download_model(request.recipe.model, token)
+        download_seconds = time.monotonic() - began
+        # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
+        from recipes.training.phases import run_phases
+        from recipes.training.session import Workspace
 
-    earlier = os.environ.get("HELDOUT_RESUME")
-    place = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None)
-    run_phases(request, place, folder, download_seconds)
+        earlier = os.environ.get("HELDOUT_RESUME")
+        place = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None)
+        run_phases(request, place, plan_tasks(request, environment), folder, download_seconds)
 
 
 def main() -> int:
@@ -42,7 +47,7 @@ def main() -> int:
     except Stopped:
         logger.info("Stopped on request. Resuming this run continues from its last step.")
         return 128 + signal.SIGTERM
-    except (JobFailure, TooFewTasks) as failure:
+    except (JobFailure, EnvironmentFailure, TooFewTasks) as failure:
         if isinstance(failure, SamplerFailure) and failure.output:
             logger.error("The sampler's last output:\n%s", failure.output)
         heldout.fail(str(failure))

@@ -9,7 +9,7 @@ from recipes.training.checkpoints import (
     inherit_adapter,
     last_whole_checkpoint,
 )
-from recipes.training.failure import SamplerFailure, Stopped
+from recipes.training.failure import JobFailure, SamplerFailure, Stopped
 from recipes.training.files import SCRATCH, sha256_of
 from recipes.training.session import Session
 from recipes.training.shortcuts import why_stock_update
@@ -31,6 +31,8 @@ def run_training(session: Session) -> list[dict[str, float]]:
     steps = Steps(session, start)
     if place.earlier and start and start.step == session.settings.steps:
         inherit_adapter(place.outputs, place.earlier, start)
+    elif session.settings.sweep == "winner":
+        raise JobFailure("The adapter that won the sweep is missing or damaged, and another would not be the winner.")
     else:
         _train(session, steps, str(place.earlier / start.folder) if place.earlier and start else None)
     manifest.phases[Phase.TRAINING] = steps.reporter.record()
@@ -44,7 +46,7 @@ def _starting_point(session: Session) -> Checkpoint | None:
         return None
     start = last_whole_checkpoint(session.place.earlier)
     if start is None:
-        logger.info("The earlier run left no whole checkpoint, so training starts from the beginning.")
+        logger.info("There is no whole checkpoint to resume from, so training starts from the beginning.")
         return None
     logger.info("Resuming from the checkpoint after step %d.", start.step)
     session.manifest.stages = start.stages
@@ -54,7 +56,8 @@ def _starting_point(session: Session) -> Checkpoint | None:
 
 def _train(session: Session, steps: Steps, checkpoint: str | None) -> None:
     folder, tasks = session.place.outputs / SCRATCH / "trainer", session.tasks.training
-    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, session.settings.seed, folder)
+    seed = session.settings.seed
+    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, session.start_adapter)
     trainer.add_callback(steps)
     # In the other phases there is nothing to save, so SIGTERM keeps its usual effect there.
     usual = signal.signal(signal.SIGTERM, lambda *_: setattr(steps, "stop_requested", True))

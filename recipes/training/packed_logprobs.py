@@ -19,10 +19,13 @@ def packed_logprobs(
         path = tree.add(ids[row_present][: max(targets, default=0)].tolist())
         predictors += [path[target - 1] for target in targets]
     device = input_ids.device
+    # As numbers, or every layer would keep a converted copy of its own for the backward pass.
+    mask = torch.zeros((len(tree), len(tree)), dtype=model.dtype, device=device)
+    mask.masked_fill_(~tree.visibility().to(device), -torch.inf)
     hidden_states = model.base_model(
         input_ids=torch.tensor([tree.tokens], device=device),
         position_ids=torch.tensor([tree.positions], device=device),
-        attention_mask=tree.visibility()[None, None].to(device),
+        attention_mask=mask[None, None],
         use_cache=False,
     ).last_hidden_state[0]
     nodes, node_of_target = torch.tensor(predictors, device=device).unique(return_inverse=True)

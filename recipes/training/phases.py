@@ -4,16 +4,19 @@ import logging
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from statistics import fmean
 
 import psutil
 import torch
+from jinja2 import TemplateError
 
 from recipes.compile import JobRequest
 from recipes.qualification_report import QUALIFICATION_PATH, QualificationReport
 from recipes.training.checkpoints import prune_checkpoints
+from recipes.training.download import model_digest
+from recipes.training.earlier_adapter import start_from
 from recipes.training.failure import JobFailure
 from recipes.training.files import SCRATCH, write_output
 from recipes.training.hardware import claim_hardware
@@ -22,38 +25,48 @@ from recipes.training.policy import load_policy
 from recipes.training.qualification import qualification_checks
 from recipes.training.sampler_choice import open_sampler
 from recipes.training.scoring import run_baseline, run_evaluation
-from recipes.training.session import Session, Workspace, plan_tasks
+from recipes.training.session import Session, Workspace
+from recipes.training.task_plan import TaskPlan
 
 logger = logging.getLogger(__name__)
 
 
-def run_phases(request: JobRequest, place: Workspace, folder: Path, download_seconds: float) -> None:
+def run_phases(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, download_seconds: float) -> None:
     """`folder` holds the model."""
     try:
-        _run(request, place, folder, {"download": download_seconds})
+        _run(request, place, tasks, folder, {"download": download_seconds})
     except torch.OutOfMemoryError as error:
         logger.exception("Out of memory.")
         sentence = f"The GPU ran out of memory for {request.recipe.model.id}. Use a larger one or a smaller recipe."
         raise JobFailure(sentence) from error
+    except TemplateError as error:
+        raise JobFailure(f"The model's chat template refused a conversation: {str(error).rstrip('.')}.") from error
 
 
-def _run(request: JobRequest, place: Workspace, folder: Path, seconds: dict[str, float]) -> None:
-    tasks = plan_tasks(request)
+def _run(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, seconds: dict[str, float]) -> None:
+    model = request.recipe.model
+    digest = model_digest(model, folder, request.model_digest)
     policy = load_policy(folder, claim_hardware())
-    with closing(open_sampler(policy, request.recipe, place.outputs)) as sampler:
-        logger.info("Loaded %s on %s. Sampler: %s.", request.recipe.model.id, policy.hardware, sampler.name)
+    with ExitStack() as opened:
+        sampler = opened.enter_context(closing(open_sampler(policy, request.tuned_recipe, place.outputs)))
+        logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
         session = Session(request, place, tasks, policy, sampler)
+        if digest:
+            session.manifest.provenance["model"]["digest"] = digest
+        if model.adapter:
+            start_from(session, model.adapter)
         session.save_manifest()
         with _timed(seconds, "scoring"):
             run_baseline(session)
+        history = []
         if request.trains:
             history = run_training(session)
             with _timed(seconds, "scoring"):
                 run_evaluation(session)
             # The newest entry only points at the adapter.
             prune_checkpoints(place.outputs, kept=1)
-            if request.qualification:
-                write_output(place.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
+        if request.qualification:
+            write_output(place.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
     shutil.rmtree(place.outputs / SCRATCH)
 
 
@@ -63,9 +76,10 @@ def _report(session: Session, history: list[dict[str, float]], seconds: dict[str
     return QualificationReport(
         checks=qualification_checks(session, history),
         setup_seconds=max(age - sum(seconds.values()) - sum(steps), 0),
-        seconds_per_task=seconds["scoring"] / (2 * session.settings.tasks),
-        seconds_per_step=fmean(steps),
+        seconds_per_task=seconds["scoring"] / ((1 + session.request.trains) * session.settings.tasks),
+        seconds_per_step=fmean(steps or [0]),
         hardware=str(session.policy.hardware),
+        model_digest=session.manifest.provenance["model"].get("digest"),
     )
 
 

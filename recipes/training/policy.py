@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
+from recipes.training.failure import JobFailure
 from recipes.training.hardware import Hardware
 
 
@@ -22,7 +24,23 @@ class Policy:
         tokens = [token for value in values for token in (value if isinstance(value, list) else [value])]
         return frozenset(token for token in tokens if token is not None)
 
+    @property
+    def context(self) -> int:
+        """The most tokens that one conversation can have. A tokenizer that states none gives a huge number."""
+        return getattr(self.model.config, "max_position_embeddings", None) or self.tokenizer.model_max_length
+
 
 def load_policy(folder: Path, hardware: Hardware) -> Policy:
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=hardware.dtype).to(hardware.device)
-    return Policy(folder, model, AutoTokenizer.from_pretrained(folder), hardware)
+    # Left unset, transformers would ask on the terminal whether to run a repository's code.
+    own_code_only = {"trust_remote_code": False}
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, **own_code_only)
+        model = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=hardware.dtype, use_safetensors=True, **own_code_only
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = "It needs code of its own, which Heldout never runs" if "trust_remote_code" in str(error) else error
+        raise JobFailure(f"The model could not be loaded. {str(cause).splitlines()[0][:300].rstrip('.')}.") from error
+    if not tokenizer.chat_template:
+        raise JobFailure("The model has no chat template. Choose an instruction-tuned one.")
+    return Policy(folder, model.to(hardware.device), tokenizer, hardware)

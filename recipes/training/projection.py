@@ -23,14 +23,18 @@ class Projection:
         self._multiply, self._dtype = _multiplier(weight, bias), weight.dtype
         self._lora: list[Tensor] = []
 
-    def take(self, *layers: LoraLayer) -> None:
+    def take(self, *layers: LoraLayer) -> bool:
+        """Whether the LoRA weights have moved to new addresses, as they do when their rank changes."""
         [name] = layers[0].active_adapters
         down = torch.cat([layer.lora_A[name].weight for layer in layers]).t()
         up = torch.block_diag(*(layer.lora_B[name].weight.t() * layer.scaling[name] for layer in layers))
-        self._lora = self._lora or [each.new_empty(each.shape, dtype=self._dtype) for each in (down, up)]
+        moved = not self._lora or self._lora[0].shape != down.shape
+        if moved:
+            self._lora = [each.new_empty(each.shape, dtype=self._dtype) for each in (down, up)]
         # In place, because a CUDA graph holds these addresses.
         self._lora[0].copy_(down)
         self._lora[1].copy_(up)
+        return moved
 
     def __call__(self, inputs: Tensor) -> Tensor:
         outputs = self._multiply(inputs)

@@ -1,61 +1,87 @@
-"""The checks that a recipe's small run must pass before anyone may launch the recipe."""
+"""The checks of a recipe's small run. What would make its runs wrong blocks it. What may only make them vain warns."""
 
 import math
 from statistics import fmean
 
 from safetensors.torch import load_file
 
-from environments.episodes import Judgement, Reply, Task
+from environments.check import Finding, check_environment, learnable
 from recipes.qualification_report import QualificationCheck
+from recipes.training.adapters import lora_config, weights_under
 from recipes.training.checkpoints import ADAPTER_WEIGHTS
 from recipes.training.session import Session
-from runs.protocol.vocabulary import Outcome
 
 # Rounding in bfloat16 stays well under this. A sampler on other weights or another temperature does not.
 LARGEST_LOGPROB_GAP = 0.15
 
 
 def qualification_checks(session: Session, history: list[dict[str, float]]) -> list[QualificationCheck]:
-    return [_model(session), _right_answers(session), _junk(session), _update(session), _agreement(history)]
+    checks = [_model(session), *_environment(session), _graded(session)]
+    if session.request.trains:
+        checks += [_learnable(session), _update(session), _agreement(history)]
+    return checks
 
 
 def _model(session: Session) -> QualificationCheck:
-    model, found = session.recipe.model, session.policy.folder.name
-    detail = f"{model.id} loaded at {found}, on {session.policy.hardware}."
+    model, hardware = session.recipe.model, session.policy.hardware
+    if model.revision is None:
+        detail = f"{model.id} loaded on {hardware}. Its runs are held to the files that it has now."
+        return QualificationCheck(name="The model loads from its files", passed=True, detail=detail)
+    found = session.policy.folder.name
+    detail = f"{model.id} loaded at {found}, on {hardware}."
     return QualificationCheck(name="The model loads at its revision", passed=found == model.revision, detail=detail)
 
 
-def _right_answers(session: Session) -> QualificationCheck:
-    forms = ("{}", "The answer is {}.")
-    outcomes = [
-        _outcome(session, task, Reply(form.format(task.expected))) for task in session.tasks.held_out for form in forms
-    ]
-    passed = outcomes.count(Outcome.PASSED)
-    detail = f"{passed} of {len(outcomes)} right answers passed, bare and in a sentence."
-    return QualificationCheck(name="Right answers pass", passed=passed == len(outcomes), detail=detail)
+def _environment(session: Session) -> list[QualificationCheck]:
+    if session.recipe.harnesses:
+        # Such tasks have no episodes of their own. Each was checked in a sandbox before it could be used.
+        return []
+    report = check_environment(
+        session.tasks.environment, tasks=session.tasks.held_out, max_turns=session.driver.max_turns
+    )
+    return list(map(_check_of, report.findings))
 
 
-def _junk(session: Session) -> QualificationCheck:
-    outcomes = [_outcome(session, task, reply) for task in session.tasks.held_out for reply in _junk_replies(task)]
-    failed = outcomes.count(Outcome.FAILED)
-    detail = f"{failed} of {len(outcomes)} empty, junk, wrong and cut-off replies failed."
-    return QualificationCheck(name="Junk fails", passed=failed == len(outcomes), detail=detail)
+def _graded(session: Session) -> QualificationCheck:
+    rollouts = [rollout for group in session.groups for rollout in group]
+    # An error, or a task whose opening leaves no room for a reply.
+    unplayed = [rollout for rollout in rollouts if not rollout.rows]
+    detail = f"{len(rollouts) - len(unplayed)} of {len(rollouts)} attempts had a reply and a grade."
+    if unplayed:
+        detail += f" The first that did not: {unplayed[0].judgement.reason}"
+    blocking = 2 * len(unplayed) > len(rollouts)
+    return QualificationCheck(name="Attempts are graded", passed=not unplayed, detail=detail, blocking=blocking)
 
 
-def _junk_replies(task: Task) -> list[Reply]:
-    # The third holds the right answer as a substring, which careless graders accept.
-    return [Reply(""), Reply("I like turtles."), Reply(f"{task.expected}71"), Reply(task.expected, truncated=True)]
+def _learnable(session: Session) -> QualificationCheck:
+    # Baseline and evaluation make one attempt at a task.
+    sampled = [group for group in session.groups if len(group) > 1]
+    return _check_of(
+        learnable([[(each.judgement.outcome, each.judgement.reward) for each in group] for group in sampled])
+    )
+
+
+def _check_of(finding: Finding) -> QualificationCheck:
+    passed, blocking = finding.result == "passed", finding.result in ("passed", "failed")
+    return QualificationCheck(name=finding.name, passed=passed, detail=finding.detail, blocking=blocking)
 
 
 def _update(session: Session) -> QualificationCheck:
     weights = load_file(session.place.outputs / ADAPTER_WEIGHTS)
-    # LoRA's second matrices start at zero.
-    change = math.hypot(*(tensor.float().norm().item() for name, tensor in weights.items() if "lora_B" in name))
+    start = weights_under(lora_config(session.recipe), session.start_adapter) if session.start_adapter else {}
+    # LoRA's second matrices start at zero, unless an adapter is continued.
+    moves = [tensor.float() - start.get(name, 0) for name, tensor in weights.items() if "lora_B" in name]
+    change = math.hypot(*(move.norm().item() for move in moves))
+    made_up = "made_up_rewards_in_step" in session.manifest.provenance
     if change == 0:
         detail = "The adapter did not change. No group had both a better and a worse attempt to learn from."
     else:
         detail = f"The saved adapter moved by a norm of {change:.3g} in {session.settings.steps} steps."
-    return QualificationCheck(name="An update changes the adapter", passed=0 < change < math.inf, detail=detail)
+        detail += " No group's rewards differed, so the last step was given made-up ones." * made_up
+    # Made-up rewards cancel out where a group's attempts are all the same.
+    blocking = not (made_up and change == 0)
+    name = "An update changes the adapter"
+    return QualificationCheck(name=name, passed=0 < change < math.inf, detail=detail, blocking=blocking)
 
 
 def _agreement(history: list[dict[str, float]]) -> QualificationCheck:
@@ -65,10 +91,3 @@ def _agreement(history: list[dict[str, float]]) -> QualificationCheck:
         return QualificationCheck(name=name, passed=False, detail="No token was trained on, so none was compared.")
     detail = f"Their log-probabilities differ by {fmean(gaps):.2g} on average; the limit is {LARGEST_LOGPROB_GAP}."
     return QualificationCheck(name=name, passed=fmean(gaps) <= LARGEST_LOGPROB_GAP, detail=detail)
-
-
-def _outcome(session: Session, task: Task, reply: Reply) -> Outcome | None:
-    episode = session.tasks.environment.episode(task)
-    episode.start()
-    response = episode.step(reply)
-    return response.outcome if isinstance(response, Judgement) else None

@@ -23,10 +23,10 @@ class PhaseReporter:
         self._digest = ResultsDigest()
         self.outcomes: Counter[Outcome | None] = Counter()
 
-    def started(self, tasks: Sequence[Task], attempts: int, step: int | None) -> None:
-        for group, task in enumerate(tasks):
+    def started(self, tasks: Sequence[Task], harnesses: Sequence[str | None], attempts: int, step: int | None) -> None:
+        for group, (task, harness) in enumerate(zip(tasks, harnesses, strict=True)):
             for attempt in range(1, attempts + 1):
-                heldout.emit({"kind": "task_started", **self._identity(task, group, attempt, step)})
+                heldout.emit({"kind": "task_started", **self._identity(task, harness, group, attempt, step)})
 
     def completed(self, rollouts: list[Rollout], step: int | None, seconds: float) -> list[Event]:
         """`seconds` is the time of the batch, which its attempts spend together."""
@@ -34,7 +34,7 @@ class PhaseReporter:
         events = []
         for rollout in rollouts:
             numbers[rollout.group] += 1
-            identity = self._identity(rollout.task, rollout.group, numbers[rollout.group], step)
+            identity = self._identity(rollout.task, rollout.harness, rollout.group, numbers[rollout.group], step)
             trace = _trace(rollout) if self._traces else {}
             events.append({**identity, **_result(rollout), "duration_ms": round(seconds * 1000), **trace})
         self.report(events)
@@ -50,21 +50,34 @@ class PhaseReporter:
     def record(self, **details: Any) -> PhaseRecord:
         return PhaseRecord(attempts=self._digest.attempts, results_digest=self._digest.hexdigest(), **details)
 
-    def _identity(self, task: Task, group: int, attempt: int, step: int | None) -> dict[str, Any]:
+    def _identity(self, task: Task, harness: str | None, group: int, attempt: int, step: int | None) -> dict[str, Any]:
         name = f"{step}.{group + 1}" if self._phase is Phase.TRAINING else None
-        return {"phase": self._phase, "task_id": task.id, "attempt": attempt, "step": step, "group": name}
+        return {
+            "phase": self._phase,
+            "task_id": task.id,
+            "attempt": attempt,
+            "step": step,
+            "harness": harness,
+            "group": name,
+        }
 
 
 def _result(rollout: Rollout) -> Event:
-    judgement = rollout.judgement
+    judgement, usage = rollout.judgement, rollout.usage
     message = judgement.reason if judgement.outcome is Outcome.ERROR else None
-    return {"outcome": judgement.outcome, "reward": judgement.reward, "message": message, "grading": _grading(rollout)}
+    return {
+        "outcome": judgement.outcome,
+        "reward": judgement.reward,
+        "message": message,
+        "grading": _grading(rollout),
+        "usage": usage and usage.model_dump(),
+    }
 
 
 def _grading(rollout: Rollout) -> dict[str, Any]:
     """As the console will store it, so that both sides digest the same text."""
     judgement, reply = rollout.judgement, rollout.last_reply
-    texts: dict[str, str | None] = {"task": rollout.task.prompt, "expected": rollout.task.expected}
+    texts: dict[str, str | None] = {"task": rollout.task.text, "expected": rollout.task.expected}
     texts |= {"answer": judgement.answer, "reason": judgement.reason}
     stored = {name: storable_text(text)[:MAX_GRADING_CHARACTERS] for name, text in texts.items() if text is not None}
     reply_sha256 = reply and hashlib.sha256(storable_text(reply.text).encode()).hexdigest()
@@ -74,4 +87,9 @@ def _grading(rollout: Rollout) -> dict[str, Any]:
 
 def _trace(rollout: Rollout) -> dict[str, Any]:
     reply = rollout.last_reply
-    return {"input": rollout.task.prompt, "output": reply and reply.text, "messages": rollout.messages}
+    return {
+        "input": rollout.task.prompt,
+        "output": reply and reply.text,
+        "messages": rollout.messages,
+        "tools": rollout.tools or None,
+    }

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Protocol
 
-from environments.episodes import Judgement, Message, Reply, Task
+from environments.episodes import Judgement, Message, Reply, Task, Tool
+from environments.host.episode import HostedEpisode
 from recipes.training.sampler import Completion, Decoding
 from runs.protocol.events import Usage
 
@@ -30,6 +31,15 @@ class Row:
         self.loss_mask += [0] * len(token_ids)
         self.logprobs += [0.0] * len(token_ids)
 
+    def through_last_reply(self) -> "Row":
+        """What follows teaches nothing, and may lie beyond the model's context."""
+        end = len(self.loss_mask) - self.loss_mask[::-1].index(1)
+        return Row(self.prompt_ids, self.completion_ids[:end], self.loss_mask[:end], self.logprobs[:end])
+
+    @property
+    def token_ids(self) -> list[int]:
+        return self.prompt_ids + self.completion_ids
+
     @property
     def prompt_lengths(self) -> list[int]:
         """For each reply in the row, the number of tokens before it."""
@@ -50,6 +60,10 @@ class Rollout:
     messages: list[Message]
     last_reply: Reply | None
     harness: str | None = None
+    # Those that the model was offered.
+    tools: list[Tool] = field(default_factory=list)
+    # What a replay needs. A harness's rollout has none.
+    episode: HostedEpisode | None = None
 
     @property
     def usage(self) -> Usage | None:

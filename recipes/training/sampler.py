@@ -1,7 +1,7 @@
 """The one way in which baseline, training and evaluation get text from a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from peft import PeftModel
@@ -40,4 +40,20 @@ class Sampler(Protocol):
     def use_adapter(self, model: PeftModel) -> None:
         """Sample with this model's LoRA weights as they are now, until the next call."""
 
+    def forget(self) -> None:
+        """No later prompt continues an earlier one, so whatever was kept for that can go."""
+
     def close(self) -> None: ...
+
+
+def sample_within(
+    sampler: Sampler, prompts: Sequence[Sequence[int]], rooms: Sequence[int], decoding: Decoding
+) -> list[Completion]:
+    """No completion is longer than the room that its prompt has, which must be at least one token."""
+    limits = [min(room, decoding.max_new_tokens) for room in rooms]
+    completions: dict[int, Completion] = {}
+    for limit in dict.fromkeys(limits):
+        places = [place for place, own in enumerate(limits) if own == limit]
+        sampled = sampler.sample([prompts[place] for place in places], replace(decoding, max_new_tokens=limit))
+        completions.update(zip(places, sampled, strict=True))
+    return [completions[place] for place in range(len(prompts))]

@@ -57,9 +57,9 @@ class _Layer:
         self._heads, self._key_heads = attention.config.num_attention_heads, attention.config.num_key_value_heads
         self.width = attention.head_dim
 
-    def take(self, layer: nn.Module) -> None:
-        for projection, adapted in zip(self._projections, _linears(layer), strict=True):
-            projection.take(*adapted)
+    def take(self, layer: nn.Module) -> bool:
+        pairs = zip(self._projections, _linears(layer), strict=True)
+        return sum(projection.take(*adapted) for projection, adapted in pairs) > 0
 
     def __call__(self, hidden: Tensor, cache: Tensor, current: _Pass) -> Tensor:
         into_attention, out_of_attention, into_mlp, out_of_mlp = self._projections
@@ -97,9 +97,10 @@ class SamplingModel:
         self._config, self._dtype, self.device = base.config, base.dtype, base.device
 
     @torch.no_grad()
-    def use_adapter(self, model: PeftModel) -> None:
-        for layer, adapted in zip(self._layers, model.get_base_model().base_model.layers, strict=True):
-            layer.take(adapted)
+    def use_adapter(self, model: PeftModel) -> bool:
+        """Whether any LoRA weights have moved to new addresses."""
+        pairs = zip(self._layers, model.get_base_model().base_model.layers, strict=True)
+        return sum(layer.take(adapted) for layer, adapted in pairs) > 0
 
     def empty_cache(self, slots: int) -> Tensor:
         """[layer, key heads then value heads, slot, width]"""

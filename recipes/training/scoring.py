@@ -2,9 +2,10 @@
 
 import logging
 import time
+from contextlib import nullcontext
+from itertools import product
 
-from peft import PeftModel
-
+from recipes.training.adapters import sampling_with
 from recipes.training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, BASELINE, SavedBaseline, saved_baseline
 from recipes.training.files import sha256_of, write_output
 from recipes.training.reporter import Event, PhaseReporter
@@ -27,51 +28,59 @@ def run_baseline(session: Session) -> None:
         reporter.report(baseline.completions)
         session.manifest.provenance["baseline_from"] = baseline.run_id
     else:
+        with sampling_with(session, session.start_adapter) if session.start_adapter else nullcontext():
+            completions = score(session, reporter, step=None)
         baseline = SavedBaseline(
             run_id=session.place.run_id,
             task_ids=session.manifest.held_out,
-            conditions=_conditions(session),
-            completions=_score(session, reporter, step=None),
+            conditions=conditions(session),
+            completions=completions,
         )
-    if session.request.trains:
+    if session.request.trains or session.settings.sweep == "baseline":
         write_output(session.place.outputs, BASELINE, baseline)
-    _close(session, Phase.BASELINE, reporter, adapter_sha256=None)
+    earlier = session.recipe.model.adapter
+    close_phase(session, Phase.BASELINE, reporter, adapter_sha256=earlier.sha256 if earlier else None)
 
 
 def run_evaluation(session: Session) -> None:
     """Scores the adapter that a user would download, and not the weights that training left in memory."""
-    outputs, policy = session.place.outputs, session.policy
-    loaded = sha256_of(outputs / ADAPTER_WEIGHTS)
-    model = PeftModel.from_pretrained(policy.model, str(outputs / ADAPTER), torch_device=policy.hardware.device)
-    session.sampler.use_adapter(model)
+    loaded = sha256_of(session.place.outputs / ADAPTER_WEIGHTS)
     reporter = PhaseReporter(Phase.EVALUATION, session.settings.traces)
-    _score(session, reporter, step=session.settings.steps)
-    _close(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)
+    with sampling_with(session, session.place.outputs / ADAPTER):
+        score(session, reporter, step=session.settings.steps)
+    close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)
 
 
-def _score(session: Session, reporter: PhaseReporter, step: int | None) -> list[Event]:
+def score(session: Session, reporter: PhaseReporter, step: int | None) -> list[Event]:
+    """With the weights that the sampler has, once in each evaluation harness."""
     tasks, size = session.tasks.held_out, BATCH[session.policy.hardware.device]
+    batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     completions = []
-    for batch in (tasks[start : start + size] for start in range(0, len(tasks), size)):
-        reporter.started(batch, 1, step)
+    for harness, batch in product(session.evaluation_harnesses, batches):
+        harnesses = [harness] * len(batch)
+        reporter.started(batch, harnesses, 1, step)
         began = time.monotonic()
-        rollouts = session.driver.play(batch, 1, session.decoding(GREEDY))
+        rollouts = session.play(batch, harnesses, 1, GREEDY)
         completions += reporter.completed(rollouts, step, time.monotonic() - began)
     return completions
 
 
-def _close(session: Session, phase: Phase, reporter: PhaseReporter, adapter_sha256: str | None) -> None:
+def close_phase(session: Session, phase: Phase, reporter: PhaseReporter, adapter_sha256: str | None) -> None:
     tasks = session.manifest.held_out
-    record = reporter.record(task_ids=tasks, conditions=_conditions(session), adapter_sha256=adapter_sha256)
+    record = reporter.record(task_ids=tasks, conditions=conditions(session), adapter_sha256=adapter_sha256)
     session.manifest.phases[phase] = record
     session.save_manifest()
     passed, errors = reporter.outcomes[Outcome.PASSED], reporter.outcomes[Outcome.ERROR]
-    logger.info("%s: %d of %d tasks passed, with %d errors.", phase.capitalize(), passed, len(tasks), errors)
+    unit = "attempts" if session.recipe.harnesses else "tasks"
+    logger.info("%s: %d of %d %s passed, with %d errors.", phase.capitalize(), passed, record.attempts, unit, errors)
 
 
-def _conditions(session: Session) -> Conditions:
+def conditions(session: Session) -> Conditions:
     decoding, hardware, provenance = session.decoding(GREEDY), session.policy.hardware, session.manifest.provenance
+    plan = session.recipe.harnesses
+    sandbox = plan.model_dump(mode="json", exclude={"training", "evaluation"}) if plan else {}
     return Conditions(
+        harnesses=plan.evaluation if plan else [],
         prompt=session.recipe.prompt.model_dump(mode="json"),
         grader=session.recipe.grader.model_dump(mode="json"),
         decoding={
@@ -84,13 +93,14 @@ def _conditions(session: Session) -> Conditions:
             "hardware": hardware.name,
             "dtype": hardware.dtype_name,
             "runtime": digest_of([provenance["libraries"], provenance["source_digest"]]),
+            **sandbox,
         },
     )
 
 
 def _inherited_baseline(session: Session) -> SavedBaseline | None:
     saved = saved_baseline(session.place.earlier) if session.place.earlier else None
-    if saved and (saved.task_ids, saved.conditions) != (session.manifest.held_out, _conditions(session)):
-        logger.info("The earlier baseline was taken on other hardware or software, so it is taken again.")
+    if saved and (saved.task_ids, saved.conditions) != (session.manifest.held_out, conditions(session)):
+        logger.info("The earlier baseline was taken on other tasks, hardware or software, so it is taken again.")
         return None
     return saved

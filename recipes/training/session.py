@@ -1,21 +1,24 @@
 """What the phases of one job share."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from environments.adapters.registry import open_environment
-from environments.episodes import Environment, Task
-from environments.graders import GRADERS
-from environments.splits import SCORING_SEED, Split, scored_tasks, task_set_digest, training_tasks
+from environments.episodes import Task
+from environments.splits import SCORING_SEED, task_set_digest
 from recipes.compile import JobRequest
-from recipes.definition import Recipe
 from recipes.runtime import library_versions, source_digest
 from recipes.training.chat import Chat
 from recipes.training.episode_driver import EpisodeDriver
 from recipes.training.files import write_output
 from recipes.training.policy import Policy
+from recipes.training.rollouts import Driver, Rollout
 from recipes.training.sampler import Decoding, Sampler
+from recipes.training.task_plan import TaskPlan
 from runs.protocol.manifest import MANIFEST_PATH, JobManifest
+
+# A harness's name, or None for the environment's own episodes.
+Harness = str | None
 
 
 @dataclass(frozen=True)
@@ -26,43 +29,44 @@ class Workspace:
     earlier: Path | None = None
 
 
-@dataclass(frozen=True)
-class TaskPlan:
-    environment: Environment
-    held_out: list[Task]
-    # In the order of use.
-    training: list[Task]
-
-
-def environment_of(recipe: Recipe) -> Environment:
-    source = recipe.environment
-    return open_environment(source.adapter, source.name, source.settings, GRADERS[recipe.grader.kind])
-
-
-def plan_tasks(request: JobRequest) -> TaskPlan:
-    environment, settings = environment_of(request.recipe), request.settings
-    # Qualifying shows its results to whoever writes the recipe, so it stays off the held-out tasks.
-    split = Split.QUALIFICATION if request.qualification else Split.HELD_OUT
-    count = settings.steps * request.recipe.trainer.prompts_per_step if request.trains else 0
-    held_out = scored_tasks(environment, split, settings.tasks)
-    return TaskPlan(environment, held_out, training_tasks(environment, settings.seed, count))
-
-
 class Session:
     def __init__(
         self, request: JobRequest, place: Workspace, tasks: TaskPlan, policy: Policy, sampler: Sampler
     ) -> None:
         self.request, self.place, self.tasks, self.policy, self.sampler = request, place, tasks, policy, sampler
-        self.recipe, self.settings = request.recipe, request.settings
-        self.driver = EpisodeDriver(tasks.environment, Chat(policy.tokenizer, self.recipe.prompt), sampler)
+        self.recipe, self.settings = request.tuned_recipe, request.settings
+        self.chat = Chat(policy.tokenizer, self.recipe.prompt)
+        self.driver = EpisodeDriver(tasks.environment, self.chat, sampler, policy.context)
+        self.drivers: dict[Harness, Driver] = {None: self.driver}
+        plan = self.recipe.harnesses
+        self.training_harnesses: Sequence[Harness] = plan.training if plan else [None]
+        self.evaluation_harnesses: Sequence[Harness] = plan.evaluation if plan else [None]
+        # The folder of an adapter that training continues.
+        self.start_adapter: Path | None = None
+        # In a qualification only: every group that has been played.
+        self.groups: list[list[Rollout]] = []
         self.manifest = JobManifest(
-            recipe=self.recipe.model_dump(mode="json"),
-            recipe_digest=self.recipe.digest,
+            recipe=request.recipe.model_dump(mode="json"),
+            recipe_digest=request.recipe.digest,
             mode=request.mode,
             settings=self.settings.model_dump(mode="json"),
             held_out=[task.id for task in tasks.held_out],
             provenance=self._provenance(),
         )
+
+    def play(
+        self, tasks: Sequence[Task], harnesses: Sequence[Harness], attempts: int, temperature: float
+    ) -> list[Rollout]:
+        """A group of attempts at each task, in order. A group is played wholly in its task's harness."""
+        groups: list[list[Rollout]] = [[] for _ in tasks]
+        for harness in dict.fromkeys(harnesses):
+            places = [place for place, own in enumerate(harnesses) if own == harness]
+            own_tasks = [tasks[place] for place in places]
+            for rollout in self.drivers[harness].play(own_tasks, attempts, self.decoding(temperature)):
+                groups[places[rollout.group]].append(replace(rollout, group=places[rollout.group], harness=harness))
+        if self.request.qualification:
+            self.groups += groups
+        return [rollout for group in groups for rollout in group]
 
     def decoding(self, temperature: float) -> Decoding:
         return Decoding(self.recipe.prompt.max_new_tokens, temperature, self.policy.stop_ids)
@@ -73,7 +77,7 @@ class Session:
     def _provenance(self) -> dict[str, object]:
         hardware, trains = self.policy.hardware, self.request.trains
         return {
-            "recipe_digest": self.recipe.digest,
+            "recipe_digest": self.request.recipe.digest,
             "model": self.recipe.model.model_dump(),
             "libraries": library_versions(),
             "source_digest": source_digest(),

@@ -3,7 +3,9 @@
 import logging
 import random
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,9 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 import heldout
 from environments.episodes import Task
 from recipes.training.checkpoints import Checkpoint, save_adapter, save_checkpoint
-from recipes.training.health import health_of
-from recipes.training.reporter import PhaseReporter
+from recipes.training.failure import SamplerFailure
+from recipes.training.health import has_contrast, health_of
+from recipes.training.reporter import Outcome, PhaseReporter
 from recipes.training.rollouts import Rollout
 from recipes.training.session import Session
 from runs.protocol.manifest import Stage
@@ -26,6 +29,8 @@ logger = logging.getLogger(__name__)
 class Steps(TrainerCallback):
     def __init__(self, session: Session, start: Checkpoint | None) -> None:
         self._session, self._start = session, start
+        # What the weights have been through before this run's first step.
+        self._earlier_stages = list(session.manifest.stages)
         self._began = 0.0
         self._saved_step = start.step if start else 0
         self._health: dict[str, float] = {}
@@ -38,14 +43,24 @@ class Steps(TrainerCallback):
     def collect(self, model: PeftModel, step: int, tasks: list[Task]) -> list[Rollout]:
         session, settings = self._session, self._session.recipe.trainer
         self._began = time.monotonic()
-        self.reporter.started(tasks, settings.samples_per_prompt, step)
+        names = session.training_harnesses
+        harnesses = [names[((step - 1) * len(tasks) + group) % len(names)] for group in range(len(tasks))]
+        self.reporter.started(tasks, harnesses, settings.samples_per_prompt, step)
         session.sampler.use_adapter(model)
-        rollouts = session.driver.play(tasks, settings.samples_per_prompt, session.decoding(settings.temperature))
+        rollouts = session.play(tasks, harnesses, settings.samples_per_prompt, settings.temperature)
         seconds = time.monotonic() - self._began
+        if self.stop_requested and any(rollout.judgement.outcome is Outcome.ERROR for rollout in rollouts):
+            # The signal reaches the environment's processes too. The run that resumes this one takes the step again.
+            raise SamplerFailure("The stop broke off this step's attempts.")
         if session.settings.random_rewards:
-            rollouts = _with_random_rewards(rollouts, random.Random(f"{session.settings.seed}:{step}"))
+            coin = random.Random(f"{session.settings.seed}:{step}")
+            rollouts = _with_rewards(rollouts, (coin.getrandbits(1) for _ in rollouts))
         self.reporter.completed(rollouts, step, seconds)
         self._health = health_of(rollouts, seconds)
+        if session.request.qualification and step == session.settings.steps and not has_contrast(session.groups):
+            logger.info("No group has had a better and a worse attempt, so made-up rewards test the update.")
+            session.manifest.provenance["made_up_rewards_in_step"] = step
+            return _with_rewards(rollouts, cycle((0, 1)))
         return rollouts
 
     def has_unsaved_steps(self, state: TrainerState) -> bool:
@@ -91,11 +106,11 @@ class Steps(TrainerCallback):
             last_step=last_step,
             task_ids=list({task.id: None for task in session.tasks.training[done * per_step : last_step * per_step]}),
         )
-        return [*(self._start.stages if self._start else []), own]
+        return [*self._earlier_stages, own]
 
 
-def _with_random_rewards(rollouts: list[Rollout], coin: random.Random) -> list[Rollout]:
+def _with_rewards(rollouts: list[Rollout], values: Iterator[int]) -> list[Rollout]:
     """Outcomes stay true, and errors stay without a reward."""
-    rewards = [None if each.judgement.reward is None else float(coin.getrandbits(1)) for each in rollouts]
+    rewards = [None if each.judgement.reward is None else float(next(values)) for each in rollouts]
     pairs = zip(rollouts, rewards, strict=True)
     return [replace(rollout, judgement=replace(rollout.judgement, reward=reward)) for rollout, reward in pairs]

@@ -4,27 +4,29 @@ This overrides private methods, so TRL's version is pinned, and a test compares 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
-from peft import LoraConfig, PeftModel
+from peft import PeftModel
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from environments.episodes import Task
 from recipes.definition import Recipe
+from recipes.training.adapters import continue_from, lora_config
 from recipes.training.failure import SamplerFailure
 from recipes.training.hardware import Hardware
 from recipes.training.packed_logprobs import packed_logprobs
+from recipes.training.passes import Pass, passes_of
 from recipes.training.policy import Policy
-from recipes.training.rollouts import Rollout, Row
+from recipes.training.rollouts import Rollout
 from recipes.training.shortcuts import why_stock_update
-
-# A forward and backward pass takes about this many tokens, which bounds the memory that activations need.
-TOKENS_PER_PASS = 1024
 
 Batch = dict[str, Any]
 # Given the current weights, the step's number from 1, and its tasks.
@@ -61,20 +63,28 @@ def grpo_config(recipe: Recipe, hardware: Hardware, steps: int, seed: int, folde
     )
 
 
-def lora_config(recipe: Recipe) -> LoraConfig:
-    rank, alpha = recipe.trainer.lora_rank, recipe.trainer.lora_alpha
-    return LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear", task_type="CAUSAL_LM")
-
-
 class RolloutTrainer(GRPOTrainer):
-    """Takes `tasks` in order, so a checkpoint's step also fixes the position in them."""
+    """Takes `tasks` in order, so a checkpoint's step also fixes the position in them.
+
+    TRL wants one row for each member of a group, and a rollout may have any number. So TRL is given the rewards, with
+    a blank row each, and its loss is then taken over the real rows, which carry their rollout's advantage.
+    """
 
     def __init__(
-        self, policy: Policy, recipe: Recipe, tasks: Sequence[Task], collect: Collect, seed: int, folder: Path
+        self,
+        policy: Policy,
+        recipe: Recipe,
+        tasks: Sequence[Task],
+        collect: Collect,
+        seed: int,
+        folder: Path,
+        start: Path | None = None,
     ) -> None:
+        """`start` holds an adapter to continue."""
         self._tasks = {task.id: task for task in tasks}
         self._collect = collect
         self._tuned = why_stock_update(policy.model.config, recipe.trainer) is None
+        self._rollouts: list[Rollout] = []
         self._loss_mask = torch.empty(0)
         self._logprobs = torch.empty(0)
         steps = len(tasks) // recipe.trainer.prompts_per_step
@@ -90,17 +100,23 @@ class RolloutTrainer(GRPOTrainer):
         )
         self.remove_callback(PrinterCallback)
         self._trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        if start:
+            continue_from(self.model, start)
+        self._reference = [parameter.detach().clone() for parameter in self._trained] if self.beta else []
 
     def _roll_out(self, task_ids: list[str]) -> Batch:
         tasks = [self._tasks[task_id] for task_id in task_ids[:: self.num_generations]]
         random_state = torch.get_rng_state()
         try:
-            rollouts = self._collect(self.model, self.state.global_step + 1, tasks)
+            self._rollouts = self._collect(self.model, self.state.global_step + 1, tasks)
         except SamplerFailure:
             # The run that resumes this one takes the step again, and must draw the same seeds.
             torch.set_rng_state(random_state)
             raise
-        return trl_columns(rollouts, self.processing_class.pad_token_id)
+        blank = [[self.processing_class.pad_token_id] for _ in self._rollouts]
+        # TRL leaves an error's None out of its group's mean.
+        rewards = [rollout.judgement.reward for rollout in self._rollouts]
+        return {"prompt_ids": blank, "completion_ids": blank, "logprobs": None, "reward": rewards}
 
     def save_between_steps(self) -> None:
         """A checkpoint of the last whole step, for when the next could not be sampled."""
@@ -110,12 +126,19 @@ class RolloutTrainer(GRPOTrainer):
     def training_step(self, model: PeftModel, inputs: list[Batch], num_items_in_batch: object = None) -> Tensor:
         if not model.training:
             model.train()
-        batch = self._generate_and_score_completions(inputs)
+        advantages = self._generate_and_score_completions(inputs)["advantages"].tolist()
+        pairs = zip(self._rollouts, advantages, strict=True)
+        rows = [(row, advantage) for rollout, advantage in pairs for row in rollout.rows if any(row.loss_mask)]
+        # Rows without a gradient are not computed, and still count in the loss's divisor.
+        tokens = torch.tensor(sum(sum(row.loss_mask) for row, _ in rows), device=self.args.device)
+        useful = [(row, advantage) for row, advantage in rows if advantage or not self._tuned]
         loss, gaps = torch.zeros((), device=self.args.device), []
-        for part in self._parts(batch):
-            self._loss_mask = (part["completion_mask"] * part["tool_mask"]).bool()
-            part_loss = self._compute_loss(model, part)
-            self.accelerator.backward(part_loss)
+        for each in passes_of(useful, packed=self._tuned):
+            part = self._part(each) | {"num_items_in_batch": tokens}
+            self._loss_mask = part["tool_mask"].bool()
+            with self._sparing_memory() if each.is_long else nullcontext():
+                part_loss = self._compute_loss(model, part)
+                self.accelerator.backward(part_loss)
             loss += part_loss.detach()
             gaps.append((self._logprobs - part["sampling_per_token_logps"])[self._loss_mask].abs())
         if gaps:
@@ -126,25 +149,34 @@ class RolloutTrainer(GRPOTrainer):
                 parameter.grad = torch.zeros_like(parameter)
         return loss
 
-    def _parts(self, batch: Batch) -> Iterator[Batch]:
-        """The rows that have a gradient, a pass at a time. The others still count in the loss's divisor."""
-        useful = (batch["completion_mask"] * batch["tool_mask"]).any(1)
-        if self._tuned:
-            useful &= batch["advantages"] != 0
-        prompts, completions = batch["prompt_mask"].sum(1).tolist(), batch["completion_mask"].sum(1).tolist()
-        passes: list[list[int]] = []
-        size = TOKENS_PER_PASS
-        for row in useful.nonzero()[:, 0].tolist():
-            if size + prompts[row] + completions[row] > TOKENS_PER_PASS:
-                passes.append([])
-                size = 0
-            shared = self._tuned and any(self._same_group(row, other) for other in passes[-1][-1:])
-            size += completions[row] + (0 if shared else prompts[row])
-            passes[-1].append(row)
-        return ({name: value[rows] if value.dim() else value for name, value in batch.items()} for rows in passes)
+    def _part(self, rows: Pass) -> Batch:
+        part = rows.columns(self.processing_class.pad_token_id, self.args.device)
+        if self.beta:
+            ids, mask = (torch.cat([part[f"prompt_{name}"], part[f"completion_{name}"]], 1) for name in ("ids", "mask"))
+            with torch.no_grad(), self._as_it_started():
+                scores = self._get_per_token_logps_and_entropies(self.model, ids, mask, part["completion_ids"].size(1))
+            part["ref_per_token_logps"] = scores[0]
+        return part
 
-    def _same_group(self, row: int, other: int) -> bool:
-        return row // self.num_generations == other // self.num_generations
+    @contextmanager
+    def _as_it_started(self) -> Iterator[None]:
+        """The KL term's reference. TRL's own is the base model, which would pull against an adapter that is continued."""
+        current = [parameter.data for parameter in self._trained]
+        for parameter, weights in zip(self._trained, self._reference, strict=True):
+            parameter.data = weights
+        yield
+        for parameter, weights in zip(self._trained, current, strict=True):
+            parameter.data = weights
+
+    @contextmanager
+    def _sparing_memory(self) -> Iterator[None]:
+        base = self.model.get_base_model()
+        if not base.supports_gradient_checkpointing:
+            yield
+            return
+        base._set_gradient_checkpointing(True, partial(checkpoint, use_reentrant=False))
+        yield
+        base._set_gradient_checkpointing(False)
 
     def _get_per_token_logps_and_entropies(
         self, model: PeftModel, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
@@ -169,21 +201,6 @@ class RolloutTrainer(GRPOTrainer):
     def floating_point_ops(self, inputs: object) -> int:
         """The base class walks every module at each step for this figure, which nothing reads."""
         return 0
-
-
-def trl_columns(rollouts: list[Rollout], pad_id: int) -> Batch:
-    """TRL wants a row for each member of a group. An error's is masked, and TRL leaves its None out of the mean."""
-    rows = []
-    for rollout in rollouts:
-        [row] = rollout.rows or [Row([pad_id], [pad_id], [0], [0.0])]
-        rows.append(row)
-    return {
-        "prompt_ids": [row.prompt_ids for row in rows],
-        "completion_ids": [row.completion_ids for row in rows],
-        "env_mask": [row.loss_mask for row in rows],
-        "logprobs": [row.logprobs for row in rows],
-        "reward": [rollout.judgement.reward for rollout in rollouts],
-    }
 
 
 def _rollout_reward(reward: list[float | None], **_: object) -> list[float | None]:

@@ -1,6 +1,6 @@
 """The tuned sampler. Completions share one cache, and those that have been equal so far share one row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from peft import PeftModel
@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from recipes.training.fixed_step import FixedStep
+from recipes.training.prefix_cache import PrefixCache
 from recipes.training.prefix_tree import PrefixTree
 from recipes.training.sampler import Completion, Decoding
 from recipes.training.sampling_model import SamplingModel
@@ -15,6 +16,12 @@ from recipes.training.sampling_model import SamplingModel
 # Every row's attention runs over the whole wave's cache, so its cost grows with the square of this.
 WAVE = 32
 FIXED_WAVE = 64
+# Besides its first prompt's. On a CPU, attention over this many slots costs a row as much as the weights do.
+WAVE_TOKENS = 4096
+FIXED_WAVE_TOKENS = 32_768
+# Tokens that go through the model together, which bounds the size of their attention mask.
+CHUNK = 512
+FIXED_CHUNK = 4096
 SLOT_BLOCK = 1024
 
 
@@ -27,33 +34,50 @@ class TreeSampler:
         self._fixed_shapes = fixed_shapes
         self._cache = self._model.empty_cache(0)
         self._fixed_step: FixedStep | None = None
-        self._has_adapter = False
+        self.forget()
 
     def use_adapter(self, model: PeftModel) -> None:
-        self._model.use_adapter(model)
-        if not self._has_adapter:
-            # A graph of the base model has no LoRA products in it.
-            self._has_adapter, self._fixed_step = True, None
+        self.forget()
+        if self._model.use_adapter(model):
+            # A graph holds the products and addresses that it was recorded with.
+            self._fixed_step = None
 
     @torch.inference_mode()
     def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
-        size = FIXED_WAVE if self._fixed_shapes else WAVE
-        waves = (prompts[start : start + size] for start in range(0, len(prompts), size))
-        return [completion for wave in waves for completion in self._sample_wave(wave, decoding)]
+        return [completion for wave in self._waves(prompts) for completion in self._sample_wave(*wave, decoding)]
+
+    def forget(self) -> None:
+        self._earlier = PrefixCache()
+        # It is still in the cache, and is copied out only if another wave follows.
+        self._last_wave = PrefixTree()
 
     def close(self) -> None:
+        self.forget()
         self._cache, self._fixed_step = self._model.empty_cache(0), None
 
-    def _sample_wave(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
-        tree = PrefixTree()
-        ends = [tree.add(prompt)[-1] for prompt in prompts]
-        self._reserve(len(tree) + len(prompts) * decoding.max_new_tokens)
+    def _waves(self, prompts: Sequence[Sequence[int]]) -> Iterator[tuple[PrefixTree, list[int]]]:
+        """Each wave's prompts, and the node at which each of them ends."""
+        most, tokens = (FIXED_WAVE, FIXED_WAVE_TOKENS) if self._fixed_shapes else (WAVE, WAVE_TOKENS)
+        tree, ends = PrefixTree(), list[int]()
+        for prompt in prompts:
+            if ends and (len(ends) == most or len(tree) + tree.growth(prompt) - ends[0] > tokens):
+                yield tree, ends
+                tree, ends = PrefixTree(), []
+            ends.append(tree.add(prompt)[-1])
+        if ends:
+            yield tree, ends
+
+    def _sample_wave(self, tree: PrefixTree, ends: list[int], decoding: Decoding) -> list[Completion]:
+        if self._last_wave:
+            self._earlier.remember(self._last_wave, self._cache)
+            self._last_wave = PrefixTree()
+        self._reserve(len(tree) + len(ends) * decoding.max_new_tokens)
         tips = list(dict.fromkeys(ends))
-        hidden_states, positions, seen = (each[tips] for each in self._prefill(tree))
+        hidden_states, seen = self._prefill(tree, tips), tree.visibility(tips).to(self._model.device)
         # The row of each completion that is still going.
         rows = {index: tips.index(end) for index, end in enumerate(ends)}
-        tokens: list[list[int]] = [[] for _ in prompts]
-        logprobs: list[list[float]] = [[] for _ in prompts]
+        tokens: list[list[int]] = [[] for _ in ends]
+        logprobs: list[list[float]] = [[] for _ in ends]
         while rows:
             drawn = _draw(self._model.logits(hidden_states), self._tensor(list(rows.values())), decoding.temperature)
             branches: dict[tuple[int, int], int] = {}
@@ -65,30 +89,40 @@ class TreeSampler:
                 else:
                     rows[index] = branches.setdefault((row, token), len(branches))
             if branches:
-                hidden_states, positions, seen = self._extend(list(branches), positions, seen)
+                tips = [tree.append(tips[row], token) for row, token in branches]
+                hidden_states, seen = self._extend(tree, tips, seen[[row for row, _ in branches]])
+        self._last_wave = tree
         return [decoding.completion(*each) for each in zip(tokens, logprobs, strict=True)]
 
-    def _prefill(self, tree: PrefixTree) -> tuple[Tensor, Tensor, Tensor]:
-        positions, seen = self._tensor(tree.positions), tree.visibility().to(self._model.device)
-        written = torch.arange(len(tree), device=seen.device)
-        hidden_states = self._model.hidden_states(self._cache, self._tensor(tree.tokens), positions, written, seen)
-        return hidden_states, positions, seen
+    def _prefill(self, tree: PrefixTree, tips: list[int]) -> Tensor:
+        """The hidden states of the tips, which the cache does not hold even if it has their keys."""
+        known = self._earlier.recall(tree, self._cache) - set(tips)
+        nodes = [node for node in range(len(tree)) if node not in known]
+        size, states = FIXED_CHUNK if self._fixed_shapes else CHUNK, []
+        for chunk in (nodes[start : start + size] for start in range(0, len(nodes), size)):
+            seen = tree.visibility(chunk)[:, : chunk[-1] + 1].to(self._model.device)
+            states.append(self._model.hidden_states(self._cache, *self._numbers(tree, chunk), seen))
+        return torch.cat(states)[[nodes.index(tip) for tip in tips]]
 
-    def _extend(self, branches: list[tuple[int, int]], positions: Tensor, seen: Tensor) -> tuple[Tensor, ...]:
-        """Each branch is a row and the token that follows it, and becomes a row of the next step."""
-        parents, tokens = self._tensor(branches).unbind(1)
-        written = torch.arange(seen.size(1), seen.size(1) + len(branches), device=seen.device)
-        themselves = torch.eye(len(branches), dtype=torch.bool, device=seen.device)
-        positions, seen = positions[parents] + 1, torch.cat([seen[parents], themselves], dim=1)
+    def _extend(self, tree: PrefixTree, tips: list[int], inherited: Tensor) -> tuple[Tensor, Tensor]:
+        """The tips are the tree's newest nodes, and each sees itself and what its parent saw."""
+        seen = torch.cat([inherited, torch.eye(len(tips), dtype=torch.bool, device=inherited.device)], dim=1)
         if not self._fixed_shapes:
-            return self._model.hidden_states(self._cache, tokens, positions, written, seen), positions, seen
+            return self._model.hidden_states(self._cache, *self._numbers(tree, tips), seen), seen
         self._fixed_step = self._fixed_step or FixedStep(self._model, self._cache, FIXED_WAVE)
-        return self._fixed_step(tokens, positions, written, seen), positions, seen
+        return self._fixed_step(*self._numbers(tree, tips), seen), seen
+
+    def _numbers(self, tree: PrefixTree, nodes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """Their tokens, positions and slots."""
+        rows = [[tree.tokens[node] for node in nodes], [tree.positions[node] for node in nodes], nodes]
+        tokens, positions, slots = self._tensor(rows)
+        return tokens, positions, slots
 
     def _reserve(self, slots: int) -> None:
         # Strictly more, because a fixed step needs a spare slot.
         if self._cache.size(-2) <= slots:
-            self.close()
+            # The old one goes first, so that both are never held.
+            self._cache, self._fixed_step = self._model.empty_cache(0), None
             self._cache = self._model.empty_cache((slots // SLOT_BLOCK + 1) * SLOT_BLOCK)
 
     def _tensor(self, numbers: Sequence[object]) -> Tensor:

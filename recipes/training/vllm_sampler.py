@@ -62,6 +62,9 @@ class VllmSampler:
                 completions[place] = _completion_of(choice, decoding)
         return [completions[place] for place in range(len(prompts))]
 
+    def forget(self) -> None:
+        """The server manages its own prefix cache."""
+
     def close(self) -> None:
         self.server.close()
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -8,15 +8,15 @@ from scipy.stats import chisquare
 
 from environments.splits import Split, scored_tasks
 from recipes.definition import find_recipe
+from recipes.training.adapters import lora_config
 from recipes.training.chat import Chat
 from recipes.training.generate_sampler import GenerateSampler
 from recipes.training.policy import load_policy
 from recipes.training.sampler import Decoding
 from recipes.training.sampler_choice import open_sampler
 from recipes.training.sampling_model import SamplingModel
-from recipes.training.session import environment_of
 from recipes.training.shortcuts import PACKABLE_MODELS
-from recipes.training.trainer import lora_config
+from recipes.training.task_plan import environment_of
 from recipes.training.tree_sampler import TreeSampler
 from tests.training.tiny import CPU, END, OTHER_END, SYMBOLS, randomise_adapter, tiny_policy, tiny_recipe
 
@@ -50,9 +50,10 @@ def adapted(model):
 
 def test_the_real_models_greedy_replies_equal_those_of_generate(real_model_folder, tmp_path):
     recipe, policy = find_recipe("arithmetic-135m"), load_policy(real_model_folder, CPU)
-    chat, environment = Chat(policy.tokenizer, recipe.prompt), environment_of(recipe)
-    tasks = scored_tasks(environment, Split.QUALIFICATION, 3)
-    prompts = [chat.prompt_ids(chat.opening(environment.episode(task).start())) for task in tasks]
+    with environment_of(recipe) as environment:
+        tasks = scored_tasks(environment, Split.QUALIFICATION, 3)
+    chat = Chat(policy.tokenizer, recipe.prompt)
+    prompts = [chat.prompt_ids(chat.opening(task.opening)) for task in tasks]
     decoding = Decoding(16, 0, policy.stop_ids)
     sampler = open_sampler(policy, recipe, tmp_path)
     model = randomise_adapter(get_peft_model(policy.model, lora_config(recipe)), size=0.005)

@@ -14,13 +14,13 @@ from peft import get_peft_model
 
 from recipes.definition import find_recipe
 from recipes.training import phases
+from recipes.training.adapters import lora_config
 from recipes.training.chat import Chat
 from recipes.training.download import download_model
 from recipes.training.failure import SamplerFailure
 from recipes.training.policy import load_policy
 from recipes.training.sampler import Decoding
 from recipes.training.sampler_choice import open_sampler
-from recipes.training.trainer import lora_config
 from scripts.install_vllm_cpu import PYTHON
 from tests.training.jobs import request_for, run
 from tests.training.test_samplers import generated, logprobs_of
