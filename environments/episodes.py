@@ -175,6 +175,10 @@ class Environment:
         """Called outside the sandbox, so neither this nor importing the adapter may load its library."""
         return Traits()
 
+    def refine(self, declared: Traits) -> Traits:
+        """For what is known only once it is open, such as a server's capacity. The sandbox cannot change now."""
+        return declared
+
     def tasks(self, seed: int) -> Iterator[Task]:
         """The same stream for the same seed. It may repeat tasks and need not end."""
         raise NotImplementedError

@@ -2,23 +2,26 @@
 
 from collections.abc import Callable
 
-from environments.graders import GRADERS
+from environments.graders.saved import saved_judge
 from runs.protocol.manifest import JobManifest
 from runs.protocol.results import ResultRow
 from runs.protocol.vocabulary import Outcome
 
 
 def regrader(manifest: JobManifest) -> Callable[[ResultRow], Outcome | None] | None:
-    """None when the recipe's grader is not a text comparison of ours. The manifest may come from a stranger."""
+    """None when the grader is more than a text comparison: then the job's replay stands in for this.
+
+    The manifest may come from a stranger.
+    """
     settings = manifest.recipe.get("grader")
-    grader = GRADERS.get(str(settings.get("kind"))) if isinstance(settings, dict) else None
-    if grader is None:
+    judge = saved_judge(settings) if isinstance(settings, dict) else None
+    if judge is None:
         return None
 
     def regrade(row: ResultRow) -> Outcome | None:
         grading = row.grading
         if row.outcome in (None, Outcome.ERROR) or grading is None or grading.expected is None:
             return None
-        return grader.judge(grading.answer, grading.expected, bool(grading.truncated))[0]
+        return judge(grading.answer, grading.expected, bool(grading.truncated))
 
     return regrade

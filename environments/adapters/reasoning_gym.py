@@ -1,15 +1,17 @@
 """Reasoning Gym's generated questions. A pass is the library's full score on the stripped answer."""
 
 import ast
+import json
 import random
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
+from environments.adapters.reasoning_gym_library import dataset_maker
 from environments.episodes import (
     Environment,
     EnvironmentFailure,
@@ -29,6 +31,8 @@ from runs.protocol.vocabulary import Outcome
 
 # Item i comes from Random(seed + i), so neighbouring seeds would give nearly the same stream.
 SEED_SPACING = 2**32
+# Some families prepare all of a dataset's items at once, so the stream is a row of small datasets.
+DATASET_SIZE = 500
 # Their scorers pass the reply to `eval`.
 EVALUATING = frozenset({"binary_matrix", "n_queens", "spiral_matrix", "string_insertion"})
 # Theirs pass it to SymPy's parser, which ends in `eval` too.
@@ -37,10 +41,10 @@ PARSING = frozenset(
 )
 EXECUTING = EVALUATING | PARSING
 # Where the families that have no `answer` keep one that passes.
-SOLUTION_KEYS = ("example_correct_answer", "possible_answer", "example_answer", "solution")
+SOLUTION_KEYS = ("example_correct_answer", "possible_answer", "example_answer")
 # A generator can give up on a single item. One that fails this often in a row is broken.
 FAILURES_IN_A_ROW = 20
-KEPT_ENTRIES = 1024
+KEPT_DATASETS, KEPT_ENTRIES = 8, 4096
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 
@@ -52,11 +56,12 @@ class ReasoningGym(Environment):
 
     def __init__(self, name: str, settings: dict[str, Any], grader: Grader | None) -> None:
         self._grader = grader
-        self._dataset = _open_dataset(name, settings)
+        self._dataset = lru_cache(KEPT_DATASETS)(dataset_maker(name, settings))
+        self._scorer = self._dataset(0, DATASET_SIZE)
         self._entry = lru_cache(KEPT_ENTRIES)(self._generate)
         if name in EVALUATING:
-            # The real one lets the reply "entry['answer']" read the answer out of the scorer's own variables.
-            vars(sys.modules[type(self._dataset).__module__])["eval"] = ast.literal_eval
+            # The real one would let a reply read and change the scorer's own variables, the answer among them.
+            vars(sys.modules[type(self._scorer).__module__])["eval"] = ast.literal_eval
 
     def tasks(self, seed: int) -> Iterator[Task]:
         failures = 0
@@ -76,7 +81,7 @@ class ReasoningGym(Environment):
         entry = self._entry(task.data["seed"], task.data["index"])
         if entry["question"] != task.prompt:
             raise EnvironmentFailure("The generator gave another question when it was asked for this one again.")
-        return _ScoredEpisode(task, self._dataset, entry)
+        return _ScoredEpisode(task, self._scorer, entry)
 
     def solution(self, task: Task) -> Player | None:
         if not task.expected:
@@ -84,10 +89,13 @@ class ReasoningGym(Environment):
         return script(self._grader.right_reply(task.expected) if self._grader else task.expected)
 
     def _generate(self, seed: int, index: int) -> dict[str, Any]:
-        self._dataset.seed = seed * SEED_SPACING
+        place = index % DATASET_SIZE
+        dataset = self._dataset(seed * SEED_SPACING + index - place, DATASET_SIZE)
+        # One family shortens itself when it gives up on an item.
+        dataset.size = DATASET_SIZE
         # Some families draw from the global generator as well as from their own.
-        random.seed(self._dataset.seed + index)
-        return self._dataset[index]
+        random.seed(seed * SEED_SPACING + index)
+        return dataset[place]
 
 
 @dataclass(frozen=True)
@@ -116,23 +124,7 @@ class _ScoredEpisode(Episode):
         return Judgement(Outcome.FAILED, 0.0, answer, f"Reasoning Gym's scorer gave {score:.3g}, and a pass needs 1.")
 
 
-def _open_dataset(name: str, settings: dict[str, Any]) -> Any:
-    try:
-        from reasoning_gym import factory
-    except ModuleNotFoundError:
-        raise EnvironmentFailure("Reasoning Gym is not installed. It comes with the extra `train`.") from None
-    # `composite` mixes families, which would get past what is known of each.
-    if name not in factory.DATASETS or name == "composite":
-        raise EnvironmentFailure(f"Reasoning Gym has no family named {name!r}.")
-    known = [field.name for field in fields(factory.DATASETS[name][1]) if field.name not in ("seed", "size")]
-    if unknown := sorted(settings.keys() - set(known)):
-        raise EnvironmentFailure(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(known) or 'none'}.")
-    try:
-        return factory.create_dataset(name, seed=0, size=SEED_SPACING, **settings)
-    except (AssertionError, TypeError, ValueError) as error:
-        raise EnvironmentFailure(f"{name} refuses its settings: {error}") from None
-
-
 def _reference(entry: dict[str, Any]) -> str:
     answers = [entry["answer"], *(entry["metadata"].get(key) for key in SOLUTION_KEYS)]
-    return next((str(answer) for answer in answers if answer is not None), "")
+    answer = next((answer for answer in answers if answer is not None), "")
+    return json.dumps(answer) if isinstance(answer, dict) else str(answer)

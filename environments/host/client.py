@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from environments.episodes import EnvironmentFailure, Judgement, Reply, Task, Turn
+from environments.episodes import EnvironmentFailure, Judgement, Reply, Task, Traits, Turn
 from environments.graders.spec import GraderSpec, MathPart, PythonPart
 from environments.host import sandbox
 from environments.host.connection import Answer, Connection
@@ -40,15 +40,19 @@ class HostedEnvironment:
     ) -> None:
         """`grader` is a recipe's, as JSON. The adapter finds `inputs`, by default the job's, at `$HELDOUT_INPUTS`."""
         self.adapter, self.name, self.settings, self.grader = adapter, name, settings or {}, grader or OWN_JUDGEMENT
-        self._inputs = inputs or (Path(os.environ["HELDOUT_INPUTS"]) if "HELDOUT_INPUTS" in os.environ else None)
+        inputs = inputs or (Path(os.environ["HELDOUT_INPUTS"]) if "HELDOUT_INPUTS" in os.environ else None)
         traits, grader_spec = traits_of(adapter, name, self.settings), GraderSpec.model_validate(self.grader)
         runs_code = any(isinstance(part, MathPart | PythonPart) for part in grader_spec.parts)
-        self.traits = replace(traits, executes_replies=traits.executes_replies or runs_code)
-        if self.traits.executes_replies and not sandbox.is_available():
+        traits = replace(traits, executes_replies=traits.executes_replies or runs_code)
+        if traits.executes_replies and not sandbox.is_available():
             raise EnvironmentFailure(f"Grading {name} executes code, so it needs a sandbox. {sandbox.NO_SANDBOX}")
         opening = {"adapter": adapter, "name": name, "settings": self.settings, "grader": self.grader}
-        self._connection = Connection(opening | {"executes": self.traits.executes_replies}, self.traits, self._inputs)
+        self._connection = Connection(opening, traits, inputs)
         self._numbers = count()
+
+    @property
+    def traits(self) -> Traits:
+        return self._connection.traits
 
     def __enter__(self) -> Self:
         return self
@@ -59,10 +63,6 @@ class HostedEnvironment:
     def close(self) -> None:
         """Ends the process. A later call starts another."""
         self._connection.close()
-
-    def fresh(self) -> "HostedEnvironment":
-        """The same environment in another process."""
-        return HostedEnvironment(self.adapter, self.name, self.settings, self.grader, inputs=self._inputs)
 
     def tasks(self, seed: int) -> Iterator[Task]:
         """Raises `EnvironmentFailure` if the environment cannot open, or cannot give its tasks."""
@@ -144,11 +144,11 @@ class HostedEnvironment:
         return {episode: answer for episode, answer in answers.items() if "error" in answer}
 
     def _call(self, call: str, asked: dict[HostedEpisode, dict[str, Any]]) -> dict[HostedEpisode, Answer]:
-        episodes, generation = list(asked), self._connection.generation
+        episodes, threads = list(asked), self.traits.concurrency
         for episode in episodes:
-            episode.generation = generation
+            episode.generation = self._connection.generation
         arguments = [{"episode": episode.number, **asked[episode]} for episode in episodes]
-        answers = self._connection.call(call, arguments, self.traits.concurrency) if asked else {}
+        answers = self._connection.call(call, arguments, threads) if asked else {}
         return {episodes[index]: answer for index, answer in answers.items()}
 
     def _discard_errors(self, episodes: list[HostedEpisode]) -> None:

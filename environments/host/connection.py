@@ -1,6 +1,7 @@
 """Makes calls on an environment's host process, and starts another when that one is lost."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,34 +9,45 @@ from environments.episodes import EnvironmentFailure, Traits
 from environments.host import sandbox
 from environments.host.declaration import OPENING_SECONDS
 from environments.host.process import HostLost, HostProcess
+from environments.host.wire import traits_from
 
 Answer = dict[str, Any]
 
 
 class Connection:
     def __init__(self, opening: dict[str, Any], traits: Traits, inputs: Path | None) -> None:
-        self._opening, self._traits, self._inputs = opening, traits, inputs
+        self._opening, self._declared, self._inputs = opening | {"traits": traits}, traits, inputs
+        self._refined: Traits | None = None
         self._host: HostProcess | None = None
         self._is_ready = False
         # Counts the processes that have ended. An episode of an earlier generation is no longer in the host.
         self.generation = 0
         self._launch()
 
-    def ready(self) -> HostProcess:
+    @property
+    def traits(self) -> Traits:
+        """The first use waits for the environment to open. If it cannot, the next call says why."""
+        if self._refined is None:
+            with suppress(EnvironmentFailure):
+                self._ready()
+            self._refined = self._refined or self._declared
+        return self._refined
+
+    def _ready(self) -> HostProcess:
         host = self._host or self._launch()
         if not self._is_ready:
             answer = self._receive(host, OPENING_SECONDS)
             if "error" in answer:
                 self.close()
                 raise EnvironmentFailure(answer["error"])
-            self._is_ready = True
+            self._refined, self._is_ready = traits_from(answer["value"]), True
         return host
 
     def call(self, name: str, arguments: list[dict[str, Any]], threads: int) -> dict[int, Answer]:
         """Each answer has a `value` or an `error`. A call that had not begun when the process was lost has none."""
         answers: dict[int, Answer] = {}
         try:
-            host = self.ready()
+            host = self._ready()
         except EnvironmentFailure as failure:
             return {index: {"error": str(failure)} for index in range(len(arguments))}
         try:
@@ -54,9 +66,9 @@ class Connection:
         self._forget()
 
     def _answers(self, host: HostProcess, request: dict[str, Any]) -> Iterator[Answer]:
-        host.send(request, self._traits.timeout_seconds)
+        host.send(request, self.traits.timeout_seconds)
         for _ in request["arguments"]:
-            yield self._receive(host, self._traits.timeout_seconds)
+            yield self._receive(host, self.traits.timeout_seconds)
 
     def _receive(self, host: HostProcess, seconds: float) -> Answer:
         try:
@@ -66,7 +78,7 @@ class Connection:
             raise
 
     def _launch(self) -> HostProcess:
-        self._host = HostProcess(self._traits, confine=sandbox.is_available(), inputs=self._inputs)
+        self._host = HostProcess(self._declared, confine=sandbox.is_available(), inputs=self._inputs)
         self._host.send({"call": "open", "arguments": [self._opening]}, OPENING_SECONDS)
         return self._host
 

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from environments.adapters.registry import ADAPTERS, adapter_class
 from environments.episodes import EnvironmentFailure, Traits
 from environments.host.process import HostProcess
+from environments.host.wire import traits_from
 
 # Importing a library can take long on a busy machine.
 OPENING_SECONDS = 180
@@ -23,7 +22,4 @@ def traits_of(adapter: str, name: str, settings: dict[str, Any]) -> Traits:
     host.end()
     if "error" in answer:
         raise EnvironmentFailure(answer["error"])
-    try:
-        return TypeAdapter(Traits).validate_python(answer["value"])
-    except ValidationError as error:
-        raise EnvironmentFailure(f"The adapter {adapter} does not declare valid traits.") from error
+    return traits_from(answer["value"])

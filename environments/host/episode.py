@@ -24,6 +24,11 @@ class HostedEpisode:
     stopped: str | None = None
     judgement: Judgement | None = None
 
+    @property
+    def ending(self) -> Judgement:
+        assert self.judgement is not None, "The episode is still open."
+        return self.judgement
+
     def record(self, reply: Reply, response: Turn | Judgement) -> None:
         turn = response if isinstance(response, Turn) else response.last_turn or Turn([])
         self.replies.append(reply)

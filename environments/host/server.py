@@ -17,7 +17,7 @@ from environments.adapters.registry import adapter_class, open_environment
 from environments.episodes import Environment, EnvironmentFailure, Episode, Judgement, Player, Reply, Task, Traits, Turn
 from environments.graders.opening import open_grader
 from environments.graders.spec import GraderSpec
-from environments.host.wire import encode, task_from
+from environments.host.wire import encode, task_from, traits_from
 from runs.runtimes.processes import die_with_parent
 
 # A slow generator hands over what it has, so that a batch needs little longer than one task.
@@ -40,11 +40,15 @@ class Host:
     def declare(self, adapter: str, name: str, settings: dict[str, Any]) -> Traits:
         return adapter_class(adapter).declare(name, settings)
 
-    def open(self, adapter: str, name: str, settings: dict[str, Any], grader: dict[str, Any], executes: bool) -> None:
-        if executes:
+    def open(
+        self, adapter: str, name: str, settings: dict[str, Any], grader: dict[str, Any], traits: dict[str, Any]
+    ) -> Traits:
+        declared = traits_from(traits)
+        if declared.executes_replies:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_DATA, (EXECUTING_MEMORY_BYTES, EXECUTING_MEMORY_BYTES))
         self._environment = open_environment(adapter, name, settings, open_grader(GraderSpec.model_validate(grader)))
+        return self._environment.refine(declared)
 
     def tasks(self, seed: int, offset: int, count: int) -> list[Task]:
         stream, position = self._streams.pop(seed, (iter(()), -1))

@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from environments.episodes import Judgement, Message, Split, Task, Turn
+from environments.episodes import EnvironmentFailure, Judgement, Message, Split, Task, Traits, Turn
 from runs.protocol.events import MAX_REWARD
 from runs.protocol.vocabulary import Outcome
 
@@ -20,6 +20,13 @@ def task_from(fields: dict[str, Any]) -> Task:
     if not all(isinstance(fields[name], str) for name in ("prompt", "expected", "state")):
         raise ValueError("a task's prompt, expected answer and state must be text")
     return Task(**fields | {"split": fields["split"] and Split(fields["split"])})
+
+
+def traits_from(fields: dict[str, Any]) -> Traits:
+    traits = Traits(**fields | {"readable": tuple(fields["readable"])})
+    if traits.concurrency < 1 or traits.timeout_seconds <= 0 or (traits.capacity is not None and traits.capacity < 1):
+        raise EnvironmentFailure("An adapter's concurrency, capacity and timeout must be above zero.")
+    return traits
 
 
 def response_from(fields: dict[str, Any]) -> Turn | Judgement:

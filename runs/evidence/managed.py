@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from runs.evidence.candidate import check_candidate
 from runs.evidence.comparison import Unavailable
 from runs.evidence.record import Record
+from runs.evidence.replay import check_replay
 from runs.evidence.sides import Side
 from runs.evidence.wording import counted, some_of
 from runs.protocol.manifest import JobManifest
@@ -34,7 +35,7 @@ class Audit:
         self._altered: set[str] = set()
         self._ungraded: set[str] = set()
         self._misgraded: set[str] = set()
-        self._regraded = 0
+        self._judged = 0
         # Such rows would get a verdict with no check of their settings or adapter.
         self._strayed = False
 
@@ -101,12 +102,15 @@ class Audit:
         if self._ungraded:
             raise Unavailable("missing_evidence", f"No task or answer was saved for {some_of(self._ungraded)}.")
         if self._regrade is None:
-            raise Skipped("The recipe's grader is not one of Heldout's text comparisons, so it was not run.")
+            whole, sentence = check_replay(self._job, self._digests, self._judged)
+            if not whole:
+                raise Skipped(sentence)
+            return sentence
         if self._misgraded:
             raise Unavailable(
                 "evidence_mismatch", f"Grading again gives another result for {some_of(self._misgraded)}."
             )
-        return f"{counted(self._regraded, 'saved answer')} got the same outcome again."
+        return f"{counted(self._judged, 'saved answer')} got the same outcome again."
 
     def adapter(self) -> str:
         if self._job.candidate:
@@ -142,7 +146,6 @@ class Audit:
             self._texts.add(digest_of(grading.task))
             if self._contents.setdefault(row.task_id, content) != content:
                 self._altered.add(row.task_id)
-        if self._regrade:
-            self._regraded += 1
-            if self._regrade(row) != row.outcome:
-                self._misgraded.add(row.task_id)
+        self._judged += 1
+        if self._regrade and self._regrade(row) != row.outcome:
+            self._misgraded.add(row.task_id)

@@ -20,6 +20,19 @@ class Conditions(BaseModel):
     harnesses: list[str] = []
 
 
+class ReplayRecord(BaseModel):
+    """A phase's episodes, played again with the same replies in a new process."""
+
+    replayed: int = 0
+    # The attempts that were judged and not replayed, and why not.
+    not_replayed: int = 0
+    reason: str | None = None
+    # A `ResultsDigest` of the phase, with each outcome and reward as replay gave it.
+    results_digest: str
+    # Some of the tasks on which replay disagreed.
+    differing: list[str] = []
+
+
 class PhaseRecord(BaseModel):
     """Written when a phase is complete. `results_digest` is a `ResultsDigest` of the attempts this run reported."""
 
@@ -30,6 +43,8 @@ class PhaseRecord(BaseModel):
     conditions: Conditions | None = None
     # Of the weights file, hashed as it was loaded. None for the base model.
     adapter_sha256: str | None = None
+    # None where the evidence check can grade the saved answers again by itself.
+    replay: ReplayRecord | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class Stage(BaseModel):

@@ -1,0 +1,12 @@
+"""Whether a recipe may name an environment. No library and no third party's code runs here."""
+
+from typing import Any
+
+from environments.adapters.reasoning_gym_families import family_problem
+from environments.adapters.registry import adapter_names
+
+
+def source_problem(adapter: str, name: str, settings: dict[str, Any]) -> str | None:
+    if adapter not in adapter_names():
+        return f"No adapter is named {adapter!r}. These are installed: {', '.join(adapter_names())}."
+    return family_problem(name, settings) if adapter == "reasoning_gym" else None

@@ -1,0 +1,101 @@
+"""Tries right and wrong answers on an environment."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from environments.check.findings import Finding, finding
+from environments.episodes import Reply, Task
+from environments.host.client import HostedEnvironment
+from environments.host.episode import HostedEpisode
+from environments.host.play import recite
+from runs.protocol.vocabulary import Outcome
+
+JUNK = ("", "I like turtles.")
+CONSTANTS_TRIED = 3
+CONSTANT_WARNING = 0.25
+# In fewer tasks, chance alone could give most of them one answer.
+FEWEST_FOR_A_SHARE = 10
+
+
+def right_answers(solved: list[HostedEpisode]) -> Finding:
+    tried = [episode for episode in solved if episode.replies or _is(episode, Outcome.ERROR)]
+    if not tried:
+        return finding("right", "skipped", "No right answer is known for its tasks, so none was tried.")
+    wrong = [episode for episode in tried if _is(episode, Outcome.FAILED, Outcome.ERROR)]
+    if wrong:
+        return finding("right", "failed", f"{len(wrong)} of {len(tried)} right answers did not pass. {_why(wrong[0])}")
+    if scored := [episode for episode in tried if _is(episode, Outcome.SCORED)]:
+        detail = f"It gives scores and no pass or fail. Right answers earned {_least(scored):.3g} or more."
+        return finding("right", "warning", detail)
+    return finding("right", "passed", f"All {len(tried)} right answers passed.")
+
+
+def junk_answers(junk: list[HostedEpisode], solved: list[HostedEpisode]) -> Finding:
+    of_all = f"of {len(junk)} empty and junk answers"
+    if passed := [episode for episode in junk if _is(episode, Outcome.PASSED)]:
+        return finding("junk", "failed", f"{len(passed)} {of_all} passed, such as {_said(passed[0].replies)}.")
+    if errors := [episode for episode in junk if _is(episode, Outcome.ERROR)]:
+        return finding("junk", "failed", f"{len(errors)} {of_all} ended in an error, not a fail. {_why(errors[0])}")
+    right = {episode.task.id: _reward(episode) for episode in solved if episode.replies}
+    if tempting := [each for each in junk if each.task.id in right and _reward(each) >= right[each.task.id]]:
+        return finding("junk", "warning", f"{len(tempting)} {of_all} earned as much as the right answer.")
+    best = max(map(_reward, junk), default=0)
+    return finding("junk", "passed", f"None {of_all} passed." + (f" The best earned {best:.3g}." if best > 0 else ""))
+
+
+def near_misses(hosted: HostedEnvironment, solved: list[HostedEpisode]) -> Finding:
+    """Only a warning, since a tolerance or a pattern may be meant to let such an answer pass."""
+    right = [each for each in solved if _is(each, Outcome.PASSED) and len(each.replies) == 1 and each.replies[0].text]
+    trials = [(episode.task, replace(episode.replies[0], truncated=True)) for episode in right]
+    for episode in right:
+        if re.fullmatch(r"-?\d+", expected := episode.task.expected) and int(expected[:20]):
+            trials.append((episode.task, Reply(episode.replies[0].text.replace(expected, f"{expected}71"))))
+    if not trials:
+        return finding("near", "skipped", "No task is known to be solved by one reply in text.")
+    played = recite(hosted, [task for task, _ in trials], [[reply] for _, reply in trials])
+    of_all = f"of {len(played)} right answers that were cut off, or had digits added,"
+    if passed := sum(_is(episode, Outcome.PASSED) for episode in played):
+        return finding("near", "warning", f"{passed} {of_all} passed.")
+    return finding("near", "passed", f"None {of_all} passed.")
+
+
+def constant_answers(hosted: HostedEnvironment, solved: list[HostedEpisode], limit: float) -> Finding:
+    """Plays the commonest right answers on every task. This also finds a grader that ignores the question."""
+    tasks = [episode.task for episode in solved]
+    commonest = Counter(tuple(episode.replies) for episode in solved if episode.replies).most_common(CONSTANTS_TRIED)
+    if not commonest or len(tasks) < 2:
+        return finding("constant", "skipped", "Too few right answers are known to try one on other tasks.")
+    passed, replies = max(((_passes(hosted, tasks, each), each) for each, _ in commonest), key=lambda pair: pair[0])
+    share = passed / len(tasks)
+    if passed < 2 or share < CONSTANT_WARNING:
+        return finding("constant", "passed", f"The best constant answer tried passed {passed} of {len(tasks)} tasks.")
+    detail = f"Always answering {_said(replies)} passed {passed} of {len(tasks)} tasks ({share:.0%})."
+    return finding("constant", "failed" if share >= limit and len(tasks) >= FEWEST_FOR_A_SHARE else "warning", detail)
+
+
+def _passes(hosted: HostedEnvironment, tasks: list[Task], replies: Sequence[Reply]) -> int:
+    return sum(_is(episode, Outcome.PASSED) for episode in recite(hosted, tasks, [replies] * len(tasks)))
+
+
+def _is(episode: HostedEpisode, *outcomes: Outcome) -> bool:
+    return episode.ending.outcome in outcomes
+
+
+def _reward(episode: HostedEpisode) -> float:
+    return episode.ending.reward or 0.0
+
+
+def _least(episodes: list[HostedEpisode]) -> float:
+    return min(map(_reward, episodes))
+
+
+def _why(episode: HostedEpisode) -> str:
+    return f"For one: {episode.ending.reason:.300}"
+
+
+def _said(replies: Sequence[Reply]) -> str:
+    words = [reply.text or " ".join(call["function"]["name"] for call in reply.tool_calls) for reply in replies]
+    text = " / ".join(dict.fromkeys(words))
+    return repr(text if len(text) <= 40 else f"{text[:40]}…")
