@@ -15,6 +15,13 @@ register = template.Library()
 register.filter("score", wording.score_text)
 register.filter("change", wording.change_text)
 register.filter("p_value", wording.p_text)
+register.filter("score_interval", wording.interval_text)
+register.filter("transfer_note", wording.transfer_text)
+
+
+@register.filter
+def change_interval(interval: tuple[float, float] | None, measure: str | None) -> str:
+    return wording.interval_text(interval, measure, of_change=True)
 
 
 @register.filter

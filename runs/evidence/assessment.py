@@ -12,6 +12,7 @@ from runs.evidence.record import Record, ResultLine
 from runs.evidence.sides import Side
 from runs.evidence.statistics import ALPHA
 from runs.evidence.training import Training
+from runs.evidence.transfer import transfer_of
 from runs.evidence.verdict import decide
 from runs.evidence.warm_start import WARM_START_CHECK, check_warm_start, warm_start_score
 from runs.evidence.wording import WARNINGS, counted, put_in_words, some_of, unavailable
@@ -69,7 +70,16 @@ def assess(record: Record, rows: Rows, regrader: Regrader, damage: Damage | None
     comparison = judge(pairing, level_of(reading.evaluation, run.final_step), reading.training.reward_rose())
     comparison.trust, comparison.checks = trust, checks.made
     warm_start = _credit(comparison, job, pairing) if job else None
+    comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA, _trained(job, reading.training), warm_start)
     return Assessment(comparison, reading.baseline, reading.training, pairing, warm_start)
+
+
+def _trained(job: JobManifest | None, training: Training) -> set[str] | None:
+    """A resumed run has not all the training attempts, and a warm start has none, so the recipe counts too."""
+    plan = job.recipe.get("harnesses") if job and job.mode == "train_and_compare" else None
+    planned = plan.get("training") if isinstance(plan, dict) else None
+    names = [*training.harnesses, *(planned if isinstance(planned, list) else [])]
+    return {name for name in names if isinstance(name, str)} or None
 
 
 def _credit(comparison: Comparison, job: JobManifest, pairing: Pairing) -> Side | None:

@@ -75,6 +75,40 @@ class WarmStartScore(Document):
     grpo: Gain
 
 
+class Cell(Document):
+    """One model in one harness, over the tasks that have a result on both sides."""
+
+    score: float | None
+    interval: tuple[float, float] | None
+    tasks: int
+    # Attempts that were errors or unfinished.
+    errors: int
+    # Means over the other attempts.
+    turns: float | None
+    tool_calls: float | None
+    prompt_tokens: float | None
+    completion_tokens: float | None
+
+
+class HarnessRow(Document):
+    harness: str
+    # None when the run does not say what it trained in.
+    trained_on: bool | None
+    baseline: Cell
+    warm_start: Cell | None
+    evaluation: Cell
+    change: Gain
+    change_from_warm_start: Gain | None
+
+
+class Transfer(Document):
+    harnesses: list[HarnessRow]
+    # The level of each harness's test.
+    alpha: float
+    # The change over all the harnesses that were not trained on.
+    not_trained_on: Gain | None
+
+
 class Figures(Document):
     """What is not known is null."""
 
@@ -99,6 +133,7 @@ class Figures(Document):
     best_constant: Constant | None = None
     pass_at_k: list[PassAtK] | None = None
     warm_start: WarmStartScore | None = None
+    transfer: Transfer | None = None
 
 
 class _Finding(Document):

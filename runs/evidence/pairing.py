@@ -93,11 +93,11 @@ class Pairing:
         return [each for each in tries if each.value(self.by_reward) is not None]
 
 
-def pair(baseline: Side, evaluation: Side) -> Pairing:
+def pair(baseline: Side, evaluation: Side, by_reward: bool = False) -> Pairing:
     def tries() -> Iterator[Try]:
         return chain.from_iterable(chain(baseline.tasks.values(), evaluation.tasks.values()))
 
-    by_reward = any(each.outcome == Outcome.SCORED for each in tries())
+    by_reward = by_reward or any(each.outcome == Outcome.SCORED for each in tries())
     values = [value for each in tries() if (value := each.value(True)) is not None] if by_reward else [0.0, 1.0]
     pairing = Pairing(baseline, evaluation, by_reward, min(values, default=0), max(values, default=0))
     pairing.averaged = by_reward

@@ -1,9 +1,10 @@
 """The held-out attempts of one phase, reduced to what a comparison needs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from runs.protocol.events import Usage
 from runs.protocol.results import ResultRow
 from runs.protocol.vocabulary import Outcome
 
@@ -20,6 +21,8 @@ class Try(NamedTuple):
     answerless: bool
     expected: str | None
     reply: str | None
+    # Kept only for an attempt in a harness.
+    usage: Usage | None = None
 
     def value(self, by_reward: bool) -> float | None:
         """None for an attempt that is missing."""
@@ -59,6 +62,13 @@ class Side:
         counts = Counter(n for tries in self.tasks.values() for n in Counter(each.harness for each in tries).values())
         return max(counts, key=lambda n: (counts[n], n))
 
+    def within(self, harnesses: Collection[str]) -> "Side":
+        part = Side([])
+        for task_id, tries in self.tasks.items():
+            if kept := [each for each in tries if each.harness in harnesses]:
+                part.tasks[task_id] = kept
+        return part
+
     def keep_only(self, task_ids: Iterable[str]) -> None:
         self.tasks = {task_id: self.tasks[task_id] for task_id in task_ids}
 
@@ -72,10 +82,19 @@ class Side:
 
 
 def reduced(row: ResultRow) -> Try:
+    usage = row.usage if row.harness else None
     if (grading := row.grading) is None:
-        return Try(row.attempt, row.harness, row.outcome, row.reward, None, False, None, None)
+        return Try(row.attempt, row.harness, row.outcome, row.reward, None, False, None, None, usage)
     readable = None if grading.is_only_a_hash else grading.answer is not None and not grading.truncated
     answerless = readable is not None and grading.answer is None
     return Try(
-        row.attempt, row.harness, row.outcome, row.reward, readable, answerless, grading.expected, grading.reply_sha256
+        row.attempt,
+        row.harness,
+        row.outcome,
+        row.reward,
+        readable,
+        answerless,
+        grading.expected,
+        grading.reply_sha256,
+        usage,
     )

@@ -23,6 +23,7 @@ class Training:
     def __init__(self, rows: Iterable[ResultRow], is_held_out: Callable[[ResultRow], bool]) -> None:
         self.leaked: set[str] = set()
         self.attempts = 0
+        self.harnesses: set[str | None] = set()
         self._steps: dict[int, _Rewards] = {}
         for row in rows:
             if is_held_out(row):
@@ -34,6 +35,7 @@ class Training:
                 rewards.total += row.reward
                 rewards.squares += row.reward**2
             self.attempts += 1
+            self.harnesses.add(row.harness)
 
     def curve(self) -> list[tuple[int, float]]:
         return [(step, rewards.total / rewards.count) for step, rewards in sorted(self._steps.items())]

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from statistics import fmean
 from typing import NamedTuple
 
-from runs.evidence.comparison import Comparison, Verdict
+from runs.evidence.comparison import Comparison, Gain, Verdict
 from runs.evidence.pairing import Pairing
 from runs.evidence.statistics import ALPHA, Cells, Interval, mcnemar, newcombe, sign_flip, t_interval
 
@@ -42,6 +42,12 @@ def decide(pairing: Pairing, alpha: float = ALPHA) -> Comparison:
         "evaluation_score": fmean(pair.after for pair in pairing.pairs),
     }
     return comparison.model_copy(update=figures | estimate._asdict() | (asdict(cells) if cells else {}))
+
+
+def gain_of(pairing: Pairing, alpha: float) -> Gain:
+    found = decide(pairing, alpha)
+    figures = {name: getattr(found, name) for name in Gain.model_fields.keys() - {"before", "after"}}
+    return Gain(**figures, before=found.baseline_score, after=found.evaluation_score)
 
 
 def _cells(pairing: Pairing) -> Cells:

@@ -1,11 +1,11 @@
 """The score after a warm start. It splits a run's gain in two, so that GRPO gets no credit for what it was given."""
 
-from runs.evidence.comparison import Gain, Unavailable, WarmStartScore
+from runs.evidence.comparison import Unavailable, WarmStartScore
 from runs.evidence.managed import Regrade
 from runs.evidence.pairing import pair
 from runs.evidence.record import Record
 from runs.evidence.sides import Side
-from runs.evidence.verdict import decide
+from runs.evidence.verdict import gain_of
 from runs.evidence.wording import counted, some_of
 from runs.protocol.manifest import JobManifest, WarmStartRecord
 from runs.protocol.vocabulary import Outcome, Phase
@@ -32,14 +32,8 @@ def check_warm_start(record: Record, job: JobManifest, baseline: Side, regrade: 
 
 def warm_start_score(examples: int, baseline: Side, warm: Side, evaluation: Side, alpha: float) -> WarmStartScore:
     return WarmStartScore(
-        examples=examples, supervised=_gain(baseline, warm, alpha), grpo=_gain(warm, evaluation, alpha)
+        examples=examples, supervised=gain_of(pair(baseline, warm), alpha), grpo=gain_of(pair(warm, evaluation), alpha)
     )
-
-
-def _gain(before: Side, after: Side, alpha: float) -> Gain:
-    found = decide(pair(before, after), alpha)
-    figures = {name: getattr(found, name) for name in Gain.model_fields.keys() - {"before", "after"}}
-    return Gain(**figures, before=found.baseline_score, after=found.evaluation_score)
 
 
 def _check_adapter(record: Record, warm: WarmStartRecord) -> None:

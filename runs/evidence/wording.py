@@ -1,6 +1,6 @@
 """The sentences that pages, the API, reports and the verifier all use for a comparison."""
 
-from runs.evidence.comparison import Cause, Check, Comparison, Reason, Trust, Unavailable, WarningCode
+from runs.evidence.comparison import Cause, Check, Comparison, Reason, Transfer, Trust, Unavailable, WarningCode
 from runs.evidence.statistics import ALPHA
 
 ONE_CHECKPOINT = (
@@ -128,3 +128,24 @@ def _stages(comparison: Comparison) -> str:
     score, added = score_text(warm.supervised.after, comparison.measure), warm.grpo
     change = change_text(added.difference, comparison.measure) + ("" if comparison.measure == "reward" else " points")
     return f"The warm start alone scored {score}. GRPO's own part is {change} ({added.verdict})."
+
+
+def interval_text(interval: tuple[float, float] | None, measure: str | None, *, of_change: bool = False) -> str:
+    if interval is None:
+        return "no interval"
+    return " to ".join((change_text if of_change else score_text)(end, measure) for end in interval)
+
+
+def transfer_text(transfer: Transfer, measure: str | None) -> str:
+    if (gain := transfer.not_trained_on) is None:
+        if any(row.trained_on for row in transfer.harnesses):
+            return "Every harness was trained on, so this run does not show whether a gain transfers."
+        return "Which harnesses were trained on is not known."
+    if not gain.pairs:
+        return "No task has a result on both sides in a harness that was not trained on."
+    change = change_text(gain.difference, measure) + ("" if measure == "reward" else " points")
+    interval = interval_text(gain.interval, measure, of_change=True)
+    return (
+        f"In the harnesses that were not trained on, the change from the baseline is {change} "
+        f"({'95% interval ' if gain.interval else ''}{interval}): {gain.verdict}."
+    )

@@ -7,7 +7,10 @@ from typing import Any
 from runs.evidence.assessment import judge, level_of
 from runs.evidence.comparison import Comparison, Trust, Unavailable
 from runs.evidence.pairing import pair, require_same_settings, require_shared_tasks
-from runs.evidence.wording import counted, unavailable
+from runs.evidence.sides import Side
+from runs.evidence.statistics import ALPHA
+from runs.evidence.transfer import transfer_of
+from runs.evidence.wording import counted, some_of, unavailable
 from runs.models import Run
 from runs.protocol.vocabulary import Phase
 from runs.queries.changes import Changes, Scoring
@@ -18,6 +21,15 @@ _HARMLESS = (None, "no_baseline", "no_evaluation")
 _WEAKEST_FIRST: tuple[Trust, ...] = ("self_reported", "imported", "verified")
 _LABELS = ("kind", "model_label", "environment_label", "algorithm_label", "final_step")
 _OF_A_COMMAND = ("command", "setup_command", "runtime", "image", "gpus", "env")
+_OF_A_ROLLOUT = (
+    "harnesses.sandbox",
+    "harnesses.image",
+    "harnesses.limits.",
+    "prompt.max_",
+    "environment.settings.sha256",
+)
+# Where a self-reported run states its sandbox and limits, in its `config`.
+SANDBOX_CONFIG = "sandbox_limits"
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,7 @@ def compare_runs(a: Run, b: Run) -> Between:
         trust = min(_trust(a), _trust(b), key=_WEAKEST_FIRST.index)
         before, after = first.side(), second.side()
         require_shared_tasks(before, after)
+        _require_same_sandboxes(a, b, before, after)
         shared = before.tasks.keys() & after.tasks.keys()
         unshared = len(before.tasks) + len(after.tasks) - 2 * len(shared)
         before.keep_only(shared)
@@ -54,6 +67,7 @@ def compare_runs(a: Run, b: Run) -> Between:
     comparison = judge(pairing, min(level_of(before, a.final_step), level_of(after, b.final_step)))
     # A run's own warnings speak of a baseline and a trained model, which these two need not be.
     comparison.trust, comparison.warning_codes = trust, []
+    comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA)
     comparison.warnings = list(_warnings(first, second, unshared))
     return Between(first, second, comparison, Changes(first, second, pairing))
 
@@ -76,6 +90,23 @@ def _trust(run: Run) -> Trust:
     if any(check["result"] == "failed" for check in own["checks"]):
         raise Unavailable("held_out_leak", f"{run.name} was evaluated on tasks that it had trained on.")
     return own["trust"]
+
+
+def _require_same_sandboxes(a: Run, b: Run, before: Side, after: Side) -> None:
+    """An agent's score moves with its limits as much as with its weights, so here a warning is not enough."""
+    first, second = dict(_flat(_sandbox(a))), dict(_flat(_sandbox(b)))
+    if changed := [name for name in sorted(first | second) if first.get(name) != second.get(name)]:
+        raise Unavailable("different_settings", f"The runs differ in their sandboxes or limits: {some_of(changed)}.")
+    if first and (unshared := before.tasks.keys() ^ after.tasks.keys()):
+        raise Unavailable("different_tasks", f"Only one of the runs was scored on {some_of(unshared)}.")
+
+
+def _sandbox(run: Run) -> dict[str, Any]:
+    """Empty for a run that states none. An imported manifest may hold anything."""
+    recipe = dict(_flat(_manifest(run).get("recipe", {})))
+    if any(name.startswith("harnesses.") for name in recipe):
+        return {name: value for name, value in recipe.items() if name.startswith(_OF_A_ROLLOUT)}
+    return {name: run.config[name] for name in run.config.keys() & {SANDBOX_CONFIG}}
 
 
 def _warnings(first: Scoring, second: Scoring, unshared: int) -> Iterator[str]:

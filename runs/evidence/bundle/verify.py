@@ -92,7 +92,9 @@ def _recompute(bundle: Bundle, subjects: dict[str, Digest], regrader: Regrader, 
     except (ValueError, RecursionError):
         raise InvalidFile(layout.RECORD, "holds a value that cannot be hashed as JSON") from None
     found = assessment.comparison.model_dump(mode="json")
-    for name, stated in claimed.model_dump(mode="json", exclude=WORDING).items():
+    # A bundle from before the transfer matrix makes no claim about it.
+    unclaimed = {"transfer"} - claimed.model_fields_set
+    for name, stated in claimed.model_dump(mode="json", exclude=WORDING | unclaimed).items():
         if not _agree(stated, found[name]):
             detail = f"states {name} as {stated}, but the rows give {found[name]}"
             findings.problems.append(Problem(path=layout.COMPARISON, kind="figures", detail=detail))
