@@ -2,5 +2,8 @@ from django.urls import include, path
 
 urlpatterns = [
     path("api/v1/", include("console.api.urls")),
-    *(path("", include(f"console.web.{area}.urls")) for area in ("runs", "plans", "evidence", "catalog", "teams")),
+    *(
+        path("", include(f"console.web.{area}.urls"))
+        for area in ("runs", "plans", "sweeps", "evidence", "catalog", "teams")
+    ),
 ]

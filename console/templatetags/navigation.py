@@ -6,7 +6,7 @@ from django.urls import reverse
 register = template.Library()
 
 _GROUPS = (
-    (("home", "Home", "house"), ("runs", "Runs", "activity")),
+    (("home", "Home", "house"), ("runs", "Runs", "activity"), ("sweeps", "Sweeps", "git-fork")),
     (("recipes", "Recipes", "flask-conical"), ("catalog", "Catalog", "library"), ("drafts", "Drafts", "file-pen")),
     (("workers", "Workers", "server"), ("spending", "Spending", "wallet"), ("team", "Team", "users")),
     (("api:docs", "API docs", "braces"),),

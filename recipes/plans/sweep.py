@@ -40,7 +40,10 @@ def plan_sweep(member: Membership, launch: RecipeLaunch) -> Plan:
         run.held_for, run.time_limit = HELD_FOR.get(job.settings.sweep or ""), launch.time_limit
         plan.runs.append(run)
         plan.managed.append(manage(run, job, availability))
-        plan.managed[-1].sweep = sweep
+    # So whoever launched it can find the sweep from the run that they were given.
+    sweep.id = plan.runs[0].id
+    for managed in plan.managed:
+        managed.sweep = sweep
     if limit := spending_limit_of(member, launch):
         _share(limit, plan.runs)
     plan.estimate = estimate_of(jobs, availability)

@@ -14,7 +14,7 @@ from recipes.definition import Openable
 from recipes.models import ManagedRun, Sweep
 from recipes.trainer_values import LABELS, in_words
 from runs.models import PhaseTally, Run
-from runs.protocol.vocabulary import Phase, Status
+from runs.protocol.vocabulary import Phase, RunKind, Status
 from runs.queries.comparison import comparison_of
 from teams.models import Membership
 
@@ -101,7 +101,9 @@ def get_sweep(member: Membership, sweep_id: UUID) -> Sweep:
 
 
 def part_in_sweep(run: Run) -> ManagedRun | None:
-    return ManagedRun.objects.filter(run=run, sweep__isnull=False).select_related("sweep", "run").first()
+    if run.kind != RunKind.MANAGED:
+        return None
+    return ManagedRun.objects.filter(run=run, sweep__isnull=False).select_related("run").first()
 
 
 def standings_of(sweep: Sweep) -> Standings:

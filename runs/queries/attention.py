@@ -50,7 +50,7 @@ def concerns_of(member: Membership, unfinished: list[Run]) -> list[Concern]:
 
 
 def _while_unfinished(run: Run) -> str:
-    if run.status == Status.QUEUED and timezone.now() - run.created_at > LONG_WAIT:
+    if run.status == Status.QUEUED and not run.held_for and timezone.now() - run.created_at > LONG_WAIT:
         return f"It has been queued for over {LONG_WAIT.seconds // 60} minutes."
     return " ".join(flag.message for flag in flags_of(run))
 

@@ -7,6 +7,7 @@ import argparse
 from heldout.cli.following import started
 from heldout.cli.frame import Commands, add_command, connect
 from heldout.cli.options import add_following, add_labels, add_limits, given
+from heldout.cli.sweeps import override, overrides_of
 
 
 def register(commands: Commands) -> None:
@@ -16,6 +17,15 @@ def register(commands: Commands) -> None:
     parser.add_argument("--seed", metavar="N", type=int)
     parser.add_argument("--seeds", metavar="N", type=int, help="train this many times, with different seeds")
     parser.add_argument("--random-rewards", action="store_true", default=None, help="add a control run")
+    parser.add_argument(
+        "--set",
+        dest="overrides",
+        metavar="NAME=VALUES",
+        type=override,
+        action="append",
+        help="an open trainer setting; several values, as in learning_rate=1e-4,3e-4, make a sweep",
+    )
+    parser.add_argument("--validation-tasks", metavar="N", type=int, help="on which a sweep chooses its winner")
     add_following(parser)
     parser.set_defaults(mode="train_and_compare")
 
@@ -35,7 +45,9 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
 
 def launch(args: argparse.Namespace) -> int:
     body = given(args, "recipe", "mode", "spending_limit", "time_limit", "name", "tags", "notes")
-    body["settings"] = given(args, "tasks", "steps", "seed", "traces")
+    body["settings"] = given(args, "tasks", "steps", "seed", "traces", "validation_tasks")
+    if overrides := getattr(args, "overrides", None):
+        body["settings"]["overrides"] = overrides_of(overrides)
     body["controls"] = given(args, "seeds", "random_rewards")
     client = connect()
     return started(client, client.launch(body, idempotency_key=args.idempotency_key), args)

@@ -14,6 +14,7 @@ from console.web.plans.launch_form import Body, LaunchForm
 from recipes.actions.launch import launch
 from recipes.queries.draft_review import allowance_of
 from recipes.queries.preview import CHANGED_SHARE, Preview, preview
+from recipes.queries.sweeps import part_in_sweep
 from runs.models import Run
 from runs.protocol.results import digest_of
 from teams.refusals import Refused
@@ -39,15 +40,20 @@ def launch_from(request: MemberRequest, form: LaunchForm) -> HttpResponse | int:
         return 400
     if earlier := _launched(request, key):
         messages.info(request, "This form has already launched this run, so nothing new was started.")
-        return redirect("run", run_id=earlier.id)
+        return _way_to(earlier)
     try:
-        return redirect("run", run_id=launch(request.member, form.body(), key).id)
+        return _way_to(launch(request.member, form.body(), key))
     except Refused as refusal:
         # Each post of a double click stores its own copy of a file, so the loser's body differs.
         if earlier := _launched(request, key):
-            return redirect("run", run_id=earlier.id)
+            return _way_to(earlier)
         form.refuse(refusal)
         return refusal.status
+
+
+def _way_to(run: Run) -> HttpResponse:
+    part = part_in_sweep(run)
+    return redirect("sweep", part.sweep_id) if part else redirect("run", run.id)
 
 
 def _launched(request: MemberRequest, key: str) -> Run | None:

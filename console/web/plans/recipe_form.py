@@ -2,15 +2,17 @@ from django import forms
 
 from console.web.fields import CountField
 from console.web.plans.launch_form import MODES, Body, LimitedForm
-from recipes.compile import MAX_SEED, MAX_STEPS, largest_task_count
+from console.web.plans.numbers import NumbersField
+from recipes.compile import MAX_SEED, MAX_STEPS, default_mode, largest_task_count
 from recipes.definition import Recipe
 from recipes.queries.preview import CHANGED_SHARE
 from recipes.requests import MAX_SEEDS
+from recipes.trainer_values import LABELS
 from teams.models import Membership
 
 SUGGESTED_LIMIT = "1.00"
 # A page hides these while only the base model is evaluated, so what they hold then must not count.
-_TRAINING_ONLY = ("steps", "seeds", "random_rewards", "changed_share")
+_TRAINING_ONLY = ("steps", "seeds", "random_rewards", "changed_share", "validation_tasks", *LABELS)
 
 
 class RecipeForm(LimitedForm):
@@ -33,6 +35,12 @@ class RecipeForm(LimitedForm):
         max_value=MAX_SEEDS,
         help_text="One run for each, summarised with their spread. A single run's interval covers one checkpoint.",
     )
+    validation_tasks = CountField(
+        label="Validation tasks",
+        required=False,
+        min_value=1,
+        help_text="For a sweep. By default as many as are held out, if there are that many.",
+    )
     changed_share = forms.TypedChoiceField(
         label="Tasks that you expect to change outcome",
         required=False,
@@ -47,6 +55,18 @@ class RecipeForm(LimitedForm):
         self.recipe = recipe
         self.fields["tasks"].help_text = f"Never trained on. At most {largest_task_count(recipe):,}."
         self.fields["steps"].help_text = f"{recipe.trainer.attempts_per_step} attempts each."
+        if not recipe.trainable:
+            self.fields["mode"].choices = MODES[1:]  # type: ignore[attr-defined]
+        for name in recipe.trainer.open:
+            own = getattr(recipe.trainer, name)
+            widget = forms.TextInput({"placeholder": f"{own:g}"})
+            self.fields[name] = NumbersField(
+                label=LABELS[name], required=False, whole=isinstance(own, int), widget=widget
+            )
+
+    @property
+    def open_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.recipe.trainer.open]
 
     def clean(self) -> None:
         if self.cleaned_data.get("mode") == "evaluate":
@@ -56,14 +76,17 @@ class RecipeForm(LimitedForm):
 
     def body(self) -> Body:
         body = {"recipe": self.recipe.id, **self.values("mode"), **super().body()}
-        body["settings"] = self.values("tasks", "steps", "seed", "traces")
+        body["settings"] = self.values("tasks", "steps", "seed", "traces", "validation_tasks")
+        if overrides := self.values(*self.recipe.trainer.open):
+            body["settings"]["overrides"] = {name: each if each[1:] else each[0] for name, each in overrides.items()}
         if self.cleaned_data["random_rewards"] or (self.cleaned_data["seeds"] or 1) > 1:
             body["controls"] = self.values("random_rewards", "seeds")
         return body
 
 
 def _initial(member: Membership, recipe: Recipe, start: Body) -> Body:
-    defaults = {"mode": "train_and_compare", "seed": 0, "traces": True, "seeds": 1, "changed_share": CHANGED_SHARE}
+    defaults = {"mode": default_mode(recipe), "seed": 0, "traces": True, "seeds": 1, "changed_share": CHANGED_SHARE}
     defaults["spending_limit"] = member.team.default_spending_limit or SUGGESTED_LIMIT
     chosen = {**start, **start.get("settings", {}), **start.get("controls", {})}
+    chosen |= chosen.get("overrides") or {}
     return defaults | recipe.defaults.model_dump() | {key: value for key, value in chosen.items() if value is not None}

@@ -8,6 +8,7 @@ from django.urls import reverse
 from console.web.access import MemberRequest
 from console.web.live import render_live
 from recipes.plans.resume import why_not_resumable
+from recipes.queries.sweeps import part_in_sweep
 from runs.actions.release import is_releasable
 from runs.models import Run
 from runs.protocol.vocabulary import RunKind, Status
@@ -32,6 +33,7 @@ def render_tab(
         "run": run,
         "tabs": _tabs(request, run),
         "live_url": request.get_full_path() if can_change(run) and request.method == "GET" else None,
+        "sweep_part": part_in_sweep(run),
         "can_stop": _can_stop(run),
         "can_resume": run.is_finished and not why_not_resumable(run),
         "can_raise": run.spending_limit is not None and run.status in (Status.QUEUED, Status.RUNNING),

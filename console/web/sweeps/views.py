@@ -1,0 +1,62 @@
+from uuid import UUID
+
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_GET, require_POST
+
+from console.web.access import MemberRequest, member_required
+from console.web.charts import Chart, Series
+from console.web.live import render_live
+from console.web.runs.address import paged
+from console.web.runs.layout import can_change
+from recipes.actions.evidence import checked
+from recipes.actions.sweeps import stop_sweep
+from recipes.queries.sweeps import Part, get_sweep, standings_of, sweeps_of
+from recipes.trainer_values import LABELS
+from runs.protocol.vocabulary import Phase
+from runs.queries.curves import step_buckets
+from runs.queries.lineage import ancestors
+from teams.models import Role
+
+# Green is kept for a verdict. The arms beyond these are drawn in grey.
+TONES = ("accent", "training", "warn", "info", "bad")
+
+
+@require_GET
+@member_required()
+def sweeps(request: MemberRequest) -> HttpResponse:
+    page = paged(request, sweeps_of(request.member), size=20)
+    return render(request, "sweeps/list.html", page | {"rows": [standings_of(each) for each in page["rows"]]})
+
+
+@require_GET
+@member_required()
+def sweep(request: MemberRequest, sweep_id: UUID) -> HttpResponse:
+    standings = standings_of(get_sweep(request.member, sweep_id))
+    tones = [*TONES, *["baseline"] * len(standings.arms)]
+    arms = list(zip(standings.arms, tones, strict=False))
+    series = [Series(standings.label(arm), tone, points) for arm, tone in arms if (points := _rewards(arm))]
+    note = "On training tasks. The winner is chosen on the validation tasks, not by this chart."
+    context = {
+        "standings": standings,
+        "sweep": standings.sweep,
+        "winner": checked(standings.winner.run),
+        "columns": [LABELS[name] for name in standings.varied],
+        "arms": [(arm, tone, [arm.job.settings.overrides[name] for name in standings.varied]) for arm, tone in arms],
+        "chart": Chart("Mean reward by step", series, note=note) if series else None,
+        "is_live": any(map(can_change, standings.runs)),
+    }
+    return render_live(request, "sweeps/sweep.html", context)
+
+
+@require_POST
+@member_required(Role.MEMBER)
+def stop(request: MemberRequest, sweep_id: UUID) -> HttpResponse:
+    stop_sweep(request.member, get_sweep(request.member, sweep_id))
+    return redirect("sweep", sweep_id)
+
+
+def _rewards(arm: Part) -> list[tuple[int, float]]:
+    buckets = [bucket for run in (*ancestors(arm.run), arm.run) for bucket in step_buckets(run)]
+    training = (bucket for bucket in buckets if bucket.phase == Phase.TRAINING)
+    return sorted({each.step: each.mean_reward for each in training if each.mean_reward is not None}.items())
