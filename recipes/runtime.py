@@ -8,19 +8,33 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from environments.adapters.registry import ENTRY_POINTS
+from environments.host import sandbox
 from recipes.training.vllm_settings import sampler_setting, vllm_version
 from runs.protocol.results import digest_of
 
 TRAINING_LABEL = "training"
+SANDBOX_LABEL = "sandbox"
 REQUIRED_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers", "reasoning-gym")
+# Each comes with the extra that has its adapter's name.
+ADAPTER_LIBRARIES = {"textarena": "textarena", "miniwob": "miniwob"}
+# Where they are installed, their versions decide grades and tokens too.
+OTHER_LIBRARIES = (*ADAPTER_LIBRARIES.values(), "math-verify", "openenv", "pint")
 ROOT = Path(__file__).parent.parent
 JOB_SOURCES = (
     "recipes/training/**/*.py",
+    "recipes/candidate.py",
     "recipes/compile.py",
     "recipes/definition.py",
+    "recipes/warm_start.py",
     "environments/adapters/**/*.py",
+    "environments/check/*.py",
     "environments/episodes.py",
     "environments/graders/**/*.py",
+    "environments/harbor/**/*.py",
+    "environments/harnesses/**/*.py",
+    "environments/harnesses/data/*.toml",
+    "environments/host/*.py",
     "environments/task_sets/adapter.py",
     "environments/task_sets/stored.py",
     "environments/splits.py",
@@ -28,19 +42,31 @@ JOB_SOURCES = (
 
 
 def worker_labels() -> dict[str, str]:
-    """The device, and the runtime's digest if the training libraries are installed."""
+    """The device. With the training libraries, also the adapters and sandbox at hand, and the runtime's digest."""
     libraries = library_versions()
     gpu = None if libraries.get("torch", "").endswith("+cpu") else _gpu_name()
     labels = {"device": "cuda" if gpu else "cpu"}
     if libraries.keys() >= set(REQUIRED_LIBRARIES):
+        labels |= _adapter_labels(libraries) | ({SANDBOX_LABEL: "bubblewrap"} if sandbox.is_available() else {})
         runtime = {"libraries": libraries, "hardware": gpu or processor_name(), "source": source_digest()}
-        labels[TRAINING_LABEL] = digest_of(runtime | {"sampler": sampler_setting()})
+        labels[TRAINING_LABEL] = digest_of(runtime | {"sampler": sampler_setting(), "labels": labels})
     return labels
+
+
+def adapter_label(adapter: str) -> str:
+    return f"adapter {adapter}"
+
+
+def _adapter_labels(libraries: dict[str, str]) -> dict[str, str]:
+    """The version of each adapter that not every worker has."""
+    versions = {entry.name: entry.dist.version for entry in metadata.entry_points(group=ENTRY_POINTS) if entry.dist}
+    versions |= {adapter: libraries[name] for adapter, name in ADAPTER_LIBRARIES.items() if name in libraries}
+    return {adapter_label(adapter): version for adapter, version in versions.items()}
 
 
 def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in REQUIRED_LIBRARIES:
+    for name in (*REQUIRED_LIBRARIES, *OTHER_LIBRARIES):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     if vllm := vllm_version():

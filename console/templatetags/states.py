@@ -23,6 +23,8 @@ _LOOKS = {
     "scored": ("info", "hash"),
     "error": ("warn", "triangle-alert"),
     "in_progress": ("neutral", "circle-dashed"),
+    # A check that did not pass, and does not block.
+    "warning": ("warn", "triangle-alert"),
     # A verdict. Green is kept for this, since finishing is not improving.
     "improved": ("good", "trending-up"),
     "regressed": ("bad", "trending-down"),

@@ -4,6 +4,7 @@ from django.db.models import QuerySet
 
 from recipes.definition import Recipe
 from recipes.models import ManagedRun, Qualification
+from recipes.needs import unmet_need
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run, Worker
 from runs.protocol.vocabulary import Status
@@ -49,7 +50,7 @@ def availability_of(recipe: Recipe) -> Availability:
 
 
 def _capable(recipe: Recipe, workers: list[Worker]) -> list[Worker]:
-    training = [worker for worker in workers if TRAINING_LABEL in worker.labels]
+    training = [each for each in workers if TRAINING_LABEL in each.labels and not unmet_need(recipe, each.labels)]
     fitting = [worker for worker in training if recipe.runtime.device in ("any", worker.labels["device"])]
     return [worker for worker in fitting if recipe.model.folder in (None, *worker.folders)]
 
@@ -61,6 +62,9 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
         return "No online worker has the training libraries. Install the `train` extra on one."
     if recipe.model.folder and not any(recipe.model.folder in worker.folders for worker in workers):
         return f"No online worker offers the folder {recipe.model.folder!r}, which holds its model."
+    unmet = [unmet_need(recipe, worker.labels) for worker in workers if TRAINING_LABEL in worker.labels]
+    if all(unmet):
+        return unmet[0]
     if not _capable(recipe, workers):
         return "It needs a worker with a CUDA GPU, and none is online."
     return None

@@ -160,7 +160,7 @@ class RolloutTrainer(GRPOTrainer):
 
     @contextmanager
     def _as_it_started(self) -> Iterator[None]:
-        """The KL term's reference. TRL's own is the base model, which would pull against an adapter that is continued."""
+        """The KL term's reference. TRL's is the base model, which would pull against a continued adapter."""
         current = [parameter.data for parameter in self._trained]
         for parameter, weights in zip(self._trained, self._reference, strict=True):
             parameter.data = weights

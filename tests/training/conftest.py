@@ -5,6 +5,8 @@ from huggingface_hub import constants
 from recipes.definition import find_recipe
 from recipes.training import phases
 from recipes.training.download import download_model
+from tests.support.adapters import install_adapter
+from tests.training.guessing import SOURCE
 from tests.training.tiny import CPU, tiny_policy
 
 
@@ -19,6 +21,11 @@ def one_thread(monkeypatch):
     monkeypatch.setenv("HELDOUT_THREADS", "1")
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
     torch.set_num_threads(1)
+
+
+@pytest.fixture
+def guessing(tmp_path, monkeypatch):
+    install_adapter(tmp_path, monkeypatch, "guessing", SOURCE)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Runs the job's real entry point in this process, which saves importing torch for each test."""
 
-import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from recipes.compile import JobRequest, Settings
+from recipes.qualification_report import QualificationReport
 from recipes.training import job
 from runs.protocol.events import parse_event
 from runs.protocol.manifest import JobManifest
@@ -47,8 +47,14 @@ class Finished:
             assert (digest.attempts, digest.hexdigest()) == (record.attempts, record.results_digest)
 
     def checks(self):
-        report = json.loads((self.outputs / "qualification.json").read_text())
-        return {check["name"]: check["passed"] for check in report["checks"]}
+        return {
+            check.name: "failed" if check.blocks else "passed" if check.passed else "warning"
+            for check in self.report.checks
+        }
+
+    @property
+    def report(self):
+        return QualificationReport.model_validate_json((self.outputs / "qualification.json").read_bytes())
 
 
 def request_for(recipe=None, mode="train_and_compare", qualification=False, **settings):
@@ -58,7 +64,7 @@ def request_for(recipe=None, mode="train_and_compare", qualification=False, **se
     return JobRequest(recipe=recipe, mode=mode, settings=settings, qualification=qualification)
 
 
-def run(folder, request, resume=None):
+def run(folder, request, resume=None, inputs=None):
     (folder / "outputs").mkdir(parents=True)
     (folder / "spec").write_text(request.model_dump_json())
     with pytest.MonkeyPatch.context() as patch:
@@ -68,6 +74,8 @@ def run(folder, request, resume=None):
         patch.setenv("HELDOUT_RUN_ID", folder.name)
         for name in ("spec", "events", "failure"):
             patch.setenv(f"HELDOUT_{name.upper()}", str(folder / name))
+        if inputs:
+            patch.setenv("HELDOUT_INPUTS", str(inputs))
         if resume:
             patch.setenv("HELDOUT_RESUME", str(resume))
         return Finished(folder, job.main())

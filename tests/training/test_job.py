@@ -7,13 +7,12 @@ import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 
-from environments.episodes import QuestionEpisode
-from environments.graders import GRADERS, TextGrader
 from recipes.regrade import regrader
 from recipes.training import phases
 from recipes.training.chat import Chat
 from recipes.training.hardware import claim_hardware
 from runs.protocol.results import ResultRow
+from tests.training.guessing import guessing_recipe
 from tests.training.jobs import request_for, run
 from tests.training.tiny import CPU, END, OTHER_END, tiny_policy, tiny_recipe, tiny_tokenizer
 
@@ -94,9 +93,24 @@ def test_trls_own_update_runs_where_packing_is_not_valid(kind, kl, sampler, reas
     assert all(metric.values["logprob_gap"] < 1e-4 for metric in done.events("metric", "training"))
 
 
-def test_a_broken_environment_gives_errors_and_no_gradient(tmp_path, monkeypatch):
-    monkeypatch.setattr(QuestionEpisode, "step", lambda *_: 1 / 0)
-    done = run(tmp_path / "run", request_for(steps=1))
+@pytest.mark.usefixtures("guessing")
+def test_a_job_trains_on_the_very_tokens_of_multi_turn_episodes(tmp_path):
+    done = run(tmp_path / "run", request_for(guessing_recipe(), steps=2, random_rewards=False))
+    done.assert_manifest_matches_events()
+    assert {event.usage.turns for event in done.attempts("training")} >= {1, 3}
+    for metric in done.events("metric", "training"):
+        assert metric.values["logprob_gap"] < 1e-5
+        assert metric.values["grad_norm"] > 0
+    # The hidden digit is all that tells these tasks apart.
+    assert not {each.grading.task for each in done.attempts("training")} & {
+        each.grading.task for each in done.attempts("evaluation")
+    }
+
+
+@pytest.mark.usefixtures("guessing")
+def test_a_broken_environment_gives_errors_and_no_gradient(tmp_path):
+    done = run(tmp_path / "run", request_for(guessing_recipe(fault="raises"), steps=1, qualification=True))
+    assert done.checks()["Attempts are graded"] == "failed"
     done.assert_manifest_matches_events()
     for event in (*done.attempts("baseline"), *done.attempts("training")):
         assert (event.outcome, event.reward) == ("error", None)
@@ -108,20 +122,22 @@ def test_a_broken_environment_gives_errors_and_no_gradient(tmp_path, monkeypatch
 
 def test_a_sound_recipe_qualifies_without_touching_held_out_tasks(tmp_path):
     done = run(tmp_path / "run", request_for(qualification=True, steps=2))
-    assert list(done.checks().values()) == [True] * 5
+    assert set(done.checks().values()) == {"passed", "warning"}
+    assert done.checks()["The base model has something to learn"] == "warning"
     real = run(tmp_path / "real", request_for(mode="evaluate", tasks=50))
     assert not set(done.manifest.held_out) & set(real.manifest.held_out)
 
 
-def test_qualification_notices_a_lax_grader_and_an_adapter_that_did_not_move(tmp_path, monkeypatch):
-    lax = TextGrader(GRADERS["last_number"].read, lambda answer, expected: expected in answer)
-    monkeypatch.setitem(GRADERS, "last_number", lax)
-    # One token is either cut off or empty, so every attempt fails.
-    request = request_for(tiny_recipe(max_new_tokens=1), qualification=True, steps=1, random_rewards=False)
+@pytest.mark.usefixtures("guessing")
+def test_a_lax_grader_blocks_a_recipe_and_a_want_of_contrast_only_warns(tmp_path):
+    request = request_for(guessing_recipe(fault="lax"), qualification=True, steps=1, random_rewards=False)
     done = run(tmp_path / "run", request)
-    failed = {name for name, passed in done.checks().items() if not passed}
-    assert failed == {"Junk fails", "An update changes the adapter", "Sampler and trainer agree"}
-    assert done.events("metric", "training")[0].values["no_contrast_share"] == 1
+    checks = done.checks()
+    assert checks["Empty and junk answers fail"] == "failed"
+    assert checks["The base model has something to learn"] == "warning"
+    assert checks["An update changes the adapter"] == checks["Sampler and trainer agree"] == "passed"
+    # The rewards that tested the update are not reported as the attempts' own.
+    assert {event.reward for event in done.attempts("training")} == {1}
 
 
 @pytest.mark.parametrize("left", ["nothing", "no weights"])
@@ -155,7 +171,8 @@ def test_a_job_runs_in_bfloat16(tmp_path, monkeypatch):
     monkeypatch.setattr(phases, "claim_hardware", lambda: replace(CPU, dtype=torch.bfloat16))
     done = run(tmp_path / "run", request_for(qualification=True, steps=2))
     assert done.manifest.provenance["hardware"]["dtype"] == "bfloat16"
-    assert all(done.checks().values())
+    assert "failed" not in done.checks().values()
+    assert done.checks()["Sampler and trainer agree"] == "passed"
 
 
 @pytest.mark.parametrize(

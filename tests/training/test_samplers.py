@@ -8,6 +8,7 @@ from scipy.stats import chisquare
 
 from environments.splits import Split, scored_tasks
 from recipes.definition import find_recipe
+from recipes.training import prefix_cache, tree_sampler
 from recipes.training.adapters import lora_config
 from recipes.training.chat import Chat
 from recipes.training.generate_sampler import GenerateSampler
@@ -106,18 +107,51 @@ def test_repeats_of_one_prompt_are_independent_draws_from_the_models_distributio
     assert chisquare([counts[pair] for pair in pairs], chances.softmax(0).numpy() * 6400).pvalue > 0.001
 
 
-def test_no_token_is_computed_twice_or_after_its_completion_has_ended(monkeypatch):
-    computed, original = [], SamplingModel.hidden_states
+@pytest.fixture
+def computed(monkeypatch):
+    """The tokens that have gone through the model."""
+    found, original = [], SamplingModel.hidden_states
 
     def counting(self, cache, tokens, *rest):
-        computed.extend(tokens)
+        found.extend(tokens)
         return original(self, cache, tokens, *rest)
 
     monkeypatch.setattr(SamplingModel, "hidden_states", counting)
+    return found
+
+
+def test_no_token_is_computed_twice_or_after_its_completion_has_ended(computed):
     prompts = [[5, 6, 7]] * 16 + [[5, 6, 8]] * 16
     completions = TreeSampler(tiny_policy().model).sample(prompts, Decoding(6, 0.5, STOPS))
     needed = [(*prompt, *each.token_ids[:-1]) for prompt, each in zip(prompts, completions, strict=True)]
     assert len(computed) == len({row[: end + 1] for row in needed for end in range(len(row))})
+
+
+def test_a_later_turn_computes_only_its_new_tokens_until_the_weights_change(computed):
+    model = tiny_policy().model
+    sampler, prompt, decoding = TreeSampler(model), [5, 6, 7] * 20, Decoding(4, 0, frozenset())
+    prompt += [*sampler.sample([prompt], decoding)[0].token_ids, 8, 9]
+    computed.clear()
+    sampler.sample([prompt], decoding)
+    # The last reply's last token, the environment's two, and three of the new reply.
+    assert len(computed) == 1 + 2 + 3
+    sampler.use_adapter(model := adapted(model))
+    [completion] = sampler.sample([prompt], decoding)
+    assert completion.logprobs == pytest.approx(logprobs_of(model, prompt, completion.token_ids, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize(("name", "kept_slots"), [("tree", 1000), ("static", 1000), ("tree", 40), ("tree", 10)])
+def test_conversations_keep_the_models_logprobs_across_turns_waves_and_a_full_cache(name, kept_slots, monkeypatch):
+    monkeypatch.setattr(prefix_cache, "CPU_BYTES", kept_slots * 256)
+    monkeypatch.setattr(tree_sampler, "WAVE_TOKENS", 20)
+    monkeypatch.setattr(tree_sampler, "CHUNK", 5)
+    model, chance = tiny_policy().model, random.Random(1)
+    sampler, prompts = SAMPLERS[name](model), prompts_of(7)
+    for _ in range(3):
+        completions = sampler.sample(prompts, Decoding(3, 0.7, STOPS))
+        for prompt, completion in zip(prompts, completions, strict=True):
+            assert completion.logprobs == pytest.approx(logprobs_of(model, prompt, completion.token_ids, 0.7), abs=1e-4)
+            prompt += completion.token_ids + [chance.randrange(4, 9) for _ in range(chance.randrange(3))]
 
 
 def test_a_static_cache_grows_for_longer_prompts():

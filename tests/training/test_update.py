@@ -3,17 +3,19 @@
 import pytest
 import torch
 from datasets import Dataset
+from peft import get_peft_model
 from transformers import TrainerCallback
 from trl import GRPOTrainer
 
 from environments.episodes import Judgement, Task
 from recipes.definition import find_recipe
-from recipes.training import trainer as trainer_module
+from recipes.training import passes
+from recipes.training.adapters import lora_config
 from recipes.training.policy import load_policy
 from recipes.training.prefix_tree import PrefixTree
 from recipes.training.rollouts import Rollout, Row
 from recipes.training.shortcuts import PACKABLE_MODELS
-from recipes.training.trainer import RolloutTrainer, grpo_config, lora_config
+from recipes.training.trainer import RolloutTrainer, grpo_config
 from runs.protocol.vocabulary import Outcome
 from tests.training.tiny import CPU, END, randomise_adapter, tiny_policy, tiny_recipe
 
@@ -40,17 +42,17 @@ def attempts_of(groups):
     return [(group, prompt, *attempt) for group, (prompt, attempts) in enumerate(groups) for attempt in attempts]
 
 
-def ours(policy, recipe, steps, folder):
+def ours(policy, recipe, steps, folder, rows_of=lambda row: [row], start=None):
     def collect(model, step, tasks):
         rollouts = []
         for group, prompt, tokens, reward in attempts_of(steps[step - 1]):
             row = Row(prompt, [abs(each) for each in tokens], [int(each > 0) for each in tokens], [0.0] * len(tokens))
             judgement = Judgement(Outcome.ERROR if reward is None else Outcome.SCORED, reward, None, "")
-            rollouts.append(Rollout(tasks[group], group, judgement, [row] if tokens else [], [], None))
+            rollouts.append(Rollout(tasks[group], group, judgement, rows_of(row) if tokens else [], [], None))
         return rollouts
 
     tasks = [Task(str(number), "") for number in range(len(steps) * len(steps[0]))]
-    return RolloutTrainer(policy, recipe, tasks, collect, 0, folder)
+    return RolloutTrainer(policy, recipe, tasks, collect, 0, folder, start)
 
 
 def stock(policy, recipe, steps, folder):
@@ -98,17 +100,61 @@ def assert_same_training(actual, expected):
     [
         *((kind, {}, 1024) for kind in PACKABLE_MODELS),
         ("llama", {"temperature": 0.7}, 12),
+        # So few that every pass computes its activations again.
+        ("qwen3", {}, 2),
         ("llama", {"kl_coefficient": 0.1}, 24),
         ("lfm2", {}, 24),
     ],
 )
 def test_loss_gradients_and_weights_equal_stock_trls(kind, settings, tokens_per_pass, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer_module, "TOKENS_PER_PASS", tokens_per_pass)
+    monkeypatch.setattr(passes, "TOKENS_PER_PASS", tokens_per_pass)
     # The second step has nothing to learn from, and momentum must still move the weights.
     recipe, steps = tiny_recipe(**settings), [MIXED, [NO_CONTRAST] * 4, MIXED[::-1]]
     actual, expected = (trained(make(tiny_policy(kind), recipe, steps, tmp_path)) for make in (ours, stock))
     assert_same_training(actual, expected)
     torch.testing.assert_close(actual.weights, expected.weights, atol=1e-5, rtol=0)
+
+
+def a_row_for_each_token(row):
+    """As from a harness whose turns never join."""
+    return [
+        Row(row.token_ids[: len(row.prompt_ids) + place], [token], [1], [0.0])
+        for place, token in enumerate(row.completion_ids)
+        if row.loss_mask[place]
+    ]
+
+
+@pytest.mark.parametrize("settings", [{}, {"kl_coefficient": 0.1}])
+def test_a_rollout_in_several_rows_weighs_what_it_does_in_one(settings, tmp_path):
+    def split_the_long_ones(row):
+        return a_row_for_each_token(row) if len(row.completion_ids) > 3 else [row]
+
+    recipe = tiny_recipe(**settings)
+    actual = trained(ours(tiny_policy(), recipe, [MIXED], tmp_path, split_the_long_ones))
+    assert_same_training(actual, trained(stock(tiny_policy(), recipe, [MIXED], tmp_path)))
+
+
+def test_a_prompt_longer_than_a_pass_is_still_computed_once_for_its_group():
+    prompt = list(range(1500))
+    rows = [(Row(prompt, [attempt] * 100, [1] * 100, [0.0] * 100), 1.0) for attempt in range(8)]
+    other = (Row(prompt[::-1], [0], [1], [0.0]), 1.0)
+    found = [(len(each.rows), each.size, each.is_long) for each in passes.passes_of([*rows, other], packed=True)]
+    assert found == [(8, 2300, True), (1, 1501, False)]
+
+
+def test_training_continues_an_adapter_of_lower_rank_and_keeps_close_to_it(tmp_path):
+    earlier = randomise_adapter(
+        get_peft_model(tiny_policy().model, lora_config(tiny_recipe(lora_rank=2, lora_alpha=5)))
+    )
+    earlier.save_pretrained(tmp_path / "earlier")
+    recipe = tiny_recipe(kl_coefficient=0.1, learning_rate=0.01)
+    trainer, recorder = ours(tiny_policy(), recipe, [MIXED] * 2, tmp_path, start=tmp_path / "earlier"), Recorder()
+    ids = torch.tensor([[5, 6, 7, 8]])
+    torch.testing.assert_close(trainer.model(ids).logits, earlier(ids).logits)
+    trainer.add_callback(recorder)
+    trainer.train()
+    assert recorder.logs[0]["kl"] == pytest.approx(0, abs=1e-7)
+    assert recorder.logs[1]["kl"] > 1e-4
 
 
 def test_the_real_models_loss_and_gradients_equal_stock_trls(real_model_folder, tmp_path):
