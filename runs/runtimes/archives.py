@@ -1,7 +1,8 @@
-"""Unpacks a zip or tar of code. Nothing lands outside the folder, and no link points outside it."""
+"""Unpacks a zip or tar. Nothing lands outside the folder, and no link points outside it."""
 
 import lzma
 import os
+import re
 import stat
 import tarfile
 import zipfile
@@ -36,12 +37,15 @@ class _Entry(NamedTuple):
     target: str = ""
 
 
-def unpack(archive: Path, root: Path, limit_mb: int) -> None:
+def unpack(archive: Path, root: Path, limit_mb: int, what: str = "code", only: re.Pattern[str] | None = None) -> None:
+    """With `only`, just the plain files whose paths match it."""
     try:
-        _Unpacker(root.resolve(), limit_mb).unpack(_entries(archive))
+        entries = _entries(archive, what)
+        wanted = (each for each in entries if only is None or (each.kind == "file" and only.fullmatch(each.name)))
+        _Unpacker(root.resolve(), limit_mb, f"{what} archive").unpack(wanted)
     except _DAMAGE as error:
         cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-        raise JobError(f"The code archive could not be unpacked: {cause.rstrip('.')}.") from None
+        raise JobError(f"The {what} archive could not be unpacked: {cause.rstrip('.')}.") from None
 
 
 def path_inside(root: Path, name: str, what: str) -> Path:
@@ -52,8 +56,9 @@ def path_inside(root: Path, name: str, what: str) -> Path:
 
 
 class _Unpacker:
-    def __init__(self, root: Path, limit_mb: int) -> None:
+    def __init__(self, root: Path, limit_mb: int, what: str) -> None:
         self._root = root
+        self._what = what
         self._limit_mb = limit_mb
         self._room = limit_mb * MEBIBYTE
 
@@ -61,7 +66,7 @@ class _Unpacker:
         links = []
         for count, entry in enumerate(entries, 1):
             if count > MAX_ENTRIES:
-                raise JobError(f"The code archive holds more than {MAX_ENTRIES:,} entries. Pass data as an input.")
+                raise JobError(f"The {self._what} holds more than {MAX_ENTRIES:,} entries. Pass data as an input.")
             path = self._path(entry.name)
             (path if entry.kind == "folder" else path.parent).mkdir(parents=True, exist_ok=True)
             if entry.kind == "link":
@@ -73,10 +78,10 @@ class _Unpacker:
             path.symlink_to(entry.target)
         for path, entry in links:
             if not Path(os.path.realpath(path)).is_relative_to(self._root):
-                raise JobError(f"The code archive holds the link {entry.name[:200]!r}, which leaves the run's folder.")
+                raise JobError(f"The {self._what} holds the link {entry.name[:200]!r}, which leaves the run's folder.")
 
     def _path(self, name: str) -> Path:
-        return path_inside(self._root, name, "The code archive")
+        return path_inside(self._root, name, f"The {self._what}")
 
     def _write(self, path: Path, entry: _Entry) -> None:
         source = self._path(entry.target).open("rb") if entry.kind == "copy" else entry.content()
@@ -87,18 +92,18 @@ class _Unpacker:
             while chunk := source.read(MEBIBYTE):
                 self._room -= len(chunk)
                 if self._room < 0:
-                    raise JobError(f"Unpacked, the code archive is larger than the disk quota of {self._limit_mb} MiB.")
+                    raise JobError(f"Unpacked, the {self._what} is larger than the disk quota of {self._limit_mb} MiB.")
                 file.write(chunk)
         path.chmod(0o755 if entry.executable else 0o644)
 
 
-def _entries(archive: Path) -> Iterator[_Entry]:
+def _entries(archive: Path, what: str) -> Iterator[_Entry]:
     # A tar that ends with a zip also passes for a zip, so tar is tried first.
     if tarfile.is_tarfile(archive):
         return _tar_entries(archive)
     if zipfile.is_zipfile(archive):
         return _zip_entries(archive)
-    raise JobError("The code is not a zip or tar archive, or it is cut short.")
+    raise JobError(f"The {what} is not a zip or tar archive, or it is cut short.")
 
 
 def _tar_entries(archive: Path) -> Iterator[_Entry]:

@@ -1,0 +1,124 @@
+"""Conversations to and from the Agent Trajectory Interchange Format, whose models forbid unknown fields."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from runs.protocol.conversation import Call, Said, conversation_in
+from runs.protocol.events import Usage
+from runs.protocol.results import ResultRow
+from runs.protocol.text import storable
+
+SCHEMA_VERSION = "ATIF-v1.6"
+Json = dict[str, Any]
+_SOURCES = {"system": "system", "developer": "system", "user": "user", "input": "user"}
+_RESULTS = ("tool", "function")
+
+
+def trajectory_of(row: ResultRow, trace: Json, session: str, agent: Json) -> Json:
+    """`agent` has a name and a version, and may have a model_name. The trace must not be empty."""
+    steps: list[Json] = []
+    for said in conversation_in(trace):
+        if said.role in _RESULTS and steps and steps[-1]["source"] == "agent":
+            steps[-1].setdefault("observation", {"results": []})["results"].append(_result(said, steps[-1]))
+        else:
+            steps.append(_step(said, len(steps) + 1))
+    usage = row.usage or Usage()
+    tokens = _known(total_prompt_tokens=usage.prompt_tokens, total_completion_tokens=usage.completion_tokens)
+    # Arguments were parsed from a model's text, which may have held NaN.
+    return storable(
+        {
+            "schema_version": SCHEMA_VERSION,
+            "session_id": session,
+            "agent": _known(**agent),
+            "steps": steps,
+            "final_metrics": tokens | {"total_steps": len(steps)},
+            "extra": row.model_dump(mode="json", include={"phase", "task_id", "attempt", "step", "outcome", "reward"}),
+        }
+    )
+
+
+def _step(said: Said, number: int) -> Json:
+    step = {"step_id": number, "source": "agent" if said.is_reply else _SOURCES.get(said.role, "system")}
+    extra = _known(role=None if said.is_reply or said.role in _SOURCES else said.role, reward=said.reward)
+    if said.is_reply:
+        calls = [_call(call, f"call_{number}_{index}") for index, call in enumerate(said.calls, 1)]
+        step |= _known(tool_calls=calls or None, reasoning_content=said.reasoning)
+    return step | _known(message=said.text, extra=extra or None)
+
+
+def _call(call: Call, made_up_id: str) -> Json:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {"unreadable": call.arguments}
+    return {"tool_call_id": call.id or made_up_id, "function_name": call.name, "arguments": arguments}
+
+
+def _result(said: Said, step: Json) -> Json:
+    """A result may name only a call of its own step."""
+    if said.reward is not None:
+        extra = step.setdefault("extra", {})
+        extra["reward"] = extra.get("reward", 0) + said.reward
+    ids = [call["tool_call_id"] for call in step.get("tool_calls", [])]
+    return _known(source_call_id=said.call_id if said.call_id in ids else None, content=said.text)
+
+
+def _known(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class _ToolCall(BaseModel):
+    tool_call_id: str
+    function_name: str
+    arguments: Any = {}
+
+
+class _Result(BaseModel):
+    source_call_id: str | None = None
+    content: Any = None
+
+
+class _Observation(BaseModel):
+    results: list[_Result] = []
+
+
+class _Step(BaseModel):
+    source: str
+    message: Any = None
+    reasoning_content: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+    observation: _Observation | None = None
+
+    def messages(self) -> Iterator[Json]:
+        calls = [
+            {
+                "id": call.tool_call_id,
+                "type": "function",
+                "function": {"name": call.function_name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
+            }
+            for call in self.tool_calls or []
+        ]
+        role = "assistant" if self.source == "agent" else self.source
+        yield _known(
+            role=role, content=self.message, reasoning_content=self.reasoning_content, tool_calls=calls or None
+        )
+        for result in self.observation.results if self.observation else []:
+            yield _known(role="tool", tool_call_id=result.source_call_id, content=result.content)
+
+
+class Trajectory(BaseModel):
+    """As much of any version as a transcript needs."""
+
+    steps: list[_Step]
+
+    @property
+    def messages(self) -> list[Json]:
+        return [message for step in self.steps for message in step.messages()]
+
+    @property
+    def turns(self) -> int:
+        return sum(step.source == "agent" for step in self.steps)
+
+    @property
+    def tool_calls(self) -> int:
+        return sum(len(step.tool_calls or []) for step in self.steps)
