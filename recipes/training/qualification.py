@@ -36,9 +36,9 @@ def _environment(session: Session) -> list[QualificationCheck]:
     if session.recipe.harnesses:
         # Such tasks have no episodes of their own. Each was checked in a sandbox before it could be used.
         return []
-    report = check_environment(
-        session.tasks.environment, tasks=session.tasks.held_out, max_turns=session.driver.max_turns
-    )
+    # A small set has few qualification tasks, and a share of few says little.
+    tasks = list(dict.fromkeys([*session.tasks.held_out, *session.tasks.training]))
+    report = check_environment(session.tasks.environment, tasks, max_turns=session.driver.max_turns)
     return list(map(_check_of, report.findings))
 
 
