@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from recipes.definition import Model
 from recipes.training.files import SCRATCH, publish, sha256_of, write_output
 from recipes.training.reporter import Event
-from runs.protocol.manifest import Conditions, Stage
+from runs.protocol.manifest import Conditions, ReplayRecord, Stage
 
 CHECKPOINTS = "checkpoints"
 ADAPTER = "adapter"
@@ -44,6 +44,7 @@ class SavedBaseline(BaseModel):
     task_ids: list[str]
     conditions: Conditions
     completions: list[Event]
+    replay: ReplayRecord | None = None
 
 
 def save_checkpoint(outputs: Path, written: Path, step: int, stages: list[Stage]) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 
 import heldout
 from environments.episodes import Task
+from recipes.training.replay import PhaseReplay
 from recipes.training.rollouts import Rollout
 from runs.protocol.events import MAX_GRADING_CHARACTERS, Grading
-from runs.protocol.manifest import PhaseRecord
+from runs.protocol.manifest import PhaseRecord, ReplayRecord
 from runs.protocol.results import ResultRow, ResultsDigest
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome, Phase
@@ -18,8 +19,9 @@ Event = dict[str, Any]
 
 
 class PhaseReporter:
-    def __init__(self, phase: Phase, traces: bool) -> None:
-        self._phase, self._traces = phase, traces
+    def __init__(self, phase: Phase, traces: bool, replay: PhaseReplay | None = None) -> None:
+        self._phase, self._traces, self._replay = phase, traces, replay
+        self._earlier_replay: ReplayRecord | None = None
         self._digest = ResultsDigest()
         self.outcomes: Counter[Outcome | None] = Counter()
 
@@ -37,18 +39,31 @@ class PhaseReporter:
             identity = self._identity(rollout.task, rollout.harness, rollout.group, numbers[rollout.group], step)
             trace = _trace(rollout) if self._traces else {}
             events.append({**identity, **_result(rollout), "duration_ms": round(seconds * 1000), **trace})
-        self.report(events)
+        rows = list(map(self._report, events))
+        if self._replay:
+            for row, rollout in zip(rows, rollouts, strict=True):
+                self._replay.add(row, rollout.episode)
         return events
 
-    def report(self, completions: list[Event]) -> None:
+    def take_over(self, completions: list[Event], replay: ReplayRecord | None) -> None:
+        """Reports the whole phase as an earlier run played and replayed it."""
+        self._replay, self._earlier_replay = None, replay
         for event in completions:
-            heldout.emit({"kind": "task_completed", **event})
-            row = ResultRow.model_validate(event)
-            self._digest.add(row)
-            self.outcomes[row.outcome] += 1
+            self._report(event)
+
+    def replayed(self) -> ReplayRecord | None:
+        return self._replay.record() if self._replay else self._earlier_replay
 
     def record(self, **details: Any) -> PhaseRecord:
-        return PhaseRecord(attempts=self._digest.attempts, results_digest=self._digest.hexdigest(), **details)
+        digest = self._digest.hexdigest()
+        return PhaseRecord(attempts=self._digest.attempts, results_digest=digest, replay=self.replayed(), **details)
+
+    def _report(self, event: Event) -> ResultRow:
+        heldout.emit({"kind": "task_completed", **event})
+        row = ResultRow.model_validate(event)
+        self._digest.add(row)
+        self.outcomes[row.outcome] += 1
+        return row
 
     def _identity(self, task: Task, harness: str | None, group: int, attempt: int, step: int | None) -> dict[str, Any]:
         name = f"{step}.{group + 1}" if self._phase is Phase.TRAINING else None

@@ -22,10 +22,10 @@ GREEDY = 0.0
 
 
 def run_baseline(session: Session) -> None:
-    reporter = PhaseReporter(Phase.BASELINE, session.settings.traces)
+    reporter = session.reporter(Phase.BASELINE)
     if baseline := _inherited_baseline(session):
         logger.info("Baseline: taken over from run %s.", baseline.run_id)
-        reporter.report(baseline.completions)
+        reporter.take_over(baseline.completions, baseline.replay)
         session.manifest.provenance["baseline_from"] = baseline.run_id
     else:
         with sampling_with(session, session.start_adapter) if session.start_adapter else nullcontext():
@@ -35,6 +35,7 @@ def run_baseline(session: Session) -> None:
             task_ids=session.manifest.held_out,
             conditions=conditions(session),
             completions=completions,
+            replay=reporter.replayed(),
         )
     if session.request.trains or session.settings.sweep == "baseline":
         write_output(session.place.outputs, BASELINE, baseline)
@@ -45,7 +46,7 @@ def run_baseline(session: Session) -> None:
 def run_evaluation(session: Session) -> None:
     """Scores the adapter that a user would download, and not the weights that training left in memory."""
     loaded = sha256_of(session.place.outputs / ADAPTER_WEIGHTS)
-    reporter = PhaseReporter(Phase.EVALUATION, session.settings.traces)
+    reporter = session.reporter(Phase.EVALUATION)
     with sampling_with(session, session.place.outputs / ADAPTER):
         score(session, reporter, step=session.settings.steps)
     close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)

@@ -12,10 +12,13 @@ from recipes.training.chat import Chat
 from recipes.training.episode_driver import EpisodeDriver
 from recipes.training.files import write_output
 from recipes.training.policy import Policy
+from recipes.training.replay import replay_for
+from recipes.training.reporter import PhaseReporter
 from recipes.training.rollouts import Driver, Rollout
 from recipes.training.sampler import Decoding, Sampler
 from recipes.training.task_plan import TaskPlan
 from runs.protocol.manifest import MANIFEST_PATH, JobManifest
+from runs.protocol.vocabulary import Phase
 
 # A harness's name, or None for the environment's own episodes.
 Harness = str | None
@@ -70,6 +73,9 @@ class Session:
 
     def decoding(self, temperature: float) -> Decoding:
         return Decoding(self.recipe.prompt.max_new_tokens, temperature, self.policy.stop_ids)
+
+    def reporter(self, phase: Phase) -> PhaseReporter:
+        return PhaseReporter(phase, self.settings.traces, replay_for(self.tasks.environment))
 
     def save_manifest(self) -> None:
         write_output(self.place.outputs, MANIFEST_PATH, self.manifest)

@@ -17,7 +17,7 @@ from environments.episodes import Task
 from recipes.training.checkpoints import Checkpoint, save_adapter, save_checkpoint
 from recipes.training.failure import SamplerFailure
 from recipes.training.health import has_contrast, health_of
-from recipes.training.reporter import Outcome, PhaseReporter
+from recipes.training.reporter import Outcome
 from recipes.training.rollouts import Rollout
 from recipes.training.session import Session
 from runs.protocol.manifest import Stage
@@ -34,7 +34,7 @@ class Steps(TrainerCallback):
         self._began = 0.0
         self._saved_step = start.step if start else 0
         self._health: dict[str, float] = {}
-        self.reporter = PhaseReporter(Phase.TRAINING, session.settings.traces)
+        self.reporter = session.reporter(Phase.TRAINING)
         # The figures of each step that this run has taken.
         self.history: list[dict[str, float]] = []
         # Once set, training ends at the next step's boundary, with a checkpoint.
