@@ -8,6 +8,7 @@ pytest_plugins = [
     "tests.support.docker_engine",
     "tests.support.receiver",
     "tests.support.in_process",
+    "tests.support.toy_environment",
 ]
 
 

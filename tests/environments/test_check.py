@@ -1,0 +1,71 @@
+"""The environment check, against an adapter that is unsound in one way at a time."""
+
+import json
+
+import pytest
+
+from environments.check import check_environment, learnable
+from runs.protocol.vocabulary import Outcome
+from tests.support.commands import HELDOUT, run_command, shell_environment
+
+PASSED, FAILED, ERROR = (Outcome.PASSED, 1.0), (Outcome.FAILED, 0.0), (Outcome.ERROR, None)
+
+
+def remarks(hosted):
+    report = check_environment(hosted, sample=12, max_turns=3)
+    return {each.key: (each.result, each.detail) for each in report.findings if each.result != "passed"}
+
+
+def test_a_sound_environment_passes(toy):
+    assert remarks(toy(tasks=300)) == {}
+
+
+@pytest.mark.parametrize(
+    ("settings", "key", "result", "words"),
+    [
+        ({"passes": "text == secret != '103'"}, "right", "failed", "1 of 12 right answers did not pass"),
+        ({"passes": "text in secret"}, "junk", "failed", "12 of 24 empty and junk answers passed, such as ''"),
+        ({"passes": "int(text) == int(secret)"}, "junk", "failed", "ended in an error, not a fail"),
+        ({"passes": "secret in text"}, "near", "warning", "24 of 24 right answers that were cut off"),
+        ({"passes": "text.isdigit()"}, "constant", "failed", "passed 12 of 12 tasks"),
+        ({"secret": "['yes', 'no'][index % 2]"}, "constant", "warning", "'yes' passed 6 of 12 tasks (50%)"),
+        ({"secret": "random.random()"}, "deterministic", "failed", "The same seed gave other tasks"),
+        ({"reward": "random.random()"}, "deterministic", "failed", "12 of 32 episodes went differently"),
+        ({"traits": {"deterministic": False}}, "deterministic", "warning", "runs are not replayed"),
+        ({"tasks": 30}, "distinct", "warning", "It has 30 distinct tasks"),
+        ({"name": "unsolved"}, "right", "skipped", "No right answer is known"),
+    ],
+)
+def test_each_fault_is_found_and_named(toy, settings, key, result, words):
+    found, detail = remarks(toy(**{"tasks": 40} | settings))[key]
+    assert found == result
+    assert words in detail
+
+
+@pytest.mark.parametrize(
+    ("groups", "result", "words"),
+    [
+        ([[PASSED, FAILED, ERROR], [FAILED, FAILED]], "passed", "1 of 4 sampled attempts passed"),
+        ([[PASSED, PASSED], [PASSED, ERROR]], "warning", "harder tasks"),
+        ([[PASSED, PASSED], [FAILED, FAILED]], "warning", "rewards differed in 0 of 2 groups"),
+        ([[FAILED, (Outcome.FAILED, 0.5)]], "warning", "may never reach a pass"),
+        ([[ERROR, ERROR]], "skipped", "No sampled attempt"),
+    ],
+)
+def test_there_is_something_to_learn_only_where_a_groups_rewards_differ(groups, result, words):
+    finding = learnable(groups)
+    assert finding.result == result
+    assert words in finding.detail
+
+
+def test_the_command_gives_its_verdict_in_words_json_and_its_exit_status(tmp_path):
+    def check(*words):
+        return run_command(HELDOUT, "environments", "check", "reasoning_gym", *words, env=shell_environment(tmp_path))
+
+    sound = check("chain_sum", "--settings", '{"max_terms": 3}', "--grader", '{"kind": "last_number"}')
+    assert (sound.returncode, sound.stdout.splitlines()[-1]) == (0, "Sound."), sound.stderr
+    assert "passed  Right answers pass. All 50 right answers passed." in sound.stdout
+    unsound = check("puzzle24", "--tasks", "10", "--json")
+    assert (unsound.returncode, json.loads(unsound.stdout)["sound"]) == (1, False)
+    refused = check("chain_sum", "--settings", '{"min_terms": 0}')
+    assert (refused.returncode, refused.stderr) == (2, "chain_sum refuses its settings: min_terms must be positive\n")
