@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
-from recipes.candidate import Candidate
-from recipes.definition import Openable, Part, Recipe, optional
+from environments.harnesses.offer import required_labels
+from recipes.definition import Model, Openable, Part, Recipe, optional
 from recipes.qualification_report import QUALIFICATION_PATH
 from recipes.warm_start import WARM_START_OUTPUTS
 from runs.protocol.manifest import MANIFEST_PATH
 from runs.protocol.spec import WORKER_PYTHON, Input, RunSpec
-from runs.protocol.vocabulary import Phase
+from runs.protocol.vocabulary import Phase, Runtime
 
 Mode = Literal["train_and_compare", "evaluate"]
 SweepRole = Literal["baseline", "arm", "winner"]
@@ -56,7 +56,8 @@ class JobRequest(Part):
     qualification: bool = False
     # Of a model in a folder, as its qualification found it. The job refuses a folder that has changed since.
     model_digest: str | None = optional()
-    candidate: Candidate | None = optional()
+    # An adapter or a whole model that was trained elsewhere. It is scored after the base model, in place of training.
+    candidate: Model | None = optional()
 
     @property
     def trains(self) -> bool:
@@ -78,7 +79,7 @@ class JobRequest(Part):
 
 
 def compile_job(request: JobRequest, inputs: Sequence[Input] = (), secrets: Sequence[str] = ()) -> RunSpec:
-    runtime = request.recipe.runtime
+    runtime, plan = request.recipe.runtime, request.recipe.harnesses
     outputs = list(request.recipe.outputs) if request.trains else [MANIFEST_PATH]
     if request.qualification:
         outputs = [*outputs, QUALIFICATION_PATH]
@@ -93,21 +94,25 @@ def compile_job(request: JobRequest, inputs: Sequence[Input] = (), secrets: Sequ
         inputs=list(inputs),
         outputs=outputs,
         grace_seconds=runtime.grace_seconds,
-        requires={"device": "cuda"} if runtime.device == "cuda" else {},
+        requires=({"device": "cuda"} if runtime.device == "cuda" else {}) | (required_labels(plan) if plan else {}),
+        rollout_runtime=Runtime(plan.sandbox) if plan else None,
         job=request.model_dump(mode="json"),
     )
 
 
 def planned_attempts(request: JobRequest) -> dict[Phase, int]:
-    settings = request.settings
+    settings, plan = request.settings, request.recipe.harnesses
+    scored = settings.tasks * (len(plan.evaluation) if plan else 1)
+    if request.candidate:
+        return dict.fromkeys((Phase.BASELINE, Phase.EVALUATION), scored)
     if not request.trains:
-        return {Phase.BASELINE: settings.tasks}
+        return {Phase.BASELINE: scored}
     # A sweep's winner takes over an adapter that is already trained.
     steps = 0 if settings.sweep == "winner" else settings.steps
     return {
-        Phase.BASELINE: settings.tasks,
+        Phase.BASELINE: scored,
         Phase.TRAINING: steps * request.tuned_recipe.trainer.attempts_per_step,
-        Phase.EVALUATION: settings.tasks,
+        Phase.EVALUATION: scored,
     }
 
 

@@ -18,7 +18,7 @@ def pinned_model(team: Team, hub_id: str, revision: str | None = None, field: st
     for recipe in all_recipes():
         if recipe.model.id == hub_id and revision in (None, recipe.model.revision):
             return recipe.model
-    token = reveal(team, [TOKEN_SECRET])[TOKEN_SECRET].strip() if TOKEN_SECRET in secret_names(team) else None
+    token = team_token(team)
     # Imported here, because it would add a third of a second to every start.
     from huggingface_hub import HfApi, errors, get_hf_file_metadata, hf_hub_url
 
@@ -42,6 +42,10 @@ def pinned_model(team: Team, hub_id: str, revision: str | None = None, field: st
     if not any(re.fullmatch(r"[^/]+\.safetensors", file.rfilename) for file in found.siblings or []):
         raise Refused(f"{hub_id} has no safetensors weights. Other formats can hold code, and are not loaded.", field)
     return Model(id=hub_id, revision=found.sha, gated=bool(found.gated or found.private))
+
+
+def team_token(team: Team) -> str | None:
+    return reveal(team, [TOKEN_SECRET])[TOKEN_SECRET].strip() if TOKEN_SECRET in secret_names(team) else None
 
 
 def _about(token: str | None) -> str:

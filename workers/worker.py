@@ -11,8 +11,9 @@ from pathlib import Path
 
 from django.conf import settings
 
+from environments.harnesses.offer import advertised
 from recipes.runtime import worker_labels
-from runs.actions.presence import go_offline, heartbeat, register_worker
+from runs.actions.presence import change_offer, go_offline, heartbeat, register_worker
 from runs.runtimes.folder import try_lock
 from runs.runtimes.gpus import find_gpus
 from runs.runtimes.registry import available_runtimes
@@ -42,7 +43,7 @@ class Signals:
 def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
     signals, stopped = Signals(), threading.Event()
     home = _take_home(name)
-    gpus = find_gpus()
+    gpus, labels = find_gpus(), worker_labels()
     worker = register_worker(
         name,
         price_per_hour=price_per_hour,
@@ -50,11 +51,11 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
         gpus=gpus,
         runtimes=available_runtimes(),
         folders=_input_folders(),
-        labels=worker_labels(),
+        **_with_harnesses(labels),
     )
     host = Host(worker, home)
     start_consumer(host)
-    beating = Chore("send a heartbeat", partial(_beat, host)).repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
+    beating = Chore("send a heartbeat", partial(_beat, host, labels)).repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
     start_reconciler(stopped)
     recover = Chore("look for jobs without a supervisor", host.recover_orphans)
     while not signals.stop:
@@ -80,9 +81,16 @@ def _input_folders() -> list[str]:
     return sorted(settings.INPUT_FOLDERS)
 
 
-def _beat(host: Host) -> None:
+def _with_harnesses(labels: dict[str, str]) -> dict[str, object]:
+    harnesses, qualified = advertised()
+    return {"harnesses": harnesses, "labels": labels | qualified}
+
+
+def _beat(host: Host, labels: dict[str, str]) -> None:
     heartbeat(host.worker)
     host.end_folderless_runs()
+    # A harness may be installed while the worker runs.
+    change_offer(host.worker, **_with_harnesses(labels))
 
 
 def _shut_down(host: Host, signals: Signals, recover: Chore, beating: threading.Thread) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -15,7 +16,7 @@ from environments.harnesses.plan import Limits
 from environments.harnesses.sandbox import INBOX, Command, Sandbox, SandboxError, SandboxSpec, over_disk
 from heldout.capture.log import MEBIBYTE
 from runs.runtimes import processes
-from runs.runtimes.bubblewrap import ISOLATION, KERNEL, SYSTEM, read_only_system
+from runs.runtimes.bubblewrap import ISOLATION, KERNEL, SYSTEM, read_only_system, system_paths
 from runs.runtimes.files import disk_usage
 from runs.runtimes.process import uses_more_memory
 
@@ -23,13 +24,23 @@ from runs.runtimes.process import uses_more_memory
 PATH = f"/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:{Path(sys.executable).parent}"
 # The host's, or the sandbox's own. A task cannot have them.
 RESERVED = {"/", "/etc", "/proc", "/dev", "/heldout", *(f"/{PurePosixPath(path).parts[1]}" for path in SYSTEM)}
-# Bubblewrap runs without `--as-pid-1`, so that its own first process clears away the orphans.
-_ISOLATION = (*(option for option in ISOLATION if option != "--as-pid-1"), "--hostname", "sandbox", "--clearenv")
+# The shell clears away orphans while it waits. When it exits, the kernel ends all the others before bubblewrap returns.
+_FIRST_PROCESS = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
 _sandboxes = itertools.count()
 
 
 def top_folder(path: str) -> str:
     return "/" + "".join(PurePosixPath(os.path.normpath(f"/{path.lstrip('/')}")).parts[1:2])
+
+
+def _bound_folders(spec: SandboxSpec) -> list[str]:
+    """The writable top folders, and within them each folder on the way to something of the host's.
+
+    Bubblewrap would follow a link that one command had put there, but a mount point cannot be swapped for one.
+    """
+    tops = set(map(top_folder, spec.writable))
+    ways = {str(parent) for path in (*system_paths(), *spec.mounts) for parent in PurePosixPath(path).parents}
+    return sorted(tops | {path for path in ways if top_folder(path) in tops})
 
 
 class BubblewrapSandbox(Sandbox):
@@ -38,7 +49,8 @@ class BubblewrapSandbox(Sandbox):
         self._files = folder / "files"
         if taken := [path for path in spec.writable if top_folder(path) in RESERVED]:
             raise SandboxError(f"In bubblewrap {taken[0]} is the host's, and cannot be written. Use Docker.")
-        for path in spec.writable:
+        self._bound = _bound_folders(spec)
+        for path in (*spec.writable, *self._bound):
             (self._files / os.path.normpath(f"/{path}").lstrip("/")).mkdir(parents=True, exist_ok=True)
         cores, first = sorted(os.sched_getaffinity(0)), next(_sandboxes) * spec.limits.cpus
         self._cores = {cores[(first + each) % len(cores)] for each in range(spec.limits.cpus)}
@@ -47,23 +59,31 @@ class BubblewrapSandbox(Sandbox):
         """No process outlasts its command, so there are only the files, which `open_sandbox` removes."""
 
     def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command:
-        command = [shutil.which("bwrap") or "bwrap", *self._options({"PATH": PATH} | env), "--", *words]
+        command = [
+            shutil.which("bwrap") or "bwrap",
+            *self._options({"PATH": PATH} | env),
+            "--",
+            *_FIRST_PROCESS,
+            *words,
+        ]
         marker = {name: value for name, value in os.environ.items() if name == processes.RUN_VARIABLE}
+        # A child starts on the cores of the thread that made it.
+        ours = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, self._cores)
         try:
             child = subprocess.Popen(
                 command, env=marker, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
             )
         except OSError as error:
             raise SandboxError(f"Bubblewrap could not be started: {error.strerror}.") from None
-        with suppress(ProcessLookupError):
-            os.sched_setaffinity(child.pid, self._cores)
+        finally:
+            os.sched_setaffinity(0, ours)
         return _Confined(child, self.spec.limits, self._files)
 
     def _options(self, env: dict[str, str]) -> list[str]:
-        options = [*_ISOLATION, *KERNEL]
-        # Only whole top folders: a mount point cannot be swapped for a link before the next command.
-        for top in sorted(set(map(top_folder, self.spec.writable))):
-            options += ["--bind", str(self._files / top[1:]), top]
+        options = [*ISOLATION, *KERNEL, "--hostname", "sandbox", "--clearenv"]
+        for path in self._bound:
+            options += ["--bind", str(self._files / path[1:]), path]
         options += read_only_system()
         for target, source in {INBOX: self.inbox, **self.spec.mounts}.items():
             options += ["--ro-bind", str(source), target]
@@ -84,7 +104,10 @@ class _Confined(Command):
             code = self._child.wait(seconds)
         except subprocess.TimeoutExpired:
             return None
-        return code if code >= 0 else 128 - code
+        if code < 0:
+            # Nothing inside can signal bubblewrap itself. A stop request does.
+            raise SandboxError(f"The sandbox was ended from outside, by signal {-code}.")
+        return code
 
     def breach(self) -> str | None:
         members = self._members()
@@ -95,13 +118,10 @@ class _Confined(Command):
         return over_disk(self._limits) if disk_usage(self._files) > self._limits.disk_mb * MEBIBYTE else None
 
     def end(self) -> None:
-        # The kernel ends a namespace's other processes before it lets the first one go.
-        members = self._members()
-        for process in members:
-            with suppress(psutil.Error):
-                process.kill()
-        self._child.kill()
-        self._child.wait()
+        while self._child.poll() is None:
+            processes.send(self._members(), signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(0.1)
 
     def _members(self) -> list[psutil.Process]:
         if self._child.returncode is None:

@@ -20,8 +20,14 @@ HOME = "/home/agent"
 INBOX = "/heldout/inbox"
 WRITABLE = ("/tmp", "/home", "/app", "/workspace", "/logs", "/tests", "/solution")
 KEPT_OUTPUT_BYTES = 64 * 1024
+INTERRUPTED = "The rollout was interrupted."
 COPY_SECONDS = 300
-LOOK_SECONDS = 0.5
+WATCH_SECONDS = 0.2
+# Measuring processes and files costs far more than reading a clock.
+LOOK_SECONDS = 1
+
+# Names a limit of the caller's own, once the command has reached it.
+Watch = Callable[[], str | None]
 
 
 class SandboxError(Exception):
@@ -84,11 +90,11 @@ class Sandbox(ABC):
         command: str | Sequence[str],
         seconds: float,
         env: Mapping[str, str] | None = None,
-        clock: Callable[[], float] = time.monotonic,
+        watch: Watch | None = None,
     ) -> Finished:
-        """Words, or a line for `sh -c`, in the working directory. `clock` counts the seconds."""
+        """Words, or a line for `sh -c`, in the working directory."""
         with tempfile.TemporaryFile(dir=self.folder) as output:
-            code, limit = self._run(command, seconds, env or {}, clock, output)
+            code, limit = self._run(command, seconds, env or {}, watch, output)
             output.seek(max(output.seek(0, os.SEEK_END) - KEPT_OUTPUT_BYTES, 0))
             return Finished(code, output.read().decode(errors="replace"), limit)
 
@@ -115,7 +121,7 @@ class Sandbox(ABC):
         """The start of a plain file, or None if there is none."""
         with tempfile.TemporaryFile(dir=self.folder) as output:
             command = ["sh", "-c", '[ -f "$1" ] && head -c "$2" "$1"', "sh", path, str(max_bytes)]
-            code, _ = self._run(command, COPY_SECONDS, {}, time.monotonic, output)
+            code, _ = self._run(command, COPY_SECONDS, {}, None, output)
             output.seek(0)
             return output.read(max_bytes) if code == 0 else None
 
@@ -144,25 +150,34 @@ class Sandbox(ABC):
         command: str | Sequence[str],
         seconds: float,
         env: Mapping[str, str],
-        clock: Callable[[], float],
+        watch: Watch | None,
         output: BinaryIO,
     ) -> tuple[int | None, str | None]:
+        if self._interrupted.is_set():
+            raise SandboxError(INTERRUPTED)
         words = ["sh", "-c", command] if isinstance(command, str) else list(command)
-        deadline = clock() + seconds
+        deadline, looked = time.monotonic() + seconds, time.monotonic()
         running = self._start(words, {"HOME": HOME, "USER": "agent", "LANG": "C.UTF-8", **env}, output)
         try:
-            while (code := running.wait(LOOK_SECONDS)) is None and not self._interrupted.is_set():
-                if clock() > deadline:
-                    return None, f"its time limit of {seconds:g} s"
-                if os.fstat(output.fileno()).st_size > self.spec.limits.disk_mb * MEBIBYTE:
-                    return None, over_disk(self.spec.limits)
-                if limit := running.breach():
+            while (code := running.wait(WATCH_SECONDS)) is None and not self._interrupted.is_set():
+                limit = over_time(seconds) if time.monotonic() > deadline else watch and watch()
+                if not limit and time.monotonic() - looked > LOOK_SECONDS:
+                    limit, looked = self._breach(running, output), time.monotonic()
+                if limit:
                     return None, limit
         finally:
             running.end()
         if self._interrupted.is_set():
-            raise SandboxError("The rollout was interrupted.")
+            raise SandboxError(INTERRUPTED)
         return code, None
+
+    def _breach(self, running: Command, output: BinaryIO) -> str | None:
+        printed = os.fstat(output.fileno()).st_size
+        return over_disk(self.spec.limits) if printed > self.spec.limits.disk_mb * MEBIBYTE else running.breach()
+
+
+def over_time(seconds: float) -> str:
+    return f"its time limit of {seconds:g} s"
 
 
 def over_disk(limits: Limits) -> str:

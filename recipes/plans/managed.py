@@ -19,6 +19,7 @@ from recipes.models import Arm, ManagedRun
 from recipes.plans.estimate import estimate_of, phase_seconds, speeds_of
 from recipes.plans.plan import Plan, described_run, spending_limit_of
 from recipes.queries.availability import Availability, availability_of
+from recipes.queries.harnesses import harness_blockers
 from recipes.queries.recipes import inputs_of, recipe_of, recipes_of
 from recipes.requests import RecipeLaunch
 from recipes.runtime import TRAINING_LABEL
@@ -100,6 +101,7 @@ def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availab
     for name in (name for name in job.settings.overrides if name not in recipe.trainer.open):
         sentence = f"{recipe.id} fixes {name}. Its open settings: {opened}."
         problems.append(Refused(sentence, f"settings.overrides.{name}"))
+    problems += [Refused(sentence, "recipe") for sentence in harness_blockers(recipe)]
     if not availability.launchable:
         problems.append(Conflict(f"{recipe.id} is not available. {availability.reason}", "recipe"))
     return problems

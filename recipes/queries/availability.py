@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 from recipes.definition import Recipe
 from recipes.models import ManagedRun, Qualification
 from recipes.needs import unmet_need
+from recipes.queries.harnesses import harness_obstacle, has_harnesses
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run, Worker
 from runs.protocol.vocabulary import Status
@@ -52,6 +53,7 @@ def availability_of(recipe: Recipe) -> Availability:
 def _capable(recipe: Recipe, workers: list[Worker]) -> list[Worker]:
     training = [each for each in workers if TRAINING_LABEL in each.labels and not unmet_need(recipe, each.labels)]
     fitting = [worker for worker in training if recipe.runtime.device in ("any", worker.labels["device"])]
+    fitting = [worker for worker in fitting if has_harnesses(worker, recipe.harnesses)]
     return [worker for worker in fitting if recipe.model.folder in (None, *worker.folders)]
 
 
@@ -65,6 +67,8 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
     unmet = [unmet_need(recipe, worker.labels) for worker in workers if TRAINING_LABEL in worker.labels]
     if all(unmet):
         return unmet[0]
+    if missing := harness_obstacle(recipe.harnesses, workers):
+        return missing
     if not _capable(recipe, workers):
         return "It needs a worker with a CUDA GPU, and none is online."
     return None

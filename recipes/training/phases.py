@@ -20,6 +20,7 @@ from recipes.training.earlier_adapter import start_from
 from recipes.training.failure import JobFailure
 from recipes.training.files import SCRATCH, write_output
 from recipes.training.hardware import claim_hardware
+from recipes.training.harness_drivers import open_harness_drivers
 from recipes.training.learning import run_training
 from recipes.training.policy import load_policy
 from recipes.training.qualification import qualification_checks
@@ -51,6 +52,8 @@ def _run(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, s
         sampler = opened.enter_context(closing(open_sampler(policy, request.tuned_recipe, place.outputs)))
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
         session = Session(request, place, tasks, policy, sampler)
+        if request.recipe.harnesses:
+            session.drivers |= opened.enter_context(open_harness_drivers(session))
         if digest:
             session.manifest.provenance["model"]["digest"] = digest
         if model.adapter:

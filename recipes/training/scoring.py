@@ -95,6 +95,11 @@ def conditions(session: Session) -> Conditions:
             "dtype": hardware.dtype_name,
             "runtime": digest_of([provenance["libraries"], provenance["source_digest"]]),
             **sandbox,
+            **(
+                {"programs": {name: provenance["harnesses"][name]["digest"] for name in plan.evaluation}}
+                if plan
+                else {}
+            ),
         },
     )
 

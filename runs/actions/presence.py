@@ -18,5 +18,11 @@ def heartbeat(worker: Worker) -> None:
     Worker.objects.filter(pk=worker.pk).update(heartbeat_at=Now())
 
 
+def change_offer(worker: Worker, **offer: Any) -> None:
+    if any(getattr(worker, name) != value for name, value in offer.items()):
+        Worker.objects.filter(pk=worker.pk).update(**offer)
+        worker.refresh_from_db(fields=list(offer))
+
+
 def go_offline(worker: Worker) -> None:
     Worker.objects.filter(pk=worker.pk).update(heartbeat_at=None)

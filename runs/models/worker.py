@@ -18,6 +18,8 @@ class Worker(models.Model):
     folders = models.JSONField(default=list)
     # Text to text; matched against `RunSpec.requires`.
     labels = models.JSONField(default=dict)
+    # One `environments.harnesses.offer.Offer` for each installed harness.
+    harnesses = models.JSONField(default=list)
     draining = models.BooleanField(default=False)
     # On the database's clock. Null once the worker has shut down.
     heartbeat_at = models.DateTimeField(null=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from runs.protocol.vocabulary import Runtime
 
@@ -58,3 +58,5 @@ class RunSpec(_Part):
     requires: dict[str, str] = {}
     # Written, as JSON, to the file `$HELDOUT_SPEC`. The lifecycle does not read it.
     job: dict[str, Any] = {}
+    # The kind of the sandboxes that the job opens itself. They are ended with it.
+    rollout_runtime: Runtime | None = Field(default=None, exclude_if=lambda value: value is None)

@@ -39,8 +39,9 @@ def free_gpu_ids(worker: Worker) -> list[str]:
 
 def lacks(spec: RunSpec, worker: Worker) -> str | None:
     """What the worker would need to execute the specification, as a noun phrase."""
-    if spec.runtime not in worker.runtimes:
-        return f"the {spec.runtime} runtime"
+    for runtime in (spec.runtime, spec.rollout_runtime):
+        if runtime and runtime not in worker.runtimes:
+            return f"the {runtime} runtime"
     if spec.gpus > len(worker.gpus):
         return "a GPU" if spec.gpus == 1 else f"{spec.gpus} GPUs"
     for folder in (item.folder for item in spec.inputs):
@@ -48,7 +49,7 @@ def lacks(spec: RunSpec, worker: Worker) -> str | None:
             return f"the folder {folder!r}"
     for label, value in spec.requires.items():
         if worker.labels.get(label) != value:
-            return f"the {label} runtime {value[:12]}"
+            return f"the {label}" if label.startswith("harness ") else f"the {label} runtime {value[:12]}"
     return None
 
 

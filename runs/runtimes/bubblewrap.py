@@ -81,7 +81,7 @@ class BubblewrapJob(ProcessJob):
             options += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
         options += read_only_system() + self._gpu_devices()
         data = self.assignment.private
-        if any(data.is_relative_to(path) for path in _system_paths()):
+        if any(data.is_relative_to(path) for path in system_paths()):
             options += ["--tmpfs", str(data)]
         base = (
             host_variables(layout.seen_as(self.folder.programs))
@@ -106,7 +106,7 @@ class BubblewrapJob(ProcessJob):
             Proxy(self.assignment).serve(socket.socket(fileno=descriptor))
 
 
-def _system_paths() -> list[str]:
+def system_paths() -> list[str]:
     settings = [f"/etc/{name}" for name in SETTINGS]
     certificates = [path for path in inherited(*CERTIFICATES).values() if Path(path).is_absolute()]
     paths = sorted({*SYSTEM, *settings, *TRUST, *certificates, sys.base_prefix, sys.prefix})
@@ -114,4 +114,4 @@ def _system_paths() -> list[str]:
 
 
 def read_only_system() -> list[str]:
-    return [word for path in _system_paths() for word in ("--ro-bind-try", path, path)]
+    return [word for path in system_paths() for word in ("--ro-bind-try", path, path)]

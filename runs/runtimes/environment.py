@@ -6,6 +6,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from runs.protocol.vocabulary import Runtime
 from runs.runtimes.folder import RunFolder
 from runs.runtimes.messages import Assignment
 from runs.runtimes.processes import RUN_VARIABLE
@@ -41,6 +42,17 @@ def host_variables(*first: str) -> dict[str, str]:
 def worker_model_cache() -> dict[str, str]:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return {"HF_HOME": str(caches / "huggingface"), **inherited("HF_HOME", "HF_HUB_CACHE")}
+
+
+def harness_folder() -> Path:
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    return Path(os.environ.get("HELDOUT_HARNESSES") or data / "heldout/harnesses").resolve()
+
+
+def rollout_variables(runtime: Runtime | None) -> dict[str, str]:
+    """For a job that opens sandboxes of that kind."""
+    engine = inherited("DOCKER_*", "HELDOUT_DOCKER_NETWORK") if runtime == Runtime.DOCKER else {}
+    return {"HELDOUT_HARNESSES": str(harness_folder()), **engine} if runtime else {}
 
 
 def job_environment(

@@ -12,7 +12,15 @@ import psutil
 
 from heldout.capture.log import MEBIBYTE, Log
 from runs.runtimes import processes
-from runs.runtimes.environment import PROXIES, SAMPLER, host_variables, inherited, job_environment, worker_model_cache
+from runs.runtimes.environment import (
+    PROXIES,
+    SAMPLER,
+    host_variables,
+    inherited,
+    job_environment,
+    rollout_variables,
+    worker_model_cache,
+)
 from runs.runtimes.interpreter import place_python
 from runs.runtimes.job import Job
 from runs.runtimes.messages import JobError
@@ -31,6 +39,7 @@ class ProcessJob(Job):
     def start(self, stdout: int, stderr: int) -> None:
         models = worker_model_cache() if self.assignment.shares_models else {}
         base = host_variables(str(self.folder.programs)) | inherited(*PROXIES, *SAMPLER) | models
+        base |= rollout_variables(self.spec.rollout_runtime)
         environment = job_environment(self.assignment, self.folder, self.secrets, base)
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.assignment.gpu_ids)
         self.spawn(self.command(sys.executable), environment, stdout, stderr)

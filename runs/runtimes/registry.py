@@ -29,16 +29,16 @@ def kill_job(assignment: Assignment, *, own: bool) -> bool:
     """Returns only when the last process is known to be gone, and says whether there was any."""
     # A local engine's containers are processes of this host, so they can be killed even if the engine hangs.
     found = processes.kill_all(assignment.run_id, own=own)
-    if assignment.spec.runtime == Runtime.DOCKER and not found:
+    if assignment.spec.rollout_runtime == Runtime.DOCKER or (assignment.spec.runtime == Runtime.DOCKER and not found):
         from runs.runtimes.container import kill_containers
 
-        return kill_containers(assignment.run_id)
+        return kill_containers(assignment.run_id) or found
     return found
 
 
 def clear_job(assignment: Assignment) -> None:
     """Remove what a killed job has outside its folder. It can be slow, so it comes after the end of the bill."""
-    if assignment.spec.runtime == Runtime.DOCKER:
+    if Runtime.DOCKER in (assignment.spec.runtime, assignment.spec.rollout_runtime):
         from runs.runtimes.container import remove_containers
 
         remove_containers(assignment.run_id)

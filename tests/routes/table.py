@@ -96,6 +96,7 @@ TEAM_PAGES = [
 RUN_API = [
     *map(get, ("api:runs", "api:run", "api:attempts", "api:attempt", "api:rejections", "api:metrics", "api:points")),
     *map(get, ("api:steps", "api:health", "api:logs", "api:outputs", "api:output")),
+    *map(get, ("harnesses", "api:harnesses")),
     *map(get, ("api:spending", "api:charges", "api:workers", "api:attention", "api:uploads")),
     get("api:run", at=RUNNING),
     get("api:run", at=MANAGED),

@@ -4,6 +4,7 @@ from console.web.runs import (
     attempts,
     control,
     details,
+    harnesses,
     home,
     listing,
     log,
@@ -40,6 +41,7 @@ urlpatterns = [
     path("runs/archive/", listing.archive, name="archive-runs"),
     path("runs/<uuid:run_id>/", include(_of_a_run)),
     path("workers/", workers.workers, name="workers"),
+    path("workers/harnesses/", harnesses.harnesses, name="harnesses"),
     path("workers/<uuid:worker_id>/drain/", workers.drain, name="drain-worker"),
     path("spending/", spending.spending, name="spending"),
 ]
