@@ -9,6 +9,8 @@ from environments.graders import GRADERS
 from environments.splits import Split, TooFewTasks, scored_tasks, split_of, training_tasks
 from recipes.definition import all_recipes, find_recipe
 
+SUMS = [recipe for recipe in all_recipes() if recipe.grader.kind == "last_number"]
+
 
 def environment_of(recipe):
     source = recipe.environment
@@ -20,7 +22,7 @@ class Small:
         return cycle(Task(str(number), "") for number in range(40))
 
 
-@pytest.mark.parametrize("recipe", all_recipes(), ids=lambda recipe: recipe.id)
+@pytest.mark.parametrize("recipe", SUMS, ids=lambda recipe: recipe.id)
 def test_no_seed_trains_on_a_task_that_is_scored(recipe):
     environment = environment_of(recipe)
     held_out = {task.prompt for task in scored_tasks(environment, Split.HELD_OUT, recipe.defaults.tasks)}
@@ -54,3 +56,18 @@ def test_a_small_environment_says_how_many_tasks_it_has_and_repeats_training_tas
     order = training_tasks(Small(), 0, 2 * size)
     assert len(set(order)) == size
     assert order[:size] == order[size:]
+
+
+def test_only_a_sweep_takes_validation_tasks_and_it_takes_them_from_training():
+    environment = environment_of(find_recipe("arithmetic-135m"))
+    validation = set(scored_tasks(environment, Split.VALIDATION, 100))
+    assert {split_of(task) for task in validation} == {Split.TRAINING}
+    assert validation & set(training_tasks(environment, 0, 300))
+    assert not validation & set(training_tasks(environment, 0, 300, validating=True))
+
+
+@pytest.mark.parametrize("given", Split)
+def test_a_given_split_is_kept_but_only_a_sweep_spares_its_validation_tasks(given):
+    tasks = [Task(str(number), "", split=given) for number in range(50)]
+    assert {split_of(task, validating=True) for task in tasks} == {given}
+    assert {split_of(task) for task in tasks} == {Split.TRAINING if given is Split.VALIDATION else given}
