@@ -11,6 +11,7 @@ ENTRY_POINTS = "heldout.environments"
 ADAPTERS = {
     "harbor": "environments.harbor.adapter:HarborEnvironment",
     "reasoning_gym": "environments.adapters.reasoning_gym:ReasoningGym",
+    "task_set": "environments.task_sets.adapter:TaskSetEnvironment",
 }
 
 

@@ -54,10 +54,10 @@ def _readings(given: Quantity, wanted: Quantity, require_unit: bool) -> Iterator
     value = given.number * (given.scale or 1)
     if wanted.unit is None or given.unit == wanted.unit:
         values = [value, value / 100] if given.unit == "%" != wanted.unit else [value]
-    elif given.unit and _is_unit(given.unit):
+    elif given.unit:
         values = _converted(value, given.unit, wanted.unit)
     elif require_unit:
-        values = [value] if _singular(given.unit or "") == _singular(wanted.unit) else []
+        values = []
     else:
         values = [value, value * 100] if wanted.unit == "%" else [value]
     for value in values:
@@ -68,10 +68,6 @@ def _readings(given: Quantity, wanted: Quantity, require_unit: bool) -> Iterator
 
 def _singular(word: str) -> str:
     return word.lower().removesuffix("s")
-
-
-def _is_unit(word: str) -> bool:
-    return word in SYMBOLS or _physical(word) is not None
 
 
 def _converted(value: Fraction, unit: str, target: str) -> list[Fraction]:

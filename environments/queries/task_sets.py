@@ -8,10 +8,9 @@ from django.shortcuts import get_object_or_404
 
 from environments.graders.spec import GraderSpec
 from environments.models import TaskSet
+from environments.task_sets.stored import TASKS_INPUT
 from runs.protocol.spec import Input
 from teams.models import Team
-
-TASKS_INPUT = "tasks"
 
 
 def task_sets_of(team: Team) -> QuerySet[TaskSet]:

@@ -1,0 +1,53 @@
+"""A team's own tasks, as an environment of single questions."""
+
+import hashlib
+import os
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from environments.episodes import (
+    Environment,
+    EnvironmentFailure,
+    Episode,
+    Player,
+    QuestionEpisode,
+    Task,
+    Traits,
+    script,
+)
+from environments.graders import Grader, Submission
+from environments.task_sets.stored import TASKS_FILE, TASKS_INPUT, StoredTask
+from runs.protocol.vocabulary import Outcome
+
+
+class TaskSetEnvironment(Environment):
+    @classmethod
+    def declare(cls, name: str, settings: dict[str, Any]) -> Traits:
+        return Traits(deterministic=True, timeout_seconds=120)
+
+    def __init__(self, name: str, settings: dict[str, Any], grader: Grader | None) -> None:
+        if grader is None:
+            raise EnvironmentFailure("A task set has no judgement of its own, so the recipe must name a grader.")
+        path = Path(os.environ.get("HELDOUT_INPUTS", ""), TASKS_INPUT, TASKS_FILE)
+        content = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(content).hexdigest() != settings.get("sha256"):
+            raise EnvironmentFailure(f"The tasks of {name} are missing, or are not those that the recipe names.")
+        self._lines, self._grader = content.splitlines(), grader
+
+    def tasks(self, seed: int) -> Iterator[Task]:
+        # Files are often sorted by topic or difficulty, and a run may take only the first tasks.
+        for line in random.Random(seed).sample(self._lines, len(self._lines)):
+            yield StoredTask.from_line(line).task()
+
+    def episode(self, task: Task) -> Episode:
+        return QuestionEpisode(task, self._grader)
+
+    def solution(self, task: Task) -> Player | None:
+        """The file's own solution where it passes, and else the bare answer in the form that the grader asks for."""
+        if written := task.data["solution"]:
+            grade = self._grader.grade(Submission(written, task.expected, False, task.opening, task.data["columns"]))
+            if grade.outcome is Outcome.PASSED:
+                return script(written)
+        return script(self._grader.right_reply(task.expected)) if task.expected else None

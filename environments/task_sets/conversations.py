@@ -1,0 +1,52 @@
+"""Chat messages, in the shapes that datasets have them."""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from environments.episodes import Message
+from environments.task_sets.cells import clean
+from environments.task_sets.table import BadRow, quoted
+
+ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
+ROLES |= dict.fromkeys(("assistant", "gpt", "model"), "assistant")
+MAX_LITERAL_CHARACTERS = 200_000
+_WRITTEN_OUT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from)["']""")
+
+
+def structure_in(cell: Any) -> Any:
+    """A list or an object that a spreadsheet holds as text: JSON, or Python as pandas writes it."""
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(cell[:MAX_LITERAL_CHARACTERS])
+    return cell
+
+
+def conversation_in(cell: Any) -> list[Message] | None:
+    """None when the cell is not a conversation."""
+    if isinstance(cell, str):
+        if not _WRITTEN_OUT.match(cell):
+            return None
+        if not isinstance(cell := structure_in(cell), list):
+            raise BadRow("has chat messages that are not valid JSON")
+    if not (isinstance(cell, list) and cell and all(isinstance(each, dict) for each in cell)):
+        return None
+    return [_message({str(key).casefold(): value for key, value in each.items()}) for each in cell]
+
+
+def _message(fields: dict[str, Any]) -> Message:
+    named = str(fields.get("role") or fields.get("from") or "").strip().casefold()
+    if fields.get("tool_calls") or named in ("tool", "function"):
+        raise BadRow("has a tool call, and a task of a task set is one reply with no tools")
+    if named not in ROLES:
+        raise BadRow(f"has a message whose role is {quoted(named)}, and not system, user or assistant")
+    content = fields.get("content", fields.get("value"))
+    if isinstance(content, list) and all(isinstance(part, dict) and part.get("text") for part in content):
+        content = "\n".join(str(part["text"]) for part in content)
+    if not isinstance(content, str | int | float):
+        raise BadRow(f"has a {ROLES[named]} message whose content is not text")
+    return Message(role=ROLES[named], content=clean(str(content)))

@@ -1,0 +1,41 @@
+"""How to read files and which column is what. Whatever is left out is worked out from the files."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from environments.splits import HELD_OUT_PERCENT
+
+Column = Annotated[str, Field(max_length=500)]
+AnswerForm = Literal["letter", "text", "from_0", "from_1"]
+
+
+def _listed(value: Any) -> Any:
+    return ([value] if value else []) if isinstance(value, str) else value
+
+
+Columns = Annotated[list[Column], Field(max_length=26), BeforeValidator(_listed)]
+
+
+class Options(BaseModel):
+    """For a column, null means "work it out", and an empty text or list means "none"."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    prompt: Columns | None = Field(None, description="Joined by blank lines. One column may hold chat messages.")
+    answer: Column | None = None
+    answer_after: Column | None = Field(None, description="The answer is what follows this mark, such as ####.")
+    system: Column | None = Field(None, description="A system message for each task.")
+    solution: Column | None = Field(None, description="A whole reply that is right.")
+    choices: Columns | None = Field(None, description="One column that holds a list, or one column for each choice.")
+    answer_form: AnswerForm | None = Field(None, description="How the answer names its choice.")
+    split: Column | None = None
+    split_by_content: bool = Field(False, description="Ignore the split that the files give.")
+    held_out_percent: Annotated[int, Field(ge=1, le=90)] = HELD_OUT_PERCENT
+    evaluation_only: bool = Field(False, description="Hold out every task.")
+    skip_bad_rows: bool = False
+    sheet: Column | None = None
+    header_row: Annotated[int, Field(ge=0, le=1000)] | None = Field(None, description="0 when there is no header.")
+    delimiter: Literal[",", ";", "\t", "|"] | None = None
+    encoding: Annotated[str, Field(max_length=40)] | None = None
+    decimal_mark: Literal["point", "comma"] | None = Field(None, description="With point, answers stay as written.")

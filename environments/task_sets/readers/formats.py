@@ -1,0 +1,59 @@
+"""Tells a file's format from its bytes, because its name is often wrong."""
+
+import gzip
+import io
+import re
+import zlib
+
+from environments.task_sets.limits import MAX_UNPACKED_MIB, MEBIBYTE
+from environments.task_sets.options import Options
+from environments.task_sets.readers.decoding import decoded
+from environments.task_sets.readers.delimited import read_delimited
+from environments.task_sets.readers.json_tables import read_json
+from environments.task_sets.table import Table, Unreadable
+
+FORMATS = "CSV, TSV, JSON Lines, JSON, Parquet or .xlsx"
+_OTHERS = {
+    rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
+    rb"%PDF": "a PDF document",
+    rb"ARROW1|\xff\xff\xff\xff": "an Arrow file",
+    rb"SQLite format": "a database",
+    rb"\x89PNG|\xff\xd8\xff": "an image",
+    rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf": "compressed with something other than gzip",
+    rb"version https://git-lfs": "a Git LFS pointer, and not the data that it points to",
+    rb"(?i)\s*<(?:!doctype|html|\?xml|table)": "a web page or XML",
+    rb"\{\\rtf": "a rich text document",
+}
+_JSON = re.compile(r"\s*(?:\{\s*[\"'}]|\[\s*[\[{\]\"])")
+
+
+def tables_in(content: bytes, options: Options) -> list[Table]:
+    notes: list[str] = []
+    if content.startswith(b"\x1f\x8b"):
+        content = _unpacked(content)
+    # These two libraries take a third of a second each to import.
+    if content.startswith(b"PAR1"):
+        from environments.task_sets.readers.parquet import read_parquet
+
+        return [read_parquet(content, notes)]
+    if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        from environments.task_sets.readers.workbook import read_workbook
+
+        return read_workbook(content, options, notes)
+    for start, what in _OTHERS.items():
+        if re.match(start, content[:1000]):
+            raise Unreadable(f"This is {what}. Save the tasks as {FORMATS}.")
+    text = decoded(content, options.encoding, notes)
+    if text.count("\0", 0, 1000) > 3:
+        raise Unreadable(f"This is not text. Save the tasks as {FORMATS}.")
+    return read_json(text, notes) if _JSON.match(text) else [read_delimited(text, options, notes)]
+
+
+def _unpacked(content: bytes) -> bytes:
+    try:
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_UNPACKED_MIB * MEBIBYTE + 1)
+    except (OSError, EOFError, zlib.error):
+        raise Unreadable("The gzip file is damaged or cut short.") from None
+    if len(unpacked) > MAX_UNPACKED_MIB * MEBIBYTE:
+        raise Unreadable(f"The file unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB.")
+    return unpacked

@@ -1,0 +1,90 @@
+"""Finds the table in a grid of text, as a spreadsheet or a delimited file has it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, zip_longest
+
+from environments.task_sets.cells import clean
+from environments.task_sets.limits import MAX_COLUMNS
+from environments.task_sets.names import HEADINGS
+from environments.task_sets.table import BadRow, Cells, Unreadable, column_key
+
+Line = tuple[int, list[str]]
+SAMPLE_LINES = 200
+_LOOKS_LIKE_DATA = re.compile(r"[-+$]?[\d.,]+%?|.*[?=]|.{80,}", re.DOTALL)
+
+
+def filled(rows: Iterable[list[str]], first: int = 1) -> Iterator[Line]:
+    """Numbered, without empty rows and without the empty cells that end a row."""
+    for number, row in enumerate(rows, first):
+        cells = [clean(cell) if cell else "" for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def headings_in(cells: list[str]) -> int:
+    return sum(len(cell) < 40 and column_key(cell) in HEADINGS for cell in cells)
+
+
+def header_in(sample: list[Line]) -> Line:
+    """The first of the lines that look most like a header. Titles and notes may be above it."""
+    usual = Counter(_count(cells) for _, cells in sample[::-1]).most_common(1)[0][0]
+    # A short title such as "Questions" is a known heading too, so width counts first.
+    wide = [line for line in sample if _count(line[1]) >= min(usual, 2)]
+    first_full = next(line for line in wide if _count(line[1]) >= usual)
+    # Below the first full line, one known word may be data, such as the answer "text".
+    named = [line for line in wide if headings_in(line[1]) > (line[0] > first_full[0])]
+    return max(named, key=lambda line: (headings_in(line[1]), _count(line[1])), default=first_full)
+
+
+def records(
+    lines: Iterator[Line], header_row: int | None, notes: list[str], delimiter: str | None = None
+) -> Iterator[tuple[int, Cells]]:
+    sample = list(islice(lines, SAMPLE_LINES + (header_row or 0)))
+    if not sample:
+        return
+    number, header = _header(sample, header_row, notes)
+    keys = _keys(header)
+    if sample[0][0] < number:
+        notes.append(f"The header is row {number}. What is above it was left out.")
+    for row, cells in chain(sample, lines):
+        if row <= number or cells == header:
+            continue
+        if delimiter and len(cells) > len(keys):
+            advice = f"Put a cell that holds {delimiter!r} in double quotes"
+            yield row, BadRow(f"has {len(cells)} cells, and the header has {len(keys)}. {advice}")
+        else:
+            yield row, {key: cell for key, cell in zip_longest(keys, cells, fillvalue="") if key}
+
+
+def _header(sample: list[Line], header_row: int | None, notes: list[str]) -> Line:
+    if header_row:
+        if line := next((line for line in sample if line[0] == header_row), None):
+            return line
+        raise Unreadable(f"Row {header_row} is empty, so it cannot be the header.", "header_row")
+    number, cells = header_in(sample)
+    if header_row is None and (headings_in(cells) or not any(map(_LOOKS_LIKE_DATA.fullmatch, cells))):
+        return number, cells
+    if header_row is None:
+        notes.append(f"Row {number} looks like a task and not a header, so the columns are numbered.")
+    return 0, [f"column {index + 1}" for index in range(max(len(cells) for _, cells in sample))]
+
+
+def _keys(header: list[str]) -> list[str]:
+    """Empty for a column with no name, such as the index that pandas writes."""
+    if len(header) > MAX_COLUMNS:
+        raise Unreadable(f"The header has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    seen: Counter[str] = Counter()
+    keys = []
+    for name in header:
+        key = re.sub(r"^unnamed_\d+$", "", column_key(name))
+        seen[key] += 1
+        keys.append(f"{key}__{seen[key]}" if key and seen[key] > 1 else key)
+    return keys
+
+
+def _count(cells: list[str]) -> int:
+    return sum(map(bool, cells))

@@ -1,0 +1,40 @@
+"""A task set as it is kept: one line of canonical JSON for each task. The same tasks give the same bytes."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from environments.episodes import Message, Split, Task
+from runs.protocol.results import canonical_json
+
+TASKS_INPUT = "tasks"
+TASKS_FILE = "tasks.jsonl"
+
+
+@dataclass(slots=True)
+class StoredTask:
+    prompt: str
+    answer: str = ""
+    # The opening, where it is more than `prompt` as one user message.
+    messages: list[Message] | None = None
+    # A whole reply that is right, for a warm start.
+    solution: str | None = None
+    columns: dict[str, Any] = field(default_factory=dict)
+    split: Split | None = None
+
+    @classmethod
+    def from_line(cls, line: bytes) -> "StoredTask":
+        fields = json.loads(line)
+        return cls(**fields | {"split": Split(fields["split"])})
+
+    def as_json(self) -> dict[str, Any]:
+        always = {"prompt": self.prompt, "answer": self.answer, "split": self.split}
+        extras = {"messages": self.messages, "solution": self.solution, "columns": self.columns}
+        return always | {name: value for name, value in extras.items() if value}
+
+    def line(self) -> bytes:
+        return canonical_json(self.as_json()) + b"\n"
+
+    def task(self) -> Task:
+        data = {"columns": self.columns, "solution": self.solution}
+        return Task(self.prompt, self.answer, data, self.messages, split=self.split)
