@@ -6,21 +6,27 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.urls import reverse
 
-from recipes.actions.evidence import seal_if_due
+from environments.queries.trajectories import trajectories, zipped
+from recipes.actions.evidence import checked, seal_if_due
+from recipes.queries.datasets import examples_of
+from recipes.queries.trained import get_trained
 from recipes.regrade import regrader
+from recipes.usage.card import CARD_NAME, model_card
 from runs.actions.evidence.export import bundle_name, export_bundle
 from runs.actions.evidence.sharing import current_report, share_key
 from runs.evidence.bundle.attestation import pem_of
-from runs.evidence.bundle.layout import table_blocks
+from runs.evidence.bundle.layout import in_blocks, table_blocks
 from runs.evidence.report import POLICY
 from runs.evidence.spreadsheet import csv_blocks
 from runs.models import Attempt, Run
+from runs.queries.access import get_attempt
 from runs.queries.results import result_values
 from runs.queries.sealed import signing_key
 from teams.models import Membership
 from teams.refusals import Refused
 
 ZIP, CSV, JSON_LINES, PEM = "application/zip", "text/csv", "application/jsonl", "application/x-pem-file"
+MARKDOWN = "text/markdown"
 
 
 def bundle_response(run: Run, outputs: str | None) -> StreamingHttpResponse:
@@ -36,6 +42,24 @@ def csv_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse
 
 def json_lines_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
     return _download(table_blocks(result_values(attempts)), JSON_LINES, f"attempts-{run.id}.jsonl")
+
+
+def dataset_response(run: Run) -> StreamingHttpResponse:
+    return _download(in_blocks(each.line() for each in examples_of(run)), JSON_LINES, f"dataset-{run.id}.jsonl")
+
+
+def card_response(run: Run) -> StreamingHttpResponse:
+    card = model_card(get_trained(checked(run))).encode()
+    return _download(iter([card]), f"{MARKDOWN}; charset=utf-8", CARD_NAME)
+
+
+def trajectory_response(run: Run, seq: int) -> StreamingHttpResponse:
+    name, content = next(trajectories(run, run.attempts.filter(pk=get_attempt(run, seq).pk)))
+    return _download(iter([content]), "application/json", name)
+
+
+def trajectories_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
+    return _download(zipped(trajectories(run, attempts)), ZIP, f"trajectories-{run.id}.zip")
 
 
 def report_response(run: Run) -> HttpResponse:

@@ -1,4 +1,4 @@
-"""The three kinds of launch body. Pages build the same bodies that scripts send."""
+"""The kinds of launch body. Pages build the same bodies that scripts send."""
 
 import json
 import re
@@ -192,15 +192,57 @@ class ExternalLaunch(SelfReportedLaunch):
     idle_timeout: Seconds = 3600
 
 
-AnyLaunch = RecipeLaunch | CommandLaunch | ExternalLaunch
-_KINDS: dict[str, type[AnyLaunch]] = {"recipe": RecipeLaunch, "command": CommandLaunch, "external": ExternalLaunch}
+class WeightsSource(Body):
+    id: Annotated[Label | None, Field(description="On the model hub.")] = None
+    revision: Annotated[Label | None, Field(description="With `id`: a branch, tag or commit.")] = None
+    run: UUID | None = None
+    uploads: Annotated[list[UUID], Field(max_length=1000, description="One for each of its files.")] = []
+    path: Annotated[
+        str | None, Field(max_length=1024, description="With `run`: its folder in the outputs. With `uploads`: a name.")
+    ] = None
+    folder: Annotated[Label | None, Field(description="One of the operator's input folders.")] = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        strays = (self.revision and not self.id) or (self.path and (self.id or self.folder))
+        if strays or sum(map(bool, (self.id, self.run, self.uploads, self.folder))) != 1:
+            raise ValueError("needs one of id with an optional revision, run with an optional path, uploads and folder")
+        return self
+
+
+class EvaluationSettings(Body):
+    """What is left out comes with the environment. All of it applies to both sides."""
+
+    tasks: Annotated[StrictInt, Field(ge=1)] | None = None
+    system: Annotated[str, Field(max_length=MAX_ARGUMENT_CHARACTERS)] | None = None
+    max_new_tokens: Annotated[StrictInt, Field(ge=1, le=2**20)] | None = None
+    traces: StrictBool = True
+
+
+class CandidateLaunch(Launch, Limits):
+    """Scores an adapter or a whole model against its base, however it was trained."""
+
+    mode: Literal["evaluate"] = "evaluate"
+    candidate: WeightsSource
+    base: Annotated[WeightsSource | None, Field(description="By default, the model of the recipe.")] = None
+    environment: Annotated[Label, Field(description="A recipe, a task set or a catalog entry.")]
+    settings: EvaluationSettings = EvaluationSettings()
+
+
+AnyLaunch = RecipeLaunch | CommandLaunch | ExternalLaunch | CandidateLaunch
+_KINDS: dict[str, type[AnyLaunch]] = {
+    "recipe": RecipeLaunch,
+    "command": CommandLaunch,
+    "external": ExternalLaunch,
+    "candidate": CandidateLaunch,
+}
 
 
 def parse_launch(body: object) -> AnyLaunch:
     kinds = [kind for kind in _KINDS if isinstance(body, dict) and kind in body]
     if len(kinds) != 1:
         field = kinds[-1] if kinds else "recipe"
-        raise Refused("A launch is a JSON object with exactly one of recipe, command and external.", field)
+        raise Refused("A launch is a JSON object with exactly one of recipe, command, external and candidate.", field)
     if len(json.dumps(body)) > MAX_BODY_BYTES:
         raise TooLarge("A launch body is limited to 1 MiB. Send large values as an input.")
     # NaN in a `config` is common, and is kept by name.

@@ -22,7 +22,7 @@ def launch(member: Membership, body: object, idempotency_key: str | None = None)
     """Start what a launch body asks for. With a key that was used before, return that launch's run."""
     require_role(member, Role.MEMBER)
     request = parse_launch(body)
-    return _once(member, idempotency_key, request.model_dump(mode="json"), lambda: plan_launch(member, request))
+    return once(member, idempotency_key, request.model_dump(mode="json"), lambda: plan_launch(member, request))
 
 
 def resume(member: Membership, run: Run, body: object, idempotency_key: str | None = None) -> Run:
@@ -30,7 +30,7 @@ def resume(member: Membership, run: Run, body: object, idempotency_key: str | No
     require_role(member, Role.MEMBER)
     limits = validated(Limits, body)
     asked = {"resume": str(run.id)} | limits.model_dump(mode="json")
-    return _once(member, idempotency_key, asked, lambda: plan_resume(run, limits))
+    return once(member, idempotency_key, asked, lambda: plan_resume(run, limits))
 
 
 def carry_out(member: Membership, plan: Plan) -> Run:
@@ -45,7 +45,7 @@ def carry_out(member: Membership, plan: Plan) -> Run:
 
 
 @transaction.atomic
-def _once(member: Membership, key: str | None, asked: object, make_plan: Callable[[], Plan]) -> Run:
+def once(member: Membership, key: str | None, asked: object, make_plan: Callable[[], Plan]) -> Run:
     if key and len(key) > MAX_KEY_CHARACTERS:
         raise Refused(f"An Idempotency-Key is limited to {MAX_KEY_CHARACTERS} characters.", "Idempotency-Key")
     team, digest = lock_team(member), digest_of(asked)

@@ -57,6 +57,8 @@ def reproducible_job(run: Run) -> JobRequest:
         UnicodeError,
     ):
         raise Conflict("Only the run of a recipe that this version of Heldout knows can be reproduced.") from None
+    if job.candidate:
+        raise Conflict("A bundle does not hold the candidate that was evaluated. Give it to `heldout evaluate` again.")
     if job.qualification:
         raise Conflict("A qualification is not reproduced. Qualify the recipe on this console instead.")
     if job.scores_validation or run.held_for:

@@ -20,7 +20,8 @@ def phase_seconds(job: JobRequest, speeds: QualificationReport) -> dict[Phase, f
     seconds = {Phase.BASELINE: speeds.setup_seconds + (0 if job.settings.sweep == "arm" else scoring)}
     if job.trains:
         steps = planned_attempts(job)[Phase.TRAINING] / job.recipe.trainer.attempts_per_step
-        seconds |= {Phase.TRAINING: steps * speeds.seconds_per_step, Phase.EVALUATION: scoring}
+        warm_start = scoring if job.recipe.warm_start else 0
+        seconds |= {Phase.TRAINING: warm_start + steps * speeds.seconds_per_step, Phase.EVALUATION: scoring}
     return seconds
 
 

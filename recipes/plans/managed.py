@@ -135,7 +135,8 @@ def manage(run: Run, job: JobRequest, availability: Availability, extra_inputs: 
     run.config = job.settings.model_dump(include={"tasks", "steps", "seed"} if job.trains else {"tasks"})
     run.config |= job.settings.overrides
     if job.trains:
-        run.algorithm_label, run.final_step = recipe.trainer.algorithm, job.settings.steps
+        run.algorithm_label = ("SFT, then " if recipe.warm_start else "") + recipe.trainer.algorithm
+        run.final_step = job.settings.steps
     return ManagedRun(
         run=run,
         recipe_id=recipe.id,
@@ -151,7 +152,8 @@ def manage(run: Run, job: JobRequest, availability: Availability, extra_inputs: 
 def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Sequence[Input] = ()) -> dict[str, object]:
     """The job's specification, tied to the runtime on which the recipe qualifies."""
     inputs = {item.name: item for item in (*inputs_of(job.recipe), *extra_inputs)}
-    spec = compile_job(job, list(inputs.values()), [TOKEN_SECRET] if job.recipe.model.gated else [])
+    gated = job.recipe.model.gated or (job.candidate and job.candidate.gated)
+    spec = compile_job(job, list(inputs.values()), [TOKEN_SECRET] if gated else [])
     on_cuda = any(worker.labels["device"] == "cuda" for worker in availability.workers)
     requires = spec.requires | {TRAINING_LABEL: availability.runtime_digest or ""}
     return spec.model_copy(update={"requires": requires, "gpus": int(on_cuda)}).model_dump(mode="json")

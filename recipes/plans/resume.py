@@ -18,6 +18,8 @@ _INHERITED = (
 def why_not_resumable(run: Run) -> str | None:
     if run.kind not in (RunKind.MANAGED, RunKind.CUSTOM):
         return "Only a run that a worker executed can be resumed."
+    if run.checks_tasks:
+        return "A check of tasks is not resumed. Import them again."
     if not run.is_finished:
         return "This run has not ended."
     if not (run.released_at and run.ingested_at):
@@ -30,6 +32,8 @@ def why_not_resumable(run: Run) -> str | None:
 def _why_not_managed(managed: ManagedRun) -> str | None:
     if managed.is_qualification:
         return "A qualification is not resumed. Qualify the recipe again."
+    if "candidate" in managed.run.request:
+        return "An evaluation saves no checkpoint. Clone it to score the candidate again."
     if managed.run.status == Status.SUCCEEDED:
         return "This run finished all its steps, so there is nothing to resume."
     if reason := _why_not_in_sweep(managed):

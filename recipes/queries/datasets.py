@@ -72,10 +72,11 @@ def _distinct(line: list[Run]) -> Iterator[Example]:
         for row in in_order(passed_attempts(run), *_COLUMNS, batch=TRACE_BATCH):
             example = _example(row)
             text = (row["grading"] or {}).get("task") or row["trace__content"].get("input")
-            if example and example.task_id not in ids and digest_of(text) not in texts:
-                if (digest := digest_of([example.messages, example.tools])) not in seen:
-                    seen.add(digest)
-                    yield example
+            if example is None or example.task_id in ids or digest_of(text) in texts:
+                continue
+            if (digest := digest_of([example.messages, example.tools])) not in seen:
+                seen.add(digest)
+                yield example
 
 
 def _example(row: dict[str, Any]) -> Example | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from huggingface_hub import errors, snapshot_download
 
+from recipes.candidate import CANDIDATE_INPUT
 from recipes.definition import Model
 from recipes.training.failure import JobFailure
 from recipes.training.files import input_folder, sha256_of
@@ -37,6 +38,10 @@ def download_model(model: Model, token: str | None = None) -> Path:
     if not any(folder.glob("*.safetensors")):
         raise JobFailure(f"{problem}: its weights are missing. {advice}")
     return folder
+
+
+def download_candidate(candidate: Model, token: str | None) -> Path:
+    return download_model(candidate, token) if candidate.revision else input_folder(CANDIDATE_INPUT)
 
 
 def model_digest(model: Model, folder: Path, qualified: str | None) -> str | None:

@@ -12,7 +12,7 @@ import heldout
 from environments.episodes import EnvironmentFailure
 from environments.splits import TooFewTasks
 from recipes.compile import JobRequest
-from recipes.training.download import download_model, take_token
+from recipes.training.download import download_candidate, download_model, take_token
 from recipes.training.failure import JobFailure, SamplerFailure, Stopped
 from recipes.training.task_plan import environment_of, plan_tasks
 
@@ -25,13 +25,14 @@ def run_job(request: JobRequest) -> None:
     with environment_of(request.recipe) as environment:
         began = time.monotonic()
         folder = download_model(request.recipe.model, token)
+        candidate = request.candidate and download_candidate(request.candidate, token)
         download_seconds = time.monotonic() - began
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
         from recipes.training.phases import run_phases
         from recipes.training.session import Workspace
 
         earlier = os.environ.get("HELDOUT_RESUME")
-        place = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None)
+        place = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)
         run_phases(request, place, plan_tasks(request, environment), folder, download_seconds)
 
 

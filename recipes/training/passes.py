@@ -1,10 +1,14 @@
 """Divides a step's rows into forward and backward passes, which bounds the memory that activations need."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
+from peft import PeftModel
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from trl.trainer.utils import pad
 
 from recipes.training.prefix_tree import PrefixTree
@@ -63,3 +67,14 @@ def passes_of(rows: Sequence[tuple[Row, float]], packed: bool) -> Iterator[Pass]
         current.size += growth
     if current.rows:
         yield current
+
+
+@contextmanager
+def sparing_memory(model: PeftModel) -> Iterator[None]:
+    base = model.get_base_model()
+    if not base.supports_gradient_checkpointing:
+        yield
+        return
+    base._set_gradient_checkpointing(True, partial(checkpoint, use_reentrant=False))
+    yield
+    base._set_gradient_checkpointing(False)

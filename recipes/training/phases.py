@@ -14,6 +14,8 @@ from jinja2 import TemplateError
 
 from recipes.compile import JobRequest
 from recipes.qualification_report import QUALIFICATION_PATH, QualificationReport
+from recipes.training.candidate import run_candidate
+from recipes.training.candidate_sampler import CandidateSampler
 from recipes.training.checkpoints import prune_checkpoints
 from recipes.training.download import model_digest
 from recipes.training.earlier_adapter import start_from
@@ -22,12 +24,14 @@ from recipes.training.files import SCRATCH, write_output
 from recipes.training.hardware import claim_hardware
 from recipes.training.harness_drivers import open_harness_drivers
 from recipes.training.learning import run_training
-from recipes.training.policy import load_policy
+from recipes.training.policy import Policy, load_policy
 from recipes.training.qualification import qualification_checks
+from recipes.training.sampler import Sampler
 from recipes.training.sampler_choice import open_sampler
 from recipes.training.scoring import run_baseline, run_evaluation
 from recipes.training.session import Session, Workspace
 from recipes.training.task_plan import TaskPlan
+from recipes.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +53,7 @@ def _run(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, s
     digest = model_digest(model, folder, request.model_digest)
     policy = load_policy(folder, claim_hardware())
     with ExitStack() as opened:
-        sampler = opened.enter_context(closing(open_sampler(policy, request.tuned_recipe, place.outputs)))
+        sampler = opened.enter_context(closing(_sampler(request, place, policy)))
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
         session = Session(request, place, tasks, policy, sampler)
         if request.recipe.harnesses:
@@ -60,9 +64,14 @@ def _run(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, s
             start_from(session, model.adapter)
         session.save_manifest()
         with _timed(seconds, "scoring"):
-            run_baseline(session)
+            if isinstance(sampler, CandidateSampler):
+                run_candidate(session, sampler)
+            else:
+                run_baseline(session)
         history = []
         if request.trains:
+            if request.recipe.warm_start:
+                _warm_start(session, request.recipe.warm_start, seconds)
             history = run_training(session)
             with _timed(seconds, "scoring"):
                 run_evaluation(session)
@@ -73,13 +82,30 @@ def _run(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, s
     shutil.rmtree(place.outputs / SCRATCH)
 
 
+def _sampler(request: JobRequest, place: Workspace, policy: Policy) -> Sampler:
+    if request.candidate and place.candidate:
+        return CandidateSampler(policy, request.recipe, place.outputs, request.candidate, place.candidate)
+    return open_sampler(policy, request.tuned_recipe, place.outputs)
+
+
+def _warm_start(session: Session, plan: WarmStart, seconds: dict[str, float]) -> None:
+    """Its training takes as long in a run of any size, so a qualification counts that as setup."""
+    # Imported here, so that no other run waits for TRL's supervised trainer.
+    from recipes.training.warm_start import score_warm_start, train_warm_start
+
+    train_warm_start(session, plan)
+    with _timed(seconds, "scoring"):
+        score_warm_start(session)
+
+
 def _report(session: Session, history: list[dict[str, float]], seconds: dict[str, float]) -> QualificationReport:
     steps = [figures["step_seconds"] for figures in history]
     age = time.time() - psutil.Process().create_time()
+    scorings = 1 + session.request.trains + bool(session.manifest.warm_start)
     return QualificationReport(
         checks=qualification_checks(session, history),
         setup_seconds=max(age - sum(seconds.values()) - sum(steps), 0),
-        seconds_per_task=seconds["scoring"] / ((1 + session.request.trains) * session.settings.tasks),
+        seconds_per_task=seconds["scoring"] / (scorings * session.settings.tasks),
         seconds_per_step=fmean(steps or [0]),
         hardware=str(session.policy.hardware),
         model_digest=session.manifest.provenance["model"].get("digest"),

@@ -30,6 +30,8 @@ class Workspace:
     outputs: Path
     # The outputs of the run that this one resumes.
     earlier: Path | None = None
+    # The folder of the checkpoint that is to be scored against the model.
+    candidate: Path | None = None
 
 
 class Session:

@@ -5,7 +5,6 @@ This overrides private methods, so TRL's version is pinned, and a test compares 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ import torch
 from datasets import Dataset
 from peft import PeftModel
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -23,7 +21,7 @@ from recipes.training.adapters import continue_from, lora_config
 from recipes.training.failure import SamplerFailure
 from recipes.training.hardware import Hardware
 from recipes.training.packed_logprobs import packed_logprobs
-from recipes.training.passes import Pass, passes_of
+from recipes.training.passes import Pass, passes_of, sparing_memory
 from recipes.training.policy import Policy
 from recipes.training.rollouts import Rollout
 from recipes.training.shortcuts import why_stock_update
@@ -136,7 +134,7 @@ class RolloutTrainer(GRPOTrainer):
         for each in passes_of(useful, packed=self._tuned):
             part = self._part(each) | {"num_items_in_batch": tokens}
             self._loss_mask = part["tool_mask"].bool()
-            with self._sparing_memory() if each.is_long else nullcontext():
+            with sparing_memory(model) if each.is_long else nullcontext():
                 part_loss = self._compute_loss(model, part)
                 self.accelerator.backward(part_loss)
             loss += part_loss.detach()
@@ -167,16 +165,6 @@ class RolloutTrainer(GRPOTrainer):
         yield
         for parameter, weights in zip(self._trained, current, strict=True):
             parameter.data = weights
-
-    @contextmanager
-    def _sparing_memory(self) -> Iterator[None]:
-        base = self.model.get_base_model()
-        if not base.supports_gradient_checkpointing:
-            yield
-            return
-        base._set_gradient_checkpointing(True, partial(checkpoint, use_reentrant=False))
-        yield
-        base._set_gradient_checkpointing(False)
 
     def _get_per_token_logps_and_entropies(
         self, model: PeftModel, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any

@@ -15,13 +15,11 @@ from recipes.training.failure import JobFailure, SamplerFailure
 from recipes.training.policy import Policy
 from recipes.training.sampler import Completion, Decoding
 from recipes.training.vllm_server import VllmServer
-from recipes.training.vllm_settings import vllm_python
+from recipes.training.vllm_settings import RANKS, vllm_python
 
 logger = logging.getLogger(__name__)
 
 BASE = "base"
-# The sizes of adapter slot that vLLM offers.
-RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 MOST_AT_ONCE = 256
 GIBIBYTE = 2**30
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from recipes.training.failure import JobFailure
 
 CHOICES = ("auto", "vllm", "in-process")
+# The sizes of adapter slot that vLLM offers.
+RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _PRINT_VERSION = "from importlib import metadata; print(metadata.version('vllm'))"
 
 

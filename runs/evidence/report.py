@@ -56,10 +56,10 @@ def _changes(assessment: Assessment, rows: Rows) -> list[dict[str, Any]]:
 def _provenance(record: Record) -> dict[str, str]:
     job = record.job
     facts = {"recipe": job.recipe.get("id"), "recipe digest": job.recipe_digest} | job.provenance if job else {}
-    return {name.replace("_", " "): _plain(value) for name, value in facts.items()}
+    return {name.replace("_", " "): plain(value) for name, value in facts.items()}
 
 
-def _plain(value: object) -> str:
+def plain(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_plain(item)}" for name, item in value.items())
+        return ", ".join(f"{name} {plain(item)}" for name, item in value.items())
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -7,27 +7,32 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from heldout.api import Json
+from heldout.api import Client, Json
 from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, connect, find_run
 from heldout.cli.terminal import print_json, say, show
 from heldout.digests import sha256_of
 from heldout.errors import HeldoutError
 from heldout.patterns import matches
 
-ROUTES = {"zip": "evidence/", "csv": "attempts.csv", "jsonl": "attempts.jsonl"}
+ROUTES = {"zip": "evidence/", "csv": "attempts.csv", "jsonl": "attempts.jsonl", "dataset": "dataset.jsonl"}
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "export", export, "save a run's signed evidence bundle, or its attempts")
     add_run_argument(parser)
     parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="default: heldout-ID.zip")
-    parser.add_argument("--format", choices=list(ROUTES), help="default: by the file's ending, else zip")
+    parser.add_argument(
+        "--format",
+        choices=list(ROUTES),
+        help="default: by the file's ending, else zip; dataset is the passed training attempts",
+    )
     parser.add_argument("--no-outputs", dest="outputs", action="store_false", default=None, help="list them by hash")
 
     parser = add_command(commands, "pull", pull, "download a run's outputs, and check their hashes")
     add_run_argument(parser)
     parser.add_argument("patterns", metavar="PATTERN", nargs="*", help="such as 'checkpoints/**'; default: all")
     parser.add_argument("-o", "--output", metavar="FOLDER", type=Path, help="default: heldout-ID")
+    parser.add_argument("--model", action="store_true", help="only the trained adapter, with its model card")
     parser.add_argument("--force", action="store_true", help="replace files that differ")
 
 
@@ -38,7 +43,7 @@ def export(args: argparse.Namespace) -> int:
     form = args.format or (ending if ending in ROUTES else "zip")
     target = args.output or Path()
     if target.is_dir():
-        target /= f"heldout-{run_id[:8]}.{form}"
+        target /= f"heldout-{run_id[:8]}.{'dataset.jsonl' if form == 'dataset' else form}"
     if target.exists() and not target.is_file():
         raise HeldoutError(f"{target} is not a regular file, so it cannot be replaced with the export.")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -54,7 +59,8 @@ def pull(args: argparse.Namespace) -> int:
     client = connect()
     run_id = find_run(client, args.run)["id"]
     folder, route = args.output or Path(f"heldout-{run_id[:8]}"), f"runs/{run_id}/outputs/"
-    outputs = _chosen(list(client.rows(route, limit=1000)), args.patterns)
+    adapter = _adapter_of(client, run_id) if args.model else None
+    outputs = _chosen(list(client.rows(route, limit=1000)), [*args.patterns, *([f"{adapter}/*"] if adapter else [])])
     # Every file is judged before any is written.
     targets = [_target(folder, output, args.force) for output in outputs]
     for output, target in zip(outputs, targets):
@@ -63,6 +69,8 @@ def pull(args: argparse.Namespace) -> int:
             client.download(route + quote(output["path"]), target, sha256=output["sha256"])
         if not args.json:
             show(str(folder / output["path"]))
+    if adapter:
+        _pull_card(client, run_id, folder / adapter / "README.md", args)
     missing = client.get(route, limit=1)["missing"]
     say(*(f"The declared output {pattern} is missing." for pattern in missing))
     if args.json:
@@ -70,6 +78,21 @@ def pull(args: argparse.Namespace) -> int:
     elif not outputs:
         say("This run has no outputs.")
     return Exit.OK
+
+
+def _adapter_of(client: Client, run_id: str) -> str:
+    if adapter := client.get(f"runs/{run_id}/model/")["adapter"]:
+        return str(adapter["path"])
+    raise HeldoutError("This run has no adapter from a recipe's finished training. Leave --model out for its outputs.")
+
+
+def _pull_card(client: Client, run_id: str, target: Path, args: argparse.Namespace) -> None:
+    if target.exists() and not args.force:
+        say(f"{target} is kept as it is: pass --force to replace it.")
+        return
+    client.download(f"runs/{run_id}/model/card/", target)
+    if not args.json:
+        show(str(target))
 
 
 def _chosen(outputs: list[Json], patterns: list[str]) -> list[Json]:

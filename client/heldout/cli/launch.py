@@ -1,4 +1,4 @@
-"""`launch` and `evaluate`: runs of a recipe."""
+"""`launch`: a run of a recipe."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from heldout.cli.sweeps import override, overrides_of
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "launch", launch, "train with a recipe, and compare the result with its base model")
-    _add_shared(parser)
+    parser.add_argument("recipe", metavar="RECIPE", help="such as arithmetic-135m")
+    add_scoring(parser)
     parser.add_argument("--steps", metavar="N", type=int, help="training steps")
     parser.add_argument("--seed", metavar="N", type=int)
     parser.add_argument("--seeds", metavar="N", type=int, help="train this many times, with different seeds")
@@ -29,14 +30,8 @@ def register(commands: Commands) -> None:
     add_following(parser)
     parser.set_defaults(mode="train_and_compare")
 
-    parser = add_command(commands, "evaluate", launch, "score a recipe's base model on its held-out tasks")
-    _add_shared(parser)
-    parser.add_argument("-f", "--follow", action="store_true", help="wait for the end; exit 1 unless it succeeded")
-    parser.set_defaults(mode="evaluate", fail_unless_improved=False)
 
-
-def _add_shared(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE", help="such as arithmetic-135m")
+def add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tasks", metavar="N", type=int, help="held-out tasks")
     parser.add_argument("--no-traces", dest="traces", action="store_false", default=None, help="keep no transcripts")
     add_limits(parser)

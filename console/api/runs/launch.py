@@ -15,12 +15,12 @@ from console.api.runs.serializers import RunSerializer
 from console.filters.runs import RunFilter
 from recipes.actions.launch import launch, resume
 from recipes.queries.preview import CHANGED_SHARE, preview
-from recipes.requests import CommandLaunch, ExternalLaunch, Limits, RecipeLaunch
+from recipes.requests import CandidateLaunch, CommandLaunch, ExternalLaunch, Limits, RecipeLaunch
 from runs.models import Run
 from runs.queries.access import runs_of
 from teams.models import Role
 
-_KINDS: list[Any] = [RecipeLaunch, CommandLaunch, ExternalLaunch]
+_KINDS: list[Any] = [RecipeLaunch, CommandLaunch, ExternalLaunch, CandidateLaunch]
 LAUNCH = PolymorphicProxySerializer("Launch", _KINDS, resource_type_field_name=None, many=False)
 EXAMPLES = [
     OpenApiExample("A recipe", {"recipe": "arithmetic-135m", "spending_limit": "1.00"}, request_only=True),
@@ -81,7 +81,7 @@ class Runs(ListView, RunView):
 
     @extend_schema(request=LAUNCH, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY], examples=EXAMPLES)
     def post(self, request: Request) -> Response:
-        """Launch a recipe, a command or an external run. The launch reserves its spending limit."""
+        """Launch a recipe, a command, an external run or an evaluation. The launch reserves its spending limit."""
         return self.show(launch(self.member, self.body, request.headers.get("Idempotency-Key")), 201)
 
 

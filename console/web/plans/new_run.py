@@ -24,6 +24,8 @@ def new_run(request: MemberRequest) -> HttpResponse:
     start = start_of(request, own_command=True)
     if "recipe" in start:
         return _to_recipe(request, start["recipe"])
+    if "candidate" in start:
+        return redirect(f"{reverse('evaluate')}?{request.GET.urlencode()}")
     if "external" in start or request.GET.get("kind") == "external":
         return _page(request, ExternalForm(request.member, initial=start))
     return _page(request, CommandForm(request.member, start=start))

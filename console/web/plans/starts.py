@@ -8,6 +8,7 @@ from console.web.access import MemberRequest
 from console.web.plans.launch_form import Body
 from environments.catalog import find_entry
 from recipes.queries.drafts import get_draft, launch_body
+from runs.models import Run
 from runs.protocol.vocabulary import RunKind
 from runs.queries.access import get_run
 from teams.refusals import Conflict
@@ -15,7 +16,7 @@ from teams.refusals import Conflict
 
 def start_of(request: MemberRequest, *, own_command: bool = False) -> Body:
     if run_id := request.GET.get("clone"):
-        run = get_run(request.member, _uuid(run_id))
+        run = run_named(request, run_id)
         if run.kind == RunKind.IMPORTED:
             raise Conflict("An imported run cannot be cloned. `heldout reproduce` launches its recipe from the bundle.")
         return run.request
@@ -27,6 +28,10 @@ def start_of(request: MemberRequest, *, own_command: bool = False) -> Body:
             raise Http404
         return {"environment": entry.id, "mode": entry.default_mode}
     return {"mode": "evaluate"} if request.GET.get("mode") == "evaluate" else {}
+
+
+def run_named(request: MemberRequest, run_id: str) -> Run:
+    return get_run(request.member, _uuid(run_id))
 
 
 def _uuid(text: str) -> UUID:

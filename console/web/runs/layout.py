@@ -8,6 +8,7 @@ from django.urls import reverse
 from console.web.access import MemberRequest
 from console.web.live import render_live
 from recipes.plans.resume import why_not_resumable
+from recipes.queries.checkpoints import has_weights
 from recipes.queries.sweeps import part_in_sweep
 from runs.actions.release import is_releasable
 from runs.models import Run
@@ -18,6 +19,7 @@ _TABS = {
     "run": "Overview",
     "attempts": "Attempts",
     "comparison": "Comparison",
+    "run-model": "Model",
     "run-metrics": "Metrics",
     "run-log": "Log",
     "run-outputs": "Outputs",
@@ -37,7 +39,7 @@ def render_tab(
         "can_stop": _can_stop(run),
         "can_resume": run.is_finished and not why_not_resumable(run),
         "can_raise": run.spending_limit is not None and run.status in (Status.QUEUED, Status.RUNNING),
-        "can_clone": run.kind in (RunKind.MANAGED, RunKind.CUSTOM),
+        "can_clone": run.kind in (RunKind.MANAGED, RunKind.CUSTOM) and not run.checks_tasks,
     }
     return render_live(request, template, shared | (context or {}), status)
 
@@ -59,4 +61,5 @@ def _tabs(request: MemberRequest, run: Run) -> list[dict[str, Any]]:
     return [
         {"label": label, "url": urls[name], "current": urls[name] == current, "count": counts.get(name)}
         for name, label in _TABS.items()
+        if name != "run-model" or urls[name] == current or has_weights(run)
     ]

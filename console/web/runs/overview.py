@@ -79,7 +79,8 @@ def _absence(run: Run, phase: Phase) -> str:
     if run.kind != RunKind.MANAGED:
         return f"The program reported no {phase} attempts." if run.is_finished else f"No {phase} attempts so far."
     if phase not in run.plan:
-        return "Not part of this run, which evaluates only the base model."
+        scored = "a checkpoint that was trained elsewhere" if Phase.EVALUATION in run.plan else "only the base model"
+        return f"Not part of this run, which evaluates {scored}."
     if run.parent_id and run.status == Status.SUCCEEDED:
         return "Completed by the run that this one resumes."
     if run.is_finished:

@@ -1,0 +1,148 @@
+"""The conversations that a warm start imitates, and their tokens. Only training tasks get in."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any, cast
+
+from environments.episodes import Message, Split, Task
+from environments.host.play import solve
+from environments.splits import SCORING_SEED, distinct_tasks, split_of, training_tasks
+from recipes.compile import MAX_SEED
+from recipes.training.chat import Chat
+from recipes.training.failure import JobFailure
+from recipes.training.files import input_folder, sha256_of
+from recipes.training.rollouts import Row
+from recipes.training.session import Session
+from recipes.warm_start import DATASET_NAME, WARM_START_FOLDER, Example, WarmStart, is_taught, to_imitate
+from runs.protocol.vocabulary import Outcome
+
+logger = logging.getLogger(__name__)
+
+
+def gather_examples(session: Session, plan: WarmStart) -> list[Example]:
+    found = _stored(session, plan) if plan.run else _solved(session, plan)
+    room = min(session.recipe.prompt.max_episode_tokens or math.inf, session.policy.context)
+    fitting = [each for each in found if all(len(row.token_ids) <= room for row in rows_of(session.chat, each))]
+    if not fitting:
+        raise JobFailure(f"The warm start has nothing to learn from: every conversation is over {room:,} tokens.")
+    if len(fitting) < len(found):
+        logger.info(
+            "Warm start: %d conversations are over %d tokens, and are left out.", len(found) - len(fitting), room
+        )
+    return fitting[-plan.examples :]
+
+
+def read_examples(path: Path) -> list[Example]:
+    with path.open("rb") as lines:
+        return [Example.model_validate_json(line) for line in lines]
+
+
+def rows_of(chat: Chat, example: Example) -> list[Row]:
+    """The tokens that a rollout would hold had the model given these replies. Only the replies are marked."""
+    messages, tools = example.messages, example.tools or ()
+    turns = [index for index, message in enumerate(messages) if is_taught(message)]
+    rows: list[Row] = []
+    for previous, turn in pairwise([None, *turns]):
+        if previous is None or example.harness:
+            _continue_with(rows, chat.prompt_ids(messages[:turn], tools))
+        else:
+            rows[-1].add_given(chat.bridge_ids(rows[-1].completion_ids[-1], messages[previous + 1 : turn]))
+        reply = chat.reply_ids(messages[turn])
+        rows[-1].completion_ids += reply
+        rows[-1].loss_mask += [1] * len(reply)
+    return rows
+
+
+def _continue_with(rows: list[Row], prompt: list[int]) -> None:
+    """A harness sends the whole conversation each turn, and a template need not repeat a reply as it was given."""
+    so_far = rows[-1].token_ids if rows else None
+    if so_far and prompt[: len(so_far)] == so_far:
+        rows[-1].add_given(prompt[len(so_far) :])
+    else:
+        rows.append(Row(prompt))
+
+
+def _solved(session: Session, plan: WarmStart) -> list[Example]:
+    harnesses, environment = session.recipe.harnesses, session.tasks.environment
+    count = math.ceil(plan.examples / len(harnesses.training)) if harnesses else plan.examples
+    # Another order than GRPO's, which would otherwise begin with the very tasks whose answers were just shown.
+    drawn = training_tasks(environment, MAX_SEED - session.settings.seed, count, validating=_validating(session))
+    tasks = list({task.id: task for task in drawn}.values())
+    if harnesses:
+        # Imported here, because it needs the capture proxy's libraries.
+        from recipes.training.harness_demonstrations import demonstrations
+
+        examples = demonstrations(session, tasks)
+    else:
+        examples = list(_played(session, tasks))
+    if not examples:
+        cause = f"{session.recipe.environment.label} has no reference solution that passes"
+        raise JobFailure(f"The warm start has nothing to learn from: {cause}. Take a run's passed attempts instead.")
+    return examples
+
+
+def _played(session: Session, tasks: list[Task]) -> Iterator[Example]:
+    for episode in solve(session.tasks.environment, tasks, session.driver.max_turns):
+        if episode.replies and episode.judgement and episode.judgement.outcome is Outcome.PASSED:
+            messages = to_imitate(session.chat.opening(episode.messages), len(episode.replies))
+            yield Example(
+                task_id=episode.task.id, task=episode.task.text, messages=messages, tools=episode.tools or None
+            )
+
+
+def _stored(session: Session, plan: WarmStart) -> list[Example]:
+    path = input_folder(WARM_START_FOLDER) / DATASET_NAME
+    if not path.is_file() or sha256_of(path) != plan.sha256:
+        raise JobFailure("The warm start's dataset is not the one that the recipe was saved with.")
+    examples, may_train_on = read_examples(path), _training_filter(session)
+    # The source may have had other tasks, another split or ids of its own, so only the text can be trusted.
+    asked = {task.prompt for task in session.tasks.held_out if not task.state}
+    kept = [
+        _as_in_a_rollout(session.chat, each)
+        for each in examples
+        if may_train_on(_task_of(each)) and asked.isdisjoint(_questions(each))
+    ]
+    logger.info("Warm start: %d of %d conversations are at tasks that may be trained on.", len(kept), len(examples))
+    if not kept:
+        raise JobFailure(
+            f"The warm start has nothing to learn from: this recipe holds out the tasks of run {plan.run}."
+        )
+    return kept
+
+
+def _training_filter(session: Session) -> Callable[[Task], bool]:
+    stream, validating = distinct_tasks(session.tasks.environment.tasks(SCORING_SEED)), _validating(session)
+    first = next(stream)
+    if first.split is None:
+        return lambda task: split_of(task, validating=validating) is Split.TRAINING
+    # Tasks that come with their split are a list, and only the list says which are held back.
+    held = [task for task in chain([first], stream) if split_of(task, validating=validating) is not Split.TRAINING]
+    texts = {task.text for task in held} | {task.prompt for task in held if not task.state}
+    return lambda task: task.text not in texts
+
+
+def _validating(session: Session) -> bool:
+    return session.settings.sweep is not None
+
+
+def _questions(example: Example) -> list[str]:
+    """What the user says before the first reply."""
+    first_reply = next(index for index, message in enumerate(example.messages) if is_taught(message))
+    return [_text(message) for message in example.messages[:first_reply] if message["role"] == "user"]
+
+
+def _text(message: dict[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+
+
+def _task_of(example: Example) -> Task:
+    return Task(example.task or "".join(_questions(example)[-1:]), "")
+
+
+def _as_in_a_rollout(chat: Chat, example: Example) -> Example:
+    messages = example.messages if example.harness else chat.opening(cast(list[Message], example.messages))
+    return example.model_copy(update={"task_id": _task_of(example).id, "messages": messages})
