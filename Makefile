@@ -15,7 +15,7 @@ demo: install
 	@exec "$(BIN)/heldout" demo $(ARGS)
 
 install:
-	@$(PYTHON) -m scripts.install_packages train
+	@$(PYTHON) -m scripts.install_packages train $(EXTRAS)
 
 # Three processes keep two cores busy, since the tests of faults mostly wait.
 test: check test-tools

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+from environments.adapters.extras import ADAPTER_LIBRARIES
+from environments.adapters.hosts import AddressRefused, check_settings
 from environments.adapters.reasoning_gym_families import families
 from environments.adapters.registry import ADAPTERS
 from environments.graders.spec import MathPart, PythonPart
 from recipes.definition import Recipe
-from recipes.runtime import ADAPTER_LIBRARIES, SANDBOX_LABEL, adapter_label
+from recipes.runtime import SANDBOX_LABEL, adapter_label
 
 
 def unmet_need(recipe: Recipe, labels: Mapping[str, str]) -> str | None:
@@ -19,6 +21,10 @@ def unmet_need(recipe: Recipe, labels: Mapping[str, str]) -> str | None:
             return f"No online worker has the adapter {adapter}. Install its package on one."
     if _executes_code(recipe) and SANDBOX_LABEL not in labels:
         return "Its grading executes code, and no online worker has a sandbox. Install bubblewrap on one."
+    try:
+        check_settings(recipe.environment.settings)
+    except AddressRefused as refusal:
+        return str(refusal)
     return None
 
 

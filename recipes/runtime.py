@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from environments.adapters.extras import ADAPTER_LIBRARIES
 from environments.adapters.registry import ENTRY_POINTS
 from environments.host import sandbox
 from recipes.training.vllm_settings import sampler_setting, vllm_version
@@ -16,8 +17,6 @@ from runs.protocol.results import digest_of
 TRAINING_LABEL = "training"
 SANDBOX_LABEL = "sandbox"
 REQUIRED_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers", "reasoning-gym")
-# Each comes with the extra that has its adapter's name.
-ADAPTER_LIBRARIES = {"textarena": "textarena", "miniwob": "miniwob"}
 # Where they are installed, their versions decide grades and tokens too.
 OTHER_LIBRARIES = (*ADAPTER_LIBRARIES.values(), "math-verify", "openenv", "pint")
 ROOT = Path(__file__).parent.parent

@@ -10,8 +10,12 @@ from environments.graders import Grader
 ENTRY_POINTS = "heldout.environments"
 ADAPTERS = {
     "harbor": "environments.harbor.adapter:HarborEnvironment",
+    "miniwob": "environments.adapters.miniwob.adapter:MiniWoB",
+    "open_reward_standard": "environments.adapters.servers.open_reward_standard:OpenRewardStandard",
+    "openenv": "environments.adapters.servers.openenv:OpenEnv",
     "reasoning_gym": "environments.adapters.reasoning_gym:ReasoningGym",
     "task_set": "environments.task_sets.adapter:TaskSetEnvironment",
+    "textarena": "environments.adapters.textarena.adapter:TextArena",
 }
 
 

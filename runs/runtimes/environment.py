@@ -18,6 +18,7 @@ PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "
 LIBRARIES = ("LD_LIBRARY_PATH", "CUDA_HOME")
 # For managed runs. One is a path on the host, so sandboxes get neither.
 SAMPLER = ("HELDOUT_SAMPLER", "HELDOUT_VLLM_PYTHON")
+ENVIRONMENTS = ("HELDOUT_ENVIRONMENT_HOSTS", "HELDOUT_CHROMIUM")
 DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     "DO_NOT_TRACK": "1",

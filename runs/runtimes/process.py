@@ -13,6 +13,7 @@ import psutil
 from heldout.capture.log import MEBIBYTE, Log
 from runs.runtimes import processes
 from runs.runtimes.environment import (
+    ENVIRONMENTS,
     PROXIES,
     SAMPLER,
     host_variables,
@@ -38,7 +39,7 @@ class ProcessJob(Job):
 
     def start(self, stdout: int, stderr: int) -> None:
         models = worker_model_cache() if self.assignment.shares_models else {}
-        base = host_variables(str(self.folder.programs)) | inherited(*PROXIES, *SAMPLER) | models
+        base = host_variables(str(self.folder.programs)) | inherited(*PROXIES, *SAMPLER, *ENVIRONMENTS) | models
         base |= rollout_variables(self.spec.rollout_runtime)
         environment = job_environment(self.assignment, self.folder, self.secrets, base)
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.assignment.gpu_ids)

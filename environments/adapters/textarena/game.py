@@ -1,0 +1,95 @@
+"""One game of TextArena's, kept apart from all others in its process."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from environments.adapters.textarena.games import SEED, Rules
+from environments.episodes import Episode, Judgement, Message, Reply, Turn
+from runs.protocol.vocabulary import Outcome
+
+# Progress is paid, but never as well as a win.
+BEST_LOSS = 0.95
+PROGRESS_METHODS = ("_get_percentage_completion", "_calculate_progress", "_progress")
+
+
+class Game(Episode):
+    """`make` gives a new game object, because a used one keeps some of its last episode."""
+
+    def __init__(self, rules: Rules, make: Callable[[], Any], seed: int) -> None:
+        self._rules, self._seed = rules, seed
+        self._generator = random.Random(seed).getstate()
+        with self._own_generator():
+            self.env = make()
+            self.env.reset(num_players=1, seed=seed)
+        self.opening = self._news()
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self.env.state.game_state
+
+    @property
+    def secret(self) -> str:
+        key = self._rules.secret
+        return "" if key is None else f"{key} {self._seed if key == SEED else self.state[key]}"
+
+    def start(self) -> list[Message]:
+        return [Message(role="user", content=self.opening)]
+
+    def step(self, reply: Reply) -> Turn | Judgement:
+        """A reply that was cut off is played as it stands. One with no brackets gets them, as in TextArena."""
+        bare = "[" not in reply.text and "]" not in reply.text
+        with self._own_generator(), self._invalid_moves_repaired():
+            done, _ = self.env.step(f"[{reply.text.strip()}]" if bare else reply.text)
+        if not done:
+            return Turn([Message(role="user", content=self._news() or "Your move.")])
+        rewards, players = self.env.close()
+        reward, reason = float(rewards[0]), str(players[0].get("reason") or "The game ended.")
+        finished = not players[0]["invalid_move"] and reason.startswith(self._rules.winning_words)
+        if finished and reward >= 1 and not self._rules.points:
+            return Judgement(Outcome.PASSED, 1.0, None, reason)
+        return self._without_a_win(reward, reason)
+
+    def stop(self, reason: str) -> Judgement:
+        progress = next((getattr(self.env, name) for name in PROGRESS_METHODS if hasattr(self.env, name)), float)
+        return self._without_a_win(float(progress()), reason)
+
+    def _without_a_win(self, reward: float, reason: str) -> Judgement:
+        state = self.env.state
+        # The invalid move that ends a game is counted as a turn. Many games pay for the position they began in.
+        if state.turn <= state.game_info[0]["invalid_move"]:
+            return Judgement(Outcome.FAILED, 0.0, None, f"No valid move was made. {reason}")
+        if self._rules.points:
+            return Judgement(Outcome.SCORED, max(reward, 0.0), None, reason)
+        return Judgement(Outcome.FAILED, min(max(reward, 0.0), BEST_LOSS), None, reason)
+
+    def _news(self) -> str:
+        _, news = self.env.get_observation()
+        return "\n".join(text.strip("\n") for _, text, kind in news if kind.name != "PLAYER_ACTION")
+
+    @contextmanager
+    def _own_generator(self) -> Iterator[None]:
+        """Games draw from the global generator, some before they seed it, and would take each other's numbers."""
+        outer = random.getstate()
+        random.setstate(self._generator)
+        try:
+            yield
+        finally:
+            self._generator = random.getstate()
+            random.setstate(outer)
+
+    @contextmanager
+    def _invalid_moves_repaired(self) -> Iterator[None]:
+        """Four games swap these arguments, so that they pay the error's text and tell the player a number."""
+        state = self.env.state
+        original = state.set_invalid_move
+
+        def in_order(reason: Any, reward: Any = 0.0) -> None:
+            original(*((reward, reason) if isinstance(reward, str) else (reason, reward)))
+
+        state.set_invalid_move = in_order
+        try:
+            yield
+        finally:
+            del state.set_invalid_move

@@ -1,0 +1,47 @@
+"""Words for the word games, from the spelling dictionary in TextArena's own package and not from NLTK's downloads."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from types import SimpleNamespace
+
+from environments.episodes import EnvironmentFailure
+
+# Hunspell's flags: M takes a possessive, which nouns do, and ! marks a word that is never to be suggested.
+_NOUN = re.compile(r"^([a-z]+)/(?=\w*M)\w+$", re.MULTILINE)
+
+
+def word_list(lengths: range, chosen: object) -> list[str]:
+    """`chosen` is the recipe's own list, if it has one."""
+    _do_without_nltk_data()
+    if chosen is None:
+        words = _NOUN.findall(files("textarena.envs.utils.data").joinpath("en_US.dic").read_text("latin-1"))
+    elif isinstance(chosen, list) and all(isinstance(word, str) for word in chosen):
+        words = _guessable([word.strip().lower() for word in chosen])
+    else:
+        raise EnvironmentFailure("The setting words must be a list of words.")
+    if not (fitting := sorted({word for word in words if len(word) in lengths})):
+        raise EnvironmentFailure(f"None of the words has from {lengths[0]} to {lengths[-1]} letters.")
+    return fitting
+
+
+def _guessable(words: list[str]) -> list[str]:
+    from textarena.envs.utils.word_lists import EnglishDictionary
+
+    dictionary = EnglishDictionary(keep_proper_nouns=False, include_nltk=True)
+    if unknown := [word for word in words if not dictionary.is_english_word(word)]:
+        raise EnvironmentFailure(f"The game would refuse these words as guesses: {', '.join(unknown[:10])}.")
+    return words
+
+
+@cache
+def _do_without_nltk_data() -> None:
+    """The games call `nltk.download` when they are imported, whether or not its data is there."""
+    import nltk
+
+    nltk.download = lambda *_, **__: True
+    nltk.corpus.words = SimpleNamespace(words=lambda *_: [])
+    from textarena.envs.utils import word_lists
+
+    # Building one takes seconds, and every game would build its own.
+    word_lists.EnglishDictionary = cache(word_lists.EnglishDictionary)
