@@ -1,14 +1,16 @@
 """Responses that carry what a job or a user wrote. A browser must save or show them as text, and never run them."""
 
 from django.core.files.storage import default_storage
-from django.http import FileResponse, JsonResponse, StreamingHttpResponse
+from django.http import FileResponse, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.utils.text import slugify
 
+from recipes.building.files import Format, recipe_text
+from recipes.definition import Recipe
 from recipes.models import Draft
 from recipes.queries.drafts import exported, title_of
 from runs.models import Output, Run
 from runs.queries.logs import read_log
-from teams.refusals import Conflict
+from teams.refusals import Conflict, Refused
 
 
 def output_response(output: Output) -> FileResponse:
@@ -30,6 +32,14 @@ def log_response(run: Run, start: int = 0, end: int | None = None) -> StreamingH
         "Content-Type": "text/plain; charset=utf-8",
     }
     return StreamingHttpResponse(read_log(run, start, end), headers=headers)
+
+
+def recipe_response(recipe: Recipe, asked: str | None) -> HttpResponse:
+    if asked not in (None, "toml", "json"):
+        raise Refused("format must be toml or json.", "format")
+    kind: Format = "json" if asked == "json" else "toml"
+    headers = {"Content-Disposition": f'attachment; filename="{recipe.id}.{kind}"'}
+    return HttpResponse(recipe_text(recipe, kind), content_type=f"application/{kind}", headers=headers)
 
 
 def draft_response(draft: Draft) -> JsonResponse:

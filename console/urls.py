@@ -4,6 +4,6 @@ urlpatterns = [
     path("api/v1/", include("console.api.urls")),
     *(
         path("", include(f"console.web.{area}.urls"))
-        for area in ("runs", "plans", "sweeps", "evidence", "results", "catalog", "teams")
+        for area in ("runs", "building", "plans", "sweeps", "evidence", "harbor", "results", "catalog", "teams")
     ),
 ]

@@ -13,6 +13,7 @@ from recipes.warm_start import WarmStart
 from runs.protocol.results import digest_of
 
 DATA = Path(__file__).parent / "data"
+QUICKSTART = "arithmetic-135m"
 
 Openable = Literal[
     "learning_rate",
@@ -141,6 +142,11 @@ class Recipe(Part):
     @property
     def digest(self) -> str:
         return digest_of(self.model_dump(mode="json"))
+
+    def in_full(self) -> dict[str, Any]:
+        """With the open settings, which a dump leaves out."""
+        fields = self.model_dump(mode="json")
+        return fields | {"trainer": fields["trainer"] | {"open": self.trainer.open}}
 
     @property
     def trainable(self) -> bool:

@@ -17,7 +17,7 @@ from console.services.stack import Stack
 from console.templatetags.figures import duration, money, points, rate
 from recipes.actions.launch import launch
 from recipes.actions.qualify import qualify
-from recipes.definition import Recipe, find_recipe
+from recipes.definition import QUICKSTART, Recipe, find_recipe
 from recipes.queries.availability import availability_of
 from runs.models import Run
 from runs.protocol.vocabulary import UNFINISHED, Status
@@ -28,7 +28,6 @@ from teams.actions.accounts import first_owner
 from teams.models import Membership
 from teams.refusals import Refused
 
-QUICKSTART = "arithmetic-135m"
 MOST_HOURS = 10
 POLL_SECONDS = 1.0
 # Where the output is a file or a pipe, and a line cannot be drawn over.

@@ -39,7 +39,6 @@ class Migration(migrations.Migration):
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('name', models.CharField(max_length=100)),
                 ('version', models.PositiveIntegerField()),
-                ('source', models.JSONField()),
                 ('definition', models.JSONField()),
                 ('inputs', models.JSONField(default=list)),
                 ('created_at', models.DateTimeField(auto_now_add=True)),

@@ -12,8 +12,6 @@ class TeamRecipe(models.Model):
     team = models.ForeignKey(Team, models.PROTECT, related_name="recipes", db_index=False)
     name = models.CharField(max_length=100)
     version = models.PositiveIntegerField()
-    # A `RecipeFile` with nothing left to a default, from which an export or the next version starts.
-    source = models.JSONField()
     definition = models.JSONField()
     # The `Input` of each name in the recipe's `inputs`.
     inputs = models.JSONField(default=list)
@@ -29,8 +27,7 @@ class TeamRecipe(models.Model):
 
     @property
     def recipe(self) -> Recipe:
-        trainer = self.definition["trainer"] | {"open": self.source["trainer"]["open"]}
-        return Recipe.model_validate(self.definition | {"trainer": trainer})
+        return Recipe.model_validate(self.definition)
 
 
 class GraderUse(models.Model):

@@ -5,6 +5,7 @@ import re
 from django.db.models import QuerySet
 from django.http import Http404
 
+from environments.models import TaskSet
 from recipes.definition import Recipe, all_recipes, find_recipe
 from recipes.models import TeamRecipe
 from runs.protocol.spec import Input
@@ -44,6 +45,11 @@ def stored_recipe(team: Team, recipe_id: str) -> TeamRecipe | None:
         return None
     versions = versions_of(team, recipe_id)
     return (versions.filter(version=int(parts[1])) if parts[1] else versions).first()
+
+
+def task_set_of(team: Team, recipe: Recipe) -> TaskSet | None:
+    row = stored_recipe(team, recipe.id) if recipe.team else None
+    return row.task_set if row else None
 
 
 def name_of(recipe_id: str) -> str:

@@ -6,9 +6,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from console.api.base import ApiView, ListView
+from console.api.parsers import JSONParser
+from console.api.recipes.building import RecipeFileParser
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
 from recipes.actions.qualify import qualify
+from recipes.actions.team_recipes import remove_recipe, save_recipe
+from recipes.building.choices import RecipeChoices
 from recipes.compile import largest_task_count
 from recipes.definition import Recipe
 from recipes.queries.availability import availability_of
@@ -26,7 +30,8 @@ class QualificationSerializer(serializers.Serializer):
 
 
 class RecipeSerializer(serializers.Serializer):
-    id = serializers.CharField()
+    id = serializers.CharField(help_text="That of a team's recipe ends in `@` and its version.")
+    shipped = serializers.BooleanField(help_text="False for one that the team built.")
     title = serializers.CharField()
     summary = serializers.CharField()
     digest = serializers.CharField()
@@ -39,6 +44,8 @@ class RecipeSerializer(serializers.Serializer):
     grader = serializers.DictField()
     prompt = serializers.DictField()
     trainer = serializers.DictField()
+    warm_start = serializers.DictField(allow_null=True)
+    harnesses = serializers.DictField(allow_null=True)
     runtime = serializers.DictField()
     outputs = serializers.ListField(child=serializers.CharField())
     defaults = serializers.DictField()
@@ -48,27 +55,44 @@ class RecipeSerializer(serializers.Serializer):
         availability = availability_of(recipe)
         derived = {
             "digest": recipe.digest,
+            "shipped": recipe.team is None,
             "available": availability.available,
             "unavailable_reason": availability.reason,
             "launchable": availability.launchable,
             "qualification": availability.qualification,
             "max_tasks": largest_task_count(recipe),
         }
-        return super().to_representation(recipe.model_dump(mode="json") | derived)
+        return super().to_representation(recipe.in_full() | derived)
 
 
 class Recipes(ListView):
     serializer_class = RecipeSerializer
     filter_backends = ()
+    parser_classes = (JSONParser, RecipeFileParser)
 
     def get_queryset(self) -> Any:
         return recipes_of(self.member.team)
+
+    @extend_schema(request={"application/json": RecipeChoices}, responses=dict.fromkeys((200, 201), RecipeSerializer))
+    def post(self, request: Request) -> Response:
+        """Save the next version of a team's recipe. It is 200 if the newest is the same already.
+
+        A recipe's file may be sent as it is, as `application/toml`.
+        """
+        recipe, is_new = save_recipe(self.member, self.body)
+        return Response(RecipeSerializer(recipe).data, 201 if is_new else 200)
 
 
 class RecipeDetail(ApiView):
     @extend_schema(responses=RecipeSerializer)
     def get(self, request: Request, recipe_id: str) -> Response:
         return Response(RecipeSerializer(get_recipe(self.member, recipe_id)).data)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, recipe_id: str) -> Response:
+        """Remove all versions of a team's recipe. One that has runs is only left out of lists."""
+        remove_recipe(self.member, get_recipe(self.member, recipe_id))
+        return Response(status=204)
 
 
 class Qualify(RunView):

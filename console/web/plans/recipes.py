@@ -10,9 +10,11 @@ from recipes.actions.qualify import qualify
 from recipes.plans.estimate import default_estimate
 from recipes.queries.availability import availability_of
 from recipes.queries.catalog import entry_of
-from recipes.queries.recipes import get_recipe, recipes_of
+from recipes.queries.recipes import get_recipe, recipes_of, task_set_of, versions_of
 from teams.access import require_role
 from teams.models import Role
+
+LISTED_VERSIONS = 20
 
 
 @member_required()
@@ -38,6 +40,8 @@ def recipe(request: MemberRequest, recipe_id: str) -> HttpResponse:
     if not isinstance(answer, int):
         return answer
     context = {"recipe": chosen, "availability": availability_of(chosen), "entry": entry_of(chosen), "form": form}
+    context["versions"] = versions_of(request.member.team, chosen.id)[:LISTED_VERSIONS] if chosen.team else []
+    context["task_set"] = task_set_of(request.member.team, chosen)
     context |= {"form_key": form_key(request), **outlook_of_form(request, previewed)}
     return render(request, "plans/recipe.html", context, status=answer)
 

@@ -1,0 +1,10 @@
+from django.urls import path
+
+from console.web.building import views
+
+urlpatterns = [
+    path("recipes/new/", views.new_recipe, name="new-recipe"),
+    path("recipes/new/import/", views.import_recipe, name="import-recipe"),
+    path("recipes/<str:recipe_id>/export/", views.export_recipe, name="export-recipe"),
+    path("recipes/<str:recipe_id>/remove/", views.remove, name="remove-recipe"),
+]

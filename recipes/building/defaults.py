@@ -1,0 +1,38 @@
+"""What a recipe has where its builder said nothing. A shipped recipe of the same environment knows best."""
+
+from typing import Any
+
+from environments.graders.spec import GraderSpec
+from environments.queries.task_sets import source_of, suggested_grader
+from recipes.building.environment import ChosenTasks
+from recipes.building.files import choices_of
+from recipes.definition import QUICKSTART, Recipe, find_recipe
+
+PROMPT = {"system": "Reply with only the final answer.", "max_new_tokens": 64, "template_options": {}}
+TABLES = ("prompt", "trainer", "runtime", "defaults", "qualification")
+
+
+def quickstart() -> Recipe:
+    recipe = find_recipe(QUICKSTART)
+    assert recipe is not None
+    return recipe
+
+
+def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
+    """All of `RecipeChoices` but its names and its environment. Tasks with no answers get no grader."""
+    shipped = tasks.shipped
+    start = choices_of(shipped or quickstart())
+    choices = {name: start[name] for name in ("model", "grader", "harnesses", *TABLES) if name in start}
+    choices["trainer"]["open"] = quickstart().trainer.open
+    if shipped is None:
+        choices |= {"prompt": dict(PROMPT), "grader": GraderSpec(kind="environment").model_dump(mode="json")}
+    if tasks.task_set:
+        source = source_of(tasks.task_set)
+        held_out = source["held_out_tasks"] or 0
+        scored = held_out if source["evaluation_only"] else source["qualification_tasks"]
+        choices["defaults"]["tasks"] = max(1, min(choices["defaults"]["tasks"], held_out))
+        choices["qualification"]["tasks"] = max(1, min(choices["qualification"]["tasks"], scored))
+    if tasks.task_set and tasks.adapter == "task_set":
+        grader = suggested_grader(tasks.task_set)
+        choices["grader"] = grader and grader.model_dump(mode="json", exclude_none=True)
+    return choices
