@@ -53,7 +53,8 @@ model = PeftModel.from_pretrained(model, {adapter!r})
 messages = [
 {listed}]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors='pt'{options})
-output = model.generate(**inputs, max_new_tokens={recipe.prompt.max_new_tokens}, do_sample=False, repetition_penalty=1.0)
+greedy = dict(do_sample=False, repetition_penalty=1.0)
+output = model.generate(**inputs, max_new_tokens={recipe.prompt.max_new_tokens}, **greedy)
 print(tokenizer.decode(output[0, inputs['input_ids'].size(1):], skip_special_tokens=True))"""
 
 

@@ -67,6 +67,18 @@ EVIDENCE_PAGES = [
     get("shared-report", ANYONE, at={"key": "share_key"}),
 ]
 
+TRAINED = {"run_id": "trained"}
+RESULTS = [
+    *(get(route, at=TRAINED) for route in ("run-model", "model-card", "dataset")),
+    *(get(route, at=TRAINED) for route in ("api:model", "api:model-card", "api:dataset")),
+    get("run-model"),
+    post("merge", MEMBER, LIMIT, at=TRAINED),
+    post("api:merge", MEMBER, LIMIT, at=TRAINED),
+    get("evaluate", MEMBER),
+    get("evaluate", MEMBER, query={"run": "$trained", "path": "adapter"}, expect=HIDDEN),
+    post("evaluate", MEMBER, {"candidate": "folder:weights", "environment": "$recipe_id"} | LIMIT),
+]
+
 TEAM_PAGES = [
     get("sign-in", ANYONE),
     post("sign-in", ANYONE, {"username": "outsider", "password": PASSWORD}),
@@ -170,6 +182,16 @@ TEAM_API = [
     get("api:no-such-route", ANYONE, expect=dict.fromkeys((*RANKS, OUTSIDER), 404)),
 ]
 
-CALLS = [*RUN_PAGES, *PLANNING_PAGES, *EVIDENCE_PAGES, *TEAM_PAGES, *RUN_API, *PLANNING_API, *EVIDENCE_API, *TEAM_API]
+CALLS = [
+    *RUN_PAGES,
+    *PLANNING_PAGES,
+    *EVIDENCE_PAGES,
+    *RESULTS,
+    *TEAM_PAGES,
+    *RUN_API,
+    *PLANNING_API,
+    *EVIDENCE_API,
+    *TEAM_API,
+]
 # These give the team's words to whoever brings a key to them, or the bundle that holds them.
 BY_KEY = {"invitation", "shared-report", "import-bundle", "api:imports"}

@@ -20,6 +20,7 @@ from teams.actions.secrets import set_secret
 from teams.actions.sign_in_links import create_sign_in_key
 from teams.actions.tokens import create_token
 from teams.models import Role, User
+from tests.evidence.builders import managed_run
 from tests.routes.calls import ANYONE, OUTSIDER, OWNER
 from tests.support import runs
 
@@ -62,6 +63,7 @@ def _runs(owner):
         "lost": lost,
         "external": external,
         "managed": managed,
+        "trained": managed_run(owner, tasks=2, steps=1, name=TEXT),
     }
     return {name: str(run.id) for name, run in named.items()} | {
         "pair": [str(ended.id), str(other.id)],

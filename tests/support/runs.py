@@ -9,8 +9,8 @@ from django.utils import timezone
 from recipes.actions.conclude import conclude
 from recipes.actions.launch import launch
 from recipes.actions.qualify import qualify
-from recipes.definition import find_recipe
 from recipes.models import Qualification
+from recipes.queries.recipes import recipe_of
 from runs.actions.status import change_status
 from runs.models import Run, Worker
 from runs.protocol.vocabulary import UNFINISHED, Status
@@ -63,7 +63,7 @@ def completion(phase, task_id, outcome="passed", **fields):
 
 def mark_qualified(member, recipe_id=QUICKSTART):
     """Stands in for a real qualification. It needs a worker."""
-    run = qualify(member, find_recipe(recipe_id))
+    run = qualify(member, recipe_of(member.team, recipe_id))
     ended = dict.fromkeys(("finished_at", "released_at", "ingested_at", "concluded_at"), Now())
     Run.objects.filter(pk=run.pk).update(status=Status.SUCCEEDED, **ended)
     return Qualification.objects.create(managed=run.managed, passed=True, checks=[], report=SPEEDS)

@@ -1,0 +1,139 @@
+"""A warm start from its recipe to its verified evidence, by the real job on a tiny model."""
+
+import json
+import signal
+
+import pytest
+
+from recipes.training.steps import Steps
+from recipes.training.warm_start import SupervisedSteps
+from recipes.warm_start import WarmStart
+from runs.models import Run
+from tests.evidence.builders import comparison, exported, files_of, imported, reported_run, resigned
+from tests.results.working import LIMIT, launched, sums, team_recipe, work
+from tests.support.runs import completion, make_worker
+from tests.training.guessing import guessing_recipe
+from tests.training.jobs import request_for, run
+
+pytestmark = pytest.mark.usefixtures("tiny_hub")
+
+WARM = {"examples": 24, "batch_size": 4, "epochs": 2, "learning_rate": 0.01}
+
+
+@pytest.fixture(autouse=True)
+def worker(db):
+    return make_worker(slots=8)
+
+
+def output(client, run, path):
+    return client.get(f"/api/v1/runs/{run.id}/outputs/{path}").getvalue()
+
+
+def dataset(client, run):
+    return [json.loads(line) for line in output(client, run, "warm_start/dataset.jsonl").splitlines()]
+
+
+def forged(bundle, change):
+    files = files_of(bundle)
+    record = json.loads(files["data/manifest.json"])
+    change(record["job"])
+    return resigned(files | {"data/manifest.json": json.dumps(record).encode()})
+
+
+def test_the_gain_of_a_warm_start_is_told_apart_from_grpos_and_is_held_to_its_evidence(
+    member, client, web, tmp_path, verify
+):
+    done = work(launched(client, recipe=team_recipe(member, warm_start=WARM).id), tmp_path)
+    found, job = comparison(client, done), done.evidence.manifest
+    assert (found["verdict"], found["trust"]) == ("improved", "verified"), (done.reason, found)
+    supervised, grpo = found["warm_start"]["supervised"], found["warm_start"]["grpo"]
+    assert (supervised["before"], supervised["after"], supervised["verdict"]) == (
+        found["baseline_score"],
+        1,
+        "improved",
+    )
+    assert (grpo["before"], grpo["after"], grpo["verdict"]) == (1, found["evaluation_score"], "inconclusive")
+    phases = client.get(f"/api/v1/runs/{done.id}/").json()["phases"]
+    assert {name: each["attempts"] for name, each in phases.items()} == {
+        "baseline": 12,
+        "training": 16,
+        "evaluation": 12,
+    }
+    assert job["phases"]["baseline"]["adapter_sha256"] is None
+
+    taught = {example["task_id"] for example in dataset(client, done)}
+    assert [stage["kind"] for stage in job["stages"]] == ["supervised", "grpo"]
+    assert len(taught) == 24 and taught == set(job["stages"][0]["task_ids"]) and taught.isdisjoint(job["held_out"])
+    assert client.get(f"/api/v1/runs/{done.id}/outputs/").json()["missing"] == []
+    for page in ("comparison/", "report/"):
+        assert "Warm start and GRPO" in web(member).get(f"/runs/{done.id}/{page}").text
+    assert "| After the warm start | 100.0% |" in client.get(f"/api/v1/runs/{done.id}/model/card/").getvalue().decode()
+
+    bundle = exported(client, done, "?outputs=false")
+    assert verify(bundle).findings["comparison"]["warm_start"] == found["warm_start"]
+    assert comparison(client, Run(id=imported(client, bundle).json()["id"]))["warm_start"] == found["warm_start"]
+    forgeries = {
+        "held_out_leak": lambda job: job["stages"][0]["task_ids"].append(job["held_out"][0]),
+        "missing_evidence": lambda job: job.pop("warm_start"),
+        "evidence_mismatch": lambda job: job["warm_start"]["results"][0].update(outcome="failed"),
+        "different_tasks": lambda job: job["warm_start"]["results"].pop(),
+        "different_settings": lambda job: job["warm_start"]["conditions"]["decoding"].update(temperature=1),
+    }
+    for reason, change in forgeries.items():
+        checked = verify(forged(exported(client, done), change))
+        assert checked.status == 1 and f"the rows give {reason}" in checked.text
+
+
+def test_a_runs_passed_attempts_are_learnt_without_the_tasks_that_this_recipe_holds_back(member, client, tmp_path):
+    # A program that trained on every row of the file, under ids and a system prompt of its own.
+    events = [
+        completion("training", f"row-{n}", input=[{"role": "system", "content": "Old."}, question], output="7")
+        for n in range(10, 90)
+        for question in [{"role": "user", "content": f"{n} - {n - 7} ="}]
+    ]
+    source = reported_run(member, events)
+    recipe = team_recipe(member, warm_start={"source": "run", "run": str(source.id), "batch_size": 64})
+    done = work(launched(client, recipe=recipe.id, settings={"tasks": 3, "steps": 1}), tmp_path)
+    assert comparison(client, done)["trust"] == "verified", done.reason
+    examples, splits = dataset(client, done), sums(member).splits
+    # Also those that are held out and were not scored.
+    assert len(examples) == splits["training"] + splits.get("validation", 0) < 80 - 3
+    assert {example["messages"][0]["content"] for example in examples} == {"?"}
+
+
+def test_a_run_stopped_in_either_stage_ends_with_the_very_adapters_of_an_unbroken_one(member, client, tmp_path):
+    recipe = team_recipe(member, warm_start=WARM | {"epochs": 1})
+
+    def stopped_at(callback, step, run):
+        usual = callback.on_step_end
+
+        def stop(self, args, state, control, **others):
+            if state.global_step == step:
+                signal.raise_signal(signal.SIGTERM)
+            usual(self, args, state, control, **others)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(callback, "on_step_end", stop)
+            assert work(run, tmp_path).status == "stopped"
+        return Run.objects.get(pk=client.post(f"/api/v1/runs/{run.id}/resume/", LIMIT).json()["id"])
+
+    unbroken, first = work(launched(client, recipe=recipe.id), tmp_path), launched(client, recipe=recipe.id)
+    second = stopped_at(SupervisedSteps, 3, first)
+    third = work(stopped_at(Steps, 1, second), tmp_path)
+    assert comparison(client, third)["trust"] == "verified"
+    job, wanted = third.evidence.manifest, unbroken.evidence.manifest
+    assert [(stage["kind"], stage["run_id"], stage["last_step"]) for stage in job["stages"]] == [
+        ("supervised", str(first.id), 3),
+        ("supervised", str(second.id), 6),
+        ("grpo", str(second.id), 1),
+        ("resumed", str(third.id), 2),
+    ]
+    assert (job["adapter"], job["warm_start"]) == (wanted["adapter"], wanted["warm_start"] | {"run_id": str(second.id)})
+
+
+def test_grpo_starts_again_when_the_warm_start_that_it_continued_is_damaged(guessing, tmp_path):
+    recipe = guessing_recipe().model_copy(update={"warm_start": WarmStart(examples=8)})
+    first = run(tmp_path / "first", request := request_for(recipe, steps=1, tasks=2))
+    (first.outputs / "warm_start/adapter/adapter_model.safetensors").write_bytes(b"half")
+    stages = run(tmp_path / "second", request, first.outputs).manifest.stages
+    assert [(stage.kind, stage.run_id) for stage in stages] == [("supervised", "second"), ("grpo", "second")]

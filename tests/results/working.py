@@ -1,0 +1,68 @@
+"""Does a worker's part in this process: a launched run's real job, from its stored inputs to its sealed evidence."""
+
+import io
+import json
+import threading
+from types import SimpleNamespace
+
+from environments.actions.task_sets import create_task_set
+from recipes.actions.team_recipes import save_recipe
+from runs.actions.ingest import ingest
+from runs.actions.outputs import store_output
+from runs.actions.uploads import store_upload
+from runs.models import Run
+from runs.protocol.paths import matches
+from tests.support import runs
+from tests.training import jobs
+from workers.supervisor.staging import stage
+
+LIMIT = {"spending_limit": "10"}
+
+
+def sums(member):
+    """A task set whose answers the tiny model can learn, since every one of them is 7."""
+    rows = "".join(f"{number} - {number - 7} =,7\n" for number in range(10, 90))
+    upload = store_upload(member, "sums.csv", io.BytesIO(f"question,answer\n{rows}".encode()))
+    return create_task_set(member, {"files": [{"upload": str(upload.id)}], "name": "sums"})[0]
+
+
+def team_recipe(member, name="sevens", **choices):
+    """Ready to launch. It needs a worker."""
+    body = {
+        "id": name,
+        "environment": {"task_set": str(sums(member).id)},
+        "prompt": {"system": "?", "max_new_tokens": 4},
+        "trainer": {"lora_rank": 4, "prompts_per_step": 2, "samples_per_prompt": 4, "checkpoint_steps": 2},
+        "defaults": {"tasks": 12, "steps": 2},
+    }
+    recipe, _ = save_recipe(member, body | choices)
+    runs.mark_qualified(member, recipe.id)
+    return recipe
+
+
+def launched(client, **body):
+    response = client.post("/api/v1/runs/", LIMIT | body)
+    assert response.status_code == 201, response.content
+    return Run.objects.get(pk=response.json()["id"])
+
+
+def staged(run, root):
+    place = SimpleNamespace(inputs=root / f"inputs-{run.id}", resume=root / f"resume-{run.id}")
+    place.inputs.mkdir()
+    stage(run.specification, place, threading.Event())
+    return place
+
+
+def work(run, root, change=lambda outputs: None):
+    """`change` may alter the outputs before they are stored."""
+    place, spec = staged(run, root), run.specification
+    done = jobs.run(root / str(run.id), run.managed.job, place.resume if spec.resume else None, place.inputs)
+    change(done.outputs)
+    runs.start(run)
+    if (events := done.folder / "events").exists():
+        assert ingest(run.id, map(json.loads, events.read_bytes().splitlines())).rejected == []
+    for path in (path for path in done.files if any(matches(pattern, path) for pattern in spec.outputs)):
+        store_output(run.id, path, io.BytesIO((done.outputs / path).read_bytes()))
+    failure = done.folder / "failure"
+    status = {0: "succeeded", 1: "failed", 143: "stopped"}[done.status]
+    return runs.finish(run, status, failure.read_text() if failure.exists() else None)
