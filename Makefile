@@ -37,6 +37,7 @@ test-tools:
 	@$(PYTHON) -m scripts.install_packages train dev
 	@"$(BIN)/python" -m scripts.install_programs
 	@"$(BIN)/python" -m scripts.fetch_model
+	@"$(BIN)/python" -m scripts.install_harbor
 
 # Pins what .venv holds now. A local label such as +cpu is left out, so that the pin fits every build.
 constraints:

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 from pydantic import ValidationError
 
+from recipes.actions.harbor_tasks import keep_checked_tasks
 from recipes.actions.sweeps import advance_sweep
 from recipes.models import ManagedRun, Qualification, Sweep
 from recipes.qualification_report import QUALIFICATION_PATH, QualificationCheck, QualificationReport
@@ -47,6 +48,8 @@ def conclude(run_id: UUID | str) -> None:
             return
         if managed := ManagedRun.objects.filter(run_id=run_id, is_qualification=True).first():
             _settle_qualification(managed)
+        elif (run := Run.objects.get(pk=run_id)).checks_tasks:
+            keep_checked_tasks(run)
     for sweep_id in Sweep.objects.filter(parts__run=run_id).values_list("id", flat=True):
         advance_sweep(sweep_id)
 

@@ -28,7 +28,7 @@ def plan_command(member: Membership, launch: CommandLaunch) -> Plan:
     spec = RunSpec(
         **launch.model_dump(include=_COPIED),
         runtime=launch.runtime or default_runtime(member, launch.image),
-        code=launch.code and _code(member, launch.code),
+        code=launch.code and code_of(member, launch.code),
         inputs=[_input(member, source, f"inputs.{index}") for index, source in enumerate(launch.inputs)],
         grace_seconds=launch.grace_seconds,
         job={"config": launch.config},
@@ -81,12 +81,12 @@ def _spec_problems(spec: RunSpec) -> list[Refused]:
     return problems
 
 
-def _code(member: Membership, source: CodeSource) -> Code:
+def code_of(member: Membership, source: CodeSource, field: str = "code") -> Code:
     if source.upload:
-        return Code(archive=_upload(member, source.upload, "code.upload"))
+        return Code(archive=_upload(member, source.upload, f"{field}.upload"))
     # The worker fetches code before any sandbox exists, with its own files and SSH keys in reach.
     if not (str(source.git_url).startswith(("https://", "http://")) or may_use_process(member.team)):
-        raise Forbidden("Only the operator's team can use the worker's paths and keys. Use https.", "code.git_url")
+        raise Forbidden("Only the operator's team can use the worker's paths and keys. Use https.", f"{field}.git_url")
     return Code(git_url=source.git_url, git_ref=source.git_ref)
 
 

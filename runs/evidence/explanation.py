@@ -63,6 +63,9 @@ def _best_constant(pairing: Pairing) -> Constant | None:
         if expected is None:
             return None
         counts[expected] += 1
+    # Where a rule judges the attempts there are no expected answers, and so no constant one.
+    if counts.keys() == {""}:
+        return None
     answer = min(counts, key=lambda text: (-counts[text], text))
     return Constant(answer=answer, score=counts[answer] / len(pairing.pairs))
 

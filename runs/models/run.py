@@ -5,7 +5,7 @@ from django.db import models
 
 from runs.models.worker import Worker
 from runs.protocol.spec import RunSpec
-from runs.protocol.vocabulary import UNFINISHED, Status
+from runs.protocol.vocabulary import UNFINISHED, RunKind, Status
 from teams.models import Team
 
 
@@ -96,6 +96,11 @@ class Run(models.Model):
     @property
     def is_finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def checks_tasks(self) -> bool:
+        """Heldout's own check of Harbor tasks. No launch body can ask for a `rollout_runtime`."""
+        return self.kind == RunKind.CUSTOM and "rollout_runtime" in (self.spec or {})
 
     @property
     def specification(self) -> RunSpec:

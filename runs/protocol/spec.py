@@ -27,6 +27,8 @@ class Code(_Part):
     archive: StoredFile | None = None
     git_url: str | None = None
     git_ref: str | None = None
+    # Fetch it with no more reach than a sandbox has, though the job is a plain process.
+    confined: bool = Field(default=False, exclude_if=lambda value: not value)
 
 
 class Input(_Part):

@@ -26,7 +26,6 @@ _OF_A_ROLLOUT = (
     "harnesses.image",
     "harnesses.limits.",
     "prompt.max_",
-    "environment.settings.sha256",
 )
 # Where a self-reported run states its sandbox and limits, in its `config`.
 SANDBOX_CONFIG = "sandbox_limits"
@@ -97,8 +96,14 @@ def _require_same_sandboxes(a: Run, b: Run, before: Side, after: Side) -> None:
     first, second = dict(_flat(_sandbox(a))), dict(_flat(_sandbox(b)))
     if changed := [name for name in sorted(first | second) if first.get(name) != second.get(name)]:
         raise Unavailable("different_settings", f"The runs differ in their sandboxes or limits: {some_of(changed)}.")
+    if first and _task_set(a) != _task_set(b):
+        raise Unavailable("different_tasks", "The runs used different task sets, whose tests need not be the same.")
     if first and (unshared := before.tasks.keys() ^ after.tasks.keys()):
         raise Unavailable("different_tasks", f"Only one of the runs was scored on {some_of(unshared)}.")
+
+
+def _task_set(run: Run) -> object:
+    return dict(_flat(_manifest(run).get("recipe", {}))).get("environment.settings.sha256")
 
 
 def _sandbox(run: Run) -> dict[str, Any]:

@@ -40,7 +40,8 @@ def budget_problems(team: Team, amount: Decimal) -> list[Refused]:
 def _access_problems(member: Membership, run: Run) -> list[Refused]:
     spec = run.specification
     problems: list[Refused] = []
-    if run.kind == RunKind.CUSTOM and spec.runtime == Runtime.PROCESS and not may_use_process(member.team):
+    is_users_command = run.kind == RunKind.CUSTOM and not run.checks_tasks
+    if is_users_command and spec.runtime == Runtime.PROCESS and not may_use_process(member.team):
         sentence = "A plain process can read whatever the worker can, so it is for the operator's team only."
         problems.append(Forbidden(f"{sentence} Choose bubblewrap or docker.", "runtime"))
     known = secret_names(member.team)

@@ -43,7 +43,7 @@ def _git_environment(assignment: Assignment, secrets: dict[str, str], stack: Exi
     environment = host_variables() | {RUN_VARIABLE: str(assignment.run_id), "GIT_TERMINAL_PROMPT": "0"}
     if TOKEN_SECRET in secrets:
         environment[TOKEN_SECRET] = secrets[TOKEN_SECRET]
-    if assignment.spec.runtime == Runtime.PROCESS:
+    if assignment.spec.runtime == Runtime.PROCESS and not (assignment.spec.code and assignment.spec.code.confined):
         rights = inherited("HOME", "SSH_AUTH_SOCK", *PROXIES)
         return environment | rights | {"GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
     # Git runs outside the sandbox, so it gets no more than the sandbox would: no files, keys or private addresses.

@@ -43,7 +43,7 @@ def test_the_result_comes_above_the_transcript(run, client):
     ingest(run.id, [completion("baseline", "a", "failed", reward=0, grading=grading, messages=messages)])
     page = text_of(client.get(address("attempt", run, 1)))
     result = "Extracted answer 0 Expected answer 4 Reward 0 Grader's reason It is not 4."
-    assert f'{result} Transcript Assistant Zero. {{ "tool_calls": [ "calc" ] }}' in page
+    assert f'{result} Transcript ATIF Assistant Zero. {{ "tool_calls": [ "calc" ] }}' in page
 
 
 def test_long_messages_start_collapsed_and_many_are_paged(run, client):
@@ -82,7 +82,7 @@ def test_a_transcript_shows_turns_tool_calls_and_rewards(run, client):
     ingest(run.id, [completion("baseline", "a", input="List.", output="Done.", messages=messages, usage=usage)])
     page = text_of(client.get(address("attempt", run, 1)))
     assert (
-        "Transcript User List. Assistant Turn 1 Calls bash command ls <b> pwd Reward 0 Tool bash a.txt "
+        "Transcript ATIF User List. Assistant Turn 1 Calls bash command ls <b> pwd Reward 0 Tool bash a.txt "
         "Assistant Turn 2 Done. Calls bash unreadable {oops Reward 0.5 Phase"
     ) in page
     assert "Turns 2 Tool calls 2 Tokens in 1,200 Tokens out not reported" in page

@@ -4,7 +4,7 @@
 """
 
 from tests.routes.calls import ANYONE, MEMBER, OUTSIDER, OWNER, RANKS, VIEWER, delete, get, patch, post, put
-from tests.routes.world import DRAFT_FILE, PASSWORD
+from tests.routes.world import DRAFT_FILE, PASSWORD, TASKS_URL
 from tests.support.runs import COMMAND, completion
 
 RUNNING, LOST, EXTERNAL, MANAGED = ({"run_id": name} for name in ("running", "lost", "external", "managed"))
@@ -182,7 +182,20 @@ TEAM_API = [
     get("api:no-such-route", ANYONE, expect=dict.fromkeys((*RANKS, OUTSIDER), 404)),
 ]
 
+HARBOR = [
+    *map(get, ("trajectory", "trajectories", "api:trajectory", "api:trajectories")),
+    get("harbor-check", at={"run_id": "harbor_check"}),
+    get("api:harbor-check", at={"run_id": "harbor_check"}),
+    get("new-harbor-tasks", MEMBER),
+    post("new-harbor-tasks", MEMBER, {"git_url": TASKS_URL, "sandbox": "bubblewrap"} | LIMIT),
+    post("api:harbor-tasks", MEMBER, {"source": {"git_url": TASKS_URL}} | LIMIT),
+    get("import-harbor-job", MEMBER),
+    post("import-harbor-job", MEMBER, {"job": "$harbor_job_file", "phase": "baseline"}),
+    post("api:harbor-jobs", MEMBER, "$harbor_job"),
+]
+
 CALLS = [
+    *HARBOR,
     *RUN_PAGES,
     *PLANNING_PAGES,
     *EVIDENCE_PAGES,

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from recipes.actions.drafts import create_draft
+from recipes.actions.harbor_tasks import import_tasks
 from recipes.actions.launch import launch
 from runs.actions.ingest import ingest
 from runs.actions.logs import append_log
@@ -20,7 +21,8 @@ from teams.actions.secrets import set_secret
 from teams.actions.sign_in_links import create_sign_in_key
 from teams.actions.tokens import create_token
 from teams.models import Role, User
-from tests.evidence.builders import managed_run
+from tests.evidence.builders import managed_run, zipped
+from tests.harbor.builders import trial
 from tests.routes.calls import ANYONE, OUTSIDER, OWNER
 from tests.support import runs
 
@@ -29,6 +31,7 @@ PRIVATE = "hush"
 TAG = "<blink>"
 TEXT = f"{PRIVATE}{TAG}"
 PASSWORD = "plum lantern orbit"
+TASKS_URL = "https://git.example/tasks.git"
 DRAFT_FILE = {"format": "heldout.draft", "format_version": 1}
 
 
@@ -39,6 +42,7 @@ def build_world(people, caller, receiver):
     owner.team.save()
     shared = _runs(owner) | _team(owner, receiver) | _keys(people)
     shared |= _evidence(caller, shared["run_id"])
+    shared |= _harbor(owner)
     own = {actor: _own(member) for actor, member in people.items() if actor != OUTSIDER}
     return {actor: ChainMap(own.get(actor, own[OWNER]), shared) for actor in (*people, ANYONE)}
 
@@ -99,6 +103,12 @@ def _evidence(caller, run_id):
         "draft_file": lambda: SimpleUploadedFile("draft.json", json.dumps(DRAFT_FILE).encode()),
         "share_key": urlsplit(shared).path.strip("/").split("/")[-1],
     }
+
+
+def _harbor(owner):
+    check = import_tasks(owner, {"source": {"git_url": TASKS_URL}, "name": TEXT, "spending_limit": "50"})
+    job = zipped(trial("a", 1))
+    return {"harbor_check": str(check.id), "harbor_job": job, "harbor_job_file": lambda: SimpleUploadedFile("j", job)}
 
 
 def _team(owner, receiver):

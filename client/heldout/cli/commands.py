@@ -1,9 +1,9 @@
 from __future__ import annotations
 
-from heldout.cli import control, evaluate, files, launch, look, merge, recipes, reproduce, run, sweeps, sync
+from heldout.cli import control, evaluate, files, harbor, launch, look, merge, recipes, reproduce, run, sweeps, sync
 from heldout.cli.frame import Commands
 
 
 def register(commands: Commands) -> None:
-    for module in (launch, evaluate, run, sync, look, control, files, merge, reproduce, recipes, sweeps):
+    for module in (launch, evaluate, run, sync, look, control, files, harbor, merge, reproduce, recipes, sweeps):
         module.register(commands)

@@ -63,7 +63,7 @@ class Share(RunView):
         return Response(status=204)
 
 
-class _AttemptsFile(RunView):
+class AttemptsFile(RunView):
     queryset = Attempt.objects.none()
     filterset_class = AttemptFilter
 
@@ -71,14 +71,14 @@ class _AttemptsFile(RunView):
         return self.filter_queryset(self.run.attempts.all())
 
 
-class AttemptsCsv(_AttemptsFile):
+class AttemptsCsv(AttemptsFile):
     @extend_schema(responses={(200, exports.CSV): OpenApiTypes.STR}, filters=True)
     def get(self, request: Request, **path: Any) -> HttpResponseBase:
         """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
         return exports.csv_response(self.run, self.attempts())
 
 
-class AttemptsJsonLines(_AttemptsFile):
+class AttemptsJsonLines(AttemptsFile):
     @extend_schema(responses={(200, exports.JSON_LINES): OpenApiTypes.STR}, filters=True)
     def get(self, request: Request, **path: Any) -> HttpResponseBase:
         """One attempt a line, as in a bundle's results."""

@@ -39,6 +39,18 @@ def attempts_json_lines(request: MemberRequest, run_id: UUID) -> HttpResponseBas
     return exports.json_lines_response(*_attempts(request, run_id))
 
 
+@require_GET
+@member_required()
+def trajectories(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
+    return exports.trajectories_response(*_attempts(request, run_id))
+
+
+@require_GET
+@member_required()
+def trajectory(request: MemberRequest, run_id: UUID, seq: int) -> HttpResponseBase:
+    return exports.trajectory_response(get_run(request.member, run_id), seq)
+
+
 @require_safe
 def shared_report(request: HttpRequest, key: str) -> HttpResponseBase:
     """The key in the address is all the authority that this needs."""

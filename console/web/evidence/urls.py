@@ -12,6 +12,8 @@ _of_a_run = [
     path("report/", files.report, name="report"),
     path("attempts.csv", files.attempts_csv, name="attempts-csv"),
     path("attempts.jsonl", files.attempts_json_lines, name="attempts-jsonl"),
+    path("trajectories.zip", files.trajectories, name="trajectories"),
+    path("attempts/<int:seq>/trajectory/", files.trajectory, name="trajectory"),
 ]
 urlpatterns = [
     path("runs/<uuid:run_id>/", include(_of_a_run)),

@@ -1,0 +1,86 @@
+"""Imports Harbor task folders. A worker checks them in a run of its own, and the sound ones become a task set."""
+
+from collections import Counter
+from typing import Annotated
+
+from django.core.files.storage import default_storage
+from pydantic import Field, StrictBool
+
+from environments.actions.task_sets import save_task_set
+from environments.harbor.adapter import ADAPTER
+from environments.harbor.report import REPORT_PATH, CheckSettings
+from environments.harbor.stored import TASKS_PATH
+from environments.queries.harbor import report_of
+from recipes.actions.launch import once
+from recipes.plans.custom import code_of
+from recipes.plans.plan import Plan, spending_limit_of
+from recipes.requests import CodeSource, Limits
+from runs.models import Run
+from runs.protocol.fields import Label
+from runs.protocol.spec import WORKER_PYTHON, Code, RunSpec
+from runs.protocol.vocabulary import RunKind, Runtime
+from runs.queries.blockers import may_use_process
+from runs.runtimes.code import TOKEN_SECRET
+from teams.access import require_role
+from teams.models import Membership, Role, User
+from teams.validation import validated
+
+COMMAND = [WORKER_PYTHON, "-I", "-u", "-m", "environments.harbor.check"]
+# The check saves nothing when it is stopped.
+GRACE_SECONDS = 2
+
+
+class TasksImport(CheckSettings, Limits):
+    source: CodeSource
+    name: Label | None = None
+    private: Annotated[StrictBool, Field(description=f"Give the secret {TOKEN_SECRET} to the git host.")] = False
+
+
+def import_tasks(member: Membership, body: object, idempotency_key: str | None = None) -> Run:
+    require_role(member, Role.MEMBER)
+    asked = validated(TasksImport, body)
+    return once(member, idempotency_key, asked.model_dump(mode="json"), lambda: _plan(member, asked))
+
+
+def keep_checked_tasks(run: Run) -> None:
+    """Call once, when the check has ended."""
+    report = report_of(run)
+    if report is None or not report.used:
+        return
+    asked, stored = TasksImport.model_validate(run.request), run.outputs.get(path=TASKS_PATH)
+    commit = (run.provenance.get("code") or {}).get("commit")
+    found = {"run": str(run.id), "sandbox": asked.sandbox, "image": asked.image, "left_out": len(report.left_out)}
+    with default_storage.open(stored.key) as content:
+        save_task_set(
+            Membership(team=run.team, user=run.created_by or User(username="a former member"), role=Role.MEMBER),
+            asked.name or "Harbor tasks",
+            TASKS_PATH,
+            content,
+            adapter=ADAPTER,
+            origin=_origin(run.specification.code) + (f" at {commit[:12]}" if commit else ""),
+            splits=Counter(str(task.split) for task in report.used),
+            report=found,
+            evaluation_only=asked.evaluation_only,
+        )
+
+
+def _plan(member: Membership, asked: TasksImport) -> Plan:
+    code = code_of(member, asked.source, "source").model_copy(update={"confined": not may_use_process(member.team)})
+    spec = RunSpec(
+        command=COMMAND,
+        code=code,
+        secrets=[TOKEN_SECRET] if asked.private else [],
+        outputs=[REPORT_PATH, TASKS_PATH],
+        grace_seconds=GRACE_SECONDS,
+        rollout_runtime=Runtime(asked.sandbox),
+        job=asked.model_dump(mode="json", include=set(CheckSettings.model_fields)),
+    )
+    name = asked.name or _origin(code).rstrip("/").rpartition("/")[2].partition(".")[0][:200] or "Harbor tasks"
+    run = Run(kind=RunKind.CUSTOM, name=f"Check {name}"[:200], tags=["harbor"], spec=spec.model_dump(mode="json"))
+    run.request = asked.model_dump(mode="json", exclude_unset=True) | {"name": name}
+    run.spending_limit, run.time_limit = spending_limit_of(member, asked), asked.time_limit
+    return Plan(runs=[run])
+
+
+def _origin(code: Code | None) -> str:
+    return (code and (code.archive.path if code.archive else code.git_url)) or ""
