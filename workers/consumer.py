@@ -16,7 +16,7 @@ RESTART_PAUSE_SECONDS = 1
 logger = logging.getLogger(__name__)
 
 
-def start_consumer(host: Host) -> None:
+def start_consumer(host: Host, attend: Chore) -> None:
     """On a thread, so that a broker that is away can hold up neither the heartbeat nor a shutdown."""
     claim = Chore("claim a run", host.claim_runs)
 
@@ -24,6 +24,7 @@ def start_consumer(host: Host) -> None:
     def wake() -> None:
         close_old_connections()
         claim.attempt()
+        attend.attempt()
 
     threading.Thread(target=_consume, args=[host], name="celery", daemon=True).start()
 

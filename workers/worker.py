@@ -20,6 +20,7 @@ from runs.runtimes.registry import available_runtimes
 from workers.consumer import start_consumer
 from workers.host import Host
 from workers.pacing import Chore, beat_seconds
+from workers.plays import Plays
 from workers.reconciler.duties import start_reconciler
 
 TICK_SECONDS = 0.5
@@ -54,7 +55,11 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
         **_with_harnesses(labels),
     )
     host = Host(worker, home)
-    start_consumer(host)
+    plays = Plays(worker)
+    attend = Chore("attend to plays", plays.attend)
+    start_consumer(host, attend)
+    # In case the broker has lost a wake-up.
+    attend.repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
     beating = Chore("send a heartbeat", partial(_beat, host, labels)).repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
     start_reconciler(stopped)
     recover = Chore("look for jobs without a supervisor", host.recover_orphans)
@@ -63,6 +68,7 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
         time.sleep(TICK_SECONDS)
     stopped.set()
     host.close()
+    plays.close()
     _shut_down(host, signals, recover, beating)
 
 

@@ -51,10 +51,14 @@ def availability_of(recipe: Recipe) -> Availability:
 
 
 def _capable(recipe: Recipe, workers: list[Worker]) -> list[Worker]:
-    training = [each for each in workers if TRAINING_LABEL in each.labels and not unmet_need(recipe, each.labels)]
+    training = [each for each in workers if TRAINING_LABEL in each.labels and not _unmet(recipe, each)]
     fitting = [worker for worker in training if recipe.runtime.device in ("any", worker.labels["device"])]
     fitting = [worker for worker in fitting if has_harnesses(worker, recipe.harnesses)]
     return [worker for worker in fitting if recipe.model.folder in (None, *worker.folders)]
+
+
+def _unmet(recipe: Recipe, worker: Worker) -> str | None:
+    return unmet_need(recipe.environment, recipe.grader, worker.labels)
 
 
 def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
@@ -64,7 +68,7 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
         return "No online worker has the training libraries. Install the `train` extra on one."
     if recipe.model.folder and not any(recipe.model.folder in worker.folders for worker in workers):
         return f"No online worker offers the folder {recipe.model.folder!r}, which holds its model."
-    unmet = [unmet_need(recipe, worker.labels) for worker in workers if TRAINING_LABEL in worker.labels]
+    unmet = [_unmet(recipe, worker) for worker in workers if TRAINING_LABEL in worker.labels]
     if all(unmet):
         return unmet[0]
     if missing := harness_obstacle(recipe.harnesses, workers):

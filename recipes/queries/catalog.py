@@ -5,13 +5,17 @@ from enum import StrEnum
 
 from django.http import Http404
 
-from environments.adapters.registry import ADAPTERS
+from environments.adapters.reasoning_gym_families import Family, families
 from environments.catalog import Entry, all_entries, find_entry
-from recipes.definition import Recipe
+from environments.graders.spec import GraderSpec
+from recipes.building.environment import SERVERS, adapter_of
+from recipes.definition import Recipe, TaskSource
 from recipes.models import SavedEnvironment
+from recipes.needs import unmet_need
 from recipes.queries.availability import Availability, availability_of
 from recipes.queries.recipes import recipes_of
 from recipes.runtime import TRAINING_LABEL
+from runs.models import Worker
 from runs.queries.workers import online_workers
 from teams.models import Membership
 
@@ -22,6 +26,7 @@ class Standing(StrEnum):
     REFERENCE = "reference"
 
 
+OWN_JUDGEMENT = GraderSpec(kind="environment")
 STANDING_LABELS = {
     Standing.RECIPE: "Recipe available",
     Standing.RUNNABLE: "Runnable here",
@@ -48,19 +53,36 @@ class Listing:
         return Standing.REFERENCE if self.missing else Standing.RUNNABLE
 
     @property
+    def family(self) -> Family | None:
+        return _family(self.entry)
+
+    @property
+    def unsound(self) -> str | None:
+        """Why the environment check keeps it out."""
+        return self.family.unsound if self.family else None
+
+    @property
+    def has_adapter(self) -> bool:
+        return adapter_of(self.entry) is not None
+
+    @property
+    def playable(self) -> bool:
+        """A server is played through a recipe, which has its address. Harbor's tasks need an agent."""
+        return not self.missing and adapter_of(self.entry) not in (*SERVERS, "harbor")
+
+    @property
     def status_label(self) -> str:
         return STANDING_LABELS[self.status]
 
 
 def listings(member: Membership) -> list[Listing]:
     saved = SavedEnvironment.objects.filter(user=member.user, team=member.team).values_list("environment", flat=True)
-    # A worker has this label only if it has every library that an adapter imports.
-    installed = any(TRAINING_LABEL in worker.labels for worker in online_workers())
+    workers = list(online_workers().filter(labels__has_key=TRAINING_LABEL))
     recipes = [(entry_of(recipe), recipe, availability_of(recipe)) for recipe in recipes_of(member.team)]
     rows = []
     for entry in all_entries():
         own = [(recipe, availability) for used, recipe, availability in recipes if used is entry]
-        rows.append(Listing(entry, _missing(entry, installed), own, entry.id in saved))
+        rows.append(Listing(entry, _missing(entry, workers), own, entry.id in saved))
     return rows
 
 
@@ -78,12 +100,20 @@ def entry_of(recipe: Recipe) -> Entry | None:
     return find_entry(f"{project}.{source.name}") or ("url" in source.settings and find_entry(project)) or None
 
 
-def _missing(entry: Entry, installed: bool) -> list[str]:
-    missing = [*entry.project.missing, *entry.missing]
-    if entry.project.id.replace("-", "_") not in ADAPTERS:
+def _family(entry: Entry) -> Family | None:
+    return families().get(entry.family) if adapter_of(entry) == "reasoning_gym" else None
+
+
+def _missing(entry: Entry, workers: list[Worker]) -> list[str]:
+    missing, adapter, family = [*entry.project.missing, *entry.missing], adapter_of(entry), _family(entry)
+    if adapter is None:
         return missing or [f"An adapter for {entry.project.name}."]
-    if not (missing or entry.graders):
-        missing.append("A grader for this kind of answer. None of Heldout's own can read it.")
-    if not installed:
-        missing.append(f"An online worker that has {entry.project.name}, which comes with the train extra.")
+    if family and family.unsound:
+        missing.append("Tasks and a scorer that pass the environment check.")
+    source = TaskSource(adapter=adapter, name=entry.family, label=entry.name)
+    unmet = [unmet_need(source, OWN_JUDGEMENT, worker.labels) for worker in workers]
+    if not workers:
+        missing.append(f"An online worker that has {entry.project.name} and the train extra.")
+    elif all(unmet):
+        missing.append(str(unmet[0]))
     return missing

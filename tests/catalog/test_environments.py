@@ -1,6 +1,8 @@
 import pytest
 
 from environments.catalog import all_entries
+from environments.check.findings import NAMES
+from recipes.models import Qualification
 from runs.models import Worker
 from tests.plans.forms import text_of
 from tests.support.runs import COMMAND, make_worker, mark_qualified
@@ -17,7 +19,7 @@ def test_status_follows_the_workers_and_the_qualification(api, owner):
     client = api(owner)
 
     def statuses():
-        names = (CHAIN_SUM, "reasoning-gym.gcd", "reasoning-gym.countdown", "reasoning-gym.syllogism", "miniwob")
+        names = (CHAIN_SUM, "reasoning-gym.gcd", "reasoning-gym.countdown", "reasoning-gym.syllogism", "textarena.2048")
         return [client.get(f"{LIST}{name}/").json()["status"] for name in names]
 
     make_worker(labels={"device": "cpu"})
@@ -28,8 +30,24 @@ def test_status_follows_the_workers_and_the_qualification(api, owner):
     mark_qualified(owner)
     assert statuses() == ["recipe", "runnable", "reference", "reference", "reference"]
     assert ids(client, "status=recipe") == ids(client)[:1] == [CHAIN_SUM]
+    make_worker(labels={"device": "cpu", "training": "runtime-1", "sandbox": "bubblewrap", "adapter textarena": "1"})
+    assert statuses() == ["recipe", "runnable", "runnable", "reference", "runnable"]
     Worker.objects.update(heartbeat_at=None)
     assert statuses() == ["reference"] * 5
+
+
+def test_the_check_is_shown_and_a_qualification_adds_the_models_part(api, web, owner):
+    make_worker()
+    learnable = {"name": NAMES["learnable"], "passed": False, "blocking": False, "detail": "It never passed."}
+    Qualification.objects.filter(pk=mark_qualified(owner).pk).update(checks=[learnable])
+    shipped, qualified = api(owner).get(f"{LIST}{CHAIN_SUM}/").json()["checks"]
+    assert {"right", "junk", "constant", "deterministic", "distinct"} <= {each["key"] for each in shipped["findings"]}
+    assert [(each["key"], each["result"]) for each in qualified["findings"]] == [("learnable", "warning")]
+    assert "It never passed." in text_of(web(owner).get(f"/catalog/{CHAIN_SUM}/"))
+
+    unsound = api(owner).get(f"{LIST}reasoning-gym.game_of_life_halting/").json()["unsound"]
+    text = text_of(web(owner).get("/catalog/reasoning-gym.game_of_life_halting/"))
+    assert unsound in text and "Try it" not in text and "Build a recipe" not in text
 
 
 def test_only_an_available_recipe_offers_launch_and_a_reference_says_what_is_missing(web, api, owner):

@@ -24,7 +24,7 @@ def test_find_save_draft_review_and_open_a_custom_workload(browse, member, tmp_p
     assert_accessible(page)
 
     page.get_by_role("link", name="Wordle").click()
-    expect(page.get_by_text("A TextArena adapter.")).to_be_visible()
+    expect(page.get_by_text("Install the textarena extra")).to_be_visible()
     assert_accessible(page)
     page.get_by_role("button", name="Plan a draft").click()
     page.wait_for_url("**/drafts/*/")

@@ -10,5 +10,7 @@ def people(owner, member, viewer, outsider):
 
 
 @pytest.fixture
-def world(people, api, receiver):
+def world(people, api, receiver, monkeypatch):
+    # No worker will answer a move.
+    monkeypatch.setattr("recipes.queries.plays.ANSWER_SECONDS", 0)
     return build_world(people, api(people[OWNER]), receiver)

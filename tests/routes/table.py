@@ -5,7 +5,7 @@
 
 from tests.routes.calls import ANYONE, MEMBER, OUTSIDER, OWNER, RANKS, VIEWER, delete, get, patch, post, put
 from tests.routes.world import DRAFT_FILE, PASSWORD, TASKS_URL
-from tests.support.runs import COMMAND, completion
+from tests.support.runs import COMMAND, QUICKSTART, completion
 
 RUNNING, LOST, EXTERNAL, MANAGED = ({"run_id": name} for name in ("running", "lost", "external", "managed"))
 # For a request that names something of the team's, but not by an id in its path.
@@ -44,6 +44,10 @@ PLANNING_PAGES = [
     post("draft", VIEWER, {"name": "new", "mode": "evaluate", "version": 1}),
     post("launch-draft", MEMBER, {"version": 1}),
     post("delete-draft"),
+    post("try-it", MEMBER, {"recipe": QUICKSTART}),
+    get("play", MEMBER),
+    post("play", MEMBER, {"reply": "7"}),
+    post("leave-play", MEMBER),
     get("new-run", MEMBER),
     get("new-run", MEMBER, query={"clone": "$run_id"}, expect=HIDDEN),
     get("new-run", MEMBER, query={"draft": "$draft_id"}, expect=HIDDEN),
@@ -140,6 +144,10 @@ PLANNING_API = [
     post("api:import-draft", VIEWER, DRAFT_FILE),
     patch("api:draft", VIEWER, {"name": "new"}),
     delete("api:draft"),
+    post("api:plays", MEMBER, {"recipe": QUICKSTART}),
+    get("api:play"),
+    delete("api:play", MEMBER),
+    post("api:play-moves", MEMBER, {"reply": "7"}),
     post("api:launch-draft", MEMBER, {"version": 1}),
     post("api:qualify", MEMBER),
 ]

@@ -10,6 +10,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from recipes.actions.drafts import create_draft
 from recipes.actions.harbor_tasks import import_tasks
 from recipes.actions.launch import launch
+from recipes.models import Play
+from recipes.play_format import PlayRequest
+from recipes.queries.plays import table_for, worker_for
 from runs.actions.ingest import ingest
 from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
@@ -138,4 +141,7 @@ def _keys(people):
 
 def _own(member):
     draft = create_draft(member, {"name": TEXT, "notes": TEXT, "recipe": runs.QUICKSTART, "spending_limit": "50"})
-    return {"draft_id": str(draft.id), "token_id": str(create_token(member, TEXT)[0].id)}
+    table = table_for(member, PlayRequest(recipe=runs.QUICKSTART))
+    shown = {"status": "ready", "recipe": runs.QUICKSTART, "messages": [{"role": "user", "content": TEXT}]}
+    play = Play.objects.create(member=member, worker=worker_for(table), table=table.model_dump(mode="json"), **shown)
+    return {"draft_id": str(draft.id), "play_id": str(play.id), "token_id": str(create_token(member, TEXT)[0].id)}

@@ -26,9 +26,13 @@ def stage(spec: RunSpec, folder: RunFolder, cancelled: threading.Event) -> None:
         _fetch(spec.code.archive, folder.archive, cancelled)
     places = [(folder.inputs / item.name, item.files) for item in spec.inputs if not item.folder]
     for root, files in places + ([] if spec.resume is None else [(folder.resume, spec.resume)]):
-        root.mkdir(exist_ok=True)
-        for file in files:
-            _fetch(file, path_inside(root, file.path, "An input"), cancelled)
+        fetch_files(files, root, cancelled)
+
+
+def fetch_files(files: list[StoredFile], root: Path, cancelled: threading.Event) -> None:
+    root.mkdir(exist_ok=True)
+    for file in files:
+        _fetch(file, path_inside(root, file.path, "An input"), cancelled)
 
 
 def _fetch(file: StoredFile, target: Path, cancelled: threading.Event) -> None:

@@ -9,6 +9,7 @@ from console.api.base import ApiView
 from console.filters.catalog import FACETS, CatalogFilter, facet_labels
 from recipes.actions.saved import set_saved
 from recipes.queries.catalog import Listing, Standing, get_listing, listings
+from recipes.queries.checks import checks_of
 from teams.models import Role
 from teams.refusals import Refused
 
@@ -31,6 +32,18 @@ class LinkSerializer(serializers.Serializer):
     url = serializers.URLField()
 
 
+class FindingSerializer(serializers.Serializer):
+    key = serializers.CharField()
+    name = serializers.CharField()
+    result = serializers.CharField(help_text="passed, warning, failed or skipped.")
+    detail = serializers.CharField()
+
+
+class EnvironmentCheckSerializer(serializers.Serializer):
+    recipe = serializers.CharField(allow_null=True, help_text="Whose qualification made it. Null: default settings.")
+    findings = FindingSerializer(many=True)
+
+
 class EnvironmentSerializer(serializers.Serializer):
     id = serializers.CharField(source="entry.id")
     name = serializers.CharField(source="entry.name")
@@ -40,6 +53,8 @@ class EnvironmentSerializer(serializers.Serializer):
     missing = serializers.ListField(child=serializers.CharField(), help_text="What this console lacks to run it.")
     recipes = serializers.SerializerMethodField()
     evaluation_only = serializers.BooleanField(source="entry.evaluation_only")
+    unsound = serializers.CharField(allow_null=True, help_text="Why the environment check keeps it out.")
+    checks = serializers.SerializerMethodField()
     saved = serializers.BooleanField()
     task = serializers.CharField(source="entry.task")
     category = serializers.CharField(source="entry.category")
@@ -56,6 +71,10 @@ class EnvironmentSerializer(serializers.Serializer):
     @extend_schema_field(serializers.ListField(child=serializers.CharField(), help_text="Available or not."))
     def get_recipes(self, row: Listing) -> list[str]:
         return [recipe.id for recipe, _ in row.recipes]
+
+    @extend_schema_field(EnvironmentCheckSerializer(many=True))
+    def get_checks(self, row: Listing) -> Any:
+        return EnvironmentCheckSerializer(checks_of(row), many=True).data
 
 
 class EnvironmentListSerializer(serializers.Serializer):

@@ -11,6 +11,7 @@ from environments.catalog import Entry
 from environments.catalog.entries import labels
 from recipes.actions.saved import set_saved
 from recipes.queries.catalog import get_listing, listings
+from recipes.queries.checks import checks_of
 
 
 @member_required()
@@ -40,7 +41,8 @@ def _url_without(request: MemberRequest, search: CatalogFilter, choice: Choice) 
 @require_GET
 def environment(request: MemberRequest, entry_id: str) -> HttpResponse:
     row = get_listing(request.member, entry_id)
-    return render(request, "catalog/environment.html", {"row": row, "entry": row.entry, **_named(row.entry)})
+    context = {"row": row, "entry": row.entry, "checks": checks_of(row), **_named(row.entry)}
+    return render(request, "catalog/environment.html", context)
 
 
 def _named(entry: Entry) -> dict[str, Any]:

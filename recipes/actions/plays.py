@@ -1,0 +1,60 @@
+"""A play runs an environment's code, so a worker hosts it. It takes no slot and costs nothing."""
+
+from django.db import transaction
+from django.shortcuts import get_object_or_404
+
+from recipes.models import Play, PlayStatus
+from recipes.play_format import Move, PlayRequest
+from recipes.queries.plays import plays_of, table_for, why_closed, worker_for
+from runs.actions.wake import wake_workers
+from runs.protocol.text import storable
+from teams.access import require_role
+from teams.models import Membership, Role
+from teams.refusals import Conflict, Refused
+from teams.validation import validated
+
+
+@transaction.atomic
+def open_play(member: Membership, body: object) -> Play:
+    """It takes the place of the member's last one."""
+    require_role(member, Role.MEMBER)
+    request = validated(PlayRequest, body)
+    table = table_for(member, request)
+    # Two tabs at once would otherwise both find no earlier play.
+    Membership.objects.select_for_update(no_key=True).get(pk=member.pk)
+    plays_of(member).delete()
+    play = Play.objects.create(
+        member=member,
+        worker=worker_for(table),
+        table=table.model_dump(mode="json"),
+        move=Move(next_task=True).model_dump(),
+        **request.model_dump(),
+    )
+    wake_workers()
+    return play
+
+
+@transaction.atomic
+def make_move(member: Membership, play: Play, body: object) -> Play:
+    require_role(member, Role.MEMBER)
+    move = validated(Move, storable(body))
+    play = get_object_or_404(plays_of(member).select_for_update(), pk=play.pk)
+    if reason := why_closed(play):
+        raise Conflict(reason)
+    if play.status == PlayStatus.WORKING:
+        raise Conflict("The environment has not answered the last move yet.")
+    if play.judgement and not move.next_task:
+        raise Conflict("This episode has ended. Go on to the next task.")
+    names = [tool["function"]["name"] for tool in play.tools]
+    if move.tool and move.tool not in names:
+        raise Refused(f"There is no tool {move.tool!r}. This task has {', '.join(names) or 'none'}.", "tool")
+    play.status, play.move, play.note = PlayStatus.WORKING, move.model_dump(), None
+    play.save(update_fields=["status", "move", "note"])
+    wake_workers()
+    return play
+
+
+@transaction.atomic
+def close_play(member: Membership, play: Play) -> None:
+    plays_of(member).filter(pk=play.pk).delete()
+    wake_workers()

@@ -1,0 +1,90 @@
+import time
+from uuid import UUID
+
+from django.db.models import Count, Q, QuerySet
+from django.shortcuts import get_object_or_404
+
+from environments.graders.spec import GraderSpec
+from recipes.building.choices import EnvironmentChoice
+from recipes.building.defaults import default_choices
+from recipes.building.environment import chosen_tasks, task_source
+from recipes.models import Play, PlayStatus
+from recipes.needs import unmet_need
+from recipes.play_format import PlayRequest, Table
+from recipes.queries.recipes import inputs_of, recipe_of
+from recipes.runtime import TRAINING_LABEL
+from runs.models import Worker
+from runs.queries.workers import online_workers
+from teams.models import Membership
+from teams.refusals import Conflict, Refused, TooOften
+
+PLAYS_PER_WORKER = 8
+ENVIRONMENT_INPUTS = ("tasks", "grader")
+ANSWER_SECONDS = 3
+NEEDS_A_HARNESS = "These tasks are worked by an agent in a sandbox, so they cannot be played here."
+
+
+def plays_of(member: Membership) -> QuerySet[Play]:
+    return Play.objects.filter(member=member)
+
+
+def get_play(member: Membership, play_id: UUID) -> Play:
+    play = get_object_or_404(plays_of(member).select_related("worker"), pk=play_id)
+    if reason := why_closed(play):
+        play.status, play.reason = PlayStatus.CLOSED, reason
+    return play
+
+
+def why_closed(play: Play) -> str | None:
+    if play.status == PlayStatus.CLOSED:
+        return play.reason
+    return None if online_workers().filter(pk=play.worker_id).exists() else "Its worker has gone offline."
+
+
+def answered(play: Play) -> Play:
+    """Most moves take milliseconds, which is not worth a round of polling."""
+    deadline = time.monotonic() + ANSWER_SECONDS
+    while Play.objects.filter(pk=play.pk, status=PlayStatus.WORKING).exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return get_play(play.member, play.pk)
+
+
+def table_for(member: Membership, request: PlayRequest) -> Table:
+    table = _recipe_table(member, request.recipe) if request.recipe else _catalog_table(member, request.environment)
+    if table.source.adapter == "harbor":
+        raise Conflict(NEEDS_A_HARNESS)
+    return table
+
+
+def _recipe_table(member: Membership, recipe_id: str) -> Table:
+    recipe = recipe_of(member.team, recipe_id)
+    if recipe is None:
+        raise Refused(f"There is no recipe {recipe_id!r}.", "recipe")
+    inputs = [item for item in inputs_of(recipe) if item.name in ENVIRONMENT_INPUTS]
+    return Table(source=recipe.environment, grader=recipe.grader, max_turns=recipe.prompt.max_turns, inputs=inputs)
+
+
+def _catalog_table(member: Membership, entry_id: str | None) -> Table:
+    """As the recipe builder would start."""
+    choice = EnvironmentChoice(catalog=entry_id)
+    try:
+        tasks = chosen_tasks(member.team, choice)
+        source = task_source(tasks, choice)
+    except Refused as refusal:
+        raise Refused(refusal.message, "environment") from None
+    return Table(source=source, grader=GraderSpec.model_validate(default_choices(tasks)["grader"]))
+
+
+def worker_for(table: Table) -> Worker:
+    hosting = Count("plays", filter=~Q(plays__status=PlayStatus.CLOSED))
+    taking = online_workers().filter(draining=False, labels__has_key=TRAINING_LABEL)
+    workers = list(taking.annotate(hosting=hosting).order_by("hosting"))
+    if not workers:
+        raise Conflict("Playing needs an online worker with the `train` extra, and none is taking work.")
+    unmet = {worker: unmet_need(table.source, table.grader, worker.labels) for worker in workers}
+    worker = next((worker for worker in workers if not unmet[worker]), None)
+    if worker is None:
+        raise Conflict(str(unmet[workers[0]]))
+    if worker.hosting >= PLAYS_PER_WORKER:
+        raise TooOften(f"A worker hosts up to {PLAYS_PER_WORKER} plays, and all are taken. Try again in a few minutes.")
+    return worker

@@ -1,0 +1,166 @@
+"""Hosts the environments that people try in the browser, each on a thread of its own."""
+
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import QuerySet
+
+from environments.episodes import EnvironmentFailure, Split, Task
+from environments.host.client import HostedEnvironment
+from environments.host.episode import HostedEpisode
+from environments.splits import distinct_tasks, split_of
+from recipes.models import Play, PlayStatus
+from recipes.play_format import Move, Table
+from runs.models import Worker
+from runs.protocol.text import storable
+from runs.runtimes.messages import JobError
+from workers.pacing import Chore
+from workers.supervisor.staging import fetch_files
+
+IDLE_MINUTES = 10
+LEAVING_SECONDS = 5
+MOST_TURNS = 500
+IDLE = f"It was closed after {IDLE_MINUTES} minutes without a move."
+INTERRUPTED = "Its worker was interrupted."
+NO_REFERENCE = "This environment has no scripted player for this task."
+logger = logging.getLogger(__name__)
+
+
+class Plays:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._sittings: dict[UUID, _Sitting] = {}
+        self._looking = threading.Lock()
+
+    def attend(self) -> None:
+        with self._looking:
+            self._sittings = {key: sitting for key, sitting in self._sittings.items() if sitting.is_alive()}
+            for sitting in self._sittings.values():
+                sitting.called.set()
+            unattended = self._worker.plays.exclude(status=PlayStatus.CLOSED).exclude(pk__in=self._sittings)
+            for play in unattended.only("table", "task_number", "worker"):
+                if play.task_number:
+                    _close(play.pk, INTERRUPTED)
+                else:
+                    self._sittings[play.pk] = _Sitting(play.pk, Table.model_validate(play.table))
+                    self._sittings[play.pk].start()
+
+    def close(self) -> None:
+        for sitting in list(self._sittings.values()):
+            sitting.leaving = True
+            sitting.called.set()
+            sitting.join(LEAVING_SECONDS)
+
+
+class _Sitting(threading.Thread):
+    def __init__(self, play_id: UUID, table: Table) -> None:
+        super().__init__(name=f"play {play_id}", daemon=True)
+        self._id, self._table = play_id, table
+        self.called = threading.Event()
+        self.leaving = False
+
+    def run(self) -> None:
+        try:
+            with tempfile.TemporaryDirectory(prefix="heldout-play-") as folder, self._host(Path(folder)) as hosted:
+                reason = self._serve(_Dealer(hosted, self._table))
+        except (EnvironmentFailure, JobError) as failure:
+            reason = str(failure)
+        except Exception:
+            logger.exception("Play %s failed.", self._id)
+            reason = INTERRUPTED
+        Chore("close a play", lambda: _close(self._id, reason)).attempt()
+        connection.close()
+
+    def _host(self, inputs: Path) -> HostedEnvironment:
+        source, grader = self._table.source, self._table.grader.model_dump(mode="json")
+        for item in self._table.inputs:
+            fetch_files(item.files, inputs / item.name, threading.Event())
+        return HostedEnvironment(source.adapter, source.name, source.settings, grader, inputs=inputs)
+
+    def _serve(self, dealer: "_Dealer") -> str:
+        last_move = time.monotonic()
+        while time.monotonic() - last_move < IDLE_MINUTES * 60:
+            self.called.clear()
+            play = _open(self._id).only("move").first()
+            if play is None or self.leaving:
+                return INTERRUPTED
+            if play.move:
+                state = storable(dealer.answer(Move.model_validate(play.move)))
+                _open(self._id).update(status=PlayStatus.READY, move=None, **state)
+                last_move = time.monotonic()
+            self.called.wait(IDLE_MINUTES * 60)
+        return IDLE
+
+
+class _Dealer:
+    def __init__(self, hosted: HostedEnvironment, table: Table) -> None:
+        self._hosted = hosted
+        self._most_turns = min(table.max_turns or MOST_TURNS, MOST_TURNS)
+        self._tasks = enumerate(cycle(_open_tasks(hosted, table)), 1)
+        self._number = 0
+        self._episode: HostedEpisode
+
+    def answer(self, move: Move) -> dict[str, Any]:
+        """The play's columns after the move."""
+        note = self._deal() if move.next_task else self._reply(move)
+        episode = self._episode
+        shown = {"messages": _transcript(episode), "tools": episode.tools, "judgement": _judgement(episode)}
+        return {"task_number": self._number, "note": note, **shown}
+
+    def _deal(self) -> str | None:
+        if self._number:
+            self._hosted.stop([self._episode], "The player went on to the next task.")
+        if (dealt := next(self._tasks, None)) is None:
+            raise EnvironmentFailure("The environment has no training tasks.")
+        self._number = dealt[0]
+        [self._episode] = self._hosted.start([dealt[1]])
+        return None
+
+    def _reply(self, move: Move) -> str | None:
+        episode = self._episode
+        reply = self._hosted.advise([episode])[0] if move.reference else move.as_reply(len(episode.replies) + 1)
+        if reply is None:
+            return None if episode.judgement else NO_REFERENCE
+        self._hosted.step([episode], [reply])
+        if len(episode.replies) >= self._most_turns:
+            self._hosted.stop([episode], f"The limit of {self._most_turns} turns was reached.")
+        return None
+
+
+def _open_tasks(hosted: HostedEnvironment, table: Table) -> Iterator[Task]:
+    """What people see shapes the prompts and graders that they write, so held-out tasks stay out of sight."""
+    tasks = distinct_tasks(hosted.tasks(seed=0))
+    return (task for task in tasks if table.source.evaluation_only or split_of(task) is not Split.HELD_OUT)
+
+
+def _transcript(episode: HostedEpisode) -> list[dict[str, Any]]:
+    """Each reply with what it was paid. An opening may hold replies too, so they are matched from the end."""
+    messages = [dict(message) for message in episode.messages]
+    replies = [message for message in messages if message["role"] == "assistant"]
+    for message, reward in zip(reversed(replies), reversed(episode.rewards), strict=False):
+        if reward is not None:
+            message["reward"] = reward
+    return messages
+
+
+def _judgement(episode: HostedEpisode) -> dict[str, Any] | None:
+    if (judgement := episode.judgement) is None:
+        return None
+    named = {name: getattr(judgement, name) for name in ("outcome", "reward", "answer", "reason")}
+    return named | {"expected": episode.task.expected or None}
+
+
+def _open(play_id: UUID) -> QuerySet[Play]:
+    return Play.objects.filter(pk=play_id).exclude(status=PlayStatus.CLOSED)
+
+
+def _close(play_id: UUID, reason: str) -> None:
+    _open(play_id).update(status=PlayStatus.CLOSED, move=None, reason=storable(reason))
