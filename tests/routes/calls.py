@@ -10,7 +10,7 @@ RANKS = [ANYONE, VIEWER, MEMBER, OWNER]
 # The owner of another team.
 OUTSIDER = "outsider"
 # An address with one of these names something of the team's.
-TEAM_PARAMETERS = {"run_id", "draft_id", "play_id", "member_id", "invitation_id", "token_id", "webhook_id"}
+TEAM_PARAMETERS = {"run_id", "sweep_id", "draft_id", "play_id", "member_id", "invitation_id", "token_id", "webhook_id"}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@
 """
 
 from tests.routes.calls import ANYONE, MEMBER, OUTSIDER, OWNER, RANKS, VIEWER, delete, get, patch, post, put
-from tests.routes.world import DRAFT_FILE, PASSWORD, TASKS_URL
+from tests.routes.world import DRAFT_FILE, PASSWORD, RECIPE_FILE, TASKS_URL
 from tests.support.runs import COMMAND, QUICKSTART, completion
 
 RUNNING, LOST, EXTERNAL, MANAGED = ({"run_id": name} for name in ("running", "lost", "external", "managed"))
@@ -13,6 +13,8 @@ HIDDEN = {OUTSIDER: 404}
 OPERATOR_ONLY = {OUTSIDER: 403}
 # Only the operator's team may run a plain process.
 LAUNCH = COMMAND | {"runtime": "bubblewrap"}
+OWN_RECIPE = {"recipe_id": "own_recipe"}
+BUILT = {"id": "built", "model_source": "id", "model__id": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 LIMIT = {"spending_limit": "50"}
 NEW_PASSWORD = {"new_password": "quartz meadow 42", "repeat_password": "quartz meadow 42"}
 ALREADY_IN = {VIEWER: 400, MEMBER: 400, OWNER: 400}
@@ -56,6 +58,14 @@ PLANNING_PAGES = [
     post("recipe", MEMBER, {"mode": "evaluate"} | LIMIT),
     post("recipe-preview", VIEWER, {"mode": "evaluate"} | LIMIT),
     post("recipe-qualify", MEMBER),
+    *(get(route, at=OWN_RECIPE, expect=HIDDEN) for route in ("recipe", "export-recipe")),
+    get("new-recipe", MEMBER),
+    get("new-recipe", MEMBER, query={"from": "$own_recipe"}, expect=HIDDEN),
+    post("new-recipe", MEMBER, BUILT, query={"environment": "reasoning-gym.chain_sum"}),
+    post("import-recipe", MEMBER, {"file": "$recipe_file"}),
+    post("remove-recipe", MEMBER, at=OWN_RECIPE, expect=HIDDEN),
+    *map(get, ("sweeps", "sweep")),
+    post("stop-sweep", MEMBER),
 ]
 
 EVIDENCE_PAGES = [
@@ -150,6 +160,11 @@ PLANNING_API = [
     post("api:play-moves", MEMBER, {"reply": "7"}),
     post("api:launch-draft", MEMBER, {"version": 1}),
     post("api:qualify", MEMBER),
+    *(get(route, at=OWN_RECIPE, expect=HIDDEN) for route in ("api:recipe", "api:recipe-versions", "api:export-recipe")),
+    post("api:recipes", MEMBER, RECIPE_FILE),
+    delete("api:recipe", MEMBER, at=OWN_RECIPE, expect=HIDDEN),
+    *map(get, ("api:sweeps", "api:sweep")),
+    post("api:stop-sweep", MEMBER),
 ]
 
 EVIDENCE_API = [

@@ -10,6 +10,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from recipes.actions.drafts import create_draft
 from recipes.actions.harbor_tasks import import_tasks
 from recipes.actions.launch import launch
+from recipes.actions.team_recipes import save_recipe
 from recipes.models import Play
 from recipes.play_format import PlayRequest
 from recipes.queries.plays import table_for, worker_for
@@ -35,6 +36,7 @@ TAG = "<blink>"
 TEXT = f"{PRIVATE}{TAG}"
 PASSWORD = "plum lantern orbit"
 TASKS_URL = "https://git.example/tasks.git"
+RECIPE_FILE = {"id": "imported", "environment": {"catalog": "reasoning-gym.chain_sum"}}
 DRAFT_FILE = {"format": "heldout.draft", "format_version": 1}
 
 
@@ -44,6 +46,7 @@ def build_world(people, caller, receiver):
     owner.team.name = TEXT
     owner.team.save()
     shared = _runs(owner) | _team(owner, receiver) | _keys(people)
+    shared |= _recipes(owner)
     shared |= _evidence(caller, shared["run_id"])
     shared |= _harbor(owner)
     own = {actor: _own(member) for actor, member in people.items() if actor != OUTSIDER}
@@ -80,6 +83,17 @@ def _runs(owner):
         "worker_id": str(worker.id),
         "recipe_id": runs.QUICKSTART,
         "entry_id": "officeqa",
+    }
+
+
+def _recipes(owner):
+    recipe, _ = save_recipe(owner, RECIPE_FILE | {"id": "own", "title": TEXT, "prompt": {"system": TEXT}})
+    settings = {"overrides": {"temperature": [1, 2]}}
+    sweep = launch(owner, {"recipe": runs.QUICKSTART, "spending_limit": "50", "name": TEXT, "settings": settings})
+    return {
+        "own_recipe": recipe.id,
+        "sweep_id": str(sweep.id),
+        "recipe_file": lambda: SimpleUploadedFile("recipe.json", json.dumps(RECIPE_FILE).encode()),
     }
 
 

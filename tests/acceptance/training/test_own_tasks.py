@@ -1,0 +1,67 @@
+"""An uploaded spreadsheet, the real 135M model and a sweep. Run with `-s` to see the figures."""
+
+import io
+import random
+
+import pytest
+from openpyxl import Workbook
+
+HOUR = 3600
+pytestmark = pytest.mark.timeout(2 * HOUR)
+
+NAMES = ["Ana", "Ben", "Chen", "Dara", "Eli", "Femi", "Gus", "Hana"]
+GOODS = ["lamps", "mugs", "chairs", "towels", "cables", "plates"]
+NOTES = [
+    "{name} returned {count} {goods} from order {order} and got ${refund} back.",
+    "Order {order}: ${refund} refunded to {name} for {count} {goods}.",
+    "We paid {name} ${refund} for {count} broken {goods} in order {order}.",
+]
+QUESTIONS = {"order": "Which order was it?", "count": "How many items?", "refund": "How much was the refund?"}
+RECIPE = b"""
+id = "refund-notes"
+
+[environment]
+task_set = "refund-notes"
+
+[prompt]
+max_new_tokens = 12
+
+[defaults]
+tasks = 100
+steps = 10
+
+[qualification]
+tasks = 8
+steps = 1
+"""
+
+
+def spreadsheet():
+    draw, book = random.Random(0), Workbook()
+    book.active.append(["Question", "Answer"])
+    for _ in range(600):
+        facts = {"order": draw.randint(1000, 9999), "count": draw.randint(2, 9), "refund": draw.randint(10, 99)}
+        note = draw.choice(NOTES).format(name=draw.choice(NAMES), goods=draw.choice(GOODS), **facts)
+        asked = draw.choice(list(QUESTIONS))
+        book.active.append([f"{note} {QUESTIONS[asked]}", facts[asked]])
+    file = io.BytesIO()
+    book.save(file)
+    return file.getvalue()
+
+
+def test_an_uploaded_file_reaches_a_verified_improvement(start_stack):
+    api = start_stack().api
+    upload = api.post("uploads/", params={"name": "refund-notes.xlsx"}, data=spreadsheet()).json()
+    print("splits:", api.post("task-sets/", json={"files": [{"upload": upload["id"]}]}).json()["splits"])
+    recipe = api.post("recipes/", data=RECIPE, headers={"Content-Type": "application/toml"}).json()
+    api.comparison(api.post(f"recipes/{recipe['id']}/qualify/").json(), HOUR)
+    assert api.read(f"recipes/{recipe['id']}/")["unavailable_reason"] is None
+
+    settings = {"validation_tasks": 48, "overrides": {"learning_rate": [3e-4, 1e-3]}}
+    winner = api.launch(recipe=recipe["id"], settings=settings)
+    comparison = api.comparison(winner, HOUR)
+    sweep = api.read(f"sweeps/{winner['id']}/")
+    for part in (sweep["baseline"], *sweep["arms"]):
+        print(part["overrides"], part["validation"] or part["absence"])
+    print(sweep["decision"], sweep["winner"], f"${sweep['cost']} in all", comparison, sep="\n")
+    assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 100)

@@ -1,0 +1,22 @@
+import json
+
+from teams.actions.tokens import create_token
+from tests.client.conftest import offline  # noqa: F401
+from tests.support.runs import mark_qualified
+
+
+def test_a_file_is_saved_exported_and_swept(offline, live_server, transactional_db, member, client):  # noqa: F811
+    shell = offline
+    shell.env |= {"HELDOUT_URL": live_server.url, "HELDOUT_TOKEN": create_token(member, "tests")[1]}
+    shell.write("sums.toml", 'id = "sums"\n[environment]\ntask_set = "sums"\n')
+    assert shell.heldout("recipe", "save", "sums.toml").stdout.startswith("sums@1: It has not qualified")
+    mark_qualified(member, "sums")
+    shell.heldout("recipe", "export", "sums", "-o", "copy.json")
+    assert shell.heldout("recipe", "save", "copy.json", "--qualify").stdout == "sums@1: Available.\n"
+    assert [each["id"] for each in json.loads(shell.heldout("recipe", "ls", "--json").stdout)][:1] == ["sums@1"]
+
+    assert "ambiguous" in shell.heldout("launch", "sums", "--set", "kl_coefficient=0,1", status=2).stderr
+    values = ["--set", "learning_rate=1e-4,3e-4", "--set", "lora_rank=8,16"]
+    run = shell.json("launch", "sums", *values, "--spending-limit", "10")
+    assert shell.heldout("sweep", run["id"][:8]).stdout.count("queued") == 5
+    assert shell.json("sweep", run["id"], "--stop")["status"] == "stopped"
