@@ -19,7 +19,7 @@ def test_a_stock_trl_script_ends_in_a_comparison_and_keeps_its_own_loggers(shell
     for script in (ROOT / "examples/train_grpo.py", Path(__file__).with_name("tiny_trl.py")):
         shutil.copy(script, shell.folder)
     options = [f"--env={name}={value}" for name, value in OWN_LOGGERS.items()]
-    options += [f"--output={pattern}" for pattern in ("trained/**", "mlruns", "wandb/offline-*/*.wandb")]
+    options += [f"--output={pattern}" for pattern in ("trained/**", "tiny/**", "mlruns", "wandb/offline-*/*.wandb")]
     command = [sys.executable, "tiny_trl.py", "--steps", "2", "--tasks", "8", "--report-to", "wandb", "mlflow"]
     run = shell.json("run", "--spending-limit", "1", *options, "--", *command)
     comparison = stack.api.comparison(run, timeout=500)
@@ -35,7 +35,12 @@ def test_a_stock_trl_script_ends_in_a_comparison_and_keeps_its_own_loggers(shell
 
     shell.heldout("pull", run["id"], "-o", "out")
     pulled = shell.folder / "out"
-    assert (pulled / "trained/adapter_model.safetensors").is_file()
+    weights = ["--base", f"run:{run['id'][:8]}/tiny", "--candidate", "out/trained"]
+    options = ["--environment", "arithmetic-135m", "--tasks", "8", "--spending-limit", "1", "--follow"]
+    comparison = shell.json("evaluate", *weights, *options)["comparison"]
+    assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("inconclusive", "verified", 8)
+    assert "training_data_unchecked" in comparison["warning_codes"]
+
     [ours] = [
         each for each in stack.api.rows(f"runs/{run['id']}/metrics/", name="entropy") if each["phase"] == "training"
     ]
