@@ -1,9 +1,13 @@
 """Responses that carry what a job or a user wrote. A browser must save or show them as text, and never run them."""
 
+from pathlib import PurePosixPath
+
 from django.core.files.storage import default_storage
 from django.http import FileResponse, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.utils.text import slugify
 
+from environments.models import GraderFile, TaskSet
+from environments.queries.tasks import open_stored
 from recipes.building.files import Format, recipe_text
 from recipes.definition import Recipe
 from recipes.models import Draft
@@ -45,3 +49,9 @@ def recipe_response(recipe: Recipe, asked: str | None) -> HttpResponse:
 def draft_response(draft: Draft) -> JsonResponse:
     headers = {"Content-Disposition": f'attachment; filename="{slugify(title_of(draft))[:60] or "draft"}.json"'}
     return JsonResponse(exported(draft), headers=headers, json_dumps_params={"indent": 2, "ensure_ascii": False})
+
+
+def stored_response(row: TaskSet | GraderFile) -> FileResponse:
+    suffix = PurePosixPath(row.path).suffix
+    name = f"{slugify(row.name.removesuffix(suffix))[:60] or row.sha256[:12]}{suffix}"
+    return FileResponse(open_stored(row), as_attachment=True, filename=name, content_type="application/octet-stream")

@@ -4,6 +4,17 @@ urlpatterns = [
     path("api/v1/", include("console.api.urls")),
     *(
         path("", include(f"console.web.{area}.urls"))
-        for area in ("runs", "building", "plans", "sweeps", "evidence", "harbor", "results", "catalog", "teams")
+        for area in (
+            "runs",
+            "building",
+            "plans",
+            "sweeps",
+            "evidence",
+            "harbor",
+            "results",
+            "catalog",
+            "tasks",
+            "teams",
+        )
     ),
 ]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from django.conf import settings
 
+from environments.hub import team_token
 from recipes.definition import Recipe
-from recipes.hub import team_token
 from teams.models import Team
 
 CONFIGURATION = "config.json"

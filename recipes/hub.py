@@ -2,14 +2,10 @@
 
 import re
 
+from environments.hub import PATIENCE_SECONDS, about_access, team_token
 from recipes.definition import Model, all_recipes
-from teams.actions.secrets import reveal
 from teams.models import Team
-from teams.queries import secret_names
 from teams.refusals import Conflict, Refused
-
-TOKEN_SECRET = "HF_TOKEN"
-PATIENCE_SECONDS = 20
 
 
 def pinned_model(team: Team, hub_id: str, revision: str | None = None, field: str = "model.id") -> Model:
@@ -31,9 +27,9 @@ def pinned_model(team: Team, hub_id: str, revision: str | None = None, field: st
     except errors.HFValidationError:
         raise Refused(f"{hub_id!r} is not a model's id. Write it like Qwen/Qwen3-0.6B.", field) from None
     except errors.GatedRepoError:
-        raise Refused(f"{hub_id} is gated. Accept its terms on the hub. {_about(token)}", field) from None
+        raise Refused(f"{hub_id} is gated. Accept its terms on the hub. {about_access(token)}", field) from None
     except errors.RepositoryNotFoundError:
-        raise Refused(f"The hub has no model {hub_id}, or it is private. {_about(token)}", field) from None
+        raise Refused(f"The hub has no model {hub_id}, or it is private. {about_access(token)}", field) from None
     except errors.RevisionNotFoundError:
         raise Refused(f"{hub_id} has no branch, tag or commit {revision!r}.", field) from None
     except Exception as error:  # The hub's client passes on the errors of its HTTP library.
@@ -42,13 +38,3 @@ def pinned_model(team: Team, hub_id: str, revision: str | None = None, field: st
     if not any(re.fullmatch(r"[^/]+\.safetensors", file.rfilename) for file in found.siblings or []):
         raise Refused(f"{hub_id} has no safetensors weights. Other formats can hold code, and are not loaded.", field)
     return Model(id=hub_id, revision=found.sha, gated=bool(found.gated or found.private))
-
-
-def team_token(team: Team) -> str | None:
-    return reveal(team, [TOKEN_SECRET])[TOKEN_SECRET].strip() if TOKEN_SECRET in secret_names(team) else None
-
-
-def _about(token: str | None) -> str:
-    if token:
-        return f"The team's {TOKEN_SECRET} secret does not give access to it."
-    return f"To use such a model, save a token that can read it as the team's secret {TOKEN_SECRET}."

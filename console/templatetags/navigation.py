@@ -7,7 +7,12 @@ register = template.Library()
 
 _GROUPS = (
     (("home", "Home", "house"), ("runs", "Runs", "activity"), ("sweeps", "Sweeps", "git-fork")),
-    (("recipes", "Recipes", "flask-conical"), ("catalog", "Catalog", "library"), ("drafts", "Drafts", "file-pen")),
+    (
+        ("recipes", "Recipes", "flask-conical"),
+        ("task-sets", "Own tasks", "table-2"),
+        ("catalog", "Catalog", "library"),
+        ("drafts", "Drafts", "file-pen"),
+    ),
     (("workers", "Workers", "server"), ("spending", "Spending", "wallet"), ("team", "Team", "users")),
     (("api:docs", "API docs", "braces"),),
 )

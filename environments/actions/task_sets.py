@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from django.core.files.storage import default_storage
+from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 from pydantic import Field, StringConstraints
 
@@ -19,6 +20,7 @@ from environments.task_sets.sources import Source, check_sizes
 from environments.task_sets.stored import TASKS_FILE
 from environments.task_sets.table import Unreadable
 from runs.actions.storage import Readable
+from runs.actions.uploads import store_upload
 from runs.models import Upload
 from teams.access import require_role
 from teams.models import Membership, Role
@@ -40,6 +42,14 @@ class TaskFiles(Body):
 
 class NewTaskSet(TaskFiles):
     name: Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_NAME)] | None = None
+
+
+def upload_task_files(member: Membership, files: Sequence[UploadedFile]) -> list[TaskFile]:
+    if not files:
+        raise Refused("Choose a file.", "files")
+    with refusing(TooLarge, "files"):
+        check_sizes([file.size or 0 for file in files])
+    return [TaskFile(upload=store_upload(member, file.name or "tasks", file).id) for file in files]
 
 
 def preview_tasks(member: Membership, body: object) -> Report:

@@ -1,11 +1,13 @@
-"""Turns a specification into something that grades. Only the environment host calls this."""
+"""Turns a specification into something that grades."""
 
 import os
 from pathlib import Path
 
 from environments.graders.composed import Composed
+from environments.graders.executing import MATH_SECONDS
 from environments.graders.grade import Grader
-from environments.graders.spec import GraderSpec
+from environments.graders.process import LOAD_SECONDS
+from environments.graders.spec import GraderSpec, MathPart, PythonPart
 from environments.graders.text import GRADERS
 
 GRADER_INPUT = "grader"
@@ -16,3 +18,10 @@ def open_grader(spec: GraderSpec) -> Grader | None:
     if spec.kind == "composed":
         return Composed(spec, Path(os.environ.get("HELDOUT_INPUTS", ""), GRADER_INPUT))
     return GRADERS.get(spec.kind)
+
+
+def most_seconds(spec: GraderSpec) -> float:
+    """The longest that the parts which run code may take over one attempt, with their loading."""
+    limits = [part.timeout_seconds for part in spec.parts if isinstance(part, PythonPart)]
+    limits += [MATH_SECONDS for part in spec.parts if isinstance(part, MathPart)]
+    return sum(LOAD_SECONDS + limit for limit in limits)

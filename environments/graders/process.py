@@ -10,10 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from environments.graders.grade import GraderFailed
-from runs.runtimes.processes import RUN_VARIABLE
 
 CALLER = Path(__file__).parent / "programs" / "caller.py"
 LOAD_SECONDS = 180.0
@@ -40,6 +37,8 @@ class GraderProcess:
 
     def stop(self) -> None:
         if child := self._child:
+            import psutil
+
             with suppress(psutil.Error):
                 for descendant in psutil.Process(child.pid).children(recursive=True):
                     with suppress(psutil.Error):
@@ -52,8 +51,8 @@ class GraderProcess:
 
     def _start(self) -> None:
         self._home = tempfile.TemporaryDirectory(prefix="grader-", ignore_cleanup_errors=True)
-        # None of the job's secrets. The run's id stays, because that is how leftover processes are found.
-        variables = {name: os.environ[name] for name in ("PATH", RUN_VARIABLE) if name in os.environ}
+        # None of the job's secrets.
+        variables = {"PATH": os.environ.get("PATH", os.defpath)}
         variables |= {"HOME": self._home.name, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"}
         command = [sys.executable, "-P", "-s", "-B", str(CALLER)]
         pipe = subprocess.PIPE

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from environments.episodes import EnvironmentFailure, Judgement, Reply, Task, Traits, Turn
-from environments.graders.spec import GraderSpec, MathPart, PythonPart
+from environments.graders.opening import most_seconds
+from environments.graders.spec import GraderSpec
 from environments.host import sandbox
 from environments.host.connection import Answer, Connection
 from environments.host.declaration import traits_of
@@ -42,8 +43,9 @@ class HostedEnvironment:
         self.adapter, self.name, self.settings, self.grader = adapter, name, settings or {}, grader or OWN_JUDGEMENT
         inputs = inputs or (Path(os.environ["HELDOUT_INPUTS"]) if "HELDOUT_INPUTS" in os.environ else None)
         traits, grader_spec = traits_of(adapter, name, self.settings), GraderSpec.model_validate(self.grader)
-        runs_code = any(isinstance(part, MathPart | PythonPart) for part in grader_spec.parts)
-        traits = replace(traits, executes_replies=traits.executes_replies or runs_code)
+        code_seconds = most_seconds(grader_spec)
+        traits = replace(traits, timeout_seconds=traits.timeout_seconds + code_seconds)
+        traits = replace(traits, executes_replies=traits.executes_replies or code_seconds > 0)
         if traits.executes_replies and not sandbox.is_available():
             raise EnvironmentFailure(f"Grading {name} executes code, so it needs a sandbox. {sandbox.NO_SANDBOX}")
         opening = {"adapter": adapter, "name": name, "settings": self.settings, "grader": self.grader}

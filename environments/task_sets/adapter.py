@@ -25,7 +25,7 @@ from runs.protocol.vocabulary import Outcome
 class TaskSetEnvironment(Environment):
     @classmethod
     def declare(cls, name: str, settings: dict[str, Any]) -> Traits:
-        return Traits(deterministic=True, timeout_seconds=120)
+        return Traits(deterministic=True)
 
     def __init__(self, name: str, settings: dict[str, Any], grader: Grader | None) -> None:
         if grader is None:

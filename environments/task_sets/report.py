@@ -5,6 +5,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from environments.task_sets.options import Options
+from environments.task_sets.stored import StoredTask
+from heldout.cli.tasks import LISTINGS
 
 MAX_EXAMPLES = 20
 
@@ -42,10 +44,8 @@ class Report(BaseModel):
     @property
     def listings(self) -> dict[str, Listing]:
         """Those that have something to say, by what to call them."""
-        every = {
-            "Rows that cannot be tasks": self.bad_rows,
-            "Overlap with held-out tasks, left out": self.overlap,
-            "Repeats with another answer, left out": self.conflicts,
-            "Duplicates, left out": self.duplicates,
-        }
-        return {title: listing for title, listing in every.items() if listing.count}
+        return {title: getattr(self, name) for name, title in LISTINGS.items() if getattr(self, name).count}
+
+    @property
+    def sample_tasks(self) -> list[StoredTask]:
+        return [StoredTask(**fields) for fields in self.sample]

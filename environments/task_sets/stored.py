@@ -32,6 +32,10 @@ class StoredTask:
         extras = {"messages": self.messages, "solution": self.solution, "columns": self.columns}
         return always | {name: value for name, value in extras.items() if value}
 
+    def named_columns(self) -> list[tuple[str, Any]]:
+        """For templates, where a column named "items" would hide the method."""
+        return list(self.columns.items())
+
     def line(self) -> bytes:
         return canonical_json(self.as_json()) + b"\n"
 

@@ -4,8 +4,8 @@ import io
 from importlib import resources
 from typing import Any
 
+from environments.hub import TOKEN_SECRET
 from recipes.actions.launch import once
-from recipes.hub import TOKEN_SECRET
 from recipes.plans import Plan
 from recipes.plans.custom import plan_command
 from recipes.queries.trained import MERGES, Trained, get_trained

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from decimal import ROUND_DOWN, ROUND_UP, Decimal
 from uuid import uuid4
 
+from environments.hub import TOKEN_SECRET
 from recipes.compile import (
     MAX_SEED,
     JobRequest,
@@ -14,7 +15,6 @@ from recipes.compile import (
     planned_attempts,
 )
 from recipes.definition import Recipe
-from recipes.hub import TOKEN_SECRET
 from recipes.models import Arm, ManagedRun
 from recipes.plans.estimate import estimate_of, phase_seconds, speeds_of
 from recipes.plans.plan import Plan, described_run, spending_limit_of
