@@ -11,7 +11,7 @@ from environments.adapters.seeded import seeded_tasks
 from environments.adapters.textarena.game import Game
 from environments.adapters.textarena.games import GAMES, game_problem
 from environments.adapters.textarena.solutions import winning_moves
-from environments.adapters.textarena.words import word_list
+from environments.adapters.textarena.words import without_nltk, word_list
 from environments.episodes import Environment, EnvironmentFailure, Player, Task, Traits, script
 from environments.graders import Grader
 
@@ -26,13 +26,14 @@ class TextArena(Environment):
             raise EnvironmentFailure(problem)
         refuse_grader(grader, "A TextArena game")
         require_extra("textarena")
-        from textarena.envs.registration import ENV_REGISTRY
-
         self._name, self._rules = name, GAMES[name]
-        registered = ENV_REGISTRY[self._rules.id]
+        with without_nltk():
+            from textarena.envs.registration import ENV_REGISTRY
+
+            registered = ENV_REGISTRY[self._rules.id]
+            self._game_class = resolve_name(registered.entry_point)
         self._arguments = registered.kwargs | settings
         self._words = self._word_list()
-        self._game_class = resolve_name(registered.entry_point)
         self._check_settings(settings)
 
     def tasks(self, seed: int) -> Iterator[Task]:

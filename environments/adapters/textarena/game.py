@@ -65,8 +65,10 @@ class Game(Episode):
         return Judgement(Outcome.FAILED, min(max(reward, 0.0), BEST_LOSS), None, reason)
 
     def _news(self) -> str:
+        """Each item has a sender, a text and a kind, and not every game gives them in that order."""
         _, news = self.env.get_observation()
-        return "\n".join(text.strip("\n") for _, text, kind in news if kind.name != "PLAYER_ACTION")
+        told = [item for item in news if not any(getattr(part, "name", "") == "PLAYER_ACTION" for part in item)]
+        return "\n".join(part.strip("\n") for item in told for part in item if isinstance(part, str))
 
     @contextmanager
     def _own_generator(self) -> Iterator[None]:

@@ -28,7 +28,6 @@ GAMES = {
     "frozen-lake": Rules("FrozenLake-v0"),
     "guess-the-number": Rules("GuessTheNumber-v0", secret="game_number"),
     "hangman": Rules("Hangman-v0", secret="target_word", word_lengths=range(3, 9)),
-    "klondike": Rules("Klondike-v0", points=True),
     "lights-out": Rules("LightsOut-v0"),
     "logic-puzzle": Rules("LogicPuzzle-v0"),
     "mastermind": Rules("Mastermind-v0", secret="secret_code"),
@@ -42,7 +41,6 @@ GAMES = {
     "sudoku": Rules("Sudoku-v0"),
     "three-card-monte": Rules("ThreeCardMonte-v0"),
     "tower-of-hanoi": Rules("TowerOfHanoi-v0"),
-    "ultimate-texas-holdem": Rules("UltimateTexasHoldem-v0"),
     # It searches all pairs of words for each task, which takes too long with more of them.
     "word-ladder": Rules("WordLadder-v0", word_lengths=range(3, 4)),
     "word-search": Rules("WordSearch-v0", word_lengths=range(3, 8)),
@@ -52,7 +50,9 @@ LEFT_OUT = {
     "bandit": "it never pays the right choice, and pays a worse one more",
     "fifteen-puzzle": "it raises an exception when the puzzle is solved",
     "guess-who": "it calls a hosted language model",
+    "klondike": "its source has a syntax error",
     "twenty-questions": "it calls a hosted language model",
+    "ultimate-texas-holdem": "its source does not compile on Python 3.11",
 }
 
 

@@ -1,9 +1,13 @@
 """Words for the word games, from the spelling dictionary in TextArena's own package and not from NLTK's downloads."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from types import SimpleNamespace
+from typing import Any
 
 from environments.episodes import EnvironmentFailure
 
@@ -13,7 +17,6 @@ _NOUN = re.compile(r"^([a-z]+)/(?=\w*M)\w+$", re.MULTILINE)
 
 def word_list(lengths: range, chosen: object) -> list[str]:
     """`chosen` is the recipe's own list, if it has one."""
-    _do_without_nltk_data()
     if chosen is None:
         words = _NOUN.findall(files("textarena.envs.utils.data").joinpath("en_US.dic").read_text("latin-1"))
     elif isinstance(chosen, list) and all(isinstance(word, str) for word in chosen):
@@ -34,14 +37,29 @@ def _guessable(words: list[str]) -> list[str]:
     return words
 
 
-@cache
-def _do_without_nltk_data() -> None:
-    """The games call `nltk.download` when they are imported, whether or not its data is there."""
-    import nltk
+@contextmanager
+def without_nltk() -> Iterator[None]:
+    """TextArena is imported inside this. Its games call `nltk.download` on import, even when the data is there.
 
-    nltk.download = lambda *_, **__: True
-    nltk.corpus.words = SimpleNamespace(words=lambda *_: [])
+    They keep the stand-in that they imported, whose lists are empty, and are handed their words afterwards.
+    """
+    corpus = SimpleNamespace(words=SimpleNamespace(words=lambda *_: []))
+    nltk = SimpleNamespace(corpus=corpus, download=lambda *_, **__: True, pos_tag=lambda _: [])
+    stand_ins: dict[str, Any] = {"nltk": nltk, "nltk.corpus": corpus}
+    real = {name: sys.modules[name] for name in stand_ins if name in sys.modules}
+    sys.modules.update(stand_ins)
+    try:
+        _share_dictionary()
+        yield
+    finally:
+        for name in stand_ins:
+            del sys.modules[name]
+        sys.modules.update(real)
+
+
+@cache
+def _share_dictionary() -> None:
+    """Building one takes seconds, and every game would build its own."""
     from textarena.envs.utils import word_lists
 
-    # Building one takes seconds, and every game would build its own.
     word_lists.EnglishDictionary = cache(word_lists.EnglishDictionary)
