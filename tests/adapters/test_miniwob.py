@@ -84,7 +84,7 @@ def test_each_scripted_player_passes_on_a_page_that_repeats(monkeypatch):
 
 def test_a_missing_browser_or_page_is_named(monkeypatch):
     monkeypatch.setenv("HELDOUT_CHROMIUM", "/nowhere/chromium")
-    with pytest.raises(EnvironmentFailure, match="needs Chromium.*HELDOUT_CHROMIUM"):
+    with pytest.raises(EnvironmentFailure, match=r"needs Chromium.*HELDOUT_CHROMIUM"):
         open_environment("miniwob", "click-button", {}, None)
     with pytest.raises(EnvironmentFailure, match=r"no page '\.\./core/core'"):
         open_environment("miniwob", "../core/core", {}, None)
