@@ -1,7 +1,6 @@
 """Plays rollouts: each is one harness on one task, in a sandbox of its own, with the policy behind the proxy."""
 
 import logging
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,15 @@ from environments.harnesses.engine import Engine, Line, Policy, Trial
 from environments.harnesses.launch import Window, mounts_for, run_harness
 from environments.harnesses.plan import HarnessPlan
 from environments.harnesses.proxy import Proxy, Recording, open_proxy
-from environments.harnesses.sandbox import INTERRUPTED, Finished, Sandbox, SandboxError, SandboxSpec, over_time
+from environments.harnesses.sandbox import (
+    INTERRUPTED,
+    Finished,
+    Sandbox,
+    SandboxError,
+    SandboxSpec,
+    over_time,
+    private_folder,
+)
 from runs.protocol.vocabulary import Outcome
 
 SERVE_SECONDS = 0.1
@@ -34,7 +41,6 @@ class Arena:
     plan: HarnessPlan
     window: Window
     proxy: Proxy
-    folder: Path
 
     def play(self, trials: Sequence[Trial], policy: Policy) -> list[Played]:
         """In order. The policy runs on this thread. However this ends, no sandbox is left."""
@@ -53,12 +59,9 @@ class Arena:
 
 
 @contextmanager
-def open_arena(plan: HarnessPlan, window: Window, parent: Path | None = None) -> Iterator[Arena]:
-    with (
-        tempfile.TemporaryDirectory(prefix="heldout-arena-", dir=parent, ignore_cleanup_errors=True) as folder,
-        open_proxy(Path(folder) / "policy") as proxy,
-    ):
-        yield Arena(plan, window, proxy, Path(folder))
+def open_arena(plan: HarnessPlan, window: Window) -> Iterator[Arena]:
+    with private_folder() as folder, open_proxy(Path(folder) / "policy") as proxy:
+        yield Arena(plan, window, proxy)
 
 
 class _Rollout:
@@ -88,7 +91,7 @@ class _Rollout:
         self._leave_if_asked()
         mounts = mounts_for(self._program, arena.proxy.folder)
         spec = SandboxSpec(plan.sandbox, plan.limits, image=plan.image, mounts=mounts)
-        with task_sandbox(self._task, spec, arena.folder) as self._sandbox:
+        with task_sandbox(self._task, spec) as self._sandbox:
             self._leave_if_asked()
             with arena.proxy.recording(self._engine, self._line, self._limits.turns) as recording:
                 finished = self._run(self._sandbox, recording)

@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from environments.harnesses.plan import Limits, SandboxKind
 from heldout.capture.log import MEBIBYTE
+from runs.runtimes.environment import ROLLOUTS_VARIABLE
 
 HOME = "/home/agent"
 # Where a sandbox sees what is being handed to it.
@@ -184,14 +185,19 @@ def over_disk(limits: Limits) -> str:
     return f"its disk limit of {limits.disk_mb} MiB"
 
 
+def private_folder() -> tempfile.TemporaryDirectory[str]:
+    """In a run it is inside the run's folder, which is removed even after a crash."""
+    parent = os.environ.get(ROLLOUTS_VARIABLE)
+    return tempfile.TemporaryDirectory(prefix="heldout-rollout-", dir=parent, ignore_cleanup_errors=True)
+
+
 @contextmanager
-def open_sandbox(spec: SandboxSpec, parent: Path | None = None) -> Iterator[Sandbox]:
-    """Its files are kept under `parent`. In a run that is in the run's folder, which is removed even after a crash."""
+def open_sandbox(spec: SandboxSpec) -> Iterator[Sandbox]:
     if spec.kind == "docker":
         from environments.harnesses.docker_sandbox import DockerSandbox as Kind
     else:
         from environments.harnesses.bubblewrap_sandbox import BubblewrapSandbox as Kind  # type: ignore[assignment]
-    with tempfile.TemporaryDirectory(prefix="heldout-rollout-", dir=parent, ignore_cleanup_errors=True) as folder:
+    with private_folder() as folder:
         sandbox = Kind(spec, Path(folder))
         try:
             yield sandbox

@@ -69,7 +69,7 @@ def definitions_folder() -> Path:
 
 def program_folder(package: Package) -> Path:
     """Harnesses that differ only in their options share one."""
-    return harness_folder() / "programs" / package.folder_name
+    return (harness_folder() / "programs").resolve() / package.folder_name
 
 
 def known_harnesses() -> dict[str, Harness]:

@@ -18,7 +18,6 @@ from environments.harnesses.sandbox import SandboxError
 from environments.harnesses.store import Installed, installed
 from recipes.training.chat import Chat
 from recipes.training.failure import JobFailure, SamplerFailure
-from recipes.training.files import SCRATCH
 from recipes.training.rollouts import Driver, Rollout, Row
 from recipes.training.sampler import Decoding, Sampler, sample_within
 from recipes.training.session import Harness, Session
@@ -100,13 +99,12 @@ def open_harness_drivers(session: Session) -> Iterator[dict[Harness, Driver]]:
     plan, prompt = session.recipe.harnesses, session.recipe.prompt
     assert plan is not None
     context = min(filter(None, (prompt.max_episode_tokens, session.policy.context)))
-    window, scratch = Window(context, prompt.max_new_tokens), session.place.outputs / SCRATCH
-    scratch.mkdir(parents=True, exist_ok=True)
+    window = Window(context, prompt.max_new_tokens)
     with ExitStack() as opened:
         try:
             programs = {name: _fitting(installed(name), window) for name in plan.names}
             session.manifest.provenance |= _provenance(plan, programs)
-            arena = opened.enter_context(open_arena(plan, window, scratch))
+            arena = opened.enter_context(open_arena(plan, window))
         except (HarnessError, SandboxError) as error:
             raise JobFailure(str(error)) from None
         policy = SampledPolicy(session.chat, session.sampler, context)

@@ -19,6 +19,8 @@ LIBRARIES = ("LD_LIBRARY_PATH", "CUDA_HOME")
 # For managed runs. One is a path on the host, so sandboxes get neither.
 SAMPLER = ("HELDOUT_SAMPLER", "HELDOUT_VLLM_PYTHON")
 ENVIRONMENTS = ("HELDOUT_ENVIRONMENT_HOSTS", "HELDOUT_CHROMIUM")
+# Where a job keeps the files of the sandboxes that it opens.
+ROLLOUTS_VARIABLE = "HELDOUT_ROLLOUTS"
 DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     "DO_NOT_TRACK": "1",
@@ -50,10 +52,14 @@ def harness_folder() -> Path:
     return Path(os.environ.get("HELDOUT_HARNESSES") or data / "heldout/harnesses").resolve()
 
 
-def rollout_variables(runtime: Runtime | None) -> dict[str, str]:
+def rollout_variables(runtime: Runtime | None, folder: RunFolder) -> dict[str, str]:
     """For a job that opens sandboxes of that kind."""
     engine = inherited("DOCKER_*", "HELDOUT_DOCKER_NETWORK") if runtime == Runtime.DOCKER else {}
-    return {"HELDOUT_HARNESSES": str(harness_folder()), **engine} if runtime else {}
+    return (
+        {"HELDOUT_HARNESSES": str(harness_folder()), ROLLOUTS_VARIABLE: str(folder.temporary), **engine}
+        if runtime
+        else {}
+    )
 
 
 def job_environment(

@@ -40,7 +40,7 @@ class ProcessJob(Job):
     def start(self, stdout: int, stderr: int) -> None:
         models = worker_model_cache() if self.assignment.shares_models else {}
         base = host_variables(str(self.folder.programs)) | inherited(*PROXIES, *SAMPLER, *ENVIRONMENTS) | models
-        base |= rollout_variables(self.spec.rollout_runtime)
+        base |= rollout_variables(self.spec.rollout_runtime, self.folder)
         environment = job_environment(self.assignment, self.folder, self.secrets, base)
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.assignment.gpu_ids)
         self.spawn(self.command(sys.executable), environment, stdout, stderr)
