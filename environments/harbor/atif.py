@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runs.protocol.conversation import Call, Said, conversation_in
+from runs.protocol.conversation import Call, Said, conversation_in, tools_in
 from runs.protocol.events import Usage
 from runs.protocol.results import ResultRow
 from runs.protocol.text import storable
@@ -32,7 +32,7 @@ def trajectory_of(row: ResultRow, trace: Json, session: str, agent: Json) -> Jso
         {
             "schema_version": SCHEMA_VERSION,
             "session_id": session,
-            "agent": _known(**agent),
+            "agent": _known(**agent, tool_definitions=tools_in(trace) or None),
             "steps": steps,
             "final_metrics": tokens | {"total_steps": len(steps)},
             "extra": row.model_dump(mode="json", include={"phase", "task_id", "attempt", "step", "outcome", "reward"}),

@@ -9,6 +9,7 @@ from zipstream import ZIP_DEFLATED, ZipStream
 
 from environments.harbor.atif import trajectory_of
 from runs.models import Attempt, Run
+from runs.protocol.conversation import SPOKEN
 from runs.protocol.results import ResultRow
 from runs.queries.results import RESULT_COLUMNS, TRACE_BATCH, in_order
 from teams.refusals import Conflict
@@ -19,7 +20,7 @@ VERSIONS = "harnesses"
 
 def trajectories(run: Run, attempts: QuerySet[Attempt]) -> Iterator[tuple[str, bytes]]:
     """The name and content of a file for each attempt that has a transcript."""
-    traced = attempts.filter(has_trace=True, trace__isnull=False).exclude(trace__content={})
+    traced = attempts.filter(has_trace=True, trace__content__has_any_keys=SPOKEN)
     if not traced.exists():
         raise Conflict("No transcript is stored for the attempts asked for, so there is no trajectory.")
     return (_file(run, row) for row in in_order(traced, *RESULT_COLUMNS, "trace__content", batch=TRACE_BATCH))

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+# The fields of a trace that make up its conversation, in order.
+SPOKEN = ("input", "messages", "output", "verifier")
 _REASONING = ("reasoning_content", "reasoning")
 
 
@@ -34,7 +36,7 @@ class Said:
 
 def conversation_in(trace: dict[str, Any]) -> list[Said]:
     """An input or output that only repeats one of the messages is left out."""
-    parts = {name: _said(name, trace[name]) for name in ("input", "messages", "output", "verifier") if name in trace}
+    parts = {name: _said(name, trace[name]) for name in SPOKEN if name in trace}
     texts = {said.text for said in parts.get("messages", [])}
     return [
         said
@@ -42,6 +44,12 @@ def conversation_in(trace: dict[str, Any]) -> list[Said]:
         for said in part
         if name not in ("input", "output") or said.text not in texts
     ]
+
+
+def tools_in(trace: dict[str, Any]) -> list[dict[str, Any]]:
+    """The definitions of the tools that the model was offered."""
+    tools = trace.get("tools")
+    return [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
 
 
 def as_text(value: Any) -> str:

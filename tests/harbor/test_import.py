@@ -41,9 +41,9 @@ def test_sound_tasks_become_a_set_and_the_others_are_listed_with_reasons(web, me
     make_worker()
     client, files = web(member), SOUND | UNSOUND | task({"environment/in.txt": "0"}, "twin")
     form = {"upload": SimpleUploadedFile("chores.zip", zipped(files)), "sandbox": "bubblewrap", "spending_limit": "1"}
-    url = client.post("/task-sets/harbor/", form)["Location"]
+    url = client.post("/tasks/harbor/", form)["Location"]
     assert "This page follows the check" in text_of(client.get(url))
-    checked(member.team.runs.get(), folder := tmp_path / "tasks", files)
+    checked(member.team.runs.get(), tmp_path / "tasks", files)
     page = client.get(url)
     for sentence in (
         "Used 4",

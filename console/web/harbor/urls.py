@@ -3,7 +3,7 @@ from django.urls import path
 from console.web.harbor import views
 
 urlpatterns = [
-    path("task-sets/harbor/", views.new_tasks, name="new-harbor-tasks"),
-    path("task-sets/harbor/<uuid:run_id>/", views.check, name="harbor-check"),
+    path("tasks/harbor/", views.new_tasks, name="new-harbor-tasks"),
+    path("tasks/harbor/<uuid:run_id>/", views.check, name="harbor-check"),
     path("import/harbor/", views.new_job, name="import-harbor-job"),
 ]

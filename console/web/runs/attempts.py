@@ -14,6 +14,7 @@ from console.web.runs.address import Chip, changed, filtered, paged, toggled
 from console.web.runs.layout import render_tab
 from console.web.runs.transcript import turns_of
 from runs.models import Attempt, Run
+from runs.protocol.conversation import as_text, tools_in
 from runs.protocol.vocabulary import Phase
 from runs.queries.access import get_attempt, get_run
 
@@ -46,8 +47,8 @@ def attempt(request: MemberRequest, run_id: UUID, seq: int) -> HttpResponse:
     places = _listed(request, run).values_list("seq", flat=True)
     around = [places.filter(seq__lt=seq).order_by("-seq").first(), places.filter(seq__gt=seq).order_by("seq").first()]
     previous, following = reversed(around) if _newest_first(request) else around
-    transcript = turns_of(shown.trace.content) if hasattr(shown, "trace") else []
-    turns = Paginator(transcript, TURNS_ON_A_PAGE).get_page(request.GET.get("page"))
+    trace = shown.trace.content if hasattr(shown, "trace") else {}
+    turns = Paginator(turns_of(trace), TURNS_ON_A_PAGE).get_page(request.GET.get("page"))
     context = {
         "run": run,
         "attempt": shown,
@@ -55,6 +56,7 @@ def attempt(request: MemberRequest, run_id: UUID, seq: int) -> HttpResponse:
         "following": following,
         "filter_query": changed(request, page=None).removeprefix(request.path),
         "turns": turns,
+        "tools": [as_text(tool) for tool in tools_in(trace)],
         "earlier_url": changed(request, page=turns.number - 1) if turns.has_previous() else None,
         "later_url": changed(request, page=turns.number + 1) if turns.has_next() else None,
     }
