@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from environments.episodes import Judgement
 from environments.harbor.images import image_for
@@ -26,11 +26,11 @@ _RUN = 'if command -v bash >/dev/null; then exec bash -c "$1"; else exec sh -c "
 
 
 @contextmanager
-def task_sandbox(task: HarborTask, spec: SandboxSpec, parent: Path | None = None) -> Iterator[Sandbox]:
+def task_sandbox(task: HarborTask, spec: SandboxSpec) -> Iterator[Sandbox]:
     """A sandbox with the task's files, and neither its tests nor its solution. Give the agent `task.env`."""
     folders = sorted({str(PurePosixPath(path).parent) for path in task.files})
     spec = replace(spec, workdir=task.workdir, image=image_for(task, spec), folders=[*spec.folders, *folders])
-    with open_sandbox(spec, parent) as sandbox:
+    with open_sandbox(spec) as sandbox:
         _place(sandbox, task.files)
         yield sandbox
 

@@ -1,6 +1,7 @@
 """Starts a harness in a sandbox, pointed at the policy."""
 
 import math
+import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,7 @@ def run_harness(
     values = {
         "install": str(program.folder),
         "home": HOME,
+        "arch": "arm64" if platform.machine() == "aarch64" else "x64",
         "url": f"http://127.0.0.1:{PORT}",
         "key": key,
         "model": MODEL,
