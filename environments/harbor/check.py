@@ -33,13 +33,13 @@ class _Candidate:
     def read(self) -> HarborTask:
         return read_task(self.folder, self.root, self.name)
 
-    def check(self, spec: SandboxSpec, scratch: Path) -> None:
+    def check(self, spec: SandboxSpec) -> None:
         try:
             task = self.read()
         except (Unsupported, OSError) as error:
             self.reason = str(error)
         else:
-            self.reason = flaw_of(task, spec, scratch)
+            self.reason = flaw_of(task, spec)
             self.entry = None if self.reason else Entry(digest=task.content_digest, instruction=task.instruction)
         print(f"{self.name}: {self.reason.splitlines()[0] if self.reason else 'sound'}\n", end="")
 
@@ -54,7 +54,7 @@ def check_folders(root: Path, settings: CheckSettings, into: Path, threads: int 
     candidates = _candidates(root, settings.path)
     spec = SandboxSpec(settings.sandbox, settings.limits, image=settings.image)
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda candidate: candidate.check(spec, into), candidates))
+        list(pool.map(lambda candidate: candidate.check(spec), candidates))
     kept: dict[str, _Candidate] = {}
     entries = []
     for candidate in candidates:

@@ -1,7 +1,6 @@
 """A task is used only if its solution scores 1 and doing nothing scores 0."""
 
 import re
-from pathlib import Path
 
 from environments.episodes import Judgement
 from environments.harbor.task import HarborTask
@@ -12,17 +11,17 @@ _DOWNLOADS = re.compile(rb"^[^#\n]*\b(apt(-get)? (update|install)|pip3? install|
 NO_NETWORK = "Its scripts download tools, and a sandbox has no network. Install them in the task's image. "
 
 
-def flaw_of(task: HarborTask, spec: SandboxSpec, parent: Path | None = None) -> str | None:
+def flaw_of(task: HarborTask, spec: SandboxSpec) -> str | None:
     """Why the task cannot be used in such a sandbox, or None. Each of the two trials has a fresh one."""
     try:
-        with task_sandbox(task, spec, parent) as sandbox:
+        with task_sandbox(task, spec) as sandbox:
             solution = solve(task, sandbox)
             solved = verify(task, sandbox)
         if solved.reward != 1:
             reason = _hint(task) + _scored("Its solution", solved, 1)
             ending = f"was ended at {solution.limit}" if solution.limit else f"exited with {solution.exit_code}"
             return reason if solution.exit_code == 0 else with_output(f"{reason}\nThe solution {ending}.", solution)
-        with task_sandbox(task, spec, parent) as sandbox:
+        with task_sandbox(task, spec) as sandbox:
             idle = verify(task, sandbox)
     except SandboxError as error:
         return str(error)
