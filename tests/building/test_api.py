@@ -46,8 +46,9 @@ def test_a_change_is_a_new_version_and_the_old_one_still_resumes_and_reproduces(
     assert [row["id"] for row in client.get("/api/v1/recipes/sums/versions/").json()["results"]] == ["sums@2", "sums@1"]
     assert client.delete("/api/v1/recipes/sums/").status_code == 204
     assert listed(client) == []
+    limit = {"spending_limit": "5"}
     for action in ("resume", "reproduce"):
-        again = Run.objects.get(pk=client.post(f"/api/v1/runs/{old.id}/{action}/").json()["id"]).specification
+        again = Run.objects.get(pk=client.post(f"/api/v1/runs/{old.id}/{action}/", limit).json()["id"]).specification
         assert (again.job, again.inputs) == (old.specification.job, old.specification.inputs)
 
 
@@ -74,7 +75,7 @@ def test_drafts_and_the_catalog_know_a_teams_recipe(client, member):
 def test_an_uploaded_grader_is_hashed_in_and_kept_until_the_recipe_is_deleted(client, member, task_set):
     file = store_grader_file(member, "grade.py", io.BytesIO(GRADER))
     saved(client, grader={"parts": [{"kind": "python", "sha256": file.sha256, "function": "reward"}]})
-    paths = [f"/api/v1/grader-files/{file.id}/", f"/api/v1/task-sets/{task_set.id}/"]
+    paths = [f"/api/v1/graders/{file.id}/", f"/api/v1/task-sets/{task_set.id}/"]
     assert [client.delete(path).status_code for path in paths] == [409, 409]
     client.delete("/api/v1/recipes/sums/")
     assert [client.delete(path).status_code for path in paths] == [204, 204]

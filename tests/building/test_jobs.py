@@ -16,6 +16,7 @@ from runs.protocol.paths import matches
 from tests.building.own import SMALL, save_tiny_model, saved
 from tests.support.runs import finish, mark_qualified
 from tests.training import jobs
+from tests.training.conftest import one_thread  # noqa: F401
 
 # A model with random weights is almost never right, so it is also paid for ending on a digit.
 GRADER = {"parts": [{"kind": "numeric"}, {"kind": "format", "role": "shaping", "pattern": ".*[0-9]"}]}

@@ -121,6 +121,10 @@ class BuilderForm(RecipeFields):
 
     def body(self) -> Body:
         values = {name: value for name, value in self.cleaned_data.items() if name != "model_source"}
+        for name in self._under({"harnesses__training": True, "harnesses__evaluation": True}):
+            # Training takes them in turn, so a copy keeps its order, which boxes cannot show.
+            kept = [each for each in self.initial[name] or [] if each in values[name]]
+            values[name] = list(dict.fromkeys([*kept, *values[name]]))
         body = nested(given(values) | {name: values[name] for name in _KEPT_EMPTY if name in values})
         environment = body["environment"] = self.start.environment | body.get("environment", {})
         if url := environment.pop("url", None):
