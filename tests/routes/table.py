@@ -217,8 +217,32 @@ HARBOR = [
     post("api:harbor-jobs", MEMBER, "$harbor_job"),
 ]
 
+# An upload of another team's is a fault in the body, and a name that no dataset can have never reaches the hub.
+NOT_THEIR_UPLOAD = {OUTSIDER: 400}
+NO_SUCH_DATASET = dict.fromkeys((MEMBER, OWNER, OUTSIDER), 400)
+OWN_TASKS = [
+    *map(get, ("task-sets", "task-set", "download-task-set", "grader-files", "download-grader")),
+    *map(get, ("api:task-sets", "api:task-set", "api:set-tasks", "api:download-task-set")),
+    *map(get, ("api:grader-files", "api:grader-file", "api:download-grader")),
+    get("new-task-set", MEMBER),
+    post("new-task-set", MEMBER, {"files": "$tasks_file"}),
+    get("map-tasks", MEMBER, query={"file": "$tasks_upload"}, expect=NOT_THEIR_UPLOAD),
+    post("map-tasks", MEMBER, {"name": "new"}, query={"file": "$tasks_upload"}, expect=NOT_THEIR_UPLOAD),
+    post("api:preview-tasks", MEMBER, {"files": "$task_files"}, expect=NOT_THEIR_UPLOAD),
+    post("api:task-sets", MEMBER, {"files": "$task_files"}, expect=NOT_THEIR_UPLOAD),
+    post("fetch-dataset", MEMBER, {"dataset": "not a name"}, expect=NO_SUCH_DATASET),
+    post("api:fetch-dataset", MEMBER, {"dataset": "not a name"}, expect=NO_SUCH_DATASET),
+    post("delete-task-set", MEMBER),
+    delete("api:task-set", MEMBER),
+    post("upload-grader", MEMBER, {"file": "$grader_file"}),
+    post("api:grader-files", MEMBER, "$grader_source"),
+    post("delete-grader", MEMBER),
+    delete("api:grader-file", MEMBER),
+]
+
 CALLS = [
     *HARBOR,
+    *OWN_TASKS,
     *RUN_PAGES,
     *PLANNING_PAGES,
     *EVIDENCE_PAGES,

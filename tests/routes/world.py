@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from environments.actions.grader_files import store_grader_file
+from environments.actions.task_sets import create_task_set
 from recipes.actions.drafts import create_draft
 from recipes.actions.harbor_tasks import import_tasks
 from recipes.actions.launch import launch
@@ -18,6 +20,7 @@ from runs.actions.ingest import ingest
 from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
 from runs.actions.status import change_status
+from runs.actions.uploads import store_upload
 from runs.actions.webhooks.manage import create_webhook, send_test
 from runs.protocol.vocabulary import Status
 from teams.actions.invitations import invite
@@ -49,6 +52,7 @@ def build_world(people, caller, receiver):
     shared |= _recipes(owner)
     shared |= _evidence(caller, shared["run_id"])
     shared |= _harbor(owner)
+    shared |= _own_tasks(owner)
     own = {actor: _own(member) for actor, member in people.items() if actor != OUTSIDER}
     return {actor: ChainMap(own.get(actor, own[OWNER]), shared) for actor in (*people, ANYONE)}
 
@@ -119,6 +123,21 @@ def _evidence(caller, run_id):
         "bundle_file": lambda: SimpleUploadedFile("bundle.zip", bundle),
         "draft_file": lambda: SimpleUploadedFile("draft.json", json.dumps(DRAFT_FILE).encode()),
         "share_key": urlsplit(shared).path.strip("/").split("/")[-1],
+    }
+
+
+def _own_tasks(owner):
+    tasks = f"question,answer,{TEXT}\n{TEXT},{TEXT},{TEXT}\n{TEXT},{TEXT}2,\n".encode()
+    source = f"def {PRIVATE}(completions): ...".encode()
+    files = [{"upload": str(store_upload(owner, TEXT, io.BytesIO(tasks)).id)}]
+    return {
+        "tasks_upload": files[0]["upload"],
+        "task_files": files,
+        "tasks_file": lambda: SimpleUploadedFile("tasks.csv", tasks),
+        "task_set_id": str(create_task_set(owner, {"files": files, "name": TEXT})[0].id),
+        "grader_id": str(store_grader_file(owner, TEXT, io.BytesIO(source)).id),
+        "grader_source": b"def reward(completions): ...",
+        "grader_file": lambda: SimpleUploadedFile("reward.py", source),
     }
 
 

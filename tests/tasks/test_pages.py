@@ -1,0 +1,45 @@
+from playwright.sync_api import expect
+
+from tests.support.browser import assert_accessible, screenshot
+from tests.support.untidy import untidy_workbook
+from tests.tasks.files import sums
+from tests.tasks.test_api import REWARD
+
+
+def upload(page, label, name, content):
+    page.get_by_label(label, exact=True).set_input_files({"name": name, "mimeType": "text/plain", "buffer": content})
+
+
+def test_an_untidy_workbook_becomes_a_task_set(browse, member):
+    page = browse(member, "/tasks/new/")
+    screenshot(page, "tasks-new")
+    upload(page, "Files", "quiz.xlsx", untidy_workbook([("<b>Bond?</b>", "007"), *sums(range(70)), ("Last?", None)]))
+    page.get_by_role("button", name="Upload and preview").click()
+    expect(page.locator("#verdict")).to_contain_text("Row 86 of “Quiz” has no answer")
+    expect(page.get_by_role("button", name="Import")).to_be_disabled()
+    page.get_by_label("Name", exact=True).fill("New hires")
+    screenshot(page, "tasks-columns")
+
+    first = page.locator(".task-rows tr").first
+    page.get_by_label("Answer", exact=True).select_option("topic")
+    expect(first.locator(".answer")).to_have_text("café")
+    page.get_by_label("Answer", exact=True).select_option("")
+    page.get_by_label("Skip bad rows").check()
+    expect(page.get_by_role("button", name="Import 71 tasks")).to_be_enabled()
+    expect(first).to_contain_text("<b>Bond?</b>")
+    assert_accessible(page)
+    page.get_by_role("button", name="Import 71 tasks").click()
+
+    expect(page.get_by_role("heading", name="New hires")).to_be_visible()
+    assert "task_set=" in page.get_by_role("link", name="Build a recipe").get_attribute("href")
+    screenshot(page, "tasks-detail")
+    page.get_by_role("searchbox").fill("is 69")
+    expect(page.locator(".task-rows .answer")).to_have_text(["138"])
+    page.goto("/tasks/")
+    screenshot(page, "tasks-list")
+
+    page.get_by_role("link", name="Python graders").click()
+    upload(page, "Python file", "mine.py", REWARD)
+    page.get_by_role("button", name="Upload").click()
+    expect(page.get_by_role("cell", name="reward", exact=True)).to_be_visible()
+    screenshot(page, "tasks-graders")

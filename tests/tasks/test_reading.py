@@ -1,0 +1,263 @@
+"""A file gives the same tasks as a clean one, or a message that names the row and the cause."""
+
+import csv
+import gzip
+import io
+import json
+import zipfile
+from datetime import date
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.untidy import delimited, untidy_csv, untidy_workbook, workbook
+from tests.tasks.files import as_csv, json_lines, pairs_in, parquet, read, sums, tasks_in
+
+quick = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+PAIRS = [
+    ("Which agent is Bond?", "007"),
+    ('Translate "café", please; briefly.', "coffee"),
+    ("First line,\nsecond line?", "3.5"),
+    ("Is “none” a word — or NA?", "NA"),
+    ("What costs 5 €?", "-12"),
+]
+ROWS = [("question", "answer"), *PAIRS]
+RECORDS = [{"question": question, "answer": answer} for question, answer in PAIRS]
+CLEAN = delimited(ROWS, lineterminator="\n")
+COLUMNS = {name: [record[name] for record in RECORDS] for name in ROWS[0]}
+SAME = {
+    "semicolons": delimited(ROWS, ";"),
+    "tabs": delimited(ROWS, "\t"),
+    "bars": delimited(ROWS, "|"),
+    "CRLF inside cells too": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": delimited(ROWS, "\t").encode("utf-16"),
+    "UTF-16 with no BOM": CLEAN.encode("utf-16-be"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "sep line": "sep=;\r\n" + delimited(ROWS, ";"),
+    "titles": 'Questions\n"Made in May, 2026",\nAuthor,Someone\n\n' + CLEAN,
+    "a title with the other delimiter": "Quiz, part one, final\n" + delimited(ROWS, ";"),
+    "empty rows": delimited([(), *ROWS[:2], ("", ""), (" ",), *ROWS[2:], (), ()]),
+    "header case": delimited([(" QUESTION", "Answer:"), *PAIRS]),
+    "repeated header": delimited([*ROWS[:3], ROWS[0], *ROWS[3:]]),
+    "no header": delimited(PAIRS),
+    "trailing delimiters": delimited([(*row, "", "") for row in ROWS]),
+    "index column": delimited([(number - 1 if number else "", *row) for number, row in enumerate(ROWS)]),
+    "column order": delimited([row[::-1] for row in ROWS]),
+    "spaces around quotes": delimited(ROWS, quoting=csv.QUOTE_ALL).replace('","', '" , "'),
+    "no-break spaces": delimited([[f"\u00a0{cell.replace(' ', chr(160))} \u200b" for cell in row] for row in ROWS]),
+    "kept as text for Excel": CLEAN.replace("007", '="007"'),
+    "decimal commas": delimited(ROWS, ";").replace("3.5", "3,5"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "JSON Lines": json_lines(RECORDS),
+    "JSON Lines from PowerShell": json_lines(RECORDS).replace("\n", "\r\n\r\n").encode("utf-16"),
+    "JSON Lines with numbers": json_lines(RECORDS).replace('"3.5"', "3.5").replace('"-12"', "-12.0"),
+    "JSON from jq": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    "JSON": json.dumps(RECORDS, indent=1),
+    "JSON under a key": json.dumps({"version": 1, "questions": RECORDS}),
+    "JSON by id": json.dumps(dict(enumerate(RECORDS))),
+    "JSON columns": json.dumps(COLUMNS),
+    "JSON from pandas": json.dumps({name: dict(enumerate(values)) for name, values in COLUMNS.items()}),
+    "JSON rows": json.dumps({"columns": ROWS[0], "data": PAIRS}),
+    "Parquet": parquet([record | {"image": b"\x89PNG"} for record in RECORDS]),
+    "xlsx": workbook({"Sheet1": ROWS}),
+    "xlsx with numbers": workbook(
+        {
+            "Notes": [["Ask me"]],
+            "Quiz": [ROWS[0], *zip(COLUMNS["question"], [7, "coffee", 3.5, "NA", -12], strict=True)],
+        },
+        {"B2": "000"},
+    ),
+}
+
+
+def bomb():
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/workbook.xml", b" " * 40 * 2**20)
+    return file.getvalue()
+
+
+REFUSED = {
+    "unquoted comma": ("question,answer\nA?,1\nWhat is 1,000?,2\n", "Row 3 has 3 cells, and the header has 2"),
+    "unquoted comma, padded": ("question,answer,\nA?,1,\nWhat is 1,000?,2,\n", "Row 3 has 3 cells"),
+    "open quote": ('question,answer\nA?,1\n"B?,2\nC?,3\n', "Row 3 has a cell that opens with a quote"),
+    "no answer": ('question,answer\n"A\nB?",1\n\nC?,\n', "Row 4 has no answer in answer"),
+    "no prompt": ("question,answer\nA?,1\n,2\n", "Row 3 has no prompt in question"),
+    "a formula's error": ("question,answer\nA?,1\nB?,#DIV/0!\n", "Row 3 has the spreadsheet error #DIV/0!"),
+    "rounded by Excel": ("question,answer\nA?,1.23457E+15\n", "Row 2 has the answer 1.23457E+15"),
+    "1/2 made a date": (workbook({"S": [ROWS[0], ("A?", date(2026, 1, 2))]}, {"B2": "d-mmm"}), "Row 2 has a date"),
+    "thousands or decimals": ("question;answer\nA?;1,234\n", "Row 2 has the answer “1,234”, where the comma may"),
+    "both marks": ("question;answer\nA?;1.5\nB?;2,5\n", "Row 3 has the answer “2,5”, while other answers"),
+    "two answers": ("question,answer,Answer\nA?,1,2\n", "Two columns are named answer"),
+    "unknown columns": ("x,y,z\nfoo,bar,baz\n", "No column is named like a prompt"),
+    "unknown split": ("question,answer,split\nA?,1,test\nB?,2,tarin\n", "Row 3 has “tarin” in split"),
+    "damaged UTF-8": ("question,answer\ncafé?,1\n".encode() + b"caf\xe9,2\n", "Line 3 is not UTF-8"),
+    "Cyrillic": ("question,answer\nСколько?,1\n".encode("cp1251"), "Line 2 is not UTF-8"),
+    "bad line": ('{"question": "A?", "answer": 1}\n{"question": "B?",\n{"question": "C?"}\n', "Line 2 is not JSON"),
+    "bad JSON": ('[\n{"question": "A?"},\n]', "line 3, column 1"),
+    "deep JSON": ("[" * 100_000, "nested too deeply"),
+    "not objects": ('["a", "b"]', "Item 1 is not an object"),
+    "huge cell": (f"question,answer\nA?,1\n{'x' * 2_000_001},2\n", "and the limit is 2,000,000"),
+    "two sheets": (workbook({"May": ROWS, "June": ROWS}), "Several sheets hold tasks: “May”, “June”"),
+    "zip bomb": (bomb(), "unpacks to 40 MiB"),
+    "cut xlsx": (workbook({"S": ROWS})[:-200], "damaged or cut short"),
+    "cut Parquet": (parquet(RECORDS)[:-20], "damaged or cut short"),
+    "cut gzip": (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
+    "xls": (b"\xd0\xcf\x11\xe0" + bytes(600), "old .xls"),
+    "LFS": ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    "empty": ("", "no rows"),
+    "only a header": ("question,answer\n", "no rows"),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_an_untidy_file_gives_the_tasks_of_a_clean_one(name):
+    assert pairs_in(SAME[name]) == PAIRS
+    assert name == "no header" or read(SAME[name]).content == read(CLEAN).content
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_read_is_named(name):
+    content, message = REFUSED[name]
+    imported = read(content)
+    assert message in imported.report.error
+    assert not imported.content
+
+
+@pytest.mark.parametrize("save", [untidy_workbook, untidy_csv])
+def test_everything_at_once(save):
+    assert pairs_in(save(sums(range(30)))) == sums(range(30))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "pairs"),
+    [
+        ("no answer", {"skip_bad_rows": True}, [("A\nB?", "1")]),
+        ("bad line", {"skip_bad_rows": True}, [("A?", "1")]),
+        ("thousands or decimals", {"decimal_mark": "comma"}, [("A?", "1.234")]),
+        ("thousands or decimals", {"decimal_mark": "point"}, [("A?", "1,234")]),
+        ("two answers", {"answer": "answer__2"}, [("A?", "2")]),
+        ("unknown columns", {"prompt": ["Z", "x"], "answer": ""}, [("baz\n\nfoo", "")]),
+        ("Cyrillic", {"encoding": "cp1251"}, [("Сколько?", "1")]),
+        ("two sheets", {"sheet": "june"}, PAIRS),
+    ],
+)
+def test_an_option_settles_it(name, options, pairs):
+    assert pairs_in(REFUSED[name][0], **options) == pairs
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "text"),
+    [
+        (42.0, "General", "42"),
+        (0.1 + 0.2, "General", "0.3"),
+        (0.00001, "General", "0.00001"),
+        (123456789012345, "General", "123456789012345"),
+        (2.5, '"$"#,##0.00', "2.50"),
+        (3.14159, "0.00", "3.14159"),
+        (0.07, "0%", "7%"),
+        (0.75, "# ?/?", "3/4"),
+        (date(2026, 2, 1), "dd/mm/yyyy", "2026-02-01"),
+        (True, "General", "true"),
+        ("a_x000D_\nb", "@", "a\nb"),
+    ],
+)
+def test_an_excel_cell_is_what_its_author_saw(value, number_format, text):
+    assert pairs_in(workbook({"S": [ROWS[0], ("A?", value)]}, {"B2": number_format})) == [("A?", text)]
+
+
+def test_unquoted_tsv_keeps_its_quotes():
+    assert pairs_in('question\tanswer\n"Hi" in French?\tSalut\n') == [('"Hi" in French?', "Salut")]
+
+
+def test_a_long_document_is_one_task():
+    assert pairs_in(as_csv([("word " * 100_000 + "?", "1")]))[0][0].count("word") == 100_000
+
+
+@quick
+@given(st.lists(st.text('ab ,;\t|"\né', min_size=1), min_size=1, max_size=6), st.sampled_from(",;\t|"))
+def test_any_cells_survive_any_delimiter(texts, delimiter):
+    pairs = [(f"{number}{text}?", f"x{text}x") for number, text in enumerate(texts)]
+    assert pairs_in(delimited([ROWS[0], *pairs], delimiter)) == pairs
+
+
+@quick
+@given(
+    st.sampled_from(["CR", "JSON from jq", "JSON columns", "Parquet", "xlsx", "UTF-16"]), st.integers(0), st.binary()
+)
+def test_a_damaged_file_never_crashes(name, place, damage):
+    content = SAME[name].encode() if isinstance(SAME[name], str) else SAME[name]
+    place %= len(content)
+    report = read(content[:place] + damage + content[place + len(damage) :]).report
+    assert report.error or report.tasks
+
+
+SYSTEM, ASKED = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "2+2?"}
+REPLIED = {"role": "assistant", "content": "4"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json_lines([{"messages": [SYSTEM, ASKED, REPLIED]}]),
+        json_lines([{"prompt": [SYSTEM, ASKED], "answer": 4}]),
+        json_lines([{"system": "Be brief.", "question": "2+2?", "answer": [4]}]),
+        json_lines(
+            [
+                {
+                    "system": "Be brief.",
+                    "conversations": [{"from": "human", "value": "2+2?"}, {"from": "gpt", "value": "4"}],
+                }
+            ]
+        ),
+        delimited([("messages", "answer"), (json.dumps([SYSTEM, ASKED]), 4)]),
+        delimited([("messages",), (repr([SYSTEM, ASKED, REPLIED]),)]),
+    ],
+)
+def test_chat_messages_are_kept_without_the_last_reply(content):
+    assert tasks_in(content) == [{"prompt": "2+2?", "messages": [SYSTEM, ASKED], "answer": "4", "split": "held_out"}]
+
+
+LABELS = {"huggingface": json.dumps({"info": {"features": {"answer": {"names": ["A", "B", "C"]}}}})}
+LISTED = {"question": "Sky?", "choices": ["red", "blue", "green"]}
+SKY = "Sky?\n\nA. red\nB. blue\nC. green"
+
+
+@pytest.mark.parametrize(
+    ("content", "prompt", "answer", "grader"),
+    [
+        (json_lines([{"question": "Eggs?", "answer": "3 * 4 = 12\n#### 12"}]), "Eggs?", "12", "numeric"),
+        (json_lines([{"instruction": "Add.", "input": "1, 2", "output": "three"}]), "Add.\n\n1, 2", "three", "exact"),
+        (json_lines([{"problem": "Half?", "solution": "So.", "answer": "\\frac12"}]), "Half?", "\\frac12", "math"),
+        (json_lines([{"prompt": [ASKED], "reward_model": {"ground_truth": "4"}}]), "2+2?", "4", "numeric"),
+        (
+            json_lines([{"context": "It is.", "question": "Is it?", "answers": {"text": ["y", "y"]}}]),
+            "It is.\n\nIs it?",
+            "y",
+            "exact",
+        ),
+        (parquet([LISTED | {"answer": 1}], LABELS), SKY, "B", "choice"),
+        (json_lines([LISTED | {"answer": "Blue"}]), SKY, "B", "choice"),
+        (json_lines([LISTED | {"answer": 0}]), SKY, "A", "choice"),
+        ("Question,A,B,C,Correct answer\nSky?,red,blue,green,b\n", SKY, "B", "choice"),
+        ("ID,Question (English),Model answer\n1,Bond?,007\n", "Bond?", "007", "exact"),
+    ],
+)
+def test_well_known_layouts_need_no_options(content, prompt, answer, grader):
+    assert pairs_in(content) == [(prompt, answer)]
+    assert read(content).report.grader["parts"][0]["kind"] == grader
+
+
+def test_a_choice_by_number_is_not_guessed():
+    content = json_lines([LISTED | {"answer": 1}])
+    assert read(content).report.option == "answer_form"
+    assert [pairs_in(content, answer_form=form)[0][1] for form in ("from_0", "from_1")] == ["B", "A"]
+
+
+def test_other_columns_are_kept_with_their_types():
+    [task] = tasks_in(json_lines([{"Question": "A?", "Target": 1, "Test Cases": [[1, 2.5]], "note": float("nan")}]))
+    assert task["columns"] == {"target": "1", "test_cases": [[1, 2.5]], "note": None}
