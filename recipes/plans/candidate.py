@@ -31,7 +31,9 @@ def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
     managed = manage(run, job, Availability(workers=availability.workers), [*tasks, *inputs, *files])
     run.config["candidate"] = candidate.id
     notes = [WARNINGS["training_data_unchecked"]]
-    return Plan([run], [managed], _problems(job, availability), notes, compared_tasks=settings.tasks)
+    return Plan(
+        runs=[run], managed=[managed], problems=_problems(job, availability), notes=notes, compared_tasks=settings.tasks
+    )
 
 
 def _for_evaluation(recipe: Recipe, base: Model, settings: EvaluationSettings) -> Recipe:

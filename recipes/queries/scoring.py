@@ -5,6 +5,7 @@ from environments.catalog import find_entry
 from environments.graders.spec import GraderSpec
 from environments.models import TaskSet
 from environments.queries.task_sets import find_task_set, input_of, source_of, suggested_grader
+from recipes.building.defaults import quickstart
 from recipes.definition import Prompt, Recipe, RecipeRuntime, Size, TaskSource, all_recipes
 from recipes.queries.catalog import entry_of
 from recipes.queries.recipes import recipe_of
@@ -58,4 +59,4 @@ def _bare(source: TaskSource, grader: GraderSpec) -> Recipe:
         "defaults": Size(tasks=tasks, steps=1),
         "qualification": Size(tasks=CHECKED_TASKS, steps=1),
     }
-    return all_recipes()[0].model_copy(update=own)
+    return quickstart().model_copy(update=own)

@@ -37,6 +37,7 @@ def test_from_a_runs_page_to_merged_weights_and_to_the_evaluation_of_a_checkpoin
     expect(page.get_by_label("Base model")).to_have_value(BASE)
     assert_accessible(page)
     screenshot(page, "evaluate")
+    page.get_by_label("Tasks and grader").select_option("arithmetic-135m")
     first = launched_by(page, "Evaluate")
     assert first.request["candidate"] == {"run": str(custom.id), "path": "trained"}
 

@@ -1,7 +1,6 @@
 """Does a worker's part in this process: a launched run's real job, from its stored inputs to its sealed evidence."""
 
 import io
-import json
 import threading
 from types import SimpleNamespace
 
@@ -60,7 +59,7 @@ def work(run, root, change=lambda outputs: None):
     change(done.outputs)
     runs.start(run)
     if (events := done.folder / "events").exists():
-        assert ingest(run.id, map(json.loads, events.read_bytes().splitlines())).rejected == []
+        assert ingest(run.id, events.read_bytes().splitlines()).rejected == []
     for path in (path for path in done.files if any(matches(pattern, path) for pattern in spec.outputs)):
         store_output(run.id, path, io.BytesIO((done.outputs / path).read_bytes()))
     failure = done.folder / "failure"

@@ -89,7 +89,7 @@ class EvaluateForm(LimitedForm):
         # A clone may name what the lists do not offer, such as a catalog entry.
         named = self["environment"].value()
         others = [(named, named)] if named and named not in dict([*recipes, *sets]) else []
-        groups = [("Recipes", recipes), ("Task sets", sets), ("Other", others)]
+        groups: list[tuple[str, Any]] = [("", "Choose"), ("Recipes", recipes), ("Task sets", sets), ("Other", others)]
         cast(forms.ChoiceField, self.fields["environment"]).choices = [each for each in groups if each[1]]
 
     def keep_files(self) -> list[str]:
