@@ -35,7 +35,7 @@ def right_answers(solved: list[HostedEpisode]) -> Finding:
 def junk_answers(junk: list[HostedEpisode], solved: list[HostedEpisode]) -> Finding:
     of_all = f"of {len(junk)} empty and junk answers"
     if passed := [episode for episode in junk if _is(episode, Outcome.PASSED)]:
-        return finding("junk", "failed", f"{len(passed)} {of_all} passed, such as {_said(passed[0].replies)}.")
+        return finding("junk", "failed", f"{len(passed)} {of_all} passed, {_said(passed[0].replies)} among them.")
     if errors := [episode for episode in junk if _is(episode, Outcome.ERROR)]:
         return finding("junk", "failed", f"{len(errors)} {of_all} ended in an error, not a fail. {_why(errors[0])}")
     right = {episode.task.id: _reward(episode) for episode in solved if episode.replies}

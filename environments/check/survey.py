@@ -30,7 +30,7 @@ def survey(name: str) -> Family:
             )
         unsound = report.problem or _unproven(report)
     except EnvironmentFailure as failure:
-        unsound = str(failure)
+        unsound = f"Its generator did not give its tasks. {failure}"
     levels = _levels(name, settings)
     return Family(settings=settings, levels=levels, executes_replies=name in EXECUTING, check=report, unsound=unsound)
 

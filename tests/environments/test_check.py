@@ -1,12 +1,15 @@
 """The environment check, against an adapter that is unsound in one way at a time."""
 
 import json
+import re
 
 import pytest
 
 from environments.check import check_environment, learnable
+from environments.host.client import HostedEnvironment
 from runs.protocol.vocabulary import Outcome
-from tests.support.commands import HELDOUT, run_command, shell_environment
+from tests.support.adapters import install_adapter
+from tests.support.commands import HELDOUT, ROOT, run_command, shell_environment
 
 PASSED, FAILED, ERROR = (Outcome.PASSED, 1.0), (Outcome.FAILED, 0.0), (Outcome.ERROR, None)
 
@@ -24,7 +27,7 @@ def test_a_sound_environment_passes(toy):
     ("settings", "key", "result", "words"),
     [
         ({"passes": "text == secret != '103'"}, "right", "failed", "1 of 12 right answers did not pass"),
-        ({"passes": "text in secret"}, "junk", "failed", "12 of 24 empty and junk answers passed, such as ''"),
+        ({"passes": "text in secret"}, "junk", "failed", "12 of 24 empty and junk answers passed, '' among them"),
         ({"passes": "int(text) == int(secret)"}, "junk", "failed", "ended in an error, not a fail"),
         ({"passes": "secret in text"}, "near", "warning", "24 of 24 right answers that were cut off"),
         ({"passes": "text.isdigit()"}, "constant", "failed", "passed 12 of 12 tasks"),
@@ -69,3 +72,10 @@ def test_the_command_gives_its_verdict_in_words_json_and_its_exit_status(tmp_pat
     assert (unsound.returncode, json.loads(unsound.stdout)["sound"]) == (1, False)
     refused = check("chain_sum", "--settings", '{"min_terms": 0}')
     assert (refused.returncode, refused.stderr) == (2, "chain_sum refuses its settings: min_terms must be positive\n")
+
+
+def test_the_manuals_adapter_is_sound(tmp_path, monkeypatch):
+    source = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "environments.md").read_text("utf-8"), re.DOTALL)[1]
+    install_adapter(tmp_path, monkeypatch, "guessing", f"{source}\nAdapter = Guessing\n")
+    with HostedEnvironment("guessing", "numbers") as hosted:
+        assert {finding.result for finding in check_environment(hosted).findings} == {"passed"}

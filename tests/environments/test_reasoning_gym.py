@@ -93,6 +93,11 @@ def test_an_executed_reply_reaches_no_file_and_its_crash_is_only_its_own_error(t
     assert not (tmp_path / "written").exists()
 
 
+def test_a_family_that_draws_from_the_global_generator_still_repeats():
+    one, other = (first_tasks(ReasoningGym("list_functions", {}, None), 100) for _ in range(2))
+    assert one == other
+
+
 def test_tasks_do_not_depend_on_the_callers_hash_seed():
     program = """
 from environments.host.client import HostedEnvironment
@@ -107,7 +112,6 @@ with HostedEnvironment("reasoning_gym", "ransom_note") as hosted:
     ("name", "words"),
     [
         ("game_of_life_halting", "junk answers passed"),
-        ("list_functions", "new process"),
         ("puzzle24", "Always answering"),
         ("rush_hour", "No right answer is known"),
         *[
