@@ -57,7 +57,8 @@ def _watch(browser: requests.Session, url: str) -> None:
         page.raise_for_status()
         if "data-live=" not in page.text:
             return
-        time.sleep(min(max(50 * page.elapsed.total_seconds(), 2), 10))
+        worked = int(page.headers["Server-Timing"].partition("dur=")[2]) / 1000
+        time.sleep(min(max(100 * worked, 2), 5))
 
 
 def measure(sizes: list[Settings], stack: Stack, folder: Path) -> float:

@@ -1,6 +1,7 @@
 """`heldout up` and `heldout worker` start this, once they have checked the options and chosen a name."""
 
 import argparse
+import gc
 from decimal import Decimal
 
 import django
@@ -15,4 +16,6 @@ if __name__ == "__main__":
 
     from workers.worker import work
 
+    # All that is loaded stays, so no later collection need walk through it.
+    gc.freeze()
     work(options.name, options.price_per_hour, options.slots)

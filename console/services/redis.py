@@ -19,7 +19,8 @@ class Redis(Service):
     def start(self) -> subprocess.Popen[bytes]:
         sockets = self.folder.prepare_sockets()
         options = ["--port", "0", "--unixsocket", str(sockets / "redis"), "--unixsocketperm", "600", "--save", ""]
-        return self.spawn([find_redis() or "redis-server", *options], cwd=sockets)
+        # It holds a few wake-ups, and has no need to tidy up ten times a second.
+        return self.spawn([find_redis() or "redis-server", *options, "--hz", "2"], cwd=sockets)
 
     def is_ready(self) -> bool:
         try:

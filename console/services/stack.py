@@ -26,6 +26,7 @@ from console.services.web import Endpoint, Web
 from console.services.worker import Offer, Reconciler, Worker
 
 TICK_SECONDS = 0.1
+WATCH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Stack:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             self.keeper.revive()
-            time.sleep(TICK_SECONDS)
+            time.sleep(WATCH_SECONDS)
 
 
 @contextlib.contextmanager

@@ -103,7 +103,7 @@ def get_sweep(member: Membership, sweep_id: UUID) -> Sweep:
 def part_in_sweep(run: Run) -> ManagedRun | None:
     if run.kind != RunKind.MANAGED:
         return None
-    return ManagedRun.objects.filter(run=run, sweep__isnull=False).select_related("run").first()
+    return ManagedRun.objects.filter(run=run, sweep__isnull=False).first()
 
 
 def standings_of(sweep: Sweep) -> Standings:

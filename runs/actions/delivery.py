@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db import transaction
 
-from runs.actions.ingest import ingest, lock_open_run
+from runs.actions.ingest import ingest_locked, lock_open_run
 from runs.models import Run
 from runs.protocol.text import storable
 
@@ -23,8 +23,8 @@ def deliver_events(run_id: UUID, lines: Sequence[object], start: int, end: int) 
     run = lock_open_run(run_id)
     if (stored := run.delivered.get("events", 0)) != start:
         return int(stored)
-    ingest(run_id, lines)
-    Run.objects.filter(pk=run_id).update(delivered=run.delivered | {"events": end})
+    run.delivered |= {"events": end}
+    ingest_locked(run, lines, also_save=["delivered"])
     return end
 
 

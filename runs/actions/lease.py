@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Expression
 from django.db.models.functions import Now
 
@@ -26,6 +26,15 @@ def lease_end(extra_seconds: float = 0) -> Expression:
 
 def lock_terms(run_id: UUID) -> Run:
     return Run.objects.select_for_update(no_key=True).only(*_TERMS).get(pk=run_id)
+
+
+def orders_of(run_id: UUID) -> tuple[object, ...]:
+    """All that a supervisor must act on when it changes. Each one asks often, so this is plain SQL."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT status, stop_requested, spending_limit, time_limit FROM runs_run WHERE id = %s", [run_id]
+        )
+        return tuple(cursor.fetchone())
 
 
 @transaction.atomic

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from statistics import fmean, stdev
+from statistics import NormalDist, fmean, stdev
 from typing import Any
 
 ALPHA = 0.05
@@ -37,18 +37,20 @@ class Cells:
 
 @lru_cache(maxsize=4096)
 def wilson(passed: int, graded: int) -> Interval:
-    from scipy.stats import binomtest
-
-    low, high = binomtest(passed, graded).proportion_ci(1 - ALPHA, method="wilson")
-    return float(low), float(high)
+    z = NormalDist().inv_cdf(1 - ALPHA / 2)
+    middle, reach = passed + z**2 / 2, z * math.sqrt(passed * (graded - passed) / graded + z**2 / 4)
+    low, high = (middle - reach) / (graded + z**2), (middle + reach) / (graded + z**2)
+    return 0.0 if passed == 0 else low, 1.0 if passed == graded else high
 
 
 @lru_cache(maxsize=4096)
 def mcnemar(fixed: int, regressed: int) -> float:
     """The exact two-sided p-value."""
-    from scipy.stats import binomtest
+    # `scipy.stats` takes seconds to import, which every run would wait for before its verdict.
+    from scipy.special import betainc
 
-    return float(binomtest(fixed, fixed + regressed).pvalue) if fixed + regressed else 1.0
+    fewer, more = sorted((fixed, regressed))
+    return 1.0 if more - fewer <= 1 else 2 * float(betainc(more, fewer + 1, 0.5))
 
 
 def newcombe(cells: Cells) -> Interval:
@@ -77,11 +79,12 @@ def _phi(cells: Cells) -> float:
 
 def t_interval(values: Sequence[float]) -> Interval | None:
     """For the mean. One value has no spread, and so no interval."""
-    from scipy.stats import t
+    from scipy.special import stdtrit
 
     if len(values) < 2:
         return None
-    mean, reach = fmean(values), float(t.ppf(1 - ALPHA / 2, len(values) - 1)) * stdev(values) / math.sqrt(len(values))
+    quantile = float(stdtrit(len(values) - 1, 1 - ALPHA / 2))
+    mean, reach = fmean(values), quantile * stdev(values) / math.sqrt(len(values))
     return mean - reach, mean + reach
 
 

@@ -14,7 +14,7 @@ from runs.runtimes.folder import RunFolder
 from runs.runtimes.masking import Masker
 
 CHUNK_BYTES = 1024 * 1024
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.4
 # After a small read, lines gather in the pipe for this long, which is far cheaper than waking for each.
 GATHER_SECONDS = 0.02
 SMALL_READ_BYTES = 16 * 1024
@@ -57,7 +57,7 @@ class Capture:
                 continue
             size = self._read_pipes(0 if busy else POLL_SECONDS)
             busy = self._file.read()
-            if size < SMALL_READ_BYTES:
+            if size < SMALL_READ_BYTES and (size or busy):
                 time.sleep(GATHER_SECONDS)
         while self._read_pipes(0):
             pass

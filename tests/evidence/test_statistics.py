@@ -27,6 +27,14 @@ def test_the_interval_holds_the_difference_and_mirrors_when_the_sides_swap(both_
     assert mcnemar(fixed, regressed) == pytest.approx(mcnemar(regressed, fixed))
 
 
+@seeded
+@given(counts, st.integers(1, 300))
+def test_wilson_and_mcnemar_are_scipys(some, others):
+    expected = stats.binomtest(some, some + others)
+    assert wilson(some, some + others) == pytest.approx(expected.proportion_ci(method="wilson"), rel=1e-12, abs=1e-15)
+    assert mcnemar(some, others) == pytest.approx(expected.pvalue, rel=1e-11)
+
+
 def test_the_t_interval_is_scipys_paired_one():
     before, after = np.random.default_rng(0).random((2, 30))
     assert t_interval(list(after - before)) == pytest.approx(stats.ttest_rel(after, before).confidence_interval())

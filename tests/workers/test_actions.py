@@ -112,12 +112,12 @@ def test_a_batch_whose_commit_was_never_acknowledged_counts_once(run, folder):
 
 
 def test_an_event_that_the_database_refuses_costs_only_itself(run, folder, monkeypatch):
-    def ingest(run_id, lines, real=delivery.ingest):
+    def ingest(run, lines, also_save, real=delivery.ingest_locked):
         if any(isinstance(line, bytes) and b'"3"' in line for line in lines):
             raise DataError
-        real(run_id, lines)
+        real(run, lines, also_save)
 
-    monkeypatch.setattr(delivery, "ingest", ingest)
+    monkeypatch.setattr(delivery, "ingest_locked", ingest)
     folder.events.append(b"\n".join(json.dumps(completion("baseline", str(task))).encode() for task in range(7)))
     Spools(run.id, folder).deliver(last=True)
     run.refresh_from_db()

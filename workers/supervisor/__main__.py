@@ -1,5 +1,6 @@
 """`start FOLDER` executes a run that was just claimed. `recover FOLDER` only stores what an earlier job left."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -19,6 +20,8 @@ if __name__ == "__main__":
 
     from workers.supervisor.supervisor import Supervisor
 
+    # All that is loaded stays, so no later collection need walk through it.
+    gc.freeze()
     Supervisor(folder, link).supervise()
     # Nothing is left to save, and unloading Django would only take processor time from the next run.
     os._exit(0)

@@ -12,7 +12,7 @@ from django.db import connection, transaction
 from heldout.capture.log import Log
 from recipes.actions.conclude import conclude
 from runs.actions.ending import record_ending, record_exit, was_released_by_owner
-from runs.actions.lease import renew
+from runs.actions.lease import orders_of, renew
 from runs.protocol.vocabulary import Status, StopReason
 from runs.runtimes.capture import EventsFile
 from runs.runtimes.folder import RunFolder
@@ -28,6 +28,7 @@ from workers.supervisor.spools import Spools
 from workers.supervisor.staging import secrets_of, stage
 
 BEAT_SECONDS = 1
+RENEWAL_SECONDS = 5
 # A batch costs about the same whatever its size, and a run's page asks no more often than this.
 DELIVERY_SECONDS = 2
 logger = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class Supervisor:
         self._beat = beat_seconds(BEAT_SECONDS)
         self._staged = not link.started_here
         self._exited = threading.Event()
+        self._known: object = None
+        self._renewal_due = 0.0
 
     def supervise(self) -> None:
         guard_connections(idle_seconds=settings.LEASE_SECONDS)
@@ -79,8 +82,14 @@ class Supervisor:
         return True
 
     def _renew(self) -> None:
+        """A renewal writes, and the job may need the processor, so most beats only look for news."""
+        now, stopping = time.monotonic(), self._stopping()
+        news = (orders_of(self._run_id), stopping)
+        if news == self._known and now < self._renewal_due:
+            return
         # Never the clock: what the keeper has vouched for cannot run ahead of the final bill.
-        run = renew(self._run_id, self._folder.last_alive(), self._stopping())
+        run = renew(self._run_id, self._folder.last_alive(), stopping)
+        self._known, self._renewal_due = news, now + beat_seconds(RENEWAL_SECONDS) - self._beat / 2
         self._link.order(
             deadline=deadline_of(run),
             stop=StopReason.USER if run.stop_requested == StopReason.USER else None,

@@ -4,12 +4,14 @@ import { morph } from "./morph.js";
 import { toast } from "./toast.js";
 
 const SHORTEST_WAIT = 2000;
-const LONGEST_WAIT = 10_000;
-// The console may share its cores with a job. Resting this many times as long as an answer took leaves it about 2%.
-const REST = 50;
+const LONGEST_WAIT = 5000;
+// The console may share its cores with a job. Resting this many times as long as it worked takes 1% of one.
+const REST = 100;
+let worked = 0;
 
 export async function fetchFragment(url, target) {
   const response = await fetch(url, { headers: { "HX-Request": "true", "HX-Target": target }, cache: "no-store" });
+  worked = Number(response.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
   // Signed out, or moved to another team: the whole page says so better than a fragment can.
   if (response.redirected || response.headers.has("HX-Redirect") || [401, 403, 404].includes(response.status)) {
     location.reload();
@@ -22,16 +24,14 @@ export async function fetchFragment(url, target) {
 
 // The next call waits for the last, and a hidden tab makes none.
 export async function poll(refresh) {
-  for (let took = 0; ; ) {
-    const wait = Math.min(Math.max(took * REST, SHORTEST_WAIT), LONGEST_WAIT);
+  for (;;) {
+    const wait = Math.min(Math.max(worked * REST, SHORTEST_WAIT), LONGEST_WAIT);
     await new Promise((resolve) => setTimeout(resolve, wait));
-    const start = performance.now();
     try {
       if (!document.hidden) await refresh();
     } catch {
       toast("The console cannot be reached, so this page may be out of date. Trying again.");
     }
-    took = performance.now() - start;
   }
 }
 

@@ -22,6 +22,9 @@ _COLUMNS = [
     *("events_accepted", "events_duplicate", "events_rejected", "events_repeated"),
     *("last_seq", "not_finite", "last_heard_at"),
 ]
+# As text, because every batch takes this lock, and building the query cost more than running it.
+_LOCKED = ", ".join(f'"{field.column}"' for field in Run._meta.fields if field.name not in ("spec", "request"))
+_LOCK = f"SELECT {_LOCKED} FROM runs_run WHERE id = %s FOR NO KEY UPDATE"
 
 
 class Rejected(TypedDict):
@@ -38,7 +41,9 @@ class IngestReport:
 
 def lock_open_run(run_id: UUID | str) -> Run:
     """Serialises everything that adds to a run's evidence, and refuses once that evidence is complete."""
-    run = Run.objects.select_for_update(no_key=True).defer("spec", "request").get(pk=run_id)
+    run = next(iter(Run.objects.raw(_LOCK, [run_id])), None)
+    if run is None:
+        raise Run.DoesNotExist
     if run.ingested_at:
         raise Conflict("This run has finished and its evidence is sealed, so nothing can be added to it.")
     return run
@@ -52,15 +57,26 @@ def ingest(run_id: UUID | str, items: Sequence[object]) -> IngestReport:
     report = IngestReport()
     events = _parse(items, report)
     with transaction.atomic():
-        run = lock_open_run(run_id)
-        _store(run, events, items, report)
-        report.rejected.sort(key=lambda rejected: rejected["index"])
-        _keep_rejections(run, items, report)
-        run.events_accepted += report.accepted
-        run.events_duplicate += report.duplicates
-        run.events_rejected += len(report.rejected)
-        run.save(update_fields=_COLUMNS)
+        _add(lock_open_run(run_id), events, items, report)
     return report
+
+
+def ingest_locked(run: Run, items: Sequence[object], also_save: Sequence[str]) -> None:
+    """For a caller that has the run from `lock_open_run`, and has changed those columns of it."""
+    report = IngestReport()
+    _add(run, _parse(items, report), items, report, also_save)
+
+
+def _add(
+    run: Run, events: dict[int, Event], items: Sequence[object], report: IngestReport, also_save: Sequence[str] = ()
+) -> None:
+    _store(run, events, items, report)
+    report.rejected.sort(key=lambda rejected: rejected["index"])
+    _keep_rejections(run, items, report)
+    run.events_accepted += report.accepted
+    run.events_duplicate += report.duplicates
+    run.events_rejected += len(report.rejected)
+    run.save(update_fields=[*_COLUMNS, *also_save])
 
 
 def _parse(items: Sequence[object], report: IngestReport) -> dict[int, Event]:

@@ -1,7 +1,7 @@
 import math
 from uuid import uuid4
 
-from runs.actions.ingest.rows import Row, insert_rows, row_id
+from runs.actions.ingest.rows import Row, insert_rows, row_id, update_rows
 from runs.models import MetricPoint, MetricSeries, Run
 from runs.protocol.events import Metric, fingerprint
 from runs.protocol.text import json_number
@@ -18,6 +18,7 @@ class MetricWriter:
         stored = MetricPoint.objects.filter(id__in=self._ids.values()).values_list("id", flat=True)
         self._seen = {point.hex for point in stored}
         self._points: list[Row] = []
+        self._totals: dict[int, Row] = {}
 
     def add(self, event: Metric) -> bool:
         """False for a duplicate."""
@@ -33,7 +34,7 @@ class MetricWriter:
 
     def save(self) -> None:
         insert_rows(MetricPoint, self._points)
-        MetricSeries.objects.bulk_update(self._series.values(), ["count", "last_value"])
+        update_rows(MetricSeries, self._totals.values(), ["count", "last_value"])
 
     def _event_id(self, event: Metric) -> str:
         # With neither a step nor an id, an equal value may well be a new measurement.
@@ -48,7 +49,7 @@ class MetricWriter:
 
     def _add_point(self, key: str, series: MetricSeries, value: float, event: Metric) -> None:
         series.count += 1
-        series.last_value = value
+        self._totals[series.id] = {"id": series.id, "count": series.count, "last_value": json_number(value)}
         point = {"id": key, "series_id": series.id, "seq": series.count, "step": event.step, "source": event.source}
         self._points.append(point | {"value": json_number(value)})
         if not math.isfinite(value):

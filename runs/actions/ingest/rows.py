@@ -27,5 +27,18 @@ def insert_rows(model: type[models.Model], rows: Collection[Row], on_conflict: s
         )
 
 
+def update_rows(model: type[models.Model], rows: Collection[Row], columns: Collection[str]) -> None:
+    """Each row has an `id` and the columns."""
+    if not rows:
+        return
+    table, changes = model._meta.db_table, ", ".join(f"{column} = new.{column}" for column in columns)
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"UPDATE {table} AS old SET {changes} FROM jsonb_populate_recordset(NULL::{table}, %s) AS new "
+            "WHERE old.id = new.id",
+            [json.dumps(list(rows), default=_as_text)],
+        )
+
+
 def _as_text(value: object) -> str:
     return "\\x" + value.hex() if isinstance(value, bytes) else str(value)

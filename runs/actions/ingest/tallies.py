@@ -1,7 +1,10 @@
+from collections.abc import Collection
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Q
 
+from runs.actions.ingest.rows import update_rows
 from runs.models import PhaseTally, Run, StepTally
 from runs.models.tally import Tally
 from runs.protocol.events import TaskCompleted, TaskEvent
@@ -35,15 +38,8 @@ class Tallies:
                 tally.reward_sum += event.finite_reward
 
     def save(self) -> None:
-        PhaseTally.objects.bulk_create(
-            self._phases.values(),
-            update_conflicts=True,
-            unique_fields=["run", "phase"],
-            update_fields=[*COUNTERS, "last_at"],
-        )
-        StepTally.objects.bulk_create(
-            self._steps.values(), update_conflicts=True, unique_fields=["run", "phase", "step"], update_fields=COUNTERS
-        )
+        _save(PhaseTally, self._phases.values(), [*COUNTERS, "last_at"])
+        _save(StepTally, self._steps.values(), COUNTERS)
 
     def _of(self, event: TaskEvent) -> list[Tally]:
         if event.phase not in self._phases:
@@ -55,3 +51,9 @@ class Tallies:
         if (event.phase, event.step) not in self._steps:
             self._steps[event.phase, event.step] = StepTally(run=self._run, phase=event.phase, step=event.step)
         return [phase, self._steps[event.phase, event.step]]
+
+
+def _save(model: Any, tallies: Collection[Tally], columns: list[str]) -> None:
+    stored = [{name: getattr(tally, name) for name in ("id", *columns)} for tally in tallies if tally.pk]
+    update_rows(model, stored, columns)
+    model.objects.bulk_create(tally for tally in tallies if not tally.pk)
