@@ -19,7 +19,7 @@ install:
 
 # Three processes keep two cores busy, since the tests of faults mostly wait.
 test: check test-tools
-	$(PYTEST) --numprocesses=3 --dist=loadfile $(ARGS)
+	$(PYTEST) --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 check:
 	@$(PYTHON) -m scripts.install_packages train dev

@@ -10,6 +10,12 @@ pytest_plugins = [
     "tests.support.in_process",
     "tests.support.toy_environment",
 ]
+# Begun last, one of these would keep a single process busy long after the others had finished.
+LONGEST = ("tests/journeys/", "tests/routes/", "tests/harnesses/", "tests/faults/", "tests/training/")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [*map(item.nodeid.startswith, LONGEST), True].index(True))
 
 
 def pytest_configure():

@@ -74,7 +74,7 @@ def test_a_question_and_a_game_are_played_on_a_real_worker(stack, browse_stack):
 
 @pytest.fixture
 def vault(transactional_db, api, member, tmp_path, monkeypatch):
-    """A team's recipe on a third party's adapter, and a worker that looks for plays in place of waiting for wake-ups."""
+    """A team's recipe on a third party's adapter, and a worker that looks for plays without being woken."""
     install_adapter(tmp_path, monkeypatch, "vault", VAULT)
     worker = make_worker(labels={"device": "cpu", "training": "runtime-1", adapter_label("vault"): "1.0"})
     recipe = {"id": "vault", "environment": {"adapter": "vault", "name": "bank"}, "prompt": {"max_turns": 3}}

@@ -6,13 +6,16 @@ import re
 from decimal import Decimal
 
 import pytest
+import requests
 from playwright.sync_api import expect
 
 from tests.support.browser import assert_accessible, screenshot
 from tests.support.runs import QUICKSTART
+from tests.support.stack import SIGN_IN_LINK
 
 # Enough steps that Stop arrives during training on a fast machine too.
-TASKS, STEPS = 24, 10
+TASKS, STEPS = 16, 7
+SMALL_DEMO = ("--port", 0, "--tasks", 4, "--steps", 1)
 ATTEMPTS_PER_STEP = 32
 PATIENCE = 900
 pytestmark = pytest.mark.timeout(3 * PATIENCE)
@@ -23,17 +26,34 @@ def run_id(page):
     return page.url.split("/")[-2]
 
 
-def qualify(page, api):
-    page.get_by_role("link", name="Recipes", exact=True).click()
-    page.get_by_role("button", name=f"Qualify {QUICKSTART}").click()
-    api.comparison(run_id(page), PATIENCE)
-    expect(page.locator("#qualification")).to_contain_text("The evidence checks out")
-    assert api.read(f"recipes/{QUICKSTART}/")["unavailable_reason"] is None
+def demo(stack):
+    """Starts the console as `make demo` does, which also qualifies the recipe."""
+    stack.process = stack.foreground("demo", *SMALL_DEMO)
+    stack.process.wait_for(lambda: "still serving" in stack.process.output, timeout=PATIENCE)
+    output = stack.process.output
+    assert f"Qualifying {QUICKSTART}" in output
+    assert re.search(r"^Verdict: (improved|inconclusive|regressed) \(verified\) on 4 held-out", output, re.M)
+    [link] = SIGN_IN_LINK.findall(output)
+    page = requests.get(link)
+    assert page.status_code == 200
+    assert re.search(r"/runs/[0-9a-f-]{36}/$", page.url)
+    return stack.connect()
+
+
+def demo_again(stack):
+    again = stack.foreground("demo", *SMALL_DEMO)
+    again.wait_for(lambda: SIGN_IN_LINK.search(again.output))
+    assert "Qualifying" not in again.output
+    again.ctrl_c()
+    assert again.wait(180) == 1
+    assert "Traceback" not in again.output
+    assert stack.processes() == []
 
 
 def launch(page):
     page.get_by_role("link", name="Recipes", exact=True).click()
     page.get_by_role("link", name=f"Review and launch {QUICKSTART}").click()
+    expect(page.get_by_text("The evidence checks out")).to_be_visible()
     page.get_by_label("Held-out tasks").fill(str(TASKS))
     page.get_by_label("Training steps").fill(str(STEPS))
     page.get_by_label("Spending limit").fill(" $0.50 ")
@@ -70,10 +90,9 @@ def export(page, folder):
     return folder / "bundle.zip"
 
 
-def test_qualify_launch_stop_resume_compare_export_and_verify(start_stack, browse_stack, tmp_path):
-    stack = start_stack()
+def test_demo_launch_stop_resume_compare_export_and_verify(new_stack, browse_stack, tmp_path):
+    stack = demo(new_stack())
     api, page = stack.api, browse_stack(stack)
-    qualify(page, api)
     stopped = stop_during_training(page, api, launch(page))
 
     resumed = resume(page)
@@ -102,3 +121,4 @@ def test_qualify_launch_stop_resume_compare_export_and_verify(start_stack, brows
     verified = stack.heldout("verify", bundle, "--public-key", tmp_path / "key.pem", "--json")
     assert verified.returncode == 0, verified.stdout
     assert json.loads(verified.stdout)["comparison"]["verdict"] == comparison["verdict"]
+    demo_again(stack)

@@ -38,6 +38,9 @@ class Stack:
         port = urlsplit(self.url).port if self.url else 0
         self.process = self.foreground(command, "--port", port, *self.args, *args)
         self.sign_in_link = self.process.wait_for(lambda: SIGN_IN_LINK.search(self.process.output))[0]
+        return self.connect()
+
+    def connect(self):
         connection = json.loads((self.folder / "connection.json").read_text())
         self.url, self.token = connection["url"], connection["token"]
         self.api = LiveApi(self.url, self.token)
