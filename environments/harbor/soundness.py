@@ -24,7 +24,7 @@ def flaw_of(task: HarborTask, spec: SandboxSpec) -> str | None:
         with task_sandbox(task, spec) as sandbox:
             idle = verify(task, sandbox)
     except SandboxError as error:
-        return str(error)
+        return _hint(task) + str(error)
     return None if idle.reward == 0 else _scored("Doing nothing", idle, 0)
 
 

@@ -41,7 +41,9 @@ class Attempt(models.Model):
 
     @property
     def is_graded(self) -> bool:
-        return not Grading.model_construct(**self.grading or {}).is_only_a_hash
+        """Whether there are answers to show. Tests and games judge by a rule, and expect none."""
+        grading = Grading.model_construct(**self.grading or {})
+        return not (grading.is_only_a_hash or (grading.expected == "" and grading.answer is None))
 
 
 class Trace(models.Model):

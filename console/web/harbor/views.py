@@ -30,7 +30,7 @@ TASKS_ON_A_PAGE = 100
 def new_tasks(request: MemberRequest) -> HttpResponse:
     member = request.member
     if request.method == "GET":
-        form = TasksForm(member, initial={"spending_limit": member.team.default_spending_limit})
+        form = TasksForm(member, initial={"spending_limit": member.team.default_spending_limit or "1.00"})
     elif (form := TasksForm(member, request.POST, request.FILES)).is_valid():
         try:
             body = form.body()
