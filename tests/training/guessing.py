@@ -37,7 +37,7 @@ class Adapter(Environment):
 
     @classmethod
     def declare(cls, name, settings):
-        return Traits(deterministic=True, capacity=settings.get("capacity"))
+        return Traits(deterministic=settings.get("deterministic", True), capacity=settings.get("capacity"))
 
     def tasks(self, seed):
         return (Task("?", str(number % 10), state=str(number)) for number in range(300))

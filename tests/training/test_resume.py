@@ -1,10 +1,14 @@
 import signal
+from contextlib import suppress
 from dataclasses import replace
 
+import psutil
 import pytest
 
+from environments.host.client import HostedEnvironment
 from recipes.training import phases
 from recipes.training.steps import Steps
+from tests.training.guessing import guessing_recipe
 from tests.training.jobs import request_for, run
 from tests.training.tiny import CPU
 
@@ -96,6 +100,29 @@ def test_a_run_lost_in_evaluation_is_not_trained_again(unbroken, tmp_path):
     assert resumed.manifest.adapter == unbroken.manifest.adapter
     assert replies(resumed, "evaluation") == replies(unbroken, "evaluation")
     resumed.assert_manifest_matches_events()
+
+
+@pytest.mark.usefixtures("guessing")
+def test_a_step_whose_episodes_the_stop_broke_off_is_dropped_and_not_counted_as_errors(tmp_path, monkeypatch):
+    others, step, collect = set(psutil.Process().children(recursive=True)), HostedEnvironment.step, Steps.collect
+
+    def stopped_step(self, episodes, replies):
+        signal.raise_signal(signal.SIGTERM)
+        host = set(psutil.Process().children(recursive=True)) - others
+        for process in host:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        return step(self, episodes, replies)
+
+    def collect_until_stopped(self, model, current, tasks):
+        if current == 2:
+            monkeypatch.setattr(HostedEnvironment, "step", stopped_step)
+        return collect(self, model, current, tasks)
+
+    monkeypatch.setattr(Steps, "collect", collect_until_stopped)
+    done = run(tmp_path / "run", request_for(guessing_recipe(deterministic=False)))
+    assert (done.status, stages(done)) == (143, [("grpo", "run", 1, 1)])
+    assert {event.step for event in done.attempts("training")} == {1}
 
 
 def test_the_baseline_is_taken_again_on_other_hardware(tmp_path, monkeypatch):

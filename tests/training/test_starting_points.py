@@ -3,15 +3,18 @@
 import json
 import os
 import shutil
+from functools import partial
 
 import pytest
 
 from recipes.definition import Model, StartingAdapter
 from recipes.training import download
-from tests.training.guessing import guessing_recipe
+from tests.training import guessing
 from tests.training.jobs import request_for, run
 
 pytestmark = pytest.mark.usefixtures("tiny_hub", "guessing")
+# A replay would start a process in every phase.
+guessing_recipe = partial(guessing.guessing_recipe, deterministic=False)
 
 
 def with_model(model, **options):
