@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from runs.actions.uploads import store_upload
 from tests.evidence.builders import comparison, exported, reported_run
-from tests.results.working import LIMIT, launched, sums, work
+from tests.results.working import LIMIT, launched, sevens, sums, work
 from tests.support.runs import QUICKSTART, make_worker
 from tests.training.tiny import tiny_policy
 
@@ -100,6 +100,7 @@ def another_vocabulary(folder):
     (folder / "tokenizer.json").write_text((folder / "tokenizer.json").read_text().replace('"?"', '"!"'))
 
 
+@pytest.mark.filterwarnings("ignore:.*Found missing adapter keys")
 @pytest.mark.parametrize(
     ("kind", "spoil", "words"),
     [
@@ -118,6 +119,12 @@ def test_a_checkpoint_that_cannot_be_scored_fairly_fails_with_its_cause(kind, sp
     assert words in done.reason
     for action in ("resume", "reproduce"):
         assert client.post(f"/api/v1/runs/{done.id}/{action}/", LIMIT).status_code == 409
+
+
+def test_tasks_that_a_constant_answer_passes_give_no_verdict(member, client, tmp_path):
+    trained("lora", tmp_path / "checkpoint")
+    run = launched(client, candidate=uploaded(member, tmp_path / "checkpoint"), environment=sevens(member).name)
+    assert "grading cannot be trusted" in work(run, tmp_path).reason
 
 
 def test_a_launch_finds_the_last_checkpoint_or_says_what_is_wrong(member, outsider, client):

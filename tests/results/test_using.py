@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 from runs.models import Run
 from teams.actions.tokens import create_token
 from tests.evidence.builders import ADAPTER, comparison, managed_run, reported_run
-from tests.results.working import LIMIT, launched, staged, team_recipe, work
+from tests.results.working import LIMIT, launched, staged, sums, team_recipe, work
 from tests.support.runs import make_worker
 from tests.training.tiny import tiny_policy
 
@@ -51,10 +51,11 @@ def test_the_pulled_adapter_and_the_merged_weights_are_the_model_that_was_scored
     torch.testing.assert_close(merged(tokens).logits, expected, atol=1e-4, rtol=1e-4)
     assert "The comparison below scored the adapter" in (shell.folder / "merged/README.md").read_text()
 
-    options = ["--environment", "sums", "--max-new-tokens", "4", "--system", "?", "--spending-limit", "10"]
+    options = ["--environment", sums(member).name, "--max-new-tokens", "4", "--system", "?", "--spending-limit", "10"]
     again = shell.json("evaluate", "--base", recipe.model.id, "--candidate", "merged", "--tasks", "12", *options)
-    scores = [comparison(client, each) for each in (done, work(Run.objects.get(pk=again["id"]), tmp_path))]
-    assert len({(each["verdict"], each["baseline_score"], each["evaluation_score"]) for each in scores}) == 1
+    scored = work(Run.objects.get(pk=again["id"]), tmp_path)
+    assert comparison(client, scored)["trust"] == "verified", scored.reason
+    assert {attempt.grading["answer"] for attempt in scored.attempts.filter(phase="evaluation")} == {"7"}
 
     shell.heldout("export", done.id, "--format", "dataset", "-o", "passed.jsonl")
     assert {json.loads(line)["messages"][-1]["content"] for line in (shell.folder / "passed.jsonl").open()} == {"7"}

@@ -10,7 +10,7 @@ from recipes.training.warm_start import SupervisedSteps
 from recipes.warm_start import WarmStart
 from runs.models import Run
 from tests.evidence.builders import comparison, exported, files_of, imported, reported_run, resigned
-from tests.results.working import LIMIT, launched, sums, team_recipe, work
+from tests.results.working import LIMIT, launched, sevens, team_recipe, work
 from tests.support.runs import completion, make_worker
 from tests.training.guessing import guessing_recipe
 from tests.training.jobs import request_for, run
@@ -95,7 +95,7 @@ def test_a_runs_passed_attempts_are_learnt_without_the_tasks_that_this_recipe_ho
     recipe = team_recipe(member, warm_start={"source": "run", "run": str(source.id), "batch_size": 64})
     done = work(launched(client, recipe=recipe.id, settings={"tasks": 3, "steps": 1}), tmp_path)
     assert comparison(client, done)["trust"] == "verified", done.reason
-    examples, splits = dataset(client, done), sums(member).splits
+    examples, splits = dataset(client, done), sevens(member).splits
     # Also those that are held out and were not scored.
     assert len(examples) == splits["training"] + splits.get("validation", 0) < 80 - 3
     assert {example["messages"][0]["content"] for example in examples} == {"?"}

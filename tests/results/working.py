@@ -19,17 +19,25 @@ LIMIT = {"spending_limit": "10"}
 
 
 def sums(member):
-    """A task set whose answers the tiny model can learn, since every one of them is 7."""
-    rows = "".join(f"{number} - {number - 7} =,7\n" for number in range(10, 90))
-    upload = store_upload(member, "sums.csv", io.BytesIO(f"question,answer\n{rows}".encode()))
-    return create_task_set(member, {"files": [{"upload": str(upload.id)}], "name": "sums"})[0]
+    return _task_set(member, "sums", {f"{number} + 1 =": number + 1 for number in range(80)})
 
 
-def team_recipe(member, name="sevens", **choices):
+def sevens(member):
+    """Even the tiny model can learn these. No real qualification would let them pass."""
+    return _task_set(member, "sevens", {f"{number} - {number - 7} =": 7 for number in range(10, 90)})
+
+
+def _task_set(member, name, answers):
+    rows = "".join(f"{question},{answer}\n" for question, answer in answers.items())
+    upload = store_upload(member, f"{name}.csv", io.BytesIO(f"question,answer\n{rows}".encode()))
+    return create_task_set(member, {"files": [{"upload": str(upload.id)}], "name": name})[0]
+
+
+def team_recipe(member, **choices):
     """Ready to launch. It needs a worker."""
     body = {
-        "id": name,
-        "environment": {"task_set": str(sums(member).id)},
+        "id": "warm",
+        "environment": {"task_set": str(sevens(member).id)},
         "prompt": {"system": "?", "max_new_tokens": 4},
         "trainer": {"lora_rank": 4, "prompts_per_step": 2, "samples_per_prompt": 4, "checkpoint_steps": 2},
         "defaults": {"tasks": 12, "steps": 2},
@@ -52,11 +60,9 @@ def staged(run, root):
     return place
 
 
-def work(run, root, change=lambda outputs: None):
-    """`change` may alter the outputs before they are stored."""
+def work(run, root):
     place, spec = staged(run, root), run.specification
     done = jobs.run(root / str(run.id), run.managed.job, place.resume if spec.resume else None, place.inputs)
-    change(done.outputs)
     runs.start(run)
     if (events := done.folder / "events").exists():
         assert ingest(run.id, events.read_bytes().splitlines()).rejected == []
