@@ -47,6 +47,7 @@ class PartForm(forms.Form):
     require_unit = flag("The unit must be named")
     ignore_case = flag("Ignore case", initial=True)
     ignore_punctuation = flag("Ignore punctuation")
+    plain_text = flag("Pass it text, not messages")
     valid_json = flag("Must be valid JSON")
 
     def __init__(self, *args: Any, functions: list[tuple[str, str]], **kwargs: Any) -> None:

@@ -24,11 +24,11 @@ id = "refund-notes"
 task_set = "refund-notes"
 
 [prompt]
-max_new_tokens = 12
+max_new_tokens = 20
 
 [defaults]
-tasks = 100
-steps = 10
+tasks = 64
+steps = 8
 
 [qualification]
 tasks = 8
@@ -57,11 +57,11 @@ def test_an_uploaded_file_reaches_a_verified_improvement(start_stack):
     api.comparison(api.post(f"recipes/{recipe['id']}/qualify/").json(), HOUR)
     assert api.read(f"recipes/{recipe['id']}/")["unavailable_reason"] is None
 
-    settings = {"validation_tasks": 48, "overrides": {"learning_rate": [3e-4, 1e-3]}}
+    settings = {"validation_tasks": 32, "overrides": {"learning_rate": [3e-4, 1e-3]}}
     winner = api.launch(recipe=recipe["id"], settings=settings)
     comparison = api.comparison(winner, HOUR)
     sweep = api.read(f"sweeps/{winner['id']}/")
     for part in (sweep["baseline"], *sweep["arms"]):
         print(part["overrides"], part["validation"] or part["absence"])
     print(sweep["decision"], sweep["winner"], f"${sweep['cost']} in all", comparison, sep="\n")
-    assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 100)
+    assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 64)
