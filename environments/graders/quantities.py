@@ -17,7 +17,9 @@ _NAMES = {
 }
 SYMBOLS = {name: symbol for symbol, names in _NAMES.items() for name in (symbol, *names)}
 _MARKUP = re.compile(r"\\(?:text|mathrm)\{|\\[ ;!]|[*}]")
-_SUBSTITUTES = {"−": "-", "\\%": "%", "\\$": "$", "{,}": ",", "\\,": "\u202f", "\\times": "×", "^{": "^"}
+_PLAIN_DIGITS = str.maketrans("−–－．％０１２３４５６７８９", "---.%0123456789")
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\(([$€£]?[0-9][0-9.,]*%?)\)|([0-9][0-9.,]*)-")
+_SUBSTITUTES = {"\\%": "%", "\\$": "$", "{,}": ",", "\\,": "\u202f", "\\times": "×", "^{": "^"}
 _UNIT_WORD = r"[°µμΩA-Za-z]{1,20}(?:\^-?\d|[²³])?"
 # Words of a sentence that are also the names of units.
 _PROSE = r"(?:a|as|at|am|and|or)\b|in [a-z]"
@@ -34,6 +36,9 @@ class Quantity:
 
 
 def without_markup(text: str) -> str:
+    text = text.translate(_PLAIN_DIGITS)
+    if negative := _ACCOUNTANTS_NEGATIVE.fullmatch(text):
+        return f"-{negative[1] or negative[2]}"
     for old, new in _SUBSTITUTES.items():
         text = text.replace(old, new)
     text = re.sub(r"\\[dt]?frac\{(-?\d{1,30})\}\{(\d{1,30})\}", r"\1/\2", text)

@@ -13,7 +13,7 @@ _INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
 
 
 def clean(text: str) -> str:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.replace("\u00a0", " ")).strip().strip(_INVISIBLE)
     return storable_text(text).strip()
@@ -44,7 +44,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         raise RecursionError
     match value:
         case str():
-            return storable_text(value)
+            return storable_text(value.replace("\0", ""))
         case None | int():
             return value
         case float():

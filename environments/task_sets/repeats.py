@@ -11,19 +11,21 @@ from environments.task_sets.table import quoted
 # Of copies in several splits, the one in the earliest of these stays.
 _PRECEDENCE = [Split.HELD_OUT, Split.VALIDATION, Split.QUALIFICATION, Split.TRAINING, None]
 
+_PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
+
 
 @dataclass(slots=True)
 class Candidate:
     task: StoredTask
     place: str
-    # Both are hashes of the opening. The family's ignores case and spacing, and a family shares one split.
+    # Both are hashes of the opening. The family's ignores case, spacing and typography, and a family shares one split.
     identity: str
     family: str
 
     @classmethod
     def of(cls, task: StoredTask, place: str) -> "Candidate":
         text = task.task().text
-        return cls(task, place, _hash(text), _hash(" ".join(text.casefold().split())))
+        return cls(task, place, _hash(text), _hash(_loosely(text)))
 
 
 def distinct(candidates: list[Candidate], report: Report) -> list[Candidate]:
@@ -49,6 +51,10 @@ def _report_repeat(repeat: Candidate, first: Candidate, report: Report) -> None:
         report.duplicates.add(f"{sentence}.")
     else:
         report.conflicts.add(f"{sentence}, with {quoted(repeat.task.answer)} in place of {quoted(first.task.answer)}.")
+
+
+def _loosely(text: str) -> str:
+    return " ".join(text.translate(_PLAIN_MARKS).casefold().split())
 
 
 def _hash(text: str) -> str:

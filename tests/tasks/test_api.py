@@ -19,7 +19,9 @@ def grader_from(client, source):
     return client.post("/api/v1/graders/?name=mine.py", source, content_type="application/octet-stream")
 
 
-def test_a_set_is_previewed_imported_once_browsed_and_deleted(api, member, temporary_storage):
+def test_a_set_is_previewed_imported_once_browsed_and_deleted(
+    api, member, temporary_storage, django_capture_on_commit_callbacks
+):
     client = api(member)
     body = {"files": uploaded(client, untidy_csv(PAIRS), "quiz.csv")}
     preview = client.post(f"{SETS}preview/", body).json()
@@ -41,7 +43,8 @@ def test_a_set_is_previewed_imported_once_browsed_and_deleted(api, member, tempo
     assert [task["answer"] for task in client.get(f"{url}tasks/?q=IS 17").json()["results"]] == ["34"]
     assert client.get(f"{url}tasks/?cursor=5").status_code == 400
 
-    assert client.delete(url).status_code == 204
+    with django_capture_on_commit_callbacks(execute=True):
+        assert client.delete(url).status_code == 204
     assert not list(temporary_storage.glob("teams/*/environments/*"))
     actions = [row["action"] for row in client.get("/api/v1/audit-log/").json()["results"]]
     assert {"task_set.create", "task_set.delete"} <= set(actions)

@@ -26,7 +26,8 @@ def reward(prompts, completions, answer, Difficulty, log_metric, **kwargs):
         seen = os.path.exists(reply), "TEAM_SECRET" in os.environ, [name for _, name in socket.if_nameindex()]
         return [float(seen == (False, False, ["lo"]))]
     assert prompts == [[{"role": "user", "content": "Q?"}]] and kwargs["tests"] == [[1, 2]]
-    return {"right": [float(answer == ["4"])], "half": [Difficulty[0]], "nan": [float("nan")], "none": [None], "bare": 1}[reply]
+    scores = {"right": [float(answer == ["4"])], "half": Difficulty, "nan": [float("nan")], "none": [None], "bare": 1}
+    return scores[reply]
 
 async def length(completions):
     return [len(each) + 0.0 for each in completions]
@@ -41,7 +42,7 @@ def hosted(folder, content, *parts, functions=FUNCTIONS, **grader):
         (folder / path).parent.mkdir()
         (folder / path).write_bytes(data)
     settings = {"sha256": imported.report.sha256}
-    return HostedEnvironment("task_set", "own", settings, {"parts": list(parts), **grader}, folder)
+    return HostedEnvironment("task_set", "own", settings, {"parts": list(parts), **grader}, inputs=folder)
 
 
 def judged(environment, tasks, replies):
@@ -65,7 +66,7 @@ def test_other_tasks_than_the_recipe_names_are_refused(tmp_path):
     settings, grader = {"sha256": "0" * 64}, {"parts": [{"kind": "exact"}]}
     with (
         pytest.raises(EnvironmentFailure, match="not those that the recipe names"),
-        HostedEnvironment("task_set", "own", settings, grader, tmp_path) as environment,
+        HostedEnvironment("task_set", "own", settings, grader, inputs=tmp_path) as environment,
     ):
         next(environment.tasks(0))
 
@@ -78,7 +79,7 @@ def test_an_uploaded_function_is_confined_and_its_failures_are_errors(tmp_path, 
     expected = {
         "right": ("passed", 1 - 5 / 16, "reward 1, length 5"),
         "half": ("failed", 0.25, "reward 0.5"),
-        "crash": ("error", None, "reward failed: KeyError: 'crash' (line 17)"),
+        "crash": ("error", None, "reward failed: KeyError: 'crash' (line 18)"),
         "hang": ("error", None, "reward took longer than 3 s"),
         "exit": ("error", None, "ended its process, with code 3"),
         "nan": ("error", None, "finite number"),

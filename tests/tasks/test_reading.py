@@ -51,6 +51,8 @@ SAME = {
     "no-break spaces": delimited([[f"\u00a0{cell.replace(' ', chr(160))} \u200b" for cell in row] for row in ROWS]),
     "kept as text for Excel": CLEAN.replace("007", '="007"'),
     "decimal commas": delimited(ROWS, ";").replace("3.5", "3,5"),
+    "copied from a chat": f"```csv\n{CLEAN}```\n",
+    "padded with NUL": CLEAN.replace("007", "007\0"),
     "gzip": gzip.compress(CLEAN.encode()),
     "JSON Lines": json_lines(RECORDS),
     "JSON Lines from PowerShell": json_lines(RECORDS).replace("\n", "\r\n\r\n").encode("utf-16"),
@@ -205,7 +207,7 @@ REPLIED = {"role": "assistant", "content": "4"}
     [
         json_lines([{"messages": [SYSTEM, ASKED, REPLIED]}]),
         json_lines([{"prompt": [SYSTEM, ASKED], "answer": 4}]),
-        json_lines([{"system": "Be brief.", "question": "2+2?", "answer": [4]}]),
+        json_lines([{"system": "Be brief.", "question": "2+2?", "answer": 4}]),
         json_lines(
             [
                 {

@@ -46,7 +46,14 @@ def tables_in(content: bytes, options: Options) -> list[Table]:
     text = decoded(content, options.encoding, notes)
     if text.count("\0", 0, 1000) > 3:
         raise Unreadable(f"This is not text. Save the tasks as {FORMATS}.")
+    text = _without_fence(text)
     return read_json(text, notes) if _JSON.match(text) else [read_delimited(text, options, notes)]
+
+
+def _without_fence(text: str) -> str:
+    """A table that was copied from a chat comes inside one. Its lines keep their numbers."""
+    opening = re.match(r"\s*```[a-z]*(?=[\r\n])", text)
+    return text[opening.end() :].rstrip().removesuffix("```") if opening else text
 
 
 def _unpacked(content: bytes) -> bytes:
