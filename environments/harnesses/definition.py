@@ -54,7 +54,7 @@ class Harness(Frozen):
     title: Annotated[str, Field(min_length=1, max_length=100)]
     note: Annotated[str, Field(max_length=500)] = ""
     api: Api
-    # Of its first request, without the task. Left out, it is estimated by the check.
+    # Of its first request, with a task of one sentence. Left out, it is estimated by the check.
     prompt_tokens: PositiveInt | None = None
     package: Package
     # The task's instruction goes to the standard input unless a word holds ${instruction}.

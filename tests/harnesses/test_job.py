@@ -1,0 +1,55 @@
+"""The whole job, with a tiny model."""
+
+import pytest
+
+from recipes.definition import Recipe, find_recipe
+from recipes.training.failure import SamplerFailure
+from recipes.training.tree_sampler import TreeSampler
+from tests.training.conftest import empty_hub, one_thread, tiny_hub  # noqa: F401
+from tests.training.jobs import request_for, run
+
+pytestmark = pytest.mark.usefixtures("tiny_hub")
+# It rewrites its history, so each rollout has two rows.
+REWRITES = """
+const first = await ask([task], bash);
+await ask(first.tool_calls ? [task, first, act(first)] : [{ role: "user", content: "1+1" }], bash);
+"""
+
+
+def recipe_in(training, evaluation, **changes):
+    recipe = find_recipe("harnesses-135m").model_dump()
+    recipe["prompt"]["max_new_tokens"] = 6
+    recipe["trainer"] |= {"lora_rank": 4, "samples_per_prompt": 3}
+    plan = {"training": training, "evaluation": evaluation, "limits": {"turns": 4}}
+    return Recipe.model_validate(recipe | {"harnesses": plan, "warm_start": {"examples": 2}} | changes)
+
+
+def test_a_job_trains_on_the_captured_tokens_of_two_harnesses_and_scores_a_third(own_harness, tmp_path):
+    one, two, unseen = (own_harness(REWRITES, name) for name in ("one", "two", "unseen"))
+    job = run(tmp_path / "run", request_for(recipe_in([one, two], [one, unseen]), tasks=1, steps=1))
+    assert job.status == 0
+    job.assert_manifest_matches_events()
+    assert [event.harness for event in job.attempts("training")] == [one] * 3 + [two] * 3
+    assert len({(event.group, event.task_id, event.harness) for event in job.attempts("training")}) == 2
+    for phase in ("baseline", "evaluation"):
+        scored = [(event.harness, event.outcome, event.usage.turns) for event in job.attempts(phase)]
+        assert scored == [(one, "failed", 2), (unseen, "failed", 2)]
+    [step] = job.events("metric", "training")
+    assert step.values["logprob_gap"] < 1e-4 < step.values["grad_norm"]
+    manifest = job.manifest
+    assert manifest.provenance["sandbox"]["limits"]["turns"] == 4
+    assert manifest.provenance["harnesses"][unseen]["version"] == "0.73.1"
+    assert manifest.warm_start.examples == 2
+    assert f'"{unseen}"' not in (job.outputs / "warm_start/dataset.jsonl").read_text()
+
+
+def test_a_dead_sampler_gives_errors_and_ends_the_job(own_harness, tmp_path, monkeypatch):
+    def dead(*_):
+        raise SamplerFailure("The server has gone.")
+
+    monkeypatch.setattr(TreeSampler, "sample", dead)
+    name = own_harness()
+    job = run(tmp_path / "run", request_for(recipe_in([name], [name], warm_start=None), tasks=2, steps=1))
+    assert [(event.outcome, event.reward) for event in job.attempts("baseline")] == [("error", None)] * 2
+    assert (job.status, job.attempts("training")) == (1, [])
+    assert "The server has gone." in (job.folder / "failure").read_text()
