@@ -38,6 +38,7 @@ test-tools:
 	@"$(BIN)/python" -m scripts.install_programs
 	@"$(BIN)/python" -m scripts.fetch_model
 	@"$(BIN)/python" -m scripts.install_harbor
+	@"$(BIN)/python" -m scripts.install_harnesses
 
 # Pins what .venv holds now. A local label such as +cpu is left out, so that the pin fits every build.
 constraints:

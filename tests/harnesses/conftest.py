@@ -20,10 +20,12 @@ const bash = [{{ type: "function", function: {{ name: "bash", parameters: {{}} }
 const task = {{ role: "user", content: process.argv[2] }};
 async function ask(messages, tools) {{
   const body = JSON.stringify({{ messages, tools }});
-  return (await (await fetch(url + "/v1/chat/completions", {{ method: "POST", headers, body }})).json()).choices[0].message;
+  const response = await fetch(url + "/v1/chat/completions", {{ method: "POST", headers, body }});
+  return (await response.json()).choices[0].message;
 }}
 function act({{ tool_calls: [call] }}) {{
-  return {{ role: "tool", tool_call_id: call.id, content: String(execSync(JSON.parse(call.function.arguments).command)) }};
+  const output = execSync(JSON.parse(call.function.arguments).command);
+  return {{ role: "tool", tool_call_id: call.id, content: String(output) }};
 }}
 {script}
 '''
