@@ -58,7 +58,9 @@ def test_the_pulled_adapter_and_the_merged_weights_are_the_model_that_was_scored
     assert {attempt.grading["answer"] for attempt in scored.attempts.filter(phase="evaluation")} == {"7"}
 
     shell.heldout("export", done.id, "--format", "dataset", "-o", "passed.jsonl")
-    assert {json.loads(line)["messages"][-1]["content"] for line in (shell.folder / "passed.jsonl").open()} == {"7"}
+    lines = (shell.folder / "passed.jsonl").read_text().splitlines()
+    passed = done.attempts.filter(phase="training", outcome="passed")
+    assert {json.loads(line)["task_id"] for line in lines} == {attempt.task_id for attempt in passed}
     shell.write("old/pytorch_model.bin", "code")
     for place, words in (("old", "as a pickle"), (".", "Did you mean merged?"), ("./gone", "There is no folder")):
         assert words in shell.heldout("evaluate", "--candidate", place, *options, status=2).stderr

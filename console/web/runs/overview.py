@@ -85,5 +85,7 @@ def _absence(run: Run, phase: Phase) -> str:
         return "Completed by the run that this one resumes."
     if run.is_finished:
         return "The run ended before this phase."
+    if phase == Phase.TRAINING and run.specification.job["recipe"].get("warm_start"):
+        return "Starts after the warm start, which the log follows step by step."
     starting = run.status == Status.RUNNING and phase == Phase.BASELINE
     return "Starts once the model has loaded." if starting else "Not started yet."
