@@ -49,7 +49,7 @@ class Chat:
 
     def read(self, prompt_ids: Sequence[int], sampled: Sequence[int], tools: Sequence[Json] = ()) -> Message:
         """The assistant's message. It has `tool_calls` if tools were offered and it called any in readable form."""
-        text, functions = self.text(sampled), []
+        text, functions = self.text(sampled), list[Json]()
         if tools:
             text, functions = self._parse(prompt_ids, sampled, tools) if self._knows_tools else read_tool_calls(text)
         calls = [

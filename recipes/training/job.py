@@ -25,7 +25,7 @@ def run_job(request: JobRequest) -> None:
     with environment_of(request.recipe) as environment:
         began = time.monotonic()
         folder = download_model(request.recipe.model, token)
-        candidate = request.candidate and download_candidate(request.candidate, token)
+        candidate = download_candidate(request.candidate, token) if request.candidate else None
         download_seconds = time.monotonic() - began
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
         from recipes.training.phases import run_phases
