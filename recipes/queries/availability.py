@@ -39,8 +39,9 @@ class Availability:
         return self.workers[0].labels[TRAINING_LABEL] if self.workers else None
 
 
-def availability_of(recipe: Recipe) -> Availability:
-    workers = list(online_workers())
+def availability_of(recipe: Recipe, online: list[Worker] | None = None) -> Availability:
+    """`online` spares a query for a caller that already has the online workers."""
+    workers = list(online_workers()) if online is None else online
     if obstacle := _obstacle(recipe, workers):
         return Availability(obstacle)
     by_runtime: dict[str, list[Worker]] = {}

@@ -77,8 +77,10 @@ class Listing:
 
 def listings(member: Membership) -> list[Listing]:
     saved = SavedEnvironment.objects.filter(user=member.user, team=member.team).values_list("environment", flat=True)
-    workers = list(online_workers().filter(labels__has_key=TRAINING_LABEL))
-    recipes = [(entry_of(recipe), recipe, availability_of(recipe)) for recipe in recipes_of(member.team)]
+    online = list(online_workers())
+    workers = [worker for worker in online if TRAINING_LABEL in worker.labels]
+    entries = [(entry_of(recipe), recipe) for recipe in recipes_of(member.team)]
+    recipes = [(entry, recipe, availability_of(recipe, online)) for entry, recipe in entries if entry]
     rows = []
     for entry in all_entries():
         own = [(recipe, availability) for used, recipe, availability in recipes if used is entry]
@@ -96,8 +98,9 @@ def get_listing(member: Membership, entry_id: str) -> Listing:
 def entry_of(recipe: Recipe) -> Entry | None:
     source = recipe.environment
     project = source.adapter.replace("_", "-")
-    # A server's environments are not listed one by one.
-    return find_entry(f"{project}.{source.name}") or ("url" in source.settings and find_entry(project)) or None
+    # A server's environments and Harbor's suites are not listed one by one.
+    unlisted = "url" in source.settings or source.adapter == "harbor"
+    return find_entry(f"{project}.{source.name}") or (find_entry(project) if unlisted else None)
 
 
 def _family(entry: Entry) -> Family | None:

@@ -59,7 +59,8 @@ def test_only_an_available_recipe_offers_launch_and_a_reference_says_what_is_mis
         text = text_of(client.get(f"/catalog/{row['id']}/"))
         assert ("Launch" in text) == (row["status"] == "recipe")
         assert "Open custom workload" in text
-        assert all(sentence in text for sentence in [*row["missing"], *row["traps"], row["grading"], row["licence"]])
+        missing = [sentence.replace("`", "") for sentence in row["missing"]]
+        assert all(sentence in text for sentence in [*missing, *row["traps"], row["grading"], row["licence"]])
         assert ("Illustration" in text) == (row["project"] != "reasoning-gym")
     assert all(bool(row["missing"]) == (row["status"] == "reference") for row in rows)
 

@@ -44,7 +44,7 @@ VAULT = """
 
 def test_a_question_and_a_game_are_played_on_a_real_worker(stack, browse_stack):
     page = browse_stack(stack, "/catalog/reasoning-gym.chain_sum/")
-    expect(page.get_by_text("Right answers pass")).to_be_visible()
+    expect(page.get_by_text("Right answers pass", exact=True)).to_be_visible()
     screenshot(page, "environment-check")
     page.get_by_role("button", name="Try it").click()
     reply = page.get_by_label("Your reply")
