@@ -66,7 +66,17 @@ def _settle_qualification(managed: ManagedRun) -> None:
         cause = record.failure if record else f"Its qualification run was {run.status}."
         for waiting in run.awaited_by.values_list("id", flat=True):
             end_in_queue(waiting, Status.FAILED, f"The recipe did not qualify, so this run never started. {cause}")
+    elif digest := (record.report or {}).get("model_digest"):
+        _hold_to_model(run, digest)
     wake_workers()
+
+
+def _hold_to_model(qualification: Run, digest: str) -> None:
+    """The runs that waited were planned before the files of a folder's model were known."""
+    for waiting in qualification.awaited_by.filter(status=Status.QUEUED):
+        spec = waiting.specification
+        pinned = spec.model_copy(update={"job": spec.job | {"model_digest": digest}})
+        Run.objects.filter(pk=waiting.pk).update(spec=pinned.model_dump(mode="json"))
 
 
 def _record(managed: ManagedRun) -> Qualification:

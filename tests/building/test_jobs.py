@@ -48,14 +48,15 @@ def tasks_of(run, *phases):
 
 def test_only_a_sweeps_winner_meets_the_held_out_tasks_and_its_adapter_can_be_continued(client, member, tmp_path):
     model = save_tiny_model(tmp_path / "tiny")
-    saved(client, model={"folder": "tiny"}, grader=GRADER, **SMALL)
-    mark_qualified(member, "sums")
+    saved(client, model={"folder": "tiny"}, warm_start={"examples": 4}, grader=GRADER, **SMALL)
+    client.post("/api/v1/recipes/sums/qualify/")
     settings = {"overrides": {"learning_rate": [1e-3, 1e-2], "lora_rank": 8}}
     sweep_id = client.post("/api/v1/runs/", {"recipe": "sums", "spending_limit": "50", "settings": settings}).json()[
         "id"
     ]
 
-    baseline, *arms, winner = work(tmp_path, model)
+    qualification, baseline, *arms, winner = work(tmp_path, model)
+    assert winner.managed.job.model_digest == qualification.managed.qualification.report["model_digest"] is not None
     sweep = client.get(f"/api/v1/sweeps/{sweep_id}/").json()
     chosen, comparison = Run.objects.get(pk=sweep["chosen"]), winner.evidence.comparison
     assert (sweep["status"], str(winner.id), comparison["trust"], comparison["pairs"]) == (
@@ -71,6 +72,7 @@ def test_only_a_sweeps_winner_meets_the_held_out_tasks_and_its_adapter_can_be_co
         assert not tasks_of(arm, "training") & (validation | held_out)
         assert arm.evidence.manifest["provenance"]["baseline_from"] == str(baseline.id)
     assert not tasks_of(winner, "training")
+    assert {row["task_id"] for row in winner.evidence.manifest["warm_start"]["results"]} == held_out
     assert winner.evidence.manifest["adapter"] == chosen.evidence.manifest["adapter"]
 
     saved(

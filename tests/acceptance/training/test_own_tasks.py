@@ -24,7 +24,13 @@ id = "refund-notes"
 task_set = "refund-notes"
 
 [prompt]
-max_new_tokens = 20
+max_new_tokens = 12
+
+# Untrained, the model talks on past any limit, so its attempts would all fail alike and teach GRPO nothing.
+[warm_start]
+examples = 16
+batch_size = 4
+learning_rate = 1e-3
 
 [defaults]
 tasks = 64
@@ -57,7 +63,7 @@ def test_an_uploaded_file_reaches_a_verified_improvement(start_stack):
     api.comparison(api.post(f"recipes/{recipe['id']}/qualify/").json(), HOUR)
     assert api.read(f"recipes/{recipe['id']}/")["unavailable_reason"] is None
 
-    settings = {"validation_tasks": 32, "overrides": {"learning_rate": [3e-4, 1e-3]}}
+    settings = {"validation_tasks": 32, "overrides": {"learning_rate": [1e-4, 3e-4]}}
     winner = api.launch(recipe=recipe["id"], settings=settings)
     comparison = api.comparison(winner, HOUR)
     sweep = api.read(f"sweeps/{winner['id']}/")

@@ -1,0 +1,61 @@
+"""From an untidy spreadsheet to a verified comparison, in Chromium alone, with a real worker and a tiny model."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.building.own import SUMS, save_tiny_model
+from tests.journeys.test_recipe import PATIENCE, run_id
+from tests.support.browser import assert_accessible, screenshot
+from tests.support.untidy import untidy_workbook
+
+pytestmark = pytest.mark.timeout(2 * PATIENCE)
+TASKS = 8
+
+
+def upload(page, path):
+    page.get_by_role("link", name="Recipes", exact=True).click()
+    page.get_by_role("link", name="Build a recipe").click()
+    page.get_by_role("link", name="Upload your own").click()
+    page.get_by_label("Files", exact=True).set_input_files(path)
+    page.get_by_role("button", name="Upload and preview").click()
+    page.get_by_role("button", name=f"Import {len(SUMS)} tasks").click()
+
+
+def build(page):
+    page.get_by_role("link", name="Build a recipe").click()
+    expect(page.get_by_role("group", name="Check 1").get_by_label("Absolute tolerance")).to_be_visible()
+    page.get_by_label("An operator's folder").check()
+    page.get_by_label("Tokens in a reply").fill("4")
+    shaping = page.get_by_role("group", name="Check 2")
+    shaping.get_by_label("Check", exact=True).select_option("format")
+    shaping.get_by_label("Role").select_option("shaping")
+    shaping.get_by_label("Weight").fill("0.2")
+    shaping.get_by_label("Most characters").fill("2")
+    assert_accessible(page)
+    screenshot(page, "builder")
+    page.get_by_role("button", name="Save and qualify").click()
+    page.wait_for_url(re.compile("/recipes/sums(@|%40)1/"))
+
+
+def launch(page):
+    page.get_by_label("Held-out tasks").fill(str(TASKS))
+    page.get_by_label("Training steps").fill("2")
+    screenshot(page, "team-recipe")
+    page.get_by_role("button", name="Launch").click()
+    return run_id(page)
+
+
+def test_upload_build_qualify_launch_and_compare(start_stack, browse_stack, tmp_path):
+    stack = start_stack(env={"HELDOUT_INPUT_FOLDERS": f"tiny={save_tiny_model(tmp_path / 'tiny')}"})
+    page = browse_stack(stack)
+    (tmp_path / "Sums.xlsx").write_bytes(untidy_workbook(SUMS))
+    upload(page, tmp_path / "Sums.xlsx")
+    build(page)
+    run = launch(page)
+
+    comparison = stack.api.comparison(run, PATIENCE)
+    assert (comparison["trust"], comparison["pairs"]) == ("verified", TASKS), stack.api.run(run)["reason"]
+    expect(page.locator("#verdict")).to_contain_text("Verified")
+    expect(page.locator("#verdict")).to_contain_text(f"on {TASKS} held-out tasks")
