@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from environments.graders import Grader, Submission
-from runs.protocol.events import MAX_GRADING_CHARACTERS
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
+from runs.protocol.limits import MAX_GRADING_CHARACTERS
+from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
 
 # As OpenAI's API has it: {"type": "function", "function": {"name", "description", "parameters"}}.
@@ -67,6 +68,7 @@ class Task:
             text = "\n\n".join(f"{message['role']}: {message['content']}" for message in self.opening)
         if self.state:
             text += f"\n\n[Hidden from the model: {self.state}]"
+        text = storable_text(text)
         if len(text) > MAX_GRADING_CHARACTERS:
             ending = f" [cut from {digest_of(text)}]"
             return text[: MAX_GRADING_CHARACTERS - len(ending)] + ending

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import MISSING, fields
+from enum import Enum
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -49,17 +50,22 @@ def dataset_maker(name: str, settings: dict[str, Any]) -> Callable[[int, int], A
     factory, defaults = load_family(name), default_settings(name)
     if unknown := sorted(settings.keys() - defaults.keys()):
         raise EnvironmentFailure(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(defaults) or 'none'}.")
-    # JSON and TOML have no tuples.
-    tuples = {key for key, value in settings.items() if isinstance(value, list) and isinstance(defaults[key], tuple)}
-    given = settings | {key: tuple(settings[key]) for key in tuples}
 
     def make(seed: int, size: int) -> Any:
         try:
+            given = {key: _like(defaults[key], value) for key, value in settings.items()}
             return factory.create_dataset(name, seed=seed, size=size, **given)
         except (AssertionError, TypeError, ValueError) as error:
             raise EnvironmentFailure(f"{name} refuses its settings: {error}") from None
 
     return make
+
+
+def _like(default: Any, value: Any) -> Any:
+    """JSON and TOML have neither tuples nor enumerations."""
+    if isinstance(default, list | tuple) and isinstance(value, list):
+        return type(default)(_like(default[0] if default else None, item) for item in value)
+    return type(default)(value) if isinstance(default, Enum) else value
 
 
 def _without_running(package: str) -> Any:

@@ -10,7 +10,7 @@ from environments.graders.executing import Executor
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
 from environments.graders.reading import answer_in, has_form, placed
 from environments.graders.spec import ANSWER_MARK, FormatPart, GraderSpec, MathPart, Part, PythonPart
-from runs.protocol.events import MAX_GRADING_CHARACTERS
+from runs.protocol.limits import MAX_GRADING_CHARACTERS
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
 

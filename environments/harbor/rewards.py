@@ -4,7 +4,7 @@ import json
 import math
 from statistics import fmean
 
-from runs.protocol.events import MAX_REWARD
+from runs.protocol.limits import MAX_REWARD
 
 
 class NoReward(ValueError):

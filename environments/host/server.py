@@ -15,8 +15,7 @@ from typing import Any
 
 from environments.adapters.registry import adapter_class, open_environment
 from environments.episodes import Environment, EnvironmentFailure, Episode, Judgement, Player, Reply, Task, Traits, Turn
-from environments.graders.opening import open_grader
-from environments.graders.spec import GraderSpec
+from environments.graders import GRADERS, Grader
 from environments.host.wire import encode, task_from, traits_from
 from runs.runtimes.processes import die_with_parent
 
@@ -47,7 +46,7 @@ class Host:
         if declared.executes_replies:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_DATA, (EXECUTING_MEMORY_BYTES, EXECUTING_MEMORY_BYTES))
-        self._environment = open_environment(adapter, name, settings, open_grader(GraderSpec.model_validate(grader)))
+        self._environment = open_environment(adapter, name, settings, _grader(grader))
         return self._environment.refine(declared)
 
     def tasks(self, seed: int, offset: int, count: int) -> list[Task]:
@@ -102,6 +101,16 @@ class Host:
             self.discard(episode)
         with suppress(Exception):
             self._environment.close()
+
+
+def _grader(spec: dict[str, Any]) -> Grader | None:
+    if spec.get("kind") in ("environment", *GRADERS):
+        return GRADERS.get(spec["kind"])
+    # These would double the time that every other host takes to start.
+    from environments.graders.opening import open_grader
+    from environments.graders.spec import GraderSpec
+
+    return open_grader(GraderSpec.model_validate(spec))
 
 
 def serve(channel: socket.socket) -> None:

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from environments.episodes import EnvironmentFailure, Judgement, Message, Split, Task, Traits, Turn
-from runs.protocol.events import MAX_REWARD
+from runs.protocol.limits import MAX_REWARD
+from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
@@ -44,7 +45,8 @@ def response_from(fields: dict[str, Any]) -> Turn | Judgement:
 def messages_from(messages: list[Message]) -> list[Message]:
     if not all(isinstance(message["role"], str) and isinstance(message["content"], str) for message in messages):
         raise ValueError("a message's role and content must be text")
-    return list(messages)
+    # No tokenizer takes half of a surrogate pair, which a web page may well hold.
+    return [message | {"content": storable_text(message["content"])} for message in messages]
 
 
 def _turn_from(fields: dict[str, Any]) -> Turn:

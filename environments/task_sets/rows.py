@@ -12,7 +12,7 @@ from environments.task_sets.names import split_named
 from environments.task_sets.options import Options
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import BadRow, quoted
-from runs.protocol.events import MAX_GRADING_CHARACTERS
+from runs.protocol.limits import MAX_GRADING_CHARACTERS
 
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!|DATE!)")
 _ROUNDED_BY_EXCEL = re.compile(r"\d[.,]\d{5}E\+\d\d")

@@ -16,8 +16,8 @@ from runs.actions.external.masking import masker_for
 from runs.actions.ingest import ingest
 from runs.actions.storage import BLOCK_BYTES, Readable
 from runs.models import Run
+from runs.protocol.digests import canonical_json, digest_of
 from runs.protocol.fields import Label
-from runs.protocol.results import canonical_json, digest_of
 from runs.protocol.text import storable
 from runs.protocol.vocabulary import Phase
 from runs.queries.between import SANDBOX_CONFIG

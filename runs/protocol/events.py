@@ -18,15 +18,13 @@ from pydantic import (
     WrapValidator,
 )
 
+from runs.protocol.limits import MAX_GRADING_CHARACTERS, MAX_REWARD
 from runs.protocol.text import storable
 from runs.protocol.vocabulary import Outcome, Phase
 
 MAX_NAME_BYTES = 256
 MAX_MESSAGE_CHARACTERS = 4096
-MAX_GRADING_CHARACTERS = 65_536
 MAX_VALUES = 1000
-# Rewards are summed in doubles, so larger ones could make a mean overflow.
-MAX_REWARD = 1e100
 TRACE_FIELDS = ("input", "output", "verifier", "messages", "tools")
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 REWARD_NOT_FINITE = "The reward was not a finite number, so it is stored as null."

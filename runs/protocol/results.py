@@ -1,11 +1,11 @@
 """One attempt as evidence holds it, and the digest that a job and the evidence check both compute."""
 
 import hashlib
-import json
 from typing import Any
 
 from pydantic import BaseModel
 
+from runs.protocol.digests import digest_of
 from runs.protocol.events import Grading, Usage
 from runs.protocol.vocabulary import Outcome, Phase
 
@@ -23,14 +23,6 @@ class ResultRow(BaseModel):
     reward: float | None = None
     grading: Grading | None = None
     usage: Usage | None = None
-
-
-def canonical_json(value: Any) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode()
-
-
-def digest_of(value: Any) -> str:
-    return hashlib.sha256(canonical_json(value)).hexdigest()
 
 
 def reply_digest(reply: Any) -> str:

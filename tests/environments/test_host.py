@@ -16,7 +16,7 @@ from environments.episodes import EnvironmentFailure, Judgement, Reply, Task, Tu
 from environments.host import sandbox
 from environments.host.client import LOST, HostedEnvironment
 from environments.host.play import repeat, solve
-from runs.protocol.events import MAX_GRADING_CHARACTERS
+from runs.protocol.limits import MAX_GRADING_CHARACTERS
 from runs.protocol.vocabulary import Outcome
 from runs.runtimes.processes import marked
 from tests.support.toy_environment import say
