@@ -73,13 +73,13 @@ def program_folder(package: Package) -> Path:
 
 
 def known_harnesses() -> dict[str, Harness]:
-    own = {}
+    known = dict(shipped_harnesses())
     for path in sorted(definitions_folder().glob("*.toml")):
         try:
-            own[path.stem] = read_definition(path)
+            known.setdefault(path.stem, read_definition(path))
         except HarnessError as error:
             logger.warning("%s", error)
-    return shipped_harnesses() | own | shipped_harnesses()
+    return known
 
 
 def harness_named(name: str) -> Harness:

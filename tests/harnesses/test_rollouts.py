@@ -1,4 +1,6 @@
 import itertools
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -117,6 +119,18 @@ def test_concurrent_rollouts_are_sampled_together_and_keep_their_own_tasks(own_h
     assert [outcome(each) for each in played] == [("passed", 1)] * 4
     assert [each.capture.messages[0]["content"] for each in played] == [task.instruction for task in tasks]
     assert sizes == [4, 4]
+
+
+def test_waiting_for_the_model_costs_a_rollout_no_time(own_harness, monkeypatch):
+    waits = []
+    monkeypatch.setattr(batching, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(waits)))
+
+    def slow(calls):
+        waits.append(86_400)
+        return scripted_policy(calls)
+
+    [played] = play(own_harness(), slow)
+    assert (outcome(played), played.judgement.reason) == (("passed", 1), "The tests gave a reward of 1.")
 
 
 def test_an_instruction_reaches_the_model_as_it_was_written(own_harness):
