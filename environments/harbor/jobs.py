@@ -113,9 +113,9 @@ def _trials(root: Path, folders: list[Path], phase: Phase) -> Iterator[_Trial]:
     for folder in folders:
         named = [Phase(part.lower()) for part in folder.relative_to(root).parts[:-1] if part.lower() in list(Phase)]
         if folder in results:
-            yield _Trial(folder, named[-1] if named else phase, results[folder])
+            yield _Trial(folder, named[0] if named else phase, results[folder])
         elif results and results.keys().isdisjoint(folder.parents) and (planned := _planned(folder, by_task)):
-            yield _Trial(folder, named[-1] if named else phase, planned, finished=False)
+            yield _Trial(folder, named[0] if named else phase, planned, finished=False)
 
 
 def _result(root: Path, folder: Path) -> TrialResult | None:

@@ -7,6 +7,7 @@ import sys
 from environments.harbor.suite.__main__ import write_task
 from environments.harbor.suite.generator import FAMILIES, generate
 from scripts.install_harbor import REQUIREMENT
+from scripts.install_harnesses import FOLDER
 from tests.evidence.builders import zipped
 from tests.harbor.builders import trial, write
 
@@ -30,8 +31,21 @@ def test_harbor_reads_the_suite_and_agrees_on_which_rewards_count(api, member, t
     for family in FAMILIES:
         write_task(generate(family, "0-0"), tmp_path / "tasks" / family)
     write(tmp_path, trial("a", 1) | trial("b", 0, "AgentTimeoutError") | trial("c", 0, "ApiError") | trial("d", None))
-    command = [sys.executable, "-m", "uv", "--system-certs", "run", "--no-project", "--isolated", "--python", "3.12"]
-    command += ["--with", REQUIREMENT, "python", "-c", SCRIPT]
+    conda = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+    subprocess.run(
+        [*conda, "--root-prefix", FOLDER / "downloads", "--prefix", tmp_path / "python", "python=3.12"], check=True
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "uv",
+        "--system-certs",
+        "run",
+        "--no-project",
+        "--isolated",
+        "--no-python-downloads",
+    ]
+    command += ["--python", tmp_path / "python/bin/python", "--with", REQUIREMENT, "python", "-c", SCRIPT]
     environment = os.environ | {"HARBOR_TELEMETRY": "0"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
