@@ -65,19 +65,20 @@ def test_a_reply_is_an_action_and_never_code(buttons, reply, answer):
 
 
 def test_each_scripted_player_passes_on_a_page_that_repeats(monkeypatch):
-    """In this process, to share one browser. A task is drawn on a used page, and played on a new one."""
+    """In this process, to share one browser. A page is played twice, and must open the same after the first time."""
     environment = open_environment("miniwob", "click-button", {}, None)
     monkeypatch.setattr("environments.adapters.miniwob.adapter.Browser", lambda: environment._browser)
     try:
         for name in SOLVERS:
             pages = open_environment("miniwob", name, {}, None)
-            task = first(pages, 3)[-1]
-            episode, player = pages.episode(task), pages.solution(task)
-            assert episode.start() == task.opening, name
-            while not hasattr(response := episode.step(player([])), "outcome"):
-                pass
-            assert response.outcome == "passed", task.prompt
-            episode.close()
+            task = first(pages, 2)[-1]
+            for _ in range(2):
+                episode, player = pages.episode(task), pages.solution(task)
+                assert episode.start() == task.opening, name
+                while not hasattr(response := episode.step(player([])), "outcome"):
+                    pass
+                assert response.outcome == "passed", task.prompt
+                episode.close()
     finally:
         environment.close()
 

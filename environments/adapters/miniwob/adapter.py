@@ -1,7 +1,7 @@
 """MiniWoB++'s pages in real Chromium. A task is an instruction together with the page that it is about."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from environments.adapters.miniwob.browser import (
     chromium_files,
     find_chromium,
 )
-from environments.adapters.miniwob.episode import PageEpisode, opening_of
+from environments.adapters.miniwob.episode import PageEpisode
 from environments.adapters.miniwob.page import Page
 from environments.adapters.miniwob.solutions import SOLVERS, winning_actions
 from environments.adapters.options import Options, refuse_grader
@@ -23,7 +23,7 @@ from environments.episodes import Environment, EnvironmentFailure, Player, Task,
 from environments.graders import Grader
 
 # Each holds a process of Chromium's.
-OPEN_TABS = 16
+OPEN_TABS = 8
 
 
 class MiniWoB(Environment):
@@ -50,7 +50,7 @@ class MiniWoB(Environment):
         return seeded_tasks(self._task, seed)
 
     def episode(self, task: Task) -> PageEpisode:
-        return PageEpisode(self._browser, self._url, task.data["seed"])
+        return self._episode(task.data["seed"])
 
     def solution(self, task: Task) -> Player | None:
         actions = winning_actions(self._name, task.prompt)
@@ -60,14 +60,12 @@ class MiniWoB(Environment):
         self._browser.close()
 
     def _task(self, seed: int) -> Task:
-        # Loading takes most of the time, and only a page that is known to repeat can do without.
-        if self._name not in SOLVERS:
-            self._drawing_tab.reload()
-        return Task(opening_of(Page(self._drawing_tab, seed)), "", data={"seed": seed})
+        with closing(self._episode(seed)) as episode:
+            return Task(episode.start()[0]["content"], "", data={"seed": seed})
 
-    @cached_property
-    def _drawing_tab(self) -> Any:
-        return self._browser.open(self._url)
+    def _episode(self, seed: int) -> PageEpisode:
+        tab = self._browser.open(self._url, reusable=self._name in SOLVERS)
+        return PageEpisode(self._browser, Page(tab, seed))
 
 
 def _page_file(name: str) -> Path:

@@ -40,11 +40,13 @@ class Browser:
         # A new tab costs much more than loading a page in an old one.
         self._idle: list[Any] = []
 
-    def open(self, url: str) -> Any:
+    def open(self, url: str, *, reusable: bool) -> Any:
+        """Loading takes most of an episode's time. A page that is `reusable` starts afresh without it."""
         if self._context is None or not self._context.browser.is_connected():
             self._launch()
         tab = self._idle.pop() if self._idle else self._context.new_page()
-        tab.goto(url)
+        if not (reusable and tab.url == url):
+            tab.goto(url)
         return tab
 
     def release(self, tab: Any) -> None:

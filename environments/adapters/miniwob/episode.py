@@ -18,19 +18,14 @@ _PRESS = re.compile(rf"\bpress\s+({'|'.join(KEYS)})\b", re.IGNORECASE)
 _NUMBER_FIRST = re.compile(r"\s*\[?([0-9]{1,9})\b")
 
 
-def opening_of(page: Page) -> str:
-    return f"{page.instruction}\n\n{page.text}\n\n{ACTIONS}"
-
-
 class PageEpisode(Episode):
-    def __init__(self, browser: Browser, url: str, seed: int) -> None:
-        self._browser = browser
-        self._page = Page(browser.open(url), seed)
+    def __init__(self, browser: Browser, page: Page) -> None:
+        self._browser, self._page = browser, page
         self._mistakes = 0
         self._healthy = True
 
     def start(self) -> list[Message]:
-        return [Message(role="user", content=opening_of(self._page))]
+        return [Message(role="user", content=f"{self._page.instruction}\n\n{self._page.text}\n\n{ACTIONS}")]
 
     def step(self, reply: Reply) -> Turn | Judgement:
         self._healthy = False

@@ -7,8 +7,12 @@ from typing import Any
 
 # The page's clock would end the episode while the model thinks. Some pages set a limit of their own, so the timer is
 # cancelled, and not lengthened. `core.EP_TIMER` keeps its number, without which the page pays nothing.
+# The focus goes back to the top, from wherever the last episode left it.
 BEGIN = """seed => {
     core.endEpisode(0);
+    document.body.tabIndex = -1;
+    document.body.focus();
+    document.body.removeAttribute("tabindex");
     if (window.jQuery) jQuery.fx.off = true;
     Math.seedrandom(seed);
     core.setDataMode("train");

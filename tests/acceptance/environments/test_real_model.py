@@ -49,7 +49,7 @@ def assert_qualifies(api, recipe):
     assert after["available"], after["unavailable_reason"]
 
 
-@pytest.mark.parametrize("recipe", ["2048-135m", "click-button-135m", *SERVERS])
+@pytest.mark.parametrize("recipe", [*SERVERS, "click-button-135m", "2048-135m"])
 def test_a_shipped_recipe_trains_to_verified_evidence(api, recipe):
     with SERVERS.get(recipe, nullcontext()):
         assert_qualifies(api, recipe)
