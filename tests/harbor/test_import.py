@@ -9,13 +9,13 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments.episodes import Split
-from environments.harbor.adapter import HarborEnvironment, harbor_task
+from environments.harbor.adapter import harbor_task
 from environments.harbor.check import check_folders
 from environments.harbor.report import CheckSettings
-from environments.harnesses.plan import HarnessPlan
-from environments.queries.harbor import sandbox_problems
+from environments.host.client import HostedEnvironment
 from environments.splits import scored_tasks
 from runs.actions.outputs import store_output
+from tests.building.own import saved
 from tests.evidence.builders import zipped
 from tests.harbor.builders import REWARD, task, trial, write
 from tests.pages.reading import links, text_of
@@ -37,7 +37,7 @@ def checked(run, folder, files):
     return finish(run)
 
 
-def test_sound_tasks_become_a_set_and_the_others_are_listed_with_reasons(web, member, tmp_path, monkeypatch):
+def test_sound_tasks_become_a_set_and_the_others_are_listed_with_reasons(api, web, member, tmp_path, monkeypatch):
     make_worker()
     client, files = web(member), SOUND | UNSOUND | task({"environment/in.txt": "0"}, "twin")
     form = {"upload": SimpleUploadedFile("chores.zip", zipped(files)), "sandbox": "bubblewrap", "spending_limit": "1"}
@@ -55,10 +55,13 @@ def test_sound_tasks_become_a_set_and_the_others_are_listed_with_reasons(web, me
     task_set = member.team.task_sets.get()
     assert (task_set.name, task_set.adapter, task_set.splits) == ("chores", "harbor", dict.fromkeys(Split, 1))
     assert "3 task folders were left out" in text_of(client.get(links(page, "Open the task set")[0]))
-    assert not sandbox_problems(task_set, HarnessPlan(evaluation=["pi"]))
-    assert sandbox_problems(task_set, HarnessPlan(evaluation=["pi"], sandbox="docker", image="debian"))
+    recipe = {"environment": {"task_set": "chores"}}
+    assert saved(api(member), **recipe)["harnesses"]["sandbox"] == "bubblewrap"
+    docker = {"training": ["pi"], "evaluation": ["pi"], "sandbox": "docker", "image": "debian"}
+    assert "was checked in bubblewrap" in saved(api(member), 400, **recipe, harnesses=docker)["detail"]
     monkeypatch.setenv("HELDOUT_INPUTS", str(tmp_path))
-    (held_out,) = scored_tasks(HarborEnvironment("chores", {"sha256": task_set.sha256}, None), Split.HELD_OUT, 1)
+    with HostedEnvironment("harbor", "chores", {"sha256": task_set.sha256}, {"kind": "environment"}) as hosted:
+        (held_out,) = scored_tasks(hosted, Split.HELD_OUT, 1)
     assert harbor_task(held_out).command == "cp in.txt out.txt"
 
 
