@@ -9,7 +9,7 @@ from environments.graders.description import demand
 from environments.graders.executing import Executor
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
 from environments.graders.reading import answer_in, has_form, placed
-from environments.graders.spec import ANSWER_MARK, FormatPart, GraderSpec, MathPart, Part, PythonPart
+from environments.graders.spec import ANSWER_MARK, FormatPart, GraderSpec, MathPart, Part, PythonPart, RegexPart
 from runs.protocol.limits import MAX_GRADING_CHARACTERS
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
@@ -44,6 +44,8 @@ class Composed:
     def right_reply(self, expected: str) -> str:
         if self._spec.example:
             return self._spec.example.replace(ANSWER_MARK, expected)
+        if any(_is_only_a_pattern(expected, part) for part in self._spec.deciding):
+            return ""
         where = self._spec.answer
         separators = (getattr(part, "separator", None) for part in self._spec.deciding)
         if separator := next(filter(None, separators), None):
@@ -101,6 +103,14 @@ def _grade(scores: list[_Score], answer: str | None) -> Grade:
     outcome = Outcome.FAILED if unmet or answer is None else Outcome.PASSED
     # Evidence may not keep the reply, so the only record of a wrong form is that no answer was read.
     return Grade(outcome, reward, None if any(isinstance(part, FormatPart) for part in unmet) else answer, reason)
+
+
+def _is_only_a_pattern(expected: str, part: Part) -> bool:
+    try:
+        return isinstance(part, RegexPart) and part.pattern is None and not agrees(expected, expected, part)
+    except GraderFailed:
+        # Trying it as a reply shows the author what is wrong with it.
+        return False
 
 
 def _name(part: Part) -> str:

@@ -38,4 +38,4 @@ class Grader(Protocol):
     def grade(self, submission: Submission) -> Grade: ...
 
     def right_reply(self, expected: str) -> str:
-        """The expected answer, in the form that this grader asks for."""
+        """The expected answer, in the form that this grader asks for. Empty where it is only a pattern."""

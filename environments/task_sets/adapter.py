@@ -50,4 +50,5 @@ class TaskSetEnvironment(Environment):
             grade = self._grader.grade(Submission(written, task.expected, False, task.opening, task.data["columns"]))
             if grade.outcome is Outcome.PASSED:
                 return script(written)
-        return script(self._grader.right_reply(task.expected)) if task.expected else None
+        reply = task.expected and self._grader.right_reply(task.expected)
+        return script(reply) if reply else None

@@ -19,12 +19,13 @@ from environments.task_sets.sources import Source, SourceRow, rows_of
 from environments.task_sets.splitting import LEAST_TO_TRAIN, assign_splits
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.suggestion import suggest_grader
-from environments.task_sets.table import BadRow, Unreadable
+from environments.task_sets.table import BadRow, Unreadable, quoted
 
 MAPPING_ROWS = 500
 SAMPLE_TASKS = 10
 SAMPLE_CHARACTERS = 200_000
 FEW_HELD_OUT = 100
+MAY_MEAN_MISSING = {"na", "n/a", "nan", "null", "tbd", "?"}
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def _candidates(rows: Iterable[SourceRow], report: Report) -> list[Candidate]:
         if report.rows > MAX_ROWS or size > MAX_UNPACKED_MIB * MEBIBYTE:
             raise Unreadable(f"A task set has at most {MAX_ROWS:,} rows and {MAX_UNPACKED_MIB} MiB of tasks.")
     _settle_decimals(candidates, first[0].delimiter, report)
+    if doubtful := next((each for each in candidates if each.task.answer.casefold() in MAY_MEAN_MISSING), None):
+        report.notes.append(f"{doubtful.place} has the answer {quoted(doubtful.task.answer)}, which was kept as text.")
     return candidates
 
 

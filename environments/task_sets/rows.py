@@ -67,7 +67,7 @@ def _conversation(row: Row, mapping: Options) -> tuple[list[Message], str]:
     if not (messages and messages[-1]["role"] == "user"):
         raise BadRow("has a conversation with no user message to answer")
     if not messages[-1]["content"]:
-        raise BadRow(f"has no prompt in {' or '.join(columns)}")
+        raise BadRow(f"has no prompt in the column {' or '.join(columns)}")
     if messages[0]["role"] != "system" and (system := _text(row, mapping.system)):
         messages.insert(0, Message(role="system", content=system))
     return [message for message in messages if message["content"] or message["role"] != "system"], reply
@@ -77,7 +77,7 @@ def _answer(row: Row, mapping: Options, reply: str) -> tuple[str, str]:
     """The answer, and the worked solution that it came with."""
     answer = _text(row, mapping.answer) if mapping.answer else reply
     if mapping.answer and not answer:
-        raise BadRow(f"has no answer in {mapping.answer}")
+        raise BadRow(f"has no answer in the column {mapping.answer}")
     if mark := mapping.answer_after:
         reply, answer = reply or answer, answer.rpartition(mark)[2].strip() if mark in answer else ""
         if not answer:
@@ -107,5 +107,5 @@ def _split(row: Row, mapping: Options) -> Split | None:
         return None
     text = _text(row, mapping.split)
     if (split := split_named(text)) is None:
-        raise BadRow(f"has {quoted(text) if text else 'nothing'} in {mapping.split}, and not train, validation or test")
+        raise BadRow(f"has the split {quoted(text)}, and not train, validation or test" if text else "has no split")
     return split

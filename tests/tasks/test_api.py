@@ -103,7 +103,7 @@ def test_check_needs_no_server(tmp_path):
 
     refused = check()
     assert (refused.returncode, "31 from 33 rows" in refused.stdout) == (2, True)
-    assert "Row 40 has no answer in answer" in refused.stderr
+    assert "Row 40 has no answer in the column answer" in refused.stderr
     assert "--skip-bad-rows" in refused.stderr
     done = check("--skip-bad-rows", "--json", "--out", "tasks.jsonl")
     assert (done.returncode, json.loads(done.stdout)["tasks"]) == (0, 31)

@@ -135,6 +135,11 @@ def test_a_grader_knows_a_reply_that_passes(fields):
     assert grader.grade(Submission(grader.right_reply("4"), "4")).outcome == "passed"
 
 
+def test_a_pattern_is_not_offered_as_its_own_answer():
+    grader = open_grader(GraderSpec(parts=[REGEX]))
+    assert [grader.right_reply(expected) for expected in ("colou?r", "color")] == ["", "color"]
+
+
 def test_an_expected_answer_that_cannot_be_used_is_an_error():
     assert [(grade.outcome, grade.reward) for grade in (graded("A", "Paris", CHOICE), graded("a", "(", REGEX))] == [
         ("error", None)

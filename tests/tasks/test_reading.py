@@ -57,6 +57,7 @@ SAME = {
     "JSON Lines": json_lines(RECORDS),
     "JSON Lines from PowerShell": json_lines(RECORDS).replace("\n", "\r\n\r\n").encode("utf-16"),
     "JSON Lines with numbers": json_lines(RECORDS).replace('"3.5"', "3.5").replace('"-12"', "-12.0"),
+    "JSON Lines with a comment": "// Exported in May\n" + json_lines(RECORDS),
     "JSON from jq": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "JSON": json.dumps(RECORDS, indent=1),
     "JSON under a key": json.dumps({"version": 1, "questions": RECORDS}),
@@ -87,8 +88,8 @@ REFUSED = {
     "unquoted comma": ("question,answer\nA?,1\nWhat is 1,000?,2\n", "Row 3 has 3 cells, and the header has 2"),
     "unquoted comma, padded": ("question,answer,\nA?,1,\nWhat is 1,000?,2,\n", "Row 3 has 3 cells"),
     "open quote": ('question,answer\nA?,1\n"B?,2\nC?,3\n', "Row 3 has a cell that opens with a quote"),
-    "no answer": ('question,answer\n"A\nB?",1\n\nC?,\n', "Row 4 has no answer in answer"),
-    "no prompt": ("question,answer\nA?,1\n,2\n", "Row 3 has no prompt in question"),
+    "no answer": ('question,answer\n"A\nB?",1\n\nC?,\n', "Row 4 has no answer in the column answer"),
+    "no prompt": ("question,answer\nA?,1\n,2\n", "Row 3 has no prompt in the column question"),
     "a formula's error": ("question,answer\nA?,1\nB?,#DIV/0!\n", "Row 3 has the spreadsheet error #DIV/0!"),
     "rounded by Excel": ("question,answer\nA?,1.23457E+15\n", "Row 2 has the answer 1.23457E+15"),
     "1/2 made a date": (workbook({"S": [ROWS[0], ("A?", date(2026, 1, 2))]}, {"B2": "d-mmm"}), "Row 2 has a date"),
@@ -96,7 +97,7 @@ REFUSED = {
     "both marks": ("question;answer\nA?;1.5\nB?;2,5\n", "Row 3 has the answer “2,5”, while other answers"),
     "two answers": ("question,answer,Answer\nA?,1,2\n", "Two columns are named answer"),
     "unknown columns": ("x,y,z\nfoo,bar,baz\n", "No column is named like a prompt"),
-    "unknown split": ("question,answer,split\nA?,1,test\nB?,2,tarin\n", "Row 3 has “tarin” in split"),
+    "unknown split": ("question,answer,split\nA?,1,test\nB?,2,tarin\n", "Row 3 has the split “tarin”"),
     "damaged UTF-8": ("question,answer\ncafé?,1\n".encode() + b"caf\xe9,2\n", "Line 3 is not UTF-8"),
     "Cyrillic": ("question,answer\nСколько?,1\n".encode("cp1251"), "Line 2 is not UTF-8"),
     "bad line": ('{"question": "A?", "answer": 1}\n{"question": "B?",\n{"question": "C?"}\n', "Line 2 is not JSON"),
@@ -170,6 +171,18 @@ def test_an_option_settles_it(name, options, pairs):
 )
 def test_an_excel_cell_is_what_its_author_saw(value, number_format, text):
     assert pairs_in(workbook({"S": [ROWS[0], ("A?", value)]}, {"B2": number_format})) == [("A?", text)]
+
+
+@pytest.mark.parametrize("reader", ["parquet", "workbook"])
+def test_one_value_repeated_in_every_row_counts_in_full(reader, monkeypatch):
+    monkeypatch.setattr(f"environments.task_sets.readers.{reader}.MAX_UNPACKED_MIB", 1)
+    long = "x" * 30_000
+    content = parquet([{"question": long}] * 50) if reader == "parquet" else workbook({"S": [(long,)] * 50})
+    assert "1 MiB" in read(content).report.error
+
+
+def test_an_answer_that_may_mean_missing_is_kept_and_pointed_out():
+    assert any("Row 5 has the answer “NA”" in note for note in read(CLEAN).report.notes)
 
 
 def test_unquoted_tsv_keeps_its_quotes():

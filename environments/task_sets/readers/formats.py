@@ -24,6 +24,7 @@ _OTHERS = {
     rb"(?i)\s*<(?:!doctype|html|\?xml|table)": "a web page or XML",
     rb"\{\\rtf": "a rich text document",
 }
+_COMMENT = re.compile(r"^[ \t]*(?://|#)[^\r\n]*", re.MULTILINE)
 _JSON = re.compile(r"\s*(?:\{\s*[\"'}]|\[\s*[\[{\]\"])")
 
 
@@ -47,7 +48,9 @@ def tables_in(content: bytes, options: Options) -> list[Table]:
     if text.count("\0", 0, 1000) > 3:
         raise Unreadable(f"This is not text. Save the tasks as {FORMATS}.")
     text = _without_fence(text)
-    return read_json(text, notes) if _JSON.match(text) else [read_delimited(text, options, notes)]
+    if _JSON.match(uncommented := _COMMENT.sub("", text)):
+        return read_json(uncommented, notes)
+    return [read_delimited(text, options, notes)]
 
 
 def _without_fence(text: str) -> str:

@@ -8,8 +8,7 @@ from typing import Any
 from environments.task_sets.names import HEADINGS, split_named
 from environments.task_sets.table import BadRow, Cells, Table, Unreadable, column_key
 
-# People leave raw tabs in strings.
-_DECODER = json.JSONDecoder(strict=False)
+_DECODER = json.JSONDecoder()
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 
 

@@ -5,11 +5,10 @@ from contextlib import suppress
 import pyarrow
 import pyarrow.parquet
 
-from environments.task_sets.limits import MAX_UNPACKED_MIB, MEBIBYTE
+from environments.task_sets.limits import MAX_CELLS, MAX_ROWS, MAX_UNPACKED_MIB, MEBIBYTE
 from environments.task_sets.table import Cells, Table, Unreadable, column_key
 
-# Few at a time, because a small file can repeat one large value in every row.
-BATCH_ROWS = 64
+BATCH_ROWS = 256
 
 
 def read_parquet(content: bytes, notes: list[str]) -> Table:
@@ -19,16 +18,29 @@ def read_parquet(content: bytes, notes: list[str]) -> Table:
 def _rows(content: bytes, notes: list[str]) -> Iterator[tuple[int, Cells]]:
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
-        groups = (file.metadata.row_group(index) for index in range(file.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > MAX_UNPACKED_MIB * MEBIBYTE:
-            raise Unreadable(f"The file unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB.")
-        labels, columns = _class_labels(file.schema_arrow), _text_columns(file.schema_arrow, notes)
-        batches = file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False)
+        labels = _class_labels(file.schema_arrow)
+        batches = _batches(file, _text_columns(file.schema_arrow, notes))
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
             row |= {name: names.get(row.get(name)) for name, names in labels.items()}
             yield number, {column_key(name): value for name, value in row.items()}
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise Unreadable(f"The Parquet file is damaged or cut short: {str(error)[:200]}") from None
+
+
+def _batches(file: pyarrow.parquet.ParquetFile, columns: list[str]) -> Iterator[pyarrow.RecordBatch]:
+    """A small file can repeat one large value in every row, so what it declares is not all that it unpacks to."""
+    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
+    if file.metadata.num_rows > MAX_ROWS or values > MAX_CELLS:
+        raise Unreadable(f"The file has more than {MAX_ROWS:,} rows or {MAX_CELLS:,} values.")
+    left = MAX_UNPACKED_MIB * MEBIBYTE
+    too_large = Unreadable(f"The file unpacks to more than the limit of {MAX_UNPACKED_MIB} MiB.")
+    if (largest := max((group.total_byte_size for group in groups), default=0)) > left:
+        raise too_large
+    for batch in file.iter_batches(min(left // max(largest, 1), BATCH_ROWS), columns=columns, use_threads=False):
+        if (left := left - batch.nbytes) < 0:
+            raise too_large
+        yield batch
 
 
 def _text_columns(schema: pyarrow.Schema, notes: list[str]) -> list[str]:

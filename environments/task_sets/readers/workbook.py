@@ -15,14 +15,13 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from environments.task_sets.cells import number_text, text_of
-from environments.task_sets.limits import MAX_ROWS, MAX_UNPACKED_MIB, MEBIBYTE
+from environments.task_sets.limits import MAX_CELLS, MAX_ROWS, MAX_UNPACKED_MIB, MEBIBYTE
 from environments.task_sets.names import split_named
 from environments.task_sets.options import Options
 from environments.task_sets.readers.grid import SAMPLE_LINES, Line, filled, header_in, headings_in, records
 from environments.task_sets.table import Table, Unreadable, quoted
 
 MAX_SHEETS = 200
-MAX_CELLS = 50_000_000
 # Real workbooks pack to a tenth or so.
 MAX_PACKING = 200
 # Stands for a date that is shown without its year, which is what Excel makes of a typed 1/2 or 3-4.
@@ -98,14 +97,17 @@ def _lines(sheet: Any) -> Iterator[Line]:
 
 
 def _grid(sheet: Any) -> Iterator[list[str]]:
-    cells = 0
+    cells = characters = 0
     with _as_unreadable():
         # Many programs write a wrong size, which would cut the sheet short.
         sheet.reset_dimensions()
         for number, row in enumerate(sheet.iter_rows()):
-            if (cells := cells + len(row)) > MAX_CELLS or number > 2 * MAX_ROWS:
-                raise Unreadable(f"The sheet has more than {MAX_CELLS:,} cells or {MAX_ROWS:,} rows.")
-            yield ["" if cell.value is None else _shown(cell.value, cell.number_format or "") for cell in row]
+            texts = ["" if cell.value is None else _shown(cell.value, cell.number_format or "") for cell in row]
+            cells, characters = cells + len(texts), characters + sum(map(len, texts))
+            if cells > MAX_CELLS or number > 2 * MAX_ROWS or characters > MAX_UNPACKED_MIB * MEBIBYTE:
+                limits = f"{MAX_ROWS:,} rows, {MAX_CELLS:,} cells or {MAX_UNPACKED_MIB} MiB of text"
+                raise Unreadable(f"The sheet has more than {limits}.")
+            yield texts
 
 
 def _shown(value: Any, number_format: str) -> str:
