@@ -14,21 +14,9 @@ from environments.episodes import EnvironmentFailure, Reply, Split
 from environments.host.client import HostedEnvironment
 from environments.splits import scored_tasks, training_tasks
 from tests.adapters.playing import assert_script_passes_and_silence_fails, calling, first, played, results
-from tests.support.servers import EnvironmentServer
 
 ADAPTER = "open_reward_standard"
-
-
-@pytest.fixture(scope="module")
-def process():
-    with EnvironmentServer("tests.adapters.ors_apps:app") as server:
-        yield server
-
-
-@pytest.fixture
-def server(process, monkeypatch):
-    monkeypatch.setenv("HELDOUT_ENVIRONMENT_HOSTS", process.start().host)
-    return process
+APP = "tests.adapters.ors_apps:app"
 
 
 @pytest.fixture

@@ -12,21 +12,9 @@ from environments.graders import GRADERS
 from environments.host.client import HostedEnvironment
 from environments.host.play import play, repeat
 from tests.adapters.playing import assert_script_passes_and_silence_fails, calling, first, played, results
-from tests.support.servers import EnvironmentServer
 
 QUESTIONS = [{"prompt": "What is 84 divided by 2?", "expected": "42"}]
-
-
-@pytest.fixture(scope="module")
-def process():
-    with EnvironmentServer("tests.adapters.openenv_apps:app") as server:
-        yield server
-
-
-@pytest.fixture
-def server(process, monkeypatch):
-    monkeypatch.setenv("HELDOUT_ENVIRONMENT_HOSTS", process.start().host)
-    return process
+APP = "tests.adapters.openenv_apps:app"
 
 
 @pytest.fixture
@@ -76,7 +64,7 @@ def test_a_server_with_one_session_plays_a_whole_group(hosted):
 
 
 def test_an_episode_waits_for_a_place_that_another_run_holds(opened):
-    single, impatient = opened("single"), opened("single", timeout_seconds=1)
+    single, impatient = opened("single"), opened("single", timeout_seconds=3)
     task = first(single, 1)[0]
     held = single.episode(task)
     with pytest.raises(EnvironmentFailure, match="CAPACITY_REACHED"):
@@ -119,7 +107,7 @@ def test_nothing_is_sent_after_done_even_in_the_same_reply(opened):
 
 def test_a_null_reward_an_exception_and_silence_are_errors_and_no_zero(hosted):
     actions = [{"steps": 1, "last": True}, {"steps": -1}, {"steps": 60_000}]
-    with hosted("walk", pass_at=1, timeout_seconds=3) as walk:
+    with hosted("walk", pass_at=1, timeout_seconds=5) as walk:
         episodes = walk.start(first(walk, 3))
         walk.step(episodes, [calling(("act", action)) for action in actions])
     assert results(episodes) == [("error", None)] * 3

@@ -25,8 +25,8 @@ class Rejected(EnvironmentFailure):
 
 class Session:
     def __init__(self, server: Server) -> None:
-        self._server = server
-        self._socket = _connect(server)
+        self._server, self._opened = server, ExitStack()
+        self._socket = _connect(server, self._opened)
 
     def ask(self, kind: str, data: dict[str, Any] | None = None) -> dict[str, Any]:
         from websockets.exceptions import ConnectionClosed
@@ -49,7 +49,7 @@ class Session:
         with suppress(ConnectionClosed, OSError):
             self._socket.send(json.dumps({"type": "close"}))
             self._socket.recv(CLOSING_SECONDS)
-        self._socket.close()
+        self._opened.close()
 
 
 def free_session(server: Server) -> Session:
@@ -89,7 +89,7 @@ def _admitted(server: Server) -> Session:
     return session
 
 
-def _connect(server: Server) -> Any:
+def _connect(server: Server, opened: ExitStack) -> Any:
     from websockets.exceptions import InvalidStatus, WebSocketException
     from websockets.sync.client import connect
 
@@ -100,8 +100,10 @@ def _connect(server: Server) -> Any:
         connected = socket.create_connection((str(address.hostname), port_of(address)), server.timeout)
         connected.settimeout(None)
         # A server that computes in its event loop answers no ping, and is not dead.
-        limits = {"open_timeout": server.timeout, "close_timeout": CLOSING_SECONDS, "max_size": MAX_ANSWER_BYTES}
-        return connect(url, sock=connected, ping_interval=None, **limits)
+        limits: dict[str, Any] = {"open_timeout": server.timeout, "close_timeout": CLOSING_SECONDS}
+        return opened.enter_context(
+            connect(url, sock=connected, ping_interval=None, max_size=MAX_ANSWER_BYTES, **limits)
+        )
     except InvalidStatus as refusal:
         raise ServerRefused(url, refusal.response.status_code, "Episodes need this WebSocket.") from None
     except (WebSocketException, OSError, ValueError) as error:
