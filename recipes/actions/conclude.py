@@ -50,7 +50,7 @@ def conclude(run_id: UUID | str) -> None:
             _settle_qualification(managed)
         elif (run := Run.objects.get(pk=run_id)).checks_tasks:
             keep_checked_tasks(run)
-    for sweep_id in Sweep.objects.filter(parts__run=run_id).values_list("id", flat=True):
+    for sweep_id in Sweep.objects.filter(parts__run__id=run_id).values_list("id", flat=True):
         advance_sweep(sweep_id)
 
 

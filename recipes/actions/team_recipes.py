@@ -35,7 +35,7 @@ def _store(member: Membership, built: Built) -> tuple[Recipe, bool]:
     versions.filter(archived=True).update(archived=False)
     if newest and built.recipe.model_copy(update={"id": newest.recipe.id}).in_full() == newest.recipe.in_full():
         return newest.recipe, False
-    if team.recipes.count() >= MAX_VERSIONS:
+    if TeamRecipe.objects.filter(team=team).count() >= MAX_VERSIONS:
         raise Conflict(f"A team keeps at most {MAX_VERSIONS:,} versions of recipes.")
     version = newest.version + 1 if newest else 1
     row = TeamRecipe.objects.create(

@@ -133,7 +133,7 @@ def manage(run: Run, job: JobRequest, availability: Availability, extra_inputs: 
     run.estimate = phase_seconds(job, speeds) if speeds else {}
     run.model_label, run.environment_label = recipe.model.id[:200], recipe.environment.label[:200]
     run.config = job.settings.model_dump(include={"tasks", "steps", "seed"} if job.trains else {"tasks"})
-    run.config |= job.settings.overrides
+    run.config.update(job.settings.overrides.items())
     if job.trains:
         run.algorithm_label = ("SFT, then " if recipe.warm_start else "") + recipe.trainer.algorithm
         run.final_step = job.settings.steps

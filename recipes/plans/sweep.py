@@ -2,6 +2,7 @@
 
 from decimal import ROUND_DOWN, Decimal
 from math import prod
+from uuid import UUID
 
 from recipes.compile import MAX_TASKS, JobRequest
 from recipes.definition import Recipe
@@ -86,7 +87,7 @@ def _has_seen_validation_tasks(recipe: Recipe) -> bool:
     """Outside a sweep they are training tasks."""
     adapter, source = recipe.model.adapter, recipe.environment
     while adapter:
-        earlier = ManagedRun.objects.get(run=adapter.run).job
+        earlier = ManagedRun.objects.get(run=UUID(adapter.run)).job
         used = earlier.recipe.environment
         if not earlier.settings.sweep and (used.adapter, used.name) == (source.adapter, source.name):
             return True

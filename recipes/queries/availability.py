@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from uuid import UUID
 
 from django.db.models import QuerySet
 
@@ -82,7 +83,7 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
 def _on_runtime(recipe: Recipe, runtime_digest: str, workers: tuple[Worker, ...]) -> Availability:
     runs = ManagedRun.objects.filter(recipe_id=recipe.id, is_qualification=True)
     if recipe.team:
-        runs = runs.filter(run__team=recipe.team)
+        runs = runs.filter(run__team=UUID(recipe.team))
     current = runs.filter(recipe_digest=recipe.digest, runtime_digest=runtime_digest)
     latest = _records(current).first()
     # A lost one may never conclude, and must not keep another from starting.

@@ -1,6 +1,7 @@
 """The only ways from a name to a recipe. Every team has the shipped ones, and no team has another's."""
 
 import re
+from uuid import UUID
 
 from django.db.models import QuerySet
 from django.http import Http404
@@ -16,7 +17,7 @@ MODEL_INPUT = "model"
 
 def recipes_of(team: Team) -> list[Recipe]:
     """The team's own in their newest versions, the last saved first, and then the shipped ones."""
-    newest = team.recipes.filter(archived=False).order_by("name", "-version").distinct("name")
+    newest = TeamRecipe.objects.filter(team=team, archived=False).order_by("name", "-version").distinct("name")
     return [*(row.recipe for row in sorted(newest, key=lambda row: -row.pk)), *all_recipes()]
 
 
@@ -36,7 +37,9 @@ def get_recipe(member: Membership, recipe_id: str) -> Recipe:
 
 def versions_of(team: Team, recipe_id: str) -> QuerySet[TeamRecipe]:
     """Newest first. A shipped recipe has none."""
-    return team.recipes.filter(name=name_of(recipe_id)).select_related("created_by").order_by("-version")
+    return (
+        TeamRecipe.objects.filter(team=team, name=name_of(recipe_id)).select_related("created_by").order_by("-version")
+    )
 
 
 def stored_recipe(team: Team, recipe_id: str) -> TeamRecipe | None:
@@ -60,8 +63,8 @@ def inputs_of(recipe: Recipe) -> list[Input]:
     """What a job of the recipe finds under `$HELDOUT_INPUTS`."""
     folder = recipe.model.folder
     inputs = [Input(name=MODEL_INPUT, folder=folder, origin=f"folder {folder}")] if folder else []
-    if recipe.inputs:
+    if recipe.team and recipe.inputs:
         name, _, version = recipe.id.partition("@")
-        stored = TeamRecipe.objects.get(team=recipe.team, name=name, version=int(version)).inputs
+        stored = TeamRecipe.objects.get(team=UUID(recipe.team), name=name, version=int(version)).inputs
         inputs += [Input.model_validate(item) for item in stored if item["name"] in recipe.inputs]
     return inputs

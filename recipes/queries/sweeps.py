@@ -12,7 +12,7 @@ from django.shortcuts import get_object_or_404
 from recipes.compile import JobRequest
 from recipes.definition import Openable
 from recipes.models import ManagedRun, Sweep
-from recipes.trainer_values import LABELS, in_words
+from recipes.trainer_values import LABELS
 from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import Phase, RunKind, Status
 from runs.queries.comparison import comparison_of
@@ -87,9 +87,6 @@ class Standings:
     def spending_limit(self) -> Decimal:
         """The launch's, and what has been granted since by raising a limit or resuming a run."""
         return sum((run.spending_limit or Decimal(0) for run in self.runs), Decimal(0))
-
-    def label(self, arm: Part) -> str:
-        return in_words({name: arm.job.settings.overrides[name] for name in self.varied}) or "The only arm"
 
 
 def sweeps_of(member: Membership) -> QuerySet[Sweep]:

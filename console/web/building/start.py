@@ -18,6 +18,7 @@ from recipes.building.defaults import default_choices
 from recipes.building.environment import SERVERS, ChosenTasks, adapter_of, chosen_tasks
 from recipes.building.files import choices_of
 from recipes.definition import Recipe, find_recipe
+from recipes.models import TeamRecipe
 from recipes.queries.recipes import get_recipe
 from teams.models import Team
 from teams.validation import validated
@@ -44,7 +45,7 @@ class Start:
 
 def start_of(request: MemberRequest) -> Start | None:
     """None until the address names some tasks."""
-    team, asked = request.member.team, {name: text.replace("\0", "") for name, text in request.GET.items()}
+    team, asked = request.member.team, {name: str(text).replace("\0", "") for name, text in request.GET.items()}
     copied = get_recipe(request.member, asked["from"]) if asked.get("from") else None
     own = choices_of(copied) if copied else {}
     named = asked.get("task_set") or asked.get("environment")
@@ -97,6 +98,6 @@ def _environment(team: Team, named: str) -> dict[str, Any]:
 def _unused_id(team: Team, name: str) -> str:
     """So that accepting the default never makes a version of another recipe."""
     stem = slugify(name.replace("_", "-"))[:56].strip("-") or "recipe"
-    taken = {"new", *team.recipes.filter(name__startswith=stem).values_list("name", flat=True)}
+    taken = {"new", *TeamRecipe.objects.filter(team=team, name__startswith=stem).values_list("name", flat=True)}
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return next(each for each in names if each not in taken and not find_recipe(each))

@@ -85,7 +85,13 @@ class RecipeForm(LimitedForm):
 
 
 def _initial(member: Membership, recipe: Recipe, start: Body) -> Body:
-    defaults = {"mode": default_mode(recipe), "seed": 0, "traces": True, "seeds": 1, "changed_share": CHANGED_SHARE}
+    defaults: Body = {
+        "mode": default_mode(recipe),
+        "seed": 0,
+        "traces": True,
+        "seeds": 1,
+        "changed_share": CHANGED_SHARE,
+    }
     defaults["spending_limit"] = member.team.default_spending_limit or SUGGESTED_LIMIT
     chosen = {**start, **start.get("settings", {}), **start.get("controls", {})}
     chosen |= chosen.get("overrides") or {}

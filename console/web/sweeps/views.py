@@ -35,7 +35,8 @@ def sweep(request: MemberRequest, sweep_id: UUID) -> HttpResponse:
     standings = standings_of(get_sweep(request.member, sweep_id))
     tones = [*TONES, *["baseline"] * len(standings.arms)]
     arms = list(zip(standings.arms, tones, strict=False))
-    series = [Series(standings.label(arm), tone, points) for arm, tone in arms if (points := _rewards(arm))]
+    lines = (Series(f"Arm {number}", tone, _rewards(arm)) for number, (arm, tone) in enumerate(arms, 1))
+    series = [line for line in lines if line.points]
     note = "On training tasks. The winner is chosen on the validation tasks, not by this chart."
     context = {
         "standings": standings,
