@@ -57,6 +57,8 @@ trainer = GRPOTrainer(
         logging_steps=1,
         report_to=args.report_to,
         use_cpu=not torch.cuda.is_available(),
+        # TRL's default is bfloat16 everywhere, which most CPUs emulate very slowly.
+        bf16=torch.cuda.is_available(),
     ),
 )
 trainer.evaluate()  # Heldout: before any update, this is the baseline.

@@ -54,7 +54,7 @@ def _escaped(value: object) -> str:
     """Users' text stays text: on one line, and with no link, tag or table of its own."""
     if isinstance(value, _Markdown):
         return value
-    return re.sub(r"[\\`*\[\]<>|&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(str(value).split()))
+    return re.sub(r"[\\`*\[\]<>|&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", re.sub(r"\s+", " ", str(value)))
 
 
 def _fenced(code: str, language: str) -> _Markdown:

@@ -67,7 +67,8 @@ def test_the_gain_of_a_warm_start_is_told_apart_from_grpos_and_is_held_to_its_ev
     assert client.get(f"/api/v1/runs/{done.id}/outputs/").json()["missing"] == []
     for page in ("comparison/", "report/"):
         assert "Warm start and GRPO" in web(member).get(f"/runs/{done.id}/{page}").text
-    assert "| After the warm start | 100.0% |" in client.get(f"/api/v1/runs/{done.id}/model/card/").getvalue().decode()
+    card = client.get(f"/api/v1/runs/{done.id}/model/card/").getvalue().decode()
+    assert "a supervised warm start and GRPO" in card and "| After the warm start | 100.0% |" in card
 
     bundle = exported(client, done, "?outputs=false")
     assert verify(bundle).findings["comparison"]["warm_start"] == found["warm_start"]
