@@ -17,7 +17,8 @@ pytestmark = pytest.mark.timeout(2 * HOUR)
 @pytest.fixture(scope="module")
 def stack(consoles, tmp_path_factory):
     folder = harness_folder_with(tmp_path_factory.mktemp("harnesses"), *TRAINED_ON)
-    stack = consoles.make(env={"HELDOUT_HARNESSES": str(folder)}).start()
+    # Two slots give the model half of the cores, and leave the rest to the harnesses.
+    stack = consoles.make("--slots", "2", env={"HELDOUT_HARNESSES": str(folder)}).start()
     checked = stack.heldout("harness", "check", *TRAINED_ON)
     assert checked.returncode == 0, checked.stdout + checked.stderr
     qualification = wait_until(lambda: stack.api.post(f"recipes/{RECIPE}/qualify/")).json()
