@@ -1,10 +1,11 @@
 """A task's content alone decides its split, so no seed or task count can move a held-out task into training."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import cycle, islice
 
 from environments.episodes import Split, Task, TaskStream
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 
 HELD_OUT_PERCENT = 25
 QUALIFICATION_PERCENT = 5
@@ -33,18 +34,42 @@ def split_of(task: Task, *, validating: bool = False) -> Split:
     return Split.VALIDATION if validating and percentile >= 100 - VALIDATION_PERCENT else Split.TRAINING
 
 
+def with_given_split(task: Task, given: Split | None) -> Task:
+    """For a source that only tells training from held-out tasks. Qualifications and sweeps share the former."""
+    if given is Split.TRAINING and (own := split_of(task, validating=True)) is not Split.HELD_OUT:
+        given = own
+    return replace(task, split=given)
+
+
 def scored_tasks(environment: TaskStream, split: Split, count: int) -> list[Task]:
     """The tasks of a baseline and its evaluation. A smaller count gives the start of a larger one's list."""
-    stream = distinct_tasks(environment.tasks(SCORING_SEED))
-    tasks = list(islice((task for task in stream if split_of(task, validating=True) is split), count))
+    tasks: list[Task] = []
+    spare: list[Task] = []
+    for task in distinct_tasks(environment.tasks(SCORING_SEED)):
+        if (own := split_of(task, validating=True)) is split:
+            tasks.append(task)
+            if len(tasks) >= count:
+                break
+        elif own is Split.TRAINING and len(spare) <= count:
+            spare.append(task)
+    if split is Split.QUALIFICATION:
+        # A twentieth of a small environment may be none at all. One task is left to train on.
+        tasks += spare[:-1]
+    tasks = tasks[:count]
     if len(tasks) < count:
         raise TooFewTasks(f"The environment has {len(tasks)} tasks to score on, and the run asks for {count}.")
     return tasks
 
 
-def training_tasks(environment: TaskStream, seed: int, count: int, *, validating: bool = False) -> list[Task]:
-    """The task order of a training run. No task repeats until all have been used."""
-    stream = distinct_tasks(environment.tasks(seed))
+def training_tasks(
+    environment: TaskStream, seed: int, count: int, *, validating: bool = False, scored: Iterable[Task] = ()
+) -> list[Task]:
+    """The task order of a training run. No task repeats until all have been used.
+
+    The `scored` tasks are left out, since a source with its own split may have a task on both sides.
+    """
+    taken = {task.id for task in scored}
+    stream = (task for task in distinct_tasks(environment.tasks(seed)) if task.id not in taken)
     usable = (task for task in stream if split_of(task, validating=validating) is Split.TRAINING)
     tasks = list(islice(cycle(usable), count))
     if len(tasks) < count:

@@ -69,7 +69,8 @@ def _solved(session: Session, plan: WarmStart) -> list[Example]:
     harnesses, environment = session.recipe.harnesses, session.tasks.environment
     count = math.ceil(plan.examples / len(harnesses.training)) if harnesses else plan.examples
     # Another order than GRPO's, which would otherwise begin with the very tasks whose answers were just shown.
-    drawn = training_tasks(environment, MAX_SEED - session.settings.seed, count, validating=_validating(session))
+    seed, scored = MAX_SEED - session.settings.seed, session.tasks.held_out
+    drawn = training_tasks(environment, seed, count, validating=_validating(session), scored=scored)
     tasks = list({task.id: task for task in drawn}.values())
     if harnesses:
         # Imported here, because it needs the capture proxy's libraries.

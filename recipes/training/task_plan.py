@@ -27,8 +27,9 @@ def plan_tasks(request: JobRequest, environment: HostedEnvironment) -> TaskPlan:
     settings = request.settings
     count = settings.steps * request.tuned_recipe.trainer.prompts_per_step
     held_out = scored_tasks(environment, _scored_split(request), settings.tasks)
-    validating = settings.sweep is not None
-    training = training_tasks(environment, settings.seed, count, validating=validating) if request.trains else []
+    if not request.trains:
+        return TaskPlan(environment, held_out, [])
+    training = training_tasks(environment, settings.seed, count, validating=settings.sweep is not None, scored=held_out)
     return TaskPlan(environment, held_out, training)
 
 

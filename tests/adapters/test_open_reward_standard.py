@@ -40,6 +40,9 @@ def test_the_servers_test_split_is_held_out_and_never_trained_on(opened):
     sums = opened("sums")
     assert {task.data["split"] for task in scored_tasks(sums, Split.HELD_OUT, 3)} == {"test"}
     assert {task.data["split"] for task in training_tasks(sums, 1, 3)} == {"train"}
+    for split in (Split.QUALIFICATION, Split.VALIDATION):
+        [task] = scored_tasks(sums, split, 1)
+        assert (task.data["split"], task.split) == ("train", split)
     assert {task.split for task in opened("workshop").tasks(0)} == {None}
 
 

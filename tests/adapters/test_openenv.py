@@ -89,7 +89,7 @@ def test_the_task_routes_give_the_splits_and_hidden_fields_tell_tasks_apart(open
     assert len({task.id for task in opened("listed").tasks(0)}) == 1
     tasks = list(opened("listed", hidden=["total"]).tasks(0))
     assert len({task.id for task in tasks}) == 6
-    assert {(task.data["split"], task.split) for task in tasks} == {("train", Split.TRAINING), ("test", Split.HELD_OUT)}
+    assert {(task.data["split"], task.split is Split.HELD_OUT) for task in tasks} == {("train", False), ("test", True)}
 
 
 def test_an_action_with_several_fields_is_a_tool_and_rewards_add_up_to_a_score(opened):

@@ -71,3 +71,24 @@ def test_a_given_split_is_kept_but_only_a_sweep_spares_its_validation_tasks(give
     tasks = [Task(str(number), "", split=given) for number in range(50)]
     assert {split_of(task, validating=True) for task in tasks} == {given}
     assert {split_of(task) for task in tasks} == {Split.TRAINING if given is Split.VALIDATION else given}
+
+
+class Overlapping:
+    """It gives its own split, with no qualification tasks, and has 4 and 5 on both sides."""
+
+    def tasks(self, seed):
+        training = [Task(str(number), "", split=Split.TRAINING) for number in range(6)]
+        held_out = [Task(str(number), "", split=Split.HELD_OUT) for number in range(4, 8)]
+        return iter(training + held_out if seed else held_out + training)
+
+
+def test_a_task_on_both_sides_of_a_given_split_is_not_trained_on_once_it_is_scored():
+    held_out = scored_tasks(Overlapping(), Split.HELD_OUT, 4)
+    assert {task.prompt for task in training_tasks(Overlapping(), 1, 12, scored=held_out)} == set("0123")
+
+
+def test_a_small_environment_qualifies_on_training_tasks_and_keeps_one_to_train_on():
+    scored = scored_tasks(Overlapping(), Split.QUALIFICATION, 3)
+    assert [task.prompt for task in scored + training_tasks(Overlapping(), 0, 2, scored=scored)] == list("01233")
+    with pytest.raises(TooFewTasks, match="has 3 tasks to score on"):
+        scored_tasks(Overlapping(), Split.QUALIFICATION, 4)

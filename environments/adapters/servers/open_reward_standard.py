@@ -13,6 +13,7 @@ from environments.adapters.servers.listing import Listing, hidden_state
 from environments.adapters.servers.options import ServerOptions
 from environments.episodes import Environment, EnvironmentFailure, Message, Player, Task, Traits, script
 from environments.graders import Grader
+from environments.splits import with_given_split
 
 
 class StandardOptions(ServerOptions):
@@ -39,7 +40,7 @@ class OpenRewardStandard(Environment):
             with closing(Session(self._server, self._name)) as session:
                 prompt = session.open(place)
             state = hidden_state(self._specification(place), hidden) if hidden else ""
-            yield Task(prompt, "", data=place, state=state, split=split)
+            yield with_given_split(Task(prompt, "", data=place, state=state), split)
 
     def episode(self, task: Task) -> ServerEpisode:
         return StandardEpisode(task, self._options, Session(self._server, self._name))

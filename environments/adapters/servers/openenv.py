@@ -15,6 +15,7 @@ from environments.adapters.servers.openenv_episode import OpenEnvEpisode, OpenEn
 from environments.adapters.servers.openenv_session import Rejected, Session, capacity_of, free_session
 from environments.episodes import Environment, EnvironmentFailure, Player, Split, Task, Traits, script
 from environments.graders import Grader
+from environments.splits import with_given_split
 
 # How many tasks may look the same without a reset argument, before it counts as dropped.
 PROBES = 12
@@ -65,7 +66,7 @@ class OpenEnv(Environment):
         with self._session() as session:
             prompt = options.observed(session.ask("reset", options.reset_arguments(place)))
             state = hidden_state(session.ask("state") | place, options.hidden) if options.hidden else ""
-        return Task(prompt, "", data=place, state=state, split=split)
+        return with_given_split(Task(prompt, "", data=place, state=state), split)
 
     def _find_listing(self) -> Listing | None:
         try:
