@@ -45,7 +45,7 @@ def _uploaded(member: Membership, source: WeightsSource, field: str) -> tuple[st
 
 
 def _of_run(member: Membership, source: WeightsSource, field: str) -> tuple[str, dict[str, StoredFile]]:
-    run = runs_of(member).filter(pk=source.run).first()
+    run = runs_of(member).filter(pk=str(source.run)).first()
     if run is None:
         raise Refused(f"The team has no run {source.run}.", f"{field}.run")
     if run.ingested_at is None:

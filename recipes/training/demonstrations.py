@@ -45,8 +45,8 @@ def rows_of(chat: Chat, example: Example) -> list[Row]:
     messages, tools = example.messages, example.tools or ()
     turns = [index for index, message in enumerate(messages) if is_taught(message)]
     rows: list[Row] = []
-    for previous, turn in pairwise([None, *turns]):
-        if previous is None or example.harness:
+    for previous, turn in pairwise([0, *turns]):
+        if not rows or example.harness:
             _continue_with(rows, chat.prompt_ids(messages[:turn], tools))
         else:
             rows[-1].add_given(chat.bridge_ids(rows[-1].completion_ids[-1], messages[previous + 1 : turn]))
