@@ -1,12 +1,14 @@
 """Tries right and wrong answers on an environment."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from environments.check.findings import Finding, finding
-from environments.episodes import Reply, Task
+from environments.episodes import Reply, Task, Tool, ToolCall
 from environments.host.client import HostedEnvironment
 from environments.host.episode import HostedEpisode
 from environments.host.play import recite
@@ -30,6 +32,25 @@ def right_answers(solved: list[HostedEpisode]) -> Finding:
         detail = f"It gives scores and no pass or fail. Right answers earned {_least(scored):.3g} or more."
         return finding("right", "warning", detail)
     return finding("right", "passed", f"All {len(tried)} right answers passed.")
+
+
+def junk_calls(hosted: HostedEnvironment, solved: list[HostedEpisode], count: int) -> list[HostedEpisode]:
+    """Where answers go through a tool, junk in plain text never meets the grader. A tool may well raise on junk."""
+    calls = ((each.task, [reply]) for each in solved for tool in each.tools for reply in _junk_calls_of(tool))
+    trials = list(islice(calls, count))
+    played = recite(hosted, [task for task, _ in trials], [replies for _, replies in trials])
+    return [episode for episode in played if not _is(episode, Outcome.ERROR)]
+
+
+def _junk_calls_of(tool: Tool) -> Iterator[Reply]:
+    """Only for a tool that takes free text, since any number or listed choice may be the right one."""
+    name, schema = tool["function"]["name"], tool["function"].get("parameters") or {}
+    needed = {key: schema.get("properties", {}).get(key, {}) for key in schema.get("required") or ()}
+    if needed and all(each.get("type") == "string" and "enum" not in each for each in needed.values()):
+        for text in JUNK:
+            arguments = json.dumps(dict.fromkeys(needed, text))
+            call = ToolCall(id="call_1", type="function", function={"name": name, "arguments": arguments})
+            yield Reply("", tool_calls=[call])
 
 
 def junk_answers(junk: list[HostedEpisode], solved: list[HostedEpisode]) -> Finding:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from environments.check.answers import JUNK, constant_answers, junk_answers, near_misses, right_answers
+from environments.check.answers import JUNK, constant_answers, junk_answers, junk_calls, near_misses, right_answers
 from environments.check.census import distinct_tasks, take_census
 from environments.check.findings import CheckReport
 from environments.check.repeats import determinism
@@ -37,7 +37,7 @@ def check_environment(
     junk = [episode for text in JUNK for episode in repeat(hosted, tasks[:SMALL_SAMPLE], Reply(text), max_turns)]
     findings = [
         right_answers(solved),
-        junk_answers(junk, solved),
+        junk_answers(junk + junk_calls(hosted, solved, SMALL_SAMPLE), solved),
         near_misses(hosted, solved[:SMALL_SAMPLE]),
         constant_answers(hosted, solved, constant_limit),
         determinism(hosted, census, solved[:SMALL_SAMPLE] + junk[-SMALL_SAMPLE:]),

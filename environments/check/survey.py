@@ -42,10 +42,12 @@ def _unproven(report: CheckReport) -> str | None:
 
 def _levels(name: str, defaults: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """A level that the library itself refuses, or that repeats an easier one, is left out."""
-    factory, levels = load_family(name), {}
-    curriculum = factory.create_curriculum(name) if factory.has_curriculum(name) else None
-    for level in range(max(len(each.levels) for each in curriculum.attributes.values()) if curriculum else 0):
-        assert curriculum is not None
+    factory = load_family(name)
+    if not factory.has_curriculum(name):
+        return {}
+    curriculum = factory.create_curriculum(name)
+    levels: dict[str, dict[str, Any]] = {}
+    for level in range(max(len(each.levels) for each in curriculum.attributes.values())):
         curriculum.set_global_level(level)
         try:
             config = curriculum.generate_configuration()

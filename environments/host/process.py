@@ -36,7 +36,7 @@ class HostProcess:
         self._home = None if confine else tempfile.TemporaryDirectory(prefix="host-", ignore_cleanup_errors=True)
         command = [sys.executable, "-P", "-m", "environments.host.server", str(theirs.fileno())]
         if confine:
-            readable = [*traits.readable, *_with_linked(inputs)]
+            readable: list[str | Path] = [*traits.readable, *_with_linked(inputs)]
             command = sandbox.confined(command, network=traits.needs_network, readable=readable)
         variables = traits.variables | ({"HELDOUT_INPUTS": str(inputs)} if inputs else {})
         started: Future[subprocess.Popen[bytes]] = Future()

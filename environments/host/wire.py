@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from environments.episodes import EnvironmentFailure, Judgement, Message, Split, Task, Traits, Turn
@@ -20,11 +20,11 @@ def encode(value: Any) -> bytes:
 def task_from(fields: dict[str, Any]) -> Task:
     if not all(isinstance(fields[name], str) for name in ("prompt", "expected", "state")):
         raise ValueError("a task's prompt, expected answer and state must be text")
-    return Task(**fields | {"split": fields["split"] and Split(fields["split"])})
+    return replace(Task(**fields), split=fields["split"] and Split(fields["split"]))
 
 
 def traits_from(fields: dict[str, Any]) -> Traits:
-    traits = Traits(**fields | {"readable": tuple(fields["readable"])})
+    traits = replace(Traits(**fields), readable=tuple(fields["readable"]))
     if traits.concurrency < 1 or traits.timeout_seconds <= 0 or (traits.capacity is not None and traits.capacity < 1):
         raise EnvironmentFailure("An adapter's concurrency, capacity and timeout must be above zero.")
     return traits
