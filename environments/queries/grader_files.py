@@ -14,16 +14,16 @@ from teams.refusals import Refused
 
 
 def grader_files_of(team: Team) -> QuerySet[GraderFile]:
-    return team.grader_files.order_by("-created_at")
+    return GraderFile.objects.filter(team=team).order_by("-created_at")
 
 
 def get_grader_file(team: Team, file_id: UUID) -> GraderFile:
-    return get_object_or_404(team.grader_files, pk=file_id)
+    return get_object_or_404(grader_files_of(team), pk=file_id)
 
 
 def files_used_by(team: Team, grader: GraderSpec) -> list[GraderFile]:
     """Refuses a grader that names a file or a function that the team does not have."""
-    files = {file.sha256: file for file in team.grader_files.filter(sha256__in=grader.files)}
+    files = {file.sha256: file for file in grader_files_of(team).filter(sha256__in=grader.files)}
     for index, part in enumerate(grader.parts):
         if not isinstance(part, PythonPart):
             continue

@@ -14,11 +14,11 @@ from teams.models import Team
 
 
 def task_sets_of(team: Team) -> QuerySet[TaskSet]:
-    return team.task_sets.order_by("-created_at")
+    return TaskSet.objects.filter(team=team).order_by("-created_at")
 
 
 def get_task_set(team: Team, task_set_id: UUID) -> TaskSet:
-    return get_object_or_404(team.task_sets, pk=task_set_id)
+    return get_object_or_404(task_sets_of(team), pk=task_set_id)
 
 
 def find_task_set(team: Team, reference: str) -> TaskSet | None:

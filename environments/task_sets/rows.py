@@ -31,8 +31,14 @@ def task_of(row: Row, mapping: Options) -> StoredTask:
     except RecursionError:
         raise BadRow("is nested too deeply") from None
     opening = messages if len(messages) > 1 else None
-    solution = None if solution == answer else solution
-    return StoredTask(messages[-1]["content"], answer, opening, solution, columns, _split(row, mapping))
+    return StoredTask(
+        messages[-1]["content"],
+        answer,
+        opening,
+        None if solution == answer else solution,
+        columns,
+        _split(row, mapping),
+    )
 
 
 def _text(row: Row, column: str | None) -> str:

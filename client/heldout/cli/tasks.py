@@ -96,9 +96,9 @@ def upload(args: argparse.Namespace) -> int:
             "task-sets/", {**_files(client, args), **given(args, "name"), "options": given(args, *OPTIONS)}
         )
     except ApiError as error:
-        option = (error.problem.get("field") or "").removeprefix("options.")
+        option = str(error.problem.get("field")).removeprefix("options.")
         if option in (*OPTIONS, "config") and not args.json:
-            raise HeldoutError(with_flag(error.problem["detail"], option)) from None
+            raise HeldoutError(with_flag(str(error.problem["detail"]), option)) from None
         raise
     if args.json:
         print_json(made)
