@@ -9,6 +9,7 @@ from environments.harbor.report import REPORT_PATH, Report
 from environments.harbor.stored import TASKS_PATH
 from environments.harnesses.plan import HarnessPlan
 from environments.models import TaskSet
+from environments.queries.task_sets import task_sets_of
 from runs.models import Run
 from runs.protocol.vocabulary import Status
 from runs.queries.access import get_run
@@ -37,7 +38,7 @@ def report_of(check: Run) -> Report | None:
 
 def task_set_of(check: Run) -> TaskSet | None:
     """The same tasks, imported again, lead to the set that they made before."""
-    return check.team.task_sets.filter(sha256__in=check.outputs.filter(path=TASKS_PATH).values("sha256")).first()
+    return task_sets_of(check.team).filter(sha256__in=check.outputs.filter(path=TASKS_PATH).values("sha256")).first()
 
 
 def sandbox_problems(task_set: TaskSet | None, plan: HarnessPlan | None) -> list[Refused]:
