@@ -24,7 +24,7 @@ class SweepRunSerializer(serializers.Serializer):
     spending_limit = MoneyField(source="run.spending_limit")
 
 
-class ArmSerializer(SweepRunSerializer):
+class SweepArmSerializer(SweepRunSerializer):
     validation = TallySerializer(allow_null=True, help_text="Null unless it succeeded and its evidence is sound.")
     absence = serializers.CharField(allow_null=True, help_text="Why it has ended without a score.")
 
@@ -36,8 +36,8 @@ class SweepSerializer(serializers.Serializer):
     status = serializers.ChoiceField(list(Status), help_text="Running until all its runs have ended.")
     varied = serializers.ListField(child=serializers.CharField())
     validation_tasks = serializers.IntegerField(source="baseline.job.settings.tasks")
-    baseline = ArmSerializer()
-    arms = ArmSerializer(many=True)
+    baseline = SweepArmSerializer()
+    arms = SweepArmSerializer(many=True)
     chosen = serializers.UUIDField(source="sweep.chosen_id", allow_null=True, help_text="The run of the arm that won.")
     decision = serializers.CharField(source="sweep.decision", allow_null=True, help_text="Why it won, or why none did.")
     winner = SweepRunSerializer(help_text="The run that scores the chosen arm on the held-out tasks.")

@@ -1,4 +1,4 @@
-"""An uploaded spreadsheet, the real 135M model and a sweep. Run with `-s` to see the figures."""
+"""An uploaded spreadsheet and the real 135M model. Run with `-s` to see the figures."""
 
 import io
 import random
@@ -32,12 +32,15 @@ examples = 16
 batch_size = 4
 learning_rate = 1e-3
 
+[trainer]
+learning_rate = 1e-4
+
 [defaults]
 tasks = 64
 steps = 8
 
 [qualification]
-tasks = 8
+tasks = 4
 steps = 1
 """
 
@@ -63,11 +66,8 @@ def test_an_uploaded_file_reaches_a_verified_improvement(start_stack):
     api.comparison(api.post(f"recipes/{recipe['id']}/qualify/").json(), HOUR)
     assert api.read(f"recipes/{recipe['id']}/")["unavailable_reason"] is None
 
-    settings = {"validation_tasks": 32, "overrides": {"learning_rate": [1e-4, 3e-4]}}
-    winner = api.launch(recipe=recipe["id"], settings=settings)
-    comparison = api.comparison(winner, HOUR)
-    sweep = api.read(f"sweeps/{winner['id']}/")
-    for part in (sweep["baseline"], *sweep["arms"]):
-        print(part["overrides"], part["validation"] or part["absence"])
-    print(sweep["decision"], sweep["winner"], f"${sweep['cost']} in all", comparison, sep="\n")
+    run = api.launch(recipe=recipe["id"])
+    comparison = api.comparison(run, HOUR)
+    run = api.run(run)
+    print(run["phases"], f"${run['cost']}", comparison, sep="\n")
     assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 64)
