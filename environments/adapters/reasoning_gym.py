@@ -7,11 +7,12 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any
 
 from environments.adapters.reasoning_gym_library import dataset_maker
+from environments.adapters.reasoning_gym_solutions import SOLVERS
 from environments.episodes import (
     Environment,
     EnvironmentFailure,
@@ -45,6 +46,8 @@ SOLUTION_KEYS = ("example_correct_answer", "possible_answer", "example_answer")
 # A generator can give up on a single item. One that fails this often in a row is broken.
 FAILURES_IN_A_ROW = 20
 KEPT_DATASETS, KEPT_ENTRIES = 8, 4096
+# `number_sequence` throws away any sequence with a term above 1,000.
+LARGEST_TERM = 10**6
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 
@@ -55,13 +58,16 @@ class ReasoningGym(Environment):
         return Traits(deterministic=True, executes_replies=name in EXECUTING)
 
     def __init__(self, name: str, settings: dict[str, Any], grader: Grader | None) -> None:
-        self._grader = grader
+        self._grader, self._solver = grader, SOLVERS.get(name)
         self._dataset = lru_cache(KEPT_DATASETS)(dataset_maker(name, settings))
         self._scorer = self._dataset(0, DATASET_SIZE)
         self._entry = lru_cache(KEPT_ENTRIES)(self._generate)
+        module = sys.modules[type(self._scorer).__module__]
+        if name == "number_sequence":
+            _bound_terms(module.PatternRule)
         if name in EVALUATING:
             # The real one would let a reply read and change the scorer's own variables, the answer among them.
-            vars(sys.modules[type(self._scorer).__module__])["eval"] = ast.literal_eval
+            vars(module)["eval"] = ast.literal_eval
 
     def tasks(self, seed: int) -> Iterator[Task]:
         failures = 0
@@ -84,6 +90,8 @@ class ReasoningGym(Environment):
         return _ScoredEpisode(task, self._scorer, entry)
 
     def solution(self, task: Task) -> Player | None:
+        if self._solver and not self._grader:
+            return script(self._solver(self._entry(task.data["seed"], task.data["index"])))
         if not task.expected:
             return None
         return script(self._grader.right_reply(task.expected) if self._grader else task.expected)
@@ -122,6 +130,20 @@ class _ScoredEpisode(Episode):
             return Judgement(Outcome.PASSED, 1.0, answer, "Reasoning Gym's scorer gave the answer its full score.")
         # Partial credit goes to "2920" for 292, so it is no reward.
         return Judgement(Outcome.FAILED, 0.0, answer, f"Reasoning Gym's scorer gave {score:.3g}, and a pass needs 1.")
+
+
+@cache
+def _bound_terms(rule: Any) -> None:
+    """A rule that squares four times would work out a term of a billion digits, only to throw it away."""
+    apply = rule.apply
+
+    def bounded(*arguments: Any) -> int:
+        if abs(term := apply(*arguments)) > LARGEST_TERM:
+            # On this the generator tries its next rule, so the tasks stay the library's own.
+            raise OverflowError
+        return term
+
+    rule.apply = bounded
 
 
 def _reference(entry: dict[str, Any]) -> str:

@@ -51,8 +51,8 @@ def test_prose_that_makes_a_scorer_raise_is_a_wrong_answer():
     assert judge(gym, first_tasks(gym)[0], "I like turtles.") == ("failed", 0)
 
 
-@pytest.mark.parametrize("family", ["graph_color", "rubiks_cube"])
-def test_a_family_with_no_answer_is_solved_from_its_metadata(family):
+@pytest.mark.parametrize("family", ["graph_color", "rubiks_cube", "boxnet", "rush_hour"])
+def test_a_family_with_no_answer_is_solved_from_its_metadata_or_by_search(family):
     gym = ReasoningGym(family, {}, None)
     [task] = first_tasks(gym)
     assert judge(gym, task, gym.solution(task)([]).text) == ("passed", 1)
@@ -63,6 +63,10 @@ def test_the_stream_is_the_librarys_own_and_neighbouring_seeds_share_nothing():
     whole = dataset_maker("products", {"min_digits": 4})(2**32, DATASET_SIZE + 10)
     assert [task.prompt for task in first_tasks(gym, len(whole), seed=1)] == [entry["question"] for entry in whole]
     assert not set(first_tasks(gym, 200, seed=42)) & set(first_tasks(gym, 200, seed=43))
+
+
+def test_number_sequence_does_not_hang_on_a_rule_that_keeps_squaring():
+    assert len(first_tasks(ReasoningGym("number_sequence", {"min_terms": 30, "max_terms": 30}, None), 200)) == 200
 
 
 def test_a_family_that_repeats_itself_leaks_nothing_into_training():
@@ -113,7 +117,6 @@ with HostedEnvironment("reasoning_gym", "ransom_note") as hosted:
     [
         ("game_of_life_halting", "junk answers passed"),
         ("puzzle24", "Always answering"),
-        ("rush_hour", "No right answer is known"),
         *[
             (name, "Always answering")
             for name in ("syllogism", "circuit_logic", "course_schedule", "isomorphic_strings", "ransom_note")
