@@ -45,6 +45,24 @@ def test_each_fault_is_found_and_named(toy, settings, key, result, words):
     assert words in detail
 
 
+def test_junk_is_tried_through_the_tools_too(tmp_path, monkeypatch):
+    source = """
+        class Adapter(Environment, Episode):
+            def __init__(self, *_): pass
+            def tasks(self, seed): return (Task(str(number), "") for number in range(3))
+            def episode(self, task): return self
+            def start(self): return [{"role": "user", "content": "Submit the password."}]
+            def tools(self):
+                parameters = {"properties": {"password": {"type": "string"}}, "required": ["password"]}
+                return [{"type": "function", "function": {"name": "submit", "parameters": parameters}}]
+            def step(self, reply):
+                return Judgement(Outcome.PASSED if reply.tool_calls else Outcome.FAILED, 0.0, None, "")
+    """
+    install_adapter(tmp_path, monkeypatch, "lax", source)
+    with HostedEnvironment("lax", "any") as hosted:
+        assert remarks(hosted)["junk"] == ("failed", "6 of 12 empty and junk answers passed, 'submit' among them.")
+
+
 @pytest.mark.parametrize(
     ("groups", "result", "words"),
     [
