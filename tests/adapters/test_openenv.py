@@ -124,6 +124,12 @@ def test_mcp_tools_serve_the_recipes_own_questions(hosted):
     assert (episode.messages[2]["content"], results([episode])) == ("42", [("passed", 1.0)])
 
 
+def test_where_the_recipes_grader_judges_the_server_neither_pays_nor_ends_the_episode(opened):
+    walk = opened("walk", GRADERS["last_number"], questions=QUESTIONS)
+    paid, end = responses(walk, calling(("act", {"steps": 1, "paid": 5, "last": True})), Reply("It is 41."))
+    assert (paid.reward, end.outcome, end.reward) == (None, "failed", 0)
+
+
 def test_the_models_mistakes_are_told_to_it_and_a_tools_exception_only_if_the_recipe_says_so(opened):
     toolbox = opened("toolbox", GRADERS["last_number"], questions=QUESTIONS)
     mistakes = calling(("add", {}), ("divide", "{"), ("divide", {}), ("divide", {"dividend": "x", "divisor": 1}))

@@ -87,7 +87,8 @@ class OpenEnvEpisode(ServerEpisode):
             return Result(f"The action is not valid. {'; '.join(problems)}")
         is_tool_result = self._has_mcp and "tool_name" in answer["observation"]
         text = self._tool_text(answer["observation"]) if is_tool_result else self._options.observed(answer)
-        return Result(text, answer.get("reward"), bool(answer.get("done")))
+        # Where the recipe's grader judges, the server's pay for a tool call must not stand in for an answer.
+        return Result(text) if self._grader else Result(text, answer.get("reward"), bool(answer.get("done")))
 
     def close(self) -> None:
         self._session.close()
