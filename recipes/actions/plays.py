@@ -7,7 +7,7 @@ from recipes.models import Play, PlayStatus
 from recipes.play_format import Move, PlayRequest
 from recipes.queries.plays import plays_of, table_for, why_closed, worker_for
 from runs.actions.wake import wake_workers
-from runs.protocol.text import storable
+from runs.protocol.text import MAX_DEPTH, storable
 from teams.access import require_role
 from teams.models import Membership, Role
 from teams.refusals import Conflict, Refused
@@ -37,7 +37,10 @@ def open_play(member: Membership, body: object) -> Play:
 @transaction.atomic
 def make_move(member: Membership, play: Play, body: object) -> Play:
     require_role(member, Role.MEMBER)
-    move = validated(Move, storable(body))
+    try:
+        move = validated(Move, storable(body))
+    except RecursionError:
+        raise Refused(f"The arguments are nested more than {MAX_DEPTH} levels deep.", "arguments") from None
     play = get_object_or_404(plays_of(member).select_for_update(), pk=play.pk)
     if reason := why_closed(play):
         raise Conflict(reason)

@@ -112,6 +112,7 @@ def test_tools_turn_rewards_limits_and_a_crash(vault, web, member):
     assert vault.send(tool="drill").json()["field"] == "tool"
     assert vault.send(reply="a", next_task=True).status_code == 400
     assert "not valid JSON" in web(member).post(page, {"tool": "dial", "arguments": "{code: 7"}).text
+    assert "levels deep" in web(member).post(page, {"tool": "dial", "arguments": "[" * 150 + "]" * 150}).text
     assert "no scripted player" in vault.move(reference=True)["note"]
     assert vault.move(reply="Please.\0")["messages"][1] == {
         "role": "assistant",
