@@ -67,7 +67,8 @@ def assess(record: Record, rows: Rows, regrader: Regrader, damage: Damage | None
     if failure:
         return Assessment(unavailable(failure, trust, checks.made), reading.baseline, reading.training)
     pairing = pair(reading.baseline, reading.evaluation)
-    comparison = judge(pairing, level_of(reading.evaluation, run.final_step), reading.training.reward_rose())
+    alpha = level_of(reading.evaluation, run.final_step)
+    comparison = judge(pairing, alpha, reading.training.reward_rose(), managed=managed)
     comparison.trust, comparison.checks = trust, checks.made
     warm_start = _credit(comparison, job, pairing) if job else None
     comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA, _trained(job, reading.training), warm_start)
@@ -118,10 +119,10 @@ def level_of(evaluation: Side, final_step: int | None) -> float:
     return ALPHA if declared else ALPHA / max(len(evaluation.steps), 1)
 
 
-def judge(pairing: Pairing, alpha: float, reward_rose: bool = False) -> Comparison:
+def judge(pairing: Pairing, alpha: float, reward_rose: bool = False, *, managed: bool = False) -> Comparison:
     comparison = decide(pairing, alpha)
     comparison.step, comparison.looks = pairing.evaluation.step, max(len(pairing.evaluation.steps), 1)
-    explain(comparison, pairing, reward_rose)
+    explain(comparison, pairing, reward_rose, managed)
     put_in_words(comparison)
     return comparison
 

@@ -11,13 +11,13 @@ from runs.evidence.sides import Try
 from runs.protocol.vocabulary import Outcome
 
 
-def explain(comparison: Comparison, pairing: Pairing, reward_rose: bool) -> None:
+def explain(comparison: Comparison, pairing: Pairing, reward_rose: bool, managed: bool) -> None:
     """Fill in the figures that need no test, and the warnings."""
     if not pairing.pairs:
         return
     if not pairing.by_reward:
         comparison.shares = _shares(pairing)
-        comparison.best_constant = _best_constant(pairing)
+        comparison.best_constant = _best_constant(pairing, managed)
         comparison.pass_at_k = _pass_at_k(pairing) if pairing.averaged else None
     constant, score = comparison.best_constant, comparison.evaluation_score or 0
     signs: dict[WarningCode, bool] = {
@@ -55,7 +55,7 @@ def _cause(tries: list[Try]) -> Cause | None:
     return "wrong" if readable.count(True) > readable.count(False) else "unreadable"
 
 
-def _best_constant(pairing: Pairing) -> Constant | None:
+def _best_constant(pairing: Pairing, managed: bool) -> Constant | None:
     counts: Counter[str] = Counter()
     for pair in pairing.pairs:
         tries = pairing.evaluation.tasks[pair.task_id]
@@ -63,8 +63,8 @@ def _best_constant(pairing: Pairing) -> Constant | None:
         if expected is None:
             return None
         counts[expected] += 1
-    # Where a rule judges the attempts there are no expected answers, and so no constant one.
-    if counts.keys() == {""}:
+    # A managed row must have an expected answer, so a task with none has an empty one. A program's may be meant.
+    if managed and counts.keys() == {""}:
         return None
     answer = min(counts, key=lambda text: (-counts[text], text))
     return Constant(answer=answer, score=counts[answer] / len(pairing.pairs))

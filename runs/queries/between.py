@@ -10,9 +10,9 @@ from runs.evidence.pairing import pair, require_same_settings, require_shared_ta
 from runs.evidence.sides import Side
 from runs.evidence.statistics import ALPHA
 from runs.evidence.transfer import transfer_of
-from runs.evidence.wording import counted, some_of, unavailable
+from runs.evidence.wording import WARNINGS, counted, some_of, unavailable
 from runs.models import Run
-from runs.protocol.vocabulary import Phase
+from runs.protocol.vocabulary import Phase, RunKind
 from runs.queries.changes import Changes, Scoring
 from runs.queries.comparison import comparison_of
 
@@ -63,7 +63,8 @@ def compare_runs(a: Run, b: Run) -> Between:
     except Unavailable as cause:
         return Between(first, second, unavailable(cause, None))
     pairing = pair(before, after)
-    comparison = judge(pairing, min(level_of(before, a.final_step), level_of(after, b.final_step)))
+    alpha = min(level_of(before, a.final_step), level_of(after, b.final_step))
+    comparison = judge(pairing, alpha, managed=b.kind == RunKind.MANAGED)
     # A run's own warnings speak of a baseline and a trained model, which these two need not be.
     comparison.trust, comparison.warning_codes = trust, []
     comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA)
@@ -117,6 +118,8 @@ def _sandbox(run: Run) -> dict[str, Any]:
 def _warnings(first: Scoring, second: Scoring, unshared: int) -> Iterator[str]:
     if unshared:
         yield f"Left out: {counted(unshared, 'task')} that only one of the runs was scored on."
+    for run in (each.run for each in (first, second) if _manifest(each.run).get("candidate")):
+        yield f"{run.name}: {WARNINGS['training_data_unchecked']}"
     before, after = (
         _manifest(each.run).get("phases", {}).get(each.phase, {}).get("conditions") for each in (first, second)
     )

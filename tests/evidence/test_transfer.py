@@ -6,7 +6,16 @@ import pytest
 
 from runs.evidence.statistics import wilson
 from runs.protocol.results import digest_of
-from tests.evidence.builders import ScriptedJob, comparison, exported, files_of, managed_launch, reported_run, resigned
+from tests.evidence.builders import (
+    ScriptedJob,
+    comparison,
+    exported,
+    files_of,
+    managed_launch,
+    paired,
+    reported_run,
+    resigned,
+)
 from tests.pages.reading import address, text_of
 from tests.support.runs import completion
 
@@ -84,3 +93,65 @@ def test_managed_runs_whose_sandbox_limits_or_tasks_differ_are_not_compared(api,
     found = [answer.json()["comparison"] for answer in answers]
     assert [each["reason"] for each in found] == [None, "different_settings", "different_tasks"]
     assert "harnesses.limits.turns" in found[1]["detail"]
+
+
+def warm_started_in_harnesses(owner):
+    """Of 20 tasks, 2, 14 and 16 pass in pi, and 2, 4 and 4 in codex: at first, after the warm start, and at the end."""
+    job = ScriptedJob(managed_launch(owner, tasks=20, steps=1))
+    manifest, tasks = job.manifest, job.manifest["held_out"]
+
+    def scored(phase, counts, turns):
+        return [
+            completion(phase, task, "passed" if index < count else "failed", harness=harness, usage={"turns": turns})
+            | {"grading": {"task": task, "expected": ""}}
+            for harness, count in zip(("pi", "codex"), counts, strict=True)
+            for index, task in enumerate(tasks)
+        ]
+
+    job.events = [*scored("baseline", (2, 2), 6), *job.of("training"), *scored("evaluation", (16, 4), 2)]
+    plan = {"training": ["pi"], "evaluation": ["pi", "codex"]}
+    manifest["recipe"] |= {"harnesses": plan, "grader": {"kind": "environment"}}
+    manifest["recipe_digest"] = digest_of(manifest["recipe"])
+    for phase in ("baseline", "evaluation"):
+        manifest["phases"][phase]["conditions"]["harnesses"] = plan["evaluation"]
+    manifest["stages"].insert(0, manifest["stages"][0] | {"kind": "supervised"})
+    manifest["warm_start"] = {
+        "run_id": str(job.run.id),
+        "examples": 1,
+        "dataset_sha256": "0" * 64,
+        "adapter": manifest["adapter"],
+        "conditions": manifest["phases"]["baseline"]["conditions"],
+        "results": scored("evaluation", (14, 4), 3),
+    }
+    job.record_digests()
+    return job.deliver()
+
+
+def test_grpo_gets_no_credit_in_any_harness_for_the_warm_starts_gain(api, web, owner, verify):
+    run = warm_started_in_harnesses(owner)
+    found = comparison(api(owner), run)
+    assert (found["verdict"], found["trust"]) == ("improved", "verified"), found["detail"]
+    assert (found["best_constant"], found["warning_codes"]) == (None, [])
+    pi, codex = found["transfer"]["harnesses"]
+    assert [(pi[name]["score"], pi[name]["turns"]) for name in ("baseline", "warm_start", "evaluation")] == [
+        (0.1, 6),
+        (0.7, 3),
+        (0.8, 2),
+    ]
+    gains = [row[name] for row in (pi, codex) for name in ("change", "change_from_warm_start")]
+    assert [gain["difference"] for gain in gains] == pytest.approx([0.7, 0.1, 0.1, 0])
+    assert [gain["verdict"] for gain in gains] == ["improved", *["inconclusive"] * 3]
+    for name in ("comparison", "report"):
+        text = text_of(web(owner).get(address(name, run)))
+        assert "GRPO's part" in text
+        assert "20 tasks 70.0% 48.1% to 85.5% 20 tasks 80.0%" in text
+    assert verify(exported(api(owner), run)).findings["comparison"]["transfer"] == found["transfer"]
+
+
+def test_a_released_bundle_whose_expected_answers_are_all_empty_still_verifies(api, member, verify):
+    run = reported_run(member, [each | {"grading": {"expected": ""}} for each in paired(fixed=8)])
+    files = files_of(exported(api(member), run))
+    released = json.loads(files[COMPARISON])
+    del released["transfer"], released["warm_start"]
+    released |= {"best_constant": {"answer": "", "score": 1.0}, "warning_codes": ["no_better_than_constant"]}
+    assert verify(resigned(files | {COMPARISON: json.dumps(released).encode()})).status == 0
