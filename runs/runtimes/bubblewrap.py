@@ -17,7 +17,7 @@ import psutil
 from heldout.capture.log import Log
 from runs.runtimes import processes
 from runs.runtimes.egress import Proxy, proxy_variables
-from runs.runtimes.environment import CERTIFICATES, host_variables, inherited, job_environment
+from runs.runtimes.environment import CERTIFICATES, PRIVATE_VARIABLE, host_variables, inherited, job_environment
 from runs.runtimes.gpus import device_of
 from runs.runtimes.interpreter import place_python
 from runs.runtimes.process import ProcessJob
@@ -79,10 +79,7 @@ class BubblewrapJob(ProcessJob):
         options = [*ISOLATION, *KERNEL, "--chdir", layout.seen_as(self.folder.work)]
         for mount in layout.mounts():
             options += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-        options += read_only_system() + self._gpu_devices()
-        data = self.assignment.private
-        if any(data.is_relative_to(path) for path in system_paths()):
-            options += ["--tmpfs", str(data)]
+        options += read_only_system(self.assignment.private) + self._gpu_devices()
         base = (
             host_variables(layout.seen_as(self.folder.programs))
             | proxy_variables(PROXY_PORT)
@@ -113,5 +110,8 @@ def system_paths() -> list[str]:
     return [path for path in paths if not any(Path(other) in Path(path).parents for other in paths)]
 
 
-def read_only_system() -> list[str]:
-    return [word for path in system_paths() for word in ("--ro-bind-try", path, path)]
+def read_only_system(private: Path | None = None) -> list[str]:
+    """Without the console's data, which may lie under /usr or in this Python. A job's variables say where it is."""
+    paths, data = system_paths(), private or os.environ.get(PRIVATE_VARIABLE)
+    hiding = ["--tmpfs", str(data)] if data and any(map(Path(data).is_relative_to, paths)) else []
+    return [*(word for path in paths for word in ("--ro-bind-try", path, path)), *hiding]

@@ -21,6 +21,8 @@ SAMPLER = ("HELDOUT_SAMPLER", "HELDOUT_VLLM_PYTHON")
 ENVIRONMENTS = ("HELDOUT_ENVIRONMENT_HOSTS", "HELDOUT_CHROMIUM")
 # Where a job keeps the files of the sandboxes that it opens.
 ROLLOUTS_VARIABLE = "HELDOUT_ROLLOUTS"
+# The console's data folder, which those sandboxes must not show.
+PRIVATE_VARIABLE = "HELDOUT_PRIVATE"
 DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     "DO_NOT_TRACK": "1",

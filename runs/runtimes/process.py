@@ -14,6 +14,7 @@ from heldout.capture.log import MEBIBYTE, Log
 from runs.runtimes import processes
 from runs.runtimes.environment import (
     ENVIRONMENTS,
+    PRIVATE_VARIABLE,
     PROXIES,
     SAMPLER,
     host_variables,
@@ -41,6 +42,7 @@ class ProcessJob(Job):
         models = worker_model_cache() if self.assignment.shares_models else {}
         base = host_variables(str(self.folder.programs)) | inherited(*PROXIES, *SAMPLER, *ENVIRONMENTS) | models
         base |= rollout_variables(self.spec.rollout_runtime, self.folder)
+        base[PRIVATE_VARIABLE] = str(self.assignment.private)
         environment = job_environment(self.assignment, self.folder, self.secrets, base)
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.assignment.gpu_ids)
         self.spawn(self.command(sys.executable), environment, stdout, stderr)

@@ -54,6 +54,12 @@ def test_a_sandbox_has_nothing_of_the_hosts_and_keeps_files_but_no_process(spec,
     assert [path.name for path in tmp_path.iterdir()] == ["private"]
 
 
+def test_the_consoles_data_is_hidden_even_among_the_hosts_programs(monkeypatch):
+    monkeypatch.setenv("HELDOUT_PRIVATE", "/usr/share")
+    with open_sandbox(SandboxSpec()) as sandbox:
+        assert sandbox.run("ls -A /usr/share; ls -d /usr/bin", 120).output == "/usr/bin\n"
+
+
 def test_a_link_left_in_a_sandbox_leads_nowhere_on_the_host(spec, tmp_path):
     (tool := tmp_path / "a" / "tool").mkdir(parents=True)
     (outside := tmp_path / "outside").mkdir()
