@@ -1,6 +1,6 @@
 """A task's content alone decides its split, so no seed or task count can move a held-out task into training."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -16,6 +16,7 @@ LEAST_PATIENCE = 5000
 PATIENCE_PER_TASK = 100
 # Every training seed and control arm of a recipe is scored on the same tasks.
 SCORING_SEED = 0
+_PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
 
 
 class TooFewTasks(ValueError):
@@ -41,11 +42,13 @@ def with_given_split(task: Task, given: Split | None) -> Task:
     return replace(task, split=given)
 
 
-def scored_tasks(environment: TaskStream, split: Split, count: int) -> list[Task]:
+def scored_tasks(environment: TaskStream, split: Split, count: int, *, without: Container[str] = ()) -> list[Task]:
     """The tasks of a baseline and its evaluation. A smaller count gives the start of a larger one's list."""
     tasks: list[Task] = []
     spare: list[Task] = []
     for task in distinct_tasks(environment.tasks(SCORING_SEED)):
+        if task.id in without:
+            continue
         if (own := split_of(task, validating=True)) is split:
             tasks.append(task)
             if len(tasks) >= count:
@@ -75,6 +78,11 @@ def training_tasks(
     if len(tasks) < count:
         raise TooFewTasks("The environment has no tasks to train on.")
     return tasks
+
+
+def loosely(text: str) -> str:
+    """Tasks that differ only in case, spacing and typography must not be on two sides of a split."""
+    return " ".join(text.translate(_PLAIN_MARKS).casefold().split())
 
 
 def task_set_digest(tasks: Iterable[Task]) -> str:

@@ -3,12 +3,15 @@
 import re
 
 from environments.hub import PATIENCE_SECONDS, about_access, team_token
+from recipes.candidate import ADAPTER_CONFIG
 from recipes.definition import Model, all_recipes
 from teams.models import Team
 from teams.refusals import Conflict, Refused
 
 
-def pinned_model(team: Team, hub_id: str, revision: str | None = None, field: str = "model.id") -> Model:
+def pinned_model(
+    team: Team, hub_id: str, revision: str | None = None, field: str = "model.id", *, whole: bool = True
+) -> Model:
     """`revision` is a branch, tag or commit. Workers share one cache, so this is where access is checked."""
     hub_id = re.sub(r"^https://(?:huggingface|hf)\.co/", "", hub_id.strip()).strip("/")
     for recipe in all_recipes():
@@ -35,6 +38,9 @@ def pinned_model(team: Team, hub_id: str, revision: str | None = None, field: st
     except Exception as error:  # The hub's client passes on the errors of its HTTP library.
         sentence = f"The model hub gave no answer about {hub_id} ({type(error).__name__})."
         raise Conflict(f"{sentence} Try again, or use a model in one of the operator's folders.", field) from None
-    if not any(re.fullmatch(r"[^/]+\.safetensors", file.rfilename) for file in found.siblings or []):
+    names = [file.rfilename for file in found.siblings or []]
+    if whole and ADAPTER_CONFIG in names:
+        raise Refused(f"{hub_id} is an adapter. Give the model that it was trained on.", field)
+    if not any(re.fullmatch(r"[^/]+\.safetensors", name) for name in names):
         raise Refused(f"{hub_id} has no safetensors weights. Other formats can hold code, and are not loaded.", field)
     return Model(id=hub_id, revision=found.sha, gated=bool(found.gated or found.private))

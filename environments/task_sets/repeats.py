@@ -4,14 +4,13 @@ import hashlib
 from dataclasses import dataclass
 
 from environments.episodes import Split
+from environments.splits import loosely
 from environments.task_sets.report import Report
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import quoted
 
 # Of copies in several splits, the one in the earliest of these stays.
 _PRECEDENCE = [Split.HELD_OUT, Split.VALIDATION, Split.QUALIFICATION, Split.TRAINING, None]
-
-_PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
 
 
 @dataclass(slots=True)
@@ -25,7 +24,7 @@ class Candidate:
     @classmethod
     def of(cls, task: StoredTask, place: str) -> "Candidate":
         text = task.task().text
-        return cls(task, place, _hash(text), _hash(_loosely(text)))
+        return cls(task, place, _hash(text), _hash(loosely(text)))
 
 
 def distinct(candidates: list[Candidate], report: Report) -> list[Candidate]:
@@ -51,10 +50,6 @@ def _report_repeat(repeat: Candidate, first: Candidate, report: Report) -> None:
         report.duplicates.add(f"{sentence}.")
     else:
         report.conflicts.add(f"{sentence}, with {quoted(repeat.task.answer)} in place of {quoted(first.task.answer)}.")
-
-
-def _loosely(text: str) -> str:
-    return " ".join(text.translate(_PLAIN_MARKS).casefold().split())
 
 
 def _hash(text: str) -> str:

@@ -18,7 +18,7 @@ from teams.refusals import Conflict, Refused
 def pinned_weights(member: Membership, source: WeightsSource, name: str, field: str) -> tuple[Model, list[Input]]:
     """Files that are not on the hub appear at `$HELDOUT_INPUTS/<name>`."""
     if source.id:
-        return pinned_model(member.team, source.id, source.revision, f"{field}.id"), []
+        return pinned_model(member.team, source.id, source.revision, f"{field}.id", whole=field == "base"), []
     if source.folder:
         item = Input(name=name, folder=source.folder, origin=f"folder {source.folder}")
         return Model(id=source.folder, folder=source.folder), [item]

@@ -3,13 +3,13 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
-from itertools import chain, pairwise
+from itertools import chain, filterfalse, pairwise
 from pathlib import Path
 from typing import Any, cast
 
 from environments.episodes import Message, Split, Task
 from environments.host.play import solve
-from environments.splits import SCORING_SEED, distinct_tasks, split_of, training_tasks
+from environments.splits import SCORING_SEED, distinct_tasks, loosely, split_of, training_tasks
 from recipes.compile import MAX_SEED
 from recipes.training.chat import Chat
 from recipes.training.failure import JobFailure
@@ -33,6 +33,14 @@ def gather_examples(session: Session, plan: WarmStart) -> list[Example]:
             "Warm start: %d conversations are over %d tokens, and are left out.", len(found) - len(fitting), room
         )
     return fitting[-plan.examples :]
+
+
+def inherited_examples(session: Session, plan: WarmStart, path: Path) -> list[Example]:
+    """A sweep's arm chose them without seeing the tasks on which the winner is scored."""
+    examples = read_examples(path)
+    if plan.run and session.settings.sweep == "winner" and not all(map(_training_filter(session), examples)):
+        raise JobFailure(f"The warm start learnt a held-out task from run {plan.run}, so the winner cannot be scored.")
+    return examples
 
 
 def read_examples(path: Path) -> list[Example]:
@@ -98,14 +106,8 @@ def _stored(session: Session, plan: WarmStart) -> list[Example]:
     path = input_folder(WARM_START_FOLDER) / DATASET_NAME
     if not path.is_file() or sha256_of(path) != plan.sha256:
         raise JobFailure("The warm start's dataset is not the one that the recipe was saved with.")
-    examples, may_train_on = read_examples(path), _training_filter(session)
-    # The source may have had other tasks, another split or ids of its own, so only the text can be trusted.
-    asked = {task.prompt for task in session.tasks.held_out if not task.state}
-    kept = [
-        _as_in_a_rollout(session.chat, each)
-        for each in examples
-        if may_train_on(_task_of(each)) and asked.isdisjoint(_questions(each))
-    ]
+    examples, may_learn = read_examples(path), _training_filter(session)
+    kept = [_as_in_a_rollout(session.chat, each) for each in examples if may_learn(each)]
     logger.info("Warm start: %d of %d conversations are at tasks that may be trained on.", len(kept), len(examples))
     if not kept:
         raise JobFailure(
@@ -114,15 +116,33 @@ def _stored(session: Session, plan: WarmStart) -> list[Example]:
     return kept
 
 
-def _training_filter(session: Session) -> Callable[[Task], bool]:
-    stream, validating = distinct_tasks(session.tasks.environment.tasks(SCORING_SEED)), _validating(session)
+def _training_filter(session: Session) -> Callable[[Example], bool]:
+    """The source may have had other tasks, another split or ids of its own, so only the text can be trusted."""
+
+    def trains(task: Task) -> bool:
+        return split_of(task, validating=_validating(session)) is Split.TRAINING
+
+    stream = distinct_tasks(session.tasks.environment.tasks(SCORING_SEED))
     first = next(stream)
-    if first.split is None:
-        return lambda task: split_of(task, validating=validating) is Split.TRAINING
     # Tasks that come with their split are a list, and only the list says which are held back.
-    held = [task for task in chain([first], stream) if split_of(task, validating=validating) is not Split.TRAINING]
-    texts = {task.text for task in held} | {task.prompt for task in held if not task.state}
-    return lambda task: task.text not in texts
+    listed = list(chain([first], stream)) if first.split else []
+    held = [*session.tasks.held_out, *filterfalse(trains, listed)]
+    texts, prompts = {loosely(task.text) for task in held}, {loosely(task.prompt) for task in held if not task.state}
+    training = {task.id for task in listed if trains(task)}
+
+    def may_learn(example: Example) -> bool:
+        task, questions = _task_of(example), _questions(example)
+        if loosely(task.text) in texts:
+            return False
+        if task.id in training:
+            return True
+        if not prompts.isdisjoint(map(loosely, [task.text, *questions])):
+            return False
+        # Here a task may be the bare question, which the source put after messages of its own.
+        bare = questions[-1:] if first.text == first.prompt and not example.harness else []
+        return bool(listed) or all(map(trains, [task, *(Task(question, "") for question in bare)]))
+
+    return may_learn
 
 
 def _validating(session: Session) -> bool:

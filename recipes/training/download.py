@@ -5,7 +5,7 @@ from pathlib import Path
 
 from huggingface_hub import errors, snapshot_download
 
-from recipes.candidate import CANDIDATE_INPUT
+from recipes.candidate import ADAPTER_CONFIG, CANDIDATE_INPUT, MODEL_CONFIG
 from recipes.definition import Model
 from recipes.training.failure import JobFailure
 from recipes.training.files import input_folder, sha256_of
@@ -22,12 +22,20 @@ def take_token() -> str | None:
 
 def download_model(model: Model, token: str | None = None) -> Path:
     """The model's folder: in the worker's cache, or among the job's inputs."""
-    if model.revision is None:
-        return _given_model(model)
-    problem = f"The model {model.id} could not be downloaded at revision {model.revision[:12]}"
+    folder = _download(model, model.revision, token) if model.revision else input_folder("model")
+    # Given that file, transformers would fetch whichever base model it names.
+    if (folder / ADAPTER_CONFIG).exists():
+        raise JobFailure(f"{model.id} holds an adapter, and not a whole model.")
+    if not ((folder / MODEL_CONFIG).is_file() and any(folder.glob("*.safetensors"))):
+        raise JobFailure(f"{model.id} must hold config.json and safetensors weights. Other formats can hold code.")
+    return folder
+
+
+def _download(model: Model, revision: str, token: str | None) -> Path:
+    problem = f"The model {model.id} could not be downloaded at revision {revision[:12]}"
     advice = "Check that this worker can reach the model hub and has free disk space."
     try:
-        folder = Path(snapshot_download(model.id, revision=model.revision, allow_patterns=MODEL_FILES, token=token))
+        folder = Path(snapshot_download(model.id, revision=revision, allow_patterns=MODEL_FILES, token=token))
     except (errors.GatedRepoError, errors.RepositoryNotFoundError) as error:
         advice = "Save a token that can read it as the team's secret HF_TOKEN."
         raise JobFailure(f"{problem}: it is gated, private or gone. {advice}") from error
@@ -41,7 +49,7 @@ def download_model(model: Model, token: str | None = None) -> Path:
 
 
 def download_candidate(candidate: Model, token: str | None) -> Path:
-    return download_model(candidate, token) if candidate.revision else input_folder(CANDIDATE_INPUT)
+    return _download(candidate, candidate.revision, token) if candidate.revision else input_folder(CANDIDATE_INPUT)
 
 
 def model_digest(model: Model, folder: Path, qualified: str | None) -> str | None:
@@ -54,13 +62,3 @@ def model_digest(model: Model, folder: Path, qualified: str | None) -> str | Non
     if qualified not in (None, digest_of(hashes)):
         raise JobFailure(f"The files of {model.id} have changed since the recipe qualified. Qualify it again.")
     return digest_of(hashes)
-
-
-def _given_model(model: Model) -> Path:
-    folder = input_folder("model")
-    # Given that file, transformers would fetch whichever base model it names.
-    if (folder / "adapter_config.json").exists():
-        raise JobFailure(f"{model.id} holds an adapter, and not a whole model.")
-    if not ((folder / "config.json").is_file() and any(folder.glob("*.safetensors"))):
-        raise JobFailure(f"{model.id} must hold config.json and safetensors weights. Other formats can hold code.")
-    return folder

@@ -15,7 +15,7 @@ import heldout
 from recipes.training import checkpoints
 from recipes.training.adapters import sampling_with
 from recipes.training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, Checkpoint, SavedBaseline
-from recipes.training.demonstrations import gather_examples, read_examples, rows_of
+from recipes.training.demonstrations import gather_examples, inherited_examples, rows_of
 from recipes.training.failure import Stopped
 from recipes.training.files import SCRATCH, publish, sha256_of, write_output
 from recipes.training.reporter import Event, PhaseReporter
@@ -35,7 +35,7 @@ ATTEMPTS = "attempts.json"
 def train_warm_start(session: Session, plan: WarmStart) -> None:
     """Leaves the adapter that GRPO continues, and the policy's model as it found it."""
     folder, earlier = session.place.outputs / WARM_START_FOLDER, _earlier(session)
-    examples = read_examples(earlier / DATASET_NAME) if earlier else gather_examples(session, plan)
+    examples = inherited_examples(session, plan, earlier / DATASET_NAME) if earlier else gather_examples(session, plan)
     _save_dataset(session, examples)
     start = checkpoints.last_whole_checkpoint(earlier) if earlier else None
     if earlier and start and start.folder == ADAPTER:

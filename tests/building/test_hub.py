@@ -13,7 +13,7 @@ from teams.actions.secrets import set_secret
 from tests.building.own import saved
 
 COMMIT, TOKEN = "ab" * 20, "hf_the_teams_own"
-FILES = {"lab/gated": "model.safetensors", "lab/pickled": "pytorch_model.bin"}
+FILES = {"lab/gated": "model.safetensors", "lab/pickled": "pytorch_model.bin", "lab/lora": "adapter_config.json"}
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -69,6 +69,7 @@ def test_a_gated_model_needs_the_teams_token_and_never_takes_the_operators(clien
 def test_what_the_hub_lacks_is_named(client, hub):
     for model, words in [
         ({"id": "lab/pickled"}, "no safetensors"),
+        ({"id": "lab/lora"}, "is an adapter"),
         ({"id": "lab/absent"}, "no model lab/absent"),
         ({"id": "lab/gated", "revision": "v9"}, "no branch, tag or commit 'v9'"),
         ({"id": "../../api/whoami"}, "not a model's id"),

@@ -2,12 +2,17 @@
 
 import json
 import signal
+from types import SimpleNamespace
 
 import pytest
 
+from environments.episodes import Split, Task
+from environments.splits import split_of
+from recipes.training.demonstrations import inherited_examples
+from recipes.training.failure import JobFailure
 from recipes.training.steps import Steps
 from recipes.training.warm_start import SupervisedSteps
-from recipes.warm_start import WarmStart
+from recipes.warm_start import Example, WarmStart
 from runs.models import Run
 from tests.evidence.builders import comparison, exported, files_of, imported, reported_run, resigned
 from tests.results.working import LIMIT, launched, sevens, team_recipe, work
@@ -86,11 +91,11 @@ def test_the_gain_of_a_warm_start_is_told_apart_from_grpos_and_is_held_to_its_ev
 
 
 def test_a_runs_passed_attempts_are_learnt_without_the_tasks_that_this_recipe_holds_back(member, client, tmp_path):
-    # A program that trained on every row of the file, under ids and a system prompt of its own.
+    # A program that trained on every row of the file, under ids and a system prompt of its own, and with other spacing.
     events = [
         completion("training", f"row-{n}", input=[{"role": "system", "content": "Old."}, question], output="7")
         for n in range(10, 90)
-        for question in [{"role": "user", "content": f"{n} - {n - 7} ="}]
+        for question in [{"role": "user", "content": f"{n} - {n - 7} =" + "\n" * (n % 2)}]
     ]
     source = reported_run(member, events)
     recipe = team_recipe(member, warm_start={"source": "run", "run": str(source.id), "batch_size": 64})
@@ -100,6 +105,27 @@ def test_a_runs_passed_attempts_are_learnt_without_the_tasks_that_this_recipe_ho
     # Also those that are held out and were not scored.
     assert len(examples) == splits["training"] + splits.get("validation", 0) < 80 - 3
     assert {example["messages"][0]["content"] for example in examples} == {"?"}
+
+
+def test_a_sweeps_winner_is_not_scored_after_a_warm_start_on_a_held_out_question(tmp_path):
+    tasks = [Task(f"Sum {number}?", "") for number in range(40)]
+    scored, unscored = [task for task in tasks if split_of(task) is Split.HELD_OUT][:2]
+    trained = next(task for task in tasks if split_of(task, validating=True) is Split.TRAINING)
+    session = SimpleNamespace(
+        settings=SimpleNamespace(sweep="winner"),
+        tasks=SimpleNamespace(held_out=[scored], environment=SimpleNamespace(tasks=lambda seed: iter(tasks))),
+    )
+
+    def inherit(question, text):
+        said = [{"role": "user", "content": question}, {"role": "assistant", "content": "1"}]
+        (tmp_path / "dataset").write_bytes(Example(task_id="a", task=text, messages=said).line())
+        return inherited_examples(session, WarmStart(source="run", run="earlier"), tmp_path / "dataset")
+
+    assert len(inherit(trained.prompt, trained.text)) == 1
+    # The task's own text would be a training task's in both.
+    for question in (scored.prompt.upper(), unscored.prompt):
+        with pytest.raises(JobFailure, match="learnt a held-out task"):
+            inherit(question, trained.text)
 
 
 def test_a_run_stopped_in_either_stage_ends_with_the_very_adapters_of_an_unbroken_one(member, client, tmp_path):

@@ -4,11 +4,17 @@ import json
 import os
 import shutil
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from environments.episodes import Split, Task
+from environments.splits import scored_tasks
 from recipes.definition import Model, StartingAdapter
 from recipes.training import download
+from recipes.training.failure import JobFailure
+from recipes.training.task_plan import plan_tasks
+from runs.protocol.manifest import JobManifest, Stage
 from tests.training import guessing
 from tests.training.jobs import request_for, run
 
@@ -72,6 +78,29 @@ def test_an_earlier_adapter_is_the_baseline_and_its_stages_come_first(tmp_path):
     assert second.manifest.recipe["trainer"]["lora_rank"] == 4
     (inputs / "adapter" / first.manifest.adapter.path).write_bytes(b"other")
     assert "is not the one that the recipe names" in failure(run(tmp_path / "third", with_model(model), inputs=inputs))
+
+
+def test_what_an_earlier_adapter_was_trained_on_is_never_scored(tmp_path, monkeypatch):
+    tasks = [Task(f"Sum {number}?", "") for number in range(200)]
+    environment = SimpleNamespace(tasks=lambda seed: iter(tasks))
+    learnt = [scored_tasks(environment, split, 1)[0].id for split in (Split.QUALIFICATION, Split.HELD_OUT)]
+    stage = Stage(kind="grpo", run_id="first", first_step=1, last_step=1, task_ids=learnt)
+    manifest = JobManifest(recipe={}, recipe_digest="", mode="evaluate", settings={}, held_out=[], stages=[stage])
+    (tmp_path / "adapter").mkdir()
+    (tmp_path / "adapter/manifest.json").write_text(manifest.model_dump_json())
+    monkeypatch.setenv("HELDOUT_INPUTS", str(tmp_path))
+    model = guessing_recipe().model.model_copy(update={"adapter": StartingAdapter(run="first", sha256="")})
+    qualifying = plan_tasks(with_model(model, qualification=True), environment).held_out
+    assert len({task.id for task in qualifying} - set(learnt)) == 5
+    with pytest.raises(JobFailure, match="trained on 1 of the 5 tasks"):
+        plan_tasks(with_model(model), environment)
+
+
+def test_an_adapter_on_the_hub_is_not_taken_for_a_base_model(tiny_hub):
+    (tiny_hub / "adapter_config.json").write_text("{}")
+    assert download.download_candidate(guessing_recipe().model, None) == tiny_hub
+    with pytest.raises(JobFailure, match="holds an adapter"):
+        download.download_model(guessing_recipe().model)
 
 
 def test_a_sweep_chooses_on_validation_tasks_and_its_winner_is_not_trained_again(tmp_path):
