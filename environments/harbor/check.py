@@ -10,13 +10,18 @@ from pathlib import Path
 import heldout
 from environments.episodes import Split
 from environments.harbor.folders import read_task, task_folders
-from environments.harbor.report import MAX_TASKS, REPORT_PATH, Checked, CheckSettings, Report
+from environments.harbor.report import MAX_TASKS, REPORT_PATH, Checked, CheckJob, CheckSettings, Report
 from environments.harbor.soundness import flaw_of
 from environments.harbor.stored import TASKS_PATH, Entry, write_set
 from environments.harbor.task import HarborTask, Unsupported
 from environments.harnesses.sandbox import SandboxSpec
 from environments.task_sets.splitting import assign_splits
 from runs.protocol.text import storable_text
+
+NO_BUILDING = (
+    "Its image must be built, which happens outside a sandbox and so is for the operator's team only. "
+    "Push the image to a registry, and name it as docker_image in task.toml."
+)
 
 
 @dataclass
@@ -33,14 +38,19 @@ class _Candidate:
     def read(self) -> HarborTask:
         return read_task(self.folder, self.root, self.name)
 
-    def check(self, spec: SandboxSpec) -> None:
+    def check(self, spec: SandboxSpec, may_build: bool) -> None:
         try:
             task = self.read()
-        except (Unsupported, OSError) as error:
-            self.reason = str(error)
-        else:
+            if spec.kind == "docker" and task.build and not (task.image or may_build):
+                raise Unsupported(NO_BUILDING)
             self.reason = flaw_of(task, spec)
             self.entry = None if self.reason else Entry(digest=task.content_digest, instruction=task.instruction)
+        except Unsupported as error:
+            self.reason = storable_text(str(error))
+        except (OSError, ValueError, RecursionError) as error:
+            # Such as a path that is too long, or is both a file and a folder. One task must not cost the others.
+            cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+            self.reason = storable_text(f"Its files or variables could not be put in a sandbox: {cause}.")
         print(f"{self.name}: {self.reason.splitlines()[0] if self.reason else 'sound'}\n", end="")
 
     def checked(self) -> Checked:
@@ -49,12 +59,12 @@ class _Candidate:
         return Checked(name=self.name, task_id=self.entry.task.id, split=self.entry.split)
 
 
-def check_folders(root: Path, settings: CheckSettings, into: Path, threads: int = 1) -> Report:
+def check_folders(root: Path, settings: CheckJob, into: Path, threads: int = 1) -> Report:
     """Writes the set and the report. Raises Unsupported if there is nothing to check."""
     candidates = _candidates(root, settings.path)
     spec = SandboxSpec(settings.sandbox, settings.limits, image=settings.image)
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda candidate: candidate.check(spec), candidates))
+        list(pool.map(lambda candidate: candidate.check(spec, settings.may_build), candidates))
     kept: dict[str, _Candidate] = {}
     entries = []
     for candidate in candidates:
@@ -92,7 +102,7 @@ def _split(entries: list[Entry], settings: CheckSettings) -> None:
 
 
 def main() -> None:
-    settings = CheckSettings.model_validate_json(Path(os.environ["HELDOUT_SPEC"]).read_bytes())
+    settings = CheckJob.model_validate_json(Path(os.environ["HELDOUT_SPEC"]).read_bytes())
     # Moved aside, so that none of the user's files, or links, can stand where an output goes.
     work = Path.cwd()
     brought, root = list(work.iterdir()), Path(tempfile.mkdtemp(dir=work))

@@ -30,6 +30,11 @@ class CheckSettings(Frozen):
         return self
 
 
+class CheckJob(CheckSettings):
+    # The engine builds an image with no limits, and fetches a Dockerfile's URLs from the host's own network.
+    may_build: bool = False
+
+
 class Checked(BaseModel):
     # The folder's path.
     name: str

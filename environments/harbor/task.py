@@ -53,7 +53,9 @@ class HarborTask(_Part):
     @cached_property
     def content_digest(self) -> str:
         """Of what the agent meets, so that a renamed or regraded copy of a task stays in the same split."""
-        return digest_of(self.model_dump(mode="json", include={"instruction", "workdir", "files", "build"}))
+        met = {"instruction", "workdir", "files", "build", "env"}
+        # An image under a task's own files is only its base. With no files, the image is what holds the task.
+        return digest_of(self.model_dump(mode="json", include=met if self.files else {*met, "image"}))
 
     @property
     def command(self) -> str | None:

@@ -7,6 +7,7 @@ from django.core.files.storage import default_storage
 from pydantic import Field, StrictBool
 
 from environments.actions.task_sets import save_task_set
+from environments.episodes import Split
 from environments.harbor.adapter import ADAPTER
 from environments.harbor.report import REPORT_PATH, CheckSettings
 from environments.harbor.stored import TASKS_PATH
@@ -49,7 +50,9 @@ def keep_checked_tasks(run: Run) -> None:
         return
     asked, stored = TasksImport.model_validate(run.request), run.outputs.get(path=TASKS_PATH)
     commit = (run.provenance.get("code") or {}).get("commit")
-    found = {"run": str(run.id), "sandbox": asked.sandbox, "image": asked.image, "left_out": len(report.left_out)}
+    found = asked.model_dump(mode="json", include={"sandbox", "image", "limits"})
+    found |= {"run": str(run.id), "left_out": len(report.left_out)}
+    splits = Counter(str(task.split) for task in report.used)
     with default_storage.open(stored.key) as content:
         save_task_set(
             Membership(team=run.team, user=run.created_by or User(username="a former member"), role=Role.MEMBER),
@@ -58,14 +61,15 @@ def keep_checked_tasks(run: Run) -> None:
             content,
             adapter=ADAPTER,
             origin=_origin(run.specification.code) + (f" at {commit[:12]}" if commit else ""),
-            splits=Counter(str(task.split) for task in report.used),
+            splits=splits,
             report=found,
-            evaluation_only=asked.evaluation_only,
+            evaluation_only=splits.keys() == {Split.HELD_OUT},
         )
 
 
 def _plan(member: Membership, asked: TasksImport) -> Plan:
-    code = code_of(member, asked.source, "source").model_copy(update={"confined": not may_use_process(member.team)})
+    trusted = may_use_process(member.team)
+    code = code_of(member, asked.source, "source").model_copy(update={"confined": not trusted})
     spec = RunSpec(
         command=COMMAND,
         code=code,
@@ -73,7 +77,7 @@ def _plan(member: Membership, asked: TasksImport) -> Plan:
         outputs=[REPORT_PATH, TASKS_PATH],
         grace_seconds=GRACE_SECONDS,
         rollout_runtime=Runtime(asked.sandbox),
-        job=asked.model_dump(mode="json", include=set(CheckSettings.model_fields)),
+        job=asked.model_dump(mode="json", include=set(CheckSettings.model_fields)) | {"may_build": trusted},
     )
     name = asked.name or _origin(code).rstrip("/").rpartition("/")[2].partition(".")[0][:200] or "Harbor tasks"
     run = Run(kind=RunKind.CUSTOM, name=f"Check {name}"[:200], tags=["harbor"], spec=spec.model_dump(mode="json"))

@@ -9,6 +9,8 @@ from recipes.building.files import choices_of
 from recipes.definition import QUICKSTART, Recipe, find_recipe
 
 PROMPT = {"system": "Reply with only the final answer.", "max_new_tokens": 64, "template_options": {}}
+# Room for a real command. The shipped recipe's limits are cut to its one-command tasks.
+HARBOR_REPLY_TOKENS = 512
 TABLES = ("prompt", "trainer", "runtime", "defaults", "qualification")
 
 
@@ -35,4 +37,10 @@ def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
     if tasks.task_set and tasks.adapter == "task_set":
         grader = suggested_grader(tasks.task_set)
         choices["grader"] = grader and grader.model_dump(mode="json", exclude_none=True)
+    if tasks.task_set and tasks.adapter == "harbor":
+        checked = tasks.task_set.report
+        # A plan in Docker needs an image, and the check may have had none.
+        names = ("limits", "sandbox", "image") if checked["image"] else ("limits",)
+        choices["harnesses"] |= {name: checked[name] for name in names}
+        choices["prompt"]["max_new_tokens"] = HARBOR_REPLY_TOKENS
     return choices

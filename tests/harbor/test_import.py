@@ -11,13 +11,13 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from environments.episodes import Split
 from environments.harbor.adapter import harbor_task
 from environments.harbor.check import check_folders
-from environments.harbor.report import CheckSettings
+from environments.harbor.report import CheckJob
 from environments.host.client import HostedEnvironment
 from environments.splits import scored_tasks
 from runs.actions.outputs import store_output
 from tests.building.own import saved
 from tests.evidence.builders import zipped
-from tests.harbor.builders import REWARD, task, trial, write
+from tests.harbor.builders import REWARD, read, task, trial, write
 from tests.pages.reading import links, text_of
 from tests.support.runs import finish, make_worker, start
 
@@ -30,7 +30,7 @@ GIT = {"source": {"git_url": "https://git.example/tasks.git"}, "spending_limit":
 
 def checked(run, folder, files):
     """What a worker would do with the run."""
-    check_folders(write(folder / "source", files), CheckSettings(**run.spec["job"]), folder, threads=2)
+    check_folders(write(folder / "source", files), CheckJob(**run.spec["job"]), folder, threads=2)
     start(run)
     for path in run.spec["outputs"]:
         store_output(run.id, path, io.BytesIO((folder / path).read_bytes()))
@@ -56,7 +56,9 @@ def test_sound_tasks_become_a_set_and_the_others_are_listed_with_reasons(api, we
     assert (task_set.name, task_set.adapter, task_set.splits) == ("chores", "harbor", dict.fromkeys(Split, 1))
     assert "3 task folders were left out" in text_of(client.get(links(page, "Open the task set")[0]))
     recipe = {"environment": {"task_set": "chores"}}
-    assert saved(api(member), **recipe)["harnesses"]["sandbox"] == "bubblewrap"
+    built = saved(api(member), **recipe)
+    plan = built["harnesses"]
+    assert (plan["sandbox"], plan["limits"]["turns"], built["prompt"]["max_new_tokens"]) == ("bubblewrap", 20, 512)
     docker = {"training": ["pi"], "evaluation": ["pi"], "sandbox": "docker", "image": "debian"}
     assert "was checked in bubblewrap" in saved(api(member), 400, **recipe, harnesses=docker)["detail"]
     monkeypatch.setenv("HELDOUT_INPUTS", str(tmp_path))
@@ -75,16 +77,38 @@ def test_with_no_sound_task_there_is_no_set(api, member, tmp_path):
     assert api(member).post(f"/api/v1/runs/{created['run']}/resume/").status_code == 409
 
 
-def test_another_team_may_import_but_gets_none_of_the_workers_reach(api, outsider):
+def test_a_task_that_no_sandbox_can_hold_costs_no_other_and_a_small_set_only_evaluates(api, member, tmp_path):
+    make_worker()
+    api(member).post("/api/v1/harbor/tasks/", GIT)
+    clash = task({"environment/Dockerfile": "FROM a\nCOPY in.txt /app/a\nCOPY in.txt /app/a/b"}, "clash")
+    nul = task({"task.toml": '[environment.env]\nA = "\\u0000"'}, "nul")
+    run = checked(member.team.runs.get(), tmp_path, clash | nul | task(name="sound"))
+    found = api(member).get(f"/api/v1/harbor/tasks/{run.id}/").json()["tasks"]
+    assert ["could not be put in a sandbox" in (each["reason"] or "") for each in found] == [True, True, False]
+    assert saved(api(member), environment={"task_set": "tasks"})["environment"]["evaluation_only"]
+
+
+def test_tasks_that_differ_only_in_their_image_are_not_twins(tmp_path):
+    bare = {"environment/Dockerfile": None, "environment/in.txt": None}
+    one, two = (read(tmp_path, bare | {"task.toml": f'[environment]\ndocker_image = "{name}"'}) for name in "ab")
+    assert one.content_digest != two.content_digest
+
+
+def test_another_team_may_import_but_gets_none_of_the_workers_reach(api, outsider, tmp_path):
     client = api(outsider)
     assert client.post("/api/v1/harbor/tasks/", GIT | {"source": {"git_url": "/srv/tasks"}}).status_code == 403
-    assert client.post("/api/v1/harbor/tasks/", GIT).status_code == 201
-    assert outsider.team.runs.get().specification.code.confined
+    assert client.post("/api/v1/harbor/tasks/", GIT | {"sandbox": "docker"}).status_code == 201
+    spec, built = outsider.team.runs.get().specification, task({"environment/Dockerfile": "FROM a\nRUN true"})
+    assert spec.code.confined
+    [left_out] = check_folders(write(tmp_path / "source", built), CheckJob(**spec.job), tmp_path).tasks
+    assert "for the operator's team only" in left_out.reason
     own = {"command": ["true"], "runtime": "process", "rollout_runtime": "bubblewrap", "spending_limit": "1"}
     assert client.post("/api/v1/runs/", own).status_code == 400
 
 
-@pytest.mark.parametrize("change", [{"path": "../x"}, {"image": "debian"}, {"private": True}, {"source": {}}])
+@pytest.mark.parametrize(
+    "change", [{"path": "../x"}, {"image": "debian"}, {"private": True}, {"source": {}}, {"may_build": True}]
+)
 def test_a_bad_import_is_refused(api, member, change):
     assert api(member).post("/api/v1/harbor/tasks/", GIT | change).status_code == 400
 
