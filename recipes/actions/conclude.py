@@ -72,10 +72,10 @@ def _settle_qualification(managed: ManagedRun) -> None:
 
 
 def _hold_to_model(qualification: Run, digest: str) -> None:
-    """The runs that waited were planned before the files of a folder's model were known."""
+    """The runs that waited were planned before the files of a folder's model were known. A resumed one keeps its own."""
     for waiting in qualification.awaited_by.filter(status=Status.QUEUED):
         spec = waiting.specification
-        pinned = spec.model_copy(update={"job": spec.job | {"model_digest": digest}})
+        pinned = spec.model_copy(update={"job": {"model_digest": digest} | spec.job})
         Run.objects.filter(pk=waiting.pk).update(spec=pinned.model_dump(mode="json"))
 
 

@@ -9,6 +9,8 @@ from recipes.actions.launch import launch
 from recipes.compile import JobRequest
 from recipes.definition import Recipe, find_recipe
 from recipes.models import Arm, ManagedRun
+from recipes.plans.estimate import speeds_of
+from recipes.queries.availability import availability_of
 from recipes.queries.recipes import versions_of
 from recipes.requests import Limits
 from runs.evidence.bundle.layout import PROVENANCE
@@ -63,7 +65,11 @@ def reproducible_job(run: Run) -> JobRequest:
         raise Conflict("A qualification is not reproduced. Qualify the recipe on this console instead.")
     if job.scores_validation or run.held_for:
         raise Conflict("Of a sweep, only the winner's run is reproduced, once it has been chosen.")
-    return job.model_copy(update={"recipe": _own_copy(run.team, job.recipe)})
+    recipe = _own_copy(run.team, job.recipe)
+    qualified = speeds_of(availability_of(recipe)) if job.model_digest else None
+    if qualified and qualified.model_digest != job.model_digest:
+        raise Conflict(f"The folder {recipe.model.id} holds other files now, so it would be another experiment.")
+    return job.model_copy(update={"recipe": recipe})
 
 
 def _own_copy(team: Team, ran: Recipe) -> Recipe:

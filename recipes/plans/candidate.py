@@ -1,9 +1,9 @@
 """Plans the evaluation of a checkpoint against its base. It trains nothing, so it waits for no qualification."""
 
 from recipes.candidate import CANDIDATE_INPUT
-from recipes.compile import JobRequest, Settings, largest_task_count
+from recipes.compile import JobRequest, Settings
 from recipes.definition import Model, Recipe
-from recipes.plans.managed import manage
+from recipes.plans.managed import manage, size_problems
 from recipes.plans.plan import Plan, described_run, spending_limit_of
 from recipes.plans.weights import pinned_weights
 from recipes.queries.availability import Availability, availability_of
@@ -47,10 +47,7 @@ def _for_evaluation(recipe: Recipe, base: Model, settings: EvaluationSettings) -
 
 
 def _problems(job: JobRequest, availability: Availability) -> list[Refused]:
-    problems: list[Refused] = []
-    if job.settings.tasks > (most := largest_task_count(job.recipe)):
-        sentence = f"{job.recipe.environment.label} has {most:,} held-out tasks, fewer than {job.settings.tasks:,}."
-        problems.append(Refused(sentence, "settings.tasks"))
+    problems = size_problems(job)
     if not availability.workers:
         problems.append(Conflict(f"This evaluation cannot run. {availability.reason}", "environment"))
     return problems

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import ROUND_DOWN, ROUND_UP, Decimal
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from environments.hub import TOKEN_SECRET
 from recipes.compile import (
@@ -86,10 +86,7 @@ def _with_controls(job: JobRequest, launch: RecipeLaunch) -> list[JobRequest]:
 
 
 def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availability) -> list[Refused]:
-    problems, recipe = [], job.recipe
-    if job.settings.tasks > (most := largest_task_count(recipe)):
-        sentence = f"{recipe.environment.label} has {most:,} held-out tasks, fewer than {job.settings.tasks:,}."
-        problems.append(Refused(sentence, "settings.tasks"))
+    problems, recipe = [*size_problems(job), *_rank_problems(launch, job.recipe)], job.recipe
     if job.trains and not recipe.trainable:
         problems.append(Refused(f"{recipe.id} is for evaluation only, so the mode must be evaluate.", "mode"))
     if not job.trains and launch.controls.any:
@@ -105,6 +102,21 @@ def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availab
     if not availability.launchable:
         problems.append(Conflict(f"{recipe.id} is not available. {availability.reason}", "recipe"))
     return problems
+
+
+def size_problems(job: JobRequest) -> list[Refused]:
+    asked, most = job.settings.tasks, largest_task_count(job.recipe)
+    sentence = f"{job.recipe.environment.label} has {most:,} held-out tasks, fewer than {asked:,}."
+    return [Refused(sentence, "settings.tasks")] if asked > most else []
+
+
+def _rank_problems(launch: RecipeLaunch, recipe: Recipe) -> list[Refused]:
+    ranks, adapter = launch.settings.values.get("lora_rank"), recipe.model.adapter
+    if not (ranks and adapter):
+        return []
+    least = ManagedRun.objects.get(run=UUID(adapter.run)).job.tuned_recipe.trainer.lora_rank
+    sentence = f"The adapter to continue has rank {least}, so the rank cannot be lower."
+    return [Refused(sentence, "settings.overrides.lora_rank")] if min(ranks) < least else []
 
 
 def _add_runs(
@@ -170,7 +182,9 @@ def wait_for_qualification(plan: Plan, recipe: Recipe, availability: Availabilit
     if waits_for is None:
         managed = plan_qualification(recipe, availability, None)
         waits_for = managed.run
-        waits_for.spending_limit = min(filter(None, (waits_for.spending_limit, plan.runs[0].spending_limit)))
+        # A sweep's first run trains nothing, so its share could be too small for a qualification.
+        largest = max(run.spending_limit or Decimal(0) for run in plan.runs)
+        waits_for.spending_limit = min(filter(None, (waits_for.spending_limit, largest)))
         cap = money_text(waits_for.spending_limit)
         plan.notes.append(f"The recipe qualifies again first, in a small run of its own that may cost up to ${cap}.")
         plan.runs.append(waits_for)

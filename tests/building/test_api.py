@@ -5,7 +5,8 @@ import pytest
 
 from environments.actions.grader_files import store_grader_file
 from recipes.definition import all_recipes
-from runs.models import Run
+from recipes.qualification_report import QUALIFICATION_PATH
+from runs.models import Run, Worker
 from tests.building.own import saved, task_set_of
 from tests.evidence.builders import ScriptedJob, managed_run
 from tests.support.runs import QUICKSTART, finish, mark_qualified, start
@@ -151,6 +152,23 @@ def test_a_recipe_continues_only_a_verified_adapter_of_its_own_team(client, api,
     saved(client, model=model, environment=GYM)
     mark_qualified(member, "sums")
     assert "validation tasks" in launched(client, "sums", 400, settings={"overrides": {"temperature": [1, 2]}})
+    assert "cannot be lower" in launched(client, "sums", 400, settings={"overrides": {"lora_rank": 8}})
     # The scripted job scores its baseline on the bare model.
     bare = ScriptedJob(launched(client, "sums", settings={"tasks": 5, "steps": 1})).deliver()
     assert bare.evidence.comparison["detail"] == "The baseline was scored without the recipe's adapter."
+
+
+def test_a_run_is_neither_resumed_nor_reproduced_on_a_folder_whose_files_have_changed(client, member):
+    saved(client, model={"folder": "tiny"})
+    first = mark_qualified(member, "sums")
+    first.report |= {"model_digest": "first"}
+    first.save()
+    stopped = finish(start(launched(client, "sums")), "stopped", "user")
+    Worker.objects.update(labels={"device": "cpu", "training": "runtime-2"})
+    resumed = Run.objects.get(pk=client.post(f"/api/v1/runs/{stopped.id}/resume/").json()["id"])
+    fresh, qualifying = launched(client, "sums"), ScriptedJob(resumed.waits_for)
+    qualifying.outputs[QUALIFICATION_PATH] = json.dumps(first.report | {"model_digest": "second"}).encode()
+    qualifying.deliver()
+    assert [Run.objects.get(pk=run.pk).managed.job.model_digest for run in (resumed, fresh)] == ["first", "second"]
+    refused = client.post(f"/api/v1/runs/{stopped.id}/reproduce/", {"spending_limit": "10"})
+    assert "holds other files now" in refused.json()["detail"]

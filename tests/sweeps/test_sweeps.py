@@ -170,8 +170,9 @@ def test_stopping_the_sweep_or_its_waiting_winner_stops_everything(sweep, client
 
 def test_a_sweep_waits_for_a_due_qualification_and_fails_with_it(client):
     Worker.objects.update(labels={"device": "cpu", "training": "runtime-2"})
-    sweep = Sweep(client)
+    sweep = Sweep(client, spending_limit="1", settings={"overrides": {"learning_rate": RATES}, "tasks": 30})
     assert claimable() == 1
+    assert sweep.run(0).waits_for.spending_limit == sweep.run(0).spending_limit > sweep.run("winner").spending_limit
     finish(start(Run.objects.get(status="queued", managed__is_qualification=True)), "failed", "No model.")
     conclude_pending()
     assert (sweep.read()["status"], "did not qualify" in sweep.read()["decision"]) == ("failed", True)
