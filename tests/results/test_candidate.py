@@ -81,6 +81,8 @@ def test_each_side_gives_its_own_models_replies_and_the_verdict_says_what_was_no
     assert {check["name"]: check["result"] for check in found["checks"]}["No held-out task was trained on"] == "skipped"
     for page in ("", "comparison/", "report/"):
         assert "training data was not checked for leaks" in web(member).get(f"/runs/{done.id}/{page}").text
+    between = client.get(f"/api/v1/runs/{done.id}/compare/?with={done.id}").json()["comparison"]
+    assert "not checked for leaks" in between["warnings"][0]
     checked = verify(exported(client, done))
     assert checked.status == 0 and "not checked for leaks" in " ".join(checked.findings["not_checked"])
 
