@@ -38,9 +38,12 @@ def pinned_model(
     except Exception as error:  # The hub's client passes on the errors of its HTTP library.
         sentence = f"The model hub gave no answer about {hub_id} ({type(error).__name__})."
         raise Conflict(f"{sentence} Try again, or use a model in one of the operator's folders.", field) from None
-    names = [file.rfilename for file in found.siblings or []]
+    _check_files(hub_id, [file.rfilename for file in found.siblings or []], field, whole)
+    return Model(id=hub_id, revision=found.sha, gated=bool(found.gated or found.private))
+
+
+def _check_files(hub_id: str, names: list[str], field: str, whole: bool) -> None:
     if whole and ADAPTER_CONFIG in names:
         raise Refused(f"{hub_id} is an adapter. Give the model that it was trained on.", field)
     if not any(re.fullmatch(r"[^/]+\.safetensors", name) for name in names):
         raise Refused(f"{hub_id} has no safetensors weights. Other formats can hold code, and are not loaded.", field)
-    return Model(id=hub_id, revision=found.sha, gated=bool(found.gated or found.private))

@@ -72,7 +72,7 @@ def _settle_qualification(managed: ManagedRun) -> None:
 
 
 def _hold_to_model(qualification: Run, digest: str) -> None:
-    """The runs that waited were planned before the files of a folder's model were known. A resumed one keeps its own."""
+    """The runs that waited were planned before a folder's files were known. A resumed one keeps its own digest."""
     for waiting in qualification.awaited_by.filter(status=Status.QUEUED):
         spec = waiting.specification
         pinned = spec.model_copy(update={"job": {"model_digest": digest} | spec.job})
