@@ -24,7 +24,8 @@ def positive(text: str) -> int:
 
 
 def read_arguments() -> JobRequest:
-    recipes = {recipe.id: recipe for recipe in all_recipes()}
+    # The stock arm plays one turn, with no tools.
+    recipes = {recipe.id: recipe for recipe in all_recipes() if recipe.environment.adapter == "reasoning_gym"}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipe", choices=recipes, default="arithmetic-135m")
     parser.add_argument("--steps", type=positive, help="training steps (default: the recipe's)")
