@@ -54,10 +54,10 @@ def test_a_task_gets_defaults_and_never_the_workers_variables(tmp_path, monkeypa
 
 
 def test_links_are_followed_only_within_the_source(tmp_path):
-    root = write(tmp_path / "source", task(name="a") | {"shared.txt": b"ours"})
+    root = write(tmp_path / "source", task(name="a") | {"common.txt": b"ours"})
     (tmp_path / "outside.txt").write_text("the worker's")
     link = root / "a/tests/link"
-    link.symlink_to("../../shared.txt")
+    link.symlink_to("../../common.txt")
     assert read_task(root / "a", root, "a").tests.files["link"].content == b"ours"
     for target, reason in ((tmp_path / "outside.txt", "leads out"), (".", "in a circle")):
         link.unlink()
