@@ -99,15 +99,6 @@ class Sandbox(ABC):
             output.seek(max(output.seek(0, os.SEEK_END) - KEPT_OUTPUT_BYTES, 0))
             return Finished(code, output.read().decode(errors="replace"), limit)
 
-    def copy_in(self, source: Path, target: str) -> None:
-        """A file becomes `target`. A folder's contents are added to `target`."""
-        if source.is_dir():
-            shutil.copytree(source, self.inbox / "item", symlinks=True)
-            self._receive('mkdir -p "$2" && cp -RPf "$1/." "$2"', target)
-        else:
-            shutil.copy(source, self.inbox / "item")
-            self._receive('mkdir -p "$3" && rm -rf "$2" && cp "$1" "$2"', target)
-
     def write(self, files: Mapping[str, bytes], executable: bool = False) -> None:
         """Contents by absolute path."""
         for target, content in files.items():
@@ -116,7 +107,7 @@ class Sandbox(ABC):
             path.write_bytes(content)
             path.chmod(0o755 if executable else 0o644)
         if files:
-            self._receive('cp -RPf "$1/." "$2"', "/")
+            self._receive()
 
     def read(self, path: str, max_bytes: int = MEBIBYTE) -> bytes | None:
         """The start of a plain file, or None if there is none."""
@@ -136,15 +127,14 @@ class Sandbox(ABC):
     @abstractmethod
     def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command: ...
 
-    def _receive(self, script: str, target: str) -> None:
+    def _receive(self) -> None:
         """The copy is made inside, where a link that the agent has left leads nowhere on the host."""
-        item, parent = self.inbox / "item", str(PurePosixPath(target).parent)
         try:
-            done = self.run(["sh", "-c", script, "sh", f"{INBOX}/item", target, parent], COPY_SECONDS)
+            done = self.run(f"cp -RPf {INBOX}/item/. /", COPY_SECONDS)
         finally:
-            shutil.rmtree(item) if item.is_dir() else item.unlink()
+            shutil.rmtree(self.inbox / "item")
         if done.exit_code != 0:
-            raise SandboxError(f"Files could not be copied to {target}: {done.limit or done.output.strip()}")
+            raise SandboxError(f"Files could not be copied into the sandbox: {done.limit or done.output.strip()}")
 
     def _run(
         self,

@@ -2,9 +2,12 @@
 
 import pytest
 
+from environments.harbor.check import check_folders
+from environments.harbor.report import CheckJob
 from recipes.definition import Recipe, find_recipe
 from recipes.training.failure import SamplerFailure
 from recipes.training.tree_sampler import TreeSampler
+from tests.harbor.builders import task, write
 from tests.training.conftest import empty_hub, one_thread, tiny_hub  # noqa: F401
 from tests.training.jobs import request_for, run
 
@@ -24,9 +27,19 @@ def recipe_in(training, evaluation, **changes):
     return Recipe.model_validate(recipe | {"harnesses": plan, "warm_start": {"examples": 2}} | changes)
 
 
+def uploaded_set(inputs):
+    """Four tasks with one instruction, as the check stores them. Returns a recipe's `environment`."""
+    for name in "abcd":
+        write(inputs / "source", task({"environment/in.txt": name}, name))
+    (inputs / "tasks").mkdir()
+    assert len(check_folders(inputs / "source", CheckJob(), inputs / "tasks").used) == 4
+    return {"adapter": "harbor", "name": "chores", "label": "Chores", "settings": {"sha256": "0" * 64}}
+
+
 def test_a_job_trains_on_the_captured_tokens_of_two_harnesses_and_scores_a_third(own_harness, tmp_path):
     one, two, unseen = (own_harness(REWRITES, name) for name in ("one", "two", "unseen"))
-    job = run(tmp_path / "run", request_for(recipe_in([one, two], [one, unseen]), tasks=1, steps=1))
+    recipe = recipe_in([one, two], [one, unseen], environment=uploaded_set(inputs := tmp_path / "inputs"))
+    job = run(tmp_path / "run", request_for(recipe, tasks=1, steps=1), inputs=inputs)
     assert job.status == 0
     job.assert_manifest_matches_events()
     assert [event.harness for event in job.attempts("training")] == [one] * 3 + [two] * 3
@@ -40,6 +53,7 @@ def test_a_job_trains_on_the_captured_tokens_of_two_harnesses_and_scores_a_third
     assert manifest.provenance["sandbox"]["limits"]["turns"] == 4
     assert manifest.provenance["harnesses"][unseen]["version"] == "0.73.1"
     assert manifest.warm_start.examples == 2
+    assert set(manifest.held_out).isdisjoint(task_id for stage in manifest.stages for task_id in stage.task_ids)
     assert f'"{unseen}"' not in (job.outputs / "warm_start/dataset.jsonl").read_text()
 
 
