@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
+from itertools import cycle
 from typing import Any
 
 from environments.graders.exact import same_text
-from environments.graders.quantities import SYMBOLS, Quantity, quantities_in, without_markup
+from environments.graders.markup import without_markup
+from environments.graders.quantities import SYMBOLS, Quantity, quantities_in
 from environments.graders.spec import ExactPart, NumericPart
+from environments.graders.stated import stated_in
 
 _BETWEEN_NUMBERS = re.compile(r"(?:[\s,;:.()\[\]$+~≈-]|and)*")
 
@@ -23,23 +26,26 @@ def expected_quantities(expected: str, part: NumericPart) -> list[Quantity]:
 
 
 def numbers_in(answer: str, expected: str, part: NumericPart) -> str | None:
-    """The stretch that holds the last numbers, as many as are expected."""
-    if not (count := len(expected_quantities(expected, part))):
+    """The stretch that holds the numbers which the answer gives."""
+    if answer == expected or not (count := len(expected_quantities(expected, part))):
         return answer
-    text = without_markup(answer)
-    found = quantities_in(text, part.decimal_mark)[-count:]
-    return text[found[0].start : found[-1].end] if found else None
+    return stated_in(answer, count, part.decimal_mark)[0] or None
 
 
 def same_numbers(answer: str, expected: str, part: NumericPart) -> bool:
-    if not (wanted := expected_quantities(expected, part)):
+    if answer == expected or not (wanted := expected_quantities(expected, part)):
         return same_text(answer, expected, ExactPart())
-    given = quantities_in(without_markup(answer), part.decimal_mark)[-len(wanted) :]
-    return len(given) == len(wanted) and all(_agrees(*pair, part) for pair in zip(given, wanted, strict=True))
+    _, given = stated_in(answer, len(wanted), part.decimal_mark)
+    # Every alternative must be right, as in "1/2 or 0.5".
+    is_whole = bool(given) and len(given) % len(wanted) == 0
+    return is_whole and all(_agrees(*pair, part) for pair in zip(given, cycle(wanted)))
 
 
 def _agrees(given: Quantity, wanted: Quantity, part: NumericPart) -> bool:
     if wanted.number is None:
+        return False
+    # "84/2" repeats the question, and does not answer it.
+    if given.is_fraction and not wanted.is_fraction and given.number is not None and given.number.denominator == 1:
         return False
     # Through their text, so that a tolerance of 0.1 is a tenth and not the float nearest to it.
     absolute, relative = Fraction(str(part.absolute_tolerance)), Fraction(str(part.relative_tolerance))

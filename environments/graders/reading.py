@@ -9,6 +9,7 @@ from environments.graders.spec import AnswerPlace, FormatPart
 # Of a longer answer, the end counts. This bounds the work that one saved answer can cause.
 MAX_ANSWER_CHARACTERS = 10_000
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_BOX_BESIDE = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}[\s$\\()]*(,? ?or|,? ?and|,)[\s$\\()]*$")
 
 
 def answer_in(reply: str, where: AnswerPlace | None) -> str | None:
@@ -19,7 +20,7 @@ def answer_in(reply: str, where: AnswerPlace | None) -> str | None:
 def _found(reply: str, where: AnswerPlace) -> str | None:
     text = where.text or ""
     # What a reasoning model only considered is not its answer.
-    said = reply.rpartition("</think>")[2].strip()
+    said = reply.rpartition("</think>")[2].partition("<think>")[0].strip()
     match where.place:
         case "reply":
             return said
@@ -32,19 +33,30 @@ def _found(reply: str, where: AnswerPlace) -> str | None:
             _, opened, inside = before.rpartition(f"<{text}>")
             return inside if opened and closed else None
         case "after":
-            *earlier, rest = re.split(re.escape(text), said, flags=re.IGNORECASE)
-            return rest.strip().partition("\n")[0] if earlier else None
+            return _after(text, said)
         case "pattern":
             return first_match(text, said)
 
 
+def _after(mark: str, text: str) -> str | None:
+    """Models put the mark in bold, with or without its colon, or else the whole line."""
+    pattern = re.escape(mark.removesuffix(":")) + r"(?:\*\*)?:" * mark.endswith(":")
+    *earlier, rest = re.split(pattern, text, flags=re.IGNORECASE)
+    if not earlier:
+        return None
+    line = re.sub(r"^\*\*\s", "", rest).strip().partition("\n")[0].strip()
+    return re.sub(r"\*\*\.?$", "", line) if line.count("**") == 1 else line
+
+
 def last_boxed(text: str) -> str | None:
-    _, opened, rest = text.rpartition("\\boxed{")
+    """With a box that is offered beside it, so that a reply cannot pass by boxing several answers."""
+    before, opened, rest = text.rpartition("\\boxed{")
     depth = 1
     for brace in re.finditer(r"\\.|[{}]", rest if opened else ""):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
-            return rest[: brace.start()]
+            inside, beside = rest[: brace.start()], _BOX_BESIDE.search(before[-500:])
+            return f"{beside[1]} {beside[2]} {inside}" if beside and beside[1] != inside else inside
     return None
 
 

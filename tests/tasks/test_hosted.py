@@ -104,6 +104,10 @@ def test_a_changed_function_is_not_run(tmp_path):
 
 def test_mathematical_equivalence(tmp_path):
     cases = [
+        ("x^2+1", "The answer is x^2 + 1.", "passed"),
+        ("1", "The answer is x^2 + 1.", "failed"),
+        ("2", "It is 1 or 2", "failed"),
+        ("2", "The answer is not 2", "failed"),
         ("\\frac{1}{2}", "So the answer is $\\boxed{0.5}$.", "passed"),
         ("(x+1)^2", "x^2 + 2x + 1", "passed"),
         ("2*x**2 + sin(x)", "$\\sin x + 2x^2$", "passed"),
@@ -113,7 +117,7 @@ def test_mathematical_equivalence(tmp_path):
         ("\\frac{1}{2}", "\\frac{1}{3}", "failed"),
         ("2", "I like turtles.", "failed"),
     ]
-    content = as_csv([(f"Q{number}?", expected) for number, (expected, _, _) in enumerate(cases)])
+    content = as_csv([(f"Q{number:02}?", expected) for number, (expected, _, _) in enumerate(cases)])
     with hosted(tmp_path, content, {"kind": "math"}) as environment:
         tasks = sorted(environment.tasks(0), key=lambda task: task.prompt)
         found = judged(environment, tasks, [reply for _, reply, _ in cases])

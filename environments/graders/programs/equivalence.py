@@ -11,13 +11,26 @@ logging.getLogger("math_verify").setLevel(logging.ERROR)
 _DELIMITED = re.compile(r"(?<!\\)\$|\\boxed|\\[(\[]")
 _LATEX_WORD = re.compile(r"\\(?:text|mathrm|begin|end)\{[^}]*\}|\\[A-Za-z]+")
 _PLAIN_NAME = re.compile(r"(?<![\\A-Za-z])(sin|cos|tan|log|ln|exp|pi)\b")
+_LAST_CLAUSE = re.compile(r".*(?:\bis\b:?|:)(.*)", re.DOTALL)
+_MORE_THAN_A_NUMBER = re.compile(r"[\^+π]|\w\*\*?\w|sqrt|\bor\b")
+_DENIAL = re.compile(r"(?:\bnot|n['’]t) [$*]*-?[\d./]+\W*$")
 
 
 def equivalent(answer: list[str], expected: list[str]) -> list[bool]:
     gold = _parsed(expected[0], is_bare=not _DELIMITED.search(expected[0]))
     if not gold:
         raise ValueError("the expected answer is not mathematics that math-verify can read")
-    return [verify(gold, _parsed(answer[0], is_bare=_is_formula(answer[0])), timeout_seconds=None)]
+    given = _formula_in(answer[0])
+    if _DENIAL.search(given) and "\\boxed" not in given:
+        return [False]
+    return [verify(gold, _parsed(given, is_bare=_is_formula(given)), timeout_seconds=None)]
+
+
+def _formula_in(text: str) -> str:
+    """Of a sentence that ends in a formula with no delimiters, the library would read only one number."""
+    clause = None if _DELIMITED.search(text) or _is_formula(text) else _LAST_CLAUSE.match(text)
+    ending = clause[1].strip(" \n*.") if clause else ""
+    return ending if _MORE_THAN_A_NUMBER.search(ending) and _is_formula(ending) else text
 
 
 def _is_formula(text: str) -> bool:
@@ -26,7 +39,7 @@ def _is_formula(text: str) -> bool:
 
 def _as_latex(text: str) -> str:
     """SymPy's spelling, which Reasoning Gym's answers have."""
-    text = re.sub(r"(?<!\\)sqrt\(([^()]*)\)", r"\\sqrt{\1}", text.strip("*"))
+    text = re.sub(r"(?<!\\)sqrt\(([^()]*)\)", r"\\sqrt{\1}", text.strip("*").replace("π", "\\pi "))
     return _PLAIN_NAME.sub(r"\\\1", re.sub(r"\*\*(-?\d+)", r"^{\1}", text).replace("**", "^"))
 
 
