@@ -14,6 +14,8 @@ ROLES = {"system": "system", "developer": "system", "user": "user", "human": "us
 ROLES |= dict.fromkeys(("assistant", "gpt", "model"), "assistant")
 MAX_LITERAL_CHARACTERS = 200_000
 _WRITTEN_OUT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from)["']""")
+# pandas writes a dataset's lists as NumPy prints them, with no commas. Python would join such texts into one.
+_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[}\d])(\s+(?=['"{\d-]))?""")
 
 
 def structure_in(cell: Any) -> Any:
@@ -22,7 +24,9 @@ def structure_in(cell: Any) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(cell[:MAX_LITERAL_CHARACTERS])
+            return ast.literal_eval(
+                _ITEM.sub(lambda item: item[1] + "," * bool(item[2]), cell[:MAX_LITERAL_CHARACTERS])
+            )
     return cell
 
 

@@ -68,6 +68,9 @@ def _candidates(rows: Iterable[SourceRow], report: Report) -> list[Candidate]:
     _settle_decimals(candidates, first[0].delimiter, report)
     if doubtful := next((each for each in candidates if each.task.answer.casefold() in MAY_MEAN_MISSING), None):
         report.notes.append(f"{doubtful.place} has the answer {quoted(doubtful.task.answer)}, which was kept as text.")
+    if several := next((each for each in candidates if each.task.answer.startswith(('["', "['", '{"'))), None):
+        advice = "A reply must give all of it. To accept any one item, grade with a Python function."
+        report.notes.append(f"{several.place} has the answer {quoted(several.task.answer)}. {advice}")
     return candidates
 
 

@@ -105,7 +105,7 @@ def _first(wanted: Iterable[str], columns: list[str]) -> str | None:
 
 def _like(wanted: tuple[str, ...], columns: list[str]) -> str | None:
     """By its name, or else by one word of it, as in "Question (English)"."""
-    partly = [name for name in columns if set(wanted[:4]) & set(name.split("_")) and not name.endswith(("_id", "_no"))]
+    partly = [name for name in columns if set(wanted[:4]) & set(name.split("_")) and not name.endswith(names.ABOUT)]
     return _first(wanted, columns) or (partly[0] if len(partly) == 1 else None)
 
 

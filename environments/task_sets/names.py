@@ -7,14 +7,27 @@ from environments.episodes import Split
 MESSAGES = ("messages", "conversations", "conversation", "chat")
 PROMPT = (
     *("prompt", "question", "problem", "instruction", "query", "input", "task", "prompts", "questions", "inputs"),
-    *("question_text", "problem_statement", "text", "sentence", "q", "frage", "pregunta"),
+    *(
+        "question_text",
+        "problem_statement",
+        "text",
+        "sentence",
+        "q",
+        "frage",
+        "pregunta",
+        "pergunta",
+        "domanda",
+        "vraag",
+    ),
 )
 ANSWER = (
     *("answer", "expected", "expected_answer", "final_answer", "correct_answer", "ground_truth", "answerkey"),
     *("answer_key", "reward_model.ground_truth", "target", "label", "gold", "answers.text", "answers"),
     *("expected_output", "reference", "result", "ideal", "output", "solution", "response", "completion"),
-    *("targets", "correct", "a", "antwort", "réponse", "respuesta"),
+    *("targets", "correct", "a", "antwort", "réponse", "respuesta", "resposta", "risposta", "antwoord"),
 )
+# A column such as answer_type is about the answer, and does not hold it.
+ABOUT = ("_id", "_no", "_number", "_num", "_type", "_format", "_length", "_category", "_source")
 CONTEXT = ("context", "passage")
 SYSTEM = ("system", "system_prompt", "system_message")
 SOLUTION = ("solution", "reference_solution", "completion", "response")

@@ -94,6 +94,10 @@ REFUSED = {
     "rounded by Excel": ("question,answer\nA?,1.23457E+15\n", "Row 2 has the answer 1.23457E+15"),
     "1/2 made a date": (workbook({"S": [ROWS[0], ("A?", date(2026, 1, 2))]}, {"B2": "d-mmm"}), "Row 2 has a date"),
     "thousands or decimals": ("question;answer\nA?;1,234\n", "Row 2 has the answer “1,234”, where the comma may"),
+    "thousands with a point": ("question;answer\nA?;12.500\n", "“12.500”, where the point may"),
+    "Polish": ("question,answer\nIle nóg ma pszczoła?,6\n".encode("cp1250"), "Line 2 is not UTF-8"),
+    "an old Mac": ("question,answer\ncafé?,1\n".encode("mac_roman"), "Line 2 is not UTF-8"),
+    "a column about the answer": ("question,answer_type,value\nA?,int,5\n", "No column is named like an answer"),
     "both marks": ("question;answer\nA?;1.5\nB?;2,5\n", "Row 3 has the answer “2,5”, while other answers"),
     "two answers": ("question,answer,Answer\nA?,1,2\n", "Two columns are named answer"),
     "unknown columns": ("x,y,z\nfoo,bar,baz\n", "No column is named like a prompt"),
@@ -185,6 +189,10 @@ def test_an_answer_that_may_mean_missing_is_kept_and_pointed_out():
     assert any("Row 5 has the answer “NA”" in note for note in read(CLEAN).report.notes)
 
 
+def test_a_first_row_like_the_others_is_not_a_header():
+    assert len(pairs_in("Capital of France,Paris\nCapital of Italy,Rome\n")) == 2
+
+
 def test_unquoted_tsv_keeps_its_quotes():
     assert pairs_in('question\tanswer\n"Hi" in French?\tSalut\n') == [('"Hi" in French?', "Salut")]
 
@@ -231,6 +239,7 @@ REPLIED = {"role": "assistant", "content": "4"}
         ),
         delimited([("messages", "answer"), (json.dumps([SYSTEM, ASKED]), 4)]),
         delimited([("messages",), (repr([SYSTEM, ASKED, REPLIED]),)]),
+        delimited([("messages",), (repr([SYSTEM, ASKED, REPLIED]).replace("}, ", "}\n "),)]),
     ],
 )
 def test_chat_messages_are_kept_without_the_last_reply(content):
@@ -259,6 +268,9 @@ SKY = "Sky?\n\nA. red\nB. blue\nC. green"
         (json_lines([LISTED | {"answer": "Blue"}]), SKY, "B", "choice"),
         (json_lines([LISTED | {"answer": 0}]), SKY, "A", "choice"),
         ("Question,A,B,C,Correct answer\nSky?,red,blue,green,b\n", SKY, "B", "choice"),
+        ("question,choices,answer\nSky?,['red' 'blue' 'green'],blue\n", SKY, "B", "choice"),
+        ("Frage;Antwort\nWie weit?;2,5 km\n", "Wie weit?", "2.5 km", "numeric"),
+        ("| question | answer |\n|---|---|\n| Bond? | 007 |\n", "Bond?", "007", "exact"),
         ("ID,Question (English),Model answer\n1,Bond?,007\n", "Bond?", "007", "exact"),
     ],
 )

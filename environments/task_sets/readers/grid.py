@@ -13,6 +13,7 @@ from environments.task_sets.table import BadRow, Cells, Unreadable, column_key
 Line = tuple[int, list[str]]
 SAMPLE_LINES = 200
 _LOOKS_LIKE_DATA = re.compile(r"[-+$]?[\d.,]+%?|.*[?=]|.{80,}", re.DOTALL)
+_MARKDOWN_RULE = re.compile(r"[-:]{6,}")
 
 
 def filled(rows: Iterable[list[str]], first: int = 1) -> Iterator[Line]:
@@ -51,7 +52,7 @@ def records(
     if sample[0][0] < number:
         notes.append(f"The header is row {number}. What is above it was left out.")
     for row, cells in chain(sample, lines):
-        if row <= number or cells == header:
+        if row <= number or cells == header or (delimiter == "|" and _MARKDOWN_RULE.fullmatch("".join(cells))):
             continue
         if delimiter and len(cells) > len(keys):
             advice = f"Put a cell that holds {delimiter!r} in double quotes"
@@ -66,11 +67,20 @@ def _header(sample: list[Line], header_row: int | None, notes: list[str]) -> Lin
             return line
         raise Unreadable(f"Row {header_row} is empty, so it cannot be the header.", "header_row")
     number, cells = header_in(sample)
-    if header_row is None and (headings_in(cells) or not any(map(_LOOKS_LIKE_DATA.fullmatch, cells))):
+    if header_row is None and (headings_in(cells) or not _is_data(number, cells, sample)):
+        if not headings_in(cells):
+            notes.append(f"Row {number} was read as the header. If it is a task, set the header row to 0.")
         return number, cells
     if header_row is None:
         notes.append(f"Row {number} looks like a task and not a header, so the columns are numbered.")
     return 0, [f"column {index + 1}" for index in range(max(len(cells) for _, cells in sample))]
+
+
+def _is_data(number: int, cells: list[str], sample: list[Line]) -> bool:
+    """By its look, or because it starts with the same two words as a row below it."""
+    start = cells[0].split()[:2]
+    below = (others[0].split()[:2] for row, others in sample if row > number and others != cells)
+    return any(map(_LOOKS_LIKE_DATA.fullmatch, cells)) or (len(start) == 2 and start in below)
 
 
 def _keys(header: list[str]) -> list[str]:
