@@ -94,7 +94,8 @@ def test_every_operations_success_matches_the_schema(operations, world, send):
             parts = {"path_parameters": call.parameters(values), "query": filled(call.query, values)}
             if call.body is not None:
                 parts |= {"body": filled(call.body, values), "media_type": operation.body[0].media_type}
-            assert send(operation.Case(**parts)).status_code < 300, operation.label
+            status, refusal = send(operation.Case(**parts)).status_code, call.status_for(OWNER)
+            assert status == refusal if refusal else status < 300, operation.label
 
 
 @pytest.mark.parametrize("mode", schemathesis.GenerationMode)
@@ -102,6 +103,8 @@ def test_generated_requests_get_no_server_error_and_no_undocumented_answer(opera
     settings.WEBHOOK_HOSTS = []
     refuse = mock.Mock(side_effect=AssertionError("A request reached outside this process."))
     with (
+        # A generated name of a model or a dataset may be a valid one.
+        mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
         mock.patch.multiple(socket.socket, connect=refuse, connect_ex=refuse),
         mock.patch.object(socket, "getaddrinfo", refuse),
         mock.patch.object(subprocess.Popen, "__init__", refuse),
