@@ -62,7 +62,7 @@ def test_planning_allocates_and_reserves_nothing(api, web, member):
     draft = make_draft(api(member), **PLAN)
     text = text_of(web(member).get(f"/drafts/{draft}/review/"))
     assert "The spending limit lasts 2h" in text
-    assert "A TextArena adapter." in text and "Launch" not in text
+    assert "Install the textarena extra" in text and "Launch" not in text
     assert not Run.objects.exists()
     assert spending_of(member.team).reserved == 0
 
