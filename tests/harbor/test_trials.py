@@ -81,7 +81,10 @@ def test_docker_builds_a_tasks_image(tmp_path, engine, monkeypatch):
 def test_each_family_of_the_suite_is_sound_as_a_harbor_folder(tmp_path, family):
     task = generate(family, "0-0")
     write_task(task, tmp_path)
-    assert read_task(tmp_path, tmp_path, task.name).content_digest == task.content_digest
+    written = read_task(tmp_path, tmp_path, task.name)
+    # A folder must name a base image, where a generated task takes the recipe's.
+    assert written.image == "debian:stable-slim"
+    assert written.model_copy(update={"image": None}).content_digest == task.content_digest
     assert flaw_of(task, SandboxSpec()) is None
 
 
