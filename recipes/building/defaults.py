@@ -11,6 +11,7 @@ from recipes.definition import QUICKSTART, Recipe, find_recipe
 PROMPT = {"system": "Reply with only the final answer.", "max_new_tokens": 64, "template_options": {}}
 # Room for a real command. The shipped recipe's limits are cut to its one-command tasks.
 HARBOR_REPLY_TOKENS = 512
+ONE_MOVE = "Reply with one move at a time, in the form that the instructions give."
 TABLES = ("prompt", "trainer", "runtime", "defaults", "qualification")
 
 
@@ -26,8 +27,11 @@ def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
     start = choices_of(shipped or quickstart())
     choices = {name: start[name] for name in ("model", "grader", "harnesses", *TABLES) if name in start}
     choices["trainer"]["open"] = quickstart().trainer.open
-    if shipped is None:
-        choices |= {"prompt": dict(PROMPT), "grader": GraderSpec(kind="environment").model_dump(mode="json")}
+    # Another game's or page's recipe knows the sizes, but its words and limits are for its own rules.
+    borrowed = shipped is not None and shipped.environment.name != tasks.name and not shipped.harnesses
+    if shipped is None or borrowed:
+        prompt = PROMPT | {"system": ONE_MOVE} if borrowed else dict(PROMPT)
+        choices |= {"prompt": prompt, "grader": GraderSpec(kind="environment").model_dump(mode="json")}
     if tasks.task_set:
         source = source_of(tasks.task_set)
         held_out = source["held_out_tasks"] or 0
