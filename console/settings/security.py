@@ -45,6 +45,9 @@ CSRF_TRUSTED_ORIGINS = [f"{_PUBLIC.scheme}://{_PUBLIC.netloc}"]
 # The console speaks plain HTTP, so an https address means that a proxy stands in front of it.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _HTTPS else None
 SECURE_HSTS_SECONDS = 180 * 24 * 3600 if _HTTPS else 0
+# Left to the proxy: HSTS for subdomains (W005) and its preloading (W021), which bind more than this console, and the
+# redirect to https (W008), since commands and probes on this host reach the port directly.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W008", "security.W021"] if _HTTPS else []
 
 LOGIN_URL = "sign-in"
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
