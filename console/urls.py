@@ -15,6 +15,7 @@ urlpatterns = [
             "catalog",
             "tasks",
             "teams",
+            "operations",
         )
     ),
 ]

@@ -36,10 +36,14 @@ def connect() -> None:
         raise ServiceError(f"Cannot reach the database ({cause}); check DATABASE_URL and that it is up.") from None
 
 
+def is_migrated() -> bool:
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+
+
 def migrate() -> None:
     connect()
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+    if not is_migrated():
         call_command("migrate", interactive=False, verbosity=0)
 
 

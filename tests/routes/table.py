@@ -240,7 +240,13 @@ OWN_TASKS = [
     delete("api:grader-file", MEMBER),
 ]
 
+OPERATIONS = [
+    get("alive", ANYONE),
+    get("ready", ANYONE),
+]
+
 CALLS = [
+    *OPERATIONS,
     *HARBOR,
     *OWN_TASKS,
     *RUN_PAGES,

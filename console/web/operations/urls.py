@@ -1,0 +1,8 @@
+from django.urls import path
+
+from console.web.operations import probes
+
+urlpatterns = [
+    path("healthz", probes.alive, name="alive"),
+    path("readyz", probes.ready, name="ready"),
+]

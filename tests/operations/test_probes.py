@@ -1,0 +1,36 @@
+from django.db import OperationalError, connection
+from django.db.migrations.recorder import MigrationRecorder
+
+from console.operations import readiness
+
+
+def probe(client, path):
+    response = client.get(path)
+    return response.status_code, response.json()
+
+
+def database_is_away(*_):
+    raise OperationalError("connection to db.internal refused")
+
+
+def test_without_its_database_a_console_is_alive_but_not_ready_and_only_the_log_says_why(db, client, caplog):
+    assert probe(client, "/readyz") == (200, {"ready": True, "database": True, "storage": True})
+    with connection.execute_wrapper(database_is_away):
+        assert probe(client, "/healthz") == (200, {"alive": True})
+        assert probe(client, "/readyz") == (503, {"ready": False, "database": False, "storage": True})
+    assert "db.internal" in caplog.text
+    assert probe(client, "/readyz")[0] == 200
+
+
+def test_not_ready_without_storage(db, client, temporary_storage):
+    temporary_storage.rmdir()
+    assert probe(client, "/readyz") == (503, {"ready": False, "database": True, "storage": False})
+
+
+def test_not_ready_until_the_migrations_are_applied(db, client):
+    readiness._require_migrations.cache_clear()
+    recorder = MigrationRecorder(connection)
+    recorder.record_unapplied("sessions", "0001_initial")
+    assert probe(client, "/readyz")[1]["database"] is False
+    recorder.record_applied("sessions", "0001_initial")
+    assert probe(client, "/readyz")[0] == 200
