@@ -4,6 +4,7 @@ import errno
 import http.client
 import ipaddress
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -83,7 +84,7 @@ class Web(Service):
         return self.spawn(
             [sys.executable, "-m", "gunicorn", *options, "console.wsgi"],
             cwd=self.folder.path,
-            env={**os.environ, "HELDOUT_ALLOWED_HOSTS": self._allowed_hosts()},
+            env={**os.environ, "HELDOUT_ALLOWED_HOSTS": self._allowed_hosts(), **self._shared_counters()},
         )
 
     def is_ready(self) -> bool:
@@ -94,6 +95,15 @@ class Web(Service):
         except (OSError, http.client.HTTPException):
             return False
         return True
+
+    def _shared_counters(self) -> dict[str, str]:
+        """Any one web process answers a scrape, so all count their requests in one folder."""
+        if not os.environ.get("HELDOUT_METRICS_TOKEN"):
+            return {}
+        counters = self.folder.path / "counters"
+        shutil.rmtree(counters, ignore_errors=True)
+        counters.mkdir(mode=0o700, exist_ok=True)
+        return {"PROMETHEUS_MULTIPROC_DIR": str(counters)}
 
     def _allowed_hosts(self) -> str:
         named = os.environ.get("HELDOUT_ALLOWED_HOSTS", "")

@@ -243,6 +243,7 @@ OWN_TASKS = [
 OPERATIONS = [
     get("alive", ANYONE),
     get("ready", ANYONE),
+    get("prometheus", ANYONE, expect=dict.fromkeys((*RANKS, OUTSIDER), 404)),
 ]
 
 CALLS = [
