@@ -1,5 +1,6 @@
 """Observes requests. One is known by its route's name, never by its path, which may hold a key or a user's words."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from console.timing import View
+
+logger = logging.getLogger(__name__)
 
 _OWN = CollectorRegistry()
 _REQUESTS = Counter("heldout_http_requests", "Requests answered.", ["route", "method", "status"], registry=_OWN)
@@ -28,6 +31,12 @@ def count_requests(get_response: View) -> View:
     if not settings.METRICS_TOKEN:
         raise MiddlewareNotUsed
     return _observed(get_response, _count)
+
+
+def log_requests(get_response: View) -> View:
+    if not settings.LOG_REQUESTS:
+        raise MiddlewareNotUsed
+    return _observed(get_response, _log)
 
 
 def counted_requests() -> CollectorRegistry:
@@ -52,6 +61,13 @@ def _observed(get_response: View, observe: Callable[[HttpRequest, int, float], N
 def _count(request: HttpRequest, status: int, seconds: float) -> None:
     _REQUESTS.labels(_route(request), _method(request), status).inc()
     _SECONDS.labels(_route(request)).observe(seconds)
+
+
+def _log(request: HttpRequest, status: int, seconds: float) -> None:
+    fields = {"method": _method(request), "route": _route(request), "status": status, "ms": round(1000 * seconds, 1)}
+    run_id = request.resolver_match and request.resolver_match.kwargs.get("run_id")
+    about = f" for run {run_id}" if run_id else ""
+    logger.info("%s %s answered %s in %s ms%s.", *fields.values(), about, extra={"fields": fields})
 
 
 def _route(request: HttpRequest) -> str:
