@@ -64,3 +64,12 @@ def running_database(folder: DataFolder) -> Iterator[None]:
             else:
                 time.sleep(0.1)  # The holder is starting or stopping it.
         yield
+
+
+def require_console(folder: DataFolder) -> None:
+    """For commands that look after a console, and must not make a new one out of a mistyped folder."""
+    if not (folder.secret_key() and (Addresses.of(folder).database_url or Postgres(folder).cluster.exists())):
+        raise ServiceError(
+            f"No console has its data in {folder.path}; name its folder with --data-dir, "
+            "or set DATABASE_URL and HELDOUT_SECRET_KEY."
+        )

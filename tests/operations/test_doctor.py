@@ -1,0 +1,59 @@
+import json
+import shutil
+
+from django.utils import timezone
+
+from recipes.regrade import regrader
+from runs.actions.evidence import recheck
+from runs.models import Run, Worker
+from teams.encryption import encrypt
+from teams.models import Secret
+from tests.evidence.builders import managed_run
+from tests.support.runs import queued_run, start
+
+
+def results(printed):
+    return {finding["name"]: finding["result"] for finding in json.loads(printed)}
+
+
+def test_a_running_console_passes(stack):
+    found = results(stack.heldout("doctor", "--json").stdout)
+    assert {found[name] for name in ("database", "storage", "secret key", "broker", "web server", "address")} == {
+        "passed"
+    }
+    assert not list((stack.folder / "storage").glob("doctor*"))
+
+
+def test_a_stopped_console_is_told_from_a_mistyped_folder_and_neither_is_started(new_stack, tmp_path):
+    stack = new_stack(fresh=True)
+    refused = stack.heldout("doctor")
+    assert (refused.returncode, "No console has its data" in refused.stderr, stack.folder.exists()) == (1, True, False)
+
+    (stack.folder / "postgres").mkdir(parents=True)
+    (stack.folder / "secret_key").write_text("k" * 50)
+    (stack.folder / "secret_key").chmod(0o644)
+    stack.folder.chmod(0o755)
+    examined = stack.heldout("doctor")
+    assert examined.returncode == 1
+    for said in ("failed   database     The embedded Postgres is not running", "skipped  storage", "chmod 600"):
+        assert said in examined.stdout
+    assert stack.processes() == []
+
+
+def test_each_fault_is_found_and_hides_no_other(heldout, owner, settings, temporary_storage):
+    run = managed_run(owner, tasks=20)
+    Secret.objects.create(team=owner.team, name="KEY", ciphertext=encrypt("a value"))
+    names = ("storage", "evidence", "secret key", "workers", "lost runs", "address")
+    before = results(heldout("doctor", "--json")[1])
+    assert {before[name] for name in names} == {"passed"}
+
+    shutil.rmtree(temporary_storage / "runs")
+    recheck(run, regrader)
+    lost = start(queued_run(owner))
+    Run.objects.filter(pk=lost.pk).update(status="lost", finished_at=timezone.now())
+    Worker.objects.update(draining=True)
+    settings.SECRET_KEY, settings.PUBLIC_URL = "another key", "http://heldout.example"
+    status, printed = heldout("doctor", "--json")
+    assert (status, [results(printed)[name] for name in names]) == (1, ["failed"] * 3 + ["warning"] * 3)
+    assert str(run.id) in printed
+    assert str(lost.id) in printed
