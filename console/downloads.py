@@ -29,6 +29,8 @@ def output_response(output: Output) -> FileResponse:
 
 
 def log_response(run: Run, start: int = 0, end: int | None = None) -> StreamingHttpResponse:
+    if "log" in run.pruned:
+        raise Conflict("The log was pruned by retention. The evidence keeps its hash.")
     end = run.log_size if end is None else end
     headers = {
         "Content-Disposition": f'attachment; filename="{run.id}.log"',

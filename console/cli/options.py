@@ -35,6 +35,10 @@ def count(text: str) -> int:
     return _whole_number(text, 1, 1_000_000)
 
 
+def days(text: str) -> int:
+    return _whole_number(text, 0, 36_500)
+
+
 def _price(text: str) -> Decimal:
     try:
         price = Decimal(text)

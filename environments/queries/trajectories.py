@@ -21,6 +21,8 @@ VERSIONS = "harnesses"
 def trajectories(run: Run, attempts: QuerySet[Attempt]) -> Iterator[tuple[str, bytes]]:
     """The name and content of a file for each attempt that has a transcript."""
     traced = attempts.filter(has_trace=True, trace__content__has_any_keys=SPOKEN)
+    if "traces" in run.pruned:
+        raise Conflict("The traces were pruned by retention, so there is no trajectory.")
     if not traced.exists():
         raise Conflict("No transcript is stored for the attempts asked for, so there is no trajectory.")
     return (_file(run, row) for row in in_order(traced, *RESULT_COLUMNS, "trace__content", batch=TRACE_BATCH))

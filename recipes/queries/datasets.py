@@ -44,6 +44,9 @@ def passed_attempts(run: Run) -> QuerySet[Attempt]:
 
 def why_no_dataset(run: Run) -> str | None:
     line = [*ancestors(run), run]
+    # The rest would be a smaller dataset, and could not be checked against the text of every held-out task.
+    if pruned := [each for each in line if "traces" in each.pruned]:
+        return f"The traces of {pruned[0].name} were pruned by retention, so the text of its attempts is gone."
     if any(passed_attempts(each).exists() for each in line):
         return None
     if Attempt.objects.filter(run__in=line, phase=Phase.TRAINING, outcome=Outcome.PASSED).exists():

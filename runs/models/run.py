@@ -3,6 +3,7 @@ import uuid
 from django.conf import settings
 from django.db import models
 
+from runs.evidence.bundle.layout import LOG
 from runs.models.worker import Worker
 from runs.protocol.spec import RunSpec
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Status
@@ -101,6 +102,12 @@ class Run(models.Model):
     def checks_tasks(self) -> bool:
         """Heldout's own check of Harbor tasks. No launch body can ask for a `rollout_runtime`."""
         return self.kind == RunKind.CUSTOM and "rollout_runtime" in (self.spec or {})
+
+    @property
+    def pruned(self) -> list[str]:
+        """Which of "log" and "traces" retention has removed, here or before the run was imported."""
+        omitted = self.evidence.omitted if hasattr(self, "evidence") else {}
+        return sorted({"log" if path == LOG else "traces" for path, why in omitted.items() if why == "pruned"})
 
     @property
     def specification(self) -> RunSpec:

@@ -16,6 +16,7 @@ def heldout(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["heldout", *map(str, words)])
         # Django is loaded, and loading it again would take pytest's handlers out of the log.
         monkeypatch.setattr("django.setup", lambda: None)
+        monkeypatch.setattr("signal.signal", lambda *_: None)
         capsys.readouterr()
         status = main()
         return status, "".join(capsys.readouterr())

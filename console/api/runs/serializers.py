@@ -71,6 +71,7 @@ class RunSerializer(serializers.Serializer):
     task_target = serializers.IntegerField(allow_null=True)
     final_step = serializers.IntegerField(allow_null=True)
     log_size = serializers.IntegerField()
+    pruned = serializers.ListField(child=serializers.ChoiceField(["log", "traces"]), help_text="Removed by retention.")
     model_label = serializers.CharField(allow_null=True)
     environment_label = serializers.CharField(allow_null=True)
     algorithm_label = serializers.CharField(allow_null=True)

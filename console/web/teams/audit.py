@@ -18,6 +18,7 @@ _VERBS = {
     "run.stop": "stopped",
     "run.release": "released",
     "run.import": "imported",
+    "run.prune": "pruned",
     "run.raise_limits": "raised the limits of",
     "sweep.stop": "stopped the sweep",
     "recipe.save": "saved the recipe",
