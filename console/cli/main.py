@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from console.cli import adduser, demo, doctor, environments, harness, prune, tasks, up, verify, worker
+from console.cli import adduser, demo, doctor, environments, harness, prune, restart, tasks, up, verify, worker
 from console.services.errors import ServiceError
 from heldout.cli import commands as client
 
@@ -13,7 +13,20 @@ def main() -> int:
         prog="heldout", description="Reinforcement learning on language models, with evidence of improvement."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, up, worker, doctor, prune, harness, adduser, environments, tasks, verify, client):
+    for module in (
+        demo,
+        up,
+        restart,
+        worker,
+        doctor,
+        prune,
+        harness,
+        adduser,
+        environments,
+        tasks,
+        verify,
+        client,
+    ):
         module.register(commands)
     args = parser.parse_args()
     try:

@@ -44,9 +44,17 @@ class Stack:
             self.keeper.revive()
             time.sleep(WATCH_SECONDS)
 
+    def leave_jobs(self) -> None:
+        """Ends the worker without a word to its jobs, which then outlive this stack and report to the next."""
+        if worker := self.keeper.children.pop(Worker.name, None):
+            kill_group(worker.process.pid)
+            worker.process.wait()
+
 
 @contextlib.contextmanager
-def running_stack(folder: DataFolder, host: str, port: int, offer: Offer | None) -> Iterator[Stack]:
+def running_stack(
+    folder: DataFolder, host: str, port: int, offer: Offer | None, *, restarted: bool = False
+) -> Iterator[Stack]:
     """Ctrl-C and SIGTERM come out of this as KeyboardInterrupt, once everything has stopped."""
     interrupts = Interrupts()
     folder.prepare()
@@ -58,6 +66,9 @@ def running_stack(folder: DataFolder, host: str, port: int, offer: Offer | None)
             try:
                 _start_stores(keeper, endpoint)
                 keeper.start(Web(folder, endpoint))
+                if restarted:
+                    # Once there is a worker, a start that fails stops its jobs.
+                    keeper.wait_until_ready()
                 keeper.start(worker or Reconciler(folder))
                 keeper.wait_until_ready()
                 yield _open(keeper, endpoint)
