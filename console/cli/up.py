@@ -25,10 +25,11 @@ def up(args: argparse.Namespace) -> int:
     folder = DataFolder.locate(args.data_dir)
     offer = None if args.no_worker else Offer(args.price_per_hour, args.slots)
     print(f"Starting Heldout, with its data in {folder.path}", flush=True)
+    restart = RestartRequests(folder)
     with contextlib.suppress(KeyboardInterrupt):
         with (
             running_stack(folder, args.host, args.port, offer, restarted=args.restarted) as stack,
-            RestartRequests(folder) as restart,
+            restart,
         ):
             print(f"Ready. Ctrl-C stops it. This link signs you in, once:\n\n  {stack.sign_in_link}\n", flush=True)
             while not restart.received:

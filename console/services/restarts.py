@@ -21,28 +21,29 @@ TICK_SECONDS = 0.1
 
 
 class RestartRequests:
-    """For the holder of the folder's lock."""
+    """Only the holder of the folder's lock may enter it."""
 
     def __init__(self, folder: DataFolder) -> None:
         self.folder = folder
         self.received = False
+        # Before any part starts: after `start_again` the signal is ignored, and jobs would inherit that.
+        signal.signal(SIGNAL, self._receive)
 
     def __enter__(self) -> "RestartRequests":
-        signal.signal(SIGNAL, self._receive)
         record = {"pid": os.getpid(), "created": psutil.Process().create_time(), "start": secrets.token_hex(8)}
         self.folder.write(RECORD, json.dumps(record))
         return self
 
     def __exit__(self, *_: object) -> None:
         (self.folder.path / RECORD).unlink(missing_ok=True)
-        # This lasts through `start_again`, where a handler would not.
-        signal.signal(SIGNAL, signal.SIG_IGN)
 
     def _receive(self, *_: object) -> None:
         self.received = True
 
 
 def start_again(*more_arguments: str) -> NoReturn:
+    # A handler would not outlast the exec, and a second request would then kill the process.
+    signal.signal(SIGNAL, signal.SIG_IGN)
     os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], *more_arguments])
 
 

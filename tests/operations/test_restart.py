@@ -1,5 +1,6 @@
 import json
 import signal
+from pathlib import Path
 
 import requests
 
@@ -26,6 +27,9 @@ def test_a_job_goes_on_through_a_restart_and_through_one_that_fails(start_stack,
     assert restarted.returncode == 0, restarted.stderr
     assert (stack.process.poll(), any(map(is_alive, before))) == (None, False)
     assert stack.api.run(run)["status"] == "running"
+    # The new supervisors pass on to jobs any signal that the worker ignores.
+    ignored = Path(f"/proc/{stack.pid('worker')}/status").read_text().partition("SigIgn:")[2].split()[0]
+    assert not int(ignored, 16) >> (signal.SIGUSR1 - 1) & 1
 
     # What an operator watches is back too, from both web processes.
     assert {requests.get(f"{stack.url}/readyz").status_code for _ in range(20)} == {200}
