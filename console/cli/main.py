@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from console.cli import adduser, demo, doctor, environments, harness, prune, restart, tasks, up, verify, worker
+from console.cli import adduser, backup, demo, doctor, environments, harness, prune, restart, tasks, up, verify, worker
 from console.services.errors import ServiceError
 from heldout.cli import commands as client
 
@@ -19,6 +19,7 @@ def main() -> int:
         restart,
         worker,
         doctor,
+        backup,
         prune,
         harness,
         adduser,

@@ -1,0 +1,201 @@
+import gzip
+import hashlib
+import io
+import json
+import os
+import shutil
+import stat
+import tracemalloc
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+from django.core.files.storage import FileSystemStorage, default_storage
+from django.db import connection
+
+from console.backups.layout import Backup
+from runs.actions.ingest import ingest
+from runs.actions.outputs import store_output
+from runs.actions.uploads import store_upload
+from teams.actions.tokens import create_token
+from tests.evidence.builders import exported, files_of, managed_run, reported_run
+from tests.support.live_api import LiveApi
+from tests.support.runs import completion, external_run
+
+pytestmark = pytest.mark.django_db(transaction=True)
+AWKWARD = 'tab\t, line\n, return\r, \\N, \\.\n, "é" and 😀'
+
+
+@pytest.fixture
+def taken(heldout, owner, tmp_path):
+    reported_run(owner, [completion("baseline", "a")], outputs={"weights.bin": b"weights"}, log=b"A line.\n")
+    assert heldout("backup", tmp_path / "backup")[0] == 0
+    return tmp_path / "backup"
+
+
+@pytest.fixture
+def empty_database():
+    name = f"heldout_restored_{uuid.uuid4().hex}"
+    connection.cursor().execute(f"CREATE DATABASE {name}")
+    yield urlsplit(os.environ["DATABASE_URL"])._replace(path=name).geturl()
+    connection.cursor().execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def stored_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def rows_of(backup, table):
+    return gzip.decompress(Backup(backup).table(table).read_bytes()).decode().splitlines()
+
+
+def resealed(folder, **changes):
+    backup = Backup(folder)
+    backup.seal(backup.checked().model_copy(update=changes), backup.secret_key())
+
+
+def test_a_restored_console_gives_back_runs_whose_evidence_verifies(heldout, api, owner, new_stack, verify, tmp_path):
+    events = [
+        completion("baseline", "a", reward=0.1 + 0.2, input=AWKWARD, output={"numbers": [1, 1.0, 1e-7]}),
+        {"kind": "metric", "step": 1, "values": {"loss": float("nan"), "tiny": 5e-324}},
+    ]
+    runs = [managed_run(owner, tasks=20), reported_run(owner, events, outputs={"é": b"\0\xff", "empty": b""})]
+    bundles = [files_of(exported(api(owner), run)) for run in runs]
+    (tmp_path / "key.pem").write_bytes(api().get("/api/v1/public-key/").content)
+    upload, token = store_upload(owner, "data.csv", io.BytesIO(b"rows")), create_token(owner, "kept")[1]
+    assert heldout("backup", tmp_path / "backup")[0] == 0
+    assert stat.S_IMODE((tmp_path / "backup").stat().st_mode) == 0o700
+
+    stack = new_stack("--no-worker", fresh=True)
+    restored = stack.heldout("restore", tmp_path / "backup")
+    assert restored.returncode == 0, restored.stderr
+    client = LiveApi(stack.start().url, token)
+    for run, before in zip(runs, bundles, strict=True):
+        bundle = client.get(f"runs/{run.id}/evidence/").content
+        assert files_of(bundle) == before
+        assert verify(bundle, "--public-key", tmp_path / "key.pem").status == 0
+    assert client.comparison(runs[0].id)["trust"] == "verified"
+    assert client.get("public-key/").content == (tmp_path / "key.pem").read_bytes()
+    assert (stack.folder / "storage" / upload.key).read_bytes() == b"rows"
+    # New rows get new ids.
+    assert client.post(f"runs/{client.launch(external=True)['id']}/events/", json=events[:1]).json()["accepted"] == 1
+
+    assert stack.stop() == 0
+    assert stack.heldout("backup", tmp_path / "stopped").returncode == 0
+    assert stored_in(tmp_path / "stopped/files") == stored_in(tmp_path / "backup/files")
+    assert stack.processes() == []
+
+
+def test_a_backup_shows_one_moment_of_a_job_that_replaces_its_output(heldout, owner, tmp_path, monkeypatch):
+    run = external_run(owner)
+    store_output(run.id, "notes.txt", io.BytesIO(b"notes"))
+    store_output(run.id, "state.bin", io.BytesIO(b"first"))
+    open_stored, opened = FileSystemStorage.open, []
+
+    def job():
+        if len(opened) == 1:
+            store_output(run.id, "state.bin", io.BytesIO(b"second"))
+        ingest(run.id, [completion("training", f"task-{len(opened)}")])
+        connection.close()
+
+    def open_while_the_job_works(storage, key):
+        opened.append(key)
+        with ThreadPoolExecutor() as elsewhere:
+            elsewhere.submit(job).result()
+        return open_stored(storage, key)
+
+    monkeypatch.setattr(FileSystemStorage, "open", open_while_the_job_works)
+    backup = tmp_path / "backup"
+    assert heldout("backup", backup)[0] == 0
+    files = {
+        output.key: content for output, content in zip(run.outputs.order_by("path"), (b"notes", b"second"), strict=True)
+    }
+    assert stored_in(backup / "files") == files
+    assert all(key in "".join(rows_of(backup, "runs_output")) for key in files)
+    # Nothing was copied twice, and the attempt that came after the last snapshot is not there.
+    assert (len(opened), run.attempts.count(), len(rows_of(backup, "runs_attempt"))) == (3, 3, 2)
+
+
+def test_a_file_that_the_storage_had_lost_is_named(heldout, owner, tmp_path):
+    run = reported_run(owner, [], outputs={"lost": b"lost", "kept": b"kept"})
+    default_storage.delete(lost := run.outputs.get(path="lost").key)
+    status, printed = heldout("backup", tmp_path / "backup")
+    assert (status, "had lost 1 of its files" in printed) == (3, True)
+    assert json.loads((tmp_path / "backup/backup.json").read_text())["missing"] == [lost]
+    assert list(stored_in(tmp_path / "backup/files").values()) == [b"kept"]
+
+
+def test_a_backup_overwrites_nothing_and_one_that_fails_leaves_nothing(heldout, taken, tmp_path, monkeypatch):
+    before = stored_in(tmp_path)
+    assert "never overwrites" in heldout("backup", taken)[1]
+
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfileobj", full)
+    status, printed = heldout("backup", tmp_path / "second")
+    assert (status, "No space left" in printed) == (1, True)
+    assert (list(tmp_path.iterdir()), stored_in(tmp_path)) == ([taken], before)
+
+
+def test_a_large_file_is_backed_up_in_flat_memory(heldout, taken, owner, tmp_path):
+    store_output(external_run(owner).id, "large", io.BytesIO(bytes(64 * 2**20)))
+    tracemalloc.start()
+    try:
+        assert heldout("backup", tmp_path / "large")[0] == 0
+        assert tracemalloc.get_traced_memory()[1] < 24 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_damaged_backup_is_refused_before_anything_is_made(heldout, taken, tmp_path):
+    file = next(name for name in stored_in(taken) if "/outputs/" in name)
+    sums = (taken / "SHA256SUMS").read_bytes()
+    outside = f"{hashlib.sha256(b'').hexdigest()}  files/../../outside\n".encode()
+    for name, content, said in [
+        (file, b"other", f"{file} has changed"),
+        ("tables/runs_run.tsv.gz", None, "runs_run.tsv.gz is missing"),
+        ("SHA256SUMS", sums.splitlines(keepends=True)[0], "is incomplete"),
+        ("SHA256SUMS", b"", "is incomplete"),
+        ("SHA256SUMS", b"\0\xff", "cannot be read"),
+        ("SHA256SUMS", outside + sums, "leads out of its folder"),
+        ("SHA256SUMS", None, "not a whole backup"),
+    ]:
+        original = (taken / name).read_bytes()
+        (taken / name).unlink() if content is None else (taken / name).write_bytes(content)
+        status, printed = heldout("restore", taken, "--data-dir", tmp_path / "new")
+        assert (status, said in printed, (tmp_path / "new").exists()) == (1, True, False), printed
+        (taken / name).write_bytes(original)
+
+
+def test_a_restore_leaves_an_existing_console_alone(heldout, taken, tmp_path, monkeypatch):
+    assert "The database already holds a console" in heldout("restore", taken)[1]
+    (tmp_path / "secret_key").write_text("another")
+    assert "holds another console" in heldout("restore", taken, "--data-dir", tmp_path)[1]
+    assert (tmp_path / "secret_key").read_text() == "another"
+    monkeypatch.setenv("HELDOUT_SECRET_KEY", "another")
+    assert "not the backup's key" in heldout("restore", taken)[1]
+
+
+def test_a_restore_keeps_files_that_are_there_and_takes_only_an_earlier_schema(taken, empty_database, new_stack):
+    stack = new_stack(fresh=True, env={"DATABASE_URL": empty_database})
+    shutil.copytree(taken / "files", stack.folder / "storage")
+    file = next((stack.folder / "storage").glob("runs/*/outputs/*"))
+    file.write_bytes(b"someone's")
+    assert "The storage holds another" in stack.heldout("restore", taken).stderr
+    assert (file.read_bytes(), (stack.folder / "secret_key").exists()) == (b"someone's", False)
+    file.unlink()
+
+    contents = Backup(taken).checked()
+    resealed(taken, migrations=[*contents.migrations, ("runs", "9999_later")])
+    assert "later version of Heldout (runs.9999_later)" in stack.heldout("restore", taken).stderr
+
+    tables = {name: columns for name, columns in contents.tables.items() if name != "django_session"}
+    resealed(taken, migrations=[each for each in contents.migrations if each[0] != "sessions"], tables=tables)
+    restored = stack.heldout("restore", taken)
+    assert restored.returncode == 0, restored.stderr
+    assert stored_in(stack.folder / "storage") == stored_in(taken / "files")
+    with psycopg.connect(empty_database) as database:
+        assert database.execute("SELECT count(*), to_regclass('django_session') FROM runs_run").fetchone() == (1, None)
