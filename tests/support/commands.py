@@ -29,11 +29,11 @@ def run_command(*command, env, timeout=300, **options):
 class Foreground(subprocess.Popen):
     """A command that runs until it is interrupted, in a process group of its own as under a terminal."""
 
-    def __init__(self, *args, env, log):
+    def __init__(self, *args, env, log, program=HELDOUT):
         self.log = log
         with log.open("wb") as output:
             super().__init__(
-                [HELDOUT, *map(str, args)],
+                [program, *map(str, args)],
                 env=env,
                 cwd=log.parent,
                 stdin=subprocess.DEVNULL,

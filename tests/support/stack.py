@@ -30,6 +30,7 @@ class Stack:
         self.folder = Path(folder)
         self.args = args
         self.env = shell_environment(folder, **env or {})
+        self.program = HELDOUT
         self.commands = []
         self.url = None
 
@@ -53,11 +54,11 @@ class Stack:
 
     def heldout(self, *args, env=None, **options):
         """Run a `heldout` command against this console, to its end."""
-        return run_command(HELDOUT, *args, env={**self.env, **(env or {})}, **options)
+        return run_command(self.program, *args, env={**self.env, **(env or {})}, **options)
 
     def foreground(self, *args, env=None):
         log = self.folder.with_name(f"{self.folder.name}-{args[0]}-{len(self.commands)}.log")
-        self.commands.append(Foreground(*args, env={**self.env, **(env or {})}, log=log))
+        self.commands.append(Foreground(*args, env={**self.env, **(env or {})}, log=log, program=self.program))
         return self.commands[-1]
 
     def start_worker(self, *args, env=None):

@@ -1,0 +1,64 @@
+"""Heldout as users install it: in an environment of its own, outside the checkout."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from urllib.parse import urljoin
+
+import requests
+
+from tests.support.commands import ROOT, run_command
+
+PINNED = ("--constraint", ROOT / "constraints.txt")
+
+
+def output_of(*command, cwd=ROOT):
+    done = run_command(*command, env=os.environ, cwd=cwd, timeout=1800)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def uv(*args):
+    return output_of(sys.executable, "-m", "uv", "--system-certs", *args)
+
+
+def build_wheel(project, folder):
+    uv("build", "--wheel", "--out-dir", folder, project)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+class Installation:
+    def __init__(self, folder):
+        self.folder = folder
+        self.python, self.heldout = folder / "bin/python", folder / "bin/heldout"
+        uv("venv", "--no-project", "--python", sys.executable, folder)
+
+    def add(self, *requirements):
+        uv("pip", "install", "--python", self.python, *requirements)
+        return self
+
+    def packages(self):
+        return {row["name"] for row in json.loads(uv("pip", "list", "--python", self.python, "--format=json"))}
+
+    def take_over(self, stack):
+        """The stack runs this installation, and finds nothing of the checkout's."""
+        stack.program = str(self.heldout)
+        stack.env.pop("PYTHONPATH", None)
+        others = [path for path in os.get_exec_path() if Path(path) != Path(sys.executable).parent]
+        stack.env["PATH"] = os.pathsep.join(others)
+        return stack
+
+
+def visit_pages(stack, *more):
+    """Signs in, and fetches the first page, `more`, and all that these link to. Returns the paths that were served."""
+    with requests.Session() as browser:
+        browser.trust_env = False
+        pages = [browser.get(url) for url in (stack.sign_in_link, *(urljoin(stack.url, path) for path in more))]
+        links = {link for page in pages for link in re.findall(r'(?:href|src)="(/[^"#?]*)"', page.text)}
+        pages += [browser.get(stack.url + link) for link in sorted(links)]
+    # An export that has nothing to hold answers 409.
+    assert {page.url: page.status_code for page in pages if page.status_code not in (200, 409)} == {}
+    return {page.url.removeprefix(stack.url) for page in pages if page.ok}
