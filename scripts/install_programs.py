@@ -18,6 +18,7 @@ UNPACKED = TOOLS / "debian"
 @dataclass(frozen=True)
 class Program:
     name: str
+    # None of them where Debian's build is too old.
     debian: tuple[str, ...]
     # Where those packages put it.
     path: str
@@ -32,6 +33,7 @@ PROGRAMS = [
     Program("redis-server", ("redis-server",), "usr/bin/redis-server", "redis-server"),
     Program("git", ("git",), "usr/bin/git", "git"),
     *([Program("bwrap", ("bubblewrap",), "usr/bin/bwrap", "bubblewrap")] if sys.platform == "linux" else []),
+    Program("rclone", (), "", "rclone"),
     CHROMIUM,
 ]
 DOCKER = {"dockerd": "docker.io", "busybox": "busybox-static"}
@@ -57,6 +59,8 @@ def install_docker() -> bool:
 
 
 def from_apt(programs: list[Program]) -> None:
+    if not (programs := [program for program in programs if program.debian]):
+        return
     # One package that this distribution lacks fails the whole request.
     if not apt_install(*(package for program in programs for package in program.debian)):
         for program in programs:
@@ -77,7 +81,8 @@ def from_conda_forge(programs: list[Program]) -> None:
 
 def from_unpacked_debian(programs: list[Program]) -> None:
     """Anyone may download Debian's packages, with the dependencies that the system lacks, and unpack them."""
-    if not shutil.which("apt-get"):
+    programs = [program for program in programs if program.debian]
+    if not (programs and shutil.which("apt-get")):
         return
     say(f"Unpacking Debian's {', '.join(program.name for program in programs)} in .tools")
     UNPACKED.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ pytest_plugins = [
     "tests.support.browser",
     "tests.support.live",
     "tests.support.docker_engine",
+    "tests.support.own_servers",
     "tests.support.receiver",
     "tests.support.in_process",
     "tests.support.toy_environment",

@@ -11,6 +11,7 @@ from django.http import Http404, HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions, serializers
 
+from runs.actions.storage import StorageUnavailable
 from teams.refusals import Refused
 
 MEDIA_TYPE = "application/problem+json"
@@ -63,6 +64,9 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> JsonResponse 
     if isinstance(error, OperationalError | InterfaceError):
         logger.warning("The database did not answer: %s", error)
         return problem(503, [Refused("The database is not answering. Try again shortly.")], {"Retry-After": "2"})
+    if isinstance(error, StorageUnavailable):
+        logger.warning("The storage did not answer: %s", error)
+        return problem(503, [Refused("The storage is not answering. Try again shortly.")], {"Retry-After": "2"})
     return None
 
 

@@ -26,6 +26,9 @@ def worker(args: argparse.Namespace) -> int:
     folder.prepare()
     load_django(folder)
     connect()
+    from console.services.storage import check_storage
+
+    check_storage()
     name, lock = take_extra_seat(folder)
     print(f"Starting worker {name}. Ctrl-C stops it and its jobs.", flush=True)
     # This process becomes the worker, and holds the name for as long as it lives.

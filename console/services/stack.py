@@ -106,6 +106,9 @@ def _start_stores(keeper: Keeper, endpoint: Endpoint) -> None:
             check_broker()
         keeper.wait_until_ready()
         migrate()
+        from console.services.storage import mark_storage
+
+        mark_storage(folder)
 
 
 def _open(keeper: Keeper, endpoint: Endpoint) -> Stack:

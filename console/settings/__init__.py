@@ -5,4 +5,5 @@ from console.settings.jobs import *
 from console.settings.operations import *
 from console.settings.security import *
 from console.settings.services import *
+from console.settings.storage import *
 from console.settings.web import *

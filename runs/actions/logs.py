@@ -1,4 +1,4 @@
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
@@ -19,7 +19,8 @@ def append_log(run_id: UUID | str, data: bytes, offset: int | None = None) -> in
             raise Conflict(f"The log holds {run.log_size} bytes, so nothing can be added at {offset}.", "offset")
         data = data[run.log_size - offset :]
     if data:
-        key = default_storage.save(f"runs/{run.id}/log/{run.log_size:016d}", ContentFile(data))
+        # Never the same key twice: a write to S3 that was given up may still arrive, after the one that replaced it.
+        key = default_storage.save(f"runs/{run.id}/log/{run.log_size:016d}-{uuid4().hex[:8]}", ContentFile(data))
         LogChunk.objects.create(run=run, offset=run.log_size, size=len(data), key=key)
         run.log_size += len(data)
         run.last_heard_at = timezone.now()

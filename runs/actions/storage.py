@@ -13,6 +13,10 @@ from runs.protocol.spec import StoredFile
 BLOCK_BYTES = 1024 * 1024
 
 
+class StorageUnavailable(OSError):
+    """The server that holds the files is away, or refuses. It does not mean that a file is missing."""
+
+
 class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 

@@ -1,0 +1,69 @@
+"""The servers that an operator may bring: Postgres, Redis and S3."""
+
+import os
+import shutil
+import subprocess
+import uuid
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+from django.db import connection
+
+from console.services.redis import find_redis
+from console.services.web import Endpoint
+from tests.support.waiting import wait_until
+
+
+class S3Server:
+    """rclone on loopback, with one bucket, whose objects are the files in `bucket`."""
+
+    def __init__(self, root):
+        self.bucket = root / "buckets" / "heldout"
+        self.bucket.mkdir(parents=True)
+        self.port = Endpoint.free("127.0.0.1", 0).port
+        self.env = {
+            "HELDOUT_S3_BUCKET": "heldout",
+            "HELDOUT_S3_ENDPOINT": f"http://127.0.0.1:{self.port}",
+            "HELDOUT_S3_ACCESS_KEY": "tester",
+            "HELDOUT_S3_SECRET_KEY": uuid.uuid4().hex,
+            # Whatever goes wrong, no test asks the real address.
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def start(self):
+        key = "{HELDOUT_S3_ACCESS_KEY},{HELDOUT_S3_SECRET_KEY}".format(**self.env)
+        options = [f"--addr=127.0.0.1:{self.port}", f"--auth-key={key}", "--config=", "--dir-cache-time=0s"]
+        self.process = subprocess.Popen(["rclone", "serve", "s3", *options, self.bucket.parent])
+        wait_until(psutil.Process(self.process.pid).net_connections, what="the S3 server")
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def s3(tmp_path_factory):
+    server = S3Server(tmp_path_factory.mktemp("s3")).start()
+    yield server
+    server.kill()
+    shutil.rmtree(server.bucket)
+
+
+@pytest.fixture
+def database_url(transactional_db):
+    name = f"heldout_own_{uuid.uuid4().hex}"
+    connection.cursor().execute(f"CREATE DATABASE {name}")
+    yield urlsplit(os.environ["DATABASE_URL"])._replace(path=name).geturl()
+    connection.cursor().execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def redis_url():
+    port = Endpoint.free("127.0.0.1", 0).port
+    command = [find_redis(), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        next(line for line in server.stdout if "ready to accept" in line.lower())
+        yield f"redis://127.0.0.1:{port}/3"
+        server.kill()
