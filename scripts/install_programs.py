@@ -34,6 +34,7 @@ PROGRAMS = [
     Program("git", ("git",), "usr/bin/git", "git"),
     *([Program("bwrap", ("bubblewrap",), "usr/bin/bwrap", "bubblewrap")] if sys.platform == "linux" else []),
     Program("rclone", (), "", "rclone"),
+    Program("docker-compose", (), "", "docker-compose"),
     CHROMIUM,
 ]
 DOCKER = {"dockerd": "docker.io", "busybox": "busybox-static"}

@@ -1,0 +1,54 @@
+# The images of docker-compose.yml: `web`, `worker` and `gpu-worker`. See docs/deployment.md.
+ARG BASE=python:3.11-slim-bookworm
+
+FROM ${BASE} AS base
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends bubblewrap ca-certificates git \
+    && rm -rf /var/lib/apt/lists/*
+# A new volume takes its owner from the folder that it covers.
+RUN useradd --uid 10001 --create-home heldout \
+    && install --directory --owner heldout --group heldout /secrets /home/heldout/data /home/heldout/data/storage
+ENV PATH=/opt/heldout/bin:$PATH HELDOUT_DATA_DIR=/home/heldout/data PYTHONUNBUFFERED=1
+COPY --chmod=755 deploy/ /usr/local/bin/
+WORKDIR /home/heldout
+ENTRYPOINT ["with-secrets"]
+
+FROM base AS compiler
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM compiler AS plain
+ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_PYTHON=/opt/heldout/bin/python UV_CONSTRAINT=/source/constraints.txt
+COPY . /source
+RUN python -m venv /opt/heldout \
+    && /opt/heldout/bin/pip install --no-cache-dir --constraint /source/constraints.txt uv \
+    && uv pip install /source
+
+FROM plain AS cpu-libraries
+ARG EXTRAS=train
+RUN uv pip install --torch-backend=cpu "/source[${EXTRAS}]"
+
+FROM plain AS gpu-libraries
+ARG EXTRAS=train
+RUN uv pip install "/source[${EXTRAS}]"
+# vLLM needs other versions of torch and transformers than the pinned ones.
+RUN python -m venv /opt/vllm && /opt/vllm/bin/pip install --no-cache-dir "vllm>=0.32"
+
+FROM base AS web
+COPY --from=plain /opt/heldout /opt/heldout
+USER 10001
+CMD ["heldout", "up", "--no-worker", "--host", "0.0.0.0"]
+
+FROM base AS worker
+COPY --from=cpu-libraries /opt/heldout /opt/heldout
+USER 10001
+CMD ["heldout", "worker"]
+
+# Triton compiles its kernels when they are first used.
+FROM compiler AS gpu-worker
+COPY --from=gpu-libraries /opt/heldout /opt/heldout
+COPY --from=gpu-libraries /opt/vllm /opt/vllm
+ENV HELDOUT_VLLM_PYTHON=/opt/vllm/bin/python
+USER 10001
+CMD ["heldout", "worker"]
