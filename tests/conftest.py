@@ -12,7 +12,10 @@ pytest_plugins = [
     "tests.support.toy_environment",
 ]
 # Begun last, one of these would keep a single process busy long after the others had finished.
-LONGEST = ("tests/journeys/", "tests/routes/", "tests/harnesses/", "tests/faults/", "tests/training/")
+LONGEST = tuple(
+    f"tests/{folder}/"
+    for folder in ("journeys", "operations", "deployment", "routes", "harnesses", "faults", "training")
+)
 
 
 def pytest_collection_modifyitems(items):
