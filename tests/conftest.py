@@ -4,6 +4,7 @@ from django.conf import settings
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
     "tests.support.browser",
+    "tests.support.isolation",
     "tests.support.live",
     "tests.support.docker_engine",
     "tests.support.own_servers",

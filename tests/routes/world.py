@@ -81,7 +81,7 @@ def _runs(owner):
     }
     return {name: str(run.id) for name, run in named.items()} | {
         "pair": [str(ended.id), str(other.id)],
-        "seq": ended.attempts.first().seq,
+        "seq": ended.attempts.filter(has_trace=True).earliest("seq").seq,
         "series_id": ended.metric_series.first().id,
         "path": "result.txt",
         "worker_id": str(worker.id),

@@ -107,5 +107,6 @@ def screenshot(page, name):
 
 
 def _note(page, message):
-    if message.type == "error":
+    # A 401 tells a page that polls to reload, and whether a poll meets a sign-out is chance.
+    if message.type == "error" and "status of 401" not in message.text:
         page.errors.append(f"{message.text} ({message.location['url']})")

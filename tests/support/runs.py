@@ -1,5 +1,6 @@
 """Builders for tests that need workers and runs in a given state, with no process behind them."""
 
+from copy import deepcopy
 from datetime import timedelta
 from decimal import Decimal
 
@@ -66,4 +67,4 @@ def mark_qualified(member, recipe_id=QUICKSTART):
     run = qualify(member, recipe_of(member.team, recipe_id))
     ended = dict.fromkeys(("finished_at", "released_at", "ingested_at", "concluded_at"), Now())
     Run.objects.filter(pk=run.pk).update(status=Status.SUCCEEDED, **ended)
-    return Qualification.objects.create(managed=run.managed, passed=True, checks=[], report=SPEEDS)
+    return Qualification.objects.create(managed=run.managed, passed=True, checks=[], report=deepcopy(SPEEDS))
