@@ -1,12 +1,12 @@
-import gc
 import os
 
 from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver
 
+from runs.runtimes.loading import loading_for_good
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
-application = get_wsgi_application()
-# Load every view now: once, before the server forks, and so that a fault stops the start and not a first request.
-get_resolver().url_patterns  # noqa: B018
-# All that is loaded stays, so no later collection need walk through it.
-gc.freeze()
+with loading_for_good():
+    application = get_wsgi_application()
+    # Load every view now: once, before the server forks, and so that a fault stops the start and not a first request.
+    get_resolver().url_patterns  # noqa: B018

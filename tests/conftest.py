@@ -1,6 +1,8 @@
 import pytest
 from django.conf import settings
 
+from runs.runtimes.loading import loading_for_good
+
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
     "tests.support.browser",
@@ -17,6 +19,12 @@ LONGEST = tuple(
     f"tests/{folder}/"
     for folder in ("journeys", "operations", "deployment", "routes", "harnesses", "faults", "training")
 )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with loading_for_good():
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):

@@ -18,12 +18,14 @@ from console.services.keeper import Keeper
 from console.services.leftovers import end_leftovers
 from console.services.locks import try_lock
 from console.services.postgres import Postgres
+from runs.runtimes.loading import loading_for_good
 
 
 def load_django(folder: DataFolder) -> None:
     os.environ.update(HELDOUT_DATA_DIR=str(folder.path), DJANGO_SETTINGS_MODULE="console.settings")
     try:
-        django.setup()
+        with loading_for_good():
+            django.setup()
     except ImproperlyConfigured as error:
         raise ServiceError(str(error)) from None
 

@@ -15,6 +15,7 @@ from recipes.compile import JobRequest
 from recipes.training.download import download_candidate, download_model, take_token
 from recipes.training.failure import JobFailure, SamplerFailure, Stopped
 from recipes.training.task_plan import environment_of, plan_tasks
+from runs.runtimes.loading import loading_for_good
 
 logger = logging.getLogger("recipes.training")
 
@@ -28,8 +29,9 @@ def run_job(request: JobRequest) -> None:
         candidate = download_candidate(request.candidate, token) if request.candidate else None
         download_seconds = time.monotonic() - began
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
-        from recipes.training.phases import run_phases
-        from recipes.training.session import Workspace
+        with loading_for_good():
+            from recipes.training.phases import run_phases
+            from recipes.training.session import Workspace
 
         earlier = os.environ.get("HELDOUT_RESUME")
         place = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)

@@ -9,8 +9,8 @@ import pytest
 from recipes.compile import JobRequest, Settings
 from recipes.qualification_report import QualificationReport
 from recipes.training import job
-from runs.protocol.events import parse_event
 from runs.protocol.manifest import JobManifest
+from runs.protocol.parsing import parse_event
 from runs.protocol.results import ResultRow, ResultsDigest
 from tests.training.tiny import tiny_recipe
 
@@ -69,7 +69,8 @@ def run(folder, request, resume=None, inputs=None):
     (folder / "spec").write_text(request.model_dump_json())
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder / "outputs")
-        # `main` sets the job's log up, for a process that then ends.
+        # `main` sets the job's log and the garbage collector up, for a process that then ends.
+        patch.setattr("gc.freeze", lambda: None)
         patch.setattr(job, "logger", logging.Logger("job"))
         patch.setenv("HELDOUT_RUN_ID", folder.name)
         for name in ("spec", "events", "failure"):

@@ -1,11 +1,11 @@
 """`start FOLDER` executes a run that was just claimed. `recover FOLDER` only stores what an earlier job left."""
 
-import gc
 import os
 import sys
 from pathlib import Path
 
 from runs.runtimes.folder import RunFolder
+from runs.runtimes.loading import loading_for_good
 from workers.supervisor.link import KeeperLink
 
 if __name__ == "__main__":
@@ -14,14 +14,12 @@ if __name__ == "__main__":
     # Before Django, which takes a second to load, so that the keeper loads meanwhile.
     link = KeeperLink(folder, start=mode == "start")
 
-    import django
+    with loading_for_good():
+        import django
 
-    django.setup()
+        django.setup()
+        from workers.supervisor.supervisor import Supervisor
 
-    from workers.supervisor.supervisor import Supervisor
-
-    # All that is loaded stays, so no later collection need walk through it.
-    gc.freeze()
     Supervisor(folder, link).supervise()
     # Nothing is left to save, and unloading Django would only take processor time from the next run.
     os._exit(0)
