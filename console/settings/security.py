@@ -3,6 +3,7 @@ from datetime import timedelta
 from urllib.parse import urlsplit
 
 from csp.constants import NONE, SELF
+from django.core.exceptions import ImproperlyConfigured
 
 from console.settings.services import PUBLIC_URL
 
@@ -16,6 +17,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "console.operations.traffic.count_requests",
     "console.operations.traffic.log_requests",
+    "console.web.operations.any_host.answer_at_any_host",
     "console.timing.server_timing",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -46,10 +48,20 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _HTTPS
 CSRF_TRUSTED_ORIGINS = [f"{_PUBLIC.scheme}://{_PUBLIC.netloc}"]
 # The console speaks plain HTTP, so an https address means that a proxy stands in front of it.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _HTTPS else None
-SECURE_HSTS_SECONDS = 180 * 24 * 3600 if _HTTPS else 0
-# Left to the proxy: HSTS for subdomains (W005) and its preloading (W021), which bind more than this console, and the
-# redirect to https (W008), since commands and probes on this host reach the port directly.
-SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W008", "security.W021"] if _HTTPS else []
+SECURE_SSL_REDIRECT = _HTTPS
+SECURE_SSL_HOST = _PUBLIC.netloc
+# Commands and probes reach the port directly. A redirect would not hide a token that was sent, and makes a POST a GET.
+SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz|metrics)$"]
+
+# Browsers go on holding other sites to a wider HSTS long after it is withdrawn, so only the operator can choose one.
+_HSTS_DECLINES = {"host": ["security.W005", "security.W021"], "subdomains": ["security.W021"], "preload": []}
+_hsts = os.environ.get("HELDOUT_HSTS") or "host"
+if _hsts not in _HSTS_DECLINES:
+    raise ImproperlyConfigured(f"HELDOUT_HSTS must be host, subdomains or preload; got {_hsts!r}.")
+SECURE_HSTS_INCLUDE_SUBDOMAINS = _hsts != "host"
+SECURE_HSTS_PRELOAD = _hsts == "preload"
+SECURE_HSTS_SECONDS = (365 if SECURE_HSTS_PRELOAD else 180) * 24 * 3600 if _HTTPS else 0
+SILENCED_SYSTEM_CHECKS = _HSTS_DECLINES[_hsts] if _HTTPS else []
 
 LOGIN_URL = "sign-in"
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]

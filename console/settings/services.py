@@ -1,4 +1,5 @@
 import os
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +17,8 @@ MEDIA_ROOT = DATA_DIR / "storage"
 SECRET_KEY = _folder.secret_key()
 
 PUBLIC_URL = _addresses.public_url
+if not re.fullmatch(r"https?://(\[[^\]]+\]|[^\s/:@\[\]]+)(:\d{1,5})?(/\S*)?", PUBLIC_URL, re.IGNORECASE):
+    raise ImproperlyConfigured(f"HELDOUT_PUBLIC_URL must look like https://NAME; got {PUBLIC_URL!r}.")
 ALLOWED_HOSTS = [
     "127.0.0.1",
     "localhost",
