@@ -8,11 +8,16 @@ from console.backups.layout import Backup, Contents
 from console.backups.tables import load_tables, own_tables, require_known_migrations
 from console.services.errors import ServiceError
 from console.services.folder import DataFolder
+from runs.actions.status import end_in_queue
 from runs.actions.storage import BLOCK_BYTES
 from runs.evidence.bundle.layout import digest_blocks
+from runs.models import Run
+from runs.protocol.vocabulary import Status
+
+MAY_HAVE_RUN = "It was queued in the backup from which this console was restored, and may have run since."
 
 
-def restore_backup(backup: Backup, contents: Contents, folder: DataFolder) -> None:
+def restore_backup(backup: Backup, contents: Contents, folder: DataFolder, *, start_queued: bool) -> None:
     """The database comes last, in one transaction, so a restore that was cut short can be run again."""
     if own_tables():
         raise ServiceError(
@@ -28,6 +33,9 @@ def restore_backup(backup: Backup, contents: Contents, folder: DataFolder) -> No
             _store(backup, key)
     with transaction.atomic():
         load_tables(backup, contents)
+        if not start_queued:
+            for run_id in Run.objects.filter(status=Status.QUEUED).values_list("id", flat=True):
+                end_in_queue(run_id, Status.LOST, MAY_HAVE_RUN)
         folder.write("secret_key", backup.secret_key() + "\n")
 
 

@@ -15,6 +15,7 @@ from django.utils import timezone
 from console.backups.layout import FILES, Backup, Contents
 from console.backups.tables import dump_tables, own_tables
 from console.services.errors import ServiceError
+from console.services.storage import require_own_storage
 from runs.actions.storage import BLOCK_BYTES
 from runs.models import LogChunk, Run
 from runs.models.files import Stored
@@ -29,6 +30,8 @@ def take_backup(target: Path) -> Contents:
         raise ServiceError(f"{target} exists already, and a backup never overwrites; name a new folder.")
     if not own_tables():
         raise ServiceError("The database holds no console, so there is nothing to back up; check DATABASE_URL.")
+    # Run from cron without the console's variables, it would otherwise keep no file, or a key that opens nothing.
+    require_own_storage()
     backup = Backup(target.with_name(f"{target.name}.partial"))
     try:
         backup.path.mkdir(mode=0o700, parents=True)

@@ -3,8 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,25 +18,26 @@ FILES_MISSING = 3
 
 
 def register(commands: Commands) -> None:
-    for handler, purpose, folder in (
-        (backup, "copy a console, running or not, into a new folder", "must not exist yet"),
-        (restore, "make a new console from a backup", "as `heldout backup` made it"),
-    ):
-        parser = commands.add_parser(handler.__name__, help=purpose)
-        parser.add_argument("folder", metavar="FOLDER", type=lambda text: Path(text).resolve(), help=folder)
-        add_data_dir(parser)
-        parser.set_defaults(handler=handler)
+    _add(commands, backup, "copy a console, running or not, into a new folder", "must not exist yet")
+    _add(commands, restore, "make a new console from a backup", "as `heldout backup` made it").add_argument(
+        "--start-queued", action="store_true", help="run what was queued: only if the original has not run since"
+    )
+
+
+def _add(
+    commands: Commands, handler: Callable[[argparse.Namespace], int], purpose: str, folder: str
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(handler.__name__, help=purpose)
+    parser.add_argument("folder", metavar="FOLDER", type=lambda text: Path(text).expanduser().resolve(), help=folder)
+    add_data_dir(parser)
+    parser.set_defaults(handler=handler)
+    return parser
 
 
 def backup(args: argparse.Namespace) -> int:
-    from console.services.database import connect, load_django, require_console, running_database
+    from console.services.maintenance import explained, opened_console
 
-    folder = DataFolder.locate(args.data_dir)
-    require_console(folder)
-    with _explained("backup"), running_database(folder):
-        load_django(folder)
-        connect()
-
+    with explained("backup"), opened_console(DataFolder.locate(args.data_dir)):
         from console.backups.taking import take_backup
 
         contents = take_backup(args.folder)
@@ -48,9 +48,10 @@ def backup(args: argparse.Namespace) -> int:
 def restore(args: argparse.Namespace) -> int:
     from console.backups.layout import Backup
     from console.services.database import connect, load_django, running_database
+    from console.services.maintenance import explained
 
     folder, source = DataFolder.locate(args.data_dir), Backup(args.folder)
-    with _explained("restore"):
+    with explained("restore"):
         contents = source.checked()
         _adopt_key(folder, source.secret_key())
         folder.prepare()
@@ -60,10 +61,11 @@ def restore(args: argparse.Namespace) -> int:
 
             from console.backups.restoring import restore_backup
 
-            restore_backup(source, contents, folder)
+            restore_backup(source, contents, folder, start_queued=args.start_queued)
     print(f"Restored {_described(contents)}. Start the console with `heldout up --data-dir {folder.path}`.")
     if contents.unfinished_runs:
-        print(f"{contents.unfinished_runs} had not ended. Those that were queued will start; the others will be lost.")
+        queued = "will start" if args.start_queued else "are lost too, so that none runs twice"
+        print(f"{contents.unfinished_runs} had not ended. Running jobs will be lost; queued runs {queued}.")
     return _report_missing(contents)
 
 
@@ -78,22 +80,6 @@ def _adopt_key(folder: DataFolder, key: str) -> None:
             f"{folder.path} holds another console, and a restore never overwrites; name a new --data-dir."
         )
     os.environ["HELDOUT_SECRET_KEY"] = key
-
-
-@contextmanager
-def _explained(work: str) -> Iterator[None]:
-    import psycopg
-    from django.db import Error
-
-    from console.services.interrupts import Interrupts
-
-    # So that SIGTERM clears up as Ctrl-C does.
-    Interrupts()
-    try:
-        yield
-    except (OSError, Error, psycopg.Error) as error:
-        cause = str(error).partition("\n")[0]
-        raise ServiceError(f"The {work} failed ({cause}); put that right, and run it again.") from None
 
 
 def _described(contents: "Contents") -> str:

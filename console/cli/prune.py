@@ -24,17 +24,17 @@ def register(commands: Commands) -> None:
 
 
 def prune(args: argparse.Namespace) -> int:
-    from console.services.database import connect, is_migrated, load_django, require_console, running_database
+    from console.services.database import is_migrated
+    from console.services.maintenance import explained, opened_console
 
     if args.logs is None and args.traces is None:
         raise ServiceError("Say what to remove, with --logs DAYS, --traces DAYS or both.")
-    folder = DataFolder.locate(args.data_dir)
-    require_console(folder)
-    with running_database(folder):
-        load_django(folder)
-        connect()
+    with explained("pruning"), opened_console(DataFolder.locate(args.data_dir)):
+        from console.services.storage import require_own_storage
+
         if not is_migrated():
             raise ServiceError("The database lacks migrations that this version needs; start the console first.")
+        require_own_storage()
         return max(_prune("log", args.logs, args.dry_run), _prune("traces", args.traces, args.dry_run))
 
 

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Callable
 from functools import cache
 
-from django.core.files.storage import default_storage
 from django.db import connection
 
 from console.services.database import is_migrated
+from console.services.storage import require_own_storage
 
 logger = logging.getLogger(__name__)
 
 
 def readiness() -> dict[str, bool]:
-    return {"database": _passes("database", _query), "storage": _passes("storage", lambda: default_storage.listdir(""))}
+    return {"database": _passes("database", _query), "storage": _passes("storage", require_own_storage)}
 
 
 def _query() -> None:

@@ -17,6 +17,7 @@ from teams.keys import derived_key
 
 # Names the bucket of the last start. Empty or absent, it means the storage folder.
 BUCKET_FILE = "bucket"
+MARK = "console-"
 
 
 def mark_storage(folder: DataFolder) -> None:
@@ -46,8 +47,27 @@ def check_storage() -> None:
             )
 
 
+def require_own_storage() -> None:
+    """Unlike a worker's check, it passes a storage that has no mark yet, as after a restore, if nothing is amiss."""
+    with _reaching():
+        if _is_marked():
+            return
+        place = _place(settings.S3_BUCKET)
+        if any(name.startswith(MARK) for name in default_storage.listdir("")[1]):
+            raise ServiceError(f"The console in {place} has another secret key; set HELDOUT_SECRET_KEY as it does.")
+        require_newest_files()
+
+
+def require_newest_files() -> None:
+    if key := _file_left_behind():
+        raise ServiceError(
+            f"The database names {key}, which {_place(settings.S3_BUCKET)} lacks; "
+            "mount the console's storage, or set its HELDOUT_S3 settings."
+        )
+
+
 def _mark() -> str:
-    return f"console-{derived_key('storage mark').hex()[:16]}"
+    return f"{MARK}{derived_key('storage mark').hex()[:16]}"
 
 
 def _is_marked() -> bool:

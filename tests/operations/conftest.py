@@ -3,9 +3,18 @@ import sys
 import pytest
 
 from console.cli.main import main
+from console.services.folder import DataFolder
+from console.services.storage import mark_storage
 from tests.evidence.conftest import verify
 
 __all__ = ["verify"]
+
+
+@pytest.fixture
+def marked_storage(db, temporary_storage):
+    """As `heldout up` leaves it."""
+    mark_storage(DataFolder.locate())
+    return temporary_storage
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from runs.actions.uploads import store_upload
 from teams.actions.tokens import create_token
 from tests.evidence.builders import exported, files_of, managed_run, reported_run
 from tests.support.live_api import LiveApi
-from tests.support.runs import completion, external_run
+from tests.support.runs import completion, external_run, queued_run
 
 pytestmark = pytest.mark.django_db(transaction=True)
 AWKWARD = 'tab\t, line\n, return\r, \\N, \\.\n, "é" and 😀'
@@ -31,6 +31,7 @@ AWKWARD = 'tab\t, line\n, return\r, \\N, \\.\n, "é" and 😀'
 @pytest.fixture
 def taken(heldout, owner, tmp_path):
     reported_run(owner, [completion("baseline", "a")], outputs={"weights.bin": b"weights"}, log=b"A line.\n")
+    queued_run(owner)
     assert heldout("backup", tmp_path / "backup")[0] == 0
     return tmp_path / "backup"
 
@@ -65,6 +66,7 @@ def test_a_restored_console_gives_back_runs_whose_evidence_verifies(heldout, api
     bundles = [files_of(exported(api(owner), run)) for run in runs]
     (tmp_path / "key.pem").write_bytes(api().get("/api/v1/public-key/").content)
     upload, token = store_upload(owner, "data.csv", io.BytesIO(b"rows")), create_token(owner, "kept")[1]
+    queued = queued_run(owner)
     assert heldout("backup", tmp_path / "backup")[0] == 0
     assert stat.S_IMODE((tmp_path / "backup").stat().st_mode) == 0o700
 
@@ -79,6 +81,8 @@ def test_a_restored_console_gives_back_runs_whose_evidence_verifies(heldout, api
     assert client.comparison(runs[0].id)["trust"] == "verified"
     assert client.get("public-key/").content == (tmp_path / "key.pem").read_bytes()
     assert (stack.folder / "storage" / upload.key).read_bytes() == b"rows"
+    # The original may have run it since.
+    assert client.get(f"runs/{queued.id}/").json()["status"] == "lost"
     # New rows get new ids.
     assert client.post(f"runs/{client.launch(external=True)['id']}/events/", json=events[:1]).json()["accepted"] == 1
 
@@ -101,9 +105,10 @@ def test_a_backup_shows_one_moment_of_a_job_that_replaces_its_output(heldout, ow
         connection.close()
 
     def open_while_the_job_works(storage, key):
-        opened.append(key)
-        with ThreadPoolExecutor() as elsewhere:
-            elsewhere.submit(job).result()
+        if key.startswith("runs/"):
+            opened.append(key)
+            with ThreadPoolExecutor() as elsewhere:
+                elsewhere.submit(job).result()
         return open_stored(storage, key)
 
     monkeypatch.setattr(FileSystemStorage, "open", open_while_the_job_works)
@@ -118,13 +123,24 @@ def test_a_backup_shows_one_moment_of_a_job_that_replaces_its_output(heldout, ow
     assert (len(opened), run.attempts.count(), len(rows_of(backup, "runs_attempt"))) == (3, 3, 2)
 
 
-def test_a_file_that_the_storage_had_lost_is_named(heldout, owner, tmp_path):
+def test_a_file_that_the_storage_had_lost_is_named(heldout, marked_storage, owner, tmp_path):
     run = reported_run(owner, [], outputs={"lost": b"lost", "kept": b"kept"})
     default_storage.delete(lost := run.outputs.get(path="lost").key)
     status, printed = heldout("backup", tmp_path / "backup")
     assert (status, "had lost 1 of its files" in printed) == (3, True)
     assert json.loads((tmp_path / "backup/backup.json").read_text())["missing"] == [lost]
     assert list(stored_in(tmp_path / "backup/files").values()) == [b"kept"]
+
+
+def test_no_backup_is_made_with_another_key_or_another_storage(heldout, marked_storage, owner, settings, tmp_path):
+    reported_run(owner, [], log=b"A line.\n")
+    settings.SECRET_KEY = "another key"
+    status, printed = heldout("backup", tmp_path / "backup")
+    assert (status, "has another secret key" in printed) == (1, True)
+    shutil.rmtree(marked_storage)
+    marked_storage.mkdir()
+    status, printed = heldout("backup", tmp_path / "backup")
+    assert (status, "mount the console's storage" in printed, list(tmp_path.iterdir())) == (1, True, [])
 
 
 def test_a_backup_overwrites_nothing_and_one_that_fails_leaves_nothing(heldout, taken, tmp_path, monkeypatch):
@@ -194,8 +210,9 @@ def test_a_restore_keeps_files_that_are_there_and_takes_only_an_earlier_schema(t
 
     tables = {name: columns for name, columns in contents.tables.items() if name != "django_session"}
     resealed(taken, migrations=[each for each in contents.migrations if each[0] != "sessions"], tables=tables)
-    restored = stack.heldout("restore", taken)
+    restored = stack.heldout("restore", taken, "--start-queued")
     assert restored.returncode == 0, restored.stderr
     assert stored_in(stack.folder / "storage") == stored_in(taken / "files")
     with psycopg.connect(empty_database) as database:
-        assert database.execute("SELECT count(*), to_regclass('django_session') FROM runs_run").fetchone() == (1, None)
+        found = database.execute("SELECT status, to_regclass('django_session') FROM runs_run ORDER BY 1").fetchall()
+    assert found == [("queued", None), ("succeeded", None)]

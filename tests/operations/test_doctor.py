@@ -57,3 +57,9 @@ def test_each_fault_is_found_and_hides_no_other(heldout, owner, settings, tempor
     assert (status, [results(printed)[name] for name in names]) == (1, ["failed"] * 3 + ["warning"] * 3)
     assert str(run.id) in printed
     assert str(lost.id) in printed
+
+
+def test_a_host_that_a_worker_would_refuse_fails_before_any_run(heldout, marked_storage, settings, tmp_path):
+    settings.SECRET_KEY = "another key"
+    found = results(heldout("doctor", "--json", "--data-dir", tmp_path / "not yet")[1])
+    assert (found["storage"], found["data folder"]) == ("failed", "warning")

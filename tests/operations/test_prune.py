@@ -1,13 +1,14 @@
 from datetime import timedelta
 
 import pytest
-from django.core.files.storage import default_storage
+from django.core.files.storage import FileSystemStorage, default_storage
 from django.urls import reverse
 from django.utils import timezone
 
 from recipes.regrade import regrader
 from runs.actions.evidence import recheck
 from runs.actions.logs import append_log
+from runs.actions.storage import StorageUnavailable
 from runs.models import Run, Trace
 from tests.evidence.builders import comparison, exported, files_of, imported, managed_run, reported_run
 from tests.support.runs import completion, external_run
@@ -72,10 +73,11 @@ def test_whatever_would_have_shown_them_says_that_they_were_pruned(heldout, old,
 
 
 def test_only_what_was_asked_for_goes_and_only_from_old_sealed_runs(heldout, owner, django_capture_on_commit_callbacks):
-    due, live = aged(small_run(owner)), external_run(owner)
+    due, live = aged(small_run(owner), tags=["housekeeping"]), external_run(owner)
     spared = [
         aged(small_run(owner), days=29),
         aged(small_run(owner), tags=["keep"]),
+        aged(small_run(owner), tags=["paper", "Keep"]),
         aged(reported_run(owner, [])),
         live,
     ]
@@ -84,10 +86,10 @@ def test_only_what_was_asked_for_goes_and_only_from_old_sealed_runs(heldout, own
     assert heldout("prune")[0] == 1
     with django_capture_on_commit_callbacks(execute=True):
         assert heldout("prune", "--logs", 30)[0] == 0
-    assert [pruned(run) for run in (due, *spared)] == [["log"], [], [], [], []]
-    assert (default_storage.exists(key), Trace.objects.count()) == (False, 3)
+    assert [pruned(run) for run in (due, *spared)] == [["log"], [], [], [], [], []]
+    assert (default_storage.exists(key), Trace.objects.count()) == (False, 4)
     heldout("prune", "--logs", 0, "--traces", 0)
-    assert [pruned(run) for run in spared] == [["log", "traces"], [], [], []]
+    assert [pruned(run) for run in spared] == [["log", "traces"], [], [], [], []]
 
 
 def test_pruning_never_hides_damage(heldout, owner):
@@ -96,3 +98,21 @@ def test_pruning_never_hides_damage(heldout, owner):
     status, printed = heldout("prune", "--traces", 30)
     assert (status, f"Kept the traces of run {run.id}" in printed) == (1, True)
     assert (pruned(run), Trace.objects.count()) == ([], 1)
+
+
+def test_a_check_that_began_before_a_pruning_finds_no_damage(heldout, old):
+    checking = Run.objects.select_related("evidence").get(pk=old.pk)
+    heldout(*BOTH)
+    recheck(checking, regrader)
+    stored = Run.objects.get(pk=old.pk).evidence
+    assert (stored.damage, stored.comparison["trust"]) == ({}, "verified")
+
+
+def test_a_storage_that_is_away_is_named_and_nothing_is_pruned(heldout, owner, monkeypatch):
+    def away(*_):
+        raise StorageUnavailable("connection refused")
+
+    run = aged(small_run(owner))
+    monkeypatch.setattr(FileSystemStorage, "open", away)
+    status, printed = heldout(*BOTH)
+    assert (status, "connection refused" in printed, pruned(run)) == (1, True, [])

@@ -25,6 +25,8 @@ LOW_DISK_GIB = 5
 
 
 def data_folder(folder: DataFolder) -> str:
+    if not folder.path.exists():
+        raise Concern(f"{folder.path} does not exist yet; the first start on this host makes it.")
     free = shutil.disk_usage(folder.path).free / 2**30
     key = folder.path / "secret_key"
     if key.exists() and folder.path.stat().st_mode & stat.S_IXOTH and key.stat().st_mode & stat.S_IROTH:

@@ -13,8 +13,9 @@ from console.services.database import connect, is_migrated
 from console.services.errors import ServiceError
 from console.services.folder import DataFolder
 from console.services.postgres import Postgres
+from console.services.storage import require_newest_files, require_own_storage
 from runs.evidence.bundle.attestation import fingerprint
-from runs.models import Evidence, LogChunk, Run
+from runs.models import Evidence, Run
 from runs.protocol.vocabulary import RunKind, Status
 from runs.queries.sealed import signing_key
 from runs.queries.workers import online_workers
@@ -47,9 +48,9 @@ def database(folder: DataFolder) -> str:
 
 
 def storage() -> str:
-    latest = LogChunk.objects.order_by("id").last()
-    if latest and not default_storage.exists(latest.key):
-        raise ServiceError(f"It lacks {latest.key}, which the database names; is it this console's, and mounted?")
+    require_own_storage()
+    # A console that is started on an empty mount point marks it.
+    require_newest_files()
     key = default_storage.save(f"doctor-{uuid4().hex}", ContentFile(b"written"))
     try:
         with default_storage.open(key) as stored:

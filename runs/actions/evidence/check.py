@@ -68,6 +68,8 @@ def settle_if_changed(sealed: Sealed, found: Mapping[str, Digest | None], regrad
 def settle(sealed: Sealed, found: Mapping[str, Digest | None], regrader: Regrader) -> None:
     """Store the comparison and the report that follow from these readings."""
     run, evidence, rows = sealed.run, sealed.run.evidence, partial(results_of, sealed.run)
+    # What retention removed while the files were read is no damage.
+    evidence.refresh_from_db(fields=["omitted"])
     evidence.damage = sealed.damage(found)
     assessment = assess(sealed.record, rows, regrader, evidence.damage) if sealed.record else damaged(evidence.damage)
     if run.kind == RunKind.IMPORTED:

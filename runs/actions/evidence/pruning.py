@@ -30,7 +30,8 @@ class Pruning:
 
 def runs_due(part: Part, days: int) -> QuerySet[Run]:
     old = Run.objects.filter(evidence__isnull=False, concluded_at__lte=timezone.now() - timedelta(days=days))
-    spared = Q(tags__contains=[KEEP_TAG]) | Q(evidence__omitted__has_any_keys=_paths(part))
+    # In any case of letters: the tag stands between a run and a loss that cannot be undone.
+    spared = Q(tags__icontains=f'"{KEEP_TAG}"') | Q(evidence__omitted__has_any_keys=_paths(part))
     return old.exclude(spared).select_related("evidence").order_by("concluded_at")
 
 
