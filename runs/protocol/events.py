@@ -1,7 +1,5 @@
-"""Validation of the events that jobs report. docs/events.md is the reference."""
+"""The events that jobs report. docs/events.md is the reference."""
 
-import hashlib
-import json
 import math
 from typing import Annotated, Any, Literal
 
@@ -12,14 +10,12 @@ from pydantic import (
     Field,
     StrictBool,
     StrictInt,
-    TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
 
 from runs.protocol.limits import MAX_GRADING_CHARACTERS, MAX_REWARD
-from runs.protocol.text import storable
 from runs.protocol.vocabulary import Outcome, Phase
 
 MAX_NAME_BYTES = 256
@@ -157,44 +153,3 @@ class Metric(BaseModel):
 
 
 Event = TaskStarted | TaskCompleted | Metric
-_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
-
-
-def parse_event(raw: object) -> Event:
-    """Validate one event, given as the bytes of its JSON or already decoded."""
-    try:
-        body = storable(_decode(raw) if isinstance(raw, bytes) else raw)
-    except RecursionError:
-        raise EventError("The event is nested too deeply.") from None
-    if not isinstance(body, dict):
-        raise EventError("An event must be a JSON object.")
-    try:
-        return _EVENT.validate_python({name: value for name, value in body.items() if value is not None})
-    except ValidationError as error:
-        raise EventError(_describe(error)) from None
-
-
-def fingerprint(event: TaskEvent | Metric) -> bytes:
-    """Equal for a repeat that agrees, whatever its spacing or key order."""
-    content = {name: value.model_dump() if isinstance(value, BaseModel) else value for name, value in event}
-    # So that an event sent before an upgrade and again after it is still a duplicate.
-    content = {name: value for name, value in content.items() if value is not None or name not in ("usage", "tools")}
-    return hashlib.blake2b(json.dumps(content, sort_keys=True).encode(), digest_size=16).digest()
-
-
-def _decode(line: bytes) -> object:
-    try:
-        return json.loads(line.decode(errors="replace"), strict=False)
-    except ValueError as error:
-        raise EventError(f"Not JSON: {error}.") from None
-
-
-def _describe(error: ValidationError) -> str:
-    problem = error.errors(include_url=False)[0]
-    if problem["type"].startswith("union_tag"):
-        return "kind: must be 'task_started', 'task_completed' or 'metric'."
-    field = ".".join(str(part)[:80] for part in problem["loc"][1:])
-    if problem["type"] == "missing":
-        return f"{field}: is required."
-    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    return f"{field}: {cause}; got {repr(problem['input'])[:80]}."

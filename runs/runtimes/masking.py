@@ -9,12 +9,16 @@ from urllib.parse import quote
 MASK = b"[secret]"
 # A shorter line of a secret that has several would match ordinary text.
 MIN_LINE_BYTES = 16
+# All but the printable characters that JSON spells either as they are or as a `_PRINTABLE_ESCAPE`.
+_NOT_PLAIN = re.compile(rb'[^ -~]|["\\/]')
+_PRINTABLE_ESCAPE = re.compile(rb"\\u00[2-7]")
 
 
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._forms = sorted({form for secret in secrets for form in _forms(secret)}, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._forms)))
+        self._plain_parts = {max(_NOT_PLAIN.split(form), key=len) for form in self._forms}
 
     def text(self, data: bytes) -> bytes:
         return self._pattern.sub(MASK, data) if self._found_in(data) else data
@@ -24,7 +28,7 @@ class Masker:
 
     def event(self, line: bytes) -> bytes:
         """JSON can spell any character as an escape, so the strings are decoded and masked one by one."""
-        if not self._forms or not (b"\\" in line or self._found_in(line)):
+        if not self._forms or not self._may_be_in(line):
             return line
         try:
             masked = self._value(json.loads(line.decode(errors="replace"), strict=False))
@@ -45,6 +49,10 @@ class Masker:
 
     def _found_in(self, data: bytes) -> bool:
         return any(form in data for form in self._forms)
+
+    def _may_be_in(self, line: bytes) -> bool:
+        """False only if no string of this JSON can hold a secret, however it is escaped."""
+        return any(part in line for part in self._plain_parts) or bool(_PRINTABLE_ESCAPE.search(line))
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):

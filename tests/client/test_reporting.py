@@ -5,7 +5,7 @@ import json
 import pytest
 
 import heldout
-from runs.protocol.events import parse_event
+from runs.protocol.parsing import parse_event
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runs.actions.ingest import ingest
-from runs.protocol.events import EventError, parse_event
+from runs.protocol.events import EventError
+from runs.protocol.parsing import parse_event
 from teams.refusals import Conflict
 from tests.support.runs import completion, external_run, finish
 

@@ -1,4 +1,5 @@
 import re
+from functools import cached_property
 from typing import Any
 
 from drf_spectacular.types import OpenApiTypes
@@ -16,8 +17,10 @@ from recipes.actions.conclude import conclude
 from runs.actions.external import Finish, finish, heartbeat
 from runs.actions.external.presence import require_reporter
 from runs.actions.external.reports import Piece, take_events, take_log
+from runs.models import Run
 from runs.protocol.batches import array_elements
 from runs.protocol.vocabulary import Status
+from runs.queries.access import get_bare_run
 from teams.refusals import Refused, TooLarge
 from teams.validation import validated
 
@@ -52,6 +55,11 @@ class PulseSerializer(serializers.Serializer):
 
 
 class _Reporting(RunView):
+    @cached_property
+    def run(self) -> Run:
+        """Every action here reads the run again, under its lock."""
+        return get_bare_run(self.member, self.kwargs["run_id"])
+
     @property
     def token(self) -> str:
         return self.request.headers["Authorization"].split()[-1]
@@ -75,7 +83,7 @@ class Events(_Reporting):
         """An external run's events: up to 100,000 in 64 MiB. One bad event never costs its neighbours."""
         piece = self.piece("A batch of events", MAX_BATCH_MIB)
         report = take_events(self.member, self.run, piece, self._split)
-        return Response(ReceiptSerializer(vars(report) | _position(piece)).data)
+        return Response(vars(report) | _position(piece))
 
     def _split(self, body: bytes) -> list[bytes]:
         try:
@@ -105,8 +113,8 @@ class Heartbeat(_Reporting):
     @extend_schema(request=None, responses=PulseSerializer)
     def post(self, request: Request, **path: Any) -> Response:
         """Keep an external run from being marked lost, and learn whether it should stop."""
-        heartbeat(self.member, self.run)
-        return Response({"status": self.run.status, "stop": self.run.stop_requested is not None})
+        run = heartbeat(self.member, self.run)
+        return Response({"status": run.status, "stop": run.stop_requested is not None})
 
 
 class FinishRun(_Reporting):

@@ -7,7 +7,7 @@ from typing import TypeVar
 from django.utils import timezone
 
 from runs.actions.ingest.attempts import IDENTITY
-from runs.actions.ingest.metrics import MetricWriter
+from runs.actions.ingest.metrics import store_metrics
 from runs.actions.ingest.rows import insert_rows, row_id
 from runs.actions.ingest.tallies import Tallies
 from runs.evidence.bundle import layout
@@ -46,7 +46,7 @@ def _load_results(run: Run, results: list[ResultLine]) -> None:
     common = {"run_id": run.id, "received_at": now, "has_trace": False}
     insert_rows(Attempt, [row | common | {"id": row_id(run.id, *map(row.get, IDENTITY))} for row in rows])
     events = [(TaskCompleted if row["outcome"] else TaskEvent).model_construct(**row) for row in rows]
-    tallies = Tallies(run, events, now)
+    tallies = Tallies(run, now)
     for event in events:
         if isinstance(event, TaskCompleted):
             tallies.complete(event, was_started=False)
@@ -76,7 +76,4 @@ def _load_metrics(run: Run, points: list[tuple[int, MetricLine]]) -> None:
         )
         for line, point in points
     ]
-    writer = MetricWriter(run, events)
-    for event in events:
-        writer.add(event)
-    writer.save()
+    store_metrics(run, events)

@@ -39,13 +39,12 @@ class Finish(Body):
 @transaction.atomic
 def finish(member: Membership, run: Run, ending: Finish, token: str) -> None:
     """Record how one rank ended. The last rank ends the run. Saying the same again changes nothing."""
-    hear(member, run)
+    run = hear(member, run)
     reason = masker_for(member.team, token).sentence(ending.reason or "").strip()[:MAX_MESSAGE_CHARACTERS]
     if run.ingested_at:
         _require_repeat(run, ending)
     else:
         _record_exit(run, ending, reason)
-    run.refresh_from_db()
 
 
 def _require_repeat(run: Run, ending: Finish) -> None:

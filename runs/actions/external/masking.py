@@ -1,7 +1,7 @@
 from contextlib import suppress
 
 from runs.runtimes.masking import Masker
-from teams.actions.secrets import reveal
+from teams.encryption import decrypt
 from teams.models import Team
 from teams.refusals import Refused
 
@@ -9,8 +9,8 @@ from teams.refusals import Refused
 def masker_for(team: Team, token: str) -> Masker:
     """An external job may hold any of the team's secrets, and it does hold the token that it reports with."""
     values = [token]
-    for name in team.secrets.values_list("name", flat=True):
+    for name, ciphertext in team.secrets.values_list("name", "ciphertext"):
         # A secret that cannot be read any more must not cost a run its events.
         with suppress(Refused):
-            values.extend(reveal(team, [name]).values())
+            values.append(decrypt(ciphertext, name))
     return Masker(values)

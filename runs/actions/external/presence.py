@@ -7,6 +7,7 @@ from django.db.models import DateTimeField, ExpressionWrapper, F
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
+from runs.actions.ingest.lock import lock_run, save_locked
 from runs.actions.status import change_status
 from runs.models import Run
 from runs.protocol.vocabulary import EXECUTING, RunKind, Status
@@ -21,25 +22,26 @@ def require_reporter(member: Membership, run: Run) -> None:
         raise Conflict(f"Only an external run reports over HTTP, and this run is {run.kind}.")
 
 
-def hear(member: Membership, run: Run) -> None:
-    """Lock `run` until the transaction ends, and count this as a sign of life."""
+def hear(member: Membership, run: Run) -> Run:
+    """Count this as a sign of life. Returns the run as it is now, locked until the transaction ends."""
     require_reporter(member, run)
-    run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))
+    run = lock_run(run.id)
     if run.ingested_at:
-        return
+        return run
     # Not `last_heard_at`: a wrapper's heartbeat must not hide that the program inside it has gone silent.
     run.lease_expires_at = timezone.now() + timedelta(seconds=run.idle_timeout or 0)
-    run.save(update_fields=["lease_expires_at"])
+    save_locked(run, ["lease_expires_at"])
     if run.status == Status.LOST:
         # Only a run that has ended may be archived, out of sight.
         status = Status.STOPPING if run.stop_requested else Status.RUNNING
         change_status(run.id, expect=[Status.LOST], to=status, archived_at=None)
         run.refresh_from_db()
+    return run
 
 
 @transaction.atomic
-def heartbeat(member: Membership, run: Run) -> None:
-    hear(member, run)
+def heartbeat(member: Membership, run: Run) -> Run:
+    return hear(member, run)
 
 
 @transaction.atomic

@@ -8,7 +8,7 @@ from django.db import transaction
 
 from runs.actions.external.masking import masker_for
 from runs.actions.external.presence import hear, heartbeat
-from runs.actions.ingest import IngestReport, ingest, lock_open_run
+from runs.actions.ingest import IngestReport, ingest_locked, lock_open_run
 from runs.actions.logs import append_log
 from runs.actions.outputs import remove_output, store_output
 from runs.actions.storage import Readable
@@ -33,17 +33,21 @@ class Piece:
     position: int | None = None
 
 
+@transaction.atomic
 def take_events(member: Membership, run: Run, piece: Piece, split: Callable[[bytes], list[bytes]]) -> IngestReport:
-    with _taking(member, run, piece) as fresh:
+    run = hear(member, run)
+    with _taking(run, piece) as fresh:
         if fresh is None:
             return IngestReport()
         masker = masker_for(member.team, piece.token)
-        return ingest(run.id, [masker.event(event) for event in split(fresh)])
+        return ingest_locked(run, [masker.event(event) for event in split(fresh)])
 
 
+@transaction.atomic
 def take_log(member: Membership, run: Run, piece: Piece, *, more: bool) -> None:
     """With `more`, an end that could be the start of a secret is left for the sender to send again."""
-    with _taking(member, run, piece) as fresh:
+    run = hear(member, run)
+    with _taking(run, piece) as fresh:
         if fresh is None:
             return
         masker = masker_for(member.team, piece.token)
@@ -68,15 +72,13 @@ def withdraw_output(member: Membership, run: Run, path: str) -> None:
 
 
 @contextmanager
-def _taking(member: Membership, run: Run, piece: Piece) -> Iterator[bytes | None]:
+def _taking(run: Run, piece: Piece) -> Iterator[bytes | None]:
     """The part of the piece that is not stored yet, or None. The position moves in the transaction that stores it."""
-    with transaction.atomic():
-        hear(member, run)
-        if piece.spool is None:
-            yield piece.data
-            return
-        spool, _ = SpoolPosition.objects.get_or_create(run=run, name=piece.spool)
-        known = max(spool.position - piece.offset, 0)
-        yield piece.data[known:] if known < len(piece.data) or not spool.position else None
-        piece.position = spool.position = max(spool.position, piece.offset + len(piece.data))
-        spool.save(update_fields=["position"])
+    if piece.spool is None:
+        yield piece.data
+        return
+    spool, _ = SpoolPosition.objects.get_or_create(run=run, name=piece.spool)
+    known = max(spool.position - piece.offset, 0)
+    yield piece.data[known:] if known < len(piece.data) or not spool.position else None
+    piece.position = spool.position = max(spool.position, piece.offset + len(piece.data))
+    spool.save(update_fields=["position"])

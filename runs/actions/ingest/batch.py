@@ -10,11 +10,12 @@ from django.utils import timezone
 
 from heldout.protocol import MAX_EVENT_BYTES
 from runs.actions.ingest.attempts import AttemptWriter
-from runs.actions.ingest.metrics import MetricWriter
+from runs.actions.ingest.lock import lock_open_run, require_open, save_locked
+from runs.actions.ingest.metrics import store_metrics
 from runs.models import Rejection, Run
-from runs.protocol.events import Event, EventError, Metric, parse_event
+from runs.protocol.events import Event, EventError, Metric, TaskEvent
+from runs.protocol.parsing import parse_event
 from runs.protocol.text import storable_text
-from teams.refusals import Conflict
 
 KEPT_REJECTIONS = 1000
 EXCERPT_CHARACTERS = 300
@@ -22,9 +23,6 @@ _COLUMNS = [
     *("events_accepted", "events_duplicate", "events_rejected", "events_repeated"),
     *("last_seq", "not_finite", "last_heard_at"),
 ]
-# As text, because every batch takes this lock, and building the query cost more than running it.
-_LOCKED = ", ".join(f'"{field.column}"' for field in Run._meta.fields if field.name not in ("spec", "request"))
-_LOCK = f"SELECT {_LOCKED} FROM runs_run WHERE id = %s FOR NO KEY UPDATE"
 
 
 class Rejected(TypedDict):
@@ -39,16 +37,6 @@ class IngestReport:
     rejected: list[Rejected] = field(default_factory=list)
 
 
-def lock_open_run(run_id: UUID | str) -> Run:
-    """Serialises everything that adds to a run's evidence, and refuses once that evidence is complete."""
-    run = next(iter(Run.objects.raw(_LOCK, [run_id])), None)
-    if run is None:
-        raise Run.DoesNotExist
-    if run.ingested_at:
-        raise Conflict("This run has finished and its evidence is sealed, so nothing can be added to it.")
-    return run
-
-
 def ingest(run_id: UUID | str, items: Sequence[object]) -> IngestReport:
     """Store a batch of events, each the bytes of its JSON or already decoded. A bad one costs only itself.
 
@@ -61,10 +49,11 @@ def ingest(run_id: UUID | str, items: Sequence[object]) -> IngestReport:
     return report
 
 
-def ingest_locked(run: Run, items: Sequence[object], also_save: Sequence[str]) -> None:
-    """For a caller that has the run from `lock_open_run`, and has changed those columns of it."""
+def ingest_locked(run: Run, items: Sequence[object], also_save: Sequence[str] = ()) -> IngestReport:
+    """For a caller that has the run from `lock_run`, and has changed those columns of it."""
     report = IngestReport()
-    _add(run, _parse(items, report), items, report, also_save)
+    _add(require_open(run), _parse(items, report), items, report, also_save)
+    return report
 
 
 def _add(
@@ -76,7 +65,7 @@ def _add(
     run.events_accepted += report.accepted
     run.events_duplicate += report.duplicates
     run.events_rejected += len(report.rejected)
-    run.save(update_fields=[*_COLUMNS, *also_save])
+    save_locked(run, [*_COLUMNS, *also_save])
 
 
 def _parse(items: Sequence[object], report: IngestReport) -> dict[int, Event]:
@@ -93,29 +82,27 @@ def _parse(items: Sequence[object], report: IngestReport) -> dict[int, Event]:
 
 def _store(run: Run, events: dict[int, Event], items: Sequence[object], report: IngestReport) -> None:
     run.last_heard_at = now = timezone.now()
-    attempts = AttemptWriter(run, [event for event in events.values() if not isinstance(event, Metric)], now)
-    metrics = MetricWriter(run, [event for event in events.values() if isinstance(event, Metric)])
-    for index, event in events.items():
+    metrics = [event for event in events.values() if isinstance(event, Metric)]
+    report.accepted = store_metrics(run, metrics)
+    report.duplicates = len(metrics) - report.accepted
+    tasks = {index: event for index, event in events.items() if isinstance(event, TaskEvent)}
+    attempts = AttemptWriter(run, list(tasks.values()), now)
+    for index, event in tasks.items():
         try:
-            if isinstance(event, Metric):
-                is_new = metrics.add(event)
-            else:
-                is_new = attempts.add(event, oversized=len(_encoded(items[index])) > MAX_EVENT_BYTES)
+            is_new = attempts.add(event, oversized=len(_encoded(items[index])) > MAX_EVENT_BYTES)
         except EventError as error:
             report.rejected.append({"index": index, "error": str(error)})
         else:
             report.accepted += is_new
             report.duplicates += not is_new
     attempts.save()
-    metrics.save()
 
 
 def _keep_rejections(run: Run, items: Sequence[object], report: IngestReport) -> None:
-    room = max(KEPT_REJECTIONS - run.events_rejected, 0)
-    Rejection.objects.bulk_create(
-        Rejection(run=run, error=rejected["error"], excerpt=_excerpt(items[rejected["index"]]))
-        for rejected in report.rejected[:room]
-    )
+    if kept := report.rejected[: max(KEPT_REJECTIONS - run.events_rejected, 0)]:
+        Rejection.objects.bulk_create(
+            Rejection(run=run, error=rejected["error"], excerpt=_excerpt(items[rejected["index"]])) for rejected in kept
+        )
 
 
 def _encoded(item: object) -> bytes:

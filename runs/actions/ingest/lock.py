@@ -1,0 +1,37 @@
+"""The run's row, which every batch locks and writes. In plain SQL, since the ORM took longer than Postgres."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from django.db import connection
+
+from runs.models import Run
+from teams.refusals import Conflict
+
+_FIELDS = {field.attname: field for field in Run._meta.fields if field.name not in ("spec", "request")}
+_LOCK = f"SELECT {', '.join(_FIELDS)} FROM runs_run WHERE id = %s FOR NO KEY UPDATE"
+
+
+def lock_run(run_id: UUID | str) -> Run:
+    """Serialises everything that adds to a run's evidence."""
+    run = next(iter(Run.objects.raw(_LOCK, [run_id])), None)
+    if run is None:
+        raise Run.DoesNotExist
+    return run
+
+
+def require_open(run: Run) -> Run:
+    if run.ingested_at:
+        raise Conflict("This run has finished and its evidence is sealed, so nothing can be added to it.")
+    return run
+
+
+def lock_open_run(run_id: UUID | str) -> Run:
+    return require_open(lock_run(run_id))
+
+
+def save_locked(run: Run, columns: Sequence[str]) -> None:
+    changes = ", ".join(f"{column} = %s" for column in columns)
+    values = [_FIELDS[column].get_db_prep_save(getattr(run, column), connection) for column in columns]
+    with connection.cursor() as cursor:
+        cursor.execute(f"UPDATE runs_run SET {changes} WHERE id = %s", [*values, run.id])

@@ -1,0 +1,63 @@
+"""From the bytes that a job sent to a valid event, or to the cause of its rejection."""
+
+import hashlib
+import json
+from typing import Annotated
+
+import msgspec
+from pydantic import Field, TypeAdapter, ValidationError
+
+from runs.protocol.events import Event, EventError, Metric, TaskEvent
+from runs.protocol.text import MAX_DEPTH, storable
+
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False, default=vars).encode
+
+
+def parse_event(raw: object) -> Event:
+    """Validate one event, given as the bytes of its JSON or already decoded."""
+    try:
+        body = _decode(raw) if isinstance(raw, bytes) else storable(raw)
+    except RecursionError:
+        raise EventError("The event is nested too deeply.") from None
+    if not isinstance(body, dict):
+        raise EventError("An event must be a JSON object.")
+    try:
+        return _EVENT.validate_python({name: value for name, value in body.items() if value is not None})
+    except ValidationError as error:
+        raise EventError(_describe(error)) from None
+
+
+def fingerprint(event: TaskEvent | Metric) -> bytes:
+    """Equal for a repeat that agrees, whatever its spacing or key order."""
+    content = vars(event).copy()
+    # So that an event sent before an upgrade and again after it is still a duplicate.
+    for name in ("usage", "tools"):
+        if content.get(name) is None:
+            content.pop(name, None)
+    return hashlib.blake2b(_SORTED_JSON(content).encode(), digest_size=16).digest()
+
+
+def _decode(line: bytes) -> object:
+    try:
+        # Several times as fast, and it refuses all that Postgres does except NUL and great depth.
+        body = msgspec.json.decode(line)
+        is_plain = b"\\u0000" not in line and line.count(b"[") + line.count(b"{") <= MAX_DEPTH
+        return body if is_plain else storable(body)
+    except ValueError:
+        pass
+    try:
+        return storable(json.loads(line.decode(errors="replace"), strict=False))
+    except ValueError as error:
+        raise EventError(f"Not JSON: {error}.") from None
+
+
+def _describe(error: ValidationError) -> str:
+    problem = error.errors(include_url=False)[0]
+    if problem["type"].startswith("union_tag"):
+        return "kind: must be 'task_started', 'task_completed' or 'metric'."
+    field = ".".join(str(part)[:80] for part in problem["loc"][1:])
+    if problem["type"] == "missing":
+        return f"{field}: is required."
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return f"{field}: {cause}; got {repr(problem['input'])[:80]}."
