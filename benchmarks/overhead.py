@@ -12,6 +12,7 @@ from pathlib import Path
 
 import requests
 
+from benchmarks.open_page import updates
 from recipes.compile import JobRequest, Settings, compile_job
 from recipes.definition import find_recipe
 from runs.protocol.spec import WORKER_PYTHON
@@ -42,23 +43,13 @@ def console_seconds(settings: Settings, stack: Stack) -> float:
     browser = requests.Session()
     browser.get(stack.sign_in_link).raise_for_status()
     run = stack.api.launch(recipe=RECIPE, settings=settings.model_dump(include={"tasks", "steps", "seed"}))
-    _watch(browser, f"{stack.url}/runs/{run['id']}/")
+    for _ in updates(browser, f"{stack.url}/runs/{run['id']}/"):
+        pass
     comparison, run = stack.api.comparison(run, HOUR), stack.api.run(run)
     passes = " -> ".join(str(run["phases"][phase]["passed"]) for phase in ("baseline", "evaluation"))
     print(f"  seed {settings.seed}: {passes} of {settings.tasks}, {comparison['verdict']} ({comparison['trust']})")
     stack.stop()
     return (datetime.fromisoformat(run["concluded_at"]) - datetime.fromisoformat(run["created_at"])).total_seconds()
-
-
-def _watch(browser: requests.Session, url: str) -> None:
-    """Poll as console/static/js/live.js does, until the page stops asking for it."""
-    while True:
-        page = browser.get(url, headers={"HX-Request": "true", "HX-Target": "live"})
-        page.raise_for_status()
-        if "data-live=" not in page.text:
-            return
-        worked = int(page.headers["Server-Timing"].partition("dur=")[2]) / 1000
-        time.sleep(min(max(100 * worked, 2), 5))
 
 
 def measure(sizes: list[Settings], stack: Stack, folder: Path) -> float:

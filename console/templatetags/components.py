@@ -38,10 +38,11 @@ def progress(value: float, total: float, label: str, tone: str = "accent") -> st
 
 
 @register.simple_tag
-def tab(label: str, url: str, current: object = False, count: int | None = None) -> str:
+def tab(label: str, url: str, current: object = False, count: int | None = None, element_id: str = "") -> str:
+    named = element_id and format_html(' id="{}"', element_id)
     counted = format_html(' <span class="count">{}</span>', number(count)) if count else ""
     state = "page" if current else "false"
-    return format_html('<a href="{}" aria-current="{}">{}{}</a>', url, state, label, counted)
+    return format_html('<a href="{}" aria-current="{}"{}>{}{}</a>', url, state, named, label, counted)
 
 
 @register.simple_block_tag
@@ -107,8 +108,9 @@ def chip(label: str, url: str, count: int | None = None, active: object = False)
 
 
 @register.inclusion_tag("components/pager.html")
-def pager(previous_url: str | None, next_url: str | None, previous_label: str = "Previous") -> Context:
-    return {"previous_url": previous_url, "next_url": next_url, "previous_label": previous_label}
+def pager(previous_url: str | None, next_url: str | None, previous_label: str = "Previous", **ends: str) -> Context:
+    """`ends` may give a `first_url` and a `last_url`."""
+    return {"previous_url": previous_url, "next_url": next_url, "previous_label": previous_label, **ends}
 
 
 @register.inclusion_tag("components/code.html")

@@ -1,17 +1,26 @@
 // An element with an id and data-live="URL" is refreshed from that URL until an answer comes without the attribute.
+// An answer with a Heldout-Seen header offers cheap updates: see console/web/runs/news.py.
 // A form with data-search="ID" refreshes that element, and the address, as one types.
 import { morph } from "./morph.js";
 import { toast } from "./toast.js";
 
+const QUICK_WAIT = 900;
 const SHORTEST_WAIT = 2000;
 const LONGEST_WAIT = 5000;
 // The console may share its cores with a job. Resting this many times as long as it worked takes 1% of one.
 const REST = 100;
-let worked = 0;
+let wait = QUICK_WAIT;
 
-export async function fetchFragment(url, target) {
-  const response = await fetch(url, { headers: { "HX-Request": "true", "HX-Target": target }, cache: "no-store" });
-  worked = Number(response.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
+function waitAfter({ ok, headers }) {
+  if (ok && headers.has("Heldout-Seen")) return QUICK_WAIT;
+  const worked = Number(headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
+  return Math.min(Math.max(worked * REST, SHORTEST_WAIT), LONGEST_WAIT);
+}
+
+export async function fetchFragment(url, target, seen) {
+  const headers = { "HX-Request": "true", "HX-Target": target, ...(seen && { "Heldout-Seen": seen }) };
+  const response = await fetch(url, { headers, cache: "no-store" });
+  wait = waitAfter(response);
   // Signed out, or moved to another team: the whole page says so better than a fragment can.
   if (response.redirected || response.headers.has("HX-Redirect") || [401, 403, 404].includes(response.status)) {
     location.reload();
@@ -19,17 +28,17 @@ export async function fetchFragment(url, target) {
   if (!response.ok) throw new Error(response.status < 500 ? await response.text() : "");
   const template = document.createElement("template");
   template.innerHTML = await response.text();
-  return template.content;
+  return { content: template.content, seen: response.headers.get("Heldout-Seen") };
 }
 
 // The next call waits for the last, and a hidden tab makes none.
 export async function poll(refresh) {
   for (;;) {
-    const wait = Math.min(Math.max(worked * REST, SHORTEST_WAIT), LONGEST_WAIT);
     await new Promise((resolve) => setTimeout(resolve, wait));
     try {
       if (!document.hidden) await refresh();
     } catch {
+      wait = SHORTEST_WAIT;
       toast("The console cannot be reached, so this page may be out of date. Trying again.");
     }
   }
@@ -37,13 +46,21 @@ export async function poll(refresh) {
 
 // Each element's latest request, so that a slow answer never undoes a newer one.
 const latest = new WeakMap();
+// What the server says that each element shows.
+const shown = new WeakMap();
 
 async function refreshElement(element, url) {
-  const request = fetchFragment(url, element.id);
+  const request = fetchFragment(url, element.id, shown.get(element));
   latest.set(element, request);
-  const fresh = (await request).getElementById(element.id);
+  const { content, seen } = await request;
   if (!element.isConnected || latest.get(element) !== request) return;
-  morph(element, fresh);
+  shown.set(element, seen);
+  if (!content.childElementCount) return;
+  const whole = content.getElementById(element.id);
+  for (const fresh of whole ? [whole] : [...content.children]) {
+    const old = document.getElementById(fresh.id);
+    if (old) morph(old, fresh);
+  }
   htmx.process(element);
   document.dispatchEvent(new Event("live:updated"));
 }
@@ -53,6 +70,7 @@ function search(form) {
   const url = `${location.pathname}?${query}`.replace(/\?$/, "");
   const element = document.getElementById(form.dataset.search);
   if (element.dataset.live) element.dataset.live = url;
+  shown.delete(element);
   history.replaceState(null, "", url);
   refreshElement(element, url).catch(({ message }) => toast(message || "The search did not work."));
 }

@@ -20,7 +20,7 @@ function sayWhetherFollowing() {
 async function follow() {
   const url = openRows().dataset.follow;
   if (!url || isPaused()) return;
-  const rows = await fetchFragment(url, "terminal");
+  const { content: rows } = await fetchFragment(url, "terminal");
   if (!rows.childElementCount || isPaused()) return;
   if (rows.querySelector("[data-continues]")) openRows().replaceWith(rows);
   else terminal.replaceChildren(rows);

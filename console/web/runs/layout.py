@@ -59,7 +59,13 @@ def _tabs(request: MemberRequest, run: Run) -> list[dict[str, Any]]:
     current = max((url for url in urls.values() if request.path.startswith(url)), key=len, default=None)
     counts = {"attempts": sum(phase.done for phase in progress_of(run))}
     return [
-        {"label": label, "url": urls[name], "current": urls[name] == current, "count": counts.get(name)}
+        {
+            "label": label,
+            "url": urls[name],
+            "current": urls[name] == current,
+            "count": counts.get(name),
+            "id": f"tab-{name}",
+        }
         for name, label in _TABS.items()
         if name != "run-model" or urls[name] == current or has_weights(run)
     ]

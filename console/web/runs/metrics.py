@@ -6,6 +6,7 @@ from django.views.decorators.http import require_GET
 from console.web.access import MemberRequest, member_required
 from console.web.runs.address import paged, search_text
 from console.web.runs.layout import render_tab
+from console.web.runs.news import follows_news
 from console.web.runs.plots import metric_charts
 from runs.queries.access import get_run
 
@@ -13,6 +14,7 @@ SERIES_ON_A_PAGE = 36
 
 
 @require_GET
+@follows_news()
 @member_required()
 def metrics(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)

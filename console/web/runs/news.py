@@ -1,0 +1,98 @@
+"""Answers the polls of a run's tab with as little as has changed, so that the page can ask every second.
+
+An answer's `Heldout-Seen` header says what the page now shows, and static/js/live.js sends it back with the next poll.
+That is answered with 204, with a few parts that replace those of the same ids, or with the whole tab.
+"""
+
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import NamedTuple, Self
+from uuid import UUID
+
+from django.http import HttpResponse
+from django.http.response import HttpResponseBase
+from django.utils.cache import patch_cache_control
+
+from console.web.access import MemberRequest, View
+from console.web.live import is_poll
+from runs.models import Run
+from runs.queries.access import glimpse_run
+
+SEEN = "Heldout-Seen"
+# The console may share its cores with a job, so a tab rests this many times as long as it took to draw: before it is
+# drawn again for news that it has no parts for, and before it is drawn again anyway, for its charts, cost and times.
+REST_BEFORE_NEWS = 30
+REST = 150
+SHORTEST_REST_SECONDS = 2
+LONGEST_REST_SECONDS = 10
+
+
+class Seen(NamedTuple):
+    # What decides which parts there are.
+    shape: str
+    events: int
+    log_size: int
+    drawn_at: float
+    took_seconds: float
+
+    @classmethod
+    def parse(cls, header: str) -> Self | None:
+        try:
+            shape, events, log_size, drawn_at, took_seconds = header.split()
+            return cls(shape, int(events), int(log_size), float(drawn_at), float(took_seconds))
+        except ValueError:
+            return None
+
+    def has_rested(self, times: int, at_least: float = 0) -> bool:
+        seconds = min(max(times * self.took_seconds, at_least), LONGEST_REST_SECONDS)
+        return not 0 <= time.time() - self.drawn_at < seconds
+
+
+Parts = Callable[[Run, Seen], str]
+
+
+def follows_news(parts: Parts | None = None) -> Callable[[View], View]:
+    """Goes above `member_required`, which still answers whoever may not see the run."""
+
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def following(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
+            # Before the tab is drawn, so that what arrives meanwhile is still news at the next poll.
+            run = glimpse_run(request.user, run_id) if is_poll(request) and request.user.is_authenticated else None
+            if run is None:
+                return view(request, run_id=run_id)
+            seen = Seen.parse(request.headers.get(SEEN, ""))
+            if seen and (response := _short_answer(run, seen, parts)):
+                patch_cache_control(response, private=True, no_store=True)
+                return response
+            began = time.monotonic()
+            whole = view(request, run_id=run_id)
+            took = round(time.monotonic() - began, 3)
+            return _marked(whole, Seen(_shape(run), run.events_accepted, run.log_size, time.time(), took))
+
+        return following
+
+    return decorate
+
+
+def _short_answer(run: Run, seen: Seen, parts: Parts | None) -> HttpResponseBase | None:
+    """None when the whole tab is due."""
+    if seen.shape != _shape(run) or seen.has_rested(REST, at_least=SHORTEST_REST_SECONDS):
+        return None
+    now = seen._replace(events=run.events_accepted, log_size=run.log_size)
+    if parts and now != seen:
+        return _marked(HttpResponse(parts(run, seen)), now)
+    if now.events != seen.events and seen.has_rested(REST_BEFORE_NEWS):
+        return None
+    return _marked(HttpResponse(status=204), seen)
+
+
+def _shape(run: Run) -> str:
+    facts = (run.last_seq, run.events_rejected, run.not_finite, run.concluded_at)
+    return run.status + "".join(str(int(bool(fact))) for fact in facts)
+
+
+def _marked(response: HttpResponseBase, seen: Seen) -> HttpResponseBase:
+    response[SEEN] = " ".join(map(str, seen))
+    return response

@@ -1,0 +1,112 @@
+"""Polls that say what the page has seen, and get only what has changed."""
+
+import time
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from runs.actions.ingest import ingest
+from runs.actions.logs import append_log
+from runs.actions.stop import request_stop
+from tests.pages.reading import POLL, address, report_steps, text_of
+from tests.support.runs import queued_run, start
+
+
+class Page:
+    def __init__(self, client, url):
+        self.client, self.url, self.seen = client, url, ""
+        assert is_whole(self.poll())
+
+    def poll(self):
+        answer = self.client.get(self.url, headers=POLL | {"Heldout-Seen": self.seen})
+        self.seen = answer.get("Heldout-Seen", "")
+        return answer
+
+
+class Clock:
+    """Stands still until it is moved. Every drawing of a tab takes 40 ms by it."""
+
+    def __init__(self):
+        self.now, self._readings = time.time(), 0
+
+    def time(self):
+        return self.now
+
+    def monotonic(self):
+        self._readings += 1
+        return 0.04 * self._readings
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    monkeypatch.setattr("console.web.runs.news.time", clock := Clock())
+    return clock
+
+
+@pytest.fixture
+def run(owner):
+    run = start(queued_run(owner))
+    report_steps(run, [1], entropy=1)
+    return run
+
+
+def is_whole(answer):
+    return answer.status_code == 200 and b'id="live"' in answer.content
+
+
+def test_the_overview_gets_only_its_changed_parts_until_the_whole_is_due(run, web, viewer, clock):
+    page = Page(web(viewer), address("run", run))
+    with CaptureQueriesContext(connection) as queries:
+        assert page.poll().status_code == 204
+    assert len(queries) == 3
+
+    report_steps(run, [2, 3], entropy=1)
+    with CaptureQueriesContext(connection) as queries:
+        counters = page.poll()
+    assert len(queries) == 4
+    assert text_of(counters).startswith("Attempts 6 Training Now Pass rate 50.0% 3 of 6 graded")
+    assert "no-store" in counters["Cache-Control"]
+
+    append_log(run.id, b"<b>a line\n")
+    assert text_of(page.poll()) == "Log Whole log, 10 bytes <b>a line"
+    assert page.poll().status_code == 204
+    clock.now += 7
+    assert is_whole(page.poll())
+
+
+@pytest.mark.parametrize("tab", ["run-metrics"])
+def test_a_tab_without_parts_is_drawn_for_news_after_a_short_rest(run, web, owner, clock, tab):
+    page = Page(web(owner), address(tab, run))
+    report_steps(run, [2], entropy=1)
+    assert page.poll().status_code == 204
+    clock.now += 1.5
+    assert is_whole(page.poll())
+    clock.now += 1.5
+    assert page.poll().status_code == 204
+
+
+def test_a_first_attempt_a_rejection_and_a_new_status_bring_the_whole_at_once(web, owner):
+    run = start(queued_run(owner))
+    page = Page(web(owner), address("run", run))
+    for change in (lambda: report_steps(run, [1]), lambda: ingest(run.id, [b"{"]), lambda: request_stop(owner, run)):
+        change()
+        assert is_whole(page.poll())
+        assert page.poll().status_code == 204
+
+
+def test_a_header_that_makes_no_sense_brings_the_whole(run, web, owner):
+    page = Page(web(owner), address("run", run))
+    shape = page.seen.split()[0]
+    for page.seen in ("x", "a b c d e", f"{shape} 0 0 nan nan", f"{shape} 0 0 inf 1", f"{shape} {'9' * 5000} 0 0 0"):
+        assert is_whole(page.poll())
+
+
+def test_news_ends_with_the_membership_or_the_session(run, web, owner, viewer):
+    removed, signed_out = (Page(web(member), address("run", run)) for member in (viewer, owner))
+    report_steps(run, [2])
+    viewer.delete()
+    signed_out.client.logout()
+    for page in (removed, signed_out):
+        answer = page.poll()
+        assert (answer.status_code, answer.content, page.seen) == (401, b"", "")
