@@ -1,4 +1,4 @@
-"""The wheels, and a console installed from one with no extras. tests/acceptance/packaging has git and `train`."""
+"""The wheels, and a console installed from one with no extras. tests/journeys has the git URL and `train`."""
 
 import ast
 import sys
@@ -32,7 +32,7 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plain(wheel, tmp_path_factory):
-    return Installation(tmp_path_factory.mktemp("plain")).add(*PINNED, wheel)
+    return Installation(tmp_path_factory.mktemp("plain")).with_libraries().add(*PINNED, wheel)
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,9 @@ def test_the_installed_console_runs_a_job_and_serves_its_pages(installed, tmp_pa
     program = "import heldout, sys; print(*sys.argv[1:], sep='\\n')"
     run = installed.api.launch(command=["{python}", "-c", program, *events], runtime="bubblewrap")
     assert installed.api.comparison(run)["pairs"] == 1
-    served = visit_pages(installed, f"/runs/{run['id']}/", f"/runs/{run['id']}/comparison/", "/recipes/", "/tasks/")
+    served = visit_pages(
+        installed.sign_in_link, f"/runs/{run['id']}/", f"/runs/{run['id']}/comparison/", "/recipes/", "/tasks/"
+    )
     assert {"/catalog/", "/workers/", f"/recipes/{QUICKSTART}/", f"/runs/{run['id']}/report/"} <= served
     assert {"css", "js", "svg"} <= {path.rpartition(".")[2] for path in served}
     (tmp_path / "bundle.zip").write_bytes(installed.api.get(f"runs/{run['id']}/evidence/").content)

@@ -1,5 +1,6 @@
 """A Docker engine of the tests' own, with no network and one image, which is made from BusyBox."""
 
+import contextlib
 import io
 import os
 import shutil
@@ -24,20 +25,27 @@ def engine():
         pytest.skip("Only root can start a Docker engine.")
     if not (shutil.which("dockerd") and shutil.which("busybox")):
         pytest.fail("These tests need dockerd and a static busybox on PATH; `make test` installs them.")
-    with tempfile.TemporaryDirectory(prefix="heldout-docker-", dir="/tmp", ignore_cleanup_errors=True) as name:
-        root = Path(name)
-        daemon = _start(root)
-        try:
-            client = wait_until(lambda: _connect(root, daemon), what="the Docker engine")
-            client.api.import_image_from_data(_busybox(), repository=IMAGE.partition(":")[0], tag="latest")
+    with (
+        tempfile.TemporaryDirectory(prefix="heldout-docker-", dir="/tmp", ignore_cleanup_errors=True) as name,
+        running_engine(Path(name), "dockerd", *NO_NETWORKING, "--storage-driver=vfs") as client,
+    ):
+        client.api.import_image_from_data(_busybox(), repository=IMAGE.partition(":")[0], tag="latest")
+        yield client
+
+
+@contextlib.contextmanager
+def running_engine(root, *command):
+    """Starts `command`, a dockerd, with all that it keeps under `root`."""
+    daemon = _start(root, command)
+    try:
+        with contextlib.closing(wait_until(lambda: _connect(root, daemon), what="the Docker engine")) as client:
             yield client
-            client.close()
-        finally:
-            daemon.terminate()
-            daemon.wait()
+    finally:
+        daemon.terminate()
+        daemon.wait()
 
 
-def _start(root):
+def _start(root, command):
     (root / "daemon.json").write_text("{}")
     options = {
         "host": f"unix://{root}/socket",
@@ -46,11 +54,10 @@ def _start(root):
         "pidfile": root / "pid",
         "config-file": root / "daemon.json",
         "containerd-namespace": root.name.replace("_", "0"),
-        "storage-driver": "vfs",
     }
     with (root / "log").open("wb") as log:
-        command = ["dockerd", *NO_NETWORKING, *(f"--{name}={value}" for name, value in options.items())]
-        return subprocess.Popen(command, stdout=log, stderr=log)
+        words = [*command, *(f"--{name}={value}" for name, value in options.items())]
+        return subprocess.Popen(words, stdout=log, stderr=log)
 
 
 def _connect(root, daemon):

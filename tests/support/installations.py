@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 from urllib.parse import urljoin
@@ -10,6 +11,7 @@ from urllib.parse import urljoin
 import requests
 
 from tests.support.commands import ROOT, run_command
+from tests.support.libraries import link_declared_libraries
 
 PINNED = ("--constraint", ROOT / "constraints.txt")
 
@@ -30,6 +32,25 @@ def build_wheel(project, folder):
     return wheel
 
 
+def copy_checkout(folder):
+    """The files as they are now, committed or not, without those that git would ignore. It needs no .git."""
+    output_of("git", "init", "--quiet", folder)
+    listed = ("ls-files", "-z", "--others", "--exclude-standard")
+    for name in output_of("git", "--git-dir", folder / ".git", "--work-tree", ROOT, *listed).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
+
+
+def git_url(folder):
+    """Of a new repository, whose one commit is the checkout as it is now."""
+    git = ("git", "-C", copy_checkout(folder), "-c", "user.name=tests", "-c", "user.email=tests@example.com")
+    output_of(*git, "add", "--all")
+    output_of(*git, "commit", "--quiet", "--no-gpg-sign", "--no-verify", "--message=The checkout")
+    return f"git+{folder.as_uri()}"
+
+
 class Installation:
     def __init__(self, folder):
         self.folder = folder
@@ -38,6 +59,11 @@ class Installation:
 
     def add(self, *requirements):
         uv("pip", "install", "--python", self.python, *requirements)
+        return self
+
+    def with_libraries(self, *extras):
+        """Links the libraries that Heldout declares, so that installing it finds them there and compiled."""
+        link_declared_libraries(self.folder, extras)
         return self
 
     def packages(self):
@@ -52,13 +78,14 @@ class Installation:
         return stack
 
 
-def visit_pages(stack, *more):
+def visit_pages(sign_in_link, *more):
     """Signs in, and fetches the first page, `more`, and all that these link to. Returns the paths that were served."""
+    site = urljoin(sign_in_link, "/").rstrip("/")
     with requests.Session() as browser:
         browser.trust_env = False
-        pages = [browser.get(url) for url in (stack.sign_in_link, *(urljoin(stack.url, path) for path in more))]
+        pages = [browser.get(url) for url in (sign_in_link, *(site + path for path in more))]
         links = {link for page in pages for link in re.findall(r'(?:href|src)="(/[^"#?]*)"', page.text)}
-        pages += [browser.get(stack.url + link) for link in sorted(links)]
+        pages += [browser.get(site + link) for link in sorted(links)]
     # An export that has nothing to hold answers 409.
     assert {page.url: page.status_code for page in pages if page.status_code not in (200, 409)} == {}
-    return {page.url.removeprefix(stack.url) for page in pages if page.ok}
+    return {page.url.removeprefix(site) for page in pages if page.ok}
