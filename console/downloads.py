@@ -13,7 +13,7 @@ from recipes.definition import Recipe
 from recipes.models import Draft
 from recipes.queries.drafts import exported, title_of
 from runs.models import Output, Run
-from runs.queries.logs import read_log
+from runs.queries.logs import read_log, require_log
 from teams.refusals import Conflict, Refused
 
 
@@ -29,8 +29,7 @@ def output_response(output: Output) -> FileResponse:
 
 
 def log_response(run: Run, start: int = 0, end: int | None = None) -> StreamingHttpResponse:
-    if "log" in run.pruned:
-        raise Conflict("The log was pruned by retention. The evidence keeps its hash.")
+    require_log(run)
     end = run.log_size if end is None else end
     headers = {
         "Content-Disposition": f'attachment; filename="{run.id}.log"',

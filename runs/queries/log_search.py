@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runs.models import Run
-from runs.queries.logs import read_log
+from runs.queries.logs import read_log, require_log
 from teams.refusals import Refused
 
 MOST_HITS = 200
@@ -33,6 +33,7 @@ def search_log(run: Run, text: str, start: int = 0) -> LogSearch:
     """One hit for each line that holds `text`. Case is ignored for the letters A to Z."""
     if not 0 < len(text) <= MOST_CHARACTERS:
         raise Refused(f"Search for 1 to {MOST_CHARACTERS} characters.", "q")
+    require_log(run)
     needle = text.encode(errors="replace").lower()
     hits: list[Hit] = []
     for offset, lines in _whole_lines(run, start, overlap=len(needle) - 1):

@@ -3,8 +3,15 @@ from collections.abc import Iterator
 from django.core.files.storage import default_storage
 
 from runs.models import Run
+from teams.refusals import Conflict
 
 BLOCK_BYTES = 256 * 1024
+
+
+def require_log(run: Run) -> None:
+    """A pruned log must not pass for an empty one."""
+    if not run.log_size and "log" in run.pruned:
+        raise Conflict("The log was pruned by retention. The evidence keeps its hash.")
 
 
 def read_log(run: Run, start: int = 0, end: int | None = None) -> Iterator[bytes]:

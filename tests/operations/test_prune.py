@@ -65,8 +65,12 @@ def test_whatever_would_have_shown_them_says_that_they_were_pruned(heldout, old,
     pages = [reverse(name, args=[old.id]) for name in ("run", "run-log", "comparison", "run-model")]
     for page in (*pages, reverse("attempt", args=[old.id, 1])):
         assert "pruned by retention" in web(owner).get(page).text, page
-    for name in ("api:logs", "api:dataset", "api:trajectories"):
-        refusal = api(owner).get(reverse(name, args=[old.id]))
+    log, compared = (web(owner).get(page).text for page in pages[1:3])
+    for name in ("download-log", "trajectories", "dataset"):
+        assert reverse(name, args=[old.id]) not in log + compared, name
+    assert "known by hash only were not checked" in compared
+    for name in ("api:logs", "api:log-search", "api:dataset", "api:trajectories"):
+        refusal = api(owner).get(reverse(name, args=[old.id]), {"q": "Training"})
         assert (refusal.status_code, "pruned by retention" in refusal.json()["detail"]) == (409, True), name
     attempt = api(owner).get(reverse("api:attempt", args=[old.id, 1])).json()
     assert (attempt["has_trace"], attempt["trace"], bool(attempt["grading"])) == (False, None, True)
