@@ -29,7 +29,8 @@ def numbers_in(answer: str, expected: str, part: NumericPart) -> str | None:
     """The stretch that holds the numbers which the answer gives."""
     if answer == expected or not (count := len(expected_quantities(expected, part))):
         return answer
-    return stated_in(answer, count, part.decimal_mark)[0] or None
+    # Only here may the reading grow stricter. Sealed evidence is judged again by `same_numbers`, and must still agree.
+    return stated_in(answer, count, part.decimal_mark, strict=True)[0] or None
 
 
 def same_numbers(answer: str, expected: str, part: NumericPart) -> bool:

@@ -22,9 +22,12 @@ _NOT_ALONE_AFTER = re.compile(
     r"|(?:[\d)]|\b[a-z]) ?[-+/×÷]|(?:\bnot|n['’]t|\b(?:less|more|greater|fewer) than)) ?$"
 )
 _NOT_ALONE_BEFORE = re.compile(r"[\^²³]| ?(?:[π√]|\\pi\b|\\sqrt)")
+# "B12" and "x > 12", but not "USD12", "\to12", "-> 12", "<b>12" or "<12>".
+_NAME = re.compile(r"(?<![\\A-Za-z])(?:(?!USD|EUR|GBP|JPY)[A-Z]+|[a-z])$")
+_BOUND = re.compile(r"(?:(?:^|[\s(]|(?<![</\w])(?:\d+|[a-z]))[<>]=?|\\[lg]t) ?$")
 
 
-def stated_in(reply: str, count: int, decimal_mark: str) -> tuple[str, list[Quantity]]:
+def stated_in(reply: str, count: int, decimal_mark: str, *, strict: bool = False) -> tuple[str, list[Quantity]]:
     """The last `count` numbers with those that are offered beside them, and the stretch of text that holds them."""
     text = without_markup(last_boxed(reply) or reply)
     if count == 1:
@@ -34,6 +37,8 @@ def stated_in(reply: str, count: int, decimal_mark: str) -> tuple[str, list[Quan
     while first and _are_alternatives(text, found[first - 1], found[first]):
         first -= 1
     if not found or _is_part_of_more(text, found[first].start, found[-1].end):
+        return "", []
+    if strict and _is_name_or_bound(text, found[first].start, found[-1].end):
         return "", []
     return text[found[first].start : found[-1].end], found[first:]
 
@@ -52,6 +57,11 @@ def _are_alternatives(text: str, one: Quantity, other: Quantity) -> bool:
 def _is_part_of_more(text: str, start: int, end: int) -> bool:
     """Of a formula that was not worked out, a range, a bound or a denial."""
     return bool(_NOT_ALONE_AFTER.search(_before(text, start)) or _NOT_ALONE_BEFORE.match(text, end))
+
+
+def _is_name_or_bound(text: str, start: int, end: int) -> bool:
+    before = _before(text, start)
+    return bool((text[start].isdigit() and _NAME.search(before)) or (_BOUND.search(before) and text[end:][:1] != ">"))
 
 
 def _before(text: str, start: int) -> str:

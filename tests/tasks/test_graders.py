@@ -41,6 +41,22 @@ def graded(reply, expected, *parts, truncated=False, **fields):
         (EXACT | {"separator": "|"}, "UK | Britain", ["britain", "UK"], ["UK | Britain", "|"]),
         (NUMERIC, "292", ["292.0", "So 290 + 2 = **292**.", "$292", "2.92e2"], ["2920", "-292", "292 or 3", "292k"]),
         (NUMERIC, "-1,234.5", ["−1234.50", "-$1,234.5", "\\boxed{-1{,}234.5}"], ["1234.5", "1-1234.5"]),
+        (
+            NUMERIC,
+            "12",
+            [
+                "USD12",
+                "US$12",
+                "3*4 -> 12",
+                "=> 12",
+                "<answer>12</answer>",
+                "<h1>12",
+                "<12>",
+                "<<3*4=12>>12",
+                "x\\to12",
+            ],
+            ["B12", "vitamin **B12**", "v12", "> 12", "x<12", "It is >= 12.", "15 > 12", "\\lt 12"],
+        ),
         (NUMERIC, "(12)", ["-12", "–１２", "12-"], ["12"]),
         (NUMERIC, "0.5", ["1/2", ".5", "50%", "\\frac{1}{2}"], ["1/0", "5", "50"]),
         (NUMERIC, "1" + "0" * 30, ["1e30"], ["1" + "0" * 29 + "1", "9" * 20_000]),
@@ -218,3 +234,9 @@ def test_any_expected_answer_passes_itself_and_any_reply_is_graded(reply, expect
     assert graded(reply, expected, part).outcome != "error"
     if expected and "/0" not in expected:
         assert graded(expected, expected, part).outcome == "passed"
+
+
+def test_an_answer_that_an_earlier_version_passed_and_saved_is_judged_as_it_was():
+    """Beside another part, the whole of "B12" was saved."""
+    spec = GraderSpec(parts=[NUMERIC, REGEX | {"pattern": "B"}])
+    assert saved_judge(spec.model_dump(mode="json"))("B12", "12", False) == "passed"
