@@ -111,7 +111,11 @@ def system_paths() -> list[str]:
 
 
 def read_only_system(private: Path | None = None) -> list[str]:
-    """Without the console's data, which may lie under /usr or in this Python. A job's variables say where it is."""
-    paths, data = system_paths(), private or os.environ.get(PRIVATE_VARIABLE)
-    hiding = ["--tmpfs", str(data)] if data and any(map(Path(data).is_relative_to, paths)) else []
+    """Without the console's data, which may lie under /usr or in this Python. A job's variables say where it is.
+
+    So do a worker's own, for what it hosts outside any job.
+    """
+    paths, data = system_paths(), private or os.environ.get(PRIVATE_VARIABLE) or os.environ.get("HELDOUT_DATA_DIR")
+    is_shown = data and Path(data).is_dir() and any(map(Path(data).is_relative_to, paths))
+    hiding = ["--tmpfs", str(data)] if is_shown else []
     return [*(word for path in paths for word in ("--ro-bind-try", path, path)), *hiding]

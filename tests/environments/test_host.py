@@ -176,3 +176,9 @@ def test_a_tasks_id_covers_its_hidden_state_its_opening_and_all_of_a_long_text()
     tasks += [Task(long + "a", ""), Task(long + "b", "")]
     assert len({task.id for task in tasks}) == len({task.text[:MAX_GRADING_CHARACTERS] for task in tasks}) == 6
     assert Task("Go.", "other", {"seed": 1}, [user]).id == tasks[0].id
+
+
+def test_a_host_that_a_worker_starts_outside_any_job_sees_no_data_folder_under_usr(monkeypatch):
+    monkeypatch.setenv("HELDOUT_DATA_DIR", "/usr/share")
+    listing = sandbox.confined(["/bin/sh", "-c", "ls -A /usr/share; ls -d /usr/bin"])
+    assert subprocess.check_output(listing, env=sandbox.environment(), text=True) == "/usr/bin\n"
