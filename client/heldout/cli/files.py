@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from heldout.api import Client, Json
@@ -44,11 +45,15 @@ def export(args: argparse.Namespace) -> int:
     target = args.output or Path()
     if target.is_dir():
         target /= f"heldout-{run_id[:8]}.{'dataset.jsonl' if form == 'dataset' else form}"
+    return save(client, f"runs/{run_id}/{ROUTES[form]}", target, args.json, outputs=args.outputs)
+
+
+def save(client: Client, route: str, target: Path, as_json: bool, **query: Any) -> int:
     if target.exists() and not target.is_file():
         raise HeldoutError(f"{target} is not a regular file, so it cannot be replaced with the export.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    saved = client.download(f"runs/{run_id}/{ROUTES[form]}", target, outputs=args.outputs)
-    if args.json:
+    saved = client.download(route, target, **query)
+    if as_json:
         print_json(saved)
     else:
         show(saved["path"])

@@ -9,6 +9,8 @@ import zipfile
 from pathlib import Path
 
 from heldout.api import Client, Json
+from heldout.attempts import PHASES
+from heldout.cli.files import save
 from heldout.cli.following import follow, print_run
 from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, connect, find_run
 from heldout.cli.options import add_limits, given, positive
@@ -16,7 +18,6 @@ from heldout.cli.packing import pack
 from heldout.cli.terminal import print_json, say, show, table
 from heldout.errors import HeldoutError
 
-PHASES = ("baseline", "training", "evaluation")
 _OF_A_TRIAL = ("config.json", "result.json", "agent/trajectory.json")
 
 
@@ -108,11 +109,5 @@ def trajectories(args: argparse.Namespace) -> int:
     client = connect()
     run_id = find_run(client, args.run)["id"]
     target = args.output or Path(f"trajectories-{run_id[:8]}.zip")
-    if target.exists() and not target.is_file():
-        raise HeldoutError(f"{target} is not a regular file, so it cannot be replaced with the export.")
-    saved = client.download(f"runs/{run_id}/trajectories.zip", target, **given(args, "phase", "outcome", "harness"))
-    if args.json:
-        print_json(saved)
-    else:
-        show(saved["path"])
-    return Exit.OK
+    filters = given(args, "phase", "outcome", "harness")
+    return save(client, f"runs/{run_id}/trajectories.zip", target, args.json, **filters)
