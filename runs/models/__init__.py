@@ -7,7 +7,7 @@ from runs.models.rank_exit import RankExit
 from runs.models.rejection import Rejection
 from runs.models.run import Run
 from runs.models.spool_position import SpoolPosition
-from runs.models.tally import PhaseTally, StepTally
+from runs.models.tally import PhaseTally, SpanTally, StepTally
 from runs.models.webhook import Delivery, DeliveryStatus, Shape, Topic, Webhook
 from runs.models.worker import Worker
 
@@ -27,6 +27,7 @@ __all__ = [
     "Rejection",
     "Run",
     "Shape",
+    "SpanTally",
     "SpoolPosition",
     "StepTally",
     "Topic",

@@ -34,9 +34,13 @@ class Attempt(models.Model):
     received_at = models.DateTimeField()
 
     class Meta:
+        # Each ends in `seq`, so that a page of a filtered list is read in order and no further than it shows.
         indexes = [
             models.Index(fields=["run", "seq"], name="attempts_in_order"),
-            models.Index(fields=["run", "phase", "outcome", "seq"], name="attempts_by_outcome"),
+            models.Index(fields=["run", "phase", "seq"], name="attempts_of_a_phase"),
+            models.Index(fields=["run", "outcome", "seq"], name="attempts_with_an_outcome"),
+            models.Index(fields=["run", "task_id", "seq"], name="attempts_at_a_task"),
+            models.Index(fields=["run", "step", "seq"], condition=~models.Q(step=None), name="attempts_of_a_step"),
         ]
 
     @property

@@ -51,3 +51,23 @@ class StepTally(Tally):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "phase", "step"], name="one_tally_per_step")]
+
+
+class SpanTally(models.Model):
+    """Neighbouring steps of a long phase, added up, so that its curve has a bounded number of points to read."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="span_tallies", db_index=False)
+    phase = models.CharField(max_length=10)
+    # It covers `width` steps from `number * width`. The width is the same throughout a phase, and doubles as it grows.
+    width = models.BigIntegerField()
+    number = models.BigIntegerField()
+    # How many of those steps were reported, and the last of them.
+    steps = models.BigIntegerField()
+    step = models.BigIntegerField()
+    passed = models.BigIntegerField()
+    failed = models.BigIntegerField()
+    rewarded = models.BigIntegerField()
+    reward_sum = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "phase", "number"], name="one_tally_per_span")]

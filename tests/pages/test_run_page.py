@@ -119,7 +119,7 @@ def test_a_long_reward_curve_is_drawn_in_buckets_and_phases_stay_apart(run, web,
     report_steps(run, range(1, 801), ["passed", "failed", "failed", "failed", "error"])
     ingest(run.id, [completion("evaluation", "a", step=800, reward=1)])
     training, evaluation = charts_in(web(owner).get(address("run", run)))[0]["series"]
-    assert (training["x"], set(training["y"])) == (list(range(2, 801, 2)), {0.25})
+    assert (training["x"], set(training["y"])) == ([*range(3, 800, 4), 800], {0.25})
     assert (evaluation["x"], evaluation["y"]) == ([800], [1])
 
 

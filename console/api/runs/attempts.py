@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -12,6 +12,9 @@ from console.filters.attempts import AttemptFilter
 from runs.models import Attempt, Rejection
 from runs.protocol.vocabulary import Outcome, Phase
 from runs.queries.access import get_attempt
+from teams.refusals import Refused
+
+SORTS = ("seq", "-seq")
 
 
 class AttemptSerializer(serializers.Serializer):
@@ -44,6 +47,9 @@ class RejectionSerializer(serializers.Serializer):
     received_at = serializers.DateTimeField()
 
 
+@extend_schema_view(
+    get=extend_schema(parameters=[OpenApiParameter("sort", enum=SORTS, description="`-seq` starts from the last.")])
+)
 class Attempts(ListView, RunView):
     """In order of arrival, without their traces."""
 
@@ -53,7 +59,10 @@ class Attempts(ListView, RunView):
     ordering_is_unique = True
 
     def get_queryset(self) -> QuerySet[Attempt]:
-        return self.run.attempts.order_by("seq")
+        sort = self.request.query_params.get("sort") or "seq"
+        if sort not in SORTS:
+            raise Refused("sort must be seq or -seq.", "sort")
+        return self.run.attempts.order_by(sort)
 
 
 class AttemptDetail(RunView):

@@ -1,34 +1,43 @@
+import re
 from collections import Counter
+from dataclasses import replace
+from typing import Any
 from uuid import UUID
 
 from django.core.paginator import Paginator
-from django.db.models import Count, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.views.decorators.http import require_GET
 
 from console.filters.attempts import IN_PROGRESS, AttemptFilter
+from console.paging import page_of
 from console.templatetags.figures import words
 from console.web.access import MemberRequest, member_required
 from console.web.live import render_live
-from console.web.runs.address import Chip, changed, filtered, paged, toggled
+from console.web.runs.address import Chip, changed, filtered, toggled
 from console.web.runs.layout import render_tab
+from console.web.runs.news import follows_news
 from console.web.runs.transcript import turns_of
 from runs.models import Attempt, Run
 from runs.protocol.conversation import as_text, tools_in
 from runs.protocol.vocabulary import Phase
 from runs.queries.access import get_attempt, get_run
 
+ROWS_ON_A_PAGE = 50
 TURNS_ON_A_PAGE = 50
+# No tally counts the attempts that match a search, a task or a harness. Past this many, the chips show no counts.
+MOST_COUNTED = 5000
 # Each outcome, and its column in a tally.
 _OUTCOMES = {"passed": "passed", "failed": "failed", "scored": "scored", "error": "errors", IN_PROGRESS: IN_PROGRESS}
 _NARROWING = {"task_id": "Task", "step": "Step", "harness": "Harness"}
 
 
 @require_GET
+@follows_news()
 @member_required()
 def attempts(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
-    page = paged(request, _listed(request, run), unique=True)
+    page = _page(request, _listed(request, run))
     context = {
         "chip_groups": _chip_groups(request, run),
         "newest_first": _newest_first(request),
@@ -71,10 +80,29 @@ def _listed(request: MemberRequest, run: Run) -> QuerySet[Attempt]:
     return filtered(AttemptFilter(request.GET, run.attempts.order_by("-seq" if _newest_first(request) else "seq")))
 
 
+def _page(request: MemberRequest, listed: QuerySet[Attempt]) -> dict[str, Any]:
+    """Besides a key to go on from, the cursor can be `last` or `before-SEQ`, which are found from the other end."""
+    cursor, is_first = request.GET.get("cursor"), not request.GET.get("cursor")
+    if back := re.fullmatch("last|before-([0-9]{1,19})", cursor or ""):
+        earlier, later = ("seq__gt", "seq__lt") if _newest_first(request) else ("seq__lt", "seq__gt")
+        places = (listed.filter(**{earlier: back[1]}) if back[1] else listed).reverse().values_list("seq", flat=True)
+        edge = places[ROWS_ON_A_PAGE:].first()
+        listed, cursor, is_first = listed if edge is None else listed.filter(**{later: edge}), None, edge is None
+    page = page_of(listed, cursor, ROWS_ON_A_PAGE, unique=True)
+    return {
+        "rows": page.rows,
+        "first_url": None if is_first else changed(request),
+        "previous_url": None if is_first or not page.rows else changed(request, cursor=f"before-{page.rows[0].seq}"),
+        "next_url": page.next_cursor and changed(request, cursor=page.next_cursor),
+        "last_url": page.next_cursor and changed(request, cursor="last"),
+    }
+
+
 def _chip_groups(request: MemberRequest, run: Run) -> list[list[Chip]]:
     """A chip's count is what the list would hold with that chip chosen and the other filters kept."""
     by_phase, by_outcome = Counter[str](), Counter[str]()
-    for (phase, outcome), count in _counts(request, run).items():
+    counts = _counts(request, run)
+    for (phase, outcome), count in (_tallied(run) if counts is None else counts).items():
         by_phase[phase] += count if request.GET.get("outcome", "") in ("", outcome) else 0
         by_outcome[outcome] += count if request.GET.get("phase", "") in ("", phase) else 0
     groups = [
@@ -86,14 +114,20 @@ def _chip_groups(request: MemberRequest, run: Run) -> list[list[Chip]]:
             if (value := request.GET.get(name))
         ],
     ]
-    return [shown for group in groups if (shown := [chip for chip in group if chip.count or chip.active])]
+    kept = [shown for group in groups if (shown := [chip for chip in group if chip.count or chip.active])]
+    return [[replace(chip, count=None) for chip in group] for group in kept] if counts is None else kept
 
 
-def _counts(request: MemberRequest, run: Run) -> dict[tuple[str, str], int]:
+def _counts(request: MemberRequest, run: Run) -> dict[tuple[str, str], int] | None:
     narrowing = {name: value for name in ("q", *_NARROWING) if (value := request.GET.get(name))}
-    if narrowing:
-        rows = AttemptFilter(narrowing, run.attempts.all()).qs.values_list("phase", "outcome").annotate(Count("seq"))
-        return {(phase, outcome or IN_PROGRESS): count for phase, outcome, count in rows}
+    if not narrowing:
+        return _tallied(run)
+    rows = AttemptFilter(narrowing, run.attempts.order_by("seq")).qs.values_list("phase", "outcome")
+    counts = Counter((phase, outcome or IN_PROGRESS) for phase, outcome in rows[: MOST_COUNTED + 1])
+    return counts if counts.total() <= MOST_COUNTED else None
+
+
+def _tallied(run: Run) -> dict[tuple[str, str], int]:
     return {
         (tally.phase, outcome): getattr(tally, column)
         for tally in run.phase_tallies.all()

@@ -6,8 +6,9 @@ from dataclasses import replace
 from console.web.charts import Chart, Series
 from runs.models import MetricSeries, Run
 from runs.protocol.vocabulary import Phase
-from runs.queries.curves import CURVE_POINTS, points_by_series, step_buckets
+from runs.queries.curves import CURVE_POINTS, points_by_series
 from runs.queries.metrics import Point
+from runs.queries.reward_curve import step_buckets
 
 _HEALTH = {
     "no_contrast_share": Chart("No-contrast groups", [], unit="percent", note="Equal rewards teach nothing."),
@@ -31,7 +32,7 @@ def reward_chart(run: Run) -> Chart | None:
         return None
     series = [Series(phase.capitalize(), phase, lines[phase]) for phase in Phase if phase in lines]
     note = "Training tasks change from step to step, so only the held-out comparison can show an improvement."
-    if (width := max(getattr(bucket, "steps", 1) for bucket in buckets)) > 1:
+    if (width := max(bucket.steps for bucket in buckets)) > 1:
         note = f"Each point covers up to {width:,} steps. {note}"
     if rewarded:
         return Chart("Mean reward by step", series, note=note)

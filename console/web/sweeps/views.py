@@ -14,8 +14,8 @@ from recipes.actions.sweeps import stop_sweep
 from recipes.queries.sweeps import Part, get_sweep, standings_of, sweeps_of
 from recipes.trainer_values import LABELS
 from runs.protocol.vocabulary import Phase
-from runs.queries.curves import step_buckets
 from runs.queries.lineage import ancestors
+from runs.queries.reward_curve import step_buckets
 from teams.models import Role
 
 # Green is kept for a verdict. The arms beyond these are drawn in grey.

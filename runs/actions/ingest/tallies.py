@@ -1,6 +1,7 @@
 from collections import defaultdict
 from datetime import datetime
 
+from runs.actions.ingest.curve import roll_up_curve
 from runs.actions.ingest.rows import Row, insert_rows
 from runs.models import PhaseTally, Run, StepTally
 from runs.protocol.events import TaskCompleted, TaskEvent
@@ -42,6 +43,7 @@ class Tallies:
                 steps.append({"run_id": run_id, "phase": phase, "step": step, **added})
         insert_rows(PhaseTally, phases.values(), f"ON CONFLICT (run_id, phase) {_ADD}, last_at = EXCLUDED.last_at")
         insert_rows(StepTally, steps, f"ON CONFLICT (run_id, phase, step) {_ADD}")
+        roll_up_curve(run_id, [(row["phase"], row["step"]) for row in steps])
 
 
 def _zeros() -> Row:

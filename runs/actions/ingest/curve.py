@@ -1,0 +1,47 @@
+"""Keeps the spans from which the reward curve of a long phase is drawn. A short one has none."""
+
+from collections.abc import Collection
+from uuid import UUID
+
+from django.db import connection
+
+from runs.models import SpanTally
+from runs.queries.reward_curve import MOST_BUCKETS
+
+_EXTENTS = """
+    SELECT touched.phase,
+        (SELECT step FROM runs_steptally WHERE run_id = %(run)s AND phase = touched.phase ORDER BY step LIMIT 1),
+        (SELECT step FROM runs_steptally WHERE run_id = %(run)s AND phase = touched.phase ORDER BY step DESC LIMIT 1),
+        (SELECT width FROM runs_spantally WHERE run_id = %(run)s AND phase = touched.phase LIMIT 1)
+    FROM unnest(%(phases)s::text[]) AS touched (phase)
+"""
+# From the steps' own tallies and not from the batch, so that an event that comes late cannot leave a span wrong.
+_ADD_UP = """
+    INSERT INTO runs_spantally (run_id, phase, width, number, steps, step, passed, failed, rewarded, reward_sum)
+    SELECT %(run)s, %(phase)s, %(width)s, number, sums.* FROM unnest(%(numbers)s::bigint[]) AS number, LATERAL (
+        SELECT count(*), max(step), sum(passed), sum(failed), sum(rewarded), sum(reward_sum) FROM runs_steptally
+        WHERE run_id = %(run)s AND phase = %(phase)s
+            AND step BETWEEN number * %(width)s AND number * %(width)s + (%(width)s - 1)
+    ) AS sums WHERE sums.count > 0
+    ON CONFLICT (run_id, phase, number) DO UPDATE SET steps = EXCLUDED.steps, step = EXCLUDED.step,
+        passed = EXCLUDED.passed, failed = EXCLUDED.failed, rewarded = EXCLUDED.rewarded,
+        reward_sum = EXCLUDED.reward_sum
+"""
+
+
+def roll_up_curve(run_id: UUID, touched: Collection[tuple[str, int]]) -> None:
+    """After the tallies of these phases' steps have changed. The caller holds the run's lock."""
+    if not touched:
+        return
+    with connection.cursor() as cursor:
+        cursor.execute(_EXTENTS, {"run": run_id, "phases": list({str(phase) for phase, _ in touched})})
+        for phase, first, last, stored_width in cursor.fetchall():
+            width = 1 << ((last - first) // (MOST_BUCKETS - 1)).bit_length()
+            if width == 1:
+                continue
+            if width == stored_width:
+                numbers = list({step // width for each, step in touched if each == phase})
+            else:
+                SpanTally.objects.filter(run_id=run_id, phase=phase).delete()
+                numbers = list(range(first // width, last // width + 1))
+            cursor.execute(_ADD_UP, {"run": run_id, "phase": phase, "width": width, "numbers": numbers})
