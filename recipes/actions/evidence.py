@@ -8,7 +8,7 @@ from runs.models import Run
 
 
 def seal_if_due(run: Run) -> Run:
-    """A script that asks the moment its run has ended need not wait for the worker to seal it."""
+    """A script that asks the moment its run has ended need not wait for the worker to seal it, unless it is large."""
     if run.ingested_at and not hasattr(run, "evidence"):
         conclude(run.id)
         run.refresh_from_db()

@@ -6,7 +6,7 @@ from typing import Literal
 
 from runs.evidence.pairing import Pair, Pairing
 from runs.evidence.record import ResultLine
-from runs.evidence.sides import reduced
+from runs.evidence.tries import reduced
 
 Kind = Literal["fixed", "regressed"]
 
@@ -22,26 +22,27 @@ class Change:
 def changed_pairs(pairing: Pairing, kind: Kind) -> list[Pair]:
     """The largest change first."""
     direction = 1 if kind == "fixed" else -1
-    pairs = [pair for pair in pairing.pairs if pair.difference * direction > 0]
-    return sorted(pairs, key=lambda pair: (-abs(pair.difference), pair.task_id))
+    pairs = (pair for pair in pairing.pairs if pair.difference * direction > 0)
+    # They come in order of id, which a stable sort keeps among equals.
+    return sorted(pairs, key=lambda pair: abs(pair.difference), reverse=True)
 
 
 def changes_of(
-    pairing: Pairing, pairs: list[Pair], before: Iterable[ResultLine], after: Iterable[ResultLine]
+    pairs: list[Pair], before: Iterable[ResultLine], after: Iterable[ResultLine], by_reward: bool
 ) -> list[Change]:
-    """The rows may be a whole phase, or only those of these tasks."""
+    """The rows may be all that were compared, or only those of these tasks. A pair whose rows are lost is left out."""
     directions = {pair.task_id: 1 if pair.difference > 0 else -1 for pair in pairs}
-    firsts = _examples(pairing, (row for row in before if pairing.baseline.counts(row)), directions, -1)
-    seconds = _examples(pairing, (row for row in after if pairing.evaluation.counts(row)), directions, 1)
-    return [Change(pair, firsts[pair.task_id], seconds[pair.task_id]) for pair in pairs]
+    firsts, seconds = _examples(before, directions, -1, by_reward), _examples(after, directions, 1, by_reward)
+    whole = (pair for pair in pairs if pair.task_id in firsts and pair.task_id in seconds)
+    return [Change(pair, firsts[pair.task_id], seconds[pair.task_id]) for pair in whole]
 
 
 def _examples(
-    pairing: Pairing, rows: Iterable[ResultLine], directions: dict[str, int], side: int
+    rows: Iterable[ResultLine], directions: dict[str, int], side: int, by_reward: bool
 ) -> dict[str, ResultLine]:
     best: dict[str, tuple[float, ResultLine]] = {}
     for row in rows:
-        if row.task_id in directions and (value := reduced(row).value(pairing.by_reward)) is not None:
+        if row.task_id in directions and (value := reduced(row).value(by_reward)) is not None:
             fit = value * side * directions[row.task_id]
             if row.task_id not in best or fit > best[row.task_id][0]:
                 best[row.task_id] = fit, row

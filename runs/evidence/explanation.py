@@ -1,5 +1,6 @@
 """Why the score changed, and the signs that a change is not what it seems."""
 
+from array import array
 from collections import Counter
 from math import comb, fsum
 from statistics import fmean
@@ -7,7 +8,7 @@ from typing import get_args
 
 from runs.evidence.comparison import Cause, Comparison, Constant, PassAtK, Share, WarningCode
 from runs.evidence.pairing import Pairing
-from runs.evidence.sides import Try
+from runs.evidence.tries import Try
 from runs.protocol.vocabulary import Outcome
 
 
@@ -29,12 +30,10 @@ def explain(comparison: Comparison, pairing: Pairing, reward_rose: bool, managed
 
 
 def _shares(pairing: Pairing) -> list[Share] | None:
-    sides = (pairing.baseline, pairing.evaluation)
-    tries = (each for side in sides for task in side.tasks.values() for each in task)
     # A pass with no answer shows that the program does not report them, and so none can be called unreadable.
-    if any(each.outcome == Outcome.PASSED and each.answerless for each in tries):
+    if pairing.baseline.has_answerless_pass or pairing.evaluation.has_answerless_pass:
         return None
-    differences: dict[Cause, list[float]] = {cause: [] for cause in get_args(Cause)}
+    differences: dict[Cause, array[float]] = {cause: array("d") for cause in get_args(Cause)}
     for pair in pairing.pairs:
         cause = _cause([each for match in pairing.whole_matches(pair.task_id) for each in match.before])
         if cause is None:
@@ -80,20 +79,20 @@ def _same_replies(pairing: Pairing, task_id: str) -> bool:
 
 def _pass_at_k(pairing: Pairing) -> list[PassAtK] | None:
     """For powers of two and the usual number of attempts, over the tasks that have at least k on both sides."""
-    most = min(pairing.baseline.attempts_per_task(), pairing.evaluation.attempts_per_task())
+    most = min(pairing.baseline.attempts_per_task, pairing.evaluation.attempts_per_task)
     if most < 2:
         return None
-    scores: dict[int, list[tuple[float, float]]] = {k: [] for k in (*(2**n for n in range(most.bit_length())), most)}
+    scores = {k: (array("d"), array("d")) for k in (*(2**n for n in range(most.bit_length())), most)}
     for pair in pairing.pairs:
         matches = pairing.whole_matches(pair.task_id)
-        for k, found in scores.items():
+        for k, (before, after) in scores.items():
             if all(min(len(match.before), len(match.after)) >= k for match in matches):
-                before = fmean(_chance(match.before, k) for match in matches)
-                found.append((before, fmean(_chance(match.after, k) for match in matches)))
+                before.append(fmean(_chance(match.before, k) for match in matches))
+                after.append(fmean(_chance(match.after, k) for match in matches))
     return [
-        PassAtK(k=k, tasks=len(found), baseline=fmean(b for b, _ in found), evaluation=fmean(a for _, a in found))
-        for k, found in scores.items()
-        if found
+        PassAtK(k=k, tasks=len(before), baseline=fmean(before), evaluation=fmean(after))
+        for k, (before, after) in scores.items()
+        if before
     ]
 
 

@@ -30,8 +30,8 @@ class Audit:
         self._scored = [Phase.BASELINE, Phase.EVALUATION] if self.compares else [Phase.BASELINE]
         self._digests = {phase: ResultsDigest() for phase in Phase}
         # A hash of each held-out task's text and expected answer, and of each text alone.
-        self._contents: dict[str, str] = {}
-        self._texts: set[str] = set()
+        self._contents: dict[str, int] = {}
+        self._texts: set[int] = set()
         self._altered: set[str] = set()
         self._ungraded: set[str] = set()
         self._misgraded: set[str] = set()
@@ -50,7 +50,7 @@ class Audit:
 
     def asks_a_held_out_task(self, row: ResultRow) -> bool:
         """By its text, in case the same task was given another id."""
-        return row.grading is not None and digest_of(row.grading.task) in self._texts
+        return row.grading is not None and _mark(row.grading.task) in self._texts
 
     def hashes(self) -> str:
         if digest_of(self._job.recipe) != self._job.recipe_digest:
@@ -142,10 +142,15 @@ class Audit:
             self._ungraded.add(row.task_id)
             return
         if row.phase != Phase.TRAINING:
-            content = digest_of([grading.task, grading.expected])
-            self._texts.add(digest_of(grading.task))
+            content = _mark([grading.task, grading.expected])
+            self._texts.add(_mark(grading.task))
             if self._contents.setdefault(row.task_id, content) != content:
                 self._altered.add(row.task_id)
         self._judged += 1
         if self._regrade and self._regrade(row) != row.outcome:
             self._misgraded.add(row.task_id)
+
+
+def _mark(value: object) -> int:
+    """A digest, in half the memory of its text."""
+    return int(digest_of(value), 16)

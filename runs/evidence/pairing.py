@@ -1,5 +1,6 @@
 """Pairs two sides by task. The task is the unit, because attempts at one task are not independent."""
 
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -8,8 +9,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from runs.evidence.comparison import Unavailable
-from runs.evidence.sides import Side, Try
-from runs.protocol.vocabulary import Outcome
+from runs.evidence.sides import Side
+from runs.evidence.tries import Try
 
 ROUNDING = 1e-12
 
@@ -42,6 +43,28 @@ class Pair(NamedTuple):
         return change(self.before, self.after)
 
 
+class Pairs:
+    """In columns, which take a fifth of the memory."""
+
+    def __init__(self) -> None:
+        self._task_ids: list[str] = []
+        self.before, self.after = array("d"), array("d")
+
+    def add(self, task_id: str, before: float, after: float) -> None:
+        self._task_ids.append(task_id)
+        self.before.append(before)
+        self.after.append(after)
+
+    def differences(self) -> "array[float]":
+        return array("d", map(change, self.before, self.after))
+
+    def __iter__(self) -> Iterator[Pair]:
+        return map(Pair, self._task_ids, self.before, self.after)
+
+    def __len__(self) -> int:
+        return len(self._task_ids)
+
+
 @dataclass
 class Pairing:
     baseline: Side
@@ -51,12 +74,13 @@ class Pairing:
     low: float
     high: float
     # In order of task id.
-    pairs: list[Pair] = field(default_factory=list)
+    pairs: Pairs = field(default_factory=Pairs)
     missing: int = 0
     averaged: bool = False
 
     def task_ids(self) -> list[str]:
-        return sorted(self.baseline.tasks.keys() | self.evaluation.tasks.keys())
+        before = self.baseline.tasks
+        return sorted(chain(before, (task_id for task_id in self.evaluation.tasks if task_id not in before)))
 
     def matches(self, task_id: str) -> list[Match]:
         before, after = _by_harness(self.baseline, task_id), _by_harness(self.evaluation, task_id)
@@ -67,7 +91,7 @@ class Pairing:
 
     def mean(self, tries: list[Try], slots: int = 0, stand_in: float = 0) -> float:
         absent = max(slots - len(tries), 0)
-        total = fsum(each.value(self.by_reward) or 0 for each in tries) + absent * stand_in
+        total = fsum([each.value(self.by_reward) or 0 for each in tries]) + absent * stand_in
         return total / (len(tries) + absent)
 
     def worst_differences(self, direction: int) -> Iterator[float]:
@@ -94,11 +118,9 @@ class Pairing:
 
 
 def pair(baseline: Side, evaluation: Side, by_reward: bool = False) -> Pairing:
-    def tries() -> Iterator[Try]:
-        return chain.from_iterable(chain(baseline.tasks.values(), evaluation.tasks.values()))
-
-    by_reward = by_reward or any(each.outcome == Outcome.SCORED for each in tries())
-    values = [value for each in tries() if (value := each.value(True)) is not None] if by_reward else [0.0, 1.0]
+    by_reward = by_reward or baseline.has_scored or evaluation.has_scored
+    rewards = (each.value(True) for each in chain(baseline.tries(), evaluation.tries()))
+    values = array("d", (value for value in rewards if value is not None) if by_reward else (0, 1))
     pairing = Pairing(baseline, evaluation, by_reward, min(values, default=0), max(values, default=0))
     pairing.averaged = by_reward
     for task_id in pairing.task_ids():
@@ -111,7 +133,7 @@ def _add(pairing: Pairing, task_id: str) -> None:
     pairing.missing += sum(match.missing for match in matches)
     if whole := [match for match in matches if match.before and match.after]:
         before = fmean([pairing.mean(match.before) for match in whole])
-        pairing.pairs.append(Pair(task_id, before, fmean([pairing.mean(match.after) for match in whole])))
+        pairing.pairs.add(task_id, before, fmean([pairing.mean(match.after) for match in whole]))
         pairing.averaged |= len(whole) > 1 or len(whole[0].before) > 1 or len(whole[0].after) > 1
 
 
@@ -123,14 +145,14 @@ def _by_harness(side: Side, task_id: str) -> dict[str | None, list[Try]]:
 
 
 def require_shared_tasks(baseline: Side, evaluation: Side) -> None:
-    if baseline.tasks.keys().isdisjoint(evaluation.tasks):
+    if baseline.tasks.keys().isdisjoint(evaluation.tasks.keys()):
         raise Unavailable("different_tasks", "No task id appears on both sides, so there is nothing to pair.")
 
 
 def require_same_settings(baseline: Side, evaluation: Side) -> None:
-    if baseline.harnesses() != evaluation.harnesses():
+    if baseline.harnesses != evaluation.harnesses:
         raise Unavailable("different_settings", "The two sides used different harnesses.")
-    if (before := baseline.attempts_per_task()) != (after := evaluation.attempts_per_task()):
+    if (before := baseline.attempts_per_task) != (after := evaluation.attempts_per_task):
         raise Unavailable(
             "different_settings", f"Attempts per task differ: {before} on one side, {after} on the other."
         )

@@ -92,7 +92,7 @@ def sign_flip(differences: Sequence[float]) -> float:
     """The two-sided p-value. Not SciPy's `permutation_test`, whose random draws another verifier could not repeat."""
     import numpy as np
 
-    changed = np.array([difference for difference in differences if difference != 0])
+    changed = np.fromiter(filter(None, differences), float)
     if not len(changed):
         return 1.0
     total = changed.sum()

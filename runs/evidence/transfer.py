@@ -1,12 +1,13 @@
 """The transfer matrix: a comparison, harness by harness. In each figure the task is the unit."""
 
-from collections.abc import Collection
+from array import array
+from collections.abc import Collection, Sequence
 from math import ceil, floor, fsum
 from statistics import fmean
 
 from runs.evidence.comparison import Cell, HarnessRow, Transfer
 from runs.evidence.pairing import Pairing, pair
-from runs.evidence.sides import Side, Try
+from runs.evidence.sides import Side
 from runs.evidence.statistics import Interval, t_interval, wilson
 from runs.evidence.verdict import gain_of
 from runs.protocol.events import Usage
@@ -19,7 +20,7 @@ def transfer_of(
     pairing: Pairing, alpha: float, trained: Collection[str] | None = None, warm: Side | None = None
 ) -> Transfer | None:
     """`trained` names the harnesses that were trained on, if that is known. None when no attempt names a harness."""
-    names = sorted(filter(None, pairing.baseline.harnesses()))
+    names = sorted(filter(None, pairing.baseline.harnesses))
     if not pairing.pairs or not 0 < len(names) <= MOST_HARNESSES:
         return None
     # Of several harnesses, one would look improved by chance too often.
@@ -43,34 +44,35 @@ def _row(name: str, whole: Pairing, alpha: float, trained_on: bool | None, warm:
     return HarnessRow(
         harness=name,
         trained_on=trained_on,
-        baseline=_cell(pairing, pairing.baseline, [each.before for each in pairing.pairs]),
-        warm_start=since_warm and _cell(since_warm, since_warm.baseline, [each.before for each in since_warm.pairs]),
-        evaluation=_cell(pairing, pairing.evaluation, [each.after for each in pairing.pairs]),
+        baseline=_cell(pairing, pairing.baseline, pairing.pairs.before),
+        warm_start=since_warm and _cell(since_warm, since_warm.baseline, since_warm.pairs.before),
+        evaluation=_cell(pairing, pairing.evaluation, pairing.pairs.after),
         change=gain_of(pairing, alpha),
         change_from_warm_start=since_warm and gain_of(since_warm, alpha),
     )
 
 
-def _cell(pairing: Pairing, side: Side, scores: list[float]) -> Cell:
-    tries = [each for task in side.tasks.values() for each in task]
-    counted = [each for each in tries if each.value(pairing.by_reward) is not None]
+def _cell(pairing: Pairing, side: Side, scores: Sequence[float]) -> Cell:
+    errors, spent = 0, {name: array("d") for name in Usage.model_fields}
+    for each in side.tries():
+        if each.value(pairing.by_reward) is None:
+            errors += 1
+        elif each.usage:
+            for reported, amount in zip(spent.values(), each.usage, strict=True):
+                if amount is not None:
+                    reported.append(amount)
     return Cell(
         score=fmean(scores) if scores else None,
         interval=t_interval(scores) if pairing.by_reward else _rate_interval(scores),
         tasks=len(scores),
-        errors=len(tries) - len(counted),
-        **{name: _mean(counted, name) for name in Usage.model_fields},
+        errors=errors,
+        **{name: fmean(reported) if reported else None for name, reported in spent.items()},
     )
 
 
-def _rate_interval(scores: list[float]) -> Interval | None:
+def _rate_interval(scores: Sequence[float]) -> Interval | None:
     """Wilson's. A task's mean of several attempts varies no more than one attempt, so this errs on the wide side."""
     if not scores:
         return None
     passed = round(fsum(scores), 9)
     return wilson(floor(passed), len(scores))[0], wilson(ceil(passed), len(scores))[1]
-
-
-def _mean(tries: list[Try], name: str) -> float | None:
-    reported = [value for each in tries if each.usage and (value := getattr(each.usage, name)) is not None]
-    return fmean(reported) if reported else None

@@ -1,5 +1,6 @@
 """The verdict rule: interval and test must agree, and still agree when all that is missing goes against them."""
 
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -30,7 +31,7 @@ def decide(pairing: Pairing, alpha: float = ALPHA) -> Comparison:
     if not pairing.pairs:
         return comparison
     cells = None if pairing.averaged else _cells(pairing)
-    estimate = _of_cells(cells) if cells else _of_differences([pair.difference for pair in pairing.pairs])
+    estimate = _of_cells(cells) if cells else _of_differences(pairing.pairs.differences())
     direction = estimate.direction(alpha)
     if direction and pairing.missing and _worst_case(pairing, cells, direction).direction(alpha) != direction:
         direction = 0
@@ -38,8 +39,8 @@ def decide(pairing: Pairing, alpha: float = ALPHA) -> Comparison:
         "verdict": _VERDICTS[direction],
         "method": "mcnemar" if cells else "sign_flip",
         "measure": "reward" if pairing.by_reward else "pass_rate",
-        "baseline_score": fmean(pair.before for pair in pairing.pairs),
-        "evaluation_score": fmean(pair.after for pair in pairing.pairs),
+        "baseline_score": fmean(pairing.pairs.before),
+        "evaluation_score": fmean(pairing.pairs.after),
     }
     return comparison.model_copy(update=figures | estimate._asdict() | (asdict(cells) if cells else {}))
 
@@ -51,7 +52,7 @@ def gain_of(pairing: Pairing, alpha: float) -> Gain:
 
 
 def _cells(pairing: Pairing) -> Cells:
-    counts = Counter((pair.before, pair.after) for pair in pairing.pairs)
+    counts = Counter(zip(pairing.pairs.before, pairing.pairs.after, strict=True))
     return Cells(both_passed=counts[1, 1], fixed=counts[0, 1], regressed=counts[1, 0], both_failed=counts[0, 0])
 
 
@@ -65,7 +66,7 @@ def _of_differences(differences: Sequence[float]) -> _Estimate:
 
 def _worst_case(pairing: Pairing, cells: Cells | None, direction: int) -> _Estimate:
     if cells is None:
-        return _of_differences(list(pairing.worst_differences(direction)))
+        return _of_differences(array("d", pairing.worst_differences(direction)))
     if direction > 0:
         return _of_cells(replace(cells, regressed=cells.regressed + pairing.missing))
     return _of_cells(replace(cells, fixed=cells.fixed + pairing.missing))

@@ -33,8 +33,10 @@ class Evidence(models.Model):
 class Document(models.Model):
     """A small file of a run's bundle, byte for byte. The large ones are written from their rows for each export."""
 
+    # Under this prefix is what follows from the latest check, and is no part of the bundle.
+    CURRENT = "current/"
     # The report as of the latest check. It differs from the sealed one after damage or an import.
-    CURRENT_REPORT = "current/report.html"
+    CURRENT_REPORT = f"{CURRENT}report.html"
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="documents", db_index=False)
     path = models.CharField(max_length=100)

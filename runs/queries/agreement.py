@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from runs.evidence.comparison import Verdict
 from runs.evidence.pairing import change
-from runs.evidence.sides import reduced
+from runs.evidence.tries import reduced
 from runs.models import Run
 from runs.protocol.vocabulary import Phase
 from runs.queries.changes import Scoring
@@ -54,7 +54,7 @@ class Agreement(BaseModel):
 class _Task:
     def __init__(self) -> None:
         self.values: list[float] = []
-        self.replies: set[str | None] = set()
+        self.replies: set[bytes | str | None] = set()
         self.text: str | None = None
         self.answer: str | None = None
 

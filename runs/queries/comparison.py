@@ -12,7 +12,7 @@ def comparison_of(run: Run) -> dict[str, Any]:
         # Postgres keeps keys in an order of its own, and a reader wants the verdict first.
         return Comparison.model_validate(run.evidence.comparison).model_dump(mode="json")
     if run.status == Status.SUCCEEDED:
-        detail = "The run has ended. Its evidence is checked as soon as the last of it has been stored."
+        detail = "The run has ended. Its evidence is checked once it is all stored. A large run takes minutes."
     else:
         detail = f"This run's status is {run.status}."
     trust: Trust | None = None if run.kind == RunKind.MANAGED else "self_reported"

@@ -12,7 +12,7 @@ def changes_context(request: MemberRequest, changes: Changes | None, labels: dic
     """For evidence/parts/changes.html."""
     if changes is None:
         return None
-    counts, start = changes.counts(), whole_number(request, "from") or 0
+    counts, start = changes.counts, whole_number(request, "from") or 0
     asked = request.GET.get("tasks") or ("fixed" if counts["fixed"] or not counts["regressed"] else "regressed")
     kind: Kind = "regressed" if asked == "regressed" else "fixed"
     rows = changes.page(kind, start, PAGE_ROWS)

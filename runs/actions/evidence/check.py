@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from django.core.cache import cache
 from django.db import transaction
 from django.utils import timezone
 
@@ -17,7 +18,9 @@ from runs.evidence.managed import Regrader
 from runs.evidence.report import render_report
 from runs.models import Document, Evidence, Run
 from runs.protocol.vocabulary import RunKind
+from runs.queries.changes import change_documents
 from runs.queries.results import results_of
+from runs.queries.row_versions import row_versions
 from runs.queries.sealed import Sealed
 
 logger = logging.getLogger(__name__)
@@ -28,6 +31,9 @@ RECHECK_SECONDS = 5
 GLANCE_ADAPTER_BYTES = 128 * 1024 * 1024
 GLANCE_BYTES = 4 * 1024 * 1024
 OPENING_BYTES = 16 * 1024
+# For each attempt of a phase that must be passed over to find its traces, which may be few.
+SEARCHING_BYTES = 64
+READING_KEPT_SECONDS = 3600
 
 
 def recheck(run: Run, regrader: Regrader) -> None:
@@ -43,7 +49,7 @@ def glance(run: Run, regrader: Regrader) -> None:
     """A check quick enough for every view of a comparison. Of a large run it reads only a part."""
     if hasattr(run, "evidence"):
         sealed = Sealed(run)
-        settle_if_changed(sealed, {path: sealed.read(path) for path in _affordable(sealed)}, regrader)
+        settle_if_changed(sealed, _readings(sealed, list(_affordable(sealed))), regrader)
 
 
 def recheck_due(regrader: Regrader) -> None:
@@ -75,12 +81,13 @@ def settle(sealed: Sealed, found: Mapping[str, Digest | None], regrader: Regrade
     if run.kind == RunKind.IMPORTED:
         assessment = as_imported(assessment)
     evidence.comparison = assessment.comparison.model_dump(mode="json")
-    report = sealed.record and render_report(sealed.record, assessment, rows, evidence.signer)
+    current = change_documents(assessment.pairing)
+    if sealed.record:
+        current[Document.CURRENT_REPORT] = render_report(sealed.record, assessment, rows, evidence.signer)
     with transaction.atomic():
         evidence.save(update_fields=["comparison", "damage"])
-        run.documents.filter(path=Document.CURRENT_REPORT).delete()
-        if report:
-            Document.objects.create(run=run, path=Document.CURRENT_REPORT, content=report)
+        run.documents.filter(path__startswith=Document.CURRENT).delete()
+        Document.objects.bulk_create(Document(run=run, path=path, content=data) for path, data in current.items())
 
 
 def as_imported(assessment: Assessment) -> Assessment:
@@ -89,14 +96,34 @@ def as_imported(assessment: Assessment) -> Assessment:
     return replace(assessment, comparison=comparison.model_copy(update={"trust": None if failed else "imported"}))
 
 
+def _readings(sealed: Sealed, paths: list[str]) -> dict[str, Digest | None]:
+    """Rows that this process has hashed lately, and that nothing has written to since, are not hashed again."""
+    versions = row_versions(sealed.run, paths)
+
+    def reading(path: str) -> Digest | None:
+        if path not in versions:
+            return sealed.read(path)
+        key = f"reading:{sealed.run.id}:{path}:{versions[path]}"
+        return cache.get_or_set(key, partial(sealed.read, path), READING_KEPT_SECONDS)
+
+    return {path: reading(path) for path in paths}
+
+
 def _affordable(sealed: Sealed) -> Iterator[str]:
     """What the verdict rests on comes first."""
     expected, budget, adapter = sealed.expected(), GLANCE_BYTES, sealed.adapter_file()
     first = {*layout.DOCUMENTS, *layout.RESULTS.values()}
     for path in sorted(expected, key=lambda path: (path not in first, expected[path].size)):
-        cost = expected[path].size + OPENING_BYTES * (sealed.run.log_chunks.count() if path == layout.LOG else 1)
+        cost = expected[path].size + _finding_cost(sealed, path)
         if path == adapter and cost <= GLANCE_ADAPTER_BYTES:
             yield path
         elif cost <= budget:
             budget -= cost
             yield path
+
+
+def _finding_cost(sealed: Sealed, path: str) -> int:
+    if path == layout.LOG:
+        return OPENING_BYTES * sealed.run.log_chunks.all()[: GLANCE_BYTES // OPENING_BYTES + 1].count()
+    attempts = sealed.record.attempts if sealed.record else {}
+    return OPENING_BYTES + SEARCHING_BYTES * sum(n for phase, n in attempts.items() if path == layout.TRACES[phase])

@@ -24,6 +24,8 @@ def sealed_evidence(run: Run) -> Evidence:
         return run.evidence
     if run.status == Status.LOST:
         raise Conflict("This lost run may still report more. Its evidence is sealed once it is stopped or released.")
+    if run.ingested_at:
+        raise Conflict("This run is large, and its evidence is still being sealed. Ask again once it has concluded.")
     raise Conflict("Evidence is sealed when a run has ended. Until then, export its attempts as CSV or JSON Lines.")
 
 

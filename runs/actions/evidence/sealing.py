@@ -3,7 +3,7 @@ from contextlib import suppress
 from functools import partial
 from uuid import UUID
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
 from runs.actions.evidence.check import settle_if_changed
@@ -16,18 +16,34 @@ from runs.evidence.record import Record
 from runs.evidence.report import render_report
 from runs.models import Document, Evidence, Run
 from runs.protocol.vocabulary import Phase
+from runs.queries.changes import change_documents
 from runs.queries.record import provenance_of, record_of
 from runs.queries.results import results_of
 from runs.queries.sealed import Sealed, signing_key, table_of
 
 TASK_SAMPLE = 50
+ATTEMPTS_WORTH_ANALYSING = 20_000
 
 
 def seal(run_id: UUID | str, regrader: Regrader) -> None:
-    """Check and sign the evidence of a run whose ingestion has ended. Only the first call does anything."""
-    run = Run.objects.select_related("evidence").get(pk=run_id)
-    if hasattr(run, "evidence") or run.ingested_at is None or not run.is_finished:
-        return
+    """Check and sign the evidence of a run whose ingestion has ended. A second caller waits, and does nothing."""
+    with transaction.atomic(), connection.cursor() as cursor:
+        # Not the run's row, which would keep anyone from renaming or archiving it for as long as this takes.
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"heldout: seal {UUID(str(run_id))}"])
+        run = Run.objects.select_related("evidence").get(pk=run_id)
+        if not hasattr(run, "evidence") and run.ingested_at and run.is_finished:
+            tell_planner_of(run)
+            _seal(run, regrader)
+
+
+def tell_planner_of(run: Run) -> None:
+    """If Postgres took a large new run for a small one, it would sort all its rows for each batch that is read."""
+    if run.last_seq > ATTEMPTS_WORTH_ANALYSING:
+        with connection.cursor() as cursor:
+            cursor.execute("ANALYZE (SKIP_LOCKED) runs_attempt (run_id, seq, phase, has_trace)")
+
+
+def _seal(run: Run, regrader: Regrader) -> None:
     key, rows = signing_key(), partial(results_of, run)
     # Read back from its bytes, so that the console assesses exactly what a verifier will.
     record_bytes = document_bytes(record_of(run).model_dump(mode="json"))
@@ -42,26 +58,22 @@ def seal(run_id: UUID | str, regrader: Regrader) -> None:
     subjects = {path: digest_blocks([content]) for path, content in documents.items()} | _table_digests(run)
     subjects |= {output.file: Digest(output.sha256, output.size) for output in record.outputs}
     documents |= {layout.ATTESTATION: sign(subjects, key), Document.CURRENT_REPORT: documents[layout.REPORT]}
-    with transaction.atomic():
-        if keep_sealed(run, record, assessment, documents, signer):
-            _read_back(run, regrader)
+    keep_sealed(run, record, assessment, documents, signer)
+    _read_back(run, regrader)
 
 
-def keep_sealed(run: Run, record: Record, assessment: Assessment, documents: dict[str, bytes], signer: str) -> bool:
-    """False if another process sealed the run first. Call inside a transaction."""
-    run.evidence, created = Evidence.objects.get_or_create(
+def keep_sealed(run: Run, record: Record, assessment: Assessment, documents: dict[str, bytes], signer: str) -> None:
+    """Call inside a transaction."""
+    run.evidence = Evidence.objects.create(
         run_id=run.id,
-        defaults={
-            "manifest": record.job and record.job.model_dump(mode="json"),
-            "signer": signer,
-            "task_sample": _task_sample(run, record),
-            "comparison": assessment.comparison.model_dump(mode="json"),
-            "checked_at": timezone.now(),
-        },
+        manifest=record.job and record.job.model_dump(mode="json"),
+        signer=signer,
+        task_sample=_task_sample(run, record),
+        comparison=assessment.comparison.model_dump(mode="json"),
+        checked_at=timezone.now(),
     )
-    if created:
-        Document.objects.bulk_create(Document(run=run, path=path, content=data) for path, data in documents.items())
-    return created
+    kept = documents | change_documents(assessment.pairing)
+    Document.objects.bulk_create(Document(run=run, path=path, content=data) for path, data in kept.items())
 
 
 def _read_back(run: Run, regrader: Regrader) -> None:
@@ -83,7 +95,7 @@ def _table_digests(run: Run) -> dict[str, Digest]:
 
 def _task_sample(run: Run, record: Record) -> list[str]:
     """A score that was seen counts, whether or not its run went on to a verdict."""
-    scored = run.attempts.exclude(phase=Phase.TRAINING).exclude(outcome=None)
+    scored = run.attempts.filter(phase__in=[Phase.BASELINE, Phase.EVALUATION]).exclude(outcome=None)
     if record.job and scored.exists():
         # A recipe's smaller held-out set is the start of its larger ones.
         return record.job.held_out[:TASK_SAMPLE]
