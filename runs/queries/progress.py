@@ -24,9 +24,9 @@ class PhaseProgress:
         return min(self.done / self.planned, 1) if self.planned else None
 
 
-def progress_of(run: Run) -> list[PhaseProgress]:
-    """One for each phase, in order. With `phase_tallies` prefetched, only a resumed recipe makes a query."""
-    tallies = {tally.phase: tally for tally in run.phase_tallies.all()}
+def progress_of(run: Run, loaded: list[PhaseTally] | None = None) -> list[PhaseProgress]:
+    """One for each phase, in order. With its tallies `loaded` or prefetched, only a resumed recipe makes a query."""
+    tallies = {tally.phase: tally for tally in (run.phase_tallies.all() if loaded is None else loaded)}
     return [PhaseProgress(phase, tallies.get(phase), _planned(run, phase)) for phase in Phase]
 
 

@@ -1,14 +1,17 @@
 """Polls that say what the page has seen, and get only what has changed."""
 
 import time
+from datetime import UTC, datetime
 
 import pytest
+from django.contrib.sessions.models import Session
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from runs.actions.ingest import ingest
 from runs.actions.logs import append_log
 from runs.actions.stop import request_stop
+from teams.models import User
 from tests.pages.reading import POLL, address, report_steps, text_of
 from tests.support.runs import queued_run, start
 
@@ -59,12 +62,12 @@ def test_the_overview_gets_only_its_changed_parts_until_the_whole_is_due(run, we
     page = Page(web(viewer), address("run", run))
     with CaptureQueriesContext(connection) as queries:
         assert page.poll().status_code == 204
-    assert len(queries) == 3
+    assert len(queries) == 2
 
     report_steps(run, [2, 3], entropy=1)
     with CaptureQueriesContext(connection) as queries:
         counters = page.poll()
-    assert len(queries) == 4
+    assert len(queries) == 3
     assert text_of(counters).startswith("Attempts 6 Training Now Pass rate 50.0% 3 of 6 graded")
     assert "no-store" in counters["Cache-Control"]
 
@@ -102,11 +105,32 @@ def test_a_header_that_makes_no_sense_brings_the_whole(run, web, owner):
         assert is_whole(page.poll())
 
 
-def test_news_ends_with_the_membership_or_the_session(run, web, owner, viewer):
-    removed, signed_out = (Page(web(member), address("run", run)) for member in (viewer, owner))
+LOSSES = {
+    "membership": lambda member: member.delete(),
+    "account": lambda member: User.objects.filter(pk=member.user_id).update(is_active=False),
+    "password": lambda member: User.objects.filter(pk=member.user_id).update(password="another"),
+    "session": lambda member: Session.objects.all().delete(),
+    "time": lambda member: Session.objects.update(expire_date=datetime(2020, 1, 1, tzinfo=UTC)),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_news_ends_with_the_right_to_see_the_run(run, web, viewer, loss):
+    page = Page(web(viewer), address("run", run))
     report_steps(run, [2])
-    viewer.delete()
-    signed_out.client.logout()
-    for page in (removed, signed_out):
-        answer = page.poll()
-        assert (answer.status_code, answer.content, page.seen) == (401, b"", "")
+    LOSSES[loss](viewer)
+    answer = page.poll()
+    assert (answer.status_code, answer.content, page.seen) == (401, b"", "")
+
+
+def test_another_team_gets_no_news(run, web, owner, outsider):
+    page = Page(web(owner), address("run", run))
+    page.client = web(outsider)
+    assert page.poll().status_code == 404
+
+
+def test_a_session_that_django_stored_still_signs_in(run, web, owner, settings):
+    ours, settings.SESSION_ENGINE = settings.SESSION_ENGINE, "django.contrib.sessions.backends.db"
+    client = web(owner)
+    settings.SESSION_ENGINE = ours
+    assert Page(client, address("run", run)).poll().status_code == 204

@@ -10,14 +10,16 @@ from functools import wraps
 from typing import NamedTuple, Self
 from uuid import UUID
 
+from django.contrib.auth import HASH_SESSION_KEY, SESSION_KEY
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.utils.cache import patch_cache_control
+from django.utils.crypto import constant_time_compare
 
 from console.web.access import MemberRequest, View
 from console.web.live import is_poll
 from runs.models import Run
-from runs.queries.access import glimpse_run
+from runs.queries.glimpse import glimpse_run
 
 SEEN = "Heldout-Seen"
 # The console may share its cores with a job, so a tab rests this many times as long as it took to draw: before it is
@@ -59,7 +61,7 @@ def follows_news(parts: Parts | None = None) -> Callable[[View], View]:
         @wraps(view)
         def following(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
             # Before the tab is drawn, so that what arrives meanwhile is still news at the next poll.
-            run = glimpse_run(request.user, run_id) if is_poll(request) and request.user.is_authenticated else None
+            run = _glimpse(request, run_id) if is_poll(request) else None
             if run is None:
                 return view(request, run_id=run_id)
             seen = Seen.parse(request.headers.get(SEEN, ""))
@@ -74,6 +76,13 @@ def follows_news(parts: Parts | None = None) -> Callable[[View], View]:
         return following
 
     return decorate
+
+
+def _glimpse(request: MemberRequest, run_id: UUID) -> Run | None:
+    """The checks of `request.user` and `member_required` in one query. Whoever fails one is left to those."""
+    user_id, session_hash = request.session.get(SESSION_KEY), request.session.get(HASH_SESSION_KEY, "")
+    glimpse = glimpse_run(user_id, run_id) if user_id else None
+    return glimpse.run if glimpse and constant_time_compare(session_hash, glimpse.session_hash) else None
 
 
 def _short_answer(run: Run, seen: Seen, parts: Parts | None) -> HttpResponseBase | None:

@@ -19,6 +19,7 @@ from runs.actions.release import is_releasable
 from runs.models import Run
 from runs.queries.access import get_run
 from runs.queries.flags import flags_of
+from runs.queries.glimpse import glimpse_tallies
 from runs.queries.health import health_of, health_series
 from runs.queries.lineage import ancestors, line_cost
 from runs.queries.outputs import missing_outputs
@@ -28,7 +29,8 @@ from runs.queries.workers import waiting_for
 
 def _news(run: Run, seen: Seen) -> str:
     """The counters and the end of the log, which cost a fraction of the whole."""
-    phases = [card for card in phase_cards(run) if card.progress.tally] if run.events_accepted != seen.events else []
+    cards = phase_cards(run, glimpse_tallies(run)) if run.events_accepted != seen.events else []
+    phases = [card for card in cards if card.progress.tally]
     context = {
         "run": run,
         "phases": phases,

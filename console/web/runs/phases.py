@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from runs.models import Run
+from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import Phase, RunKind, Status
 from runs.queries.progress import PhaseProgress, progress_of
 
@@ -20,9 +20,9 @@ class PhaseCard:
         return _absence(self.run, self.progress.phase)
 
 
-def phase_cards(run: Run) -> list[PhaseCard]:
+def phase_cards(run: Run, tallies: list[PhaseTally] | None = None) -> list[PhaseCard]:
     """None at all for a program that reports no attempts, which the page says in one sentence instead of three."""
-    phases = progress_of(run)
+    phases = progress_of(run, tallies)
     heard = {each.phase: each.tally.last_at or each.tally.first_at or run.created_at for each in phases if each.tally}
     if not (heard or run.plan):
         return []

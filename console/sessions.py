@@ -1,0 +1,18 @@
+"""Django's sessions in the database, loaded by plain SQL, since an open page loads its session every second."""
+
+from django.contrib.sessions.backends import db
+from django.contrib.sessions.models import Session
+from django.db import connection
+
+
+# Django signs sessions with the name of this class.
+class SessionStore(db.SessionStore):
+    def _get_session_from_db(self) -> Session | None:
+        with connection.cursor() as cursor:
+            query = "SELECT session_data FROM django_session WHERE session_key = %s AND expire_date > now()"
+            cursor.execute(query, [self.session_key])
+            if row := cursor.fetchone():
+                return Session(session_data=row[0])
+        # A key that the server did not give out is never taken up.
+        self._session_key = None
+        return None
