@@ -26,6 +26,8 @@ _database_name = f"heldout_test_{uuid.uuid4().hex}"
 os.environ.update(
     DATABASE_URL=urlsplit(_server)._replace(path=_database_name).geturl(),
     DJANGO_SETTINGS_MODULE="console.settings",
+    # TRL reports each trainer that is made. A worker turns that off for its jobs, and the tests make some themselves.
+    DO_NOT_TRACK="1",
     HELDOUT_DATA_DIR=str(_folder.path),
     HELDOUT_SECRET_KEY=uuid.uuid4().hex * 2,
 )
