@@ -14,6 +14,7 @@ from runs.protocol.results import digest_of
 
 DATA = Path(__file__).parent / "data"
 QUICKSTART = "arithmetic-135m"
+MAX_GPUS = 16
 
 Openable = Literal[
     "learning_rate",
@@ -111,6 +112,8 @@ class RecipeRuntime(Part):
     device: Literal["any", "cuda"]
     description: str
     grace_seconds: PositiveInt = 30
+    # Of one worker, with a process for each. On a CPU, as many processes share its cores.
+    gpus: Annotated[int, Field(ge=1, le=MAX_GPUS)] = optional(1)
 
 
 class Size(Part):

@@ -37,7 +37,7 @@ def assignment_of(run: Run, worker: Worker, claimed_at: float) -> Assignment:
         worker=worker.name,
         deadline=deadline_of(run),
         gpu_ids=run.gpu_ids,
-        threads=max(1, _cores() // worker.slots),
+        threads=max(1, _cores() * worker.slots_for(len(run.gpu_ids)) // worker.slots),
         folders={item.name: Path(settings.INPUT_FOLDERS[item.folder]) for item in spec.inputs if item.folder},
         cache=cache,
         private=settings.DATA_DIR,

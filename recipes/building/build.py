@@ -23,6 +23,7 @@ from teams.models import Membership
 from teams.refusals import Refused, refuse_all
 
 PLACES = {"any": "on CUDA when there is one, else on the CPU", "cuda": "on a CUDA GPU"}
+SHARED_PLACES = {"any": "on {0} CUDA GPUs, or else in {0} processes on the CPU", "cuda": "on {0} CUDA GPUs"}
 SELF_JUDGING = ("harbor", "miniwob", "open_reward_standard", "textarena")
 
 
@@ -73,7 +74,8 @@ def _tables(choices: RecipeChoices, defaults: dict[str, Any], model: ChosenModel
     defaults["trainer"]["lora_rank"] = max(defaults["trainer"]["lora_rank"], model.least_rank)
     tables = {name: defaults[name] | getattr(choices, name).model_dump(exclude_none=True) for name in TABLES}
     tables["trainer"]["open"] = [name for name in LABELS if name in tables["trainer"]["open"]]
-    place = PLACES[tables["runtime"]["device"]]
+    device, gpus = tables["runtime"]["device"], tables["runtime"]["gpus"]
+    place = (PLACES if gpus == 1 else SHARED_PLACES)[device].format(gpus)
     tables["runtime"]["description"] = f"TRL's GRPOTrainer with LoRA on all linear layers, {place}."
     return tables
 

@@ -10,7 +10,7 @@ from environments.graders.spec import GraderSpec
 from environments.harnesses.plan import HarnessPlan
 from recipes import trainer_values as ranges
 from recipes.compile import MAX_STEPS, MAX_TASKS
-from recipes.definition import Openable
+from recipes.definition import MAX_GPUS, Openable
 from recipes.warm_start import WarmStart
 from runs.protocol.fields import Label
 from teams.validation import Body
@@ -79,6 +79,9 @@ class TrainerChoice(Body):
 
 class RuntimeChoice(Body):
     device: Literal["any", "cuda"] | None = None
+    gpus: Annotated[StrictInt, Field(ge=1, le=MAX_GPUS, description="Of one worker. On a CPU, processes.")] | None = (
+        None
+    )
     grace_seconds: Annotated[StrictInt, Field(ge=1, le=3600)] | None = None
 
 

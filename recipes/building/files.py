@@ -43,7 +43,7 @@ def choices_of(recipe: Recipe) -> dict[str, Any]:
         "trainer": {name: whole["trainer"][name] for name in TrainerChoice.model_fields},
         "warm_start": recipe.warm_start and recipe.warm_start.model_dump(exclude_none=True, exclude={"sha256"}),
         "harnesses": recipe.harnesses and recipe.harnesses.model_dump(exclude_none=True),
-        "runtime": {name: whole["runtime"][name] for name in RuntimeChoice.model_fields},
+        "runtime": {name: getattr(recipe.runtime, name) for name in RuntimeChoice.model_fields},
         "defaults": whole["defaults"],
         "qualification": whole["qualification"],
     }

@@ -30,8 +30,7 @@ def estimate_of(jobs: list[JobRequest], availability: Availability) -> Estimate 
     if speeds is None:
         return None
     seconds = sum(sum(phase_seconds(job, speeds).values()) for job in jobs)
-    # Any of these workers may claim the run, so the dearest sets the estimate.
-    price = max(worker.price_per_hour for worker in availability.workers)
+    price = availability.price_for(jobs[0].recipe)
     return Estimate(seconds, cost_of(seconds, price), price, speeds.hardware)
 
 

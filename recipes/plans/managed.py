@@ -45,6 +45,8 @@ def plan_recipe(member: Membership, launch: RecipeLaunch) -> Plan:
     plan.estimate = estimate_of(jobs, availability)
     if (share := plan.runs[0].spending_limit) and len(jobs) > 1:
         plan.notes.append(f"This starts {len(jobs)} runs, each with ${money_text(share)} of the spending limit.")
+    if (gpus := asked.recipe.runtime.gpus) > 1 and availability.workers and not availability.gpus_for(asked.recipe):
+        plan.notes.append(f"It gets no GPUs here, and runs as {gpus} processes that share a worker's CPU.")
     note_estimate(plan)
     if availability.launchable and not availability.available:
         wait_for_qualification(plan, asked.recipe, availability)
@@ -54,7 +56,7 @@ def plan_recipe(member: Membership, launch: RecipeLaunch) -> Plan:
 def plan_qualification(recipe: Recipe, availability: Availability, most: Decimal | None) -> ManagedRun:
     size = Settings(tasks=recipe.qualification.tasks, steps=recipe.qualification.steps)
     job = JobRequest(recipe=recipe, mode=default_mode(recipe), settings=size, qualification=True)
-    price = max(worker.price_per_hour for worker in availability.workers)
+    price = availability.price_for(recipe)
     enough = max(cost_of(QUALIFICATION_SECONDS, price).quantize(CENT, ROUND_UP), CENT)
     run = Run(kind=RunKind.MANAGED, name=f"Qualify {recipe.id}", request={"recipe": recipe.id})
     run.spending_limit, run.time_limit = most or enough, QUALIFICATION_SECONDS
@@ -166,9 +168,10 @@ def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Seque
     inputs = {item.name: item for item in (*inputs_of(job.recipe), *extra_inputs)}
     gated = job.recipe.model.gated or (job.candidate and job.candidate.gated)
     spec = compile_job(job, list(inputs.values()), [TOKEN_SECRET] if gated else [])
-    on_cuda = any(worker.labels["device"] == "cuda" for worker in availability.workers)
     requires = spec.requires | {TRAINING_LABEL: availability.runtime_digest or ""}
-    return spec.model_copy(update={"requires": requires, "gpus": int(on_cuda)}).model_dump(mode="json")
+    return spec.model_copy(update={"requires": requires, "gpus": availability.gpus_for(job.recipe)}).model_dump(
+        mode="json"
+    )
 
 
 def note_estimate(plan: Plan) -> None:

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from decimal import Decimal
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -9,7 +10,7 @@ from recipes.needs import unmet_need
 from recipes.queries.harnesses import harness_obstacle, has_harnesses
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run, Worker
-from runs.protocol.vocabulary import Status
+from runs.protocol.vocabulary import RunKind, Status
 from runs.queries.workers import online_workers
 
 
@@ -39,6 +40,13 @@ class Availability:
     def runtime_digest(self) -> str | None:
         return self.workers[0].labels[TRAINING_LABEL] if self.workers else None
 
+    def gpus_for(self, recipe: Recipe) -> int:
+        return recipe.runtime.gpus if any(worker.labels["device"] == "cuda" for worker in self.workers) else 0
+
+    def price_for(self, recipe: Recipe) -> Decimal:
+        """Any of the workers may claim the run, so the dearest counts."""
+        return max(worker.price_for(RunKind.MANAGED, self.gpus_for(recipe)) for worker in self.workers)
+
 
 def availability_of(recipe: Recipe, online: list[Worker] | None = None) -> Availability:
     """`online` spares a query for a caller that already has the online workers."""
@@ -53,6 +61,12 @@ def availability_of(recipe: Recipe, online: list[Worker] | None = None) -> Avail
 
 
 def _capable(recipe: Recipe, workers: list[Worker]) -> list[Worker]:
+    """A worker that trains on its CPU takes any number of processes."""
+    fitting, gpus = _capable_but_for_gpus(recipe, workers), recipe.runtime.gpus
+    return [each for each in fitting if gpus == 1 or each.labels["device"] != "cuda" or len(each.gpus) >= gpus]
+
+
+def _capable_but_for_gpus(recipe: Recipe, workers: list[Worker]) -> list[Worker]:
     training = [each for each in workers if TRAINING_LABEL in each.labels and not _unmet(recipe, each)]
     fitting = [worker for worker in training if recipe.runtime.device in ("any", worker.labels["device"])]
     fitting = [worker for worker in fitting if has_harnesses(worker, recipe.harnesses)]
@@ -75,9 +89,14 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
         return unmet[0]
     if missing := harness_obstacle(recipe.harnesses, workers):
         return missing
-    if not _capable(recipe, workers):
-        return "It needs a worker with a CUDA GPU, and none is online."
-    return None
+    return None if _capable(recipe, workers) else _missing_gpus(recipe, workers)
+
+
+def _missing_gpus(recipe: Recipe, workers: list[Worker]) -> str:
+    wanted = "a CUDA GPU" if recipe.runtime.gpus == 1 else f"{recipe.runtime.gpus} CUDA GPUs"
+    if most := max((len(worker.gpus) for worker in _capable_but_for_gpus(recipe, workers)), default=0):
+        return f"It needs a worker with {wanted}, and no online worker that could run it has more than {most}."
+    return f"It needs a worker with {wanted}, and none is online."
 
 
 def _on_runtime(recipe: Recipe, runtime_digest: str, workers: tuple[Worker, ...]) -> Availability:

@@ -18,6 +18,8 @@ class Hardware:
     dtype: torch.dtype
     threads: int
     name: str
+    # Each has a GPU of that name, or that many threads.
+    processes: int = 1
 
     @property
     def dtype_name(self) -> str:
@@ -25,7 +27,8 @@ class Hardware:
 
     def __str__(self) -> str:
         threads = "" if self.device == "cuda" else f", {self.threads} thread{'s' * (self.threads > 1)}"
-        return f"{self.name}, {self.dtype_name}{threads}"
+        several = f", in each of {self.processes} processes" if self.processes > 1 else ""
+        return f"{self.name}, {self.dtype_name}{threads}{several}"
 
 
 def claim_hardware() -> Hardware:

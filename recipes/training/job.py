@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-import warnings
+from contextlib import ExitStack
 from pathlib import Path
 
 import heldout
@@ -14,6 +14,7 @@ from environments.splits import TooFewTasks
 from recipes.compile import JobRequest
 from recipes.training.download import download_candidate, download_model, take_token
 from recipes.training.failure import JobFailure, SamplerFailure, Stopped
+from recipes.training.ranks.processes import start_followers
 from recipes.training.task_plan import environment_of, plan_tasks
 from runs.runtimes.loading import loading_for_good
 
@@ -23,11 +24,13 @@ logger = logging.getLogger("recipes.training")
 def run_job(request: JobRequest) -> None:
     token = take_token()
     # The environment's process imports its library while this one imports its own.
-    with environment_of(request.recipe) as environment:
+    with environment_of(request.recipe) as environment, ExitStack() as started:
         began = time.monotonic()
         folder = download_model(request.recipe.model, token)
         candidate = download_candidate(request.candidate, token) if request.candidate else None
         download_seconds = time.monotonic() - began
+        count = request.recipe.runtime.gpus
+        followers = started.enter_context(start_followers(count, Path.cwd())) if count > 1 else None
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
         with loading_for_good():
             from recipes.training.phases import run_phases
@@ -35,15 +38,13 @@ def run_job(request: JobRequest) -> None:
 
         earlier = os.environ.get("HELDOUT_RESUME")
         place = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)
-        run_phases(request, place, plan_tasks(request, environment), folder, download_seconds)
+        run_phases(request, place, plan_tasks(request, environment), folder, download_seconds, followers)
 
 
 def main() -> int:
     logger.addHandler(logging.StreamHandler(sys.stdout))
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    # The new name for this argument is unknown to the older transformers that vLLM needs.
-    warnings.filterwarnings("ignore", "`gradient_checkpointing` is deprecated", FutureWarning)
     request = JobRequest.model_validate_json(Path(os.environ["HELDOUT_SPEC"]).read_bytes())
     try:
         run_job(request)

@@ -56,8 +56,8 @@ def _starting_point(session: Session) -> Checkpoint | None:
 
 def _train(session: Session, steps: Steps, checkpoint: str | None) -> None:
     folder, tasks = session.place.outputs / SCRATCH / "trainer", session.tasks.training
-    seed = session.settings.seed
-    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, session.start_adapter)
+    seed, start = session.settings.seed, session.start_adapter
+    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, start, session.ranks)
     trainer.add_callback(steps)
     # In the other phases there is nothing to save, so SIGTERM keeps its usual effect there.
     usual = signal.signal(signal.SIGTERM, lambda *_: setattr(steps, "stop_requested", True))

@@ -3,8 +3,11 @@
 import logging
 import shutil
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -26,6 +29,8 @@ from recipes.training.harness_drivers import open_harness_drivers
 from recipes.training.learning import run_training
 from recipes.training.policy import Policy, load_policy
 from recipes.training.qualification import qualification_checks
+from recipes.training.ranks.leader import Ranks
+from recipes.training.ranks.processes import Followers
 from recipes.training.sampler import Sampler
 from recipes.training.sampler_choice import open_sampler
 from recipes.training.scoring import run_baseline, run_evaluation
@@ -34,12 +39,21 @@ from recipes.training.task_plan import TaskPlan
 from recipes.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
+# The new name for this argument is unknown to the older transformers that vLLM needs.
+warnings.filterwarnings("ignore", "`gradient_checkpointing` is deprecated", FutureWarning)
 
 
-def run_phases(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, download_seconds: float) -> None:
+def run_phases(
+    request: JobRequest,
+    place: Workspace,
+    tasks: TaskPlan,
+    folder: Path,
+    download_seconds: float,
+    followers: Followers | None = None,
+) -> None:
     """`folder` holds the model."""
     try:
-        _run(request, place, tasks, folder, {"download": download_seconds})
+        _run(request, place, tasks, folder, {"download": download_seconds}, followers)
     except torch.OutOfMemoryError as error:
         logger.exception("Out of memory.")
         sentence = f"The GPU ran out of memory for {request.recipe.model.id}. Use a larger one or a smaller recipe."
@@ -48,12 +62,18 @@ def run_phases(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: P
         raise JobFailure(f"The model's chat template refused a conversation: {str(error).rstrip('.')}.") from error
 
 
-def _run(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, seconds: dict[str, float]) -> None:
+def _run(
+    request: JobRequest,
+    place: Workspace,
+    tasks: TaskPlan,
+    folder: Path,
+    seconds: dict[str, float],
+    followers: Followers | None,
+) -> None:
     model = request.recipe.model
     digest = model_digest(model, folder, request.model_digest)
-    policy = load_policy(folder, claim_hardware())
     with ExitStack() as opened:
-        sampler = opened.enter_context(closing(_sampler(request, place, policy)))
+        policy, sampler = _load(request, place, folder, followers, opened)
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
         session = Session(request, place, tasks, policy, sampler)
         if request.recipe.harnesses:
@@ -64,8 +84,9 @@ def _run(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, s
             start_from(session, model.adapter)
         session.save_manifest()
         with _timed(seconds, "scoring"):
-            if isinstance(sampler, CandidateSampler):
-                run_candidate(session, sampler)
+            own = session.ranks.own_sampler if session.ranks else sampler
+            if isinstance(own, CandidateSampler):
+                run_candidate(session, own)
             else:
                 run_baseline(session)
         history = []
@@ -77,15 +98,29 @@ def _run(request: JobRequest, place: Workspace, tasks: TaskPlan, folder: Path, s
                 run_evaluation(session)
             # The newest entry only points at the adapter.
             prune_checkpoints(place.outputs, kept=1)
+        # A harness's attempts outlive their sampler, as errors.
+        if session.ranks and session.ranks.failure:
+            raise session.ranks.failure
         if request.qualification:
             write_output(place.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
     shutil.rmtree(place.outputs / SCRATCH)
 
 
-def _sampler(request: JobRequest, place: Workspace, policy: Policy) -> Sampler:
-    if request.candidate and place.candidate:
-        return CandidateSampler(policy, request.recipe, place.outputs, request.candidate, place.candidate)
-    return open_sampler(policy, request.tuned_recipe, place.outputs)
+def _load(
+    request: JobRequest, place: Workspace, folder: Path, followers: Followers | None, opened: ExitStack
+) -> tuple[Policy, Sampler]:
+    hardware, sampler_for = claim_hardware(), partial(_sampler, request, place.candidate)
+    if followers is None:
+        policy = load_policy(folder, hardware)
+        return policy, opened.enter_context(closing(sampler_for(place.outputs, policy)))
+    ranks = opened.enter_context(closing(Ranks(followers)))
+    return ranks.open(folder, replace(hardware, processes=followers.count), sampler_for, place.outputs), ranks
+
+
+def _sampler(request: JobRequest, candidate: Path | None, outputs: Path, policy: Policy) -> Sampler:
+    if request.candidate and candidate:
+        return CandidateSampler(policy, request.recipe, outputs, request.candidate, candidate)
+    return open_sampler(policy, request.tuned_recipe, outputs)
 
 
 def _warm_start(session: Session, plan: WarmStart, seconds: dict[str, float]) -> None:

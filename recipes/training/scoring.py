@@ -54,7 +54,8 @@ def run_evaluation(session: Session) -> None:
 
 def score(session: Session, reporter: PhaseReporter, step: int | None) -> list[Event]:
     """With the weights that the sampler has, once in each evaluation harness."""
-    tasks, size = session.tasks.held_out, BATCH[session.policy.hardware.device]
+    hardware = session.policy.hardware
+    tasks, size = session.tasks.held_out, BATCH[hardware.device] * hardware.processes
     batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     completions = []
     for harness, batch in product(session.evaluation_harnesses, batches):
@@ -94,6 +95,7 @@ def conditions(session: Session) -> Conditions:
             "hardware": hardware.name,
             "dtype": hardware.dtype_name,
             "runtime": digest_of([provenance["libraries"], provenance["source_digest"]]),
+            **({"processes": hardware.processes} if hardware.processes > 1 else {}),
             **sandbox,
             **(
                 {"programs": {name: provenance["harnesses"][name]["digest"] for name in plan.evaluation}}

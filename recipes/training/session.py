@@ -12,6 +12,7 @@ from recipes.training.chat import Chat
 from recipes.training.episode_driver import EpisodeDriver
 from recipes.training.files import write_output
 from recipes.training.policy import Policy
+from recipes.training.ranks.leader import Ranks
 from recipes.training.replay import replay_for
 from recipes.training.reporter import PhaseReporter
 from recipes.training.rollouts import Driver, Rollout
@@ -40,6 +41,8 @@ class Session:
     ) -> None:
         self.request, self.place, self.tasks, self.policy, self.sampler = request, place, tasks, policy, sampler
         self.recipe, self.settings = request.tuned_recipe, request.settings
+        # With several processes, what shares the sampling among them also shares the updates.
+        self.ranks = sampler if isinstance(sampler, Ranks) else None
         self.chat = Chat(policy.tokenizer, self.recipe.prompt)
         self.driver = EpisodeDriver(tasks.environment, self.chat, sampler, policy.context)
         self.drivers: dict[Harness, Driver] = {None: self.driver}
@@ -94,6 +97,7 @@ class Session:
                 "device": hardware.device,
                 "dtype": hardware.dtype_name,
                 "threads": hardware.threads,
+                "processes": hardware.processes,
             },
             "seeds": {"held_out": SCORING_SEED, "training": self.settings.seed if trains else None},
             "task_sets": {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,15 @@ from recipes.training.adapters import lora_config
 from recipes.training.packed_logprobs import packed_logprobs
 from recipes.training.passes import passes_of, sparing_memory
 from recipes.training.policy import Policy
+from recipes.training.ranks.leader import Ranks
+from recipes.training.ranks.share import Figures
 from recipes.training.rollouts import Row
 from recipes.training.shortcuts import why_not_packable
 from recipes.warm_start import WarmStart
 
 IGNORED = -100
+# One example of a collated batch, by column.
+Padded = dict[str, list[int]]
 
 
 def sft_config(policy: Policy, recipe: Recipe, plan: WarmStart, seed: int, folder: Path) -> SFTConfig:
@@ -62,8 +67,10 @@ class RowTrainer(SFTTrainer):
     A test compares the loss and the gradients with the stock class's.
     """
 
-    def __init__(self, policy: Policy, recipe: Recipe, rows: Sequence[Row], config: SFTConfig) -> None:
-        self._packed = why_not_packable(policy.model.config) is None
+    def __init__(
+        self, policy: Policy, recipe: Recipe, rows: Sequence[Row], config: SFTConfig, ranks: Ranks | None = None
+    ) -> None:
+        self._packed, self._ranks = why_not_packable(policy.model.config) is None, ranks
         super().__init__(
             model=policy.model,
             processing_class=policy.tokenizer,
@@ -72,24 +79,30 @@ class RowTrainer(SFTTrainer):
             train_dataset=labelled(rows),
         )
         self.remove_callback(PrinterCallback)
+        if ranks:
+            ranks.lead(self, partial(_followers_trainer, recipe, rows[0], Path(config.output_dir)))
 
     def training_step(self, model: PeftModel, inputs: dict[str, Tensor], num_items_in_batch: object = None) -> Tensor:
         model.train()
-        lengths = inputs["attention_mask"].sum(1).tolist()
-        sequences = [ids[:length] for ids, length in zip(inputs["input_ids"].tolist(), lengths, strict=True)]
+        columns = {name: values.tolist() for name, values in inputs.items()}
+        examples = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
         # Sorted, those that begin alike are neighbours.
-        waiting = sorted(range(len(sequences)), key=sequences.__getitem__)
-        targets = (inputs["labels"] != IGNORED).sum().to(self.args.device)
-        loss = torch.zeros((), device=self.args.device)
-        for each in passes_of([(Row(sequences[index]), 0) for index in waiting], self._packed):
-            chosen, waiting = waiting[: len(each.rows)], waiting[len(each.rows) :]
-            width = max(lengths[index] for index in chosen)
-            part = self._prepare_inputs({name: values[chosen, :width] for name, values in inputs.items()})
-            with sparing_memory(model) if each.is_long else nullcontext():
-                part_loss = self.compute_loss(model, part, num_items_in_batch=targets)
+        examples.sort(key=_sequence)
+        targets, ranks = int((inputs["labels"] != IGNORED).sum()), self._ranks
+        shares = ranks.add_gradient(self, examples, targets) if ranks else [self.add_gradient(examples, targets)]
+        return torch.tensor(sum(share.loss for share in shares), device=self.args.device)
+
+    def add_gradient(self, rows: Sequence[Padded], tokens: int) -> Figures:
+        loss, divisor = torch.zeros((), device=self.args.device), torch.tensor(tokens, device=self.args.device)
+        for each in passes_of([(Row(_sequence(row)), 0) for row in rows], self._packed):
+            chosen, rows = rows[: len(each.rows)], rows[len(each.rows) :]
+            width = max(len(row.token_ids) for row in each.rows)
+            part = {name: torch.tensor([row[name][:width] for row in chosen]) for name in chosen[0]}
+            with sparing_memory(self.model) if each.is_long else nullcontext():
+                part_loss = self.compute_loss(self.model, self._prepare_inputs(part), num_items_in_batch=divisor)
                 self.accelerator.backward(part_loss)
             loss += part_loss.detach()
-        return loss
+        return Figures(loss.item())
 
     def compute_loss(
         self, model: PeftModel, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -104,3 +117,12 @@ class RowTrainer(SFTTrainer):
     def floating_point_ops(self, inputs: object) -> int:
         """The base class walks every module at each step for this figure, which nothing reads."""
         return 0
+
+
+def _followers_trainer(recipe: Recipe, row: Row, folder: Path, policy: Policy) -> RowTrainer:
+    """It takes no step of its own, so any plan will do."""
+    return RowTrainer(policy, recipe, [row], sft_config(policy, recipe, WarmStart(), 0, folder))
+
+
+def _sequence(example: Padded) -> list[int]:
+    return example["input_ids"][: sum(example["attention_mask"])]

@@ -5,7 +5,9 @@ This overrides private methods, so TRL's version is pinned, and a test compares 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -23,7 +25,9 @@ from recipes.training.hardware import Hardware
 from recipes.training.packed_logprobs import packed_logprobs
 from recipes.training.passes import Pass, passes_of, sparing_memory
 from recipes.training.policy import Policy
-from recipes.training.rollouts import Rollout
+from recipes.training.ranks.leader import Ranks
+from recipes.training.ranks.share import Figures
+from recipes.training.rollouts import Rollout, Row
 from recipes.training.shortcuts import why_stock_update
 
 Batch = dict[str, Any]
@@ -77,10 +81,11 @@ class RolloutTrainer(GRPOTrainer):
         seed: int,
         folder: Path,
         start: Path | None = None,
+        ranks: Ranks | None = None,
     ) -> None:
         """`start` holds an adapter to continue."""
         self._tasks = {task.id: task for task in tasks}
-        self._collect = collect
+        self._collect, self._ranks = collect, ranks
         self._tuned = why_stock_update(policy.model.config, recipe.trainer) is None
         self._rollouts: list[Rollout] = []
         self._loss_mask = torch.empty(0)
@@ -101,51 +106,67 @@ class RolloutTrainer(GRPOTrainer):
         if start:
             continue_from(self.model, start)
         self._reference = [parameter.detach().clone() for parameter in self._trained] if self.beta else []
+        if ranks:
+            same = {"recipe": recipe, "seed": seed, "folder": folder, "start": start}
+            one_step = tasks[: recipe.trainer.prompts_per_step]
+            ranks.lead(self, partial(RolloutTrainer, tasks=one_step, collect=_no_rollouts, **same))
 
     def _roll_out(self, task_ids: list[str]) -> Batch:
         tasks = [self._tasks[task_id] for task_id in task_ids[:: self.num_generations]]
-        random_state = torch.get_rng_state()
-        try:
-            self._rollouts = self._collect(self.model, self.state.global_step + 1, tasks)
-        except SamplerFailure:
-            # The run that resumes this one takes the step again, and must draw the same seeds.
-            torch.set_rng_state(random_state)
-            raise
+        self._rollouts = self._collect(self.model, self.state.global_step + 1, tasks)
         blank = [[self.processing_class.pad_token_id] for _ in self._rollouts]
         # TRL leaves an error's None out of its group's mean.
         rewards = [rollout.judgement.reward for rollout in self._rollouts]
         return {"prompt_ids": blank, "completion_ids": blank, "logprobs": None, "reward": rewards}
 
     def save_between_steps(self) -> None:
-        """A checkpoint of the last whole step, for when the next could not be sampled."""
+        """A checkpoint of the last whole step, for when the next could not be finished."""
         self._save_checkpoint(self.model, trial=None)
         self.callback_handler.on_save(self.args, self.state, self.control)
 
     def training_step(self, model: PeftModel, inputs: list[Batch], num_items_in_batch: object = None) -> Tensor:
         if not model.training:
             model.train()
-        advantages = self._generate_and_score_completions(inputs)["advantages"].tolist()
-        pairs = zip(self._rollouts, advantages, strict=True)
-        rows = [(row, advantage) for rollout, advantage in pairs for row in rollout.rows if any(row.loss_mask)]
-        # Rows without a gradient are not computed, and still count in the loss's divisor.
-        tokens = torch.tensor(sum(sum(row.loss_mask) for row, _ in rows), device=self.args.device)
-        useful = [(row, advantage) for row, advantage in rows if advantage or not self._tuned]
-        loss, gaps = torch.zeros((), device=self.args.device), []
-        for each in passes_of(useful, packed=self._tuned):
-            part = self._part(each) | {"num_items_in_batch": tokens}
-            self._loss_mask = part["tool_mask"].bool()
-            with sparing_memory(model) if each.is_long else nullcontext():
-                part_loss = self._compute_loss(model, part)
-                self.accelerator.backward(part_loss)
-            loss += part_loss.detach()
-            gaps.append((self._logprobs - part["sampling_per_token_logps"])[self._loss_mask].abs())
-        if gaps:
-            self._metrics["train"]["logprob_gap"].append(torch.cat(gaps).mean().item())
+        random_state = torch.get_rng_state()
+        try:
+            shares = self._learn(self._generate_and_score_completions(inputs)["advantages"].tolist())
+        except SamplerFailure:
+            # The run that resumes this one takes the step again, and must draw the same seeds.
+            torch.set_rng_state(random_state)
+            raise
+        if gaps := [gap for share in shares for gap in share.gaps]:
+            self._metrics["train"]["logprob_gap"].append(fmean(gaps))
+        if divergences := [kl for share in shares for kl in share.kl]:
+            self._metrics["train"]["kl"] = divergences
         for parameter in self._trained:
             # AdamW passes over a parameter with no gradient. With a zero one, momentum moves it, as in stock TRL.
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        return loss
+        return torch.tensor(sum(share.loss for share in shares), device=self.args.device)
+
+    def _learn(self, advantages: list[float]) -> list[Figures]:
+        pairs = zip(self._rollouts, advantages, strict=True)
+        rows = [(row, advantage) for rollout, advantage in pairs for row in rollout.rows if any(row.loss_mask)]
+        # Rows without a gradient are not computed, and still count in the loss's divisor.
+        tokens = sum(sum(row.loss_mask) for row, _ in rows)
+        useful = [(row, advantage) for row, advantage in rows if advantage or not self._tuned]
+        return self._ranks.add_gradient(self, useful, tokens) if self._ranks else [self.add_gradient(useful, tokens)]
+
+    def add_gradient(self, rows: Sequence[tuple[Row, float]], tokens: int) -> Figures:
+        divisor = torch.tensor(tokens, device=self.args.device)
+        loss, gaps = torch.zeros((), device=self.args.device), []
+        for each in passes_of(rows, packed=self._tuned):
+            part = self._part(each) | {"num_items_in_batch": divisor}
+            self._loss_mask = part["tool_mask"].bool()
+            with sparing_memory(self.model) if each.is_long else nullcontext():
+                part_loss = self._compute_loss(self.model, part)
+                self.accelerator.backward(part_loss)
+            loss += part_loss.detach()
+            gaps += (self._logprobs - part["sampling_per_token_logps"])[self._loss_mask].abs().tolist()
+        divergences = self._metrics["train"]["kl"]
+        # We report no other of TRL's figures, and in a follower, which never logs, they would pile up.
+        self._metrics["train"].clear()
+        return Figures(loss.item(), gaps, divergences)
 
     def _part(self, rows: Pass) -> Batch:
         part = rows.columns(self.processing_class.pad_token_id, self.args.device)
@@ -189,6 +210,11 @@ class RolloutTrainer(GRPOTrainer):
     def floating_point_ops(self, inputs: object) -> int:
         """The base class walks every module at each step for this figure, which nothing reads."""
         return 0
+
+
+def _no_rollouts(*_: object) -> list[Rollout]:
+    """A follower's trainer takes no step of its own."""
+    return []
 
 
 def _rollout_reward(reward: list[float | None], **_: object) -> list[float | None]:

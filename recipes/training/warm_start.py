@@ -101,7 +101,8 @@ def _train(
     config = sft_config(
         session.policy, session.recipe, plan, session.settings.seed, session.place.outputs / SCRATCH / "sft"
     )
-    trainer, steps = RowTrainer(session.policy, session.recipe, rows, config), SupervisedSteps(session, examples, start)
+    trainer = RowTrainer(session.policy, session.recipe, rows, config, session.ranks)
+    steps = SupervisedSteps(session, examples, start)
     trainer.add_callback(steps)
     usual = signal.signal(signal.SIGTERM, lambda *_: setattr(steps, "stop_requested", True))
     try:

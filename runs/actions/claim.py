@@ -36,7 +36,7 @@ def _take(run: Run, worker: Worker, gpu_ids: list[str]) -> Run:
         to=Status.RUNNING,
         worker=worker,
         gpu_ids=gpu_ids,
-        price_per_hour=worker.price_per_hour,
+        price_per_hour=worker.price_for(run.kind, len(gpu_ids)),
         started_at=timezone.now(),
         lease_expires_at=lease_end(extra_seconds=START_SECONDS),
     )

@@ -1,6 +1,10 @@
+import math
 import uuid
+from decimal import Decimal
 
 from django.db import models
+
+from runs.protocol.vocabulary import RunKind
 
 
 class Worker(models.Model):
@@ -24,3 +28,11 @@ class Worker(models.Model):
     # On the database's clock. Null once the worker has shut down.
     heartbeat_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)
+
+    def slots_for(self, gpus: int) -> int:
+        """How many slots' worth of the machine that many GPUs are. No GPU is more than one slot."""
+        return min(gpus, math.ceil(gpus * self.slots / len(self.gpus))) if gpus and self.gpus else 1
+
+    def price_for(self, kind: str, gpus: int) -> Decimal:
+        """A recipe's run pays for the slots that its GPUs make up, and a command for one whatever it takes."""
+        return self.price_per_hour * (self.slots_for(gpus) if kind == RunKind.MANAGED else 1)

@@ -55,17 +55,17 @@ def lacks(spec: RunSpec, worker: Worker) -> str | None:
 
 def limit_problem(run: Run, worker: Worker) -> Refused | None:
     """Why the run's limits could not be kept at this worker's price."""
-    grace = run.specification.grace_seconds
+    grace, price = run.specification.grace_seconds, worker.price_for(run.kind, run.specification.gpus)
     needed = shortest_run_seconds(grace)
-    bought = seconds_bought(run.spending_limit, worker.price_per_hour) if run.spending_limit else None
+    bought = seconds_bought(run.spending_limit, price) if run.spending_limit else None
     if bought is None and run.time_limit is None:
         return Refused(
             f"Worker {worker.name} is free, so money cannot stop a run there. Set a time limit.", "time_limit"
         )
     if bought is not None and bought < needed:
-        least = money_text(cost_of(needed + 1, worker.price_per_hour))
+        least = money_text(cost_of(needed + 1, price))
         return Refused(
-            f"At ${money_text(worker.price_per_hour)} an hour this limit buys {bought:.1f} seconds, too few for a "
+            f"At ${money_text(price)} an hour this limit buys {bought:.1f} seconds, too few for a "
             f"grace period of {grace} seconds. Allow at least ${least}, or shorten grace_seconds.",
             "spending_limit",
         )
@@ -103,6 +103,7 @@ def _waiting_among(run: Run, fitting: list[Worker]) -> str:
     with_slot = [worker for worker in taking if worker.runs.filter(released_at=None).count() < worker.slots]
     if not with_slot:
         return "Waiting for a free slot."
-    if all(len(free_gpu_ids(worker)) < run.specification.gpus for worker in with_slot):
-        return "Waiting for a free GPU."
+    gpus = run.specification.gpus
+    if all(len(free_gpu_ids(worker)) < gpus for worker in with_slot):
+        return "Waiting for a free GPU." if gpus == 1 else f"Waiting for {gpus} free GPUs on one worker."
     return "Waiting for a worker to claim it."

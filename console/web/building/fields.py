@@ -76,6 +76,7 @@ class RecipeFields(forms.Form):
     harnesses__limits__processes = count("Processes and threads")
 
     runtime__device = one_of("Runs on", [("any", "A CPU or a CUDA GPU"), ("cuda", "A CUDA GPU")])
+    runtime__gpus = count("GPUs", "Of one worker. On a CPU, as many processes.")
     runtime__grace_seconds = count("Seconds to save on a stop")
     defaults__tasks = count("Held-out tasks of a launch")
     defaults__steps = count("Steps of a launch")
