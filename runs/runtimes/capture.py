@@ -14,7 +14,8 @@ from runs.runtimes.folder import RunFolder
 from runs.runtimes.masking import Masker
 
 CHUNK_BYTES = 1024 * 1024
-POLL_SECONDS = 0.4
+# The longest that a line waits in the events file.
+POLL_SECONDS = 0.2
 # After a small read, lines gather in the pipe for this long, which is far cheaper than waking for each.
 GATHER_SECONDS = 0.02
 SMALL_READ_BYTES = 16 * 1024
@@ -52,18 +53,21 @@ class Capture:
     def _run(self) -> None:
         busy = False
         while not self._closing.is_set():
-            if self._folder.events.backlog() > MAX_BACKLOG_BYTES:
-                time.sleep(POLL_SECONDS)
-                continue
             size = self._read_pipes(0 if busy else POLL_SECONDS)
             busy = self._file.read()
-            if size < SMALL_READ_BYTES and (size or busy):
-                time.sleep(GATHER_SECONDS)
+            if size or busy:
+                self._hold_back(size)
         while self._read_pipes(0):
             pass
         for key in self._pipes.get_map().values():
             key.data.close()
         self._file.drain()
+
+    def _hold_back(self, size: int) -> None:
+        if size < SMALL_READ_BYTES:
+            time.sleep(GATHER_SECONDS)
+        while self._folder.events.backlog() > MAX_BACKLOG_BYTES and not self._closing.is_set():
+            time.sleep(POLL_SECONDS)
 
     def _read_pipes(self, timeout: float) -> int:
         size = 0
@@ -96,7 +100,7 @@ class EventsFile:
                 self._splitter.close()
                 self._offset = 0
             self._inode = status.st_ino
-            chunk = os.pread(file.fileno(), CHUNK_BYTES, self._offset)
+            chunk = os.pread(file.fileno(), min(status.st_size - self._offset, CHUNK_BYTES), self._offset)
         self._splitter.feed(chunk)
         self._events.flush()
         if b"\n" in chunk:
@@ -114,7 +118,12 @@ class EventsFile:
     def _remember(self, offset: int) -> None:
         # Losing the place costs only repeats, which count as duplicates.
         with suppress(OSError):
-            self._folder.events_file_offset.write_text(str(offset))
+            # In place, because ext4 sends a file to the disk each time that it is emptied and written again.
+            file = os.open(self._folder.events_file_offset, os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.write(file, b"%020d" % offset)
+            finally:
+                os.close(file)
 
 
 class _Stream:

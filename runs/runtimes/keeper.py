@@ -24,7 +24,8 @@ from runs.runtimes.quotas import Quotas, breach_of
 from runs.runtimes.registry import clear_job, kill_job
 
 TICK_SECONDS = 0.1
-ALIVE_SECONDS = 0.5
+WATCH_SECONDS = 0.25
+ALIVE_SECONDS = 1
 SUPERVISOR_DIED = "Its supervisor died, so the job was ended."
 DECLARED_LOST = "Its worker was out of touch for longer than the lease, so the job was killed."
 NEVER_STARTED = "The run was stopped before its command had started."
@@ -81,8 +82,16 @@ class Keeper:
                 self._execution = Execution(self._assignment, self._folder, self._log, self._orders.secrets)
             if self._execution and self._execution.started and self._quotas is None:
                 self._quotas = Quotas(self._execution.job)
-            time.sleep(TICK_SECONDS)
+            self._rest()
         return ending
+
+    def _rest(self) -> None:
+        """Wakes seldom while the job runs, but at once when it exits, and on time for its deadline."""
+        if self._execution and self._execution.started:
+            until_sigterm = self._seconds_left() - self._assignment.spec.grace_seconds
+            self._execution.exited.wait(min(WATCH_SECONDS, until_sigterm))
+        else:
+            time.sleep(TICK_SECONDS)
 
     def _cause(self) -> Ending | None:
         orders, execution = self._orders, self._execution

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 from django.db import DataError, connection
@@ -109,6 +110,17 @@ def test_a_batch_whose_commit_was_never_acknowledged_counts_once(run, folder):
         (unaware if number else first).deliver()
     run.refresh_from_db()
     assert (run.log_size, run.events_accepted, run.events_duplicate) == (10, 2, 0)
+
+
+def test_output_goes_at_once_after_a_quiet_spell_and_then_in_batches(run, folder, monkeypatch):
+    spools, stored = Spools(run.id, folder), []
+    for now in (100, 100.25, 100.5, 102):
+        monkeypatch.setattr("workers.supervisor.spools.time", SimpleNamespace(monotonic=lambda now=now: now))
+        folder.log.append(b"x")
+        folder.events.append(json.dumps(completion("baseline", str(now))).encode() + b"\n")
+        spools.follow()
+        stored.append(Run.objects.values_list("events_accepted", "log_size").get(pk=run.pk))
+    assert stored == [(1, 1), (1, 1), (3, 1), (4, 4)]
 
 
 def test_an_event_that_the_database_refuses_costs_only_itself(run, folder, monkeypatch):

@@ -1,5 +1,6 @@
 """The supervisor's end of the pipe to the keeper."""
 
+import math
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from runs.runtimes.messages import START_SECONDS, Orders
 from runs.runtimes.orphans import bury
 
 TICK_SECONDS = 0.1
+LONGEST_SLEEP_SECONDS = 5
 
 
 class KeeperLink:
@@ -42,17 +44,30 @@ class KeeperLink:
 
     def wait(self) -> None:
         """Returns when the last process is gone and the folder holds an ending."""
-        while self._keeper.poll() is None if self._keeper else self._folder.has_keeper():
-            if self._keeper and self._is_overdue():
-                self._keeper.kill()
-            time.sleep(TICK_SECONDS)
+        if self._keeper:
+            self._wait_for(self._keeper)
+        else:
+            while self._folder.has_keeper():
+                time.sleep(TICK_SECONDS)
         bury(self._folder, own=self.started_here)
         processes.reap()
 
+    def _wait_for(self, keeper: subprocess.Popen[bytes]) -> None:
+        """On a thread, because `wait` with a timeout would wake twenty times a second."""
+        waiting = threading.Thread(target=keeper.wait, daemon=True)
+        waiting.start()
+        while waiting.is_alive():
+            if self._is_overdue():
+                keeper.kill()
+            waiting.join(min(max(self._seconds_until_overdue(), TICK_SECONDS), LONGEST_SLEEP_SECONDS))
+
+    def _seconds_until_overdue(self) -> float:
+        deadline = self._orders.deadline
+        return deadline.seconds + KILL_MARGIN_SECONDS / 2 - self.assignment.elapsed() if deadline else math.inf
+
     def _is_overdue(self) -> bool:
         """The keeper should have killed the job by now, so it must be frozen."""
-        deadline = self._orders.deadline
-        late = deadline is not None and self.assignment.elapsed() > deadline.seconds + KILL_MARGIN_SECONDS / 2
+        late = self._seconds_until_overdue() < 0
         return late and not self._folder.killing.exists() and bool(processes.marked(self.assignment.run_id))
 
     def _start(self) -> subprocess.Popen[bytes]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from uuid import UUID
 
 from heldout.capture.log import MEBIBYTE
@@ -15,6 +16,9 @@ from workers.pacing import OUTAGES
 LOG_CHUNK_BYTES = 8 * MEBIBYTE
 BATCH_BYTES = MEBIBYTE
 BATCH_LINES = 2000
+# The least time between deliveries. A small batch costs about what a large one does, and each piece of log is a file.
+EVENTS_SECONDS = 0.5
+LOG_SECONDS = 2
 logger = logging.getLogger(__name__)
 
 
@@ -23,19 +27,35 @@ class Spools:
         self._run_id = run_id
         self._folder = folder
         self._log_at = self._events_at = -1
+        self._log_due = self._events_due = 0.0
         self._has_provenance = False
 
+    def follow(self) -> None:
+        """What comes after a quiet spell goes at once, and sustained output in batches. Silence costs no query."""
+        self._prepare()
+        now, log_end, events_end = time.monotonic(), 0, 0
+        if now >= self._log_due and (log_end := self._folder.log.size()) > self._log_at:
+            self._log_due = now + LOG_SECONDS
+        if now >= self._events_due and (events_end := self._folder.events.size()) > self._events_at:
+            self._events_due = now + EVENTS_SECONDS
+        self._send(log_end, events_end, last=False)
+
     def deliver(self, *, last: bool = False) -> None:
-        """All that is there now. Touches the database only when there is something to send."""
+        """All that is there now."""
+        self._prepare()
+        self._send(self._folder.log.size(), self._folder.events.size(), last=last)
+
+    def _prepare(self) -> None:
         if self._log_at < 0:
             self._log_at, self._events_at = delivered_offsets(self._run_id)
         if not self._has_provenance and self._folder.provenance.exists():
             record_provenance(self._run_id, json.loads(self._folder.provenance.read_bytes()))
             self._has_provenance = True
-        log_end, events_end = self._folder.log.size(), self._folder.events.size()
+
+    def _send(self, log_end: int, events_end: int, *, last: bool) -> None:
         # In turns, so that a flood of one does not hold back the other.
-        while (self._log_at < log_end and self._send_log()) | (
-            self._events_at < events_end and self._send_events(last)
+        while (self._events_at < events_end and self._send_events(last)) | (
+            self._log_at < log_end and self._send_log()
         ):
             pass
 

@@ -29,8 +29,7 @@ from workers.supervisor.staging import secrets_of, stage
 
 BEAT_SECONDS = 1
 RENEWAL_SECONDS = 5
-# A batch costs about the same whatever its size, and a run's page asks no more often than this.
-DELIVERY_SECONDS = 2
+SPOOL_LOOK_SECONDS = 0.25
 logger = logging.getLogger(__name__)
 
 
@@ -55,9 +54,10 @@ class Supervisor:
         renewal.attempt()
         connection.close()
         renewal.repeat(self._beat, threading.Event())
-        pause = beat_seconds(DELIVERY_SECONDS)
         threads = [
-            self._chore("deliver the log and events", self._spools.deliver).repeat(pause, self._exited),
+            self._chore("deliver the log and events", self._spools.follow).repeat(
+                beat_seconds(SPOOL_LOOK_SECONDS), self._exited
+            ),
             self._chore("move the files", self._move_files).repeat(self._beat, self._exited),
         ]
         self._link.wait()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import time
 from pathlib import Path
 
@@ -58,7 +59,8 @@ class Spool:
 
     def _starts(self) -> list[int]:
         # NFS, and tools that copy a spool, leave files of their own.
-        return sorted(int(path.name) for path in self.path.iterdir() if path.name.isdecimal())
+        names = os.listdir(self.path)  # noqa: PTH208 - asked many times a second, and a `Path` for each costs more.
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def _segment(self, start: int) -> Path:
         return self.path / str(start)
