@@ -41,11 +41,16 @@ def _body(trained: Trained, card: Upload) -> dict[str, Any]:
         {"name": "card", "upload": str(card.id)},
         *([{"name": "model", "folder": model.folder}] if model.folder else []),
     ]
+    config = {MERGES: str(run.id), "base": model.id, "revision": model.revision, "adapter": trained.folder}
+    # A folder can change, and the adapter fits only the weights that it was trained on.
+    described = trained.manifest.provenance.get("model")
+    if model.folder and isinstance(described, dict) and "digest" in described:
+        config["digest"] = str(described["digest"])
     return {
         "name": f"Merged weights of {run.name}"[:200],
         "model_label": model.id[:200],
         "command": ["python", "-c", resources.files("recipes").joinpath("training/merge.py").read_text("utf-8")],
-        "config": {MERGES: str(run.id), "base": model.id, "revision": model.revision, "adapter": trained.folder},
+        "config": config,
         "env": {"HF_HUB_DISABLE_PROGRESS_BARS": "1"},
         "secrets": [TOKEN_SECRET] if model.gated else [],
         "inputs": inputs,

@@ -17,7 +17,7 @@ from recipes.definition import Model, Recipe
 from recipes.training.failure import JobFailure
 from recipes.training.files import sha256_of
 from recipes.training.generate_sampler import GenerateSampler
-from recipes.training.policy import Policy
+from recipes.training.policy import OWN_CODE_ONLY, Policy
 from recipes.training.sampler import Completion, Decoding, Sampler
 from recipes.training.sampler_choice import open_sampler
 from recipes.training.shortcuts import why_not_packable
@@ -137,7 +137,7 @@ class CandidateSampler:
     def _whole(self) -> Policy:
         hardware = self._policy.hardware
         model, loaded = AutoModelForCausalLM.from_pretrained(
-            self._folder, dtype=hardware.dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+            self._folder, dtype=hardware.dtype, use_safetensors=True, output_loading_info=True, **OWN_CODE_ONLY
         )
         _require_a_fit(list(loaded["missing_keys"]))
         if model.get_input_embeddings().num_embeddings < len(self._policy.tokenizer):

@@ -1,19 +1,39 @@
 """Merges an adapter into its base model. Its text is a run's command, so it imports nothing of Heldout's."""
 
+import hashlib
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+# Those of the digest in a run's provenance.
+MODEL_SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
+# transformers would fetch and run any kernel on the hub that config.json names.
+NO_KERNELS = {"attn_implementation": None, "experts_implementation": None}
+
+
+def folder_digest(folder: Path) -> str:
+    hashes = {}
+    for path in (path for path in folder.iterdir() if path.name.endswith(MODEL_SUFFIXES) and path.is_file()):
+        with path.open("rb") as file:
+            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    text = json.dumps(hashes, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return hashlib.sha256(text.encode()).hexdigest()
+
 
 def merge(inputs: Path, config: dict[str, str], target: Path) -> None:
     revision = config.get("revision")
     base = config["base"] if revision else inputs / "model"
+    if "digest" in config and folder_digest(inputs / "model") != config["digest"]:
+        sentence = f"The files of {config['base']} have changed since the adapter was trained on them."
+        Path(os.environ["HELDOUT_FAILURE"]).write_text(sentence, encoding="utf-8")
+        sys.exit(sentence)
     options = {"revision": revision, "trust_remote_code": False}
-    model = AutoModelForCausalLM.from_pretrained(base, dtype="auto", use_safetensors=True, **options)
+    model = AutoModelForCausalLM.from_pretrained(base, dtype="auto", use_safetensors=True, **NO_KERNELS, **options)
     model = PeftModel.from_pretrained(model, str(inputs / "adapter" / config["adapter"]), torch_device="cpu")
     # Outputs are stored as they appear, and half a model is of no use.
     draft = Path("draft")

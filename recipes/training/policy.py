@@ -9,6 +9,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, P
 from recipes.training.failure import JobFailure
 from recipes.training.hardware import Hardware
 
+# Left unset, transformers would ask on the terminal whether to run a repository's code, and would fetch and run any
+# kernel on the hub that config.json names.
+OWN_CODE_ONLY = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -31,12 +35,10 @@ class Policy:
 
 
 def load_policy(folder: Path, hardware: Hardware) -> Policy:
-    # Left unset, transformers would ask on the terminal whether to run a repository's code.
-    own_code_only = {"trust_remote_code": False}
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, **own_code_only)
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         model = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=hardware.dtype, use_safetensors=True, **own_code_only
+            folder, dtype=hardware.dtype, use_safetensors=True, **OWN_CODE_ONLY
         )
     except (OSError, ValueError, SafetensorError) as error:
         cause = "It needs code of its own, which Heldout never runs" if "trust_remote_code" in str(error) else error

@@ -107,7 +107,7 @@ class RolloutTrainer(GRPOTrainer):
             continue_from(self.model, start)
         self._reference = [parameter.detach().clone() for parameter in self._trained] if self.beta else []
         if ranks:
-            same = {"recipe": recipe, "seed": seed, "folder": folder, "start": start}
+            same: dict[str, Any] = {"recipe": recipe, "seed": seed, "folder": folder, "start": start}
             one_step = tasks[: recipe.trainer.prompts_per_step]
             ranks.lead(self, partial(RolloutTrainer, tasks=one_step, collect=_no_rollouts, **same))
 

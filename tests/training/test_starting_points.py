@@ -13,10 +13,12 @@ from environments.splits import scored_tasks
 from recipes.definition import Model, StartingAdapter
 from recipes.training import download
 from recipes.training.failure import JobFailure
+from recipes.training.policy import load_policy
 from recipes.training.task_plan import plan_tasks
 from runs.protocol.manifest import JobManifest, Stage
 from tests.training import guessing
 from tests.training.jobs import request_for, run
+from tests.training.tiny import CPU
 
 pytestmark = pytest.mark.usefixtures("tiny_hub", "guessing")
 # A replay would start a process in every phase.
@@ -52,6 +54,14 @@ def test_a_models_own_code_is_never_run(tiny_hub, tmp_path):
     (tiny_hub / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     assert "code of its own, which Heldout never runs" in failure(run(tmp_path / "run", request_for(guessing_recipe())))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_kernel_that_the_configuration_names_is_not_fetched(tiny_hub):
+    config = json.loads((tiny_hub / "config.json").read_text())
+    named = dict.fromkeys(("attn_implementation", "_attn_implementation", "experts_implementation"), "someone/kernel")
+    (tiny_hub / "config.json").write_text(json.dumps(config | named))
+    loaded = load_policy(tiny_hub, CPU).model.config
+    assert (loaded._attn_implementation, loaded._experts_implementation) == ("sdpa", "eager")
 
 
 def test_the_teams_token_goes_to_the_hub_and_to_no_process_that_the_job_starts(tiny_hub, tmp_path, monkeypatch):
