@@ -9,9 +9,10 @@ from psycopg.types.json import Jsonb
 
 from benchmarks.console.bench import Bench
 
+_COLUMNS = "SELECT column_name FROM information_schema.columns WHERE table_name = %s AND is_generated = 'NEVER'"
 _COPY = """
-    INSERT INTO {table}
-    SELECT copy.*
+    INSERT INTO {table} ({columns})
+    SELECT {copied}
     FROM {table} AS model, jsonb_array_elements(%s) AS change, jsonb_populate_record(model, change) AS copy
     WHERE model.{key} = %s
 """
@@ -26,5 +27,11 @@ def copy_runs(bench: Bench, model: str, changes: Sequence[dict[str, Any]]) -> li
 
 def copy_row(bench: Bench, table: str, key: str, model: str, changes: Sequence[dict[str, Any]]) -> None:
     """Copies the row whose `key` is `model`, once for each of the `changes`."""
-    query = sql.SQL(_COPY).format(table=sql.Identifier(table), key=sql.Identifier(key))
+    columns = [name for (name,) in bench.db.execute(_COLUMNS, [table])]
+    query = sql.SQL(_COPY).format(
+        table=sql.Identifier(table),
+        key=sql.Identifier(key),
+        columns=sql.SQL(", ").join(map(sql.Identifier, columns)),
+        copied=sql.SQL(", ").join(sql.Identifier("copy", name) for name in columns),
+    )
     bench.db.execute(query, [Jsonb(changes), model])

@@ -17,6 +17,11 @@ from console.services.errors import ServiceError
 
 # The client would buffer all of a COPY that the server takes more slowly than it is read.
 BATCH_BYTES = 8 * 1024 * 1024
+# Postgres computes a generated column again, and COPY refuses to name one.
+_COLUMNS = """
+    SELECT attname FROM pg_attribute
+    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum
+"""
 
 
 def own_tables() -> list[str]:
@@ -31,7 +36,8 @@ def dump_tables(backup: Backup) -> dict[str, list[str]]:
     tables = {}
     with connection.cursor() as cursor:
         for table in own_tables():
-            tables[table] = [column.name for column in connection.introspection.get_table_description(cursor, table)]
+            cursor.execute(_COLUMNS, [table])
+            tables[table] = [name for (name,) in cursor.fetchall()]
             with (
                 gzip.open(backup.table(table), "wb", compresslevel=1) as packed,
                 io.BufferedWriter(packed, BATCH_BYTES) as file,

@@ -1,9 +1,23 @@
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import django_filters
 from django.core.exceptions import ValidationError
-from django.db.models import CharField, DecimalField, F, Func, Q, QuerySet, TextField, Value
+from django.db.models import (
+    Case,
+    CharField,
+    DecimalField,
+    Expression,
+    F,
+    Func,
+    JSONField,
+    Q,
+    QuerySet,
+    TextField,
+    Value,
+    When,
+)
 from django.db.models.functions import Cast, Left, Lower
+from django.db.models.lookups import Exact
 from django_filters.widgets import QueryArrayWidget
 
 from runs.models import Run
@@ -30,7 +44,7 @@ class RunFilter(django_filters.FilterSet):
     # This widget leaves out empty values, as the other filters do.
     status = django_filters.MultipleChoiceFilter(choices=_choices(Status), distinct=False, widget=QueryArrayWidget)
     kind = django_filters.ChoiceFilter(choices=_choices(RunKind))
-    verdict = django_filters.ChoiceFilter("evidence__comparison__verdict", choices=_choices(VERDICTS), label="Verdict")
+    verdict = django_filters.ChoiceFilter("evidence__verdict", choices=_choices(VERDICTS), label="Verdict")
     recipe = django_filters.CharFilter("managed__recipe_id", label="A recipe's id")
     tag = django_filters.CharFilter(method="tagged", label="Tag")
     archived = django_filters.ChoiceFilter(
@@ -52,6 +66,14 @@ class RunFilter(django_filters.FilterSet):
         runs = queryset if self.form.cleaned_data.get("archived") else queryset.filter(archived_at=None)
         return super().filter_queryset(runs.order_by("-created_at"))
 
+    def without(self, names: Collection[str]) -> QuerySet[Run]:
+        """Unordered, and as if the named filters let every run through. The others must be valid."""
+        runs = self.queryset
+        for name, value in self.form.cleaned_data.items():
+            if name not in (*names, "sort"):
+                runs = self.filters[name].filter(runs, value)
+        return runs
+
     def search(self, runs: QuerySet[Run], name: str, value: str) -> QuerySet[Run]:
         runs = runs.alias(tags_text=Cast("tags", TextField()), id_text=Cast("id", TextField()))
         for word in value.split():
@@ -68,16 +90,17 @@ class RunFilter(django_filters.FilterSet):
     def sorted_by(self, runs: QuerySet[Run], name: str, value: str) -> QuerySet[Run]:
         sign, column = ("-" if value.startswith("-") else ""), value.removeprefix("-")
         if column.startswith(CONFIG_PREFIX):
-            runs = runs.annotate(**_config_keys(column.removeprefix(CONFIG_PREFIX)))
+            runs = runs.alias(**_config_keys(column.removeprefix(CONFIG_PREFIX)))
             return runs.order_by(f"{sign}config_number", f"{sign}config_text", "-created_at")
         if column == "name":
-            return runs.annotate(lower_name=Lower("name")).order_by(f"{sign}lower_name", "-created_at")
+            return runs.alias(lower_name=Lower("name")).order_by(f"{sign}lower_name", "-created_at")
         return runs.order_by(value) if column == "created_at" else runs.order_by(value, "-created_at")
 
 
-def _config_keys(key: str) -> dict[str, Func]:
+def _config_keys(key: str) -> dict[str, Expression]:
     """Numbers sort as numbers, before anything else, which sorts as text."""
-    value = Func(F("config"), Value(key), function="jsonb_extract_path")
-    text = Func(F("config"), Value(key), function="jsonb_extract_path_text", output_field=CharField())
-    number = """jsonb_path_query_first(%(expressions)s, 'strict $ ? (@.type() == "number")')::numeric"""
-    return {"config_number": Func(value, template=number, output_field=DecimalField()), "config_text": Left(text, 200)}
+    value = Func(F("config"), Value(key), function="jsonb_object_field", output_field=JSONField())
+    kind = Func(value, function="jsonb_typeof", output_field=CharField())
+    number = Func(value, template="%(expressions)s::numeric", output_field=DecimalField())
+    text = Func(F("config"), Value(key), function="jsonb_object_field_text", output_field=CharField())
+    return {"config_number": Case(When(Exact(kind, "number"), then=number)), "config_text": Left(text, 200)}

@@ -2,7 +2,7 @@ from runs.models.attempt import Attempt, Trace
 from runs.models.charge import Charge
 from runs.models.evidence import Document, Evidence
 from runs.models.files import LogChunk, Output, Upload
-from runs.models.metric import MetricPoint, MetricSeries
+from runs.models.metric import MetricOutline, MetricPoint, MetricSeries
 from runs.models.rank_exit import RankExit
 from runs.models.rejection import Rejection
 from runs.models.run import Run
@@ -19,6 +19,7 @@ __all__ = [
     "Document",
     "Evidence",
     "LogChunk",
+    "MetricOutline",
     "MetricPoint",
     "MetricSeries",
     "Output",

@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.db import models
+from django.db.models.fields.json import KT
 
 from runs.models.run import Run
 
@@ -22,6 +23,10 @@ class Evidence(models.Model):
 
     # As of the latest check: the comparison in the shape that the API returns, and each file that was not as sealed.
     comparison = models.JSONField()
+    # Lists count and filter by it, and would otherwise unpack the comparison of every run.
+    verdict = models.GeneratedField(
+        expression=KT("comparison__verdict"), output_field=models.TextField(), db_persist=True
+    )
     damage = models.JSONField(default=dict)
     checked_at = models.DateTimeField(db_index=True)
 

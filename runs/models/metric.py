@@ -28,3 +28,13 @@ class MetricPoint(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["series", "seq"], name="points_in_order")]
+
+
+class MetricOutline(models.Model):
+    """A long series, thinned as it arrives, so that a chart reads only this and the points that came after it."""
+
+    series = models.OneToOneField(MetricSeries, models.CASCADE, primary_key=True, related_name="outline")
+    # How many of the series' points it stands for.
+    count = models.BigIntegerField()
+    # As `runs.queries.metrics.pack` writes them.
+    points = models.BinaryField()

@@ -3,14 +3,23 @@
 from uuid import UUID
 
 from django.db.models import QuerySet
+from django.http import Http404
 from django.shortcuts import get_object_or_404
 
 from runs.models import Attempt, Output, Run
 from teams.models import Membership
 
 
+def bare_runs_of(member: Membership) -> QuerySet[Run]:
+    """Without their evidence and tallies, which `runs.queries.lists` adds to one page of them."""
+    return Run.objects.filter(team=member.team_id)
+
+
+_BARE = "SELECT id, kind FROM runs_run WHERE id = %s AND team_id = %s"
+
+
 def runs_of(member: Membership) -> QuerySet[Run]:
-    runs = Run.objects.filter(team=member.team).select_related("worker", "created_by", "evidence")
+    runs = bare_runs_of(member).select_related("worker", "created_by", "evidence")
     return runs.defer("evidence__manifest", "evidence__task_sample").prefetch_related("phase_tallies")
 
 
@@ -20,7 +29,9 @@ def get_run(member: Membership, run_id: UUID | str) -> Run:
 
 def get_bare_run(member: Membership, run_id: UUID | str) -> Run:
     """With only its id and kind."""
-    return get_object_or_404(Run.objects.only("kind"), pk=run_id, team=member.team_id)
+    for run in Run.objects.raw(_BARE, [run_id, member.team_id]):
+        return run
+    raise Http404
 
 
 def get_output(run: Run, path: str) -> Output:

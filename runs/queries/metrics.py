@@ -1,26 +1,33 @@
-from dataclasses import dataclass
+"""A metric's points as a chart needs them, in one query whose cost does not grow with the series."""
+
+import math
+import struct
+from bisect import bisect_right
+from typing import Any, NamedTuple
 
 from django.db import connection
 
 from runs.models import MetricSeries, Run, StepTally
 from runs.protocol.vocabulary import Phase
 
+# The most that a series is thinned to. An outline holds as many.
 CHART_POINTS = 1000
 
-# Each bucket gives its lowest and its highest point, so that no spike is lost. Postgres sorts NaN highest.
-_EXTREMES = """
-    SELECT seq, step, value FROM runs_metricpoint
-    WHERE series_id = %(series)s AND seq IN (
-        SELECT unnest(ARRAY[(min(ARRAY[value, seq]))[2], (max(ARRAY[value, seq]))[2]])::bigint
-        FROM runs_metricpoint WHERE series_id = %(series)s AND seq <= %(count)s
-        GROUP BY (seq - 1) * %(buckets)s / %(count)s
+# A point as Postgres's binary functions write it, which is several times faster to read than a row. No step is -1.
+_PACKED = struct.Struct("!qqd")
+# Whatever the outline does not cover yet comes from the points, so a chart is right even where there is no outline.
+_CANDIDATES = """
+    SELECT series, coalesce(outline.points, '') || (
+        SELECT coalesce(
+            string_agg(int8send(seq) || int8send(coalesce(step, -1)) || float8send(value), '' ORDER BY seq), ''
+        )
+        FROM runs_metricpoint WHERE series_id = series AND seq > coalesce(outline.count, 0)
     )
-    ORDER BY seq
+    FROM unnest(%s::bigint[]) AS series LEFT JOIN runs_metricoutline AS outline ON outline.series_id = series
 """
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     # The point's place in its series, from 1; it stands in for a step that was not reported.
     seq: int
     step: int | None
@@ -32,14 +39,51 @@ def series_of(run: Run) -> list[MetricSeries]:
 
 
 def points_of(series: MetricSeries, most: int = CHART_POINTS) -> list[Point]:
-    """In order of arrival, thinned to at most `most` points."""
-    if series.count <= most:
-        return [Point(*row) for row in series.points.order_by("seq").values_list("seq", "step", "value")]
-    with connection.cursor() as cursor:
-        cursor.execute(_EXTREMES, {"series": series.id, "count": series.count, "buckets": most // 2})
-        return [Point(*row) for row in cursor.fetchall()]
+    return thinned_series([series.id], most)[series.id]
 
 
 def reward_curve(run: Run, phase: Phase = Phase.TRAINING) -> list[StepTally]:
     """One tally for each step, from the attempts themselves and not from what the job says of them."""
     return list(run.step_tallies.filter(phase=phase).order_by("step"))
+
+
+def thinned_series(ids: list[int], most: int = CHART_POINTS) -> dict[int, list[Point]]:
+    """By the series' ids, in order of arrival, thinned to at most `most` points."""
+    if not ids:
+        return {}
+    with connection.cursor() as cursor:
+        cursor.execute(_CANDIDATES, [ids])
+        return {owner: _thinned(packed, most) for owner, packed in cursor.fetchall()}
+
+
+def pack(points: list[Point]) -> bytes:
+    return b"".join([_PACKED.pack(seq, -1 if step is None else step, value) for seq, step, value in points])
+
+
+def _thinned(packed: bytes, most: int) -> list[Point]:
+    if not packed:
+        return []
+    seqs, steps, values = zip(*_PACKED.iter_unpack(packed), strict=True)
+    kept = range(len(seqs)) if seqs[-1] <= most else _extremes(seqs, values, most)
+    return [Point(seqs[index], None if steps[index] < 0 else steps[index], values[index]) for index in kept]
+
+
+def _extremes(seqs: tuple[int, ...], values: tuple[float, ...], most: int) -> list[int]:
+    """The places of the first and the last point, and of each stretch's lowest and highest, so no spike is lost.
+
+    A stretch's width is a power of two. Wider ones are then made of whole narrower ones, so thinning an outline gives
+    what thinning every point would.
+    """
+    width = 1 << ((seqs[-1] - 1) // (most // 2 - 1)).bit_length()
+    ranks: tuple[Any, ...] = values
+    if math.isnan(sum(values)):
+        # NaN counts as the highest, so that the gap shows.
+        ranks = tuple((math.isnan(value), 0 if math.isnan(value) else value) for value in values)
+    kept, start = {0, len(seqs) - 1}, 0
+    for bound in range(width, seqs[-1] + width, width):
+        end = bisect_right(seqs, bound, start)
+        if stretch := ranks[start:end]:
+            kept.add(start + stretch.index(min(stretch)))
+            kept.add(start + stretch.index(max(stretch)))
+        start = end
+    return sorted(kept)

@@ -5,7 +5,7 @@ import pytest
 
 from runs.actions.ingest import ingest
 from runs.models import Run
-from tests.support.runs import COMMAND, completion, external_run, queued_run
+from tests.support.runs import COMMAND, completion, external_run, finish, queued_run, start
 
 
 def every_row(client, url):
@@ -111,8 +111,11 @@ def test_the_list_of_runs_makes_as_many_queries_for_ten_as_for_one(api, owner, d
     client = api(owner)
     for _ in range(10):
         ingest(external_run(owner).id, [completion("baseline", "a")])
-    with django_assert_max_num_queries(4):
-        assert len(client.get("/api/v1/runs/").json()["results"]) == 10
+    ended = finish(start(queued_run(owner, tags=["a"], config={"rate": 0.1})))
+    with django_assert_max_num_queries(6):
+        listed = client.get("/api/v1/runs/").json()["results"]
+    assert len(listed) == 11
+    assert listed[:2] == [client.get(f"/api/v1/runs/{key}/").json() for key in (ended.id, listed[1]["id"])]
 
 
 def test_an_empty_filter_filters_nothing(api, owner):

@@ -44,6 +44,20 @@ def test_chips_count_with_the_other_filters_kept(web, owner, outsider):
     assert "No runs match" in text_of(client.get("/runs/", {"q": "theirs"}))
 
 
+def test_every_chip_counts_what_the_list_holds_with_it_chosen(web, owner):
+    for number in range(12):
+        launch = external_run if number % 3 == 0 else queued_run
+        run = launch(owner, name=f"run-{number % 5}", tags=["even", "all"] if number % 2 else ["all"])
+        if number < 4:
+            finish(run, Status.FAILED, "It broke.", archived_at=run.created_at if number < 2 else None)
+    client = web(owner)
+    for query in ({"tag": "even", "kind": "custom"}, {"verdict": "unavailable", "archived": "any"}, {"q": "run-1"}):
+        page = client.get("/runs/", query).context
+        chips = [chip for group in page["facets"].values() for chip in group if chip.count and not chip.active]
+        assert chips
+        assert [len(listed(client.get(chip.url))) for chip in chips] == [chip.count for chip in chips]
+
+
 def test_config_values_that_differ_become_sortable_columns(web, owner):
     for name, rate in (("ten", 10), ("two", 2), ("none", None)):
         external_run(owner, name=name, config={"same": 1} | ({"lr": rate} if rate else {}))
@@ -86,7 +100,7 @@ def test_exactly_two_of_the_teams_runs_can_be_compared(web, owner, viewer, outsi
     assert client.get(pick, {"run": [older.id, theirs.id]}).status_code == 404
 
 
-@pytest.mark.parametrize(("path", "count"), [("/runs/", 11), ("/", 11), ("/workers/", 8), ("/spending/", 9)])
+@pytest.mark.parametrize(("path", "count"), [("/runs/", 8), ("/", 11), ("/workers/", 8), ("/spending/", 9)])
 def test_queries_do_not_grow_with_the_runs(web, owner, path, count):
     client, counts = web(owner), []
     for _ in range(2):

@@ -17,7 +17,8 @@ from recipes.actions.launch import launch, resume
 from recipes.queries.preview import CHANGED_SHARE, preview
 from recipes.requests import CandidateLaunch, CommandLaunch, ExternalLaunch, Limits, RecipeLaunch
 from runs.models import Run
-from runs.queries.access import runs_of
+from runs.queries.access import bare_runs_of
+from runs.queries.lists import load_results
 from teams.models import Role
 
 _KINDS: list[Any] = [RecipeLaunch, CommandLaunch, ExternalLaunch, CandidateLaunch]
@@ -77,7 +78,10 @@ class Runs(ListView, RunView):
     filterset_class = RunFilter
 
     def get_queryset(self) -> QuerySet[Run]:
-        return runs_of(self.member)
+        return bare_runs_of(self.member).prefetch_related("created_by")
+
+    def paginate_queryset(self, queryset: Any) -> list[Run]:
+        return load_results(list(super().paginate_queryset(queryset) or []))
 
     @extend_schema(request=LAUNCH, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY], examples=EXAMPLES)
     def post(self, request: Request) -> Response:

@@ -12,9 +12,10 @@ from console.api.fields import AnyNumberField
 from console.api.runs.base import RunView
 from console.api.runs.serializers import FlagSerializer, TallySerializer
 from runs.models import MetricPoint, MetricSeries, StepTally
+from runs.protocol.text import json_number
 from runs.protocol.vocabulary import Phase
 from runs.queries.health import health_of
-from runs.queries.metrics import CHART_POINTS, points_of
+from runs.queries.metrics import CHART_POINTS, thinned_series
 
 
 class PointSerializer(serializers.Serializer):
@@ -30,7 +31,7 @@ class SeriesSerializer(serializers.Serializer):
     count = serializers.IntegerField()
     last_value = AnyNumberField(allow_null=True)
     points = serializers.SerializerMethodField(
-        help_text=f"Above {CHART_POINTS:,} points, the lowest and the highest of each stretch."
+        help_text=f"Above {CHART_POINTS:,} points: the first, the last, and the lowest and the highest of each stretch."
     )
 
     def get_phase(self, series: MetricSeries) -> str | None:
@@ -38,7 +39,8 @@ class SeriesSerializer(serializers.Serializer):
 
     @extend_schema_field(PointSerializer(many=True))
     def get_points(self, series: MetricSeries) -> Any:
-        return PointSerializer(points_of(series), many=True).data
+        points = self.context["points"][series.id]
+        return [{"seq": seq, "step": step, "value": json_number(value)} for seq, step, value in points]
 
 
 class StepSerializer(TallySerializer):
@@ -62,6 +64,11 @@ class Metrics(ListView, RunView):
         series = self.run.metric_series.order_by("name", "phase")
         name = self.request.query_params.get("name")
         return series.filter(name=name) if name else series
+
+    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        page = self.paginate_queryset(self.get_queryset()) or []
+        rows = SeriesSerializer(page, many=True, context={"points": thinned_series([each.id for each in page])})
+        return self.get_paginated_response(rows.data)
 
 
 class Points(ListView, RunView):

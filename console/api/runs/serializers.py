@@ -1,9 +1,12 @@
+from datetime import UTC
+from functools import partial
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from console.api.fields import MoneyField
+from console.api.rows import RowSerializer
 from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import Phase, RunKind, Status, StopReason
 from runs.queries.flags import flags_of
@@ -11,8 +14,11 @@ from runs.queries.lineage import line_cost
 from runs.queries.progress import progress_of, seconds_left
 from runs.queries.workers import waiting_for
 
+# With no zone named, the field would look the current one up for every value.
+_Moment = partial(serializers.DateTimeField, default_timezone=UTC)
 
-class TallySerializer(serializers.Serializer):
+
+class TallySerializer(RowSerializer):
     attempts = serializers.IntegerField(help_text="Completions.")
     passed = serializers.IntegerField()
     failed = serializers.IntegerField()
@@ -23,7 +29,7 @@ class TallySerializer(serializers.Serializer):
     mean_reward = serializers.FloatField(allow_null=True)
 
 
-class EventCountsSerializer(serializers.Serializer):
+class EventCountsSerializer(RowSerializer):
     accepted = serializers.IntegerField(source="events_accepted")
     duplicates = serializers.IntegerField(source="events_duplicate")
     rejected = serializers.IntegerField(source="events_rejected")
@@ -36,7 +42,8 @@ class PhasesSerializer(serializers.Serializer):
 
     def to_representation(self, run: Run) -> dict[str, Any]:
         # A phase that has reported nothing has counts of 0 and null rates.
-        return super().to_representation({each.phase: each.tally or PhaseTally() for each in progress_of(run)})
+        phases = progress_of(run)
+        return {each.phase: self.fields[each.phase].to_representation(each.tally or PhaseTally()) for each in phases}
 
 
 class FlagSerializer(serializers.Serializer):
@@ -44,7 +51,7 @@ class FlagSerializer(serializers.Serializer):
     message = serializers.CharField()
 
 
-class RunSerializer(serializers.Serializer):
+class RunSerializer(RowSerializer):
     id = serializers.UUIDField()
     name = serializers.CharField()
     kind = serializers.ChoiceField(list(RunKind))
@@ -83,20 +90,20 @@ class RunSerializer(serializers.Serializer):
     resumes = serializers.UUIDField(source="parent_id", allow_null=True, help_text="The run that this one resumes.")
     worker = serializers.UUIDField(source="worker_id", allow_null=True)
     created_by = serializers.CharField(source="created_by.username", allow_null=True)
-    created_at = serializers.DateTimeField()
-    started_at = serializers.DateTimeField(allow_null=True)
-    finished_at = serializers.DateTimeField(allow_null=True)
-    released_at = serializers.DateTimeField(allow_null=True, help_text="When its slot and reserved money were freed.")
-    ingested_at = serializers.DateTimeField(allow_null=True, help_text="When its last event, log and output had come.")
-    concluded_at = serializers.DateTimeField(allow_null=True, help_text="When its evidence was sealed.")
-    archived_at = serializers.DateTimeField(allow_null=True)
+    created_at = _Moment()
+    started_at = _Moment(allow_null=True)
+    finished_at = _Moment(allow_null=True)
+    released_at = _Moment(allow_null=True, help_text="When its slot and reserved money were freed.")
+    ingested_at = _Moment(allow_null=True, help_text="When its last event, log and output had come.")
+    concluded_at = _Moment(allow_null=True, help_text="When its evidence was sealed.")
+    archived_at = _Moment(allow_null=True)
 
     def get_waiting_for(self, run: Run) -> str | None:
         return waiting_for(run)
 
     @extend_schema_field(FlagSerializer(many=True))
     def get_flags(self, run: Run) -> Any:
-        return FlagSerializer(flags_of(run), many=True).data
+        return [vars(flag) for flag in flags_of(run)]
 
     def get_verdict(self, run: Run) -> str | None:
         """The comparison's verdict; null until the evidence is sealed."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -22,11 +23,11 @@ class Chip:
 
 def changed(request: HttpRequest, **changes: object) -> str:
     """The first page of this list, with other parameters. None removes one."""
-    query = request.GET.copy()
+    query = dict(request.GET.lists())
     for name, value in {"cursor": None, **changes}.items():
         values = value if isinstance(value, list) else [] if value is None else [value]
-        query.setlist(name, [str(each) for each in values])
-    return f"{request.path}?{query.urlencode()}".removesuffix("?")
+        query[name] = [str(each) for each in values]
+    return f"{request.path}?{urlencode(query, doseq=True)}".removesuffix("?")
 
 
 def toggled(request: HttpRequest, name: str, value: str, label: str, count: int | None = None) -> Chip:

@@ -1,31 +1,32 @@
 """The chips above the runs list. A chip's count is what the list would hold with it chosen and the rest kept."""
 
-from django.db.models import CharField, Count, F, Func, QuerySet
+from collections import Counter, defaultdict
+
+from django.db.models import Count, Q
 
 from console.filters.runs import VERDICTS, RunFilter
 from console.templatetags.figures import words
 from console.web.access import MemberRequest
 from console.web.runs.address import Chip, changed, toggled
-from runs.models import Run
 from runs.protocol.vocabulary import RunKind, Status
-from runs.queries.access import runs_of
+from runs.queries.access import bare_runs_of
 
 MOST_TAGS = 30
 _VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No verdict"}
+# The filters that have counts.
+_FACETS = ("status", "kind", "verdict", "archived", "tag")
 
 
-def facets_of(request: MemberRequest) -> dict[str, list[Chip]]:
-    verdicts = _counts(_without(request, "verdict"), F("evidence__comparison__verdict"))
-    kinds = _counts(_without(request, "kind"), F("kind"))
-    archived = _without(request, "archived", archived="true").count()
+def facets_of(request: MemberRequest, filters: RunFilter | None = None) -> dict[str, list[Chip]]:
+    counts = _counts(filters or RunFilter(request.GET, bare_runs_of(request.member)))
     groups = {
-        "status": _statuses(request),
+        "status": _statuses(request, counts["status"]),
         "verdict": [
-            toggled(request, "verdict", name, _VERDICT_WORDS[name], verdicts.get(name, 0)) for name in VERDICTS
+            toggled(request, "verdict", name, _VERDICT_WORDS[name], counts["verdict"][name]) for name in VERDICTS
         ],
-        "kind": [toggled(request, "kind", kind, words(kind), kinds.get(kind, 0)) for kind in RunKind],
-        "tag": _tags(request),
-        "other": [toggled(request, "archived", "true", "Archived", archived)],
+        "kind": [toggled(request, "kind", kind, words(kind), counts["kind"][kind]) for kind in RunKind],
+        "tag": _tags(request, counts["tag"]),
+        "other": [toggled(request, "archived", "true", "Archived", counts["archived"]["true"])],
     }
     if recipe := request.GET.get("recipe"):
         groups["other"].append(toggled(request, "recipe", recipe, f"Recipe: {recipe}"))
@@ -34,32 +35,44 @@ def facets_of(request: MemberRequest) -> dict[str, list[Chip]]:
     return {name: [chip for chip in chips if chip.count or chip.active] for name, chips in groups.items()}
 
 
-def _statuses(request: MemberRequest) -> list[Chip]:
-    counts = _counts(_without(request, "status"), F("status"))
+def _statuses(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
     chosen = set(request.GET.getlist("status"))
     return [
-        Chip(words(each), changed(request, status=sorted(chosen ^ {each})), counts.get(each, 0), each in chosen)
+        Chip(words(each), changed(request, status=sorted(chosen ^ {each})), counts[each], each in chosen)
         for each in Status
     ]
 
 
-def _tags(request: MemberRequest) -> list[Chip]:
-    counts = _counts(
-        _without(request, "tag"), Func("tags", function="jsonb_array_elements_text", output_field=CharField())
-    )
+def _tags(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
     tags = sorted(counts, key=lambda tag: (-counts[tag], tag))[:MOST_TAGS]
     if (chosen := request.GET.get("tag")) and chosen not in tags:
         tags.insert(0, chosen)
-    return [toggled(request, "tag", tag, tag, counts.get(tag, 0)) for tag in tags]
+    return [toggled(request, "tag", tag, tag, counts[tag]) for tag in tags]
 
 
-def _without(request: MemberRequest, name: str, **instead: str) -> QuerySet[Run]:
-    query = request.GET.copy()
-    for dropped in (name, "sort"):
-        query.pop(dropped, None)
-    query.update(instead)
-    return RunFilter(query, runs_of(request.member)).qs.prefetch_related(None).order_by()
+def _counts(filters: RunFilter) -> dict[str, Counter[str]]:
+    """For each facet, how many runs have each value. One query gives the groups of runs that are alike in them all."""
+    filters.is_valid()
+    chosen = _chosen(filters)
+    runs = filters.without(_FACETS).annotate(archived=Q(archived_at__isnull=False))
+    groups = runs.values_list("status", "kind", "evidence__verdict", "archived", "tags").annotate(size=Count("*"))
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for status, kind, verdict, archived, tags, size in groups:
+        values = dict(zip(_FACETS, ([status], [kind], [verdict], [str(archived).lower()], tags), strict=True))
+        unmet = {name for name, wanted in chosen.items() if wanted.isdisjoint(values[name])}
+        for name in _FACETS:
+            if unmet <= {name}:
+                for value in values[name]:
+                    counts[name][value] += size
+    return counts
 
 
-def _counts(runs: QuerySet[Run], value: F | Func) -> dict[str, int]:
-    return dict(runs.annotate(value=value).values_list("value").annotate(Count("id")))
+def _chosen(filters: RunFilter) -> dict[str, set[str]]:
+    """Of each facet that narrows the list, the values that a run needs one of."""
+    given = filters.form.cleaned_data
+    chosen = {name: {given[name]} for name in ("kind", "verdict", "tag") if given.get(name)}
+    if given.get("status"):
+        chosen["status"] = set(given["status"])
+    if given.get("archived") != "any":
+        chosen["archived"] = {given.get("archived") or "false"}
+    return chosen

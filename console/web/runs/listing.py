@@ -16,10 +16,11 @@ from console.web.runs.address import filtered, paged
 from console.web.runs.columns import column_choices, config_columns, config_text, heading
 from console.web.runs.facets import facets_of
 from console.web.runs.layout import can_change
-from console.web.runs.rows import RunRow
+from console.web.runs.rows import RunRow, draw_rows
 from runs.actions.annotate import annotate
 from runs.models import Run
-from runs.queries.access import runs_of
+from runs.queries.access import bare_runs_of, runs_of
+from runs.queries.lists import load_results
 from teams.models import Role
 from teams.refusals import Refused
 
@@ -27,13 +28,14 @@ from teams.refusals import Refused
 @require_GET
 @member_required()
 def runs(request: MemberRequest) -> HttpResponse:
-    page = paged(request, filtered(RunFilter(request.GET, runs_of(request.member).defer("spec", "request"))))
-    shown: list[Run] = page["rows"]
+    filters = RunFilter(request.GET, bare_runs_of(request.member))
+    page = paged(request, filtered(filters).defer("spec", "request", "provenance", "delivered"))
+    shown = load_results(page["rows"])
     columns = config_columns(request, shown)
-    facets = facets_of(request)
+    facets = facets_of(request, filters)
     applied = [chip for chip in (*facets["kind"], *facets["tag"]) if chip.active]
     context = {
-        "rows": [RunRow(run, [config_text(run, key) for key in columns]) for run in shown],
+        "rows": draw_rows([RunRow(run, [config_text(run, key) for key in columns]) for run in shown], pick=True),
         "facets": facets,
         # Kinds and tags are chosen from menus, and are chips only while they apply.
         "chip_groups": [facets["status"], facets["verdict"], [*applied, *facets["other"]]],

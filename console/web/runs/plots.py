@@ -75,7 +75,10 @@ def _chart(title: str, series: list[MetricSeries], points: dict[int, list[Point]
 
 
 def _line(points: list[Point], by_step: bool) -> list[tuple[int, float]]:
+    line = [(step if by_step and step is not None else seq, value) for seq, step, value in points]
+    if len(dict(line)) == len(line):
+        return sorted(line)
     values: dict[int, list[float]] = defaultdict(list)
-    for point in points:
-        values[point.step if by_step and point.step is not None else point.seq].append(point.value)
+    for x, y in line:
+        values[x].append(y)
     return [(x, sum(ys) / len(ys)) for x, ys in sorted(values.items())]

@@ -1,7 +1,15 @@
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
+from django.urls import reverse
+from django.utils.safestring import mark_safe
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+
+from console.templatetags.components import icon
+from console.templatetags.figures import ago, known, money, points, rate, words
+from console.templatetags.states import state
 from console.web.runs.layout import can_change
 from runs.models import Run
 from runs.queries.flags import flags_of
@@ -12,7 +20,7 @@ _FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limi
 
 @dataclass
 class RunRow:
-    """A run as a list shows it. It should come from `runs_of`, which loads what these read."""
+    """A run as a list shows it. It should come from `runs_of` or `load_results`, which load what these read."""
 
     run: Run
     config: list[str | None] = field(default_factory=list)
@@ -44,3 +52,18 @@ class RunRow:
         if self.comparison is None:
             return "pending" if can_change(self.run) else "none"
         return "none" if self.comparison["reason"] == "not_finished" else self.comparison["reason"]
+
+
+def draw_rows(rows: list[RunRow], *, pick: bool = False) -> str:
+    """The `rows` of runs/parts/table.html. Empty when there are none."""
+    return mark_safe(_template().render(rows=rows, pick=pick, runs_url=reverse("runs")).strip())
+
+
+@cache
+def _template() -> Template:
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.filters.update(
+        ago=ago, icon=icon, known=known, money=money, points=points, rate=rate, state=state, words=words
+    )
+    return environment.get_template("rows.html")

@@ -1,0 +1,21 @@
+"""Long lists of runs. Nothing is joined before the sort, so only the runs of one page have their results read."""
+
+from runs.models import Evidence, PhaseTally, Run
+
+# As text, since `prefetch_related` takes longer to build these than Postgres does to answer.
+_EVIDENCE = "SELECT run_id, comparison, omitted FROM runs_evidence WHERE run_id = ANY(%s)"
+_TALLIES = "SELECT * FROM runs_phasetally WHERE run_id = ANY(%s)"
+
+
+def load_results(runs: list[Run]) -> list[Run]:
+    """Gives each run its evidence and its tallies, as `runs_of` would."""
+    ids = [run.id for run in runs]
+    evidence = {each.run_id: each for each in Evidence.objects.raw(_EVIDENCE, [ids])}
+    tallies: dict[object, list[PhaseTally]] = {key: [] for key in ids}
+    for tally in PhaseTally.objects.raw(_TALLIES, [ids]):
+        tallies[tally.run_id].append(tally)
+    for run in runs:
+        # None is kept too, so that asking for evidence that is not there makes no query.
+        Run.evidence.related.set_cached_value(run, evidence.get(run.id))
+        run.listed_tallies = tallies[run.id]
+    return runs
