@@ -1,4 +1,7 @@
-"""The main job, at small size, on real parts only: model, Postgres, Redis, a Celery worker and Chromium."""
+"""The main job, at small size, on real parts only: model, Postgres, Redis, a Celery worker and Chromium.
+
+Heldout is installed outside the checkout with `train` and no other library: from its wheel, and then from a git URL.
+"""
 
 import hashlib
 import json
@@ -10,6 +13,8 @@ import requests
 from playwright.sync_api import expect
 
 from tests.support.browser import assert_accessible, screenshot
+from tests.support.commands import ROOT
+from tests.support.installations import PINNED, Installation, build_wheel, git_url
 from tests.support.runs import QUICKSTART
 from tests.support.stack import SIGN_IN_LINK
 
@@ -26,8 +31,15 @@ def run_id(page):
     return page.url.split("/")[-2]
 
 
+def install(installation, source):
+    installation.add(*PINNED, f"heldout-console[train] @ {source}")
+    [origin] = installation.folder.glob("lib/*/site-packages/heldout_console-*/direct_url.json")
+    assert json.loads(origin.read_text())["url"] == source.removeprefix("git+")
+    assert not installation.packages() & {"pytest", "playwright", "openenv"}
+
+
 def demo(stack):
-    """Starts the console as `make demo` does, which also qualifies the recipe."""
+    """Runs the console as `make demo` does, which also qualifies the recipe."""
     stack.process = stack.foreground("demo", *SMALL_DEMO)
     stack.process.wait_for(lambda: "still serving" in stack.process.output, timeout=PATIENCE)
     output = stack.process.output
@@ -37,7 +49,7 @@ def demo(stack):
     page = requests.get(link)
     assert page.status_code == 200
     assert re.search(r"/runs/[0-9a-f-]{36}/$", page.url)
-    return stack.connect()
+    assert stack.stop() == 0
 
 
 def demo_again(stack):
@@ -91,8 +103,13 @@ def export(page, folder):
 
 
 def test_demo_launch_stop_resume_compare_export_and_verify(new_stack, browse_stack, tmp_path):
-    stack = demo(new_stack())
-    api, page = stack.api, browse_stack(stack)
+    installation = Installation(tmp_path / "venv").with_libraries("train")
+    stack = installation.take_over(new_stack())
+    install(installation, build_wheel(ROOT, tmp_path / "wheel").as_uri())
+    demo(stack)
+
+    install(installation, git_url(tmp_path / "repository"))
+    api, page = stack.start().api, browse_stack(stack)
     stopped = stop_during_training(page, api, launch(page))
 
     resumed = resume(page)

@@ -13,14 +13,19 @@ from packaging.requirements import Requirement
 
 from tests.support.commands import ROOT
 
+NEVER_LOADED = (".h", ".hpp", ".cuh")
+
 
 def link_declared_libraries(environment, extras):
     """Only those that pyproject.toml leads to, so that a library which it fails to declare is missing."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = project["dependencies"] + [line for extra in extras for line in project["optional-dependencies"][extra]]
-    for library in _closure(declared):
-        for file in _files(library):
-            _link(file, str(environment) + file.removeprefix(sys.prefix))
+    files = (file for library in _closure(declared) for file in _files(library) if os.access(file, os.F_OK))
+    targets = {file: str(environment) + file.removeprefix(sys.prefix) for file in files}
+    for folder in {target.rpartition("/")[0] for target in targets.values()}:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    for file, target in targets.items():
+        _link(file, target)
 
 
 def _closure(declared):
@@ -43,7 +48,7 @@ def _files(library):
     packages = library.locate_file("")
     for name, *_ in csv.reader(library.read_text("RECORD").splitlines()):
         file = os.path.normpath(f"{packages}/{name}")
-        if not (name.startswith("..") and _is_script(file)):
+        if not (name.endswith(NEVER_LOADED) or (name.startswith("..") and _is_script(file))):
             yield file
         if name.endswith(".py"):
             yield cache_from_source(file)
@@ -59,9 +64,7 @@ def _is_script(file):
 
 def _link(file, target):
     """Not a symbolic link, which would lead out of a sandbox."""
-    if os.access(file, os.F_OK) and not os.access(target, os.F_OK):
-        Path(target).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            os.link(file, target)
-        except OSError:
-            shutil.copy2(file, target)
+    try:
+        os.link(file, target)
+    except OSError:
+        shutil.copy2(file, target)
