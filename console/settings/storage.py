@@ -35,7 +35,7 @@ STORAGES = {
     "default": (
         {"BACKEND": "console.s3.bucket.Bucket", "OPTIONS": _s3_options()}
         if _given
-        else {"BACKEND": "django.core.files.storage.FileSystemStorage"}
+        else {"BACKEND": "console.storage_folder.StorageFolder"}
     ),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
