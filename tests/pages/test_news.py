@@ -78,7 +78,7 @@ def test_the_overview_gets_only_its_changed_parts_until_the_whole_is_due(run, we
     assert is_whole(page.poll())
 
 
-@pytest.mark.parametrize("tab", ["run-metrics"])
+@pytest.mark.parametrize("tab", ["attempts", "run-metrics"])
 def test_a_tab_without_parts_is_drawn_for_news_after_a_short_rest(run, web, owner, clock, tab):
     page = Page(web(owner), address(tab, run))
     report_steps(run, [2], entropy=1)

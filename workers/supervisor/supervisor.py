@@ -54,10 +54,9 @@ class Supervisor:
         renewal.attempt()
         connection.close()
         renewal.repeat(self._beat, threading.Event())
+        pause = beat_seconds(SPOOL_LOOK_SECONDS)
         threads = [
-            self._chore("deliver the log and events", self._spools.follow).repeat(
-                beat_seconds(SPOOL_LOOK_SECONDS), self._exited
-            ),
+            self._chore("deliver the log and events", self._spools.follow).repeat(pause, self._exited),
             self._chore("move the files", self._move_files).repeat(self._beat, self._exited),
         ]
         self._link.wait()

@@ -1,3 +1,4 @@
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
@@ -10,31 +11,40 @@ from console.web.access import MemberRequest, member_required
 from console.web.runs.layout import render_tab
 from console.web.runs.log_window import last_rows
 from console.web.runs.news import Seen, follows_news
-from console.web.runs.phases import phase_cards
 from console.web.runs.plots import health_charts, reward_chart
 from recipes.models import Qualification
 from recipes.regrade import regrader
 from runs.actions.evidence.check import glance
 from runs.actions.release import is_releasable
 from runs.models import Run
+from runs.protocol.vocabulary import Phase, RunKind, Status
 from runs.queries.access import get_run
 from runs.queries.flags import flags_of
 from runs.queries.glimpse import glimpse_tallies
 from runs.queries.health import health_of, health_series
 from runs.queries.lineage import ancestors, line_cost
 from runs.queries.outputs import missing_outputs
-from runs.queries.progress import seconds_left
+from runs.queries.progress import PhaseProgress, progress_of, seconds_left
 from runs.queries.workers import waiting_for
+
+
+@dataclass(frozen=True)
+class PhaseCard:
+    progress: PhaseProgress
+    # The phase that is reporting now.
+    active: bool
+    # Why there are no figures, when there are none.
+    absence: str = ""
 
 
 def _news(run: Run, seen: Seen) -> str:
     """The counters and the end of the log, which cost a fraction of the whole."""
-    cards = phase_cards(run, glimpse_tallies(run)) if run.events_accepted != seen.events else []
-    phases = [card for card in cards if card.progress.tally]
+    phases = progress_of(run, glimpse_tallies(run)) if run.events_accepted != seen.events else []
+    active = _active_phase(run, phases)
     context = {
         "run": run,
-        "phases": phases,
-        "done": sum(card.progress.done for card in phases),
+        "phases": [PhaseCard(each, each.phase == active) for each in phases if each.tally],
+        "done": sum(each.done for each in phases),
         "log_rows": last_rows(run) if run.log_size != seen.log_size else [],
     }
     return render_to_string("runs/parts/news.html", context)
@@ -48,7 +58,7 @@ def overview(request: MemberRequest, run_id: UUID) -> HttpResponse:
     glance(run, regrader)
     series = health_series(run)
     context = {
-        "phases": phase_cards(run),
+        "phases": _phase_cards(run),
         "waiting_for": waiting_for(run),
         "flags": flags_of(run),
         "health": health_of(run, series),
@@ -70,3 +80,33 @@ def _aftermath(run: Run) -> dict[str, Any]:
         "qualification": Qualification.objects.filter(managed__run=run).first(),
         "resumed_by": run.resumed_by.order_by("created_at"),
     }
+
+
+def _phase_cards(run: Run) -> list[PhaseCard]:
+    """None at all for a program that reports no attempts, which the page says in one sentence instead of three."""
+    phases = progress_of(run)
+    if not (run.plan or any(each.tally for each in phases)):
+        return []
+    active = _active_phase(run, phases)
+    return [PhaseCard(each, each.phase == active, _absence(run, each.phase)) for each in phases]
+
+
+def _active_phase(run: Run, phases: list[PhaseProgress]) -> Phase | None:
+    heard = {each.phase: each.tally.last_at or each.tally.first_at or run.created_at for each in phases if each.tally}
+    return max(reversed(heard), key=heard.__getitem__, default=None) if not run.is_finished else None
+
+
+def _absence(run: Run, phase: Phase) -> str:
+    if run.kind != RunKind.MANAGED:
+        return f"The program reported no {phase} attempts." if run.is_finished else f"No {phase} attempts so far."
+    if phase not in run.plan:
+        scored = "a checkpoint that was trained elsewhere" if Phase.EVALUATION in run.plan else "only the base model"
+        return f"Not part of this run, which evaluates {scored}."
+    if run.parent_id and run.status == Status.SUCCEEDED:
+        return "Completed by the run that this one resumes."
+    if run.is_finished:
+        return "The run ended before this phase."
+    if phase == Phase.TRAINING and run.specification.job["recipe"].get("warm_start"):
+        return "Starts after the warm start, which the log follows step by step."
+    starting = run.status == Status.RUNNING and phase == Phase.BASELINE
+    return "Starts once the model has loaded." if starting else "Not started yet."
