@@ -21,8 +21,8 @@ from console.services.service import Service, kill_group
 
 # Bytewise order, so that no upgrade of the C library can corrupt an index; but Unicode's cases, for searches.
 _LOCALE = ["--encoding=UTF8", "--locale=C", f"--lc-ctype={'UTF-8' if sys.platform == 'darwin' else 'C.UTF-8'}"]
-# Each web thread and each running job holds a connection. Compiling a query costs more than ours take.
-_SETTINGS = ["--listen_addresses=", f"--port={POSTGRES_PORT}", "--max_connections=250", "--jit=off", "--timezone=UTC"]
+# A web thread holds a connection, and a live run up to four. Compiling a query costs more than ours take.
+_SETTINGS = ["--listen_addresses=", f"--port={POSTGRES_PORT}", "--max_connections=500", "--jit=off", "--timezone=UTC"]
 
 
 class Postgres(Service):
