@@ -18,7 +18,9 @@ class MetricSeries(models.Model):
 class MetricPoint(models.Model):
     # A hash of the event where it can be told from a repeat; otherwise random.
     id = models.UUIDField(primary_key=True)
-    series = models.ForeignKey(MetricSeries, models.CASCADE, related_name="points", db_index=False)
+    # Checking the key for each point took two thirds of Postgres's time. The transaction that adds points also writes
+    # their series' row, so none can be without one.
+    series = models.ForeignKey(MetricSeries, models.CASCADE, related_name="points", db_index=False, db_constraint=False)
     # Order of arrival within the series, from 1.
     seq = models.BigIntegerField()
     step = models.BigIntegerField(null=True)

@@ -9,7 +9,9 @@ from pydantic import (
     BeforeValidator,
     Field,
     StrictBool,
+    StrictFloat,
     StrictInt,
+    TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -140,12 +142,25 @@ class TaskCompleted(TaskEvent):
 
     @property
     def finite_reward(self) -> float | None:
-        return self.reward if self.reward is not None and math.isfinite(self.reward) else None
+        return self.reward + 0.0 if self.reward is not None and math.isfinite(self.reward) else None
+
+
+_VALUE_COUNT = Field(min_length=1, max_length=MAX_VALUES)
+_SHORT_NAME = Annotated[str, Field(min_length=1, max_length=MAX_NAME_BYTES // 4)]
+_PLAIN_VALUES = TypeAdapter[dict[str, float]](Annotated[dict[_SHORT_NAME, StrictFloat], _VALUE_COUNT]).validator
+
+
+def _plain_values_first(values: object, validate: ValidatorFunctionWrapHandler) -> dict[str, float]:
+    """Most are numbers under names that cannot be too long, and need no call into Python for each."""
+    try:
+        return _PLAIN_VALUES.validate_python(values)
+    except ValidationError:
+        return validate(values)
 
 
 class Metric(BaseModel):
     kind: Literal["metric"]
-    values: Annotated[dict[Name, Number], Field(min_length=1, max_length=MAX_VALUES)]
+    values: Annotated[dict[Name, Number], _VALUE_COUNT, WrapValidator(_plain_values_first)]
     step: Step | None = None
     phase: Phase | None = None
     source: Name | None = None

@@ -1,17 +1,15 @@
 """From the bytes that a job sent to a valid event, or to the cause of its rejection."""
 
-import hashlib
 import json
 from typing import Annotated
 
 import msgspec
 from pydantic import Field, TypeAdapter, ValidationError
 
-from runs.protocol.events import Event, EventError, Metric, TaskEvent
+from runs.protocol.events import Event, EventError
 from runs.protocol.text import MAX_DEPTH, storable
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
-_SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False, default=vars).encode
 
 
 def parse_event(raw: object) -> Event:
@@ -22,20 +20,12 @@ def parse_event(raw: object) -> Event:
         raise EventError("The event is nested too deeply.") from None
     if not isinstance(body, dict):
         raise EventError("An event must be a JSON object.")
+    if None in body.values():
+        body = {name: value for name, value in body.items() if value is not None}
     try:
-        return _EVENT.validate_python({name: value for name, value in body.items() if value is not None})
+        return _EVENT.validator.validate_python(body)
     except ValidationError as error:
         raise EventError(_describe(error)) from None
-
-
-def fingerprint(event: TaskEvent | Metric) -> bytes:
-    """Equal for a repeat that agrees, whatever its spacing or key order."""
-    content = vars(event).copy()
-    # So that an event sent before an upgrade and again after it is still a duplicate.
-    for name in ("usage", "tools"):
-        if content.get(name) is None:
-            content.pop(name, None)
-    return hashlib.blake2b(_SORTED_JSON(content).encode(), digest_size=16).digest()
 
 
 def _decode(line: bytes) -> object:

@@ -9,13 +9,12 @@ from django.shortcuts import get_object_or_404
 from runs.models import Attempt, Output, Run
 from teams.models import Membership
 
+_BARE = "SELECT id, kind FROM runs_run WHERE id = %s AND team_id = %s"
+
 
 def bare_runs_of(member: Membership) -> QuerySet[Run]:
     """Without their evidence and tallies, which `runs.queries.lists` adds to one page of them."""
     return Run.objects.filter(team=member.team_id)
-
-
-_BARE = "SELECT id, kind FROM runs_run WHERE id = %s AND team_id = %s"
 
 
 def runs_of(member: Membership) -> QuerySet[Run]:

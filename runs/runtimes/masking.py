@@ -38,6 +38,9 @@ class Masker:
         text = json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
         return text.encode(errors="backslashreplace").ljust(len(line))
 
+    def events(self, lines: list[bytes]) -> list[bytes]:
+        return [self.event(line) for line in lines] if self._may_be_in(b"\n".join(lines)) else lines
+
     def split(self, data: bytes) -> tuple[bytes, bytes]:
         """The masked text that can be written now, and the end that must wait because a secret may go on there."""
         held = min((_unfinished_at(data, form) for form in self._forms), default=len(data))

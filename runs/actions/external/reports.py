@@ -40,7 +40,7 @@ def take_events(member: Membership, run: Run, piece: Piece, split: Callable[[byt
         if fresh is None:
             return IngestReport()
         masker = masker_for(member.team, piece.token)
-        return ingest_locked(run, [masker.event(event) for event in split(fresh)])
+        return ingest_locked(run, masker.events(split(fresh)))
 
 
 @transaction.atomic

@@ -1,7 +1,7 @@
 from datetime import datetime
 from operator import itemgetter
 
-from runs.actions.ingest.rows import Row, copy_rows, insert_rows, row_id, stored_rows
+from runs.actions.ingest.rows import Row, copy_rows, insert_rows, row_key, stored_rows
 from runs.actions.ingest.tallies import Tallies
 from runs.models import Attempt, Run, Trace
 from runs.protocol.events import (
@@ -12,7 +12,7 @@ from runs.protocol.events import (
     TaskCompleted,
     TaskEvent,
 )
-from runs.protocol.parsing import fingerprint
+from runs.protocol.fingerprints import agrees, fingerprint
 from runs.protocol.results import reply_digest
 from runs.protocol.vocabulary import Phase, RunKind
 
@@ -37,13 +37,13 @@ class AttemptWriter:
     def __init__(self, run: Run, events: list[TaskEvent], now: datetime) -> None:
         self._run = run
         self._tallies = Tallies(run, now)
-        self._blank = dict.fromkeys(_COLUMNS) | {"run_id": run.id.hex, "has_trace": False, "received_at": now}
-        self._ids = {identity: row_id(run.id, *identity) for identity in {event.identity() for event in events}}
+        self._blank = dict.fromkeys(_COLUMNS) | {"run_id": run.id.bytes, "has_trace": False, "received_at": now}
+        self._ids = {identity: row_key(run.id, *identity) for identity in {event.identity() for event in events}}
         self._stored = stored_rows(Attempt, self._ids.values())
         self._traced = {key for key, row in self._stored.items() if row["has_trace"]}
-        self._changed: dict[str, Row] = {}
-        self._new: dict[str, Row] = {}
-        self._traces: dict[str, Row] = {}
+        self._changed: dict[bytes, Row] = {}
+        self._new: dict[bytes, Row] = {}
+        self._traces: dict[bytes, Row] = {}
 
     def add(self, event: TaskEvent, *, oversized: bool) -> bool:
         """False for a duplicate. Raises EventError for a repeat that disagrees."""
@@ -53,14 +53,13 @@ class AttemptWriter:
         column = "completion_fingerprint" if isinstance(event, TaskCompleted) else "start_fingerprint"
         if earlier := row[column]:
             self._run.events_repeated += 1
-            if earlier != fingerprint(event):
+            if not agrees(event, earlier):
                 raise EventError(DISAGREES)
             return False
         if isinstance(event, TaskCompleted):
             self._complete(row, event)
-        elif not row["outcome"]:
-            self._tallies.start(event)
-            row["message"] = event.message
+        else:
+            self._start(row, event)
         row[column] = fingerprint(event)
         self._keep_trace(key, row, event, oversized=oversized)
         if key in self._stored:
@@ -68,7 +67,8 @@ class AttemptWriter:
         return True
 
     def save(self) -> None:
-        merged = [{"attempt_id": key, "content": self._traces.pop(key)} for key in self._traced & self._traces.keys()]
+        added_to = self._traced & self._traces.keys()
+        merged = [{"attempt_id": key.hex(), "content": self._traces.pop(key)} for key in added_to]
         if self._new:
             copy_rows(Attempt, _COLUMNS, map(itemgetter(*_COLUMNS), self._new.values()))
         if self._traces:
@@ -77,15 +77,21 @@ class AttemptWriter:
         insert_rows(Trace, merged, _MERGE)
         self._tallies.save()
 
-    def _new_row(self, key: str, identity: tuple[object, ...]) -> Row:
+    def _new_row(self, key: bytes, identity: tuple[object, ...]) -> Row:
         self._run.last_seq += 1
         row = self._new[key] = self._blank.copy()
         row.update(zip(IDENTITY, identity, strict=True), id=key, seq=self._run.last_seq)
         return row
 
+    def _start(self, row: Row, event: TaskEvent) -> None:
+        if not row["outcome"]:
+            self._tallies.start(event)
+        row["message"] = row["message"] or event.message
+
     def _complete(self, row: Row, event: TaskCompleted) -> None:
         self._tallies.complete(event, was_started=bool(row["start_fingerprint"]))
-        row.update(outcome=event.outcome, reward=event.finite_reward, duration_ms=event.duration_ms)
+        row.update(outcome=event.outcome, reward=event.finite_reward)
+        row["duration_ms"] = None if event.duration_ms is None else event.duration_ms + 0.0
         row["message"] = event.message or row["message"]
         row["grading"] = self._grading(event)
         row["usage"] = event.usage and vars(event.usage)
@@ -100,7 +106,7 @@ class AttemptWriter:
         grading = event.grading or _NO_GRADING
         return vars(grading) | {"reply_sha256": grading.reply_sha256 or reply_digest(event.output)}
 
-    def _keep_trace(self, key: str, row: Row, event: TaskEvent, *, oversized: bool) -> None:
+    def _keep_trace(self, key: bytes, row: Row, event: TaskEvent, *, oversized: bool) -> None:
         # First, because a very long line has lost its large fields before it gets here.
         if oversized:
             _note(row, TRACE_DROPPED)

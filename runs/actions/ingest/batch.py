@@ -13,7 +13,7 @@ from runs.actions.ingest.attempts import AttemptWriter
 from runs.actions.ingest.lock import lock_open_run, require_open, save_locked
 from runs.actions.ingest.metrics import store_metrics
 from runs.models import Rejection, Run
-from runs.protocol.events import Event, EventError, Metric, TaskEvent
+from runs.protocol.events import Event, EventError
 from runs.protocol.parsing import parse_event
 from runs.protocol.text import storable_text
 
@@ -82,10 +82,10 @@ def _parse(items: Sequence[object], report: IngestReport) -> dict[int, Event]:
 
 def _store(run: Run, events: dict[int, Event], items: Sequence[object], report: IngestReport) -> None:
     run.last_heard_at = now = timezone.now()
-    metrics = [event for event in events.values() if isinstance(event, Metric)]
+    metrics = [event for event in events.values() if event.kind == "metric"]
     report.accepted = store_metrics(run, metrics)
     report.duplicates = len(metrics) - report.accepted
-    tasks = {index: event for index, event in events.items() if isinstance(event, TaskEvent)}
+    tasks = {index: event for index, event in events.items() if event.kind != "metric"}
     attempts = AttemptWriter(run, list(tasks.values()), now)
     for index, event in tasks.items():
         try:

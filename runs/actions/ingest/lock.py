@@ -5,19 +5,19 @@ from uuid import UUID
 
 from django.db import connection
 
+from runs.actions.ingest.rows import select_rows
 from runs.models import Run
 from teams.refusals import Conflict
 
-_FIELDS = {field.attname: field for field in Run._meta.fields if field.name not in ("spec", "request")}
-_LOCK = f"SELECT {', '.join(_FIELDS)} FROM runs_run WHERE id = %s FOR NO KEY UPDATE"
+_FIELDS = {field.attname: field for field in Run._meta.fields}
+_BULKY = ("spec", "request", "config", "provenance", "notes")
 
 
 def lock_run(run_id: UUID | str) -> Run:
     """Serialises everything that adds to a run's evidence."""
-    run = next(iter(Run.objects.raw(_LOCK, [run_id])), None)
-    if run is None:
-        raise Run.DoesNotExist
-    return run
+    for row in select_rows(Run, "id = %s FOR NO KEY UPDATE", run_id, without=_BULKY):
+        return Run.from_db(connection.alias, list(row), list(row.values()))
+    raise Run.DoesNotExist
 
 
 def require_open(run: Run) -> Run:

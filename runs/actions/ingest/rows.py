@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import struct
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -14,34 +13,40 @@ from psycopg import postgres, pq
 from psycopg.adapt import Dumper
 
 Row = dict[str, Any]
-_DOUBLE = struct.Struct("!d").pack
+
+
+def row_key(run_id: UUID, *identity: object) -> bytes:
+    """The same for the same identity, so that the primary key finds a repeat."""
+    return hashlib.blake2b(json.dumps(identity).encode(), digest_size=16, key=run_id.bytes).digest()
 
 
 def row_id(run_id: UUID, *identity: object) -> str:
-    """The same for the same identity, so that the primary key finds a repeat."""
-    return hashlib.blake2b(json.dumps(identity).encode(), digest_size=16, key=run_id.bytes).hexdigest()
+    """The key as `insert_rows` takes it."""
+    return row_key(run_id, *identity).hex()
 
 
-def stored_rows(model: type[models.Model], ids: Collection[str]) -> dict[str, Row]:
-    """Those of the ids that are in the table, each with its row."""
-    if not ids:
-        return {}
-    fields = model._meta.fields
-    columns = [str(field.column) for field in fields]
-    # Django leaves jsonb as text, which would be stored again as a string.
-    selected = ", ".join(f'"{field.column}"' + "::json" * isinstance(field, models.JSONField) for field in fields)
+def select_rows(model: type[models.Model], where: str, *values: object, without: tuple[str, ...] = ()) -> list[Row]:
+    """Each has the table's columns, in the order of the model's fields."""
+    query, columns = _selecting(model, without)
     with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {selected} FROM {model._meta.db_table} WHERE id = ANY(%s)", [f"{{{','.join(ids)}}}"])
-        rows = [dict(zip(columns, values, strict=True)) for values in cursor.fetchall()]
-    return {row["id"].hex: row for row in rows}
+        cursor.execute(f"{query} WHERE {where}", values)
+        return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
+
+
+def stored_rows(model: type[models.Model], ids: Collection[bytes]) -> dict[bytes, Row]:
+    """Those of the ids that are in the table, each with its row."""
+    rows = select_rows(model, "id = ANY(%s)", "{" + ",".join(map(bytes.hex, ids)) + "}") if ids else []
+    return {row["id"].bytes: row for row in rows}
 
 
 def copy_rows(model: type[models.Model], columns: tuple[str, ...], rows: Iterable[Sequence[Any]]) -> None:
-    """The fastest way to add rows that are known to be new. A UUID is given as hex, and JSON must be `storable`."""
+    """The fastest way to add rows that are known to be new. A UUID is given as bytes, and JSON must be `storable`.
+
+    Unlike `insert_rows` it keeps the sign of -0.0, so add 0.0 to a float: evidence must be the same by either way.
+    """
     statement, types = _copying(model, columns)
     with connection.cursor() as cursor, connection.wrap_database_errors:
-        for dumper in (_HexUuid, _UnsignedZero, _StorableJson):
-            cursor.adapters.register_dumper(None, dumper)
+        cursor.adapters.register_dumper(None, _StorableJson)
         with cursor.copy(statement) as copy:
             copy.set_types(types)
             for row in rows:
@@ -61,24 +66,6 @@ def insert_rows(model: type[models.Model], rows: Collection[Row], on_conflict: s
         )
 
 
-class _HexUuid(Dumper):
-    format = pq.Format.BINARY
-    oid = postgres.types["uuid"].oid
-
-    def dump(self, value: str) -> bytes:
-        return bytes.fromhex(value)
-
-
-class _UnsignedZero(Dumper):
-    """JSON, by which rows are changed and imported, has no -0 in Postgres. Evidence must not depend on the way."""
-
-    format = pq.Format.BINARY
-    oid = postgres.types["float8"].oid
-
-    def dump(self, value: float) -> bytes:
-        return _DOUBLE(value + 0.0)
-
-
 class _StorableJson(Dumper):
     format = pq.Format.BINARY
     oid = postgres.types["jsonb"].oid
@@ -89,10 +76,23 @@ class _StorableJson(Dumper):
 
 
 @cache
+def _selecting(model: type[models.Model], without: tuple[str, ...]) -> tuple[str, list[str]]:
+    types = {column: kind for column, kind in _types(model).items() if column not in without}
+    # Django has psycopg leave jsonb as text.
+    selected = ", ".join(f'"{column}"::json' if kind == "jsonb" else f'"{column}"' for column, kind in types.items())
+    return f"SELECT {selected} FROM {model._meta.db_table}", list(types)
+
+
+@cache
 def _copying(model: type[models.Model], columns: tuple[str, ...]) -> tuple[str, list[str]]:
-    types = {field.column: str(field.db_type(connection)).partition("(")[0] for field in model._meta.fields}
+    # In the binary format a UUID is just its bytes, and making a `UUID` of them would cost more than storing it.
+    types = {column: "bytea" if kind == "uuid" else kind for column, kind in _types(model).items()}
     statement = f"COPY {model._meta.db_table} ({_quoted(columns)}) FROM STDIN (FORMAT BINARY)"
     return statement, [types[column] for column in columns]
+
+
+def _types(model: type[models.Model]) -> dict[str, str]:
+    return {str(field.column): str(field.db_type(connection)).partition("(")[0] for field in model._meta.fields}
 
 
 def _quoted(columns: Iterable[str]) -> str:
