@@ -61,7 +61,7 @@ def _cells(result: Result) -> list[str]:
         "" if result.baseline is None else f"{result.against}: {_figure(result.baseline, result.unit)}",
         "" if result.ratio is None else f"{result.ratio:.2f}×",
         result.target,
-        "met" if result.met else "MISSED",
+        {True: "met", False: "MISSED", None: ""}[result.met],
     ]
 
 

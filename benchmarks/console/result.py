@@ -14,7 +14,8 @@ class Result:
     baseline: float | None
     ratio: float | None
     target: str
-    met: bool
+    # None for a figure that has no target.
+    met: bool | None
 
     @classmethod
     def at_least(cls, times: float, work: str, unit: str, ours: float, against: str, baseline: float) -> Self:
@@ -31,6 +32,11 @@ class Result:
     def at_most(cls, times: float, work: str, unit: str, ours: float, against: str, baseline: float) -> Self:
         """For a duration, memory or a count: ours is at most `times` the baseline's."""
         return cls(work, unit, ours, against, baseline, ours / baseline, f"≤ {times:g}×", ours <= times * baseline)
+
+    @classmethod
+    def beside(cls, work: str, unit: str, ours: float, against: str, baseline: float) -> Self:
+        """For a rate that is compared only to put another in proportion."""
+        return cls(work, unit, ours, against, baseline, ours / baseline, "none", None)
 
     @classmethod
     def under(cls, limit: float, work: str, unit: str, ours: float) -> Self:
