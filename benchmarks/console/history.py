@@ -46,6 +46,7 @@ _CONFIG: dict[str, list[Any]] = {
     "gradient_checkpointing": [True, False],
 }
 _METRICS = ["loss", "reward", "reward_std", "kl", "entropy", "grad_norm", "completion_length", "tokens_per_second"]
+_MLFLOW_RUN = "run_uuid, experiment_id, name, status, lifecycle_stage, user_id, start_time, end_time, artifact_uri"
 _TASKS = 200
 _TALLIES = """
     INSERT INTO runs_phasetally
@@ -137,7 +138,7 @@ def seed_mlflow(bench: Bench, history: list[PastRun]) -> str:
         params += [(key, name, str(value)) for name, value in run.config.items()]
         metrics += [(key, name, value, began, 0, False) for name, value in run.metrics.items()]
     tables: dict[str, list[Any]] = {
-        "runs (run_uuid, experiment_id, name, status, lifecycle_stage, user_id, start_time, end_time, artifact_uri)": runs,
+        f"runs ({_MLFLOW_RUN})": runs,
         "tags (run_uuid, key, value)": tags,
         "params (run_uuid, key, value)": params,
         "latest_metrics (run_uuid, key, value, timestamp, step, is_nan)": metrics,
