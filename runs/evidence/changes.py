@@ -28,9 +28,17 @@ def changed_pairs(pairing: Pairing, kind: Kind) -> list[Pair]:
 
 
 def changes_of(
+    pairing: Pairing, pairs: list[Pair], before: Iterable[ResultLine], after: Iterable[ResultLine]
+) -> list[Change]:
+    """The rows may be a whole phase, or only those of these tasks."""
+    compared = filter(pairing.baseline.counts, before), filter(pairing.evaluation.counts, after)
+    return illustrated(pairs, *compared, pairing.by_reward)
+
+
+def illustrated(
     pairs: list[Pair], before: Iterable[ResultLine], after: Iterable[ResultLine], by_reward: bool
 ) -> list[Change]:
-    """The rows may be all that were compared, or only those of these tasks. A pair whose rows are lost is left out."""
+    """From rows that were compared. A pair whose rows are lost is left out."""
     directions = {pair.task_id: 1 if pair.difference > 0 else -1 for pair in pairs}
     firsts, seconds = _examples(before, directions, -1, by_reward), _examples(after, directions, 1, by_reward)
     whole = (pair for pair in pairs if pair.task_id in firsts and pair.task_id in seconds)

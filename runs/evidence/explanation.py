@@ -79,7 +79,7 @@ def _same_replies(pairing: Pairing, task_id: str) -> bool:
 
 def _pass_at_k(pairing: Pairing) -> list[PassAtK] | None:
     """For powers of two and the usual number of attempts, over the tasks that have at least k on both sides."""
-    most = min(pairing.baseline.attempts_per_task, pairing.evaluation.attempts_per_task)
+    most = min(pairing.baseline.attempts_per_task(), pairing.evaluation.attempts_per_task())
     if most < 2:
         return None
     scores = {k: (array("d"), array("d")) for k in (*(2**n for n in range(most.bit_length())), most)}

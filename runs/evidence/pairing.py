@@ -150,9 +150,9 @@ def require_shared_tasks(baseline: Side, evaluation: Side) -> None:
 
 
 def require_same_settings(baseline: Side, evaluation: Side) -> None:
-    if baseline.harnesses != evaluation.harnesses:
+    if baseline.harnesses() != evaluation.harnesses():
         raise Unavailable("different_settings", "The two sides used different harnesses.")
-    if (before := baseline.attempts_per_task) != (after := evaluation.attempts_per_task):
+    if (before := baseline.attempts_per_task()) != (after := evaluation.attempts_per_task()):
         raise Unavailable(
             "different_settings", f"Attempts per task differ: {before} on one side, {after} on the other."
         )

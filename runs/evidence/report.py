@@ -45,10 +45,7 @@ def _changes(assessment: Assessment, rows: Rows) -> list[dict[str, Any]]:
         return []
     pairs = {kind: changed_pairs(pairing, kind) for kind in get_args(Kind)}
     shown = [pair for found in pairs.values() for pair in found[:EXAMPLES]]
-    if not shown:
-        return []
-    last_look = filter(pairing.evaluation.counts, rows(Phase.EVALUATION))
-    changes = changes_of(shown, rows(Phase.BASELINE), last_look, pairing.by_reward)
+    changes = changes_of(pairing, shown, rows(Phase.BASELINE), rows(Phase.EVALUATION)) if shown else []
     return [
         {"kind": kind, "count": len(found), "examples": [each for each in changes if each.pair in found[:EXAMPLES]]}
         for kind, found in pairs.items()

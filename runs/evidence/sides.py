@@ -1,8 +1,7 @@
 """The held-out attempts of one phase, reduced to what a comparison needs."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
 from runs.evidence.tries import Tries, Try, reduced
@@ -34,39 +33,41 @@ class Side:
     def tries(self) -> Iterator[Try]:
         return chain.from_iterable(self.tasks.values())
 
-    @cached_property
+    def harnesses(self) -> set[str | None]:
+        return self._harnesses
+
     def attempts_per_task(self) -> int:
         """The usual number for one harness. One attempt that was lost or repeated does not change it."""
         groups: Iterable[int] = map(len, self.tasks.values())
-        if len(self.harnesses) > 1:
+        if len(self._harnesses) > 1:
             groups = (n for tries in self.tasks.values() for n in Counter(each.harness for each in tries).values())
         counts = Counter(groups)
         return max(counts, key=lambda n: (counts[n], n))
 
     def within(self, harnesses: Collection[str]) -> "Side":
-        return self._part(lambda _, attempt: attempt.harness in harnesses)
-
-    def of_tasks(self, task_ids: Collection[str]) -> "Side":
-        return self._part(lambda task_id, _: task_id in task_ids)
-
-    def _part(self, keeps: Callable[[str, Try], bool]) -> "Side":
-        part = Side([], last_look=self._last_look)
-        part.step, part.steps = self.step, self.steps
+        part = Side([])
         for task_id, tries in self.tasks.items():
             for attempt in tries:
-                if keeps(task_id, attempt):
+                if attempt.harness in harnesses:
                     part._add(task_id, attempt)
         return part
+
+    def keep_only(self, task_ids: Iterable[str]) -> None:
+        tasks = self.tasks
+        self._clear()
+        for task_id in task_ids:
+            for attempt in tasks[task_id]:
+                self._add(task_id, attempt)
 
     def _clear(self) -> None:
         self.tasks = Tries()
         # Noted on the way in, because unpacking every attempt takes time.
-        self.harnesses: set[str | None] = set()
+        self._harnesses: set[str | None] = set()
         self.has_scored = self.has_answerless_pass = False
 
     def _add(self, task_id: str, attempt: Try) -> None:
         self.tasks.add(task_id, attempt)
-        self.harnesses.add(attempt.harness)
+        self._harnesses.add(attempt.harness)
         self.has_scored |= attempt.outcome == Outcome.SCORED
         self.has_answerless_pass |= attempt.answerless and attempt.outcome == Outcome.PASSED
 

@@ -20,7 +20,7 @@ def transfer_of(
     pairing: Pairing, alpha: float, trained: Collection[str] | None = None, warm: Side | None = None
 ) -> Transfer | None:
     """`trained` names the harnesses that were trained on, if that is known. None when no attempt names a harness."""
-    names = sorted(filter(None, pairing.baseline.harnesses))
+    names = sorted(filter(None, pairing.baseline.harnesses()))
     if not pairing.pairs or not 0 < len(names) <= MOST_HARNESSES:
         return None
     # Of several harnesses, one would look improved by chance too often.

@@ -14,9 +14,9 @@ _HEX = re.compile("[0-9a-f]{64}")
 
 
 class Try(NamedTuple):
-    outcome: Outcome | None
     number: int
     harness: str | None
+    outcome: Outcome | None
     reward: float | None
     # Whether the reply was whole and held an answer. None when its grading does not say.
     readable: bool | None = None
@@ -43,14 +43,15 @@ class Tries(Mapping[str, list[Try]]):
 
     def add(self, task_id: str, attempt: Try) -> None:
         previous, self._latest[task_id] = self._latest.get(task_id), len(self._packed)
-        self._packed += marshal.dumps((previous, _OUTCOMES.index(attempt.outcome), *attempt[1:]))
+        number, harness, outcome, *rest = attempt
+        self._packed += marshal.dumps((previous, number, harness, _OUTCOMES.index(outcome), *rest))
 
     def __getitem__(self, task_id: str) -> list[Try]:
         found, packed = [], memoryview(self._packed)
         at: int | None = self._latest[task_id]
         while at is not None:
-            at, outcome, *rest = marshal.loads(packed[at:])
-            found.append(tuple.__new__(Try, (_OUTCOMES[outcome], *rest)))
+            at, number, harness, outcome, *rest = marshal.loads(packed[at:])
+            found.append(tuple.__new__(Try, (number, harness, _OUTCOMES[outcome], *rest)))
         return found[::-1]
 
     def __contains__(self, task_id: object) -> bool:
@@ -69,11 +70,11 @@ class Tries(Mapping[str, list[Try]]):
 def reduced(row: ResultRow) -> Try:
     usage = tuple(value for _, value in row.usage) if row.usage and row.harness else None
     if (grading := row.grading) is None:
-        return Try(row.outcome, row.attempt, row.harness, row.reward, usage=usage)
+        return Try(row.attempt, row.harness, row.outcome, row.reward, usage=usage)
     readable = None if grading.is_only_a_hash else grading.answer is not None and not grading.truncated
     answerless = readable is not None and grading.answer is None
     reply = _shortened(grading.reply_sha256)
-    return Try(row.outcome, row.attempt, row.harness, row.reward, readable, answerless, grading.expected, reply, usage)
+    return Try(row.attempt, row.harness, row.outcome, row.reward, readable, answerless, grading.expected, reply, usage)
 
 
 def _shortened(digest: str | None) -> bytes | str | None:

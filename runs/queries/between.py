@@ -13,7 +13,7 @@ from runs.evidence.transfer import transfer_of
 from runs.evidence.wording import WARNINGS, counted, some_of, unavailable
 from runs.models import Run
 from runs.protocol.vocabulary import Phase, RunKind
-from runs.queries.changes import Changes, Scoring, changes_between
+from runs.queries.changes import Changes, Scoring
 from runs.queries.comparison import comparison_of
 
 # A run with only one held-out phase has no verdict of its own, and can still be a side.
@@ -58,7 +58,8 @@ def compare_runs(a: Run, b: Run) -> Between:
         shared = before.tasks.keys() & after.tasks.keys()
         unshared = len(before.tasks) + len(after.tasks) - 2 * len(shared)
         if unshared:
-            before, after = before.of_tasks(shared), after.of_tasks(shared)
+            before.keep_only(shared)
+            after.keep_only(shared)
         require_same_settings(before, after)
     except Unavailable as cause:
         return Between(first, second, unavailable(cause, None))
@@ -69,7 +70,7 @@ def compare_runs(a: Run, b: Run) -> Between:
     comparison.trust, comparison.warning_codes = trust, []
     comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA)
     comparison.warnings = list(_warnings(first, second, unshared))
-    return Between(first, second, comparison, changes_between(first, second, pairing))
+    return Between(first, second, comparison, Changes(first, second, pairing))
 
 
 def differing_settings(a: Run, b: Run) -> list[Setting]:

@@ -1,16 +1,15 @@
 """The tasks that a run fixed, and those that regressed."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import get_args
 
 from django.db.models import TextField
 from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Left
 
-from runs.evidence.changes import Change, Kind, changed_pairs, changes_of
+from runs.evidence.changes import Change, Kind, changed_pairs, changes_of, illustrated
 from runs.evidence.pairing import Pair, Pairing, pair
 from runs.evidence.record import ResultLine
 from runs.evidence.sides import Side
@@ -34,10 +33,8 @@ class Scoring:
     def side(self) -> Side:
         return Side(results_of(self.run, self.phase), last_look=self.phase == Phase.EVALUATION)
 
-    def results(self, task_ids: list[str], last_step: int | None) -> Iterator[ResultLine]:
-        """The attempts at these tasks that were compared."""
-        rows = results_of(self.run, self.phase, task_ids)
-        return (row for row in rows if self.phase != Phase.EVALUATION or row.step == last_step)
+    def results(self, pairs: list[Pair]) -> Iterator[ResultLine]:
+        return results_of(self.run, self.phase, [each.task_id for each in pairs])
 
     def replies(self, seqs: list[int]) -> dict[int, str | None]:
         """How each of these attempts' replies begins, where traces were kept."""
@@ -49,46 +46,47 @@ class Scoring:
 class Changes:
     before: Scoring
     after: Scoring
-    counts: dict[Kind, int]
-    # So many of the changed pairs of one kind, from a place in their order.
-    pairs: Callable[[Kind, int, int], list[Pair]]
-    # Of each side's last look.
-    steps: tuple[int | None, int | None]
-    by_reward: bool
+    pairing: Pairing
+
+    def counts(self) -> dict[Kind, int]:
+        return {kind: len(changed_pairs(self.pairing, kind)) for kind in get_args(Kind)}
 
     def page(self, kind: Kind, start: int, size: int) -> list[Change]:
-        pairs = self.pairs(kind, start, size)
-        task_ids = [each.task_id for each in pairs]
-        before, after = self.before.results(task_ids, self.steps[0]), self.after.results(task_ids, self.steps[1])
-        return changes_of(pairs, before, after, self.by_reward)
+        pairs = changed_pairs(self.pairing, kind)[start : start + size]
+        return changes_of(self.pairing, pairs, self.before.results(pairs), self.after.results(pairs))
 
 
-def changes_in(run: Run) -> Changes | None:
+@dataclass(frozen=True)
+class KeptChanges:
+    """The same for one run's own comparison, from what its latest check kept, so that no view pairs every task."""
+
+    before: Scoring
+    after: Scoring
+    totals: dict[Kind, int]
+
+    def counts(self) -> dict[Kind, int]:
+        return self.totals
+
+    def page(self, kind: Kind, start: int, size: int) -> list[Change]:
+        run = self.after.run
+        pairs, comparison = _kept_pairs(run, kind, start, size), run.evidence.comparison
+        last_look = (row for row in self.after.results(pairs) if row.step == comparison["step"])
+        return illustrated(pairs, self.before.results(pairs), last_look, comparison["measure"] == "reward")
+
+
+def changes_in(run: Run) -> Changes | KeptChanges | None:
     """None while the run's comparison has no figures."""
-    if not (comparison := comparison_of(run))["pairs"]:
+    if not comparison_of(run)["pairs"]:
         return None
     before, after = Scoring(run, Phase.BASELINE), Scoring(run, Phase.EVALUATION)
-    if (counts := run.documents.filter(path=_COUNTS).first()) is None:
-        # Sealed before the changes were kept. Its next whole check keeps them.
-        return changes_between(before, after, pair(before.side(), after.side()))
-    steps, by_reward = (None, comparison["step"]), comparison["measure"] == "reward"
-    return Changes(before, after, json.loads(bytes(counts.content)), partial(_kept_pairs, run), steps, by_reward)
-
-
-def changes_between(before: Scoring, after: Scoring, pairing: Pairing) -> Changes:
-    changed = {kind: changed_pairs(pairing, kind) for kind in get_args(Kind)}
-    return Changes(
-        before,
-        after,
-        counts={kind: len(pairs) for kind, pairs in changed.items()},
-        pairs=lambda kind, start, size: changed[kind][start : start + size],
-        steps=(pairing.baseline.step, pairing.evaluation.step),
-        by_reward=pairing.by_reward,
-    )
+    if counts := run.documents.filter(path=_COUNTS).first():
+        return KeptChanges(before, after, json.loads(bytes(counts.content)))
+    # Sealed before changes were kept. Its next whole check keeps them.
+    return Changes(before, after, pair(before.side(), after.side()))
 
 
 def change_documents(pairing: Pairing | None) -> dict[str, bytes]:
-    """What to keep beside a comparison, so that showing a few of its changes need not pair every task again."""
+    """What `KeptChanges` reads, by path."""
     if pairing is None:
         return {}
     documents, counts = {}, {}

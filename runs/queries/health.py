@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import mean
 from typing import Literal
 
-from django.db.models import F
+from django.db.models import Q
 
 from runs.models import MetricPoint, MetricSeries, Run, StepTally
 from runs.protocol.vocabulary import Phase
@@ -60,7 +60,9 @@ def health_of(run: Run, series: dict[str, MetricSeries] | None = None) -> Health
 
 
 def _recent_values(series: dict[str, MetricSeries]) -> dict[str, list[float]]:
-    tails = MetricPoint.objects.filter(series__in=series.values(), seq__gt=F("series__count") - RECENT_STEPS)
+    # Each with its own bound, which the index can start from.
+    ends = [Q(series=each, seq__gt=each.count - RECENT_STEPS) for each in series.values()]
+    tails = MetricPoint.objects.filter(Q(Q(pk__in=[]), *ends, _connector=Q.OR))
     rows = list(tails.order_by("seq").values_list("series_id", "value"))
     return {name: [value for owner, value in rows if owner == each.id] for name, each in series.items()}
 

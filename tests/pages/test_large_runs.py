@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from runs.actions.evidence import check
 from runs.actions.ingest import ingest
-from runs.models import SpanTally
+from runs.models import MetricOutline, SpanTally
 from runs.queries.reward_curve import MOST_BUCKETS, step_buckets
 from tests.pages.reading import address, links, text_of
 from tests.support.runs import completion, external_run, finish
@@ -105,3 +105,10 @@ def test_the_curve_adds_up_whatever_order_the_steps_come_in(owner):
     SpanTally.objects.all().delete()
     buckets = step_buckets(run)
     assert (len(buckets), sum(bucket.passed for bucket in buckets)) == (MOST_BUCKETS, len(sent))
+
+
+def test_a_metric_that_grows_step_by_step_leaves_few_points_outside_its_outline(owner):
+    run = external_run(owner)
+    for steps in (range(250), range(250, 257)):
+        ingest(run.id, [{"kind": "metric", "step": step, "values": {"entropy": 1}} for step in steps])
+    assert MetricOutline.objects.get().count == 257

@@ -3,16 +3,18 @@ from typing import Any
 from console.web.access import MemberRequest
 from console.web.runs.address import Chip, changed, whole_number
 from runs.evidence.changes import Kind
-from runs.queries.changes import Changes
+from runs.queries.changes import Changes, KeptChanges
 
 PAGE_ROWS = 10
 
 
-def changes_context(request: MemberRequest, changes: Changes | None, labels: dict[Kind, str]) -> dict[str, Any] | None:
+def changes_context(
+    request: MemberRequest, changes: Changes | KeptChanges | None, labels: dict[Kind, str]
+) -> dict[str, Any] | None:
     """For evidence/parts/changes.html."""
     if changes is None:
         return None
-    counts, start = changes.counts, whole_number(request, "from") or 0
+    counts, start = changes.counts(), whole_number(request, "from") or 0
     asked = request.GET.get("tasks") or ("fixed" if counts["fixed"] or not counts["regressed"] else "regressed")
     kind: Kind = "regressed" if asked == "regressed" else "fixed"
     rows = changes.page(kind, start, PAGE_ROWS)

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
+from django.db.models import Count
 from django.utils import timezone
 
+from runs.actions.evidence.sealing import tell_planner_of
 from runs.actions.ingest.attempts import IDENTITY
 from runs.actions.ingest.metrics import store_metrics
 from runs.actions.ingest.rows import insert_rows, row_id
@@ -25,6 +27,9 @@ def load_rows(run: Run, bundle: Bundle, record: Record) -> None:
     for phase in Phase:
         for results in _batches(results_in(bundle, record, phase), 1000):
             _load_results(run, results)
+        _require_distinct(run, phase)
+    tell_planner_of(run)
+    for phase in Phase:
         if (path := layout.TRACES[phase]) in bundle.sizes:
             for traces in _batches(lines_of(bundle, path, TraceLine), 50):
                 _load_traces(run, phase, traces)
@@ -38,9 +43,14 @@ def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(islice(source, size)), [])
 
 
+def _require_distinct(run: Run, phase: Phase) -> None:
+    """Once for each phase. Postgres knows nothing of this run yet, and might read all of it for each batch."""
+    counts = run.attempts.aggregate(rows=Count("seq"), places=Count("seq", distinct=True))
+    if counts["rows"] != counts["places"]:
+        raise InvalidFile(layout.RESULTS[phase], "repeats the seq of an attempt in another phase")
+
+
 def _load_results(run: Run, results: list[ResultLine]) -> None:
-    if run.attempts.filter(seq__in=[result.seq for result in results]).exists():
-        raise InvalidFile(layout.RESULTS[results[0].phase], "repeats the seq of an attempt in another phase")
     now = timezone.now()
     rows = [result.model_dump(mode="json") for result in results]
     common = {"run_id": run.id, "received_at": now, "has_trace": False}
