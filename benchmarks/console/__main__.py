@@ -12,7 +12,15 @@ from benchmarks.console.bench import Bench, running_bench
 from benchmarks.console.report import Report, describe
 
 # Modules of this package, in the order in which they run. Each has `measure(bench)`, which yields or returns results.
-CASES: list[str] = []
+CASES = [
+    "ingest_attempts",
+    "ingest_metrics",
+    "chart",
+    "runs_list",
+    "live",
+    "bundles",
+    "large_pages",
+]
 
 
 def run_case(name: str, bench: Bench, report: Report) -> None:
