@@ -1,9 +1,20 @@
+"""What makes a long list of rows quick to answer."""
+
 from collections.abc import Callable
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
+import msgspec
 from rest_framework import serializers
+from rest_framework.renderers import JSONRenderer
+
+
+class RowRenderer(JSONRenderer):
+    """Several times faster than the `json` module, for answers that hold no NaN: it would write that as null."""
+
+    def render(self, data: Any, accepted_media_type: str | None = None, renderer_context: Any = None) -> bytes:
+        return msgspec.json.encode(data)
 
 
 class RowSerializer(serializers.Serializer):

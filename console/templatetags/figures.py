@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -22,12 +23,17 @@ MINUS = "−"
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
+@lru_cache
+def _absent(word: str) -> str:
+    return format_html('<span class="absent">{}</span>', word)
+
+
 def figure(write: Callable[[Any], str]) -> Callable[..., str]:
     """Register a filter whose optional argument is the word for a missing value."""
 
     def written(value: Any, absent: str = "unavailable") -> str:
         if value is None or value == "":
-            return format_html('<span class="absent">{}</span>', absent)
+            return _absent(absent)
         if isinstance(value, float) and not math.isfinite(value):
             return str(json_number(value))
         return write(value)
@@ -101,8 +107,8 @@ def ago(moment: datetime) -> str:
         words = f"{span} ago" if seconds > 0 else f"in {span}"
     else:
         words = f"{moment.day} {moment:%b %Y}"
-    exact = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
-    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(timespec="seconds"), exact, words)
+    exact = moment.isoformat(timespec="seconds")
+    return mark_safe(f'<time datetime="{exact}" title="{exact[:10]} {exact[11:19]} UTC">{words}</time>')
 
 
 @figure

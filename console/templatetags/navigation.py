@@ -1,3 +1,4 @@
+from functools import cache
 from typing import Any
 
 from django import template
@@ -18,14 +19,18 @@ _GROUPS = (
 )
 
 
-@register.inclusion_tag("components/navigation.html", takes_context=True)
-def navigation(context: dict[str, Any]) -> dict[str, Any]:
-    """The current section is the one whose address the page's address starts with."""
-    groups = [
+@cache
+def _links() -> list[list[dict[str, str]]]:
+    return [
         [{"name": name, "url": reverse(name), "label": label, "icon": icon} for name, label, icon in group]
         for group in _GROUPS
     ]
-    path = context["request"].path
+
+
+@register.inclusion_tag("components/navigation.html", takes_context=True)
+def navigation(context: dict[str, Any]) -> dict[str, Any]:
+    """The current section is the one whose address the page's address starts with."""
+    groups, path = _links(), context["request"].path
     within = [link["url"] for group in groups for link in group if link["name"] != "home"]
     return {"groups": groups, "current": next((url for url in within if path.startswith(url)), path)}
 

@@ -4,7 +4,11 @@ from runs.models import Evidence, PhaseTally, Run
 
 # As text, since `prefetch_related` takes longer to build these than Postgres does to answer.
 _EVIDENCE = "SELECT run_id, comparison, omitted FROM runs_evidence WHERE run_id = ANY(%s)"
-_TALLIES = "SELECT * FROM runs_phasetally WHERE run_id = ANY(%s)"
+# OFFSET keeps Postgres to the index. With a few thousand runs it would sooner read the whole table.
+_TALLIES = """
+    SELECT tally.*
+    FROM unnest(%s::uuid[]) AS run, LATERAL (SELECT * FROM runs_phasetally WHERE run_id = run OFFSET 0) AS tally
+"""
 
 
 def load_results(runs: list[Run]) -> list[Run]:

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from console.api.base import ApiView, ListView
 from console.api.fields import MoneyField
 from console.api.problems import FieldProblemSerializer
+from console.api.rows import RowRenderer
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
 from console.filters.runs import RunFilter
@@ -76,6 +77,7 @@ class Runs(ListView, RunView):
     queryset = Run.objects.none()
     serializer_class = RunSerializer
     filterset_class = RunFilter
+    renderer_classes = [RowRenderer]
 
     def get_queryset(self) -> QuerySet[Run]:
         return bare_runs_of(self.member).prefetch_related("created_by")

@@ -16,7 +16,7 @@ from console.web.runs.address import filtered, paged
 from console.web.runs.columns import column_choices, config_columns, config_text, heading
 from console.web.runs.facets import facets_of
 from console.web.runs.layout import can_change
-from console.web.runs.rows import RunRow, draw_rows
+from console.web.runs.rows import LISTED_COLUMNS, RunRow, draw_rows
 from runs.actions.annotate import annotate
 from runs.models import Run
 from runs.queries.access import bare_runs_of, runs_of
@@ -29,7 +29,7 @@ from teams.refusals import Refused
 @member_required()
 def runs(request: MemberRequest) -> HttpResponse:
     filters = RunFilter(request.GET, bare_runs_of(request.member))
-    page = paged(request, filtered(filters).defer("spec", "request", "provenance", "delivered"))
+    page = paged(request, filtered(filters).only(*LISTED_COLUMNS))
     shown = load_results(page["rows"])
     columns = config_columns(request, shown)
     facets = facets_of(request, filters)

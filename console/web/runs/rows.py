@@ -16,6 +16,12 @@ from runs.queries.flags import flags_of
 from runs.queries.progress import PhaseProgress, progress_of, seconds_left
 
 _FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit"}
+# All that the runs list reads. Any other column would cost a query for each row.
+LISTED_COLUMNS = (
+    *("name", "kind", "status", "created_at", "tags", "notes", "config", "model_label", "environment_label"),
+    *("cost", "spending_limit", "time_limit", "started_at", "last_heard_at", "not_finite"),
+    *("plan", "task_target", "parent", "final_step", "ingested_at", "concluded_at"),
+)
 
 
 @dataclass

@@ -1,0 +1,68 @@
+"""A long metric is thinned as it arrives. What a chart shows must not depend on how."""
+
+import math
+import random
+from importlib import import_module
+
+import pytest
+from django.db import connection
+
+from runs.actions.ingest import ingest
+from runs.models import MetricOutline, MetricPoint
+from runs.protocol.text import json_number
+from tests.pages.reading import address, text_of
+from tests.support.runs import external_run
+
+
+def report(run, values, batch=1000, name="loss"):
+    events = [{"kind": "metric", "step": 2**62 + n, "values": {name: json_number(v)}} for n, v in enumerate(values)]
+    for start in range(0, len(events), batch):
+        ingest(run.id, events[start : start + batch])
+
+
+@pytest.fixture
+def run(owner):
+    return external_run(owner)
+
+
+@pytest.fixture
+def read(api, owner, run):
+    client = api(owner)
+    return lambda: [series["points"] for series in client.get(f"/api/v1/runs/{run.id}/metrics/").json()["results"]]
+
+
+@pytest.mark.parametrize(("count", "batch"), [(2049, 2049), (3992, 333), (4500, 700)])
+def test_an_outline_gives_what_every_point_would_and_so_does_that_of_an_upgrade(run, read, count, batch):
+    chance = random.Random(count)
+    values = [chance.randrange(20) for _ in range(count)]
+    spikes = {100: 99, 200: -99, 300: math.nan, 400: math.inf, 500: -math.inf, count - 30: 98}
+    report(run, [spikes.get(place, value) for place, value in enumerate(values)], batch)
+    (points,) = read()
+    kept = {point["step"] - 2**62: point["value"] for point in points}
+    assert 500 <= len(points) <= 1000
+    assert {place: json_number(value) for place, value in spikes.items()}.items() <= kept.items()
+    assert (kept[0], kept[count - 1]) == (values[0], values[-1])
+    assert MetricOutline.objects.all().delete()[0] == 1
+    assert read() == [points]
+    with connection.cursor() as cursor:
+        cursor.execute(import_module("runs.migrations.0007_lists_and_charts").OUTLINES)
+    assert read() == [points]
+
+
+def test_a_chart_reads_no_point_that_its_outline_covers(run, read):
+    report(run, range(3100))
+    before = read()
+    MetricPoint.objects.filter(seq__lte=3000).delete()
+    assert read() == before
+
+
+def test_a_thinned_chart_names_the_latest_value_and_not_a_spike_before_it(run, web, owner):
+    report(run, [*[1] * 500, 90, -90, 12.5])
+    assert "loss 12.5 Thinned to its highs and lows." in text_of(web(owner).get(address("run-metrics", run)))
+
+
+def test_the_api_makes_as_many_queries_for_many_series_as_for_one(run, read, django_assert_max_num_queries):
+    for name in "abcdef":
+        report(run, [1, 2], name=name)
+    with django_assert_max_num_queries(6):
+        assert [len(points) for points in read()] == [2] * 6
