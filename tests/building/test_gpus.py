@@ -9,6 +9,8 @@ from runs.actions.claim import claim_run
 from runs.models import Run, Worker
 from runs.queries.workers import waiting_for
 from tests.building.own import saved
+from tests.building.test_pages import build
+from tests.plans.forms import text_of
 from tests.support.runs import finish, make_worker, mark_qualified, queued_run
 
 FOLDER = {"model": {"folder": "tiny"}}
@@ -75,3 +77,12 @@ def test_a_run_waits_for_all_its_gpus_and_its_limit_must_pay_for_them(client, me
     assert waiting_for(Run.objects.get(pk=run["id"])) == "Waiting for 2 free GPUs on one worker."
     finish(command)
     assert len(claim_run(worker).gpu_ids) == 2
+
+
+def test_the_builders_page_sets_and_keeps_the_number(client, web, member):
+    saved(client, **FOLDER)
+    pages = web(member)
+    assert build(pages, "from=sums", runtime__gpus="0").context["form"].errors.keys() == {"runtime__gpus"}
+    assert build(pages, "from=sums", runtime__gpus="2").url == build(pages, "from=sums").url == "/recipes/sums@2/"
+    assert "on 2 CUDA GPUs" in text_of(pages.get("/recipes/sums@2/"))
+    assert "A CPU or 2 CUDA GPUs" in text_of(pages.get("/recipes/"))
