@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
@@ -38,8 +39,9 @@ class Host:
         for leftover in home.glob(".*"):
             RunFolder(leftover).remove()
 
-    def folders(self) -> list[RunFolder]:
-        return [RunFolder(path) for path in self._home.iterdir() if not path.name.startswith(".")]
+    def folders(self, without: Container[Path] = ()) -> list[RunFolder]:
+        paths = (path for path in self._home.iterdir() if path not in without)
+        return [RunFolder(path) for path in paths if not path.name.startswith(".")]
 
     def claim_runs(self) -> None:
         while self._claim_one():
@@ -63,8 +65,8 @@ class Host:
             if supervisor.poll() is not None:
                 del self._supervisors[root]
         self._recovered_at = {root: at for root, at in self._recovered_at.items() if now - at < RESTART_PAUSE_SECONDS}
-        for folder in self.folders():
-            if folder.root not in self._recovered_at and (lock := folder.lock_as_supervisor()) is not None:
+        for folder in self.folders(without={*self._supervisors.copy(), *self._recovered_at}):
+            if (lock := folder.lock_as_supervisor()) is not None:
                 self._recovered_at[folder.root] = now
                 threading.Thread(target=self._recover, args=[folder, lock], daemon=True).start()
 
