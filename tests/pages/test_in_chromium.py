@@ -4,6 +4,7 @@ import pytest
 from django.urls import reverse
 from playwright.sync_api import expect
 
+from console.web.runs.news import Seen
 from runs.actions.ingest import ingest
 from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
@@ -36,6 +37,21 @@ def test_an_update_keeps_focus_scroll_and_selection_and_stops_with_the_run(brows
     finish(run, Status.STOPPED, "user")
     expect(page.locator("#status")).to_have_text("Stopped")
     expect(page.locator("[data-live]")).to_have_count(0)
+
+
+def test_counters_and_the_log_s_end_arrive_without_the_whole_page(browse, owner, run, monkeypatch):
+    monkeypatch.setattr(Seen, "has_rested", lambda *_, **__: False)
+    report_steps(run, range(3), entropy=1)
+    page = browse(owner, address("run", run))
+    page.wait_for_event("response", lambda answer: answer.status == 204)
+    page.locator("#phase-training a").first.focus()
+    report_steps(run, range(3, 5), entropy=2)
+    append_log(run.id, b"step 4\n")
+    expect(page.locator("#phase-training")).to_contain_text("5 of 10 graded")
+    expect(page.locator("#tab-attempts")).to_have_text("Attempts 10")
+    expect(page.locator("#log-tail .terminal")).to_have_text("step 4")
+    expect(page.locator("#phase-training a").first).to_be_focused()
+    screenshot(page, "run-live")
 
 
 def test_the_log_follows_until_the_reader_scrolls_up(browse, owner, run):
