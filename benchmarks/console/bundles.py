@@ -60,7 +60,7 @@ def _export(bench: Bench, run: LargeRun) -> Cost:
 
 def _verify(bench: Bench, run: LargeRun) -> Cost:
     """The peak is read while it runs. The figure that `wait4` gives would include this process's own."""
-    command, findings = [HELDOUT, "verify", _bundle(bench, run), "--json"], bench.folder / "findings.json"
+    command, findings = [HELDOUT, "verify", str(_bundle(bench, run)), "--json"], bench.folder / "findings.json"
     began, peak = time.perf_counter(), 0.0
     with findings.open("wb") as output, subprocess.Popen(command, stdout=output) as verifier:
         while verifier.poll() is None:
