@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from django.db import connection
+from django.db import OperationalError, connection
 
 from console.services.addresses import Addresses
 from console.services.broker import check_broker
@@ -27,6 +27,7 @@ from console.services.worker import Offer, Reconciler, Worker
 
 TICK_SECONDS = 0.1
 WATCH_SECONDS = 0.5
+DATABASE_WAIT_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -115,9 +116,17 @@ def _open(keeper: Keeper, endpoint: Endpoint) -> Stack:
     from console.services.access import sign_in_link, write_connection
     from teams.actions.accounts import first_owner
 
-    owner = first_owner()
-    link = sign_in_link(owner)
-    return Stack(endpoint.url, write_connection(keeper.folder, endpoint.url, owner), link, keeper)
+    while True:
+        try:
+            owner = first_owner()
+            link = sign_in_link(owner)
+            return Stack(endpoint.url, write_connection(keeper.folder, endpoint.url, owner), link, keeper)
+        except OperationalError as error:
+            # The servers outlast a restart of the database, and giving up here would stop them and the jobs.
+            say(f"Waiting for the database ({str(error).splitlines()[0]}).")
+            connection.close()
+            time.sleep(DATABASE_WAIT_SECONDS)
+            keeper.revive()
 
 
 def _stop_jobs(keeper: Keeper, worker: Worker, interrupts: Interrupts) -> None:
