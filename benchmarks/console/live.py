@@ -61,7 +61,7 @@ class LiveRun:
 
     def press_stop(self) -> None:
         self.stopped_at = time.monotonic()
-        self._browser.post(f"/runs/{self.id}/stop/", headers={"X-CSRFToken": self._browser.cookies["csrftoken"]})
+        self._browser.post(f"/runs/{self.id}/stop/", headers={"X-CSRFToken": str(self._browser.cookies["csrftoken"])})
 
     def has_shown_all(self) -> bool:
         return bool(self.noted("done")) and len(self.shown_at) >= len(self.noted("attempt"))

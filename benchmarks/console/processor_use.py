@@ -38,10 +38,11 @@ def _figure(work: str, unit: str, ours: float) -> Result:
 
 
 def _parts(stack: Stack) -> dict[psutil.Process, str]:
-    parts = {}
+    parts: dict[psutil.Process, str] = {}
     for process in stack.processes():
         with suppress(psutil.NoSuchProcess):
-            parts |= {process: _PARTS[word] for word in process.cmdline() if word in _PARTS}
+            if words := _PARTS.keys() & process.cmdline():
+                parts[process] = _PARTS[words.pop()]
     return parts
 
 
