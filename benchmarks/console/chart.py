@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Iterator
 from html import unescape
+from typing import Any
 
 from benchmarks.console.bench import Bench
 from benchmarks.console.result import Result
@@ -56,7 +57,9 @@ def _loss(count: int) -> tuple[list[float], dict[int, float]]:
 def _seed_console(bench: Bench, values: list[float]) -> str:
     """Through the API, so that whatever a chart reads was kept by the code that keeps it for a real run."""
     run = bench.api.launch(external=True)["id"]
-    events = [{"kind": "metric", "step": step, "values": {"loss": value}} for step, value in enumerate(values)]
+    events: list[Any] = [
+        {"kind": "metric", "step": step, "values": {"loss": value}} for step, value in enumerate(values)
+    ]
     for start in range(0, len(events), BATCH):
         bench.api.post(f"runs/{run}/events/", json=events[start : start + BATCH]).raise_for_status()
     return run

@@ -32,7 +32,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         return bench.pages.get("/runs/", params=QUERY).text
 
     def api() -> bytes:
-        return bench.api.get("runs/", params={**QUERY, "limit": ROWS}).content
+        return bench.api.get("runs/", params={**QUERY, "limit": str(ROWS)}).content
 
     def mlflow() -> bytes:
         return bench.mlflow.api.post("/ajax-api/2.0/mlflow/runs/search", json=search).content
