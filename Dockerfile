@@ -9,7 +9,6 @@ RUN apt-get update \
 RUN useradd --uid 10001 --create-home heldout \
     && install --directory --owner heldout --group heldout /secrets /home/heldout/data /home/heldout/data/storage
 ENV PATH=/opt/heldout/bin:$PATH HELDOUT_DATA_DIR=/home/heldout/data PYTHONUNBUFFERED=1
-COPY --chmod=755 deploy/ /usr/local/bin/
 WORKDIR /home/heldout
 ENTRYPOINT ["with-secrets"]
 
@@ -18,30 +17,40 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ \
     && rm -rf /var/lib/apt/lists/*
 
-FROM compiler AS plain
+# The libraries come before Heldout's own code, so that a change to that does not install them again.
+FROM compiler AS libraries
 ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_PYTHON=/opt/heldout/bin/python UV_CONSTRAINT=/source/constraints.txt
-COPY . /source
+WORKDIR /source
+COPY constraints.txt pyproject.toml ./
 RUN python -m venv /opt/heldout \
-    && /opt/heldout/bin/pip install --no-cache-dir --constraint /source/constraints.txt uv \
-    && uv pip install /source
+    && /opt/heldout/bin/pip install --no-cache-dir --constraint constraints.txt uv \
+    && uv pip install --requirements pyproject.toml
 
-FROM plain AS cpu-libraries
+FROM libraries AS cpu-libraries
 ARG EXTRAS=train
-RUN uv pip install --torch-backend=cpu "/source[${EXTRAS}]"
+ARG TORCH_BACKEND=cpu
+RUN uv pip install ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} --requirements pyproject.toml --extra "$EXTRAS"
 
-FROM plain AS gpu-libraries
+FROM libraries AS gpu-libraries
 ARG EXTRAS=train
-RUN uv pip install "/source[${EXTRAS}]"
+RUN uv pip install --requirements pyproject.toml --extra "$EXTRAS"
 # vLLM needs other versions of torch and transformers than the pinned ones.
 RUN python -m venv /opt/vllm && /opt/vllm/bin/pip install --no-cache-dir "vllm>=0.32"
 
+# Heldout alone, laid out to be copied over the libraries.
+FROM libraries AS program
+COPY . .
+RUN uv pip install --no-deps --prefix /program . && install --mode 755 deploy/* /program/bin
+
 FROM base AS web
-COPY --from=plain /opt/heldout /opt/heldout
+COPY --from=libraries /opt/heldout /opt/heldout
+COPY --from=program /program /opt/heldout
 USER 10001
 CMD ["heldout", "up", "--no-worker", "--host", "0.0.0.0"]
 
 FROM base AS worker
 COPY --from=cpu-libraries /opt/heldout /opt/heldout
+COPY --from=program /program /opt/heldout
 USER 10001
 CMD ["heldout", "worker"]
 
@@ -49,6 +58,7 @@ CMD ["heldout", "worker"]
 FROM compiler AS gpu-worker
 COPY --from=gpu-libraries /opt/heldout /opt/heldout
 COPY --from=gpu-libraries /opt/vllm /opt/vllm
+COPY --from=program /program /opt/heldout
 ENV HELDOUT_VLLM_PYTHON=/opt/vllm/bin/python
 USER 10001
 CMD ["heldout", "worker"]

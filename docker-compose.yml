@@ -81,7 +81,7 @@ services:
 
   worker:
     <<: *worker
-    build: { context: ., target: worker, args: { EXTRAS: "${EXTRAS:-train}" } }
+    build: { context: ., target: worker, args: { EXTRAS: "${EXTRAS:-train}", TORCH_BACKEND: "${TORCH_BACKEND-cpu}" } }
     command: [heldout, worker, --price-per-hour, "${CPU_PRICE:-0.10}"]
     volumes: ["secrets:/secrets:ro", "worker:/home/heldout", "storage:/home/heldout/data/storage"]
 

@@ -23,9 +23,10 @@ class Program:
     # Where those packages put it.
     path: str
     conda: str | None
+    probe: str = "--version"
 
     def is_missing(self) -> bool:
-        return not succeeds(self.name, "--version", quiet=True)
+        return not succeeds(self.name, self.probe, quiet=True)
 
 
 CHROMIUM = Program("chromium", ("chromium", "fonts-liberation"), "usr/lib/chromium/chromium", None)
@@ -37,11 +38,20 @@ PROGRAMS = [
     Program("docker-compose", (), "", "docker-compose"),
     CHROMIUM,
 ]
+# Only the acceptance test of the images needs these, and installs them.
+BUILDX = Program("docker-buildx", (), "", "docker-buildx", "version")
+DEBOOTSTRAP = Program("debootstrap", ("debootstrap",), "usr/sbin/debootstrap", None)
 DOCKER = {"dockerd": "docker.io", "busybox": "busybox-static"}
 
 
 def main() -> None:
-    missing = [program for program in PROGRAMS if program.is_missing()]
+    install(PROGRAMS)
+    if sys.platform == "linux" and not install_docker():
+        say("The tests of the Docker runtime will be skipped: they need root, dockerd and a static busybox")
+
+
+def install(programs: list[Program]) -> None:
+    missing = [program for program in programs if program.is_missing()]
     for source in (from_apt, from_conda_forge, from_unpacked_debian, from_playwright):
         if missing:
             source(missing)
@@ -49,8 +59,6 @@ def main() -> None:
     if missing:
         names = ", ".join(program.name for program in missing)
         sys.exit(f"The tests need {names}, which could not be installed. Put that, or micromamba, on PATH.")
-    if sys.platform == "linux" and not install_docker():
-        say("The tests of the Docker runtime will be skipped: they need root, dockerd and a static busybox")
 
 
 def install_docker() -> bool:

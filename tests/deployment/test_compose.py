@@ -1,4 +1,4 @@
-"""docker-compose.yml as Compose reads it, and the images' scripts on this host. No image is built."""
+"""docker-compose.yml as Compose reads it, and the images' scripts on this host. tests/acceptance builds the images."""
 
 import json
 import os

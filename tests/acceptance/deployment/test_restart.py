@@ -11,6 +11,11 @@ COUNTS_UNTIL_TOLD = 'n=0; until [ -e "$GO" ]; do n=$((n+1)); echo "line $n"; sle
 PARTS = ("postgres", "redis", "web", "worker")
 
 
+def assert_no_line_is_lost(log):
+    *lines, last = [line for line in log.splitlines() if line.startswith(("line ", "last "))]
+    assert lines == [f"line {n + 1}" for n in range(int(last.split()[1]))]
+
+
 def test_a_job_goes_on_through_a_restart_and_through_one_that_fails(start_stack, tmp_path):
     stack = start_stack(
         env={"HELDOUT_LOG_FORMAT": "json", "HELDOUT_METRICS_TOKEN": TOKEN, "HELDOUT_WEB_PROCESSES": "2"}
@@ -56,7 +61,6 @@ def test_a_job_goes_on_through_a_restart_and_through_one_that_fails(start_stack,
     stack.start()
     (tmp_path / "go").touch()
     assert stack.api.wait(run)["status"] == "succeeded"
-    *lines, last = [line for line in stack.api.log(run).splitlines() if line.startswith(("line ", "last "))]
-    assert lines == [f"line {n + 1}" for n in range(int(last.split()[1]))]
+    assert_no_line_is_lost(stack.api.log(run))
     assert stack.stop() == 0
     assert stack.processes() == []
