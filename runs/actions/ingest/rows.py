@@ -25,7 +25,7 @@ def row_id(run_id: UUID, *identity: object) -> str:
     return row_key(run_id, *identity).hex()
 
 
-def select_rows(model: type[models.Model], where: str, *values: object, without: tuple[str, ...] = ()) -> list[Row]:
+def select_rows(model: type[models.Model], where: str, *values: Any, without: tuple[str, ...] = ()) -> list[Row]:
     """Each has the table's columns, in the order of the model's fields."""
     query, columns = _selecting(model, without)
     with connection.cursor() as cursor:
