@@ -1,6 +1,7 @@
 """What makes a long list of rows quick to answer."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -17,18 +18,30 @@ class RowRenderer(JSONRenderer):
         return msgspec.json.encode(data)
 
 
+# A model's value for one of these is already as JSON needs it.
+_PLAIN = (serializers.CharField, serializers.IntegerField, serializers.FloatField, serializers.DictField)
+
+
 class RowSerializer(serializers.Serializer):
     """For long lists of objects, never of dictionaries. DRF works out how to read each field again for every row."""
 
     @cached_property
-    def _columns(self) -> list[tuple[str, Callable[[Any], Any], Callable[[Any], Any]]]:
-        return [(name, _reader(field), field.to_representation) for name, field in self.fields.items()]
+    def _columns(self) -> list[tuple[str, Callable[[Any], Any]]]:
+        return [(name, _column(field)) for name, field in self.fields.items()]
 
     def to_representation(self, instance: Any) -> dict[str, Any]:
-        return {
-            name: None if (value := read(instance)) is None else write(value) for name, read, write in self._columns
-        }
+        return {name: column(instance) for name, column in self._columns}
 
 
-def _reader(field: serializers.Field) -> Callable[[Any], Any]:
-    return attrgetter(field.source_attrs[0]) if len(field.source_attrs) == 1 else field.get_attribute
+def _column(field: serializers.Field) -> Callable[[Any], Any]:
+    if field.source == "*":
+        return field.to_representation
+    read: Callable[[Any], Any] = field.get_attribute if len(field.source_attrs) > 1 else attrgetter(*field.source_attrs)
+    if type(field) in _PLAIN:
+        return read
+    write = _iso_time if isinstance(field, serializers.DateTimeField) else field.to_representation
+    return lambda row: None if (value := read(row)) is None else write(value)
+
+
+def _iso_time(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")

@@ -19,7 +19,7 @@ from recipes.queries.preview import CHANGED_SHARE, preview
 from recipes.requests import CandidateLaunch, CommandLaunch, ExternalLaunch, Limits, RecipeLaunch
 from runs.models import Run
 from runs.queries.access import bare_runs_of
-from runs.queries.lists import load_results
+from runs.queries.lists import load_results, whole_runs
 from teams.models import Role
 
 _KINDS: list[Any] = [RecipeLaunch, CommandLaunch, ExternalLaunch, CandidateLaunch]
@@ -80,10 +80,11 @@ class Runs(ListView, RunView):
     renderer_classes = [RowRenderer]
 
     def get_queryset(self) -> QuerySet[Run]:
-        return bare_runs_of(self.member).prefetch_related("created_by")
+        return bare_runs_of(self.member).only("id")
 
-    def paginate_queryset(self, queryset: Any) -> list[Run]:
-        return load_results(list(super().paginate_queryset(queryset) or []))
+    def paginate_queryset(self, queryset: Any) -> list[Any]:
+        page: list[Run] = list(super().paginate_queryset(queryset) or [])
+        return load_results(whole_runs([run.id for run in page]))
 
     @extend_schema(request=LAUNCH, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY], examples=EXAMPLES)
     def post(self, request: Request) -> Response:

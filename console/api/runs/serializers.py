@@ -1,5 +1,3 @@
-from datetime import UTC
-from functools import partial
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -13,9 +11,6 @@ from runs.queries.flags import flags_of
 from runs.queries.lineage import line_cost
 from runs.queries.progress import progress_of, seconds_left
 from runs.queries.workers import waiting_for
-
-# With no zone named, the field would look the current one up for every value.
-_Moment = partial(serializers.DateTimeField, default_timezone=UTC)
 
 
 class TallySerializer(RowSerializer):
@@ -90,13 +85,13 @@ class RunSerializer(RowSerializer):
     resumes = serializers.UUIDField(source="parent_id", allow_null=True, help_text="The run that this one resumes.")
     worker = serializers.UUIDField(source="worker_id", allow_null=True)
     created_by = serializers.CharField(source="created_by.username", allow_null=True)
-    created_at = _Moment()
-    started_at = _Moment(allow_null=True)
-    finished_at = _Moment(allow_null=True)
-    released_at = _Moment(allow_null=True, help_text="When its slot and reserved money were freed.")
-    ingested_at = _Moment(allow_null=True, help_text="When its last event, log and output had come.")
-    concluded_at = _Moment(allow_null=True, help_text="When its evidence was sealed.")
-    archived_at = _Moment(allow_null=True)
+    created_at = serializers.DateTimeField()
+    started_at = serializers.DateTimeField(allow_null=True)
+    finished_at = serializers.DateTimeField(allow_null=True)
+    released_at = serializers.DateTimeField(allow_null=True, help_text="When its slot and reserved money were freed.")
+    ingested_at = serializers.DateTimeField(allow_null=True, help_text="When its last event, log and output had come.")
+    concluded_at = serializers.DateTimeField(allow_null=True, help_text="When its evidence was sealed.")
+    archived_at = serializers.DateTimeField(allow_null=True)
 
     def get_waiting_for(self, run: Run) -> str | None:
         return waiting_for(run)
