@@ -32,6 +32,8 @@ PATIENT = Config(
 )
 # A piece of a log is saved under its run's lock, for which the renewal of the lease waits.
 HASTY = PATIENT.merge(Config(read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2}))
+# A server may say nothing while it joins gigabytes of parts. Asked again, it no longer knows the upload.
+JOINING_SECONDS = 3600
 NO_AWS_FILES = {
     "profile": (None, None, None, None),
     "config_file": (None, None, os.devnull, None),
@@ -59,6 +61,8 @@ class Bucket(S3Storage):
                 self._resources[config] = self._session.resource(
                     "s3", region_name=self.region_name, endpoint_url=self.endpoint_url, config=config
                 )
+                events = self._resources[config].meta.client.meta.events
+                events.register("before-call.s3.CompleteMultipartUpload", _wait_for_joining)
             return self._resources[config]
 
     def _create_session(self) -> Any:
@@ -94,3 +98,7 @@ class Bucket(S3Storage):
     def size(self, name: str) -> int:
         with as_os_errors():
             return super().size(name)
+
+
+def _wait_for_joining(context: dict[str, Any], **_: Any) -> None:
+    context["read_timeout"] = JOINING_SECONDS

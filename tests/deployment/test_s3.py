@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.files.storage import default_storage
+from urllib3 import HTTPConnectionPool
 
 from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
@@ -89,6 +90,20 @@ def test_a_large_file_goes_both_ways_in_flat_memory(use_bucket):
     assert (stored.size, stored.sha256, digest) == (200 * MIB + 1, source.hash.hexdigest(), stored.sha256)
     assert sending < 110 * MIB
     assert receiving < 5 * MIB
+
+
+def test_the_server_may_take_long_to_join_the_parts(use_bucket, s3, monkeypatch):
+    use_bucket()
+    waits, urlopen = [], HTTPConnectionPool.urlopen
+
+    def noting(pool, **request):
+        if request["method"] == "POST":
+            waits.append(request.get("timeout", pool.timeout).read_timeout)
+        return urlopen(pool, **request)
+
+    monkeypatch.setattr(HTTPConnectionPool, "urlopen", noting)
+    store("files", "a", Trickle(9 * MIB))
+    assert waits == [60, 3600]
 
 
 @pytest.mark.parametrize("size", [MIB, 40 * MIB])
