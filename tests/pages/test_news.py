@@ -78,6 +78,16 @@ def test_the_overview_gets_only_its_changed_parts_until_the_whole_is_due(run, we
     assert is_whole(page.poll())
 
 
+def test_a_whole_that_is_due_waits_for_other_drawings_but_not_for_ever(run, web, viewer, clock, monkeypatch):
+    page = Page(web(viewer), address("run", run))
+    monkeypatch.setattr("console.web.runs.news._drawing", {"another thread"})
+    clock.now += 7
+    report_steps(run, [2], entropy=1)
+    assert text_of(page.poll()).startswith("Attempts 4 ")
+    clock.now += 24
+    assert is_whole(page.poll())
+
+
 @pytest.mark.parametrize("tab", ["attempts", "run-metrics"])
 def test_a_tab_without_parts_is_drawn_for_news_after_a_short_rest(run, web, owner, clock, tab):
     page = Page(web(owner), address(tab, run))

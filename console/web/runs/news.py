@@ -4,8 +4,11 @@ An answer's `Heldout-Seen` header says what the page now shows, and static/js/li
 That is answered with 204, with a few parts that replace those of the same ids, or with the whole tab.
 """
 
+import math
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import NamedTuple, Self
 from uuid import UUID
@@ -27,7 +30,9 @@ SEEN = "Heldout-Seen"
 REST_BEFORE_NEWS = 30
 REST = 150
 SHORTEST_REST_SECONDS = 2
-LONGEST_REST_SECONDS = 10
+LONGEST_REST_SECONDS = 30
+# The threads that are drawing a whole tab for a poll.
+_drawing: set[int] = set()
 
 
 class Seen(NamedTuple):
@@ -69,7 +74,8 @@ def follows_news(parts: Parts | None = None) -> Callable[[View], View]:
                 patch_cache_control(response, private=True, no_store=True)
                 return response
             began = time.monotonic()
-            whole = view(request, run_id=run_id)
+            with _counted_as_drawing():
+                whole = view(request, run_id=run_id)
             took = round(time.monotonic() - began, 3)
             return _marked(whole, Seen(_shape(run), run.events_accepted, run.log_size, time.time(), took))
 
@@ -87,7 +93,7 @@ def _glimpse(request: MemberRequest, run_id: UUID) -> Run | None:
 
 def _short_answer(run: Run, seen: Seen, parts: Parts | None) -> HttpResponseBase | None:
     """None when the whole tab is due."""
-    if seen.shape != _shape(run) or seen.has_rested(REST, at_least=SHORTEST_REST_SECONDS):
+    if seen.shape != _shape(run) or _is_stale(seen):
         return None
     now = seen._replace(events=run.events_accepted, log_size=run.log_size)
     if parts and now != seen:
@@ -95,6 +101,20 @@ def _short_answer(run: Run, seen: Seen, parts: Parts | None) -> HttpResponseBase
     if now.events != seen.events and seen.has_rested(REST_BEFORE_NEWS):
         return None
     return _marked(HttpResponse(status=204), seen)
+
+
+def _is_stale(seen: Seen) -> bool:
+    """Drawings that overlap share one interpreter and hold back each other's news, so one that can wait does."""
+    return seen.has_rested(REST, at_least=math.inf if _drawing else SHORTEST_REST_SECONDS)
+
+
+@contextmanager
+def _counted_as_drawing() -> Iterator[None]:
+    _drawing.add(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        _drawing.discard(thread)
 
 
 def _shape(run: Run) -> str:

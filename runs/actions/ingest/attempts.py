@@ -1,7 +1,10 @@
+from collections import Counter
+from contextlib import ExitStack
 from datetime import datetime
+from functools import cached_property
 from operator import itemgetter
 
-from runs.actions.ingest.rows import Row, copy_rows, insert_rows, row_key, stored_rows
+from runs.actions.ingest.rows import Row, RowWriter, copy_rows, insert_rows, open_copy, row_key, stored_rows
 from runs.actions.ingest.tallies import Tallies
 from runs.models import Attempt, Run, Trace
 from runs.protocol.events import (
@@ -28,6 +31,7 @@ DISAGREES = (
 _COLUMNS = tuple(str(field.column) for field in Attempt._meta.fields)
 _CHANGE = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(f"{column} = EXCLUDED.{column}" for column in CHANGING)
 _MERGE = "ON CONFLICT (attempt_id) DO UPDATE SET content = old.content || EXCLUDED.content"
+_TRACE_COLUMNS = ("attempt_id", "content")
 _NO_GRADING = Grading()
 
 
@@ -38,12 +42,15 @@ class AttemptWriter:
         self._run = run
         self._tallies = Tallies(run, now)
         self._blank = dict.fromkeys(_COLUMNS) | {"run_id": run.id.bytes, "has_trace": False, "received_at": now}
-        self._ids = {identity: row_key(run.id, *identity) for identity in {event.identity() for event in events}}
+        self._events_of = Counter(event.identity() for event in events)
+        self._ids = {identity: row_key(run.id, *identity) for identity in self._events_of}
         self._stored = stored_rows(Attempt, self._ids.values())
         self._traced = {key for key, row in self._stored.items() if row["has_trace"]}
         self._changed: dict[bytes, Row] = {}
         self._new: dict[bytes, Row] = {}
         self._traces: dict[bytes, Row] = {}
+        # Leave it before `save`, and make no query inside it: `add` may have begun a COPY.
+        self.adding = ExitStack()
 
     def add(self, event: TaskEvent, *, oversized: bool) -> bool:
         """False for a duplicate. Raises EventError for a repeat that disagrees."""
@@ -72,7 +79,7 @@ class AttemptWriter:
         if self._new:
             copy_rows(Attempt, _COLUMNS, map(itemgetter(*_COLUMNS), self._new.values()))
         if self._traces:
-            copy_rows(Trace, ("attempt_id", "content"), self._traces.items())
+            copy_rows(Trace, _TRACE_COLUMNS, self._traces.items())
         insert_rows(Attempt, self._changed.values(), _CHANGE)
         insert_rows(Trace, merged, _MERGE)
         self._tallies.save()
@@ -114,7 +121,15 @@ class AttemptWriter:
         if not (trace := event.trace()):
             return
         row["has_trace"] = True
-        self._traces.setdefault(key, {}).update(trace)
+        if self._events_of[event.identity()] == 1 and key not in self._traced:
+            self._send_trace((key, trace))
+        else:
+            self._traces.setdefault(key, {}).update(trace)
+
+    @cached_property
+    def _send_trace(self) -> RowWriter:
+        """Traces are most of Postgres's work, so those that are whole go ahead. Their key is checked at the commit."""
+        return self.adding.enter_context(open_copy(Trace, _TRACE_COLUMNS))
 
 
 def _note(row: Row, sentence: str) -> None:

@@ -87,14 +87,15 @@ def _store(run: Run, events: dict[int, Event], items: Sequence[object], report: 
     report.duplicates = len(metrics) - report.accepted
     tasks = {index: event for index, event in events.items() if event.kind != "metric"}
     attempts = AttemptWriter(run, list(tasks.values()), now)
-    for index, event in tasks.items():
-        try:
-            is_new = attempts.add(event, oversized=len(_encoded(items[index])) > MAX_EVENT_BYTES)
-        except EventError as error:
-            report.rejected.append({"index": index, "error": str(error)})
-        else:
-            report.accepted += is_new
-            report.duplicates += not is_new
+    with attempts.adding:
+        for index, event in tasks.items():
+            try:
+                is_new = attempts.add(event, oversized=len(_encoded(items[index])) > MAX_EVENT_BYTES)
+            except EventError as error:
+                report.rejected.append({"index": index, "error": str(error)})
+            else:
+                report.accepted += is_new
+                report.duplicates += not is_new
     attempts.save()
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from uuid import UUID
@@ -13,6 +14,7 @@ from psycopg import postgres, pq
 from psycopg.adapt import Dumper
 
 Row = dict[str, Any]
+RowWriter = Callable[[Sequence[Any]], None]
 
 
 def row_key(run_id: UUID, *identity: object) -> bytes:
@@ -35,7 +37,9 @@ def select_rows(model: type[models.Model], where: str, *values: Any, without: tu
 
 def stored_rows(model: type[models.Model], ids: Collection[bytes]) -> dict[bytes, Row]:
     """Those of the ids that are in the table, each with its row."""
-    rows = select_rows(model, "id = ANY(%s)", "{" + ",".join(map(bytes.hex, ids)) + "}") if ids else []
+    # Behind a subquery, since the planner would take longer to weigh each id than the index takes to find it.
+    among = "id = ANY((SELECT %s::uuid[])::uuid[])"
+    rows = select_rows(model, among, "{" + ",".join(map(bytes.hex, ids)) + "}") if ids else []
     return {row["id"].bytes: row for row in rows}
 
 
@@ -44,13 +48,20 @@ def copy_rows(model: type[models.Model], columns: tuple[str, ...], rows: Iterabl
 
     Unlike `insert_rows` it keeps the sign of -0.0, so add 0.0 to a float: evidence must be the same by either way.
     """
+    with open_copy(model, columns) as write:
+        for row in rows:
+            write(row)
+
+
+@contextmanager
+def open_copy(model: type[models.Model], columns: tuple[str, ...]) -> Iterator[RowWriter]:
+    """Postgres stores each row while the caller makes the next. Meanwhile the connection takes no other statement."""
     statement, types = _copying(model, columns)
     with connection.cursor() as cursor, connection.wrap_database_errors:
         cursor.adapters.register_dumper(None, _StorableJson)
         with cursor.copy(statement) as copy:
             copy.set_types(types)
-            for row in rows:
-                copy.write_row(row)
+            yield copy.write_row
 
 
 def insert_rows(model: type[models.Model], rows: Collection[Row], on_conflict: str = "") -> None:
