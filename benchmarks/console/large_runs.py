@@ -9,7 +9,6 @@ from typing import Any
 
 from benchmarks.console.bench import Bench
 from benchmarks.console.seeding import copy_runs
-from tests.support.waiting import wait_until
 
 STEP_ATTEMPTS = 64
 HEALTH = ("no_contrast_share", "truncation_rate", "completion_length", "entropy", "tokens_per_second", "logprob_gap")
@@ -111,11 +110,8 @@ class LargeRun:
 
     def finish(self) -> None:
         api, began = self._bench.api, time.monotonic()
-        api.post(f"runs/{self.id}/finish/", json={"status": "succeeded"}).raise_for_status()
-        answered = time.monotonic() - began
-        sealed = "SELECT 1 FROM runs_run WHERE id = %s AND concluded_at IS NOT NULL"
-        wait_until(lambda: self._bench.db.execute(sealed, [self.id]).fetchone(), 3600, "the evidence to be sealed")
-        print(f"    finish/ answered in {answered:.2f} s, sealed in {time.monotonic() - began:.0f} s", file=sys.stderr)
+        api.post(f"runs/{self.id}/finish/", json={"status": "succeeded"}, timeout=3600).raise_for_status()
+        print(f"    sealed in {time.monotonic() - began:.0f} s", file=sys.stderr)
         assert api.read(f"runs/{self.id}/comparison/")["pairs"]
 
     def _report(self, events: list[dict[str, Any]], run_id: str | None = None) -> None:

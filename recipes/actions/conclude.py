@@ -22,7 +22,7 @@ from runs.protocol.vocabulary import UNFINISHED, Status
 
 logger = logging.getLogger(__name__)
 
-# Sealing reads every row and the whole log. Above either of these, no request and no supervisor waits for that.
+# Sealing reads every row and the whole log. Above either of these, no page and no supervisor waits for that.
 QUICK_EVENTS = 100_000
 QUICK_LOG_BYTES = 1024**3
 
@@ -31,7 +31,7 @@ def conclude_pending() -> None:
     """Covers the large runs, and every run whose own call to `conclude` was lost to a crash."""
     for run_id in list(_unconcluded().values_list("id", flat=True)):
         try:
-            _conclude(run_id)
+            conclude(run_id)
         except Exception:  # One run's broken evidence must not hold up the others.
             logger.exception("Run %s could not be concluded; it will be tried again.", run_id)
     # A lost run is never concluded, so its sweep moves on only here.
@@ -42,13 +42,16 @@ def conclude_pending() -> None:
             logger.exception("Sweep %s could not be moved on; it will be tried again.", sweep_id)
 
 
-def conclude(run_id: UUID | str) -> None:
-    """Does nothing before the run's ingestion has ended, or after its first success. Leaves a large run pending."""
+def conclude_if_quick(run_id: UUID | str) -> None:
+    """Leaves a large run to the reconciler."""
     if _unconcluded().filter(pk=run_id, events_accepted__lte=QUICK_EVENTS, log_size__lte=QUICK_LOG_BYTES).exists():
-        _conclude(run_id)
+        conclude(run_id)
 
 
-def _conclude(run_id: UUID | str) -> None:
+def conclude(run_id: UUID | str) -> None:
+    """Does nothing before the run's ingestion has ended, or after its first success."""
+    if not _unconcluded().filter(pk=run_id).exists():
+        return
     seal(run_id, regrader)
     with transaction.atomic():
         if not _unconcluded().filter(pk=run_id).update(concluded_at=Now()):

@@ -1,22 +1,22 @@
 """Evidence as pages and the API ask for it: sealed if that is due, and looked at again before it is shown."""
 
-from recipes.actions.conclude import conclude
+from recipes.actions.conclude import conclude, conclude_if_quick
 from recipes.queries.controls import ControlsSummary, arms_of, controls_of
 from recipes.regrade import regrader
 from runs.actions.evidence.check import glance
 from runs.models import Run
 
 
-def seal_if_due(run: Run) -> Run:
-    """A script that asks the moment its run has ended need not wait for the worker to seal it, unless it is large."""
+def seal_if_due(run: Run, *, patient: bool = True) -> Run:
+    """A script that asks the moment its run has ended gets its evidence. A page is not `patient` enough for a large run's."""
     if run.ingested_at and not hasattr(run, "evidence"):
-        conclude(run.id)
+        (conclude if patient else conclude_if_quick)(run.id)
         run.refresh_from_db()
     return run
 
 
-def checked(run: Run) -> Run:
-    glance(seal_if_due(run), regrader)
+def checked(run: Run, *, patient: bool = True) -> Run:
+    glance(seal_if_due(run, patient=patient), regrader)
     return run
 
 

@@ -38,19 +38,28 @@ def test_the_check_keeps_a_few_hundred_bytes_of_a_held_out_attempt():
         tracemalloc.stop()
 
 
-def test_a_large_run_is_sealed_by_the_reconciler_and_not_by_a_request(api, owner, monkeypatch, verify):
+@pytest.fixture
+def large_run(owner, monkeypatch):
+    """As its supervisor leaves it."""
     monkeypatch.setattr(conclude, "QUICK_EVENTS", 10)
     monkeypatch.setattr(sealing, "ATTEMPTS_WORTH_ANALYSING", 10)
-    run, client = external_run(owner), api(owner)
+    run = external_run(owner)
     ingest(run.id, paired(fixed=20))
-    ended = client.post(f"/api/v1/runs/{run.id}/finish/", {"status": "succeeded"}).json()
-    assert (ended["status"], ended["concluded_at"]) == ("succeeded", None)
-    assert comparison(client, run)["reason"] == "not_finished"
-    refusal = client.get(f"/api/v1/runs/{run.id}/evidence/")
-    assert (refusal.status_code, "still being sealed" in refusal.json()["detail"]) == (409, True)
+    Run.objects.filter(pk=run.pk).update(status="succeeded", ingested_at=run.created_at)
+    conclude.conclude_if_quick(run.id)
+    return run
+
+
+def test_a_large_run_is_sealed_by_the_reconciler_and_not_by_its_page(api, web, owner, large_run, verify):
+    assert b"A large run takes minutes" in web(owner).get(f"/runs/{large_run.id}/comparison/").content
+    assert Run.objects.get().concluded_at is None
     conclude.conclude_pending()
-    assert comparison(client, run)["verdict"] == "improved"
-    assert verify(exported(client, run)).status == 0
+    assert Run.objects.get().concluded_at
+    assert verify(exported(api(owner), large_run)).status == 0
+
+
+def test_a_script_that_asks_at_once_gets_a_large_runs_verdict(api, owner, large_run):
+    assert comparison(api(owner), large_run)["verdict"] == "improved"
 
 
 @pytest.mark.django_db(transaction=True)

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import connection, transaction
 
 from heldout.capture.log import Log
-from recipes.actions.conclude import conclude
+from recipes.actions.conclude import conclude_if_quick
 from runs.actions.ending import record_ending, record_exit, was_released_by_owner
 from runs.actions.lease import orders_of, renew
 from runs.protocol.vocabulary import Status, StopReason
@@ -143,6 +143,6 @@ class Supervisor:
         try:
             with transaction.atomic():
                 allow_long_transaction()
-                conclude(self._run_id)
+                conclude_if_quick(self._run_id)
         except Exception:
             logger.exception("Run %s could not be concluded; the reconciler will try again.", self._run_id)

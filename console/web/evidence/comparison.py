@@ -27,7 +27,7 @@ from teams.refusals import Refused
 @require_GET
 @member_required()
 def comparison(request: MemberRequest, run_id: UUID) -> HttpResponse:
-    run = checked(get_run(request.member, run_id))
+    run = checked(get_run(request.member, run_id), patient=False)
     context = {
         "changes": changes_context(request, changes_in(run), {"fixed": "Fixed", "regressed": "Regressed"}),
         "controls": checked_controls(run),
