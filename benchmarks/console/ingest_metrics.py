@@ -1,4 +1,4 @@
-"""Metric points, in batches as large as MLflow takes."""
+"""Metric points, in batches as large as MLflow takes, and in those that Heldout's client makes of a backlog."""
 
 import json
 import random
@@ -11,6 +11,7 @@ from benchmarks.console.bench import Bench
 from benchmarks.console.reporter import Batch, Reporter
 from benchmarks.console.result import Result
 from benchmarks.console.timing import median_seconds
+from heldout.api import BATCH_EVENTS
 
 POINTS = 1000
 # Timed together, so that no median leaves out the thinning of a series, which only some batches pay for.
@@ -22,8 +23,10 @@ SHAPES = {"10 metrics a step": 10, "1 metric a step": 1}
 
 def measure(bench: Bench) -> Iterator[Result]:
     for shape, names in SHAPES.items():
-        ours, theirs = _rates(bench, names)
-        yield Result.at_least(10, f"Ingest metric points, {shape}", "a second", ours, "MLflow", theirs)
+        *ours, theirs = _rates(bench, names)
+        for batching, rate in zip(("MLflow's", "the client's"), ours, strict=True):
+            work = f"Ingest metric points, {shape}, in {batching} batches"
+            yield Result.at_least(10, work, "a second", rate, "MLflow", theirs)
 
 
 def _rates(bench: Bench, names: int) -> list[float]:
@@ -32,26 +35,35 @@ def _rates(bench: Bench, names: int) -> list[float]:
         [_event(chance, step, names) for step in range(first, first + steps)]
         for first in range(0, (1 + TURNS) * len(turn) * steps, steps)
     ]
-    reporter, run = Reporter(bench, batches), bench.mlflow.new_run(bench.mlflow.new_experiment())
+    backlogs = [_regrouped(batches[first : first + len(turn)]) for first in range(0, len(batches), len(turn))]
+    reporter, sender = Reporter(bench, batches), Reporter(bench, [batch for each in backlogs for batch in each])
+    run = bench.mlflow.new_run(bench.mlflow.new_experiment())
     bodies = iter([_log_batch(run, batch) for batch in batches])
 
     def log() -> None:
         headers = {"Content-Type": "application/json"}
         bench.mlflow.api.post("/api/2.0/mlflow/runs/log-batch", data=next(bodies), headers=headers)
 
-    def in_a_row(send: Callable[[], None]) -> None:
-        for _ in turn:
-            send()
-
-    seconds = median_seconds(partial(in_a_row, reporter.send), partial(in_a_row, log), repeats=TURNS, warm_ups=1)
+    turns = [(reporter.send, len(turn)), (sender.send, len(backlogs[0])), (log, len(turn))]
+    seconds = median_seconds(*(partial(_in_a_row, *each) for each in turns), repeats=TURNS, warm_ups=1)
     ours = "SELECT count(*) FROM runs_metricpoint JOIN runs_metricseries s ON s.id = series_id WHERE run_id = %s"
     stored = [
-        bench.db.execute(ours, [reporter.run]).fetchall()[0][0],
+        *(bench.db.execute(ours, [each.run]).fetchall()[0][0] for each in (reporter, sender)),
         bench.mlflow.db.execute("SELECT count(*) FROM metrics WHERE run_uuid = %s", [run]).fetchall()[0][0],
     ]
-    if stored != [len(batches) * POINTS] * 2:
+    if stored != [len(batches) * POINTS] * len(turns):
         raise RuntimeError(f"The console and MLflow stored {stored} points, not {len(batches) * POINTS:,} each.")
     return [len(turn) * POINTS / each for each in seconds]
+
+
+def _in_a_row(send: Callable[[], None], times: int) -> None:
+    for _ in range(times):
+        send()
+
+
+def _regrouped(batches: list[Batch]) -> list[Batch]:
+    events = [event for batch in batches for event in batch]
+    return [events[first : first + BATCH_EVENTS] for first in range(0, len(events), BATCH_EVENTS)]
 
 
 def _event(chance: random.Random, step: int, names: int) -> dict[str, Any]:
