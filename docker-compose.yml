@@ -38,7 +38,7 @@ services:
     image: postgres:16
     user: postgres
     restart: unless-stopped
-    command: [postgres, -c, max_connections=300]
+    command: [postgres, -c, max_connections=500]
     shm_size: 256mb
     environment:
       POSTGRES_USER: heldout
