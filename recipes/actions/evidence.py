@@ -8,7 +8,7 @@ from runs.models import Run
 
 
 def seal_if_due(run: Run, *, patient: bool = True) -> Run:
-    """A script that asks the moment its run has ended gets its evidence. A page is not `patient` enough for a large run's."""
+    """A script that asks the moment its run has ended gets its evidence. A page does not wait for a large run."""
     if run.ingested_at and not hasattr(run, "evidence"):
         (conclude if patient else conclude_if_quick)(run.id)
         run.refresh_from_db()
