@@ -17,8 +17,11 @@ demo: install
 install:
 	@$(PYTHON) -m scripts.install_packages train $(EXTRAS)
 
-# Three processes keep two cores busy, since the tests of faults mostly wait.
-test: check test-tools
+# The checks take one core while the tools download. Three processes keep two cores busy, since many tests mostly wait.
+test:
+	@$(PYTHON) -m scripts.install_packages train dev
+	@$(MAKE) --no-print-directory check & checks=$$!; \
+		$(MAKE) --no-print-directory test-tools; tools=$$?; wait $$checks && exit $$tools
 	$(PYTEST) --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 check:

@@ -17,7 +17,17 @@ pytest_plugins = [
 # Begun last, one of these would keep a single process busy long after the others had finished.
 LONGEST = tuple(
     f"tests/{folder}/"
-    for folder in ("journeys", "operations", "deployment", "routes", "harnesses", "faults", "training")
+    for folder in (
+        "journeys",
+        "operations",
+        "deployment",
+        "routes",
+        "harnesses",
+        "faults",
+        "services",
+        "client",
+        "training",
+    )
 )
 
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.building.own import SUMS, save_tiny_model
-from tests.journeys.test_recipe import PATIENCE, run_id
+from tests.journeys.test_recipe import HALF_THE_CORES, PATIENCE, run_id
 from tests.support.browser import assert_accessible, screenshot
 from tests.support.untidy import untidy_workbook
 
@@ -48,7 +48,7 @@ def launch(page):
 
 
 def test_upload_build_qualify_launch_and_compare(start_stack, browse_stack, tmp_path):
-    stack = start_stack(env={"HELDOUT_INPUT_FOLDERS": f"tiny={save_tiny_model(tmp_path / 'tiny')}"})
+    stack = start_stack(*HALF_THE_CORES, env={"HELDOUT_INPUT_FOLDERS": f"tiny={save_tiny_model(tmp_path / 'tiny')}"})
     page = browse_stack(stack)
     (tmp_path / "Sums.xlsx").write_bytes(untidy_workbook(SUMS))
     upload(page, tmp_path / "Sums.xlsx")

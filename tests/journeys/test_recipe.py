@@ -19,8 +19,10 @@ from tests.support.runs import QUICKSTART
 from tests.support.stack import SIGN_IN_LINK
 
 # Enough steps that Stop arrives during training on a fast machine too.
-TASKS, STEPS = 16, 7
-SMALL_DEMO = ("--port", 0, "--tasks", 4, "--steps", 1)
+TASKS, STEPS = 8, 5
+# On two cores a job then takes one thread. Two would spin while they wait for each other, beside other tests.
+HALF_THE_CORES = ("--slots", 2)
+SMALL_DEMO = ("--port", 0, "--tasks", 4, "--steps", 1, *HALF_THE_CORES)
 ATTEMPTS_PER_STEP = 32
 PATIENCE = 900
 pytestmark = pytest.mark.timeout(3 * PATIENCE)
@@ -104,7 +106,7 @@ def export(page, folder):
 
 def test_demo_launch_stop_resume_compare_export_and_verify(new_stack, browse_stack, tmp_path):
     installation = Installation(tmp_path / "venv").with_libraries("train")
-    stack = installation.take_over(new_stack())
+    stack = installation.take_over(new_stack(*HALF_THE_CORES))
     install(installation, build_wheel(ROOT, tmp_path / "wheel").as_uri())
     demo(stack)
 

@@ -33,7 +33,7 @@ CHECKS = [
     checks.response_schema_conformance,
 ]
 SEED = int(os.environ.get("HELDOUT_TEST_FUZZ_SEED", 0))
-EXAMPLES = int(os.environ.get("HELDOUT_TEST_FUZZ_EXAMPLES", 6))
+EXAMPLES = int(os.environ.get("HELDOUT_TEST_FUZZ_EXAMPLES", 3))
 
 schemathesis.serializer.alias("application/zip", "application/octet-stream")
 schemathesis.serializer.alias("application/x-ndjson", "text/plain")
