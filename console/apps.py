@@ -1,9 +1,10 @@
-from datetime import UTC, datetime
-from typing import Any
+from datetime import UTC
+from typing import Any, cast
 
 from django.apps import AppConfig
 from django.db.backends.signals import connection_created
-from psycopg.abc import Buffer
+from psycopg import adapters
+from psycopg.abc import AdaptContext
 from psycopg.adapt import Loader
 
 
@@ -15,13 +16,13 @@ class ConsoleConfig(AppConfig):
 
 
 class _UtcTime(Loader):
-    """Django's own loader parses a time in Python, which took an eighth of the time of a list of runs."""
+    """Stands for psycopg's compiled loader, which gives the connection's zone. Django's own parses a time in Python."""
 
-    # Django replaces a loader whose zone is not the connection's.
+    # Django replaces a loader that does not say this.
     timezone = UTC
 
-    def load(self, data: Buffer) -> datetime:
-        return datetime.fromisoformat(str(data, "ascii")).astimezone(UTC)
+    def __new__(cls, oid: int, context: AdaptContext | None = None) -> Any:
+        return cast(type[Loader], adapters.get_loader(oid, cls.format))(oid, context)
 
 
 def _read_times_quickly(connection: Any, **details: object) -> None:

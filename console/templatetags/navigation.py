@@ -4,6 +4,8 @@ from typing import Any
 from django import template
 from django.urls import reverse
 
+from teams.queries import active_memberships
+
 register = template.Library()
 
 _GROUPS = (
@@ -39,5 +41,5 @@ def navigation(context: dict[str, Any]) -> dict[str, Any]:
 def account_menu(context: dict[str, Any]) -> dict[str, Any]:
     request = context["request"]
     member = getattr(request, "member", None)
-    memberships = request.user.memberships.select_related("team").order_by("team__name")
+    memberships = request.memberships if member else active_memberships(request.user.id)
     return {"user": request.user, "member": member, "others": [other for other in memberships if other != member]}
