@@ -63,3 +63,13 @@ def test_a_host_that_a_worker_would_refuse_fails_before_any_run(heldout, marked_
     settings.SECRET_KEY = "another key"
     found = results(heldout("doctor", "--json", "--data-dir", tmp_path / "not yet")[1])
     assert (found["storage"], found["data folder"]) == ("failed", "warning")
+
+
+def test_bubblewrap_is_advised_only_where_it_is_missing(heldout, marked_storage, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    assert "install bubblewrap" in heldout("doctor")[1]
+    (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    printed = heldout("doctor")[1]
+    assert ("install bubblewrap" in printed, "cannot make namespaces" in printed) == (False, True)

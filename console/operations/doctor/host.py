@@ -72,7 +72,10 @@ def public_address() -> str:
 def runtimes() -> str:
     offered = available_runtimes()
     if offered == [Runtime.PROCESS]:
-        raise Concern("A worker here has no sandbox for other teams' code; install bubblewrap, or set DOCKER_HOST.")
+        remedy = "install bubblewrap"
+        if shutil.which("bwrap"):
+            remedy = "bubblewrap cannot make namespaces here, as in most containers, so use a host that allows them"
+        raise Concern(f"A worker here has no sandbox for other teams' code; {remedy}, or set DOCKER_HOST.")
     return f"A worker here offers {', '.join(offered)}."
 
 
