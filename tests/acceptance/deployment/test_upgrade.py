@@ -1,4 +1,4 @@
-"""What the last release stored opens whole in this one. It needs the checkout's history."""
+"""What each release stored opens whole in this one. It needs the checkout's history."""
 
 import io
 import os
@@ -7,16 +7,18 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.support.jobs import event_line, outputs_of
 
-RELEASE = "0989cf7"
+RELEASES = ("0989cf7", "de35379")
 ROOT = Path(__file__).parents[3]
 VIEWS = ("", "attempts/", "metrics/", "steps/", "comparison/", "outputs/")
 PAGES = ("", "attempts/", "metrics/", "comparison/")
 
 
-def released_code(folder):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
+def released_code(release, folder):
+    archive = subprocess.run(["git", "archive", release], cwd=ROOT, check=True, capture_output=True).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     return os.pathsep.join(map(str, (folder, folder / "client")))
@@ -47,8 +49,9 @@ def files_of(api, run):
         return {name: bundle.read(name) for name in bundle.namelist() if "/data/" in name or "attestation" in name}
 
 
-def test_runs_drafts_and_evidence_survive_an_upgrade(start_stack, browse_stack, tmp_path):
-    stack = start_stack(fresh=True, env={"PYTHONPATH": released_code(tmp_path / "release")})
+@pytest.mark.parametrize("release", RELEASES)
+def test_runs_drafts_and_evidence_survive_an_upgrade(release, start_stack, browse_stack, tmp_path):
+    stack = start_stack(fresh=True, env={"PYTHONPATH": released_code(release, tmp_path / "release")})
     api, migrations = stack.api, "SELECT count(*) FROM django_migrations"
     job = api.launch(command=f"echo '{event_line('a')}'; echo kept | tee result", outputs=["result"])
     ended, unfinished = api.launch(external=True), api.launch(external=True)
