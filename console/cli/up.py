@@ -36,5 +36,6 @@ def up(args: argparse.Namespace) -> int:
                 stack.serve(WATCH_SECONDS)
             say("Restarting. Running jobs go on.")
             stack.leave_jobs()
+            stack.keep_folder()
         start_again(*([] if args.restarted else ["--restarted", f"--port={urlsplit(stack.url).port}"]))
     return 0

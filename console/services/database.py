@@ -8,17 +8,19 @@ from collections.abc import Iterator
 import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import OperationalError, connection
+from django.db import Error, OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from console.services.addresses import Addresses
 from console.services.errors import ServiceError
 from console.services.folder import DataFolder
-from console.services.keeper import Keeper
+from console.services.keeper import Keeper, say
 from console.services.leftovers import end_leftovers
 from console.services.locks import try_lock
 from console.services.postgres import Postgres
 from runs.runtimes.loading import loading_for_good
+
+_SCHEMA_LOCK = "hashtextextended('heldout: schema', 0)"
 
 
 def load_django(folder: DataFolder) -> None:
@@ -46,7 +48,28 @@ def is_migrated() -> bool:
 def migrate() -> None:
     connect()
     if not is_migrated():
-        call_command("migrate", interactive=False, verbosity=0)
+        with _schema_lock("", "Waiting for a backup, a pruning or another migration to end before migrating."):
+            call_command("migrate", interactive=False, verbosity=0)
+
+
+def steady_schema() -> contextlib.AbstractContextManager[None]:
+    """Keeps migrations off. One could deadlock with a long reader of many tables, and Postgres may end either."""
+    return _schema_lock("_shared", "Waiting for the database's migrations.")
+
+
+@contextlib.contextmanager
+def _schema_lock(kind: str, waiting: str) -> Iterator[None]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT pg_try_advisory_lock{kind}({_SCHEMA_LOCK})")
+        if not cursor.fetchone()[0]:
+            say(waiting)
+            cursor.execute(f"SELECT pg_advisory_lock{kind}({_SCHEMA_LOCK})")
+    try:
+        yield
+    finally:
+        # A connection that broke took its lock with it.
+        with contextlib.suppress(Error), connection.cursor() as cursor:
+            cursor.execute(f"SELECT pg_advisory_unlock{kind}({_SCHEMA_LOCK})")
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import psycopg
 from django.db import Error
 
-from console.services.database import connect, load_django, require_console, running_database
+from console.services.database import connect, load_django, require_console, running_database, steady_schema
 from console.services.errors import ServiceError
 from console.services.folder import DataFolder
 from console.services.interrupts import Interrupts
@@ -18,7 +18,8 @@ def opened_console(folder: DataFolder) -> Iterator[None]:
     with running_database(folder):
         load_django(folder)
         connect()
-        yield
+        with steady_schema():
+            yield
 
 
 @contextmanager

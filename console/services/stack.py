@@ -18,7 +18,7 @@ from console.services.folder import DataFolder
 from console.services.interrupts import Interrupts
 from console.services.keeper import Keeper, say
 from console.services.leftovers import end_leftovers
-from console.services.locks import try_lock
+from console.services.locks import keep_through_exec, kept_lock, try_lock
 from console.services.postgres import Postgres
 from console.services.redis import Redis, find_redis
 from console.services.service import kill_group
@@ -36,6 +36,7 @@ class Stack:
     token: str
     sign_in_link: str
     keeper: Keeper
+    lock: IO[str]
 
     def serve(self, seconds: float = float("inf")) -> None:
         # This process may idle for weeks, through restarts of the database.
@@ -51,6 +52,10 @@ class Stack:
             kill_group(worker.process.pid)
             worker.process.wait()
 
+    def keep_folder(self) -> None:
+        """For the next stack of this process. A backup would otherwise take the folder, to start its database."""
+        keep_through_exec(self.lock)
+
 
 @contextlib.contextmanager
 def running_stack(
@@ -59,7 +64,7 @@ def running_stack(
     """Ctrl-C and SIGTERM come out of this as KeyboardInterrupt, once everything has stopped."""
     interrupts = Interrupts()
     folder.prepare()
-    with _lock(folder):
+    with _lock(folder) as lock:
         end_leftovers(folder)
         endpoint = Endpoint.free(host, port)
         worker = Worker(folder, offer) if offer else None
@@ -72,7 +77,7 @@ def running_stack(
                     keeper.wait_until_ready()
                 keeper.start(worker or Reconciler(folder))
                 keeper.wait_until_ready()
-                yield _open(keeper, endpoint)
+                yield _open(keeper, endpoint, lock)
             except KeyboardInterrupt:
                 say("Stopping. Running jobs get their grace period; Ctrl-C again kills them.")
                 raise
@@ -83,9 +88,12 @@ def running_stack(
 
 
 def _lock(folder: DataFolder) -> IO[str]:
-    if lock := try_lock(folder.lock):
+    if lock := kept_lock() or try_lock(folder.lock):
         return lock
-    raise ServiceError(f"Heldout is already running on {folder.path}; stop it first, or choose another --data-dir.")
+    raise ServiceError(
+        f"Heldout is already running on {folder.path}, or a command such as `heldout backup` is; "
+        "let that end first, or choose another --data-dir."
+    )
 
 
 def _start_stores(keeper: Keeper, endpoint: Endpoint) -> None:
@@ -112,7 +120,7 @@ def _start_stores(keeper: Keeper, endpoint: Endpoint) -> None:
         mark_storage(folder)
 
 
-def _open(keeper: Keeper, endpoint: Endpoint) -> Stack:
+def _open(keeper: Keeper, endpoint: Endpoint, lock: IO[str]) -> Stack:
     from console.services.access import sign_in_link, write_connection
     from teams.actions.accounts import first_owner
 
@@ -120,7 +128,7 @@ def _open(keeper: Keeper, endpoint: Endpoint) -> Stack:
         try:
             owner = first_owner()
             link = sign_in_link(owner)
-            return Stack(endpoint.url, write_connection(keeper.folder, endpoint.url, owner), link, keeper)
+            return Stack(endpoint.url, write_connection(keeper.folder, endpoint.url, owner), link, keeper, lock)
         except OperationalError as error:
             # The servers outlast a restart of the database, and giving up here would stop them and the jobs.
             say(f"Waiting for the database ({str(error).splitlines()[0]}).")

@@ -15,7 +15,9 @@ import pytest
 from django.core.files.storage import FileSystemStorage, default_storage
 from django.db import connection
 
+from console.backups import taking
 from console.backups.layout import Backup
+from console.services import database
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
 from runs.actions.uploads import store_upload
@@ -23,6 +25,7 @@ from teams.actions.tokens import create_token
 from tests.evidence.builders import exported, files_of, managed_run, reported_run
 from tests.support.live_api import LiveApi
 from tests.support.runs import completion, external_run, queued_run
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.django_db(transaction=True)
 AWKWARD = 'tab\t, line\n, return\r, \\N, \\.\n, "é" and 😀'
@@ -216,3 +219,23 @@ def test_a_restore_keeps_files_that_are_there_and_takes_only_an_earlier_schema(t
     with psycopg.connect(empty_database) as database:
         found = database.execute("SELECT status, to_regclass('django_session') FROM runs_run ORDER BY 1").fetchall()
     assert found == [("queued", None), ("succeeded", None)]
+
+
+def test_a_migration_waits_for_a_backup(heldout, marked_storage, monkeypatch, tmp_path):
+    happened, dump_tables = [], taking.dump_tables
+    monkeypatch.setattr(database, "is_migrated", lambda: False)
+    monkeypatch.setattr(database, "say", lambda _: happened.append("waited"))
+    monkeypatch.setattr(database, "call_command", lambda *_, **__: happened.append("migrated"))
+
+    def while_a_console_starts(backup):
+        starting.submit(database.migrate)
+        wait_until(lambda: happened, what="the migration to begin")
+        tables = dump_tables(backup)
+        happened.append("dumped")
+        return tables
+
+    monkeypatch.setattr(taking, "dump_tables", while_a_console_starts)
+    with ThreadPoolExecutor(1) as starting:
+        assert heldout("backup", tmp_path / "backup")[0] == 0
+        starting.submit(lambda: connection.close())
+    assert happened == ["waited", "dumped", "migrated"]

@@ -1,13 +1,23 @@
 """Stopping leaves nothing behind, and the next start has everything."""
 
+import signal
+
 import psutil
 
+from console.services.locks import try_lock
 from console.services.postgres_binaries import bundled_binaries
 from tests.support.stack import is_alive
 from tests.support.waiting import wait_until
 
 SAVES_ON_SIGTERM = "trap 'echo saved > state.txt; exit' TERM; setsid sleep 600 & echo started; wait"
 IGNORES_SIGTERM = "trap '' TERM; echo started; sleep 600"
+PAUSES_IN_A_RESTART = """
+import pathlib, sys, time
+if "--restarted" in sys.orig_argv:
+    (paused := pathlib.Path(__file__).with_name("paused")).touch()
+    while paused.exists():
+        time.sleep(0.05)
+"""
 
 
 def assert_gone(processes, stack):
@@ -59,6 +69,22 @@ def test_a_killed_up_is_taken_over_with_its_job_and_a_second_ctrl_c_does_not_wai
 
     wait_until(pressed_until_it_ends, what="heldout up to end")
     assert_gone(processes, stack)
+
+
+def test_a_backup_begun_during_a_restart_waits_for_it(start_stack, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(PAUSES_IN_A_RESTART)
+    stack = start_stack("--no-worker", env={"PYTHONPATH": str(tmp_path)})
+    stack.process.send_signal(signal.SIGUSR1)
+    stack.process.wait_for((tmp_path / "paused").exists)
+    assert try_lock(stack.folder / "lock") is None
+    backup = stack.foreground("backup", tmp_path / "backup")
+    (tmp_path / "paused").unlink()
+    assert backup.wait(180) == 0, backup.output
+    stack.process.wait_for(lambda: stack.process.output.count("Ready.") == 2)
+    stack.process.kill()
+    stack.process.wait()
+    # No part has inherited it, so the next `up` could take over.
+    try_lock(stack.folder / "lock").close()
 
 
 def test_ctrl_c_stops_a_job_whose_worker_has_just_died(start_stack):
