@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from datetime import timedelta
 from functools import partial
 
 import psutil
@@ -13,7 +14,7 @@ from recipes.training import passes, phases
 from recipes.training.adapters import lora_config
 from recipes.training.failure import JobFailure, SamplerFailure
 from recipes.training.policy import load_policy
-from recipes.training.ranks import processes
+from recipes.training.ranks import group, processes
 from recipes.training.ranks.leader import Ranks
 from recipes.training.ranks.processes import start_followers
 from recipes.training.rollouts import Row
@@ -143,3 +144,14 @@ def test_each_process_is_shown_one_gpu_and_one_that_dies_early_is_named(tmp_path
             Ranks(followers)
     assert [(followers.folder / rank / "seen").read_text() for rank in "12"] == ["GPU-b 2\n", "GPU-c 2\n"]
     assert (os.environ["CUDA_VISIBLE_DEVICES"], followers.processes[1].returncode) == ("GPU-a", -9)
+
+
+def test_one_that_dies_while_they_meet_is_named(tmp_path, monkeypatch):
+    die = 'touch "$0/$1/ready"; until [ -e "$0/rendezvous" ]; do sleep 0.05; done; kill -9 $$'
+    monkeypatch.setattr(processes, "COMMAND", ["sh", "-c", die])
+    monkeypatch.setattr(group, "JOINING", timedelta(seconds=0.5))
+    # Torch names groups by this count, and a group that never formed would leave it raised for the next test.
+    monkeypatch.setattr("torch.distributed.distributed_c10d._group_count", 0)
+    monkeypatch.setenv("HELDOUT_THREADS", "2")
+    with start_followers(2, tmp_path) as followers, pytest.raises(SamplerFailure, match="2 of 2 was killed"):
+        Ranks(followers)

@@ -99,7 +99,8 @@ def serve(meeting: Path, rank: int, count: int) -> None:
 def follow(meeting: Path, rank: int, count: int) -> int:
     try:
         serve(meeting, rank, count)
-    except Disconnected:
+    except Disconnected as error:
+        logger.warning("Process %d of %d lost touch with the others: %s", rank + 1, count, error)
         return 0
     except Exception as error:  # Whatever it is, the leader fails the run with it.
         if isinstance(error, SamplerFailure) and error.output:

@@ -19,6 +19,8 @@ from torch import Tensor, distributed
 # A follower waits for as long as the leader's environment takes, and the run's own limits bound that. A process that
 # dies closes its connections, which ends every wait at once.
 PATIENCE = timedelta(days=365)
+# One that dies before it has connected closes nothing. The leader joins last, when the others already wait.
+JOINING = timedelta(minutes=1)
 LOOPBACK_INTERFACE = 1
 
 
@@ -41,7 +43,8 @@ class Group:
         interface, threads = socket.if_indextoname(LOOPBACK_INTERFACE), torch.get_num_threads()
         with patch_environment(**place, gloo_socket_ifname=interface, omp_num_threads=threads), self._together():
             store = distributed.FileStore(str(folder / "rendezvous"), count)
-            PartialState(cpu=True, backend="gloo", store=store, timeout=PATIENCE)
+            PartialState(cpu=True, backend="gloo", store=store, timeout=PATIENCE if rank else JOINING)
+            distributed.group.WORLD.set_timeout(PATIENCE)
 
     def broadcast(self, value: Any = None) -> Any:
         """The leader's value."""
