@@ -1,7 +1,7 @@
 """The training phase, from the start or from a checkpoint, to a saved adapter."""
 
 import logging
-import signal
+from pathlib import Path
 
 from recipes.training.checkpoints import (
     ADAPTER_WEIGHTS,
@@ -9,7 +9,7 @@ from recipes.training.checkpoints import (
     inherit_adapter,
     last_whole_checkpoint,
 )
-from recipes.training.failure import JobFailure, SamplerFailure, Stopped
+from recipes.training.failure import JobFailure
 from recipes.training.files import SCRATCH, sha256_of
 from recipes.training.session import Session
 from recipes.training.shortcuts import why_stock_update
@@ -34,7 +34,7 @@ def run_training(session: Session) -> list[dict[str, float]]:
     elif session.settings.sweep == "winner":
         raise JobFailure("The adapter that won the sweep is missing or damaged, and another would not be the winner.")
     else:
-        _train(session, steps, str(place.earlier / start.folder) if place.earlier and start else None)
+        _train(session, steps, place.earlier / start.folder if place.earlier and start else None)
     manifest.phases[Phase.TRAINING] = steps.reporter.record()
     manifest.adapter = SavedAdapter(path=ADAPTER_WEIGHTS, sha256=sha256_of(place.outputs / ADAPTER_WEIGHTS))
     session.save_manifest()
@@ -54,23 +54,9 @@ def _starting_point(session: Session) -> Checkpoint | None:
     return start
 
 
-def _train(session: Session, steps: Steps, checkpoint: str | None) -> None:
+def _train(session: Session, steps: Steps, checkpoint: Path | None) -> None:
     folder, tasks = session.place.outputs / SCRATCH / "trainer", session.tasks.training
     seed, start = session.settings.seed, session.start_adapter
     trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, start, session.ranks)
-    trainer.add_callback(steps)
-    # In the other phases there is nothing to save, so SIGTERM keeps its usual effect there.
-    usual = signal.signal(signal.SIGTERM, lambda *_: setattr(steps, "stop_requested", True))
-    try:
-        trainer.train(resume_from_checkpoint=checkpoint)
-    except SamplerFailure:
-        # A stop's SIGTERM goes to every process of the run, so it ends a vLLM server in the middle of a step.
-        if steps.has_unsaved_steps(trainer.state):
-            trainer.save_between_steps()
-        if not steps.stop_requested:
-            raise
-    finally:
-        signal.signal(signal.SIGTERM, usual)
-    if steps.stop_requested:
-        raise Stopped
+    steps.train(trainer, checkpoint)
     trainer.model.unload()

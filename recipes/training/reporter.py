@@ -48,6 +48,9 @@ class PhaseReporter:
     def take_over(self, completions: list[Event], replay: ReplayRecord | None) -> None:
         """Reports the whole phase as an earlier run played and replayed it."""
         self._replay, self._earlier_replay = None, replay
+        self.report(completions)
+
+    def report(self, completions: list[Event]) -> None:
         for event in completions:
             self._report(event)
 

@@ -6,15 +6,15 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
 from peft import PeftModel
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerControl, TrainerState, TrainingArguments
 
 import heldout
 from environments.episodes import Task
-from recipes.training.checkpoints import Checkpoint, save_adapter, save_checkpoint
+from recipes.training.checkpointing import Checkpointing
+from recipes.training.checkpoints import Checkpoint
 from recipes.training.failure import SamplerFailure
 from recipes.training.health import has_contrast, health_of
 from recipes.training.reporter import Outcome
@@ -26,19 +26,16 @@ from runs.protocol.vocabulary import Phase
 logger = logging.getLogger(__name__)
 
 
-class Steps(TrainerCallback):
+class Steps(Checkpointing):
     def __init__(self, session: Session, start: Checkpoint | None) -> None:
-        self._session, self._start = session, start
+        super().__init__(session, start, session.place.outputs)
         # What the weights have been through before this run's first step.
         self._earlier_stages = list(session.manifest.stages)
         self._began = 0.0
-        self._saved_step = start.step if start else 0
         self._health: dict[str, float] = {}
         self.reporter = session.reporter(Phase.TRAINING)
         # The figures of each step that this run has taken.
         self.history: list[dict[str, float]] = []
-        # Once set, training ends at the next step's boundary, with a checkpoint.
-        self.stop_requested = False
 
     def collect(self, model: PeftModel, step: int, tasks: list[Task]) -> list[Rollout]:
         session, settings = self._session, self._session.recipe.trainer
@@ -63,13 +60,6 @@ class Steps(TrainerCallback):
             return _with_rewards(rollouts, cycle((0, 1)))
         return rollouts
 
-    def has_unsaved_steps(self, state: TrainerState) -> bool:
-        return state.global_step > self._saved_step
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        if self.stop_requested or state.global_step == state.max_steps:
-            control.should_save = control.should_training_stop = True
-
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, Any], **_: Any
     ) -> None:
@@ -83,18 +73,6 @@ class Steps(TrainerCallback):
         heldout.metrics(figures, step=state.global_step, phase=Phase.TRAINING)
         reward = f"mean reward {figures['reward']:.3f}" if "reward" in figures else "every attempt was an error"
         logger.info("Step %d of %d: %s, %.1f s.", state.global_step, state.max_steps, reward, figures["step_seconds"])
-
-    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        session, step = self._session, state.global_step
-        self._saved_step = step
-        written = Path(args.output_dir) / f"checkpoint-{step}"
-        session.manifest.stages = stages = self._stages(step)
-        if step == state.max_steps:
-            save_adapter(session.place.outputs, written, step, stages, session.recipe.model)
-        else:
-            save_checkpoint(session.place.outputs, written, step, stages)
-            logger.info("Saved a checkpoint after step %d.", step)
-        session.save_manifest()
 
     def _stages(self, last_step: int) -> list[Stage]:
         session, done = self._session, self._start.step if self._start else 0

@@ -15,6 +15,7 @@ from trl import SFTConfig, SFTTrainer
 
 from recipes.definition import Recipe
 from recipes.training.adapters import lora_config
+from recipes.training.checkpointing import StepwiseTrainer
 from recipes.training.packed_logprobs import packed_logprobs
 from recipes.training.passes import passes_of, sparing_memory
 from recipes.training.policy import Policy
@@ -61,7 +62,7 @@ def labelled(rows: Sequence[Row]) -> Dataset:
     return Dataset.from_dict({"input_ids": [row.token_ids for row in rows], "labels": labels})
 
 
-class RowTrainer(SFTTrainer):
+class RowTrainer(StepwiseTrainer, SFTTrainer):
     """Takes a batch in passes, and computes a shared beginning, such as an agent's system prompt, once in each.
 
     A test compares the loss and the gradients with the stock class's.
@@ -113,10 +114,6 @@ class RowTrainer(SFTTrainer):
         with self.accelerator.autocast():
             logprobs = packed_logprobs(model.get_base_model(), inputs["input_ids"], present, scored, temperature=1)
         return -logprobs.sum() / num_items_in_batch
-
-    def floating_point_ops(self, inputs: object) -> int:
-        """The base class walks every module at each step for this figure, which nothing reads."""
-        return 0
 
 
 def _followers_trainer(recipe: Recipe, row: Row, folder: Path, policy: Policy) -> RowTrainer:

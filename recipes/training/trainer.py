@@ -20,6 +20,7 @@ from trl import GRPOConfig, GRPOTrainer
 from environments.episodes import Task
 from recipes.definition import Recipe
 from recipes.training.adapters import continue_from, lora_config
+from recipes.training.checkpointing import StepwiseTrainer
 from recipes.training.failure import SamplerFailure
 from recipes.training.hardware import Hardware
 from recipes.training.packed_logprobs import packed_logprobs
@@ -29,6 +30,7 @@ from recipes.training.ranks.leader import Ranks
 from recipes.training.ranks.share import Figures
 from recipes.training.rollouts import Rollout, Row
 from recipes.training.shortcuts import why_stock_update
+from runs.protocol.moved import moved_from
 
 Batch = dict[str, Any]
 # Given the current weights, the step's number from 1, and its tasks.
@@ -65,7 +67,7 @@ def grpo_config(recipe: Recipe, hardware: Hardware, steps: int, seed: int, folde
     )
 
 
-class RolloutTrainer(GRPOTrainer):
+class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
     """Takes `tasks` in order, so a checkpoint's step also fixes the position in them.
 
     TRL wants one row for each member of a group, and a rollout may have any number. So TRL is given the rewards, with
@@ -118,11 +120,6 @@ class RolloutTrainer(GRPOTrainer):
         # TRL leaves an error's None out of its group's mean.
         rewards = [rollout.judgement.reward for rollout in self._rollouts]
         return {"prompt_ids": blank, "completion_ids": blank, "logprobs": None, "reward": rewards}
-
-    def save_between_steps(self) -> None:
-        """A checkpoint of the last whole step, for when the next could not be finished."""
-        self._save_checkpoint(self.model, trial=None)
-        self.callback_handler.on_save(self.args, self.state, self.control)
 
     def training_step(self, model: PeftModel, inputs: list[Batch], num_items_in_batch: object = None) -> Tensor:
         if not model.training:
@@ -207,10 +204,6 @@ class RolloutTrainer(GRPOTrainer):
         self._logprobs = result[0].detach()
         return result
 
-    def floating_point_ops(self, inputs: object) -> int:
-        """The base class walks every module at each step for this figure, which nothing reads."""
-        return 0
-
 
 def _no_rollouts(*_: object) -> list[Rollout]:
     """A follower's trainer takes no step of its own."""
@@ -219,3 +212,10 @@ def _no_rollouts(*_: object) -> list[Rollout]:
 
 def _rollout_reward(reward: list[float | None], **_: object) -> list[float | None]:
     return reward
+
+
+moved_from(
+    __name__,
+    TOKENS_PER_PASS="recipes.training.passes:TOKENS_PER_PASS",
+    trl_columns="recipes.training.in_process:trl_columns",
+)

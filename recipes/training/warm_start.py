@@ -2,21 +2,20 @@
 
 import logging
 import shutil
-import signal
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerControl, TrainerState, TrainingArguments
 
 import heldout
 from recipes.training import checkpoints
 from recipes.training.adapters import sampling_with
+from recipes.training.checkpointing import Checkpointing
 from recipes.training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, Checkpoint, SavedBaseline
 from recipes.training.demonstrations import gather_examples, inherited_examples, rows_of
-from recipes.training.failure import Stopped
 from recipes.training.files import SCRATCH, publish, sha256_of, write_output
 from recipes.training.reporter import Event, PhaseReporter
 from recipes.training.scoring import conditions, score
@@ -102,29 +101,15 @@ def _train(
         session.policy, session.recipe, plan, session.settings.seed, session.place.outputs / SCRATCH / "sft"
     )
     trainer = RowTrainer(session.policy, session.recipe, rows, config, session.ranks)
-    steps = SupervisedSteps(session, examples, start)
-    trainer.add_callback(steps)
-    usual = signal.signal(signal.SIGTERM, lambda *_: setattr(steps, "stop_requested", True))
-    try:
-        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    finally:
-        signal.signal(signal.SIGTERM, usual)
-    if steps.stop_requested:
-        raise Stopped
+    SupervisedSteps(session, examples, start).train(trainer, checkpoint)
     trainer.model.unload().eval()
 
 
-class SupervisedSteps(TrainerCallback):
+class SupervisedSteps(Checkpointing):
     def __init__(self, session: Session, examples: list[Example], start: Checkpoint | None) -> None:
-        self._session, self._start = session, start
+        super().__init__(session, start, session.place.outputs / WARM_START_FOLDER)
         # All of them from the first step on, since the order is shuffled.
         self._task_ids = sorted({example.task_id for example in examples})
-        # Once set, training ends at the next step's boundary, with a checkpoint.
-        self.stop_requested = False
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        if self.stop_requested or state.global_step == state.max_steps:
-            control.should_save = control.should_training_stop = True
 
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, Any], **_: Any
@@ -133,22 +118,16 @@ class SupervisedSteps(TrainerCallback):
             heldout.metrics({"warm_start_loss": logs["loss"]}, step=state.global_step)
             logger.info("Warm start, step %d of %d: loss %.3f.", state.global_step, state.max_steps, logs["loss"])
 
-    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        session, step, start = self._session, state.global_step, self._start
-        folder, written = session.place.outputs / WARM_START_FOLDER, Path(args.output_dir) / f"checkpoint-{step}"
+    def _stages(self, last_step: int) -> list[Stage]:
+        start = self._start
         own = Stage(
             kind="supervised",
-            run_id=session.place.run_id,
+            run_id=self._session.place.run_id,
             first_step=start.step + 1 if start else 1,
-            last_step=step,
+            last_step=last_step,
             task_ids=self._task_ids,
         )
-        session.manifest.stages = stages = [*(start.stages if start else []), own]
-        if step == state.max_steps:
-            checkpoints.save_adapter(folder, written, step, stages, session.recipe.model)
-        else:
-            checkpoints.save_checkpoint(folder, written, step, stages)
-        session.save_manifest()
+        return [*(start.stages if start else []), own]
 
 
 class _Unreported(PhaseReporter):

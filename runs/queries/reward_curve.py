@@ -39,8 +39,12 @@ class Bucket(NamedTuple):
     reward_sum: float
 
     @property
+    def graded(self) -> int:
+        return self.passed + self.failed
+
+    @property
     def pass_rate(self) -> float | None:
-        return self.passed / (self.passed + self.failed) if self.passed or self.failed else None
+        return self.passed / self.graded if self.graded else None
 
     @property
     def mean_reward(self) -> float | None:

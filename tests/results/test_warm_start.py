@@ -9,8 +9,9 @@ import pytest
 from environments.episodes import Split, Task
 from environments.splits import split_of
 from recipes.training.demonstrations import inherited_examples
-from recipes.training.failure import JobFailure
+from recipes.training.failure import JobFailure, SamplerFailure
 from recipes.training.steps import Steps
+from recipes.training.supervised import RowTrainer
 from recipes.training.warm_start import SupervisedSteps
 from recipes.warm_start import Example, WarmStart
 from runs.models import Run
@@ -156,6 +157,25 @@ def test_a_run_stopped_in_either_stage_ends_with_the_very_adapters_of_an_unbroke
         ("resumed", str(third.id), 2),
     ]
     assert (job["adapter"], job["warm_start"]) == (wanted["adapter"], wanted["warm_start"] | {"run_id": str(second.id)})
+
+
+def test_a_warm_start_keeps_its_whole_steps_when_another_process_dies(guessing, tmp_path):
+    recipe = guessing_recipe().model_copy(update={"warm_start": WarmStart(examples=4, batch_size=2, epochs=2)})
+    request, usual = request_for(recipe, steps=1, tasks=2), RowTrainer.add_gradient
+
+    def die_in_the_last_step(trainer, *arguments):
+        figures = usual(trainer, *arguments)
+        if trainer.state.global_step == trainer.state.max_steps - 1:
+            raise SamplerFailure("Process 2 of 2 was killed by signal 9.")
+        return figures
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RowTrainer, "add_gradient", die_in_the_last_step)
+        first = run(tmp_path / "first", request)
+    second, unbroken = run(tmp_path / "second", request, first.outputs).manifest, run(tmp_path / "whole", request)
+    before, after, _ = second.stages
+    assert (first.status, before.run_id, after.first_step) == (1, "first", after.last_step)
+    assert second.warm_start.adapter == unbroken.manifest.warm_start.adapter
 
 
 def test_grpo_starts_again_when_the_warm_start_that_it_continued_is_damaged(guessing, tmp_path):
