@@ -1,4 +1,4 @@
-"""The names in a bundle, and the exact bytes of its files. docs/bundle-format.md is the reference."""
+"""The names in a bundle, and the exact bytes of its files. docs/reference/bundle-format.md defines them."""
 
 import hashlib
 import json

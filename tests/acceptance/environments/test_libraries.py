@@ -1,4 +1,4 @@
-"""All that the libraries hold. The figures are those of docs/adapters.md."""
+"""All that the libraries hold. The figures are those of docs/reference/adapters.md."""
 
 from importlib import metadata
 from itertools import islice

@@ -1,4 +1,4 @@
-"""The multi-turn run that docs/environments.md reports. Run with `-s` to see its figures."""
+"""The multi-turn run that docs/reference/measurements.md reports. Run with `-s` to see its figures."""
 
 from collections import defaultdict
 from statistics import fmean
