@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import random
+import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -21,6 +22,10 @@ T = TypeVar("T")
 RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 BLOCK = 1024 * 1024
+# The console answers a file once it has stored or imported it. So many bytes add one timeout to the wait for that.
+BYTES_PER_TIMEOUT = 4 * 1024 * 1024
+MOST_TIMEOUTS = 72
+KEEPALIVE_SECONDS = 60
 # Its own generator, so that a retry never moves the random stream of a seeded script.
 _JITTER = random.SystemRandom()
 
@@ -118,10 +123,13 @@ class _TransientError(Exception):
 
 
 class _Connection(HTTPConnection):
-    def request(self, *args: Any, **kwargs: Any) -> None:
+    def request(self, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any) -> None:
         # A console that refuses a large body hangs up without reading it, and its answer says why.
         with suppress(BrokenPipeError, ConnectionResetError):
-            super().request(*args, **kwargs)
+            super().request(method, url, body, *args, **kwargs)
+            if isinstance(body, FileBody) and self.timeout:
+                self.sock.settimeout(self.timeout * min(1 + body.size // BYTES_PER_TIMEOUT, MOST_TIMEOUTS))
+                _keep_alive(self.sock)
 
 
 class _SecureConnection(_Connection, HTTPSConnection):
@@ -150,6 +158,15 @@ class _Redirects(HTTPRedirectHandler):
         request = Request(newurl, headers=req.headers)
         self._authorise(request)
         return request
+
+
+def _keep_alive(sock: socket.socket) -> None:
+    """In a long silence, a firewall would forget the connection, and nothing would show that the host had gone."""
+    with suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        # The second is macOS's name for it.
+        if idle := getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE", None):
+            sock.setsockopt(socket.IPPROTO_TCP, idle, KEEPALIVE_SECONDS)
 
 
 def _refusal(error: HTTPError) -> Exception:

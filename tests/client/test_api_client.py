@@ -2,10 +2,12 @@
 
 import itertools
 import socket
+import time
 from urllib.parse import urlsplit
 
 import pytest
 
+from heldout import transport
 from heldout.api import JSON_LINES, Client
 from heldout.errors import ApiError, HeldoutError
 from tests.support.runs import completion
@@ -28,6 +30,14 @@ def test_every_call_is_retried_and_happens_once(unlucky, stack, tmp_path):
     unlucky.download(f"runs/{run_id}/outputs/a/model", tmp_path / "back", sha256=stored["sha256"])
     assert (tmp_path / "back").read_bytes() == (tmp_path / "model").read_bytes()
     assert [run["id"] for run in stack.api.rows("runs/", tag=tmp_path.name)] == [run_id]
+
+
+def test_the_answer_to_a_large_file_is_awaited_for_longer(stack, relay, tmp_path, monkeypatch):
+    monkeypatch.setattr(transport, "BYTES_PER_TIMEOUT", 1)
+    monkeypatch.setattr(transport, "MOST_TIMEOUTS", 1000)
+    relay.spoil = lambda answer: time.sleep(0.3) or answer
+    (tmp_path / "large").write_bytes(bytes(1000))
+    assert Client(relay.url, stack.token, retry_seconds=0, timeout=0.2).upload(tmp_path / "large")["size"] == 1000
 
 
 @pytest.fixture
