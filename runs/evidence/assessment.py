@@ -1,6 +1,6 @@
 """The evidence check. Pages, exports and the offline verifier all get their comparison from `assess`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,13 +41,15 @@ class Assessment:
     warm_start: Side | None = None
 
 
-def assess(record: Record, rows: Rows, regrader: Regrader, damage: Damage | None = None) -> Assessment:
+def assess(
+    record: Record, rows: Rows, regrader: Regrader, damage: Damage | None = None, omitted: Collection[str] = ()
+) -> Assessment:
     """Reads every row once. Memory grows with the held-out attempts, and not with training."""
     if damage:
         return damaged(damage)
     checks, run = _Checks(), record.run
     managed = run.kind == RunKind.MANAGED
-    checks.make(FILES_CHECK, lambda: "Results, traces, log and outputs have the hashes that were signed.")
+    checks.make(FILES_CHECK, lambda: files_checked(omitted))
     if managed and record.job is None and run.status == Status.SUCCEEDED:
         checks.make(HASHES_CHECK, _no_manifest)
     if checks.failure:
@@ -73,6 +75,14 @@ def assess(record: Record, rows: Rows, regrader: Regrader, damage: Damage | None
     warm_start = _credit(comparison, job, pairing) if job else None
     comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA, _trained(job, reading.training), warm_start)
     return Assessment(comparison, reading.baseline, reading.training, pairing, warm_start)
+
+
+def files_checked(omitted: Collection[str]) -> str:
+    """`omitted` are the signed files that were pruned, or left out of an export."""
+    if not omitted:
+        return "Results, traces, log and outputs have the hashes that were signed."
+    absent = some_of(list(omitted))
+    return f"Those that are present have the hashes that were signed. Absent, and so not checked: {absent}."
 
 
 def _trained(job: JobManifest | None, training: Training) -> set[str] | None:

@@ -43,12 +43,16 @@ def test_the_verdict_and_the_signature_outlive_logs_and_traces(heldout, old, api
 
     assert heldout(*BOTH)[0] == 0
     assert (Trace.objects.count(), old.log_chunks.count()) == (0, 0)
+    after = comparison(client, old)
+    assert "Absent, and so not checked: data/logs/run.log, data/traces/" in after["checks"][0]["detail"]
+    assert after == verdict | {"checks": [after["checks"][0], *verdict["checks"][1:]]}
     recheck(Run.objects.get(pk=old.pk), regrader)
-    assert comparison(client, old) == verdict
+    assert comparison(client, old) == after
     bundle = exported(client, old)
     gone = {path for path in before if path.startswith(("data/logs/", "data/traces/"))}
     verified = verify(bundle)
     assert (verified.status, verified.findings["omitted"]) == (0, dict.fromkeys(gone, "pruned"))
+    assert verified.findings["comparison"]["checks"][0] == after["checks"][0]
     assert (before.keys() - files_of(bundle).keys(), files_of(bundle)["attestation.json"]) == (
         gone,
         before["attestation.json"],

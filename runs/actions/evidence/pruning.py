@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from runs.evidence.assessment import FILES_CHECK, files_checked
 from runs.evidence.bundle import layout
 from runs.models import Evidence, Run, Trace
 from runs.queries.sealed import Sealed
@@ -55,7 +56,10 @@ def _paths(part: Part) -> list[str]:
 def _remove(run: Run, part: Part, files: dict[str, int]) -> None:
     evidence = Evidence.objects.select_for_update().get(run=run)
     evidence.omitted |= dict.fromkeys(files, "pruned")
-    evidence.save(update_fields=["omitted"])
+    for check in evidence.comparison["checks"]:
+        if (check["name"], check["result"]) == (FILES_CHECK, "passed"):
+            check["detail"] = files_checked(evidence.omitted)
+    evidence.save(update_fields=["omitted", "comparison"])
     if part == "log":
         for key in run.log_chunks.values_list("key", flat=True):
             transaction.on_commit(partial(default_storage.delete, key))

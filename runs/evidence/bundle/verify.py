@@ -88,7 +88,7 @@ def _recompute(bundle: Bundle, subjects: dict[str, Digest], regrader: Regrader, 
     findings.run = record.run
     claimed = parsed(Comparison, layout.COMPARISON, bundle.document(layout.COMPARISON))
     try:
-        assessment = assess(record, partial(results_in, bundle, record), regrader)
+        assessment = assess(record, partial(results_in, bundle, record), regrader, omitted=findings.omitted)
     except (ValueError, RecursionError):
         raise InvalidFile(layout.RECORD, "holds a value that cannot be hashed as JSON") from None
     found = assessment.comparison.model_dump(mode="json")
