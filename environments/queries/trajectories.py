@@ -11,7 +11,8 @@ from environments.harbor.atif import trajectory_of
 from runs.models import Attempt, Run
 from runs.protocol.conversation import SPOKEN
 from runs.protocol.results import ResultRow
-from runs.queries.results import RESULT_COLUMNS, TRACE_BATCH, in_order
+from runs.queries.batches import TRACE_BATCH, in_order
+from runs.queries.results import RESULT_COLUMNS
 from teams.refusals import Conflict
 
 # Where a run states each harness's version: in a managed job's provenance, or in a self-reported run's `config`.

@@ -10,8 +10,8 @@ from recipes.warm_start import Example, to_imitate
 from runs.models import Attempt, Run
 from runs.protocol.results import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
+from runs.queries.batches import TRACE_BATCH, in_order
 from runs.queries.lineage import ancestors
-from runs.queries.results import TRACE_BATCH, in_order
 from teams.refusals import Conflict
 
 _COLUMNS = ("seq", "task_id", "harness", "grading", "usage", "trace__content")

@@ -40,6 +40,14 @@ def _templates() -> Environment:
     return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
+def shown_tasks(assessment: Assessment) -> list[str]:
+    """The report needs the rows of no other task."""
+    pairing = assessment.pairing
+    return (
+        [pair.task_id for kind in get_args(Kind) for pair in changed_pairs(pairing, kind)[:EXAMPLES]] if pairing else []
+    )
+
+
 def _changes(assessment: Assessment, rows: Rows) -> list[dict[str, Any]]:
     if (pairing := assessment.pairing) is None:
         return []

@@ -3,38 +3,32 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.db.models import QuerySet
+import msgspec
+from django.db.models import QuerySet, TextField
+from django.db.models.functions import Cast
 
 from runs.evidence.record import ResultLine
 from runs.models import Attempt, Run
 from runs.protocol.text import json_number
 from runs.protocol.vocabulary import Phase
+from runs.queries.batches import TRACE_BATCH, batches, in_order
 
 RESULT_COLUMNS = (
     *("seq", "phase", "task_id", "attempt", "step", "harness", "group", "source"),
     *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
 )
-_BATCH = 1000
-# A trace can be two megabytes.
-TRACE_BATCH = 50
-
-
-def in_order(rows: QuerySet[Any], *columns: str, batch: int = _BATCH) -> Iterator[dict[str, Any]]:
-    """By `seq`. Each batch is a query of its own, so a slow download holds no cursor open."""
-    last = -1
-    while found := list(rows.filter(seq__gt=last).order_by("seq").values(*columns)[:batch]):
-        yield from found
-        if len(found) < batch:
-            return
-        last = found[-1]["seq"]
+# Django would decode each with the standard library, which costs as much as all the rest of reading a row.
+JSON_AS_TEXT = {f"{name}_text": Cast(name, TextField()) for name in ("grading", "usage")}
 
 
 def result_values(attempts: QuerySet[Attempt]) -> Iterator[dict[str, Any]]:
-    for row in in_order(attempts, *RESULT_COLUMNS):
-        # Rows that were sealed before this column existed must keep their bytes.
-        if row["usage"] is None:
-            del row["usage"]
-        yield row
+    for found in batches(attempts.annotate(**JSON_AS_TEXT), *RESULT_COLUMNS[:-2], *JSON_AS_TEXT):
+        for values in found:
+            row = dict(zip(RESULT_COLUMNS, values, strict=True))
+            row["grading"] = row["grading"] and msgspec.json.decode(row["grading"])
+            if (usage := row.pop("usage")) not in (None, "null"):
+                row["usage"] = msgspec.json.decode(usage)
+            yield row
 
 
 def results_of(run: Run, phase: Phase, task_ids: list[str] | None = None) -> Iterator[ResultLine]:

@@ -12,10 +12,11 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runs.evidence.bundle.layout import is_litter, output_files
+from runs.evidence.bundle.layout import is_litter, output_files, table_blocks
 from runs.evidence.bundle.reader import MOST_EXPANSION
+from runs.queries.results import RESULT_COLUMNS
 from teams.models import AuditEntry
-from tests.evidence.builders import ADAPTER, comparison, exported, files_of, managed_run, paired, reported_run
+from tests.evidence.builders import ADAPTER, comparison, exported, files_of, imported, managed_run, paired, reported_run
 from tests.support.runs import completion, external_run, finish, make_worker, queued_run, start
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(1)>"
@@ -39,6 +40,20 @@ def unpacked(bundle, folder):
     zipfile.ZipFile(io.BytesIO(bundle)).extractall(folder / "out")
     (bag,) = (folder / "out").iterdir()
     return bag
+
+
+def test_results_are_spelled_as_the_standard_library_spells_them(api, owner, outsider):
+    every_kind = "".join(map(chr, [*range(1, 256), 0x2028, 0xFFFF, 0x1F600]))
+    numbers = [0, 1, 0.1, 1e-4, 1e-5, 1.5e-7, 5e-324, 2.0**-44, 1e15, 1e16, 1e22, 1.7e308]
+    extras = {"message": every_kind, "grading": {"answer": every_kind}, "usage": {"turns": 2**63 - 1}}
+    events = [completion("training", n, reward=-min(x, 1), duration_ms=x, **extras) for n, x in enumerate(numbers)]
+    run, client = reported_run(owner, [*events, completion("training", "bare")]), api(owner)
+    assert imported(api(outsider), exported(client, run)).status_code == 201
+
+    run.attempts.filter(seq=1).update(grading={"é": numbers, "😀": 10**30, "\uffff": {"b": "", "aa": None}}, usage={})
+    rows = run.attempts.order_by("seq").values(*RESULT_COLUMNS)
+    lines = ({name: value for name, value in row.items() if (name, value) != ("usage", None)} for row in rows)
+    assert files_of(exported(client, run))["data/results/training.jsonl"] == b"".join(table_blocks(lines))
 
 
 def test_a_bundle_is_a_valid_bag_signed_by_the_consoles_key(api, owner, viewer, tmp_path):

@@ -14,6 +14,7 @@ from runs.evidence.assessment import assess
 from runs.models import Document, MetricPoint, Run, Trace
 from runs.protocol.results import ResultRow, reply_digest
 from runs.queries import changes
+from runs.queries.batches import in_order
 from tests.evidence.builders import comparison, exported, managed_run, paired, reported_run
 from tests.evidence.test_simulation import RECORD
 from tests.support.runs import external_run
@@ -113,6 +114,25 @@ def test_a_view_hashes_rows_again_only_once_they_are_written_to(api, owner, harm
     assert not [query for query in queries if "task_id" in query["sql"]]
     harm(run)
     assert comparison(client, run)["reason"] == "evidence_mismatch"
+
+
+def test_no_batch_after_the_first_sorts_the_rows_that_are_left(owner):
+    run, plans = managed_run(owner, tasks=3, steps=2), []
+
+    def explain(execute, sql, parameters, many, context):
+        if sql.startswith("SELECT"):
+            execute(f"EXPLAIN {sql}", parameters, many, context)
+            plans.append(str(context["cursor"].fetchall()))
+        return execute(sql, parameters, many, context)
+
+    traced = run.attempts.filter(has_trace=True, trace__isnull=False)
+    with connection.execute_wrapper(explain):
+        rows = list(in_order(traced, "trace__content", "seq", batch=4))
+    assert [row["seq"] for row in rows] == sorted(traced.values_list("seq", flat=True))
+    assert {"Sort" in plan for plan in plans[1:]} == {False}
+    with connection.cursor() as cursor:
+        cursor.execute("SHOW enable_sort")
+        assert cursor.fetchone() == ("on",)
 
 
 def test_kept_changes_are_those_that_pairing_again_gives(api, owner, monkeypatch):

@@ -15,10 +15,10 @@ from runs.evidence.assessment import Assessment, assess, damaged
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.layout import Digest
 from runs.evidence.managed import Regrader
-from runs.evidence.report import render_report
 from runs.models import Document, Evidence, Run
 from runs.protocol.vocabulary import RunKind
 from runs.queries.changes import change_documents
+from runs.queries.report import report_of
 from runs.queries.results import results_of
 from runs.queries.row_versions import row_versions
 from runs.queries.sealed import Sealed
@@ -77,13 +77,16 @@ def settle(sealed: Sealed, found: Mapping[str, Digest | None], regrader: Regrade
     # What retention removed while the files were read is no damage.
     evidence.refresh_from_db(fields=["omitted"])
     evidence.damage = sealed.damage(found)
-    assessment = assess(sealed.record, rows, regrader, evidence.damage) if sealed.record else damaged(evidence.damage)
+    if sealed.record:
+        assessment = assess(sealed.record, rows, regrader, evidence.damage, evidence.omitted)
+    else:
+        assessment = damaged(evidence.damage)
     if run.kind == RunKind.IMPORTED:
         assessment = as_imported(assessment)
     evidence.comparison = assessment.comparison.model_dump(mode="json")
     current = change_documents(assessment.pairing)
     if sealed.record:
-        current[Document.CURRENT_REPORT] = render_report(sealed.record, assessment, rows, evidence.signer)
+        current[Document.CURRENT_REPORT] = report_of(run, sealed.record, assessment, evidence.signer)
     with transaction.atomic():
         evidence.save(update_fields=["comparison", "damage"])
         run.documents.filter(path__startswith=Document.CURRENT).delete()

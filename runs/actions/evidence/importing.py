@@ -1,7 +1,6 @@
 """Takes another console's bundle in as a read-only run. Its envelope is kept, and nothing is signed again."""
 
 from contextlib import ExitStack
-from functools import partial
 from tempfile import TemporaryFile
 
 from django.core.files.storage import default_storage
@@ -19,12 +18,12 @@ from runs.evidence.bundle import layout
 from runs.evidence.bundle.findings import Findings
 from runs.evidence.bundle.layout import digest_blocks
 from runs.evidence.bundle.reader import Bundle, NotABundle, open_bundle
-from runs.evidence.bundle.verify import InvalidFile, results_in, verify
+from runs.evidence.bundle.verify import InvalidFile, verify
 from runs.evidence.managed import Regrader
 from runs.evidence.record import Record
-from runs.evidence.report import render_report
 from runs.models import Document, Run
 from runs.protocol.vocabulary import RunKind
+from runs.queries.report import report_of
 from runs.queries.sealed import Sealed
 from teams.access import require_role
 from teams.actions.audit import record as audit
@@ -83,7 +82,7 @@ def _columns(member: Membership, record: Record) -> dict[str, object]:
 def _keep_evidence(run: Run, bundle: Bundle, record: Record, assessment: Assessment, findings: Findings) -> None:
     signer = findings.signer.fingerprint if findings.signer else ""
     documents = {path: bundle.document(path) for path in (*layout.DOCUMENTS, layout.ATTESTATION)}
-    documents[Document.CURRENT_REPORT] = render_report(record, assessment, partial(results_in, bundle, record), signer)
+    documents[Document.CURRENT_REPORT] = report_of(run, record, assessment, signer)
     keep_sealed(run, record, assessment, documents, signer)
     run.evidence.omitted = findings.omitted
     run.evidence.save(update_fields=["omitted"])

@@ -1,7 +1,9 @@
 """Fills an imported run's tables from its bundle, a batch at a time."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import islice
+from operator import attrgetter
 from typing import TypeVar
 
 from django.db.models import Count
@@ -10,17 +12,22 @@ from django.utils import timezone
 from runs.actions.evidence.sealing import tell_planner_of
 from runs.actions.ingest.attempts import IDENTITY
 from runs.actions.ingest.metrics import store_metrics
-from runs.actions.ingest.rows import insert_rows, row_id
+from runs.actions.ingest.rows import copy_rows, insert_rows, row_key
 from runs.actions.ingest.tallies import Tallies
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.reader import Bundle
 from runs.evidence.bundle.verify import InvalidFile, lines_of, results_in
 from runs.evidence.record import MetricLine, Record, ResultLine, TraceLine
 from runs.models import Attempt, Run, Trace
-from runs.protocol.events import Metric, TaskCompleted, TaskEvent
+from runs.protocol.events import Metric
 from runs.protocol.vocabulary import Phase
 
 T = TypeVar("T")
+_COLUMNS = (
+    *("id", "run_id", "received_at", "has_trace", *IDENTITY),
+    *("seq", "outcome", "message", "note", "reward", "duration_ms", "grading", "usage"),
+)
+_identity = attrgetter(*IDENTITY)
 
 
 def load_rows(run: Run, bundle: Bundle, record: Record) -> None:
@@ -52,18 +59,25 @@ def _require_distinct(run: Run, phase: Phase) -> None:
 
 def _load_results(run: Run, results: list[ResultLine]) -> None:
     now = timezone.now()
-    rows = [result.model_dump(mode="json") for result in results]
-    common = {"run_id": run.id, "received_at": now, "has_trace": False}
-    insert_rows(Attempt, [row | common | {"id": row_id(run.id, *map(row.get, IDENTITY))} for row in rows])
-    events = [(TaskCompleted if row["outcome"] else TaskEvent).model_construct(**row) for row in rows]
+    copy_rows(Attempt, _COLUMNS, (_stored(run, result, now) for result in results))
     tallies = Tallies(run, now)
-    for event in events:
-        if isinstance(event, TaskCompleted):
-            tallies.complete(event, was_started=False)
+    for result in results:
+        if result.outcome:
+            tallies.count(result.phase, result.step, result.outcome, result.reward)
         else:
-            tallies.start(event)
+            tallies.start(result)
     tallies.save()
     run.last_seq = max(run.last_seq, results[-1].seq)
+
+
+def _stored(run: Run, result: ResultLine, now: datetime) -> tuple[object, ...]:
+    identity = _identity(result)
+    return (
+        *(row_key(run.id, *identity), run.id.bytes, now, False, *identity),
+        *(result.seq, result.outcome, result.message, result.note),
+        *(None if number is None else number + 0.0 for number in (result.reward, result.duration_ms)),
+        *(part and vars(part) for part in (result.grading, result.usage)),
+    )
 
 
 def _load_traces(run: Run, phase: Phase, traces: list[TraceLine]) -> None:

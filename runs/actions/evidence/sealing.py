@@ -10,15 +10,14 @@ from runs.actions.evidence.check import settle_if_changed
 from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import fingerprint, sign
-from runs.evidence.bundle.layout import Digest, digest_blocks, document_bytes
+from runs.evidence.bundle.layout import Digest, Hasher, digest_blocks, document_bytes
 from runs.evidence.managed import Regrader
-from runs.evidence.record import Record
-from runs.evidence.report import render_report
+from runs.evidence.record import Record, ResultLine
 from runs.models import Document, Evidence, Run
 from runs.protocol.vocabulary import Phase
 from runs.queries.changes import change_documents
 from runs.queries.record import provenance_of, record_of
-from runs.queries.results import results_of
+from runs.queries.report import report_of
 from runs.queries.sealed import Sealed, signing_key, table_of
 
 TASK_SAMPLE = 50
@@ -37,14 +36,16 @@ def seal(run_id: UUID | str, regrader: Regrader) -> None:
 
 
 def tell_planner_of(run: Run) -> None:
-    """If Postgres took a large new run for a small one, it would sort all its rows for each batch that is read."""
+    """If Postgres took a large new run for a small one, it might read all its rows to find a few."""
     if run.last_seq > ATTEMPTS_WORTH_ANALYSING:
         with connection.cursor() as cursor:
             cursor.execute("ANALYZE (SKIP_LOCKED) runs_attempt (run_id, seq, phase, has_trace)")
 
 
 def _seal(run: Run, regrader: Regrader) -> None:
-    key, rows = signing_key(), partial(results_of, run)
+    key = signing_key()
+    hashed: dict[str, Digest] = {}
+    rows = partial(_hashed_results, run, hashed)
     # Read back from its bytes, so that the console assesses exactly what a verifier will.
     record_bytes = document_bytes(record_of(run).model_dump(mode="json"))
     record = Record.model_validate_json(record_bytes)
@@ -53,9 +54,9 @@ def _seal(run: Run, regrader: Regrader) -> None:
         layout.RECORD: record_bytes,
         layout.PROVENANCE: document_bytes(provenance_of(run, record)),
         layout.COMPARISON: document_bytes(assessment.comparison.model_dump(mode="json")),
-        layout.REPORT: render_report(record, assessment, rows, signer),
+        layout.REPORT: report_of(run, record, assessment, signer),
     }
-    subjects = {path: digest_blocks([content]) for path, content in documents.items()} | _table_digests(run)
+    subjects = {path: digest_blocks([content]) for path, content in documents.items()} | _table_digests(run, hashed)
     subjects |= {output.file: Digest(output.sha256, output.size) for output in record.outputs}
     documents |= {layout.ATTESTATION: sign(subjects, key), Document.CURRENT_REPORT: documents[layout.REPORT]}
     keep_sealed(run, record, assessment, documents, signer)
@@ -83,13 +84,21 @@ def _read_back(run: Run, regrader: Regrader) -> None:
     settle_if_changed(sealed, found, regrader)
 
 
-def _table_digests(run: Run) -> dict[str, Digest]:
+def _hashed_results(run: Run, hashed: dict[str, Digest], phase: Phase) -> Iterator[ResultLine]:
+    """One reading serves the check and the signature. The file's digest is noted in `hashed` once it is read whole."""
+    path, hasher = layout.RESULTS[phase], Hasher()
+    for whole_lines in hasher.through(table_of(run, path)):
+        yield from map(ResultLine.model_validate_json, whole_lines.splitlines())
+    hashed[path] = hasher.digest()
+
+
+def _table_digests(run: Run, hashed: dict[str, Digest]) -> dict[str, Digest]:
     def readable(path: str) -> Iterator[bytes]:
         with suppress(FileNotFoundError):
             yield from table_of(run, path)
 
     tables = (*layout.RESULTS.values(), *layout.TRACES.values(), layout.METRICS, layout.LOG)
-    digests = {path: digest_blocks(readable(path)) for path in tables}
+    digests = {path: hashed.get(path) or digest_blocks(readable(path)) for path in tables}
     return {path: digest for path, digest in digests.items() if digest.size or path in layout.REQUIRED}
 
 

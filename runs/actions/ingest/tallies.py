@@ -5,6 +5,7 @@ from runs.actions.ingest.curve import roll_up_curve
 from runs.actions.ingest.rows import Row, insert_rows
 from runs.models import PhaseTally, Run, StepTally
 from runs.protocol.events import TaskCompleted, TaskEvent
+from runs.protocol.results import ResultRow
 from runs.protocol.vocabulary import Outcome
 
 COUNTERS = ["passed", "failed", "scored", "errors", "in_progress", "rewarded", "reward_sum"]
@@ -20,14 +21,19 @@ class Tallies:
         self._now = now
         self._added: dict[tuple[str, int | None], Row] = defaultdict(_zeros)
 
-    def start(self, event: TaskEvent) -> None:
+    def start(self, event: TaskEvent | ResultRow) -> None:
         self._added[event.phase, event.step]["in_progress"] += 1
 
     def complete(self, event: TaskCompleted, *, was_started: bool) -> None:
-        added = self._added[event.phase, event.step]
-        added[COUNTER_OF[event.outcome]] += 1
+        self.count(event.phase, event.step, event.outcome, event.finite_reward, was_started)
+
+    def count(
+        self, phase: str, step: int | None, outcome: Outcome, reward: float | None, was_started: bool = False
+    ) -> None:
+        added = self._added[phase, step]
+        added[COUNTER_OF[outcome]] += 1
         added["in_progress"] -= was_started
-        if (reward := event.finite_reward) is not None and event.outcome != Outcome.ERROR:
+        if reward is not None and outcome != Outcome.ERROR:
             added["rewarded"] += 1
             added["reward_sum"] += reward
 
