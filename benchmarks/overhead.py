@@ -12,6 +12,10 @@ from pathlib import Path
 
 import requests
 
+if not __package__:
+    # As a script it has its own folder first, where benchmarks/console hides the package `console`.
+    sys.path[0] = str(Path(__file__).parent.parent)
+
 from benchmarks.open_page import updates
 from recipes.compile import JobRequest, Settings, compile_job
 from recipes.definition import find_recipe

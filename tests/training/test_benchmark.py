@@ -1,6 +1,9 @@
 """The training benchmark is built from the job's parts, and must keep up with them."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,3 +23,8 @@ def test_each_arm_trains_and_gives_its_figures(arm, tiny_hub, tmp_path, monkeypa
     assert figures["seconds"] > 0
     assert figures["passed"] in range(3)
     assert arm == "stock" or figures["flops"] > 0
+
+
+def test_the_overhead_benchmark_starts_as_a_script():
+    script = Path(training_arm.__file__).with_name("overhead.py")
+    subprocess.run([sys.executable, script, "--help"], check=True, capture_output=True)
