@@ -2,17 +2,17 @@
 
 from django.contrib.sessions.backends import db
 from django.contrib.sessions.models import Session
-from django.db import connection
+
+from teams.prepared import run_prepared
+
+_DATA = "SELECT session_data FROM django_session WHERE session_key = %s AND expire_date > now()"
 
 
 # Django signs sessions with the name of this class.
 class SessionStore(db.SessionStore):
     def _get_session_from_db(self) -> Session | None:
-        with connection.cursor() as cursor:
-            query = "SELECT session_data FROM django_session WHERE session_key = %s AND expire_date > now()"
-            cursor.execute(query, [self.session_key])
-            if row := cursor.fetchone():
-                return Session(session_data=row[0])
+        for (data,) in run_prepared(_DATA, [self.session_key]):
+            return Session(session_data=data)
         # A key that the server did not give out is never taken up.
         self._session_key = None
         return None

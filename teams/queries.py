@@ -10,7 +10,8 @@ from django.utils import timezone
 from teams.access import require_role
 from teams.keys import key_digest
 from teams.models import AuditEntry, Invitation, Membership, Role, Secret, Team, Token, User
-from teams.rows import columns_of, fetch, names_of, stored
+from teams.prepared import run_prepared
+from teams.rows import columns_of, names_of, stored
 
 MEMBER_COLUMNS = ", ".join(map(columns_of, (User, Team, Membership)))
 _OF_AN_ACTIVE_USER = f"""
@@ -30,7 +31,7 @@ def member_from(columns: Iterable[object]) -> Membership:
 
 def active_memberships(user_id: int | str) -> list[Membership]:
     """By the team's name. A user who is deactivated has none."""
-    return [member_from(row) for row in fetch(_OF_AN_ACTIVE_USER, [user_id])]
+    return [member_from(row) for row in run_prepared(_OF_AN_ACTIVE_USER, [user_id])]
 
 
 def memberships_of(user: User) -> QuerySet[Membership]:

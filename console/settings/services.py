@@ -28,7 +28,7 @@ ALLOWED_HOSTS = [
 ]
 
 try:
-    _database = dj_database_url.parse(_addresses.database(_folder), conn_max_age=60, conn_health_checks=True)
+    _database = dj_database_url.parse(_addresses.database(_folder), conn_max_age=600, conn_health_checks=True)
 except ValueError:
     _database = {}
 if _database.get("ENGINE") != "django.db.backends.postgresql" or not _database.get("NAME"):

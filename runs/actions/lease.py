@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Expression
 from django.db.models.functions import Now
 
@@ -12,6 +12,7 @@ from runs.actions.charges import charge
 from runs.actions.status import change_status
 from runs.models import Run
 from runs.protocol.vocabulary import EXECUTING, Status, StopReason
+from teams.prepared import run_prepared
 
 LEASE_EXPIRED = "Its worker stopped reporting, so the console cannot tell what became of the job."
 _TERMS = (
@@ -30,11 +31,10 @@ def lock_terms(run_id: UUID) -> Run:
 
 def orders_of(run_id: UUID) -> tuple[object, ...]:
     """All that a supervisor must act on when it changes. Each one asks often, so this is plain SQL."""
-    with connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT status, stop_requested, spending_limit, time_limit FROM runs_run WHERE id = %s", [run_id]
-        )
-        return tuple(cursor.fetchone())
+    (orders,) = run_prepared(
+        "SELECT status, stop_requested, spending_limit, time_limit FROM runs_run WHERE id = %s", [run_id]
+    )
+    return orders
 
 
 @transaction.atomic

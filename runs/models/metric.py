@@ -10,6 +10,8 @@ class MetricSeries(models.Model):
     phase = models.CharField(max_length=10, default="")
     count = models.BigIntegerField(default=0)
     last_value = models.FloatField(null=True)
+    # False for a series that an earlier version began. Its points' ids are made as they were then, so repeats match.
+    ids_by_step = models.BooleanField(db_default=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "name", "phase"], name="one_series_per_name")]

@@ -3,15 +3,14 @@
 import math
 from typing import Annotated, Any, Literal
 
+import msgspec
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     Field,
     StrictBool,
-    StrictFloat,
     StrictInt,
-    TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -146,28 +145,31 @@ class TaskCompleted(TaskEvent):
         return self.reward + 0.0 if self.reward is not None and math.isfinite(self.reward) else None
 
 
-_VALUE_COUNT = Field(min_length=1, max_length=MAX_VALUES)
-_SHORT_NAME = Annotated[str, Field(min_length=1, max_length=MAX_NAME_BYTES // 4)]
-_PLAIN_VALUES = TypeAdapter[dict[str, float]](Annotated[dict[_SHORT_NAME, StrictFloat], _VALUE_COUNT]).validator
-
-
-def _plain_values_first(values: object, validate: ValidatorFunctionWrapHandler) -> dict[str, float]:
-    """Most are numbers under names that cannot be too long, and need no call into Python for each."""
-    try:
-        return _PLAIN_VALUES.validate_python(values)
-    except ValidationError:
-        return validate(values)
-
-
 class Metric(BaseModel):
     kind: Literal["metric"]
-    values: Annotated[dict[Name, Number], _VALUE_COUNT, WrapValidator(_plain_values_first)]
+    values: Annotated[dict[Name, Number], Field(min_length=1, max_length=MAX_VALUES)]
     step: Step | None = None
     phase: Phase | None = None
     source: Name | None = None
     event_id: Name | None = None
 
 
+# Short enough whatever its characters.
+_PlainName = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_BYTES // 4)]
+
+
+class PlainMetric(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """A `Metric` that needed no conversion, as nearly all do. It is read in a tenth of the time."""
+
+    kind: Literal["metric"]
+    values: Annotated[dict[_PlainName, float], msgspec.Meta(min_length=1, max_length=MAX_VALUES)]
+    step: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+    phase: Phase | None = None
+    source: _PlainName | None = None
+    event_id: _PlainName | None = None
+
+
+AnyMetric = Metric | PlainMetric
 Event = TaskStarted | TaskCompleted | Metric
 
 

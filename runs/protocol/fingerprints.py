@@ -5,7 +5,7 @@ import json
 
 import msgspec
 
-from runs.protocol.events import Metric, TaskEvent
+from runs.protocol.events import AnyMetric, PlainMetric, TaskEvent
 
 _LATER_FIELDS = ("usage", "tools")
 _PACKED = msgspec.msgpack.Encoder(enc_hook=vars, order="deterministic").encode
@@ -26,9 +26,13 @@ def agrees(event: TaskEvent, stored: bytes) -> bool:
     return stored == fingerprint(event) or stored == json_fingerprint(event)
 
 
-def json_fingerprint(event: TaskEvent | Metric) -> bytes:
-    """It identifies a metric event. Earlier versions stored it for task events too."""
-    content = vars(event)
+def metric_content(event: AnyMetric) -> bytes:
+    return _PACKED((event.values, event.step, event.phase, event.source, event.event_id))
+
+
+def json_fingerprint(event: TaskEvent | AnyMetric) -> bytes:
+    """What earlier versions stored for every event."""
+    content = msgspec.structs.asdict(event) if isinstance(event, PlainMetric) else vars(event)
     if "tools" in content:
         content = {name: value for name, value in content.items() if value is not None or name not in _LATER_FIELDS}
     return hashlib.blake2b(_SORTED_JSON(content).encode(), digest_size=16).digest()

@@ -8,6 +8,8 @@ from django.shortcuts import get_object_or_404
 
 from runs.models import Attempt, Output, Run
 from teams.models import Membership
+from teams.prepared import run_prepared
+from teams.rows import stored
 
 _BARE = "SELECT id, kind FROM runs_run WHERE id = %s AND team_id = %s"
 
@@ -28,8 +30,8 @@ def get_run(member: Membership, run_id: UUID | str) -> Run:
 
 def get_bare_run(member: Membership, run_id: UUID | str) -> Run:
     """With only its id and kind."""
-    for run in Run.objects.raw(_BARE, [run_id, member.team_id]):
-        return run
+    for row in run_prepared(_BARE, [run_id, member.team_id]):
+        return stored(Run, ("id", "kind"), row)
     raise Http404
 
 

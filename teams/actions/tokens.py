@@ -9,8 +9,8 @@ from teams.actions.audit import record
 from teams.keys import key_digest, new_key
 from teams.models import Membership, Token
 from teams.names import clean_name
+from teams.prepared import run_prepared
 from teams.queries import MEMBER_COLUMNS, member_from, tokens_of
-from teams.rows import fetch
 
 TOKEN_PREFIX = "hld_"
 # A write on every request would make all of a busy token's requests wait for one row.
@@ -44,7 +44,7 @@ def revoke_token(member: Membership, token_id: UUID) -> Token:
 
 
 def member_for_token(key: str) -> Membership | None:
-    for token_id, last_used_at, *holder in fetch(_BY_DIGEST, [key_digest(key)]):
+    for token_id, last_used_at, *holder in run_prepared(_BY_DIGEST, [key_digest(key)]):
         now = timezone.now()
         if last_used_at is None or now - last_used_at > LAST_USED_PRECISION:
             Token.objects.filter(pk=token_id).update(last_used_at=now)

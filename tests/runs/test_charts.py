@@ -31,7 +31,7 @@ def read(api, owner, run):
     return lambda: [series["points"] for series in client.get(f"/api/v1/runs/{run.id}/metrics/").json()["results"]]
 
 
-@pytest.mark.parametrize(("count", "batch"), [(2049, 2049), (3992, 333), (4500, 700)])
+@pytest.mark.parametrize(("count", "batch"), [(4097, 4097), (7984, 999), (4500, 700)])
 def test_an_outline_gives_what_every_point_would_and_so_does_that_of_an_upgrade(run, read, count, batch):
     chance = random.Random(count)
     values = [chance.randrange(20) for _ in range(count)]
@@ -50,9 +50,9 @@ def test_an_outline_gives_what_every_point_would_and_so_does_that_of_an_upgrade(
 
 
 def test_a_chart_reads_no_point_that_its_outline_covers(run, read):
-    report(run, range(3100))
+    report(run, range(4200))
     before = read()
-    MetricPoint.objects.filter(seq__lte=3000).delete()
+    MetricPoint.objects.filter(seq__lte=4000).delete()
     assert read() == before
 
 

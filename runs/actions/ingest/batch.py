@@ -13,8 +13,8 @@ from runs.actions.ingest.attempts import AttemptWriter
 from runs.actions.ingest.lock import lock_open_run, require_open, save_locked
 from runs.actions.ingest.metrics import store_metrics
 from runs.models import Rejection, Run
-from runs.protocol.events import Event, EventError
-from runs.protocol.parsing import parse_event
+from runs.protocol.events import Event, EventError, PlainMetric
+from runs.protocol.parsing import parse_quickly
 from runs.protocol.text import storable_text
 
 KEPT_REJECTIONS = 1000
@@ -23,6 +23,8 @@ _COLUMNS = [
     *("events_accepted", "events_duplicate", "events_rejected", "events_repeated"),
     *("last_seq", "not_finite", "last_heard_at"),
 ]
+# By their places in the batch.
+Parsed = dict[int, Event | PlainMetric]
 
 
 class Rejected(TypedDict):
@@ -57,7 +59,7 @@ def ingest_locked(run: Run, items: Sequence[object], also_save: Sequence[str] = 
 
 
 def _add(
-    run: Run, events: dict[int, Event], items: Sequence[object], report: IngestReport, also_save: Sequence[str] = ()
+    run: Run, events: Parsed, items: Sequence[object], report: IngestReport, also_save: Sequence[str] = ()
 ) -> None:
     _store(run, events, items, report)
     report.rejected.sort(key=lambda rejected: rejected["index"])
@@ -68,19 +70,19 @@ def _add(
     save_locked(run, [*_COLUMNS, *also_save])
 
 
-def _parse(items: Sequence[object], report: IngestReport) -> dict[int, Event]:
+def _parse(items: Sequence[object], report: IngestReport) -> Parsed:
     events = {}
     for index, item in enumerate(items):
         try:
             if isinstance(item, EventError):
                 raise item
-            events[index] = parse_event(item)
+            events[index] = parse_quickly(item)
         except EventError as error:
             report.rejected.append({"index": index, "error": storable_text(str(error))})
     return events
 
 
-def _store(run: Run, events: dict[int, Event], items: Sequence[object], report: IngestReport) -> None:
+def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestReport) -> None:
     run.last_heard_at = now = timezone.now()
     metrics = [event for event in events.values() if event.kind == "metric"]
     report.accepted = store_metrics(run, metrics)

@@ -7,6 +7,7 @@ from django.db import connection
 
 from runs.models import SpanTally
 from runs.queries.reward_curve import MOST_BUCKETS
+from teams.prepared import run_prepared
 
 _EXTENTS = """
     SELECT touched.phase,
@@ -33,15 +34,15 @@ def roll_up_curve(run_id: UUID, touched: Collection[tuple[str, int]]) -> None:
     """After the tallies of these phases' steps have changed. The caller holds the run's lock."""
     if not touched:
         return
-    with connection.cursor() as cursor:
-        cursor.execute(_EXTENTS, {"run": run_id, "phases": list({str(phase) for phase, _ in touched})})
-        for phase, first, last, stored_width in cursor.fetchall():
-            width = 1 << ((last - first) // (MOST_BUCKETS - 1)).bit_length()
-            if width == 1:
-                continue
-            if width == stored_width:
-                numbers = list({step // width for each, step in touched if each == phase})
-            else:
-                SpanTally.objects.filter(run_id=run_id, phase=phase).delete()
-                numbers = list(range(first // width, last // width + 1))
+    phases = list({str(phase) for phase, _ in touched})
+    for phase, first, last, stored_width in run_prepared(_EXTENTS, {"run": run_id, "phases": phases}):
+        width = 1 << ((last - first) // (MOST_BUCKETS - 1)).bit_length()
+        if width == 1:
+            continue
+        if width == stored_width:
+            numbers = list({step // width for each, step in touched if each == phase})
+        else:
+            SpanTally.objects.filter(run_id=run_id, phase=phase).delete()
+            numbers = list(range(first // width, last // width + 1))
+        with connection.cursor() as cursor:
             cursor.execute(_ADD_UP, {"run": run_id, "phase": phase, "width": width, "numbers": numbers})

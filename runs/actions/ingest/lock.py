@@ -7,6 +7,7 @@ from django.db import connection
 
 from runs.actions.ingest.rows import select_rows
 from runs.models import Run
+from teams.prepared import run_prepared
 from teams.refusals import Conflict
 
 _FIELDS = {field.attname: field for field in Run._meta.fields}
@@ -33,5 +34,4 @@ def lock_open_run(run_id: UUID | str) -> Run:
 def save_locked(run: Run, columns: Sequence[str]) -> None:
     changes = ", ".join(f"{column} = %s" for column in columns)
     values = [_FIELDS[column].get_db_prep_save(getattr(run, column), connection) for column in columns]
-    with connection.cursor() as cursor:
-        cursor.execute(f"UPDATE runs_run SET {changes} WHERE id = %s", [*values, run.id])
+    run_prepared(f"UPDATE runs_run SET {changes} WHERE id = %s", [*values, run.id])

@@ -1,71 +1,76 @@
 import math
-import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
+from runs.actions.ingest.metric_ids import MetricIds
 from runs.actions.ingest.outlines import renew_outlines
-from runs.actions.ingest.rows import Row, copy_rows, insert_rows, row_key, select_rows, stored_rows
+from runs.actions.ingest.rows import Row, copy_rows, insert_rows, select_rows, stored_rows
 from runs.models import MetricPoint, MetricSeries, Run
-from runs.protocol.events import Metric
-from runs.protocol.fingerprints import json_fingerprint
+from runs.protocol.events import AnyMetric
 from runs.protocol.text import json_number
 
 _POINT = ("id", "series_id", "seq", "step", "value", "source")
 _TOTALS = "ON CONFLICT (id) DO UPDATE SET count = EXCLUDED.count, last_value = EXCLUDED.last_value"
+# By name and phase.
+Series = dict[tuple[str, str], Row]
 
 
-def store_metrics(run: Run, events: list[Metric]) -> int:
+def store_metrics(run: Run, events: Sequence[AnyMetric]) -> int:
     """Returns how many of the events were new. The caller holds the run's lock."""
-    fresh = _fresh(run, events)
-    if not fresh:
+    if not events:
         return 0
-    series = _series_of(run, list(fresh.values()))
+    series = _series_of(run, events)
     earlier = {each["id"]: each["count"] for each in series.values()}
-    points = []
-    for key, event in fresh.items():
-        # The event's first point carries its id, and so stands for all. The others' ids lie beside it in the index.
-        first, phase, step, source = int.from_bytes(key), event.phase or "", event.step, event.source
+    if fresh := _fresh(run, events, series):
+        copy_rows(MetricPoint, _POINT, _points(run, fresh, series))
+        totals = [
+            each | {"last_value": json_number(each["last_value"])}
+            for each in series.values()
+            if each["count"] > earlier[each["id"]]
+        ]
+        insert_rows(MetricSeries, totals, _TOTALS)
+        renew_outlines(totals, earlier)
+    return len(fresh)
+
+
+def _points(run: Run, events: dict[bytes, AnyMetric], series: Series) -> Iterator[tuple[object, ...]]:
+    """It counts each in its series."""
+    for key, event in events.items():
+        phase, step, source = event.phase or "", event.step, event.source
         for place, (name, value) in enumerate(event.values.items()):
             owner = series[name, phase]
             owner["count"] = seq = owner["count"] + 1
             owner["last_value"] = value
-            points.append(((first ^ place).to_bytes(16), owner["id"], seq, step, value + 0.0, source))
             if not math.isfinite(value):
                 run.not_finite = run.not_finite or name
-    copy_rows(MetricPoint, _POINT, points)
-    totals = [each | {"last_value": json_number(each["last_value"])} for each in series.values()]
-    insert_rows(MetricSeries, totals, _TOTALS)
-    renew_outlines(totals, earlier)
-    return len(fresh)
+            # The event's first point carries its id, and so stands for all. The others' lie beside it in the index.
+            point = (int.from_bytes(key) ^ place).to_bytes(16) if place else key
+            yield point, owner["id"], seq, step, value + 0.0, source
 
 
-def _fresh(run: Run, events: list[Metric]) -> dict[bytes, Metric]:
+def _fresh(run: Run, events: Sequence[AnyMetric], series: Series) -> dict[bytes, AnyMetric]:
     """The events that repeat no other, by id."""
-    fresh: dict[bytes, Metric] = {}
+    id_of = MetricIds(run.id, {key for key, each in series.items() if not each["ids_by_step"]}).of
+    fresh: dict[bytes, AnyMetric] = {}
     for event in events:
-        fresh.setdefault(_event_id(run, event), event)
+        fresh.setdefault(id_of(event), event)
     for key in stored_rows(MetricPoint, fresh):
         del fresh[key]
     return fresh
 
 
-def _event_id(run: Run, event: Metric) -> bytes:
-    # With neither a step nor an id, an equal value may well be a new measurement.
-    if event.step is None and event.event_id is None:
-        return secrets.token_bytes(16)
-    return row_key(run.id, json_fingerprint(event).hex())
-
-
-def _series_of(run: Run, events: list[Metric]) -> dict[tuple[str, str], Row]:
-    """By name and phase. Those that the run does not have yet are made."""
-    shapes = dict.fromkeys((event.phase or "", *event.values) for event in events)
+def _series_of(run: Run, events: Sequence[AnyMetric]) -> Series:
+    """Those that the run does not have yet are made."""
+    shapes = dict.fromkeys([(event.phase or "", *event.values) for event in events])
     keys = dict.fromkeys((name, phase) for phase, *names in shapes for name in names)
     stored = _stored_series(run, keys)
-    if new := [MetricSeries(run=run, name=name, phase=phase) for name, phase in keys if (name, phase) not in stored]:
-        MetricSeries.objects.bulk_create(new)
+    if new := [key for key in keys if key not in stored]:
+        MetricSeries.objects.bulk_create(
+            MetricSeries(run=run, name=name, phase=phase, ids_by_step=True) for name, phase in new
+        )
         return _stored_series(run, keys)
     return stored
 
 
-def _stored_series(run: Run, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], Row]:
+def _stored_series(run: Run, keys: Collection[tuple[str, str]]) -> Series:
     rows = select_rows(MetricSeries, "run_id = %s AND name = ANY(%s)", run.id, [name for name, _ in keys])
     return {key: row for row in rows if (key := (row["name"], row["phase"])) in keys}

@@ -5,7 +5,7 @@ from runs.models import MetricOutline
 from runs.queries.metrics import pack, thinned_series
 
 # A chart reads fewer points than this beside the outline, and most batches pay nothing.
-OUTLINE_EVERY = 2048
+OUTLINE_EVERY = 4096
 # A series that grows by a point or two at a time is a running job's, whose page is open, and can afford it more often.
 SLOW_OUTLINE_EVERY, FEW_POINTS = 256, 8
 

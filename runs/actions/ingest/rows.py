@@ -13,13 +13,24 @@ from django.db import connection, models
 from psycopg import postgres, pq
 from psycopg.adapt import Dumper
 
+from teams.prepared import run_prepared
+
 Row = dict[str, Any]
 RowWriter = Callable[[Sequence[Any]], None]
+# Ids that lie in an empty stretch of the index need no look each. They are behind a subquery, since the planner would
+# take longer to weigh one than the index takes to find it.
+_AMONG = """
+    WHERE (SELECT id FROM {} WHERE id >= %s ORDER BY id LIMIT 1) <= %s AND id = ANY((SELECT %s::text::uuid[])::uuid[])
+"""
 
 
 def row_key(run_id: UUID, *identity: object) -> bytes:
     """The same for the same identity, so that the primary key finds a repeat."""
-    return hashlib.blake2b(json.dumps(identity).encode(), digest_size=16, key=run_id.bytes).digest()
+    text = msgspec.json.format(msgspec.json.encode(identity), indent=0)
+    # Stored keys are of the standard library's JSON, which is slower, and differs only in what it escapes.
+    if not text.isascii() or b"\x7f" in text:
+        text = json.dumps(identity).encode()
+    return hashlib.blake2b(text, digest_size=16, key=run_id.bytes).digest()
 
 
 def row_id(run_id: UUID, *identity: object) -> str:
@@ -30,17 +41,19 @@ def row_id(run_id: UUID, *identity: object) -> str:
 def select_rows(model: type[models.Model], where: str, *values: Any, without: tuple[str, ...] = ()) -> list[Row]:
     """Each has the table's columns, in the order of the model's fields."""
     query, columns = _selecting(model, without)
-    with connection.cursor() as cursor:
-        cursor.execute(f"{query} WHERE {where}", values)
-        return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
+    return [dict(zip(columns, row, strict=True)) for row in run_prepared(f"{query} WHERE {where}", values)]
 
 
 def stored_rows(model: type[models.Model], ids: Collection[bytes]) -> dict[bytes, Row]:
     """Those of the ids that are in the table, each with its row."""
-    # Behind a subquery, since the planner would take longer to weigh each id than the index takes to find it.
-    among = "id = ANY((SELECT %s::uuid[])::uuid[])"
-    rows = select_rows(model, among, "{" + ",".join(map(bytes.hex, ids)) + "}") if ids else []
-    return {row["id"].bytes: row for row in rows}
+    if not ids:
+        return {}
+    listed = "{" + ",".join(map(bytes.hex, ids)) + "}"
+    query, columns = _selecting(model, ())
+    # Not prepared, since a plan that was made for an empty table would read all of a full one.
+    with connection.cursor() as cursor:
+        cursor.execute(query + _AMONG.format(model._meta.db_table), [min(ids).hex(), max(ids).hex(), listed])
+        return {row[0].bytes: dict(zip(columns, row, strict=True)) for row in cursor.fetchall()}
 
 
 def copy_rows(model: type[models.Model], columns: tuple[str, ...], rows: Iterable[Sequence[Any]]) -> None:
@@ -69,12 +82,11 @@ def insert_rows(model: type[models.Model], rows: Collection[Row], on_conflict: s
     if not rows:
         return
     table, columns = model._meta.db_table, _quoted(next(iter(rows)))
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"INSERT INTO {table} AS old ({columns}) "
-            f"SELECT {columns} FROM jsonb_populate_recordset(NULL::{table}, %s) {on_conflict}",
-            [json.dumps(list(rows), default=_as_text)],
-        )
+    run_prepared(
+        f"INSERT INTO {table} AS old ({columns}) "
+        f"SELECT {columns} FROM jsonb_populate_recordset(NULL::{table}, %s) {on_conflict}",
+        [json.dumps(list(rows), default=_as_text)],
+    )
 
 
 class _StorableJson(Dumper):
