@@ -5,6 +5,7 @@ import os
 import selectors
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from heldout.capture.lines import FileSplitter, StreamSplitter
@@ -26,8 +27,9 @@ MAX_BACKLOG_BYTES = 4 * 1024**3
 class Capture:
     """The job writes to `stdout` and `stderr`. Call `close` once its last process is gone."""
 
-    def __init__(self, folder: RunFolder, log: Log, masker: Masker) -> None:
+    def __init__(self, folder: RunFolder, log: Log, masker: Masker, spooled: Callable[[], None] = lambda: None) -> None:
         self._folder = folder
+        self._spooled = spooled
         self._pipes = selectors.DefaultSelector()
         self.stdout, self.stderr = (self._open_pipe(_Stream(folder, log, masker)) for _ in range(2))
         self._file = EventsFile(folder, masker)
@@ -53,9 +55,11 @@ class Capture:
     def _run(self) -> None:
         busy = False
         while not self._closing.is_set():
-            size = self._read_pipes(0 if busy else POLL_SECONDS)
-            busy = self._file.read()
-            if size or busy:
+            size, has_grown = self._read_pipes(0 if busy else POLL_SECONDS), self._file.read()
+            # One round late, so that lines which were printed together are delivered together.
+            if busy:
+                self._spooled()
+            if busy := bool(size or has_grown):
                 self._hold_back(size)
         while self._read_pipes(0):
             pass
@@ -91,6 +95,8 @@ class EventsFile:
 
     def read(self) -> bool:
         """Whether there was anything new."""
+        if self._is_unchanged():
+            return False
         file = open_inside(self._folder.report, self._folder.events_file.name)
         if file is None:
             return False
@@ -114,6 +120,13 @@ class EventsFile:
         self._splitter.close()
         self._events.flush()
         self._remember(self._offset)
+
+    def _is_unchanged(self) -> bool:
+        try:
+            status = os.lstat(self._folder.events_file)
+        except OSError:
+            return False
+        return (status.st_ino, status.st_size) == (self._inode, self._offset)
 
     def _remember(self, offset: int) -> None:
         # Losing the place costs only repeats, which count as duplicates.

@@ -4,6 +4,7 @@ import json
 import logging
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -24,16 +25,25 @@ logger = logging.getLogger(__name__)
 
 
 class Execution:
-    def __init__(self, assignment: Assignment, folder: RunFolder, log: Log, secrets: dict[str, str]) -> None:
+    def __init__(
+        self,
+        assignment: Assignment,
+        folder: RunFolder,
+        log: Log,
+        secrets: dict[str, str],
+        on_output: Callable[[], None] = lambda: None,
+        on_exit: Callable[[], None] = lambda: None,
+    ) -> None:
         self.job = job_class(assignment.spec.runtime)(assignment, folder, secrets)
         self.masker = Masker(secrets.values())
-        self.capture = Capture(folder, log, self.masker)
+        self.capture = Capture(folder, log, self.masker, on_output)
         self.started = False
         self.exited = threading.Event()
         self.exit_code: int | None = None
         self._error: str | None = None
         self._folder = folder
         self._log = log
+        self._on_exit = on_exit
         self._cancelled = False
         self._starting = threading.Lock()
         threading.Thread(target=self._run, daemon=True).start()
@@ -72,6 +82,7 @@ class Execution:
             self._error = f"The worker could not execute the job: {error}."
         finally:
             self.exited.set()
+            self._on_exit()
 
     def _prepare(self) -> None:
         assignment, folder = self.job.assignment, self._folder

@@ -1,6 +1,6 @@
 """The job's parent: a small process with no database, which ends the job on time whatever else has failed.
 
-It takes `Orders` from the supervisor on stdin, and leaves an `Ending` in the run's folder.
+It takes `Orders` from the supervisor on stdin, rings its `Bell` for output, and leaves an `Ending` in the run's folder.
 """
 
 import math
@@ -16,6 +16,7 @@ from heldout.capture.log import Log
 from runs.protocol.billing import KILL_MARGIN_SECONDS
 from runs.protocol.vocabulary import StopReason
 from runs.runtimes import processes
+from runs.runtimes.bell import ring
 from runs.runtimes.execution import Execution
 from runs.runtimes.folder import RunFolder
 from runs.runtimes.job import LINGER_SECONDS
@@ -24,7 +25,7 @@ from runs.runtimes.quotas import Quotas, breach_of
 from runs.runtimes.registry import clear_job, kill_job
 
 TICK_SECONDS = 0.1
-WATCH_SECONDS = 0.25
+WATCH_SECONDS = 0.5
 ALIVE_SECONDS = 1
 SUPERVISOR_DIED = "Its supervisor died, so the job was ended."
 DECLARED_LOST = "Its worker was out of touch for longer than the lease, so the job was killed."
@@ -41,8 +42,9 @@ STOP_NOTES = {
 
 
 class Keeper:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, rope: int | None = None) -> None:
         self._folder = folder
+        self._rope = rope
         self._assignment = folder.assignment()
         self._log = Log(folder.log, self._assignment.log_limit_mb)
         self._orders = Orders(deadline=self._assignment.deadline)
@@ -51,6 +53,8 @@ class Keeper:
         self._execution: Execution | None = None
         self._quotas: Quotas | None = None
         self._killing = threading.Event()
+        # Set by new orders and by the job's exit.
+        self._news = threading.Event()
 
     def keep(self) -> None:
         processes.adopt_orphans()
@@ -69,7 +73,13 @@ class Keeper:
         for line in sys.stdin.buffer:
             if line.endswith(b"\n"):
                 self._orders = Orders.model_validate_json(line)
+                self._news.set()
         self._orphaned = True
+        self._news.set()
+
+    def _ring(self) -> None:
+        if self._rope is not None:
+            ring(self._rope)
 
     def _show_life(self) -> None:
         """On a thread, because a disk that is busy with a checkpoint must not delay a deadline."""
@@ -79,19 +89,20 @@ class Keeper:
     def _until_it_must_end(self) -> Ending:
         while (ending := self._cause()) is None:
             if self._execution is None and self._orders.secrets is not None:
-                self._execution = Execution(self._assignment, self._folder, self._log, self._orders.secrets)
+                self._execution = Execution(
+                    self._assignment, self._folder, self._log, self._orders.secrets, self._ring, self._news.set
+                )
             if self._execution and self._execution.started and self._quotas is None:
                 self._quotas = Quotas(self._execution.job)
-            self._rest()
+            self._rest(self._seconds_left() - self._assignment.spec.grace_seconds)
         return ending
 
-    def _rest(self) -> None:
-        """Wakes seldom while the job runs, but at once when it exits, and on time for its deadline."""
-        if self._execution and self._execution.started:
-            until_sigterm = self._seconds_left() - self._assignment.spec.grace_seconds
-            self._execution.exited.wait(min(WATCH_SECONDS, until_sigterm))
-        else:
-            time.sleep(TICK_SECONDS)
+    def _rest(self, seconds: float) -> None:
+        """Wakes seldom while the job runs, but at once for news, and on time."""
+        execution = self._execution
+        is_running = execution and execution.started and not execution.exited.is_set()
+        self._news.wait(min(seconds, WATCH_SECONDS if is_running else TICK_SECONDS))
+        self._news.clear()
 
     def _cause(self) -> Ending | None:
         orders, execution = self._orders, self._execution
@@ -126,13 +137,14 @@ class Keeper:
         self._log.note("Stopping: the worker is shutting down." if by_worker else STOP_NOTES[reason])
         with suppress(OSError):
             self._folder.stopping.write_text(reason)
+        self._ring()
 
     def _wait(self, execution: Execution, seconds: float, *, terminate: bool) -> None:
         end = time.monotonic() + seconds
         while time.monotonic() < end and not self._must_kill() and not _is_gone(execution):
             if terminate:
                 execution.job.terminate()
-            time.sleep(TICK_SECONDS)
+            self._rest(min(end - time.monotonic(), self._seconds_left()))
 
     def _must_kill(self) -> bool:
         return self._seconds_left() <= 0 or self._orders.lost or bool(self._breach()) or self._folder.is_hurried()
@@ -175,6 +187,6 @@ def _is_gone(execution: Execution) -> bool:
 
 
 if __name__ == "__main__":
-    Keeper(RunFolder(Path(sys.argv[1]))).keep()
+    Keeper(RunFolder(Path(sys.argv[1])), *map(int, sys.argv[2:])).keep()
     # A normal exit would wait for the thread that is reading stdin.
     os._exit(0)

@@ -12,6 +12,7 @@ from typing import Any
 from runs.protocol.billing import KILL_MARGIN_SECONDS
 from runs.protocol.spec import RunSpec
 from runs.runtimes import processes
+from runs.runtimes.bell import Bell
 from runs.runtimes.folder import RunFolder
 from runs.runtimes.messages import START_SECONDS, Orders
 from runs.runtimes.orphans import bury
@@ -29,7 +30,9 @@ class KeeperLink:
         self._folder = folder
         self._orders = Orders(deadline=self.assignment.deadline)
         self._writing = threading.Lock()
+        self._bell = Bell()
         self._keeper = self._start() if start else None
+        os.close(self._bell.rope)
         # Loading Django is billed, and can take much of a small limit. This early, the run cannot have been given up.
         if start and not _needs_staging(self.assignment.spec) and self.assignment.elapsed() < START_SECONDS / 2:
             self.order(secrets={})
@@ -41,6 +44,10 @@ class KeeperLink:
                 with suppress(BrokenPipeError):
                     self._keeper.stdin.write(self._orders.model_dump_json().encode() + b"\n")
                     self._keeper.stdin.flush()
+
+    def wait_for_output(self, seconds: float) -> None:
+        """Without a keeper to say that there is some, it does not wait."""
+        self._bell.wait(seconds)
 
     def wait(self) -> None:
         """Returns when the last process is gone and the folder holds an ending."""
@@ -74,9 +81,10 @@ class KeeperLink:
         processes.adopt_orphans()
         lock = self._folder.lock_as_keeper()
         assert lock is not None, "a run is started once"
-        command = [sys.executable, "-P", "-m", "runs.runtimes.keeper", str(self._folder.root)]
+        rope = self._bell.rope
+        command = [sys.executable, "-P", "-m", "runs.runtimes.keeper", str(self._folder.root), str(rope)]
         try:
-            return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[lock], start_new_session=True)
+            return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[lock, rope], start_new_session=True)
         finally:
             os.close(lock)
 

@@ -29,16 +29,20 @@ class Spools:
         self._log_at = self._events_at = -1
         self._log_due = self._events_due = 0.0
         self._has_provenance = False
+        # Whether the last `follow` delivered all that it found.
+        self.is_up_to_date = False
 
     def follow(self) -> None:
         """What comes after a quiet spell goes at once, and sustained output in batches. Silence costs no query."""
+        self.is_up_to_date = False
         self._prepare()
-        now, log_end, events_end = time.monotonic(), 0, 0
-        if now >= self._log_due and (log_end := self._folder.log.size()) > self._log_at:
+        now, log_end, events_end = time.monotonic(), self._folder.log.size(), self._folder.events.size()
+        if log_is_due := now >= self._log_due and log_end > self._log_at:
             self._log_due = now + LOG_SECONDS
-        if now >= self._events_due and (events_end := self._folder.events.size()) > self._events_at:
+        if events_are_due := now >= self._events_due and events_end > self._events_at:
             self._events_due = now + EVENTS_SECONDS
-        self._send(log_end, events_end, last=False)
+        self._send(log_end if log_is_due else 0, events_end if events_are_due else 0, last=False)
+        self.is_up_to_date = self._has_provenance and self._log_at >= log_end and self._events_at >= events_end
 
     def deliver(self, *, last: bool = False) -> None:
         """All that is there now."""

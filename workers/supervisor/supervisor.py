@@ -30,6 +30,8 @@ from workers.supervisor.staging import secrets_of, stage
 BEAT_SECONDS = 1
 RENEWAL_SECONDS = 5
 SPOOL_LOOK_SECONDS = 0.25
+# The keeper does not ring for all of its own notes in the log.
+QUIET_SECONDS = 2
 logger = logging.getLogger(__name__)
 
 
@@ -56,7 +58,7 @@ class Supervisor:
         renewal.repeat(self._beat, threading.Event())
         pause = beat_seconds(SPOOL_LOOK_SECONDS)
         threads = [
-            self._chore("deliver the log and events", self._spools.follow).repeat(pause, self._exited),
+            self._chore("deliver the log and events", self._follow_spools).repeat(pause, self._exited),
             self._chore("move the files", self._move_files).repeat(self._beat, self._exited),
         ]
         self._link.wait()
@@ -99,6 +101,11 @@ class Supervisor:
         with suppress(OSError, ValueError):
             return StopReason(self._folder.stopping.read_text())
         return None
+
+    def _follow_spools(self) -> None:
+        if self._spools.is_up_to_date:
+            self._link.wait_for_output(QUIET_SECONDS)
+        self._spools.follow()
 
     def _move_files(self) -> None:
         if self._staged:
