@@ -8,6 +8,7 @@ from peft import PeftConfig
 from peft.utils import SAFETENSORS_WEIGHTS_NAME
 from pydantic import BaseModel, ValidationError
 
+from recipes.compile import BASELINE_PATH
 from recipes.definition import Model
 from recipes.training.files import SCRATCH, publish, sha256_of, write_output
 from recipes.training.reporter import Event
@@ -16,7 +17,7 @@ from runs.protocol.manifest import Conditions, ReplayRecord, Stage
 CHECKPOINTS = "checkpoints"
 ADAPTER = "adapter"
 ADAPTER_WEIGHTS = f"{ADAPTER}/{SAFETENSORS_WEIGHTS_NAME}"
-BASELINE = f"{CHECKPOINTS}/baseline.json"
+BASELINE = BASELINE_PATH
 # The newest may not have reached storage when a worker is lost.
 KEPT = 2
 # A model card and copies of what the base model's repository holds.

@@ -32,6 +32,10 @@ class SampledPolicy:
     # The sampler is gone for good. The rollouts that it cut short are errors, and no more are started.
     failure: SamplerFailure | None = field(default=None, init=False)
 
+    def require_sampler(self) -> None:
+        if self.failure:
+            raise self.failure
+
     def answer(self, decoding: Decoding, calls: list[Call]) -> list[Answer | Exception]:
         if self.failure:
             return [self.failure] * len(calls)
@@ -70,8 +74,7 @@ class HarnessDriver:
     policy: SampledPolicy
 
     def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
-        if self.policy.failure:
-            raise self.policy.failure
+        self.policy.require_sampler()
         trials = self.trials(tasks)
         groups = [group for group in range(len(tasks)) for _ in range(attempts)]
         played = self.arena.play([trials[group] for group in groups], partial(self.policy.answer, decoding))
@@ -108,6 +111,7 @@ def open_harness_drivers(session: Session) -> Iterator[dict[Harness, Driver]]:
         except (HarnessError, SandboxError) as error:
             raise JobFailure(str(error)) from None
         policy = SampledPolicy(session.chat, session.sampler, context)
+        session.require_sampler = policy.require_sampler
         yield {name: HarnessDriver(program, arena, policy) for name, program in programs.items()}
 
 

@@ -98,9 +98,6 @@ def _run(
                 run_evaluation(session)
             # The newest entry only points at the adapter.
             prune_checkpoints(place.outputs, kept=1)
-        # A harness's attempts outlive their sampler, as errors.
-        if session.ranks and session.ranks.failure:
-            raise session.ranks.failure
         if request.qualification:
             write_output(place.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
     shutil.rmtree(place.outputs / SCRATCH)

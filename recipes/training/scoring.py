@@ -64,6 +64,8 @@ def score(session: Session, reporter: PhaseReporter, step: int | None) -> list[E
         began = time.monotonic()
         rollouts = session.play(batch, harnesses, 1, GREEDY)
         completions += reporter.completed(rollouts, step, time.monotonic() - began)
+    # Saved, the errors of a dead sampler would be taken over by the run that resumes this one.
+    session.require_sampler()
     return completions
 
 

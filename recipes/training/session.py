@@ -1,6 +1,6 @@
 """What the phases of one job share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,6 +50,8 @@ class Session:
         plan = self.recipe.harnesses
         self.training_harnesses: Sequence[Harness] = plan.training if plan else [None]
         self.evaluation_harnesses: Sequence[Harness] = plan.evaluation if plan else [None]
+        # Raises the sampler's failure, if a harness's attempts have outlived it as errors.
+        self.require_sampler: Callable[[], None] = lambda: None
         # The folder of an adapter that training continues.
         self.start_adapter: Path | None = None
         # In a qualification only: every group that has been played.

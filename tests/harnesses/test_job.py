@@ -5,6 +5,7 @@ import pytest
 from environments.harbor.check import check_folders
 from environments.harbor.report import CheckJob
 from recipes.definition import Recipe, find_recipe
+from recipes.training.checkpoints import saved_baseline
 from recipes.training.failure import SamplerFailure
 from recipes.training.tree_sampler import TreeSampler
 from tests.harbor.builders import task, write
@@ -67,3 +68,4 @@ def test_a_dead_sampler_gives_errors_and_ends_the_job(own_harness, tmp_path, mon
     assert [(event.outcome, event.reward) for event in job.attempts("baseline")] == [("error", None)] * 2
     assert (job.status, job.attempts("training")) == (1, [])
     assert "The server has gone." in (job.folder / "failure").read_text()
+    assert saved_baseline(job.outputs) is None
