@@ -26,6 +26,10 @@ class ApiView(GenericAPIView):
         """The decoded JSON; an empty object when the request has no body."""
         return {} if self.request.stream is None else self.request.data
 
+    @property
+    def idempotency_key(self) -> str | None:
+        return self.request.headers.get("Idempotency-Key")
+
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         if "%00" in request.get_full_path():

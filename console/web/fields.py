@@ -7,6 +7,7 @@ from typing import Any
 
 from django import forms
 
+from runs.protocol.billing import money_text
 from runs.protocol.fields import MAX_DOLLARS
 from teams.refusals import Refused
 
@@ -68,10 +69,7 @@ class MoneyField(_Typed):
         return amount
 
     def prepare_value(self, value: Any) -> Any:
-        if not isinstance(value, Decimal):
-            return value
-        whole, fraction = f"{value:.6f}".split(".")
-        return f"{whole}.{fraction.rstrip('0'):0<2}"
+        return money_text(value) if isinstance(value, Decimal) else value
 
 
 def _not_an_amount(text: str, digits: str) -> str:

@@ -24,13 +24,17 @@ def adapter_names() -> list[str]:
     return sorted({*ADAPTERS, *metadata.entry_points(group=ENTRY_POINTS).names})
 
 
+def no_such_adapter(adapter: str) -> str:
+    return f"No adapter is named {adapter!r}. These are installed: {', '.join(adapter_names())}."
+
+
 def adapter_class(adapter: str) -> Any:
     """Outside the host process, call this only for one of `ADAPTERS`. No package can replace one of those."""
     if adapter in ADAPTERS:
         return resolve_name(ADAPTERS[adapter])
     for entry_point in metadata.entry_points(group=ENTRY_POINTS, name=adapter):
         return entry_point.load()
-    raise EnvironmentFailure(f"No adapter is named {adapter!r}. These are installed: {', '.join(adapter_names())}.")
+    raise EnvironmentFailure(no_such_adapter(adapter))
 
 
 def open_environment(adapter: str, name: str, settings: dict[str, Any], grader: Grader | None) -> Environment:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from environments.adapters.reasoning_gym_families import family_problem
-from environments.adapters.registry import adapter_names
+from environments.adapters.registry import adapter_names, no_such_adapter
 from environments.adapters.textarena.games import game_problem
 
 
 def source_problem(adapter: str, name: str, settings: dict[str, Any]) -> str | None:
     if adapter not in adapter_names():
-        return f"No adapter is named {adapter!r}. These are installed: {', '.join(adapter_names())}."
+        return no_such_adapter(adapter)
     if adapter == "textarena":
         return game_problem(name)
     return family_problem(name, settings) if adapter == "reasoning_gym" else None

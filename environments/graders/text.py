@@ -4,9 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Literal
 
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Submission
 from runs.protocol.vocabulary import Outcome
+
+GraderKind = Literal["last_number"]
 
 # A minus that follows a number, as in "12-5", is an operator and not a sign.
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?", re.ASCII)

@@ -2,16 +2,15 @@
 
 import tempfile
 from collections import deque
-from uuid import UUID
 
 from recipes.queries.datasets import examples_of
+from recipes.queries.ended import ended_run
 from recipes.warm_start import DATASET_NAME, MAX_EXAMPLES, WARM_START_FOLDER, Example, WarmStart
 from runs.actions.uploads import store_upload
 from runs.models import Run
 from runs.protocol.spec import Input
-from runs.queries.access import runs_of
 from teams.models import Membership
-from teams.refusals import Conflict, Refused
+from teams.refusals import Conflict
 
 FIELD = "warm_start.run"
 # The job leaves out the tasks that its own environment holds back, so it is given more than it needs.
@@ -21,7 +20,7 @@ SPARE = 2
 def pin_warm_start(member: Membership, warm_start: WarmStart) -> tuple[WarmStart, Input | None]:
     if warm_start.run is None:
         return warm_start.model_copy(update={"sha256": None}), None
-    run = _source(member, warm_start.run)
+    run = ended_run(member, warm_start.run, FIELD, "attempts")
     try:
         examples = examples_of(run)
     except Conflict as refusal:
@@ -38,18 +37,6 @@ def pin_warm_start(member: Membership, warm_start: WarmStart) -> tuple[WarmStart
         stored = store_upload(member, DATASET_NAME, file).as_stored_file()
     pinned = warm_start.model_copy(update={"run": str(run.id), "sha256": stored.sha256})
     return pinned, Input(name=WARM_START_FOLDER, files=[stored], origin=f"run {run.id}")
-
-
-def _source(member: Membership, run_id: str) -> Run:
-    try:
-        run = runs_of(member).filter(pk=UUID(run_id)).first()
-    except ValueError:
-        run = None
-    if run is None:
-        raise Refused(f"The team has no run {run_id}.", FIELD)
-    if run.ingested_at is None:
-        raise Conflict(f"{run.name} has not ended, so its attempts may still change.", FIELD)
-    return run
 
 
 def _recipes_system_prompt(run: Run) -> str | None:

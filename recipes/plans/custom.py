@@ -5,15 +5,15 @@ from uuid import UUID
 
 from environments.catalog import find_entry
 from recipes.plans.plan import Plan, described_run, spending_limit_of
+from recipes.queries.ended import ended_run
 from recipes.requests import CodeSource, CommandLaunch, ExternalLaunch, InputSource, SelfReportedLaunch
 from runs.models import Run
 from runs.protocol.paths import matches
 from runs.protocol.spec import Code, Input, RunSpec, StoredFile
 from runs.protocol.vocabulary import RunKind, Runtime
-from runs.queries.access import runs_of
 from runs.queries.blockers import may_use_process
 from teams.models import Membership
-from teams.refusals import Conflict, Forbidden, Refused
+from teams.refusals import Forbidden, Refused
 
 _COPIED = {"command", "setup_command", "image", "gpus", "memory_mb", "disk_mb", "env", "secrets", "outputs"}
 
@@ -108,11 +108,7 @@ def _upload(member: Membership, upload_id: UUID, field: str) -> StoredFile:
 
 
 def _outputs(member: Membership, run_id: UUID, pattern: str, field: str) -> list[StoredFile]:
-    run = runs_of(member).filter(pk=run_id).first()
-    if run is None:
-        raise Refused(f"The team has no run {run_id}.", f"{field}.run")
-    if run.ingested_at is None:
-        raise Conflict(f"{run.name} has not ended, so its outputs may still change.", f"{field}.run")
+    run = ended_run(member, run_id, f"{field}.run")
     files = [output.as_stored_file() for output in run.outputs.order_by("path") if matches(pattern, output.path)]
     if not files:
         raise Refused(f"{run.name} has no output that matches {pattern}.", f"{field}.path")

@@ -6,13 +6,13 @@ from recipes.candidate import NotACheckpoint, is_loaded, kind_of
 from recipes.definition import Model
 from recipes.hub import pinned_model
 from recipes.queries.checkpoints import checkpoints_of, outputs_in
+from recipes.queries.ended import ended_run
 from recipes.requests import WeightsSource
 from runs.evidence.wording import some_of
 from runs.models import Run
 from runs.protocol.spec import Input, StoredFile
-from runs.queries.access import runs_of
 from teams.models import Membership
-from teams.refusals import Conflict, Refused
+from teams.refusals import Refused
 
 
 def pinned_weights(member: Membership, source: WeightsSource, name: str, field: str) -> tuple[Model, list[Input]]:
@@ -45,11 +45,7 @@ def _uploaded(member: Membership, source: WeightsSource, field: str) -> tuple[st
 
 
 def _of_run(member: Membership, source: WeightsSource, field: str) -> tuple[str, dict[str, StoredFile]]:
-    run = runs_of(member).filter(pk=str(source.run)).first()
-    if run is None:
-        raise Refused(f"The team has no run {source.run}.", f"{field}.run")
-    if run.ingested_at is None:
-        raise Conflict(f"{run.name} has not ended, so its outputs may still change.", f"{field}.run")
+    run = ended_run(member, source.run, f"{field}.run")
     folder = _only_checkpoint(run, field) if source.path is None else source.path
     outputs = outputs_in(run, folder)
     if not outputs:

@@ -98,7 +98,7 @@ class Launch(DraftView, RunView):
     @extend_schema(request=Seen, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY])
     def post(self, request: Request, **path: Any) -> Response:
         """Launch a draft that is on a recipe."""
-        return self.show(launch_draft(self.member, self.draft, self.body, request.headers.get("Idempotency-Key")), 201)
+        return self.show(launch_draft(self.member, self.draft, self.body, self.idempotency_key), 201)
 
 
 class Export(DraftView):

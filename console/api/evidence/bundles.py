@@ -12,6 +12,7 @@ from rest_framework.views import APIView
 from console import exports
 from console.api.external.bodies import RawBody
 from console.api.runs.base import RunView
+from console.api.runs.launch import IDEMPOTENCY_KEY
 from console.api.runs.serializers import RunSerializer
 from console.filters.attempts import AttemptFilter
 from recipes.actions.evidence import seal_if_due
@@ -94,10 +95,10 @@ class Imports(RunView):
 
 
 class Reproduce(RunView):
-    @extend_schema(request=Limits, responses={201: RunSerializer})
+    @extend_schema(request=Limits, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY])
     def post(self, request: Request, **path: Any) -> Response:
-        """Launch the run's recipe and settings again. Takes an `Idempotency-Key`."""
-        return self.show(reproduce(self.member, self.run, self.body, request.headers.get("Idempotency-Key")), 201)
+        """Launch the run's recipe and settings again."""
+        return self.show(reproduce(self.member, self.run, self.body, self.idempotency_key), 201)
 
 
 class PublicKey(APIView):

@@ -50,7 +50,7 @@ class Tasks(ApiView):
     @extend_schema(request=TasksImport, responses={201: TasksCheck}, parameters=[IDEMPOTENCY_KEY])
     def post(self, request: Request) -> Response:
         """Check Harbor task folders on a worker, from an upload or a git URL. The sound ones become a task set."""
-        return _show(import_tasks(self.member, self.body, request.headers.get("Idempotency-Key")), 201)
+        return _show(import_tasks(self.member, self.body, self.idempotency_key), 201)
 
 
 class Check(ApiView):

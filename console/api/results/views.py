@@ -65,7 +65,7 @@ class Merge(RunView):
     @extend_schema(request=Limits, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY])
     def post(self, request: Request, **path: Any) -> Response:
         """Start a run that merges the adapter into its base model. Its outputs are the whole model, in `merged/`."""
-        return self.show(merge(self.member, checked(self.run), self.body, request.headers.get("Idempotency-Key")), 201)
+        return self.show(merge(self.member, checked(self.run), self.body, self.idempotency_key), 201)
 
 
 class Dataset(RunView):

@@ -13,6 +13,7 @@ from environments.adapters.reasoning_gym_families import families
 from environments.adapters.registry import ADAPTERS, adapter_names
 from environments.catalog import all_entries, find_entry
 from environments.queries.task_sets import find_task_set, task_sets_of
+from recipes.actions.team_recipes import RESERVED
 from recipes.building.choices import EnvironmentChoice
 from recipes.building.defaults import default_choices
 from recipes.building.environment import SERVERS, ChosenTasks, adapter_of, chosen_tasks
@@ -98,6 +99,6 @@ def _environment(team: Team, named: str) -> dict[str, Any]:
 def _unused_id(team: Team, name: str) -> str:
     """So that accepting the default never makes a version of another recipe."""
     stem = slugify(name.replace("_", "-"))[:56].strip("-") or "recipe"
-    taken = {"new", *TeamRecipe.objects.filter(team=team, name__startswith=stem).values_list("name", flat=True)}
+    taken = {RESERVED, *TeamRecipe.objects.filter(team=team, name__startswith=stem).values_list("name", flat=True)}
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return next(each for each in names if each not in taken and not find_recipe(each))

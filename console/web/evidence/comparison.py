@@ -9,7 +9,7 @@ from django.views.decorators.http import require_GET, require_POST
 from console.exports import share_url
 from console.web.access import MemberRequest, member_required
 from console.web.evidence.changes import changes_context
-from console.web.runs.forms import LimitsForm
+from console.web.runs.forms import LimitsForm, posted_key
 from console.web.runs.layout import render_tab
 from recipes.actions.evidence import checked, checked_controls, seal_if_due
 from recipes.actions.reproduce import reproduce
@@ -71,6 +71,6 @@ def reproduce_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run, form = get_run(request.member, run_id), LimitsForm(request.POST)
     for name, errors in form.errors.items():
         raise Refused(f"{form[name].label}: {errors[0]}", name)
-    again = reproduce(request.member, run, form.cleaned_data, request.POST.get("key", "").replace("\0", ""))
+    again = reproduce(request.member, run, form.cleaned_data, posted_key(request))
     messages.info(request, f"Once this run has ended, compare it with “{run.name}” to see how far they agree.")
     return redirect("run", again.id)

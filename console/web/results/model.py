@@ -8,7 +8,7 @@ from django.views.decorators.http import require_GET, require_POST
 from console import exports
 from console.web.access import MemberRequest, member_required
 from console.web.fields import add_refusal
-from console.web.runs.forms import LimitsForm
+from console.web.runs.forms import LimitsForm, posted_key
 from console.web.runs.layout import render_tab
 from recipes.actions.evidence import checked
 from recipes.actions.merge import merge
@@ -36,8 +36,7 @@ def model(request: MemberRequest, run_id: UUID) -> HttpResponse:
 @member_required(Role.MEMBER)
 def merge_weights(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run, form = checked(get_run(request.member, run_id)), LimitsForm(request.POST)
-    # Drawn with the form, so that sending it twice starts one run.
-    key = request.POST.get("key", "").replace("\0", "")
+    key = posted_key(request)
     if form.is_valid():
         try:
             return redirect("run", merge(request.member, run, form.cleaned_data, key).id)

@@ -13,7 +13,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 from console.web.access import MemberRequest, member_required
 from console.web.fields import add_refusal
 from console.web.plans.launching import api_call
-from console.web.runs.forms import DescriptionForm, LimitsForm
+from console.web.runs.forms import DescriptionForm, LimitsForm, posted_key
 from recipes.actions.conclude import conclude
 from recipes.actions.launch import resume
 from recipes.plans.resume import why_not_resumable
@@ -79,8 +79,7 @@ def limits(request: MemberRequest, run_id: UUID) -> HttpResponse:
 @member_required(Role.MEMBER)
 def resume_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
-    # Drawn with the form, so that sending it twice starts one run.
-    key = request.POST.get("key", "").replace("\0", "") or uuid4().hex
+    key = posted_key(request) or uuid4().hex
     body = {"spending_limit": money_text(run.spending_limit)} if run.spending_limit else {}
     context = {
         "key": key,

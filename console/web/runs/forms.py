@@ -1,4 +1,5 @@
 from django import forms
+from django.http import HttpRequest
 
 from console.web.fields import DurationField, MoneyField
 from console.web.plans.lists import ListField
@@ -13,3 +14,8 @@ class DescriptionForm(forms.Form):
 class LimitsForm(forms.Form):
     spending_limit = MoneyField(help_text="In US dollars. The run's last process is gone before this is passed.")
     time_limit = DurationField(required=False, help_text="Such as 45m or 1h 30m.")
+
+
+def posted_key(request: HttpRequest) -> str:
+    """It is drawn with a `LimitsForm`, so that sending the form twice starts one run."""
+    return request.POST.get("key", "").replace("\0", "")
