@@ -88,6 +88,14 @@ def test_a_whole_that_is_due_waits_for_other_drawings_but_not_for_ever(run, web,
     assert is_whole(page.poll())
 
 
+def test_pages_that_are_due_together_are_drawn_with_a_rest_between(run, web, viewer, clock):
+    first, second = (Page(web(viewer), address("run", run)) for _ in range(2))
+    clock.now += 7
+    assert [is_whole(page.poll()) for page in (first, second)] == [True, False]
+    clock.now += 0.3
+    assert is_whole(second.poll())
+
+
 @pytest.mark.parametrize("tab", ["attempts", "run-metrics"])
 def test_a_tab_without_parts_is_drawn_for_news_after_a_short_rest(run, web, owner, clock, tab):
     page = Page(web(owner), address(tab, run))

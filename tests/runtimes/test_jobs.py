@@ -120,6 +120,23 @@ def test_a_job_that_needs_nothing_from_storage_does_not_wait_for_django(claimed)
     assert (folder.work / "ran").exists()
 
 
+@pytest.mark.parametrize(("report", "spool"), [("echo line", "log"), ('echo {} >>"$HELDOUT_EVENTS"', "events")])
+def test_a_waiting_supervisor_is_woken_by_output_and_by_the_end(claimed, report, spool):
+    folder = claimed(f"{report}; until [ -e heard ]; do sleep 0.1; done")
+    supervisor = f"""
+import pathlib; from workers.supervisor import link; link.START_SECONDS = 3600
+folder = link.RunFolder(pathlib.Path({str(folder.root)!r}))
+keeper = link.KeeperLink(folder, start=True)
+keeper.wait_for_output(3600)
+assert folder.{spool}.size()
+(folder.work / "heard").touch()
+keeper.wait()
+for _ in range(3):
+    keeper.wait_for_output(3600)
+"""
+    subprocess.run([sys.executable, "-c", supervisor], check=True, timeout=180)
+
+
 def test_a_job_does_not_outlive_its_supervisor(keep):
     job = keep(ENDLESS, grace_seconds=0).wait_for("ready")
     job.keeper.stdin.close()

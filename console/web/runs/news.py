@@ -7,6 +7,7 @@ That is answered with 204, with a few parts that replace those of the same ids, 
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -31,8 +32,11 @@ REST_BEFORE_NEWS = 30
 REST = 150
 SHORTEST_REST_SECONDS = 2
 LONGEST_REST_SECONDS = 30
-# The threads that are drawing a whole tab for a poll.
+# However many pages are open, this process rests as much between the drawings that can wait.
+SHARED_REST = 5
+# The threads that are drawing a whole tab for a poll, and the latest tab that one has drawn.
 _drawing: set[int] = set()
+_drawn: deque["Seen"] = deque(maxlen=1)
 
 
 class Seen(NamedTuple):
@@ -77,7 +81,8 @@ def follows_news(parts: Parts | None = None) -> Callable[[View], View]:
             with _counted_as_drawing():
                 whole = view(request, run_id=run_id)
             took = round(time.monotonic() - began, 3)
-            return _marked(whole, Seen(_shape(run), run.events_accepted, run.log_size, time.time(), took))
+            _drawn.append(seen := Seen(_shape(run), run.events_accepted, run.log_size, time.time(), took))
+            return _marked(whole, seen)
 
         return following
 
@@ -105,7 +110,8 @@ def _short_answer(run: Run, seen: Seen, parts: Parts | None) -> HttpResponseBase
 
 def _is_stale(seen: Seen) -> bool:
     """Drawings that overlap share one interpreter and hold back each other's news, so one that can wait does."""
-    return seen.has_rested(REST, at_least=math.inf if _drawing else SHORTEST_REST_SECONDS)
+    is_busy = _drawing or (_drawn and not _drawn[0].has_rested(SHARED_REST))
+    return seen.has_rested(REST, at_least=math.inf if is_busy else SHORTEST_REST_SECONDS)
 
 
 @contextmanager
