@@ -88,8 +88,8 @@ class Backup:
 
     def _sums(self) -> Iterator[tuple[str, str]]:
         with (self.path / SUMS).open(errors="replace") as sums:
-            for line in sums:
-                sha256, _, name = line.removesuffix("\n").partition("  ")
+            for line in filter(None, map(str.rstrip, sums)):
+                sha256, _, name = line.partition("  ")
                 yield name, sha256
 
     def _check(self, name: str, sha256: str) -> None:

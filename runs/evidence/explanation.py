@@ -12,7 +12,7 @@ from runs.evidence.tries import Try
 from runs.protocol.vocabulary import Outcome
 
 
-def explain(comparison: Comparison, pairing: Pairing, reward_rose: bool, managed: bool) -> None:
+def explain(comparison: Comparison, pairing: Pairing, reward_rose: bool, managed: bool = False) -> None:
     """Fill in the figures that need no test, and the warnings."""
     if not pairing.pairs:
         return

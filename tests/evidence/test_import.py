@@ -83,6 +83,10 @@ def test_a_strangers_report_is_never_served(api, owner):
         (lambda files: resigned(files | {RESULTS: files[RESULTS].replace(b",", b", ")}), "canonical"),
         (lambda files: resigned(files | {RESULTS: files[RESULTS].replace(b'"seq":3', b'"seq":4')}), "repeats the seq"),
         (
+            lambda files: resigned(files | {RESULTS: files[RESULTS].replace(b'"reward":', b'"reward":NaN,"x":')}),
+            "reward",
+        ),
+        (
             lambda files: resigned(files | {RESULTS: files[RESULTS].replace(b'"note":null', b'"note":"\\u0000"')}),
             "no console writes",
         ),

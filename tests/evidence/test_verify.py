@@ -89,6 +89,12 @@ def test_any_change_to_any_file_is_named(verify, path, place, edit, bits):
     assert (verified.status, path in verified.named) == (1, True)
 
 
+def test_converted_line_ends_are_named_as_the_cause(verify):
+    converted = {path: content.replace(b"\n", b"\r\n") for path, content in FILES.items()}
+    verified = verify(zipped(converted), as_json=False)
+    assert (verified.status, "line ends were converted" in verified.text) == (1, True)
+
+
 @pytest.mark.parametrize("path", FILES)
 def test_a_missing_file_is_named(verify, path):
     verified = verify(zipped({name: content for name, content in FILES.items() if name != path}))

@@ -177,6 +177,7 @@ def test_a_damaged_backup_is_refused_before_anything_is_made(heldout, taken, tmp
         (file, b"other", f"{file} has changed"),
         ("tables/runs_run.tsv.gz", None, "runs_run.tsv.gz is missing"),
         ("SHA256SUMS", sums.splitlines(keepends=True)[0], "is incomplete"),
+        ("SHA256SUMS", sums.splitlines()[0] + b" \r\n\r\n", "is incomplete"),
         ("SHA256SUMS", b"", "is incomplete"),
         ("SHA256SUMS", b"\0\xff", "cannot be read"),
         ("SHA256SUMS", outside + sums, "leads out of its folder"),

@@ -20,6 +20,7 @@ from runs.protocol.digests import canonical_json
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:heldout:evidence:1"
+_CONVERTED = "was changed: its line ends were converted, as Git does on Windows. Verify the original zip"
 
 
 class BadAttestation(ValueError):
@@ -113,7 +114,7 @@ def read_attestation(data: bytes) -> Attestation:
         raise BadAttestation("is of a type that this version of Heldout does not know")
     subjects = {each.name: Digest(each.digest["sha256"], each.annotations.size) for each in statement.subject}
     if not unchanged or len(subjects) != len(statement.subject):
-        raise BadAttestation("was changed")
+        raise BadAttestation(_CONVERTED if b"\r" in data else "was changed")
     return Attestation(subjects, key)
 
 

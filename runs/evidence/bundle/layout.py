@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from runs.protocol.digests import canonical_json
 from runs.protocol.vocabulary import Phase
@@ -25,6 +25,7 @@ ATTESTATION = "attestation.json"
 OMITTED = "omitted.json"
 DECLARATION = "bagit.txt"
 
+Omission = Literal["left_out", "pruned"]
 # What file managers leave in a folder that they have opened or zipped.
 _LITTER = re.compile(r"(^|/)(__MACOSX/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$", re.DOTALL)
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9 ._+=@,()-]|[ .]\Z|^ |^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|\Z))", re.I | re.A)

@@ -12,7 +12,7 @@ from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.findings import Findings, Problem
 from runs.evidence.bundle.integrity import check_integrity
-from runs.evidence.bundle.layout import Digest
+from runs.evidence.bundle.layout import Digest, Omission
 from runs.evidence.bundle.reader import Bundle
 from runs.evidence.comparison import WORDING, Comparison
 from runs.evidence.managed import Regrader
@@ -22,6 +22,7 @@ from runs.protocol.vocabulary import Phase
 
 M = TypeVar("M", bound=BaseModel)
 TOLERANCE = 1e-9
+_OMISSIONS: dict[Omission, str] = {"left_out": "left out of this export", "pruned": "pruned by retention"}
 BEYOND_ANY_CHECK = (
     "That the model gave these answers: a signature proves origin, not truth. `heldout reproduce` runs a recipe again.",
     "The traces, log and metrics, beyond their hashes. Saved answers were not read from the replies again.",
@@ -128,7 +129,7 @@ def _not_checked(bundle: Bundle, findings: Findings, comparison: Comparison) -> 
     yield from (f"{check.name}: {check.detail}" for check in comparison.checks if check.result == "skipped")
     if comparison.reason == "not_finished":
         yield "The results. The run did not succeed, so the bundle makes no claim about them."
-    for why, words in (("left_out", "left out of this export"), ("pruned", "pruned by retention")):
+    for why, words in _OMISSIONS.items():
         if paths := [path for path, reason in findings.omitted.items() if reason == why]:
             yield f"Files that were {words}, and are listed by hash only: {some_of(paths)}."
     if bundle.litter:
