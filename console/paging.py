@@ -1,5 +1,6 @@
 """Pages of a list by key, for the API and the web pages alike. Page 10,000 costs what page 1 does."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -8,13 +9,15 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db.models import F, Model, Q, QuerySet
 
 from teams.refusals import Refused
+from teams.rows import fetch
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Page(Generic[M]):
-    rows: list[M]
+class Page(Generic[T]):
+    rows: list[T]
     # None on the last page.
     next_cursor: str | None
 
@@ -40,20 +43,46 @@ class _Key:
         return Q(**{f"{self.name}__isnull": True} if value is None else {self.name: value})
 
 
+@dataclass(frozen=True)
+class IdQuery:
+    """The SQL for the primary keys of one page. It holds no row, so it can be kept and asked again."""
+
+    statement: tuple[str, tuple[Any, ...]]
+    size: int
+    salt: str
+
+    @classmethod
+    def of(cls, rows: QuerySet[Any], cursor: str | None, size: int) -> "IdQuery":
+        """Its pages and cursors are those of `page_of`."""
+        rows, names, salt = _keyed(rows, cursor, unique=False)
+        return cls(rows.values_list(*names)[: size + 1].query.sql_with_params(), size, salt)
+
+    def page(self) -> Page[Any]:
+        found = fetch(*self.statement)
+        cursor = _write(found[self.size - 1], self.salt) if len(found) > self.size else None
+        return Page([keys[-1] for keys in found[: self.size]], cursor)
+
+
 def page_of(rows: QuerySet[M], cursor: str | None, size: int, *, unique: bool = False) -> Page[M]:
     """`rows` is ordered by names of columns or annotations. Unless those are `unique`, the primary key breaks ties."""
+    rows, names, salt = _keyed(rows, cursor, unique=unique)
+    found = list(rows[: size + 1])
+    if len(found) <= size:
+        return Page(found, None)
+    return Page(found[:size], _write((getattr(found[size - 1], name) for name in names), salt))
+
+
+def _keyed(rows: QuerySet[M], cursor: str | None, *, unique: bool) -> tuple[QuerySet[M], list[str], str]:
+    """The rows after the cursor, the names of their keys, and the salt of their cursors."""
     terms = [str(term) for term in rows.query.order_by] + ([] if unique else ["pk"])
     keys = [_Key(term.lstrip("-"), term.startswith("-"), _is_nullable(rows.model, term.lstrip("-"))) for term in terms]
     # Signed with the ordering, so that only values which came out of these columns are ever compared with them.
     salt = " ".join([rows.model._meta.label, *terms])
-    rows = rows.annotate(**{f"page_key_{index}": F(key.name) for index, key in enumerate(keys)})
+    named = {f"page_key_{index}": F(key.name) for index, key in enumerate(keys)}
+    rows = rows.annotate(**named)
     if cursor:
         rows = rows.filter(_after(keys, _read(cursor, salt)))
-    found = list(rows.order_by(*(key.ordering() for key in keys))[: size + 1])
-    if len(found) <= size:
-        return Page(found, None)
-    last = [getattr(found[size - 1], f"page_key_{index}") for index in range(len(keys))]
-    return Page(found[:size], signing.Signer(salt=salt).sign_object([None if v is None else str(v) for v in last]))
+    return rows.order_by(*(key.ordering() for key in keys)), list(named), salt
 
 
 def _is_nullable(model: type[Model], name: str) -> bool:
@@ -61,6 +90,10 @@ def _is_nullable(model: type[Model], name: str) -> bool:
         return name != "pk" and model._meta.get_field(name).null
     except FieldDoesNotExist:
         return True
+
+
+def _write(keys: Iterable[object], salt: str) -> str:
+    return signing.Signer(salt=salt).sign_object([None if key is None else str(key) for key in keys])
 
 
 def _read(cursor: str, salt: str) -> list[str | None]:

@@ -1,6 +1,7 @@
 """Models from rows of plain SQL, for what is read so often that the ORM would cost more than Postgres does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -11,10 +12,21 @@ from django.db.models.base import ModelState
 M = TypeVar("M", bound=Model)
 
 
-def fetch(query: str, values: Sequence[object]) -> list[tuple[Any, ...]]:
+def fetch(query: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
         cursor.execute(query, values)
         return cursor.fetchall()
+
+
+@contextmanager
+def fetched_meanwhile(query: str, values: Sequence[Any]) -> Iterator[list[tuple[Any, ...]]]:
+    """Postgres works on the query while the block runs. The list has its rows once the block ends."""
+    rows: list[tuple[Any, ...]] = []
+    with connection.cursor() as cursor:
+        with connection.wrap_database_errors, connection.connection.pipeline():
+            cursor.execute(query, values)
+            yield rows
+        rows += cursor.fetchall()
 
 
 @cache

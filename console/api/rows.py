@@ -39,9 +39,15 @@ def _column(field: serializers.Field) -> Callable[[Any], Any]:
     read: Callable[[Any], Any] = field.get_attribute if len(field.source_attrs) > 1 else attrgetter(*field.source_attrs)
     if type(field) in _PLAIN:
         return read
-    write = _iso_time if isinstance(field, serializers.DateTimeField) else field.to_representation
+    write = _WRITERS.get(type(field), field.to_representation)
     return lambda row: None if (value := read(row)) is None else write(value)
 
 
 def _iso_time(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+    return msgspec.to_builtins(moment.astimezone(UTC))
+
+
+_WRITERS: dict[type, Callable[[Any], Any]] = {
+    serializers.DateTimeField: _iso_time,
+    serializers.UUIDField: msgspec.to_builtins,
+}

@@ -1,5 +1,6 @@
 """The parts that pages are built from. The smallest are written here, since a live page renders hundreds of them."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -7,10 +8,12 @@ from django import template
 from django.forms import BoundField, Form
 from django.template.loader import render_to_string
 from django.utils.html import format_html
+from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
-from console.templatetags.figures import known, number
+from console.templatetags.figures import escaped, known, number
 from console.web.charts import Chart
+from console.web.runs.address import Chip
 
 register = template.Library()
 
@@ -43,6 +46,30 @@ def tab(label: str, url: str, current: object = False, count: int | None = None,
     counted = format_html(' <span class="count">{}</span>', number(count)) if count else ""
     state = "page" if current else "false"
     return format_html('<a href="{}" aria-current="{}"{}>{}{}</a>', url, state, named, label, counted)
+
+
+@register.simple_tag
+def chip(label: str, url: str, count: int | None = None, active: object = False) -> str:
+    words = f'<span class="truncate">{escaped(label)}</span> {_count(count)}'
+    if active:
+        words = f'<span class="visually-hidden">Remove filter</span> {words} {icon("x", 13)}'
+    return SafeString(f'<a class="chip{" active" if active else ""}" href="{escaped(url)}">{words}</a>\n')
+
+
+@register.simple_tag
+def menu_links(choices: Iterable[Chip]) -> str:
+    return SafeString("".join(map(_menu_link, choices)))
+
+
+def _menu_link(choice: Chip) -> str:
+    state, box = ("true", "square-check") if choice.active else ("false", "square")
+    label = f'<span class="truncate">{escaped(choice.label)}</span>'
+    words = f"{icon(box, 14)}{label}{_count(choice.count)}"
+    return f'<a href="{escaped(choice.url)}" aria-current="{state}">{words}</a>\n'
+
+
+def _count(count: int | None) -> str:
+    return "" if count is None else f'<span class="count">{escaped(number(count))}</span>'
 
 
 @register.simple_block_tag
@@ -100,11 +127,6 @@ def form_errors(form: Form) -> Context:
 @register.inclusion_tag("components/search.html", takes_context=True)
 def search(context: Context, label: str) -> Context:
     return {"request": context["request"], "label": label}
-
-
-@register.inclusion_tag("components/chip.html")
-def chip(label: str, url: str, count: int | None = None, active: object = False) -> Context:
-    return {"label": label, "url": url, "count": count, "active": active}
 
 
 @register.inclusion_tag("components/pager.html")

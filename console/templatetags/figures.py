@@ -1,5 +1,6 @@
 """How numbers, money and times are written. A value that is not known is named, never drawn as zero."""
 
+import html
 import math
 import re
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any
 from django import template
 from django.utils import timezone
 from django.utils.html import escape, format_html
-from django.utils.safestring import mark_safe
+from django.utils.safestring import SafeString, mark_safe
 
 from runs.models.tally import Tally
 from runs.protocol.text import json_number
@@ -21,6 +22,11 @@ register = template.Library()
 
 MINUS = "−"
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def escaped(value: Any) -> str:
+    """As `conditional_escape`, at a third of the cost, for what a page draws hundreds of times."""
+    return value.__html__() if hasattr(value, "__html__") else html.escape(str(value))
 
 
 @lru_cache
@@ -43,7 +49,7 @@ def figure(write: Callable[[Any], str]) -> Callable[..., str]:
 
 @figure
 def known(value: Any) -> str:
-    return format_html("{}", value)
+    return SafeString(escaped(value))
 
 
 @figure
@@ -108,7 +114,7 @@ def ago(moment: datetime) -> str:
     else:
         words = f"{moment.day} {moment:%b %Y}"
     exact = moment.isoformat(timespec="seconds")
-    return mark_safe(f'<time datetime="{exact}" title="{exact[:10]} {exact[11:19]} UTC">{words}</time>')
+    return SafeString(f'<time datetime="{exact}" title="{exact[:10]} {exact[11:19]} UTC">{words}</time>')
 
 
 @figure
@@ -116,7 +122,7 @@ def rate(tally: Tally) -> str:
     """A pass rate, with its denominator and its errors."""
     errors = f", {tally.errors:,} error{'s' * (tally.errors != 1)}" if tally.errors else ""
     counts = f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none graded"
-    return format_html('{} <span class="muted">{}{}</span>', percent(tally.pass_rate), counts, errors)
+    return SafeString(f'{escaped(percent(tally.pass_rate))} <span class="muted">{counts}{errors}</span>')
 
 
 @register.filter

@@ -26,9 +26,14 @@ class PhaseProgress:
 
 def progress_of(run: Run, loaded: list[PhaseTally] | None = None) -> list[PhaseProgress]:
     """One for each phase, in order. With its tallies `loaded` or prefetched, only a resumed recipe makes a query."""
-    loaded = run.listed_tallies if loaded is None else loaded
-    tallies = {tally.phase: tally for tally in (run.phase_tallies.all() if loaded is None else loaded)}
+    tallies = tallies_of(run, loaded)
     return [PhaseProgress(phase, tallies.get(phase), _planned(run, phase)) for phase in Phase]
+
+
+def tallies_of(run: Run, loaded: list[PhaseTally] | None = None) -> dict[str, PhaseTally]:
+    """Of each phase that has reported."""
+    loaded = run.listed_tallies if loaded is None else loaded
+    return {tally.phase: tally for tally in (run.phase_tallies.all() if loaded is None else loaded)}
 
 
 def _planned(run: Run, phase: Phase) -> int | None:

@@ -111,7 +111,8 @@ def test_the_list_of_runs_makes_as_many_queries_for_ten_as_for_one(api, owner, d
     client = api(owner)
     for _ in range(10):
         ingest(external_run(owner).id, [completion("baseline", "a")])
-    ended = finish(start(queued_run(owner, tags=["a"], config={"rate": 0.1})))
+    config = {"rate": 0.1, "huge": 10**30, "tiny": 5e-324, "é": [None, {"a": 1.0}]}
+    ended = finish(start(queued_run(owner, tags=["a"], config=config)))
     with django_assert_max_num_queries(6):
         listed = client.get("/api/v1/runs/").json()["results"]
     assert len(listed) == 11

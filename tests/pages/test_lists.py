@@ -100,7 +100,7 @@ def test_exactly_two_of_the_teams_runs_can_be_compared(web, owner, viewer, outsi
     assert client.get(pick, {"run": [older.id, theirs.id]}).status_code == 404
 
 
-@pytest.mark.parametrize(("path", "count"), [("/runs/", 6), ("/", 9), ("/workers/", 6), ("/spending/", 7)])
+@pytest.mark.parametrize(("path", "count"), [("/runs/", 7), ("/", 9), ("/workers/", 6), ("/spending/", 7)])
 def test_queries_do_not_grow_with_the_runs(web, owner, path, count):
     client, counts = web(owner), []
     for _ in range(2):
@@ -164,3 +164,48 @@ def test_the_list_shows_the_start_of_a_runs_notes(web, owner):
     page = text_of(web(owner).get("/runs/"))
     assert "Diverged at <b>step 40</b>." in page
     assert page.count("More.") < 100
+
+
+def test_what_users_write_stays_text_in_rows_chips_menus_and_headings(web, owner):
+    markup = "<i x='\">&lt;{{ 7 }}"
+    labels = dict.fromkeys(("name", "notes", "model_label", "environment_label"), markup)
+    external_run(owner, tags=[markup], config={markup: markup, "list": [markup]}, **labels)
+    client = web(owner)
+    asked = {"tag": markup, "q": markup, "column": [markup, "list"], "sort": f"config.{markup}"}
+    page = client.get("/runs/", asked)
+    assert listed(page) == [markup]
+    # The four labels, the tag in its row, chip and menu, the key in its heading and menu, and the value.
+    assert text_of(page).count(markup) == 10
+    assert listed(client.get(links(page, 'class="tag"')[0])) == [markup]
+    for answer in (page, client.get("/runs/", {"recipe": markup})):
+        assert b"<i x" not in answer.content
+        assert b"x='" not in answer.content
+
+
+def test_an_address_that_is_asked_again_gives_what_is_true_now_in_the_askers_team(web, api, owner, outsider):
+    def names(member):
+        on_page = listed(web(member).get("/runs/?tag=a&sort=config.lr"))
+        assert on_page == [
+            run["name"] for run in api(member).get("/api/v1/runs/?tag=a&sort=config.lr").json()["results"]
+        ]
+        return on_page
+
+    first = external_run(owner, name="first", tags=["a"], config={"lr": 1})
+    assert (names(owner), names(outsider)) == (["first"], [])
+    external_run(owner, name="second", tags=["a"], config={"lr": 2})
+    Run.objects.filter(pk=first.pk).update(name="renamed", config={"lr": 3})
+    assert names(owner) == ["second", "renamed"]
+    assert "Running 2" in text_of(web(owner).get("/runs/?tag=a&sort=config.lr"))
+
+
+def test_the_list_pages_through_every_run(web, owner, monkeypatch):
+    monkeypatch.setattr("console.web.runs.listing.RUNS_ON_A_PAGE", 2)
+    for name, config in (("a", {"lr": 0.5}), ("b", {"lr": 2}), ("c", {"lr": "auto"}), ("d", {}), ("e", {})):
+        external_run(owner, name=name, config=config)
+    client, names, following = web(owner), [], ["/runs/?sort=config.lr"]
+    while following:
+        page = client.get(following[0])
+        names.append(listed(page))
+        following = links(page, 'rel="next"')
+    assert names == [["a", "b"], ["c", "e"], ["d"]]
+    assert client.get("/runs/?cursor=mine").status_code == 400

@@ -137,3 +137,11 @@ def test_wrong_current_passwords_count_towards_the_throttle(api, web, owner, wit
     assert [answer.status_code for answer in answers] == [400] * 4 + [429]
     assert answers[-1].json()["field"] == "current_password"
     assert sign_in(Client()).status_code == 429
+
+
+def test_a_deactivated_user_is_signed_out(web, owner):
+    client = web(owner)
+    assert client.get("/runs/").status_code == 200
+    owner.user.is_active = False
+    owner.user.save()
+    assert client.get("/runs/").url.endswith("?next=/runs/")

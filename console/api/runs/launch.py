@@ -1,7 +1,9 @@
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
-from django.db.models import QuerySet
+from django.http import QueryDict
+from django_filters.utils import translate_validation
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, PolymorphicProxySerializer, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -9,19 +11,23 @@ from rest_framework.response import Response
 
 from console.api.base import ApiView, ListView
 from console.api.fields import MoneyField
+from console.api.pagination import next_url, page_size
 from console.api.problems import FieldProblemSerializer
 from console.api.rows import RowRenderer
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
 from console.filters.runs import RunFilter
+from console.paging import IdQuery
 from recipes.actions.launch import launch, resume
 from recipes.queries.preview import CHANGED_SHARE, preview
 from recipes.requests import CandidateLaunch, CommandLaunch, ExternalLaunch, Limits, RecipeLaunch
 from runs.models import Run
 from runs.queries.access import bare_runs_of
 from runs.queries.lists import load_results, whole_runs
-from teams.models import Role
+from teams.models import Membership, Role
 
+# Shared, since making its fields costs as much as ten rows do. It keeps nothing of a run or a request.
+_ROW = RunSerializer()
 _KINDS: list[Any] = [RecipeLaunch, CommandLaunch, ExternalLaunch, CandidateLaunch]
 LAUNCH = PolymorphicProxySerializer("Launch", _KINDS, resource_type_field_name=None, many=False)
 EXAMPLES = [
@@ -71,6 +77,16 @@ class AssumptionSerializer(serializers.Serializer):
     )
 
 
+@lru_cache(256)
+def _id_query(member: Membership, address: str, size: int) -> IdQuery:
+    """Scripts poll, and writing the SQL costs as much as running it. No answer is kept."""
+    asked = QueryDict(address)
+    filters = RunFilter(asked, bare_runs_of(member))
+    if not filters.is_valid():
+        raise translate_validation(filters.errors)
+    return IdQuery.of(filters.qs, asked.get("cursor"), size)
+
+
 class Runs(ListView, RunView):
     """The team's runs, newest first."""
 
@@ -79,17 +95,15 @@ class Runs(ListView, RunView):
     filterset_class = RunFilter
     renderer_classes = [RowRenderer]
 
-    def get_queryset(self) -> QuerySet[Run]:
-        return bare_runs_of(self.member).only("id")
-
-    def paginate_queryset(self, queryset: Any) -> list[Any]:
-        page: list[Run] = list(super().paginate_queryset(queryset) or [])
-        return load_results(whole_runs([run.id for run in page]))
+    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        page = _id_query(self.member, request.query_params.urlencode(), page_size(request)).page()
+        rows = [_ROW.to_representation(run) for run in load_results(whole_runs(page.rows))]
+        return Response({"results": rows, "next": next_url(request, page.next_cursor)})
 
     @extend_schema(request=LAUNCH, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY], examples=EXAMPLES)
     def post(self, request: Request) -> Response:
         """Launch a recipe, a command, an external run or an evaluation. The launch reserves its spending limit."""
-        return self.show(launch(self.member, self.body, request.headers.get("Idempotency-Key")), 201)
+        return self.show(launch(self.member, self.body, self.idempotency_key), 201)
 
 
 class Preview(ApiView):
@@ -108,4 +122,4 @@ class Resume(RunView):
     @extend_schema(request=Limits, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY])
     def post(self, request: Request, **path: Any) -> Response:
         """Start a new, linked run with this one's outputs. It keeps the limits unless the body sets others."""
-        return self.show(resume(self.member, self.run, self.body, request.headers.get("Idempotency-Key")), 201)
+        return self.show(resume(self.member, self.run, self.body, self.idempotency_key), 201)

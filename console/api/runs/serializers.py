@@ -6,11 +6,14 @@ from rest_framework import serializers
 from console.api.fields import MoneyField
 from console.api.rows import RowSerializer
 from runs.models import PhaseTally, Run
+from runs.protocol.billing import money_text
 from runs.protocol.vocabulary import Phase, RunKind, Status, StopReason
 from runs.queries.flags import flags_of
 from runs.queries.lineage import line_cost
-from runs.queries.progress import progress_of, seconds_left
+from runs.queries.progress import seconds_left, tallies_of
 from runs.queries.workers import waiting_for
+
+_NOTHING = PhaseTally()
 
 
 class TallySerializer(RowSerializer):
@@ -37,8 +40,8 @@ class PhasesSerializer(serializers.Serializer):
 
     def to_representation(self, run: Run) -> dict[str, Any]:
         # A phase that has reported nothing has counts of 0 and null rates.
-        phases = progress_of(run)
-        return {each.phase: self.fields[each.phase].to_representation(each.tally or PhaseTally()) for each in phases}
+        tallies = tallies_of(run)
+        return {phase: field.to_representation(tallies.get(phase, _NOTHING)) for phase, field in self.fields.items()}
 
 
 class FlagSerializer(serializers.Serializer):
@@ -102,12 +105,12 @@ class RunSerializer(RowSerializer):
 
     def get_verdict(self, run: Run) -> str | None:
         """The comparison's verdict; null until the evidence is sealed."""
-        return run.evidence.comparison["verdict"] if hasattr(run, "evidence") else None
+        return run.evidence.headline["verdict"] if hasattr(run, "evidence") else None
 
     @extend_schema_field(MoneyField(allow_null=True, help_text="Of this run and all that it resumes."))
     def get_line_cost(self, run: Run) -> str | None:
         cost = line_cost(run)
-        return None if cost is None else MoneyField().to_representation(cost)
+        return None if cost is None else money_text(cost)
 
     def get_seconds_left(self, run: Run) -> float | None:
         return seconds_left(run)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -27,7 +28,14 @@ def changed(request: HttpRequest, **changes: object) -> str:
     for name, value in {"cursor": None, **changes}.items():
         values = value if isinstance(value, list) else [] if value is None else [value]
         query[name] = [str(each) for each in values]
-    return f"{request.path}?{urlencode(query, doseq=True)}".removesuffix("?")
+    pairs = (_pair(name, value) for name, values in query.items() for value in values)
+    return f"{request.path}?{'&'.join(pairs)}".removesuffix("?")
+
+
+@lru_cache(512)
+def _pair(name: str, value: str) -> str:
+    """A page has dozens of links, which differ in one parameter."""
+    return urlencode({name: value})
 
 
 def toggled(request: HttpRequest, name: str, value: str, label: str, count: int | None = None) -> Chip:
@@ -55,10 +63,12 @@ def filtered(filters: FilterSet) -> QuerySet:
 
 def paged(request: HttpRequest, rows: QuerySet, size: int = 50, *, unique: bool = False) -> dict[str, Any]:
     """Context for runs/parts/pager.html, with the page's `rows`."""
-    cursor = request.GET.get("cursor")
-    page = page_of(rows, cursor, size, unique=unique)
+    page = page_of(rows, request.GET.get("cursor"), size, unique=unique)
+    return {"rows": page.rows, **pager_links(request, page.next_cursor)}
+
+
+def pager_links(request: HttpRequest, next_cursor: str | None) -> dict[str, str | None]:
     return {
-        "rows": page.rows,
-        "first_url": changed(request) if cursor else None,
-        "next_url": changed(request, cursor=page.next_cursor) if page.next_cursor else None,
+        "first_url": changed(request) if request.GET.get("cursor") else None,
+        "next_url": changed(request, cursor=next_cursor) if next_cursor else None,
     }

@@ -1,7 +1,9 @@
 """The runs list's sortable headings, and its columns of `config` values."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 
 from django.http import HttpRequest
 
@@ -12,6 +14,7 @@ from runs.models import Run
 SUGGESTED_COLUMNS = 2
 MOST_COLUMNS = 12
 MOST_CHOICES = 100
+_JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ def config_columns(request: HttpRequest, runs: list[Run]) -> list[str]:
 
 def column_choices(request: HttpRequest, runs: list[Run], shown: list[str]) -> list[Chip]:
     choices = []
-    for key in sorted({*shown, *(key for run in runs for key in run.config)})[:MOST_CHOICES]:
+    for key in sorted(set(shown).union(*(run.config for run in runs)))[:MOST_CHOICES]:
         after = [other for other in shown if other != key] if key in shown else [*shown, key]
         # One empty name stands for no columns, since naming none would bring back the suggested ones.
         choices.append(Chip(key, changed(request, column=after or [""]), None, key in shown))
@@ -50,13 +53,15 @@ def config_text(run: Run, key: str) -> str | None:
     if key not in run.config:
         return None
     value = run.config[key]
-    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:200]
+    return (value if isinstance(value, str) else _JSON.encode(value))[:200]
 
 
 def _telling_keys(runs: list[Run]) -> list[str]:
-    values: dict[str, list[str]] = {}
-    for run in runs:
-        for key, value in run.config.items():
-            values.setdefault(key, []).append(repr(value))
-    varying = [key for key, seen in values.items() if len(set(seen)) > 1]
-    return sorted(varying, key=lambda key: (-len(values[key]), key))
+    holders = Counter(chain.from_iterable(run.config for run in runs))
+    return sorted((key for key in holders if _varies(key, runs)), key=lambda key: (-holders[key], key))
+
+
+def _varies(key: str, runs: list[Run]) -> bool:
+    values = (repr(run.config[key]) for run in runs if key in run.config)
+    first = next(values)
+    return any(value != first for value in values)

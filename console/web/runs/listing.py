@@ -1,3 +1,5 @@
+from functools import lru_cache
+from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
@@ -10,35 +12,57 @@ from django.views.decorators.http import require_GET, require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
 from console.filters.runs import CONFIG_PREFIX, RunFilter
+from console.paging import IdQuery
 from console.web.access import MemberRequest, local_url, member_required
 from console.web.live import render_live
-from console.web.runs.address import filtered, paged
+from console.web.runs.address import filtered, pager_links
 from console.web.runs.columns import column_choices, config_columns, config_text, heading
-from console.web.runs.facets import facets_of
+from console.web.runs.facets import FacetQuery, facet_chips
 from console.web.runs.layout import can_change
 from console.web.runs.rows import LISTED_COLUMNS, RunRow, draw_rows
 from runs.actions.annotate import annotate
 from runs.models import Run
 from runs.queries.access import bare_runs_of, runs_of
-from runs.queries.lists import load_results
-from teams.models import Role
+from runs.queries.lists import load_results, whole_runs
+from teams.models import Membership, Role
 from teams.refusals import Refused
+from teams.rows import fetched_meanwhile
+
+RUNS_ON_A_PAGE = 50
 
 
 @require_GET
 @member_required()
 def runs(request: MemberRequest) -> HttpResponse:
-    filters = RunFilter(request.GET, bare_runs_of(request.member))
-    page = paged(request, filtered(filters).only(*LISTED_COLUMNS))
-    shown = load_results(page["rows"])
-    columns = config_columns(request, shown)
-    facets = facets_of(request, filters)
+    id_query, facet_query = _queries(request.member, request.GET.urlencode())
+    page = id_query.page()
+    shown = load_results(whole_runs(page.rows, LISTED_COLUMNS))
+    with fetched_meanwhile(*facet_query.statement) as alike:
+        table = _table(request, shown)
+    facets = facet_chips(request, facet_query, alike)
     applied = [chip for chip in (*facets["kind"], *facets["tag"]) if chip.active]
     context = {
-        "rows": draw_rows([RunRow(run, [config_text(run, key) for key in columns]) for run in shown], pick=True),
         "facets": facets,
         # Kinds and tags are chosen from menus, and are chips only while they apply.
         "chip_groups": [facets["status"], facets["verdict"], [*applied, *facets["other"]]],
+        "is_filtered": any(request.GET.get(name) for name in RunFilter.base_filters if name != "sort"),
+        "is_live": any(map(can_change, shown)),
+    }
+    return render_live(request, "runs/list.html", pager_links(request, page.next_cursor) | table | context)
+
+
+@lru_cache(256)
+def _queries(member: Membership, address: str) -> tuple[IdQuery, FacetQuery]:
+    """An open list asks again and again, and writing its SQL costs as much as drawing its rows. No answer is kept."""
+    asked = QueryDict(address)
+    filters = RunFilter(asked, bare_runs_of(member))
+    return IdQuery.of(filtered(filters), asked.get("cursor"), RUNS_ON_A_PAGE), FacetQuery.of(filters)
+
+
+def _table(request: MemberRequest, shown: list[Run]) -> dict[str, Any]:
+    columns = config_columns(request, shown)
+    return {
+        "rows": draw_rows([RunRow(run, [config_text(run, key) for key in columns]) for run in shown], pick=True),
         "headings": {
             "name": heading(request, "name", "Run"),
             "status": heading(request, "status", "Status"),
@@ -47,10 +71,7 @@ def runs(request: MemberRequest) -> HttpResponse:
             "config": [heading(request, CONFIG_PREFIX + key, key) for key in columns],
         },
         "column_choices": column_choices(request, shown, columns),
-        "is_filtered": any(request.GET.get(name) for name in RunFilter.base_filters if name != "sort"),
-        "is_live": any(map(can_change, shown)),
     }
-    return render_live(request, "runs/list.html", page | context)
 
 
 @require_GET

@@ -1,21 +1,25 @@
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from django.urls import reverse
+from django.utils.functional import cached_property
 from django.utils.safestring import mark_safe
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from console.templatetags.components import icon
-from console.templatetags.figures import ago, known, money, points, rate, words
+from console.templatetags.figures import ago, escaped, known, money, points, rate, words
 from console.templatetags.states import state
 from console.web.runs.layout import can_change
-from runs.models import Run
+from runs.models import PhaseTally, Run
+from runs.protocol.vocabulary import Phase
 from runs.queries.flags import flags_of
-from runs.queries.progress import PhaseProgress, progress_of, seconds_left
+from runs.queries.progress import PhaseProgress, progress_of, seconds_left, tallies_of
 
 _FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit"}
+_LATEST_FIRST = [phase.value for phase in reversed(Phase)]
 # All that the runs list reads. Any other column would cost a query for each row.
 LISTED_COLUMNS = (
     *("name", "kind", "status", "created_at", "tags", "notes", "config", "model_label", "environment_label"),
@@ -40,13 +44,19 @@ class RunRow:
         """The furthest phase that has reported."""
         return next((each for each in reversed(progress_of(self.run)) if each.tally), None)
 
+    @property
+    def tally(self) -> PhaseTally | None:
+        """That phase's, without working out what was planned for it."""
+        tallies = tallies_of(self.run)
+        return next((tallies[phase] for phase in _LATEST_FIRST if phase in tallies), None)
+
     @cached_property
     def seconds_left(self) -> float | None:
         return seconds_left(self.run)
 
     @cached_property
     def comparison(self) -> dict[str, Any] | None:
-        return self.run.evidence.comparison if hasattr(self.run, "evidence") else None
+        return self.run.evidence.headline if hasattr(self.run, "evidence") else None
 
     @property
     def verdict(self) -> str | None:
@@ -68,8 +78,14 @@ def draw_rows(rows: list[RunRow], *, pick: bool = False) -> str:
 @cache
 def _template() -> Template:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    # Every value is written through `escaped`, which is several times faster than Jinja's own escaping.
+    environment = Environment(
+        loader=loader, finalize=escaped, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    # The template reads only attributes that exist. Jinja's own lookup, which falls back on items, is much slower.
+    vars(environment)["getattr"] = getattr
     environment.filters.update(
         ago=ago, icon=icon, known=known, money=money, points=points, rate=rate, state=state, words=words
     )
+    environment.filters["urlencode"] = lru_cache(512)(quote)
     return environment.get_template("rows.html")
