@@ -1,4 +1,5 @@
 # The images of docker-compose.yml: `web`, `worker` and `gpu-worker`. See docs/deployment.md.
+# Without BuildKit every stage above the target is built, so each image comes before what only the next one needs.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS base
@@ -26,17 +27,6 @@ RUN python -m venv /opt/heldout \
     && /opt/heldout/bin/pip install --no-cache-dir --constraint constraints.txt uv \
     && uv pip install --requirements pyproject.toml
 
-FROM libraries AS cpu-libraries
-ARG EXTRAS=train
-ARG TORCH_BACKEND=cpu
-RUN uv pip install ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} --requirements pyproject.toml --extra "$EXTRAS"
-
-FROM libraries AS gpu-libraries
-ARG EXTRAS=train
-RUN uv pip install --requirements pyproject.toml --extra "$EXTRAS"
-# vLLM needs other versions of torch and transformers than the pinned ones.
-RUN python -m venv /opt/vllm && /opt/vllm/bin/pip install --no-cache-dir "vllm>=0.32"
-
 # Heldout alone, laid out to be copied over the libraries.
 FROM libraries AS program
 COPY . .
@@ -48,11 +38,22 @@ COPY --from=program /program /opt/heldout
 USER 10001
 CMD ["heldout", "up", "--no-worker", "--host", "0.0.0.0"]
 
+FROM libraries AS cpu-libraries
+ARG EXTRAS=train
+ARG TORCH_BACKEND=cpu
+RUN uv pip install ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} --requirements pyproject.toml --extra "$EXTRAS"
+
 FROM base AS worker
 COPY --from=cpu-libraries /opt/heldout /opt/heldout
 COPY --from=program /program /opt/heldout
 USER 10001
 CMD ["heldout", "worker"]
+
+FROM libraries AS gpu-libraries
+ARG EXTRAS=train
+RUN uv pip install --requirements pyproject.toml --extra "$EXTRAS"
+# vLLM needs other versions of torch and transformers than the pinned ones.
+RUN python -m venv /opt/vllm && /opt/vllm/bin/pip install --no-cache-dir "vllm>=0.32"
 
 # Triton compiles its kernels when they are first used.
 FROM compiler AS gpu-worker

@@ -23,10 +23,9 @@ class Program:
     # Where those packages put it.
     path: str
     conda: str | None
-    probe: str = "--version"
 
     def is_missing(self) -> bool:
-        return not succeeds(self.name, self.probe, quiet=True)
+        return not succeeds(self.name, "--version", quiet=True)
 
 
 CHROMIUM = Program("chromium", ("chromium", "fonts-liberation"), "usr/lib/chromium/chromium", None)
@@ -38,8 +37,7 @@ PROGRAMS = [
     Program("docker-compose", (), "", "docker-compose"),
     CHROMIUM,
 ]
-# Only the acceptance test of the images needs these, and installs them.
-BUILDX = Program("docker-buildx", (), "", "docker-buildx", "version")
+# Only the acceptance test of the images needs this, and installs it.
 DEBOOTSTRAP = Program("debootstrap", ("debootstrap",), "usr/sbin/debootstrap", None)
 DOCKER = {"dockerd": "docker.io", "busybox": "busybox-static"}
 

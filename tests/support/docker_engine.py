@@ -43,6 +43,8 @@ def running_engine(root, *command):
     finally:
         daemon.terminate()
         daemon.wait()
+        # It leaves this mounted if a container used the host's network, and then `root` could not be removed.
+        subprocess.run(["umount", root / "run/netns/default"], capture_output=True)
 
 
 def _start(root, command):

@@ -10,14 +10,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from scripts.install_programs import BUILDX, DEBOOTSTRAP, install
+from scripts.install_programs import DEBOOTSTRAP, install
 from tests.support.commands import run_command
 from tests.support.docker_engine import NO_NETWORKING, running_engine
 from tests.support.installations import PINNED, copy_checkout, output_of
 from tests.support.live_api import LiveApi
 
 STAND_INS = {"python": "python:3.11-slim-bookworm", "postgres": "postgres:16", "redis": "redis:7.2"}
-BUILT = ("secrets", "web", "worker")
+BUILT = ("web", "secrets", "worker")
 DOCKERD = ("dockerd", "--storage-driver=overlay2")
 CLONE_NEWNET = 0x40000000
 
@@ -26,18 +26,21 @@ class Composed:
     """A copy of the checkout, and the engine whose files are in `root`."""
 
     def __init__(self, root, folder):
-        install([BUILDX, DEBOOTSTRAP])
+        install([DEBOOTSTRAP])
         self.root, self.folder, self.project = root, folder, copy_checkout(folder / "project")
         self.env = {"PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{root}/socket", "DOCKER_CONFIG": str(folder)}
+        # The engine's own builder. Compose refuses conda-forge's Buildx, which does not know its version.
+        self.env["DOCKER_BUILDKIT"] = "0"
 
     def build(self):
         """On the host's network, to reach its packages, by an engine that leaves that network as it is."""
         with running_engine(self.root, *DOCKERD, *NO_NETWORKING) as engine:
             self._build_stand_ins(engine)
-            targets = {name: {"network": "host", "tags": [f"heldout-{name}"]} for name in BUILT}
-            (self.project / "docker-bake.json").write_text(json.dumps({"target": targets}))
-            # Compose hands its builds to bake, but not to conda-forge's, which does not know its own version.
-            self._show(BUILDX.name, "bake", "--allow=network.host", *BUILT)
+            services = {name: {"build": {"network": "host"}} for name in BUILT}
+            (self.project / "docker-compose.override.yml").write_text(json.dumps({"services": services}))
+            # In turn, since this builder shares only the layers that it has finished.
+            for name in BUILT:
+                self._show("docker-compose", "build", name)
 
     @contextlib.contextmanager
     def running(self):
@@ -77,7 +80,7 @@ class Composed:
         if run_command(sys.executable, "-m", "pip", *download, env=os.environ).returncode == 0:
             self.env["TORCH_BACKEND"] = ""
         for target, tag in STAND_INS.items():
-            self._show(BUILDX.name, "build", "--network=host", f"--target={target}", f"--tag={tag}", context)
+            engine.images.build(path=str(context), target=target, tag=tag, network_mode="host", rm=True, timeout=None)
 
     def _debian(self):
         tree, archive = self.folder / "debian", self.folder / "debian.tar"

@@ -83,7 +83,8 @@ def test_the_documented_commands_lead_in(compose):
     added = compose.inside("web", "with-secrets", "heldout", "adduser", "ada", "--team", "default", "--role", "member")
     assert requests.get(SIGN_IN_LINK.search(added)[0]).ok
     for service in ("web", "worker"):
-        print(compose.inside(service, "with-secrets", "heldout", "doctor"))
+        print(found := compose.inside(service, "with-secrets", "heldout", "doctor"))
+        assert "bubblewrap cannot make namespaces" in found
 
 
 def test_a_run_and_its_evidence_outlive_the_containers(compose):
