@@ -1,5 +1,6 @@
 """How numbers, money and times are written. A value that is not known is named, never drawn as zero."""
 
+import calendar
 import html
 import math
 import re
@@ -21,6 +22,7 @@ from runs.protocol.text import json_number
 register = template.Library()
 
 MINUS = "−"
+_MONTHS = list(calendar.month_abbr)
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -112,7 +114,7 @@ def ago(moment: datetime) -> str:
         span = duration(abs(seconds)).split()[0]
         words = f"{span} ago" if seconds > 0 else f"in {span}"
     else:
-        words = f"{moment.day} {moment:%b %Y}"
+        words = f"{moment.day} {_MONTHS[moment.month]} {moment.year}"
     exact = moment.isoformat(timespec="seconds")
     return SafeString(f'<time datetime="{exact}" title="{exact[:10]} {exact[11:19]} UTC">{words}</time>')
 

@@ -1,7 +1,8 @@
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from django import template
+from django.template.loader import render_to_string
 from django.urls import reverse
 
 from teams.queries import active_memberships
@@ -29,12 +30,22 @@ def _links() -> list[list[dict[str, str]]]:
     ]
 
 
-@register.inclusion_tag("components/navigation.html", takes_context=True)
 def navigation(context: dict[str, Any]) -> dict[str, Any]:
     """The current section is the one whose address the page's address starts with."""
     groups, path = _links(), context["request"].path
     within = [link["url"] for group in groups for link in group if link["name"] != "home"]
     return {"groups": groups, "current": next((url for url in within if path.startswith(url)), path)}
+
+
+@register.simple_tag(name="navigation", takes_context=True)
+def draw_navigation(context: dict[str, Any]) -> str:
+    return _drawn(navigation(context)["current"])
+
+
+@lru_cache(64)
+def _drawn(current: str) -> str:
+    """It is the same for everyone who is in that section."""
+    return render_to_string("components/navigation.html", {"groups": _links(), "current": current})
 
 
 @register.inclusion_tag("components/account_menu.html", takes_context=True)

@@ -33,6 +33,10 @@ class Evidence(models.Model):
     damage = models.JSONField(default=dict)
     checked_at = models.DateTimeField(db_index=True)
 
+    class Meta:
+        # The runs list counts the verdicts of all a team's runs, and reads this in place of the wide rows.
+        indexes = [models.Index(fields=["run"], include=["verdict"], name="verdicts")]
+
     @cached_property
     def headline(self) -> dict[str, Any]:
         """The little that a list shows of the comparison."""

@@ -2,6 +2,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+from django.db.models import QuerySet
 from django.http import QueryDict
 from django_filters.utils import translate_validation
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, PolymorphicProxySerializer, extend_schema
@@ -94,6 +95,9 @@ class Runs(ListView, RunView):
     serializer_class = RunSerializer
     filterset_class = RunFilter
     renderer_classes = [RowRenderer]
+
+    def get_queryset(self) -> QuerySet[Run]:
+        return bare_runs_of(self.member)
 
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         page = _id_query(self.member, request.query_params.urlencode(), page_size(request)).page()

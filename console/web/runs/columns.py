@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from django.http import HttpRequest
+from django.utils.text import Truncator
 
 from console.filters.runs import CONFIG_PREFIX
 from console.web.runs.address import Chip, changed
@@ -14,6 +15,7 @@ from runs.models import Run
 SUGGESTED_COLUMNS = 2
 MOST_COLUMNS = 12
 MOST_CHOICES = 100
+LONGEST_LABEL = 24
 _JSON = json.JSONEncoder(ensure_ascii=False)
 
 
@@ -23,6 +25,10 @@ class Heading:
     url: str
     # As aria-sort takes it; empty when the list is sorted by something else.
     order: str
+
+    @property
+    def short_label(self) -> str:
+        return self.label if len(self.label) <= LONGEST_LABEL else Truncator(self.label).chars(LONGEST_LABEL)
 
 
 def heading(request: HttpRequest, column: str, label: str, *, largest_first: bool = False) -> Heading:
