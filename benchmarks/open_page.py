@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import requests
 
-QUICK_WAIT, SHORTEST_WAIT, LONGEST_WAIT = 0.9, 2, 5
+QUICK_WAIT, SHORTEST_REST, SHORTEST_WAIT, LONGEST_WAIT = 0.9, 0.2, 2, 5
 REST = 100
 SEEN = "Heldout-Seen"
 
@@ -25,10 +25,12 @@ def updates(browser: requests.Session, url: str) -> Iterator[str]:
     with closing(HTTPConnection(address.netloc, timeout=600)) as server:
         while 'id="live"' not in text or "data-live=" in text:
             time.sleep(wait)
+            began = time.monotonic()
             server.request("GET", address.path, headers=headers | ({SEEN: seen} if seen else {}))
             answer = server.getresponse()
+            quick_wait = max(QUICK_WAIT - (time.monotonic() - began), SHORTEST_REST)
             assert answer.status in (200, 204), f"{page.url} answered {answer.status}"
             yield (text := answer.read().decode())
             seen = answer.headers[SEEN]
             worked = float(answer.headers.get("Server-Timing", "dur=0").partition("dur=")[2]) / 1000
-            wait = QUICK_WAIT if seen else min(max(REST * worked, SHORTEST_WAIT), LONGEST_WAIT)
+            wait = quick_wait if seen else min(max(REST * worked, SHORTEST_WAIT), LONGEST_WAIT)

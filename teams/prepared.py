@@ -15,7 +15,7 @@ def run_prepared(statement: str, values: Sequence[object] | Mapping[str, object]
     """
     with connection.cursor() as cursor:
         session = connection.connection
-        cursor.cursor = ServerBindingCursor(session)
+        cursor.cursor = ServerBindingCursor(session)  # type: ignore[call-arg]
         # Only for now, or psycopg would count, and so keep, the text of Django's own statements with their values.
         session.prepare_threshold = 0
         try:

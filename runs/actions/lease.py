@@ -13,12 +13,14 @@ from runs.actions.status import change_status
 from runs.models import Run
 from runs.protocol.vocabulary import EXECUTING, Status, StopReason
 from teams.prepared import run_prepared
+from teams.rows import stored
 
 LEASE_EXPIRED = "Its worker stopped reporting, so the console cannot tell what became of the job."
 _TERMS = (
-    *("status", "stop_requested", "worker_id", "started_at", "released_at"),
+    *("id", "status", "stop_requested", "worker_id", "started_at", "released_at"),
     *("spending_limit", "time_limit", "price_per_hour", "cost"),
 )
+_RENEW = "UPDATE runs_run SET cost = %s, lease_expires_at = statement_timestamp() + %s WHERE id = %s"
 
 
 def lease_end(extra_seconds: float = 0) -> Expression:
@@ -26,7 +28,9 @@ def lease_end(extra_seconds: float = 0) -> Expression:
 
 
 def lock_terms(run_id: UUID) -> Run:
-    return Run.objects.select_for_update(no_key=True).only(*_TERMS).get(pk=run_id)
+    for row in run_prepared(f"SELECT {', '.join(_TERMS)} FROM runs_run WHERE id = %s FOR NO KEY UPDATE", [run_id]):
+        return stored(Run, _TERMS, row)
+    raise Run.DoesNotExist
 
 
 def orders_of(run_id: UUID) -> tuple[object, ...]:
@@ -43,7 +47,7 @@ def renew(run_id: UUID, seconds: float, stopping: StopReason | None = None) -> R
     run = lock_terms(run_id)
     if run.released_at is None:
         charge(run, seconds)
-    Run.objects.filter(pk=run_id).update(cost=run.cost, lease_expires_at=lease_end())
+    run_prepared(_RENEW, [run.cost, timedelta(seconds=settings.LEASE_SECONDS), run_id])
     if stopping and run.status == Status.RUNNING:
         change_status(run_id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=stopping)
     return run

@@ -4,8 +4,17 @@ from django.core.files.storage import default_storage
 
 from runs.models import Run
 from teams.refusals import Conflict
+from teams.rows import fetch
 
 BLOCK_BYTES = 256 * 1024
+CHUNKS_AT_ONCE = 2000
+# As text, because an open page asks whenever the log has grown. It begins with the chunk that holds the first byte.
+_CHUNKS = """
+    SELECT "offset", size, key FROM runs_logchunk WHERE run_id = %s
+        AND "offset" >= coalesce((SELECT max("offset") FROM runs_logchunk WHERE run_id = %s AND "offset" <= %s), 0)
+        AND "offset" < %s
+    ORDER BY "offset" LIMIT %s
+"""
 
 
 def require_log(run: Run) -> None:
@@ -17,12 +26,18 @@ def require_log(run: Run) -> None:
 def read_log(run: Run, start: int = 0, end: int | None = None) -> Iterator[bytes]:
     """The bytes from `start` up to `end`, in blocks. It stops at the size that `run` was loaded with."""
     end = run.log_size if end is None else min(end, run.log_size)
-    chunks = run.log_chunks.filter(offset__lt=end).order_by("offset")
-    first = chunks.filter(offset__lte=start).values_list("offset", flat=True).last()
-    for chunk in chunks.filter(offset__gte=first or 0).iterator():
-        position, stop = max(start - chunk.offset, 0), min(end - chunk.offset, chunk.size)
-        with default_storage.open(chunk.key) as stored:
+    for offset, size, key in _chunks(run, start, end):
+        position, stop = max(start - offset, 0), min(end - offset, size)
+        with default_storage.open(key) as stored:
             stored.seek(position)
             while position < stop and (block := stored.read(min(BLOCK_BYTES, stop - position))):
                 position += len(block)
                 yield block
+
+
+def _chunks(run: Run, start: int, end: int) -> Iterator[tuple[int, int, str]]:
+    while start < end and (found := fetch(_CHUNKS, [run.id, run.id, start, end, CHUNKS_AT_ONCE])):
+        yield from found
+        if len(found) < CHUNKS_AT_ONCE:
+            return
+        start = found[-1][0] + found[-1][1]

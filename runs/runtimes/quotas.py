@@ -13,6 +13,9 @@ LONGEST_PAUSE = 30
 PAUSE_PER_SECOND_OF_WORK = 100
 # Work that Docker or a network disk does for us shows only as waiting.
 PAUSE_PER_SECOND_OF_WAITING = 10
+# A job that is far from its disk quota needs no look before it could have reached it at this many bytes a second.
+FASTEST_WRITING = 8 * 1024 * MEBIBYTE
+FAR_PAUSE = 5
 
 
 class Look:
@@ -28,11 +31,18 @@ class Look:
 
 
 def breach_of(job: Job) -> str | None:
+    return _breach(job, _room(job))
+
+
+def _room(job: Job) -> int:
+    return job.assignment.disk_mb * MEBIBYTE - sum(map(disk_usage, job.folder.writable)) - job.hidden_disk_usage()
+
+
+def _breach(job: Job, room: int) -> str | None:
     if job.is_over_memory():
         limit = f"its memory limit of {job.spec.memory_mb} MiB" if job.spec.memory_mb else "the host's free memory"
         return f"The job used more than {limit}."
-    used = sum(map(disk_usage, job.folder.writable)) + job.hidden_disk_usage()
-    if used > job.assignment.disk_mb * MEBIBYTE:
+    if room < 0:
         return f"The job wrote more than its disk quota of {job.assignment.disk_mb} MiB."
     return None
 
@@ -48,5 +58,6 @@ class Quotas:
         while self.breach is None:
             time.sleep(pause)
             look = Look()
-            self.breach = breach_of(self._job)
-            pause = look.pause()
+            self.breach = _breach(self._job, room := _room(self._job))
+            safe = 0 if self._job.spec.memory_mb else min(room / FASTEST_WRITING, FAR_PAUSE)
+            pause = max(look.pause(), safe)

@@ -5,22 +5,25 @@ import { morph } from "./morph.js";
 import { toast } from "./toast.js";
 
 const QUICK_WAIT = 900;
+// A quick wait counts from the start of the last poll, so that a slow answer does not delay the news behind it too.
+const SHORTEST_REST = 200;
 const SHORTEST_WAIT = 2000;
 const LONGEST_WAIT = 5000;
 // The console may share its cores with a job. Resting this many times as long as it worked takes 1% of one.
 const REST = 100;
 let wait = QUICK_WAIT;
 
-function waitAfter({ ok, headers }) {
-  if (ok && headers.has("Heldout-Seen")) return QUICK_WAIT;
+function waitAfter({ ok, headers }, took) {
+  if (ok && headers.has("Heldout-Seen")) return Math.max(QUICK_WAIT - took, SHORTEST_REST);
   const worked = Number(headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
   return Math.min(Math.max(worked * REST, SHORTEST_WAIT), LONGEST_WAIT);
 }
 
 export async function fetchFragment(url, target, seen) {
   const headers = { "HX-Request": "true", "HX-Target": target, ...(seen && { "Heldout-Seen": seen }) };
+  const began = performance.now();
   const response = await fetch(url, { headers, cache: "no-store" });
-  wait = waitAfter(response);
+  wait = waitAfter(response, performance.now() - began);
   // Signed out, or moved to another team: the whole page says so better than a fragment can.
   if (response.redirected || response.headers.has("HX-Redirect") || [401, 403, 404].includes(response.status)) {
     location.reload();
