@@ -19,7 +19,7 @@ def array_elements(body: bytes, most: int) -> list[bytes]:
     body = body.removeprefix(b"\xef\xbb\xbf").strip()
     if not body.startswith(b"["):
         raise ValueError(NOT_AN_ARRAY)
-    if body.count(b",") <= _MOST_COMMAS:
+    if len(body) <= 2 * _MOST_COMMAS or body.count(b",") <= _MOST_COMMAS:
         with suppress(ValueError, RecursionError):
             return list(map(bytes, _ELEMENTS.decode(body)[: most + 1]))
     return _cut_at_commas(body, most)

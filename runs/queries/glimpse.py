@@ -9,7 +9,7 @@ from teams.prepared import run_prepared
 from teams.rows import columns_of, names_of, stored
 
 _NAMES = (
-    *("id", "status", "created_at", "concluded_at", "plan", "task_target", "parent_id", "final_step"),
+    *("id", "kind", "status", "created_at", "concluded_at", "plan", "task_target", "parent_id", "final_step"),
     *("events_accepted", "events_rejected", "last_seq", "not_finite", "log_size"),
 )
 _RUN = f"""

@@ -107,9 +107,21 @@ def test_a_tab_without_parts_is_drawn_for_news_after_a_short_rest(run, web, owne
     assert page.poll().status_code == 204
 
 
-def test_a_first_attempt_a_rejection_and_a_new_status_bring_the_whole_at_once(web, owner):
+def test_a_busy_console_shows_first_attempts_as_parts_and_the_whole_later(web, owner, clock):
     run = start(queued_run(owner))
     page = Page(web(owner), address("run", run))
+    report_steps(run, [1])
+    answer = page.poll()
+    assert text_of(answer).startswith("Attempts 2 Baseline No baseline attempts so far. Training Now Pass rate 50.0%")
+    assert b'<div id="phases" class="phases">' in answer.content and b'id="no-attempts" hidden' in answer.content
+    clock.now += 0.3
+    assert is_whole(page.poll())
+
+
+def test_a_first_attempt_a_rejection_and_a_new_status_bring_the_whole_at_once(web, owner, clock):
+    run = start(queued_run(owner))
+    page = Page(web(owner), address("run", run))
+    clock.now += 0.9
     for change in (lambda: report_steps(run, [1]), lambda: ingest(run.id, [b"{"]), lambda: request_stop(owner, run)):
         change()
         assert is_whole(page.poll())

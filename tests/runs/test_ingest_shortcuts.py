@@ -155,7 +155,7 @@ def metrics(numbers):
 
 @pytest.mark.parametrize(("events", "queries"), [(attempts, 10), (metrics, 8)])
 def test_a_batch_takes_the_same_few_queries_whatever_its_size(api, owner, django_assert_num_queries, events, queries):
-    """Two of them begin and end the transaction. HTTP adds the token, the run's team, its lease and the secrets."""
+    """Two of them begin and end the transaction. HTTP adds the token, the run's team and the secrets."""
     run, client = external_run(owner), api(owner)
     for name in ("ONE", "TWO"):
         set_secret(owner, name, f"the value of {name}")
@@ -163,7 +163,7 @@ def test_a_batch_takes_the_same_few_queries_whatever_its_size(api, owner, django
     client.post(route, events([0]))
     with django_assert_num_queries(queries):
         deliver_events(run.id, lines(events([1])), 0, 1)
-    with django_assert_num_queries(queries + 4):
+    with django_assert_num_queries(queries + 3):
         assert client.post(route, events(range(2, 200))).json()["accepted"] == 198
 
 

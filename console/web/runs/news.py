@@ -55,6 +55,10 @@ class Seen(NamedTuple):
         except ValueError:
             return None
 
+    @property
+    def has_attempts(self) -> bool:
+        return self.shape[-4:-3] == "1"
+
     def has_rested(self, times: int, at_least: float = 0) -> bool:
         seconds = min(max(times * self.took_seconds, at_least), LONGEST_REST_SECONDS)
         return not 0 <= time.time() - self.drawn_at < seconds
@@ -98,7 +102,7 @@ def _glimpse(request: MemberRequest, run_id: UUID) -> Run | None:
 
 def _short_answer(run: Run, seen: Seen, parts: Parts | None) -> HttpResponseBase | None:
     """None when the whole tab is due."""
-    if seen.shape != _shape(run) or _is_stale(seen):
+    if _is_stale(seen) or (seen.shape != _shape(run) and not (parts and _can_wait(run, seen))):
         return None
     now = seen._replace(events=run.events_accepted, log_size=run.log_size)
     if parts and now != seen:
@@ -109,9 +113,17 @@ def _short_answer(run: Run, seen: Seen, parts: Parts | None) -> HttpResponseBase
 
 
 def _is_stale(seen: Seen) -> bool:
+    return seen.has_rested(REST, at_least=math.inf if _is_busy() else SHORTEST_REST_SECONDS)
+
+
+def _can_wait(run: Run, seen: Seen) -> bool:
+    """Parts can show a run's first attempts, and the runs of a sweep have theirs at the same moment."""
+    return _is_busy() and seen.shape == _shape(run, has_attempts=False)
+
+
+def _is_busy() -> bool:
     """Drawings that overlap share one interpreter and hold back each other's news, so one that can wait does."""
-    is_busy = _drawing or (_drawn and not _drawn[0].has_rested(SHARED_REST))
-    return seen.has_rested(REST, at_least=math.inf if is_busy else SHORTEST_REST_SECONDS)
+    return bool(_drawing or (_drawn and not _drawn[0].has_rested(SHARED_REST)))
 
 
 @contextmanager
@@ -123,8 +135,8 @@ def _counted_as_drawing() -> Iterator[None]:
         _drawing.discard(thread)
 
 
-def _shape(run: Run) -> str:
-    facts = (run.last_seq, run.events_rejected, run.not_finite, run.concluded_at)
+def _shape(run: Run, *, has_attempts: bool = True) -> str:
+    facts = (has_attempts and run.last_seq, run.events_rejected, run.not_finite, run.concluded_at)
     return run.status + "".join(str(int(bool(fact))) for fact in facts)
 
 

@@ -41,9 +41,12 @@ def _news(run: Run, seen: Seen) -> str:
     """The counters and the end of the log, which cost a fraction of the whole."""
     phases = progress_of(run, glimpse_tallies(run)) if run.events_accepted != seen.events else []
     active = _active_phase(run, phases)
+    cards = [PhaseCard(each, each.phase == active) for each in phases if each.tally]
+    are_first = bool(cards) and not (seen.has_attempts or run.plan)
     context = {
         "run": run,
-        "phases": [PhaseCard(each, each.phase == active) for each in phases if each.tally],
+        "are_first": are_first,
+        "phases": _cards(run, phases) if are_first else cards,
         "done": sum(each.done for each in phases),
         "log_rows": last_rows(run) if run.log_size != seen.log_size else [],
     }
@@ -85,8 +88,10 @@ def _aftermath(run: Run) -> dict[str, Any]:
 def _phase_cards(run: Run) -> list[PhaseCard]:
     """None at all for a program that reports no attempts, which the page says in one sentence instead of three."""
     phases = progress_of(run)
-    if not (run.plan or any(each.tally for each in phases)):
-        return []
+    return _cards(run, phases) if run.plan or any(each.tally for each in phases) else []
+
+
+def _cards(run: Run, phases: list[PhaseProgress]) -> list[PhaseCard]:
     active = _active_phase(run, phases)
     return [PhaseCard(each, each.phase == active, _absence(run, each.phase)) for each in phases]
 

@@ -15,6 +15,8 @@ from teams.access import require_role
 from teams.models import Membership, Role
 from teams.refusals import Conflict
 
+LEASE = ("lease_expires_at",)
+
 
 def require_reporter(member: Membership, run: Run) -> None:
     require_role(member, Role.MEMBER)
@@ -22,15 +24,19 @@ def require_reporter(member: Membership, run: Run) -> None:
         raise Conflict(f"Only an external run reports over HTTP, and this run is {run.kind}.")
 
 
-def hear(member: Membership, run: Run) -> Run:
-    """Count this as a sign of life. Returns the run as it is now, locked until the transaction ends."""
+def hear(member: Membership, run: Run, *, save: bool = True) -> Run:
+    """Count this as a sign of life. Returns the run as it is now, locked until the transaction ends.
+
+    A caller that writes the run's row anyway can save its `LEASE` with the rest.
+    """
     require_reporter(member, run)
     run = lock_run(run.id)
     if run.ingested_at:
         return run
     # Not `last_heard_at`: a wrapper's heartbeat must not hide that the program inside it has gone silent.
     run.lease_expires_at = timezone.now() + timedelta(seconds=run.idle_timeout or 0)
-    save_locked(run, ["lease_expires_at"])
+    if save or run.status == Status.LOST:
+        save_locked(run, LEASE)
     if run.status == Status.LOST:
         # Only a run that has ended may be archived, out of sight.
         status = Status.STOPPING if run.stop_requested else Status.RUNNING

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.db import transaction
 
 from runs.actions.external.masking import masker_for
-from runs.actions.external.presence import hear, heartbeat
+from runs.actions.external.presence import LEASE, hear, heartbeat
 from runs.actions.ingest import IngestReport, ingest_locked, lock_open_run
 from runs.actions.logs import append_log
 from runs.actions.outputs import remove_output, store_output
@@ -35,12 +35,13 @@ class Piece:
 
 @transaction.atomic
 def take_events(member: Membership, run: Run, piece: Piece, split: Callable[[bytes], list[bytes]]) -> IngestReport:
-    run = hear(member, run)
+    run = hear(member, run, save=False)
     with _taking(run, piece) as fresh:
         if fresh is None:
+            hear(member, run)
             return IngestReport()
         masker = masker_for(member.team, piece.token)
-        return ingest_locked(run, masker.events(split(fresh)))
+        return ingest_locked(run, masker.events(split(fresh)), also_save=LEASE)
 
 
 @transaction.atomic

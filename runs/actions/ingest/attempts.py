@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import cached_property
 from operator import itemgetter
 
-from runs.actions.ingest.rows import Row, RowWriter, copy_rows, insert_rows, open_copy, row_key, stored_rows
+from runs.actions.ingest.rows import Row, RowWriter, copy_rows, insert_rows, open_json_copy, row_key, stored_rows
 from runs.actions.ingest.tallies import Tallies
 from runs.models import Attempt, Run, Trace
 from runs.protocol.events import (
@@ -129,7 +129,7 @@ class AttemptWriter:
     @cached_property
     def _send_trace(self) -> RowWriter:
         """Traces are most of Postgres's work, so those that are whole go ahead. Their key is checked at the commit."""
-        return self.adding.enter_context(open_copy(Trace, _TRACE_COLUMNS))
+        return self.adding.enter_context(open_json_copy(Trace, _TRACE_COLUMNS))
 
 
 def _note(row: Row, sentence: str) -> None:

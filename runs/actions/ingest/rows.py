@@ -68,13 +68,22 @@ def copy_rows(model: type[models.Model], columns: tuple[str, ...], rows: Iterabl
 
 @contextmanager
 def open_copy(model: type[models.Model], columns: tuple[str, ...]) -> Iterator[RowWriter]:
-    """Postgres stores each row while the caller makes the next. Meanwhile the connection takes no other statement."""
+    """While it is open, the connection takes no other statement."""
     statement, types = _copying(model, columns)
     with connection.cursor() as cursor, connection.wrap_database_errors:
         cursor.adapters.register_dumper(None, _StorableJson)
         with cursor.copy(statement) as copy:
             copy.set_types(types)
             yield copy.write_row
+
+
+@contextmanager
+def open_json_copy(model: type[models.Model], columns: tuple[str, str]) -> Iterator[RowWriter]:
+    """As `open_copy`, for a key and a large document. Postgres stores text every 64 KiB, and binary every 1,000 rows."""
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        with cursor.copy(f"COPY {model._meta.db_table} ({_quoted(columns)}) FROM STDIN") as copy:
+            write_row = copy.write_row
+            yield lambda row: write_row((row[0].hex(), msgspec.json.encode(row[1]).decode()))
 
 
 def insert_rows(model: type[models.Model], rows: Collection[Row], on_conflict: str = "") -> None:
