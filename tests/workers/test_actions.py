@@ -9,7 +9,7 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
-from django.db import DataError, connection
+from django.db import DataError, ProgrammingError, connection
 
 from runs.actions import delivery
 from runs.actions.claim import claim_run
@@ -121,6 +121,19 @@ def test_output_goes_at_once_after_a_quiet_spell_and_then_in_batches(run, folder
         spools.follow()
         stored.append(Run.objects.values_list("events_accepted", "log_size").get(pk=run.pk))
     assert stored == [(1, 1), (1, 1), (3, 1), (4, 4)]
+
+
+def test_events_wait_for_a_migration_that_the_new_code_needs(run, folder):
+    folder.events.append(json.dumps({"kind": "metric", "values": {"loss": 1}}).encode() + b"\n")
+    spools = Spools(run.id, folder)
+    with connection.cursor() as cursor:
+        cursor.execute("ALTER TABLE runs_metricseries RENAME ids_by_step TO missing")
+        with pytest.raises(ProgrammingError):
+            spools.deliver()
+        cursor.execute("ALTER TABLE runs_metricseries RENAME missing TO ids_by_step")
+    spools.deliver()
+    run.refresh_from_db()
+    assert (run.events_accepted, run.events_rejected) == (1, 0)
 
 
 def test_an_event_that_the_database_refuses_costs_only_itself(run, folder, monkeypatch):

@@ -5,6 +5,8 @@ import logging
 import time
 from uuid import UUID
 
+from psycopg.errors import FeatureNotSupported, UndefinedColumn, UndefinedTable
+
 from heldout.capture.log import MEBIBYTE
 from runs.actions.delivery import deliver_events, delivered_offsets, record_provenance
 from runs.actions.logs import append_log
@@ -19,6 +21,8 @@ BATCH_LINES = 2000
 # The least time between deliveries. A small batch costs about what a large one does, and each piece of log is a file.
 EVENTS_SECONDS = 0.5
 LOG_SECONDS = 2
+# An upgrade is half done: the code is new and the database not yet, or the reverse. The events wait for the rest.
+_OTHER_SCHEMA = (UndefinedColumn, UndefinedTable, FeatureNotSupported)
 logger = logging.getLogger(__name__)
 
 
@@ -91,6 +95,8 @@ class Spools:
         except (*OUTAGES, Conflict):
             raise
         except Exception as error:
+            if isinstance(error.__cause__, _OTHER_SCHEMA):
+                raise
             if len(lines) > 1:
                 self._store(lines[: len(lines) // 2])
                 return
