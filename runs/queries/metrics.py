@@ -2,7 +2,10 @@
 
 import math
 import struct
+import sys
+from array import array
 from bisect import bisect_right
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from django.db import connection
@@ -63,22 +66,29 @@ def pack(points: list[Point]) -> bytes:
 def _thinned(packed: bytes, most: int) -> list[Point]:
     if not packed:
         return []
-    seqs, steps, values = zip(*_PACKED.iter_unpack(packed), strict=True)
-    kept = range(len(seqs)) if seqs[-1] <= most else _extremes(seqs, values, most)
+    seqs, steps, values = (_column(packed, place, kind) for place, kind in enumerate("qqd"))
+    kept = range(len(seqs)) if seqs[-1] <= most else _extremes(seqs, values.tolist(), most)
     return [Point(seqs[index], None if steps[index] < 0 else steps[index], values[index]) for index in kept]
 
 
-def _extremes(seqs: tuple[int, ...], values: tuple[float, ...], most: int) -> list[int]:
+def _column(packed: bytes, place: int, kind: str) -> "array[Any]":
+    column = array(kind, packed)[place::3]
+    if sys.byteorder == "little":
+        column.byteswap()
+    return column
+
+
+def _extremes(seqs: Sequence[int], values: list[float], most: int) -> list[int]:
     """The places of the first and the last point, and of each stretch's lowest and highest, so no spike is lost.
 
     A stretch's width is a power of two. Wider ones are then made of whole narrower ones, so thinning an outline gives
     what thinning every point would.
     """
     width = 1 << ((seqs[-1] - 1) // (most // 2 - 1)).bit_length()
-    ranks: tuple[Any, ...] = values
+    ranks: list[Any] = values
     if math.isnan(sum(values)):
         # NaN counts as the highest, so that the gap shows.
-        ranks = tuple((math.isnan(value), 0 if math.isnan(value) else value) for value in values)
+        ranks = [(math.isnan(value), 0 if math.isnan(value) else value) for value in values]
     kept, start = {0, len(seqs) - 1}, 0
     for bound in range(width, seqs[-1] + width, width):
         end = bisect_right(seqs, bound, start)

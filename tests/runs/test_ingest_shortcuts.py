@@ -216,3 +216,11 @@ def test_repeats_are_told_among_series_of_an_earlier_version_and_new_ones(owner)
     )
     assert [ingest(run.id, batch).accepted for batch in (events[:4], events[2:], events)] == [4, 5, 0]
     assert dict(run.metric_series.values_list("name", "count")) == {"old": 6, "new": 6}
+
+
+def test_a_large_batch_of_metrics_finds_a_repeat_wherever_it_lies(owner):
+    for repeated in (100, 150, 199):
+        run = external_run(owner)
+        ingest(run.id, lines(metrics([99, repeated, 200])))
+        report = ingest(run.id, lines(metrics(range(100, 200))))
+        assert (report.accepted, report.duplicates) == (99, 1)

@@ -87,6 +87,8 @@ def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestRepo
     metrics = [event for event in events.values() if event.kind == "metric"]
     report.accepted = store_metrics(run, metrics)
     report.duplicates = len(metrics) - report.accepted
+    if len(metrics) == len(events):
+        return
     tasks = {index: event for index, event in events.items() if event.kind != "metric"}
     attempts = AttemptWriter(run, list(tasks.values()), now)
     with attempts.adding:

@@ -7,7 +7,10 @@ from runs.actions.ingest.rows import Row, copy_rows, insert_rows, select_rows, s
 from runs.models import MetricPoint, MetricSeries, Run
 from runs.protocol.events import AnyMetric
 from runs.protocol.text import json_number
+from teams.rows import fetch
 
+# For fewer, a look for each is as quick as a look at their stretch.
+MANY_EVENTS = 64
 _POINT = ("id", "series_id", "seq", "step", "value", "source")
 _TOTALS = "ON CONFLICT (id) DO UPDATE SET count = EXCLUDED.count, last_value = EXCLUDED.last_value"
 # By name and phase.
@@ -53,9 +56,16 @@ def _fresh(run: Run, events: Sequence[AnyMetric], series: Series) -> dict[bytes,
     fresh: dict[bytes, AnyMetric] = {}
     for event in events:
         fresh.setdefault(id_of(event), event)
-    for key in stored_rows(MetricPoint, fresh):
-        del fresh[key]
+    if len(fresh) < MANY_EVENTS or _has_points_between(min(fresh), max(fresh)):
+        for key in stored_rows(MetricPoint, fresh):
+            del fresh[key]
     return fresh
+
+
+def _has_points_between(lowest: bytes, highest: bytes) -> bool:
+    """Later steps have higher ids, so new events mostly lie in an empty stretch of the index."""
+    following = "SELECT id FROM runs_metricpoint WHERE id >= %s ORDER BY id LIMIT 1"
+    return any(key.bytes <= highest for (key,) in fetch(following, [lowest.hex()]))
 
 
 def _series_of(run: Run, events: Sequence[AnyMetric]) -> Series:

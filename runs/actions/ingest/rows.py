@@ -17,11 +17,8 @@ from teams.prepared import run_prepared
 
 Row = dict[str, Any]
 RowWriter = Callable[[Sequence[Any]], None]
-# Ids that lie in an empty stretch of the index need no look each. They are behind a subquery, since the planner would
-# take longer to weigh one than the index takes to find it.
-_AMONG = """
-    WHERE (SELECT id FROM {} WHERE id >= %s ORDER BY id LIMIT 1) <= %s AND id = ANY((SELECT %s::text::uuid[])::uuid[])
-"""
+# Behind a subquery, since the planner would take longer to weigh each id than the index takes to find it.
+_AMONG = "id = ANY((SELECT %s::uuid[])::uuid[])"
 
 
 def row_key(run_id: UUID, *identity: object) -> bytes:
@@ -48,11 +45,10 @@ def stored_rows(model: type[models.Model], ids: Collection[bytes]) -> dict[bytes
     """Those of the ids that are in the table, each with its row."""
     if not ids:
         return {}
-    listed = "{" + ",".join(map(bytes.hex, ids)) + "}"
     query, columns = _selecting(model, ())
     # Not prepared, since a plan that was made for an empty table would read all of a full one.
     with connection.cursor() as cursor:
-        cursor.execute(query + _AMONG.format(model._meta.db_table), [min(ids).hex(), max(ids).hex(), listed])
+        cursor.execute(f"{query} WHERE {_AMONG}", ["{" + ",".join(map(bytes.hex, ids)) + "}"])
         return {row[0].bytes: dict(zip(columns, row, strict=True)) for row in cursor.fetchall()}
 
 
@@ -79,11 +75,13 @@ def open_copy(model: type[models.Model], columns: tuple[str, ...]) -> Iterator[R
 
 @contextmanager
 def open_json_copy(model: type[models.Model], columns: tuple[str, str]) -> Iterator[RowWriter]:
-    """As `open_copy`, for a key and a large document. Postgres stores text every 64 KiB, and binary every 1,000 rows."""
-    with connection.cursor() as cursor, connection.wrap_database_errors:
-        with cursor.copy(f"COPY {model._meta.db_table} ({_quoted(columns)}) FROM STDIN") as copy:
-            write_row = copy.write_row
-            yield lambda row: write_row((row[0].hex(), msgspec.json.encode(row[1]).decode()))
+    """As `open_copy`, for a key and a large document, and Postgres stores each while the caller makes the next.
+
+    That takes the text format, which it stores every 64 KiB. Binary rows wait until there are 1,000.
+    """
+    statement = f"COPY {model._meta.db_table} ({_quoted(columns)}) FROM STDIN"
+    with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as copy:
+        yield lambda row: copy.write_row((row[0].hex(), msgspec.json.encode(row[1]).decode()))
 
 
 def insert_rows(model: type[models.Model], rows: Collection[Row], on_conflict: str = "") -> None:
