@@ -26,7 +26,9 @@ def register(commands: Commands) -> None:
 
     parser = add_command(actions, "export", export, "write a recipe as a file that `save` reads")
     parser.add_argument("recipe", metavar="RECIPE")
-    parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="JSON if it ends in .json; default NAME.toml")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, help="JSON if it ends in .json; default NAME@VERSION.toml"
+    )
 
     parser = add_command(actions, "qualify", qualify, "run a recipe's qualification, and wait; exit 1 unless it passes")
     parser.add_argument("recipe", metavar="RECIPE")
