@@ -15,5 +15,6 @@ def test_a_start_outlasts_the_loss_of_its_database_connection(transactional_db, 
     connection.ensure_connection()
     with psycopg.connect(os.environ["DATABASE_URL"]) as other:
         other.execute("SELECT pg_terminate_backend(%s, 60000)", [connection.connection.info.backend_pid])
-    opened = stack._open(Keeper(DataFolder(tmp_path)), Endpoint("127.0.0.1", 8000))
+    with (tmp_path / "lock").open("w") as lock:
+        opened = stack._open(Keeper(DataFolder(tmp_path)), Endpoint("127.0.0.1", 8000), lock)
     assert member_for_token(opened.token).role == "owner"

@@ -97,7 +97,7 @@ class Counter:
 def watcher(stack, run, module):
     for process in stack.processes():
         with suppress(psutil.Error):
-            if module in process.cmdline() and process.cmdline()[-1].endswith(run["id"]):
+            if module in process.cmdline() and any(word.endswith(run["id"]) for word in process.cmdline()):
                 return process
     raise AssertionError(f"Run {run['id']} has no {module}.")
 
