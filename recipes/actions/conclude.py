@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 # Sealing reads every row and the whole log. Above either of these, no page and no supervisor waits for that.
 QUICK_EVENTS = 100_000
 QUICK_LOG_BYTES = 1024**3
+# A script gets the verdict in the answer that ends its run, unless that would outlast the client's five minutes.
+ANSWERED_EVENTS = 2_000_000
 
 
 def conclude_pending() -> None:
@@ -45,6 +47,12 @@ def conclude_pending() -> None:
 def conclude_if_quick(run_id: UUID | str) -> None:
     """Leaves a large run to the reconciler."""
     if _unconcluded().filter(pk=run_id, events_accepted__lte=QUICK_EVENTS, log_size__lte=QUICK_LOG_BYTES).exists():
+        conclude(run_id)
+
+
+def conclude_for_answer(run_id: UUID | str) -> None:
+    """Leaves only a huge run to the reconciler."""
+    if _unconcluded().filter(pk=run_id, events_accepted__lte=ANSWERED_EVENTS).exists():
         conclude(run_id)
 
 

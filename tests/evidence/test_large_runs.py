@@ -63,6 +63,30 @@ def test_a_script_that_asks_at_once_gets_a_large_runs_verdict(api, owner, large_
     assert comparison(api(owner), large_run)["verdict"] == "improved"
 
 
+@pytest.mark.parametrize(("most", "verdict"), [(10_000, "improved"), (10, None)])
+def test_finish_waits_for_the_sealing_of_all_but_a_huge_run(api, owner, monkeypatch, most, verdict):
+    monkeypatch.setattr(conclude, "QUICK_EVENTS", 10)
+    monkeypatch.setattr(conclude, "ANSWERED_EVENTS", most)
+    run = external_run(owner)
+    ingest(run.id, paired(fixed=20))
+    answer = api(owner).post(f"/api/v1/runs/{run.id}/finish/", {"status": "succeeded"}, format="json").json()
+    assert (answer["status"], answer["verdict"]) == ("succeeded", verdict)
+    conclude.conclude_pending()
+    assert Run.objects.get().evidence.comparison["verdict"] == "improved"
+
+
+def test_no_button_waits_for_the_sealing_of_a_large_run(web, owner, monkeypatch):
+    monkeypatch.setattr(conclude, "QUICK_EVENTS", 10)
+    run = external_run(owner)
+    ingest(run.id, paired(fixed=20))
+    Run.objects.filter(pk=run.pk).update(status="lost", finished_at=run.created_at)
+    for button in ("release", "stop"):
+        assert web(owner).post(f"/runs/{run.id}/{button}/").status_code == 302
+    assert Run.objects.get().concluded_at is None
+    conclude.conclude_pending()
+    assert Run.objects.get().concluded_at
+
+
 @pytest.mark.django_db(transaction=True)
 def test_a_run_that_is_being_sealed_is_not_read_by_a_second_process(owner, monkeypatch):
     run, readers, go_on = external_run(owner), [], threading.Event()

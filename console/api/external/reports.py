@@ -13,7 +13,7 @@ from console.api.parameters import whole_number
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
 from heldout.capture.lines import FileSplitter
-from recipes.actions.conclude import conclude
+from recipes.actions.conclude import conclude_for_answer
 from runs.actions.external import Finish, finish, heartbeat
 from runs.actions.external.presence import require_reporter
 from runs.actions.external.reports import Piece, take_events, take_log
@@ -122,7 +122,7 @@ class FinishRun(_Reporting):
     def post(self, request: Request, **path: Any) -> Response:
         """End an external run and seal its evidence. Later events get 409."""
         finish(self.member, self.run, validated(Finish, self.body), self.token)
-        conclude(self.run.id)
+        conclude_for_answer(self.run.id)
         return self.show(self.run)
 
 

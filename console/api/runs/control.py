@@ -6,7 +6,7 @@ from rest_framework.response import Response
 
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
-from recipes.actions.conclude import conclude
+from recipes.actions.conclude import conclude_for_answer
 from recipes.requests import Annotations, Limits
 from runs.actions.annotate import annotate
 from runs.actions.limits import raise_limits
@@ -33,7 +33,7 @@ class Stop(RunView):
     def post(self, request: Request, **path: Any) -> Response:
         """Stop a queued run at once, or ask a running one to stop. Asking again changes nothing."""
         request_stop(self.member, self.run)
-        conclude(self.run.id)
+        conclude_for_answer(self.run.id)
         return self.show(self.run)
 
 
@@ -52,5 +52,5 @@ class Release(RunView):
     def post(self, request: Request, **path: Any) -> Response:
         """Free a lost run's slot and reserved money, on an owner's word that its processes are gone."""
         release(self.member, self.run)
-        conclude(self.run.id)
+        conclude_for_answer(self.run.id)
         return self.show(self.run)

@@ -14,7 +14,7 @@ from console.web.access import MemberRequest, member_required
 from console.web.fields import add_refusal
 from console.web.plans.launching import api_call
 from console.web.runs.forms import DescriptionForm, LimitsForm, posted_key
-from recipes.actions.conclude import conclude
+from recipes.actions.conclude import conclude_if_quick
 from recipes.actions.launch import resume
 from recipes.plans.resume import why_not_resumable
 from recipes.requests import Annotations, Limits
@@ -35,7 +35,7 @@ from teams.validation import validated
 @member_required(Role.MEMBER)
 def stop(request: MemberRequest, run_id: UUID) -> HttpResponse:
     request_stop(request.member, get_run(request.member, run_id))
-    conclude(run_id)
+    conclude_if_quick(run_id)
     return redirect("run", run_id)
 
 
@@ -43,7 +43,7 @@ def stop(request: MemberRequest, run_id: UUID) -> HttpResponse:
 @member_required(Role.OWNER)
 def release_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
     release(request.member, get_run(request.member, run_id))
-    conclude(run_id)
+    conclude_if_quick(run_id)
     messages.success(request, "The run's slot and its reserved money are free.")
     return redirect("run", run_id)
 
