@@ -17,7 +17,12 @@ def _version(tables: list[str], rows: str) -> str:
 
 _OF_A_PHASE = "a.run_id = %(run)s AND a.phase = '{}'"
 _TRACED = "runs_attempt a JOIN runs_trace t ON t.attempt_id = a.id WHERE a.has_trace"
-_POINTS = "runs_metricseries s JOIN runs_metricpoint p ON p.series_id = s.id WHERE s.run_id = %(run)s"
+# The bounds hold every point, but the planner cannot see them, so it expects few. It would otherwise take a short
+# series for one of average length, and read the points of all runs.
+_POINTS = f"""
+    runs_metricseries s JOIN runs_metricpoint p ON p.series_id = s.id
+    WHERE s.run_id = %(run)s AND p.seq BETWEEN (SELECT 0) AND (SELECT {2**63 - 1})
+"""
 _VERSIONS = {
     **{layout.RESULTS[each]: _version(["a"], f"runs_attempt a WHERE {_OF_A_PHASE.format(each)}") for each in Phase},
     **{layout.TRACES[each]: _version(["a", "t"], f"{_TRACED} AND {_OF_A_PHASE.format(each)}") for each in Phase},

@@ -9,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from runs.actions.evidence import check
 from runs.actions.ingest import ingest
+from runs.actions.ingest.outlines import outline_live_runs
 from runs.models import MetricOutline, SpanTally
 from runs.queries.reward_curve import MOST_BUCKETS, step_buckets
 from tests.pages.reading import address, links, text_of
@@ -21,7 +22,7 @@ def rows_read(sql):
     """From the tables that grow with a run, whether or not the rows were returned."""
 
     def under(node):
-        grows = node.get("Relation Name") in ("runs_attempt", "runs_steptally")
+        grows = node.get("Relation Name") in ("runs_attempt", "runs_steptally", "runs_metricpoint")
         own = (node["Actual Rows"] + node.get("Rows Removed by Filter", 0)) * node["Actual Loops"]
         return own * grows + sum(map(under, node.get("Plans", [])))
 
@@ -55,6 +56,19 @@ def test_no_page_reads_a_whole_phase(web, api, owner, monkeypatch):
                 assert client.get(url).status_code == 200
             asked = [query["sql"] for query in queries if re.search("runs_(attempt|steptally)", query["sql"])]
             assert sum(map(rows_read, asked)) < 250, url
+
+
+def test_a_short_runs_pages_read_no_point_of_a_long_one(web, owner):
+    short, long = external_run(owner), external_run(owner)
+    for run, steps in ((short, 10), (long, 20_000)):
+        ingest(run.id, [{"kind": "metric", "step": step, "values": {"entropy": 1}} for step in range(steps)])
+    finish(short)
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE runs_metricpoint, runs_metricseries")
+    for tab in ("run", "comparison", "run-metrics"):
+        with CaptureQueriesContext(connection) as queries:
+            assert web(owner).get(address(tab, short)).status_code == 200
+        assert 0 < sum(rows_read(query["sql"]) for query in queries if "runs_metricpoint" in query["sql"]) < 50, tab
 
 
 @pytest.mark.parametrize("sort", ["seq", "-seq"])
@@ -111,4 +125,5 @@ def test_a_metric_that_grows_step_by_step_leaves_few_points_outside_its_outline(
     run = external_run(owner)
     for steps in (range(250), range(250, 257)):
         ingest(run.id, [{"kind": "metric", "step": step, "values": {"entropy": 1}} for step in steps])
+        outline_live_runs()
     assert MetricOutline.objects.get().count == 257
