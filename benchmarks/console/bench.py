@@ -25,6 +25,10 @@ from tests.support.waiting import wait_until
 WEB_PROCESSES = min(MOST_PROCESSES, os.cpu_count() or 1)
 # With these, the servers would use somebody's real database, broker or bucket, or other settings than their defaults.
 _NOT_INHERITED = ("HELDOUT_", "MLFLOW_", "DATABASE_URL", "REDIS_URL", "PG")
+_NOT_THINNED = """
+    SELECT 1 FROM runs_metricseries AS series LEFT JOIN runs_metricoutline AS outline ON series_id = series.id
+    WHERE series.count > coalesce(outline.count, 0) + 1000
+"""
 
 
 class Bench:
@@ -68,7 +72,8 @@ class Bench:
         self._workers.append(self.stack.start_worker(*args))
 
     def settle(self) -> None:
-        """After seeding: what autovacuum and the checkpointer would otherwise do while something is timed."""
+        """After seeding: what the reconciler, autovacuum and the checkpointer would do while something is timed."""
+        wait_until(lambda: not self.db.execute(_NOT_THINNED).fetchone(), what="the reconciler to thin the metrics")
         for database in self._databases():
             database.execute("VACUUM (ANALYZE)")
         self.db.execute("CHECKPOINT")

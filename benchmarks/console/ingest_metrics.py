@@ -14,7 +14,7 @@ from benchmarks.console.timing import median_seconds
 from heldout.api import BATCH_EVENTS
 
 POINTS = 1000
-# Timed together, so that no median leaves out the thinning of a series, which only some batches pay for.
+# Timed together, so that no median leaves out a cost that only some batches pay.
 BATCHES_A_TURN = 21
 TURNS = 7
 # A trainer logs about ten numbers at each step. One is the console's worst case, as it checks each event for a repeat.

@@ -11,10 +11,11 @@ from benchmarks.console.bench import Bench
 from benchmarks.console.seeding import copy_runs
 
 STEP_ATTEMPTS = 64
+FEWEST_ERRORS = 70
 HEALTH = ("no_contrast_share", "truncation_rate", "completion_length", "entropy", "tokens_per_second", "logprob_gap")
 REPLY = " ".join(f"Then {n} and {n * 37 % 101} make {n + n * 37 % 101}." for n in range(85))
 
-# The chance of a pass rises from 30% to 60%. One attempt in a thousand is an error, and one in a hundred has a trace.
+# The chance of a pass rises from 30% to 60%, and one attempt in a hundred has a trace.
 _ATTEMPTS = """
     INSERT INTO runs_attempt (id, run_id, seq, phase, task_id, attempt, step, outcome, reward, duration_ms, grading,
         has_trace, completion_fingerprint, received_at)
@@ -34,7 +35,7 @@ _ATTEMPTS = """
             FROM generate_series(0, %(tasks)s::int - 1) AS n
         ) AS places OFFSET 0
     ) AS drawn, LATERAL (
-        SELECT CASE WHEN luck = 999 THEN 'error' WHEN luck < 300 + 300 * step / %(steps)s THEN 'passed'
+        SELECT CASE WHEN luck >= 1000 - %(errors)s THEN 'error' WHEN luck < 300 + 300 * step / %(steps)s THEN 'passed'
             ELSE 'failed' END AS outcome
     ) AS judged
 """
@@ -83,6 +84,8 @@ class LargeRun:
         self.id: str = bench.api.launch(external=True, name=f"{attempts:,} attempts", final_step=self.steps)["id"]
         others = copy_runs(bench, self.id, [{"name": f"Copy {number}"} for number in range(copies)])
         shape = {"run": self.id, "tasks": tasks, "training": training, "steps": self.steps, "each": STEP_ATTEMPTS}
+        # Of every thousand attempts. A small run has more, so that a list of errors fills its page at either size.
+        shape["errors"] = max(1, FEWEST_ERRORS * 1000 // attempts)
         every = {"runs": [self.id, *others], "reply": REPLY, "seeded": attempts - 1}
         with _without_indexes(bench):
             bench.db.execute(_ATTEMPTS, shape)

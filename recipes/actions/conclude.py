@@ -15,6 +15,7 @@ from recipes.models import ManagedRun, Qualification, Sweep
 from recipes.qualification_report import QUALIFICATION_PATH, QualificationCheck, QualificationReport
 from recipes.regrade import regrader
 from runs.actions.evidence import seal
+from runs.actions.ingest.outlines import outline_runs
 from runs.actions.status import end_in_queue
 from runs.actions.wake import wake_workers
 from runs.models import Run
@@ -61,6 +62,7 @@ def conclude(run_id: UUID | str) -> None:
     if not _unconcluded().filter(pk=run_id).exists():
         return
     seal(run_id, regrader)
+    outline_runs(Run.objects.filter(pk=run_id))
     with transaction.atomic():
         if not _unconcluded().filter(pk=run_id).update(concluded_at=Now()):
             return

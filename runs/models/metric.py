@@ -35,7 +35,7 @@ class MetricPoint(models.Model):
 
 
 class MetricOutline(models.Model):
-    """A long series, thinned as it arrives, so that a chart reads only this and the points that came after it."""
+    """A long series, thinned ahead of time, so that a chart reads only this and the points that came after it."""
 
     series = models.OneToOneField(MetricSeries, models.CASCADE, primary_key=True, related_name="outline")
     # How many of the series' points it stands for.

@@ -7,8 +7,8 @@ from runs.queries.metrics import Point, thinned_series
 CURVE_POINTS = 400
 
 
-def points_by_series(series: list[MetricSeries]) -> dict[int, list[Point]]:
-    return thinned_series([each.id for each in series], CURVE_POINTS)
+def points_by_series(series: list[MetricSeries], most: int = CURVE_POINTS) -> dict[int, list[Point]]:
+    return thinned_series([each.id for each in series], most)
 
 
 moved_from(__name__, step_buckets="runs.queries.reward_curve:step_buckets")

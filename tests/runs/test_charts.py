@@ -1,4 +1,4 @@
-"""A long metric is thinned as it arrives. What a chart shows must not depend on how."""
+"""A long metric is thinned ahead of time. What a chart shows must not depend on how."""
 
 import math
 import random
@@ -7,9 +7,10 @@ from importlib import import_module
 import pytest
 from django.db import connection
 
-from runs.actions.ingest import ingest
+from runs.actions.ingest import ingest, outlines
 from runs.models import MetricOutline, MetricPoint
 from runs.protocol.text import json_number
+from tests.evidence.builders import exported, imported
 from tests.pages.reading import address, text_of
 from tests.support.runs import external_run
 
@@ -18,6 +19,7 @@ def report(run, values, batch=1000, name="loss"):
     events = [{"kind": "metric", "step": 2**62 + n, "values": {name: json_number(v)}} for n, v in enumerate(values)]
     for start in range(0, len(events), batch):
         ingest(run.id, events[start : start + batch])
+        outlines.outline_live_runs()
 
 
 @pytest.fixture
@@ -54,6 +56,21 @@ def test_a_chart_reads_no_point_that_its_outline_covers(run, read):
     before = read()
     MetricPoint.objects.filter(seq__lte=4000).delete()
     assert read() == before
+
+
+def test_a_flood_is_outlined_without_the_reconciler(run, monkeypatch):
+    monkeypatch.setattr(outlines, "OUTLINE_EVERY", 300)
+    for steps in (range(299), range(299, 310), range(310, 599)):
+        ingest(run.id, [{"kind": "metric", "step": step, "values": {"loss": 1}} for step in steps])
+    assert MetricOutline.objects.get().count == 310
+
+
+def test_a_run_that_ends_or_is_imported_is_outlined_at_once(api, owner, run):
+    client = api(owner)
+    ingest(run.id, [{"kind": "metric", "step": step, "values": {"loss": step}} for step in range(300)])
+    client.post(f"/api/v1/runs/{run.id}/finish/", {"status": "succeeded"}, format="json")
+    assert imported(client, exported(client, run)).status_code == 201
+    assert [each.count for each in MetricOutline.objects.all()] == [300, 300]
 
 
 def test_a_thinned_chart_names_the_latest_value_and_not_a_spike_before_it(run, web, owner):

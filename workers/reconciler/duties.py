@@ -11,6 +11,7 @@ from recipes.actions.conclude import conclude_pending
 from recipes.regrade import regrader
 from runs.actions.evidence import recheck_due
 from runs.actions.external import mark_idle_lost
+from runs.actions.ingest.outlines import outline_live_runs
 from runs.actions.wake import wake_workers
 from runs.actions.webhooks.outbox import deliver_webhooks
 from runs.models import Run
@@ -31,6 +32,7 @@ def start_reconciler(until: threading.Event) -> None:
         ("look for lost runs", partial(_look_for_lost, LeaseWatch()), often),
         ("send queued runs again", _send_queued, often),
         ("conclude runs", conclude_pending, often),
+        ("thin long metrics", outline_live_runs, often),
         ("check evidence again", partial(recheck_due, regrader), RECHECK_SECONDS),
         ("deliver webhooks", deliver_webhooks, often),
     ]

@@ -10,6 +10,8 @@ from runs.queries.curves import CURVE_POINTS, points_by_series
 from runs.queries.metrics import Point
 from runs.queries.reward_curve import step_buckets
 
+# About one for each pixel of these small charts.
+HEALTH_POINTS = 200
 _HEALTH = {
     "no_contrast_share": Chart("No-contrast groups", [], unit="percent", note="Equal rewards teach nothing."),
     "truncation_rate": Chart("Truncated replies", [], unit="percent", note="Cut off at the token limit."),
@@ -40,7 +42,7 @@ def reward_chart(run: Run) -> Chart | None:
 
 
 def health_charts(series: dict[str, MetricSeries]) -> list[Chart]:
-    points = points_by_series(list(series.values()))
+    points = points_by_series(list(series.values()), HEALTH_POINTS)
     charts = []
     for name, each in series.items():
         drawn = _chart(name, [each], points)

@@ -10,6 +10,7 @@ from django.utils import timezone
 from runs.actions.evidence.check import as_imported
 from runs.actions.evidence.loading import load_rows
 from runs.actions.evidence.sealing import keep_sealed
+from runs.actions.ingest.outlines import outline_runs
 from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
 from runs.actions.storage import BLOCK_BYTES, Readable
@@ -65,6 +66,7 @@ def _import(member: Membership, bundle: Bundle, regrader: Regrader) -> tuple[Run
         )
         if created:
             load_rows(run, bundle, record)
+            outline_runs(Run.objects.filter(pk=run.pk))
             _keep_evidence(run, bundle, record, as_imported(assessment), findings)
             audit(member, "run.import", run.id, name=run.name, signer=run.evidence.signer)
             _keep_files(run, bundle, record)
