@@ -87,7 +87,7 @@ def _progress(run: Run) -> str:
     if not begun:
         return waiting_for(run) or "Loading the model"
     now, left = begun[-1], seconds_left(run)
-    remaining = f", about {duration(left)} left" if left else ""
+    remaining = f", about {duration(left)} left" if left and left >= 1 else ""
     return f"{now.phase.capitalize()}: {now.done:,} of {now.planned:,} attempts{remaining}"
 
 
