@@ -35,6 +35,20 @@ def store_metrics(run: Run, events: Sequence[AnyMetric]) -> int:
     return len(fresh)
 
 
+class MetricWriter:
+    """Kept for programs that use it. It writes each event as it is added, so `store_metrics` is far quicker."""
+
+    def __init__(self, run: Run, events: Sequence[AnyMetric]) -> None:
+        self._run = run
+
+    def add(self, event: AnyMetric) -> bool:
+        """False for a duplicate."""
+        return store_metrics(self._run, [event]) == 1
+
+    def save(self) -> None:
+        """`add` leaves nothing to write."""
+
+
 def _points(run: Run, events: dict[bytes, AnyMetric], series: Series) -> Iterator[tuple[object, ...]]:
     """It counts each in its series."""
     for key, event in events.items():
