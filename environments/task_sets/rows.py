@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from environments.episodes import Message, Split
-from environments.task_sets.cells import clean, plain, text_of
+from environments.task_sets.cells import plain, text_of
 from environments.task_sets.choices import choices_in, letter_of, listed
 from environments.task_sets.conversations import conversation_in
 from environments.task_sets.mapping import Row, cell
@@ -97,11 +97,10 @@ def _answer(row: Row, mapping: Options, reply: str) -> tuple[str, str]:
 
 def _other_columns(row: Row, mapping: Options, answer: str) -> dict[str, Any]:
     used = {*(mapping.prompt or []), mapping.system, mapping.split, ""}
-    columns = {
-        key: clean(value) if isinstance(value, str) else plain(value) for key, value in row.items() if key not in used
-    }
-    # A reward function always gets `answer`. It gets the column itself where that has another name, or says more.
-    if mapping.answer in columns and not (mapping.answer_after or isinstance(columns[mapping.answer], list | dict)):
+    # A reward function gets these as TRL would give them: a number stays a number, and code keeps its indentation.
+    columns = {key: plain(value) for key, value in row.items() if key not in used}
+    # It always gets `answer`, so a column that holds only the answer's text is kept only under another name.
+    if mapping.answer and isinstance(columns.get(mapping.answer), str) and not mapping.answer_after:
         columns[mapping.answer] = answer
         if mapping.answer == "answer":
             del columns["answer"]

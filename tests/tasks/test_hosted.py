@@ -26,7 +26,7 @@ def reward(prompts, completions, answer, Difficulty, log_metric, **kwargs):
         seen = os.path.exists(reply), "TEAM_SECRET" in os.environ, [name for _, name in socket.if_nameindex()]
         return [float(seen == (False, False, ["lo"]))]
     assert prompts == [[{"role": "user", "content": "Q?"}]] and kwargs["tests"] == [[1, 2]]
-    scores = {"right": [float(answer == ["4"])], "half": Difficulty, "nan": [float("nan")], "none": [None], "bare": 1}
+    scores = {"right": [float(answer == [4])], "half": Difficulty, "nan": [float("nan")], "none": [None], "bare": 1}
     return scores[reply]
 
 async def length(completions):

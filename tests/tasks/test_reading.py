@@ -124,7 +124,8 @@ REFUSED = {
 @pytest.mark.parametrize("name", SAME)
 def test_an_untidy_file_gives_the_tasks_of_a_clean_one(name):
     assert pairs_in(SAME[name]) == PAIRS
-    assert name == "no header" or read(SAME[name]).content == read(CLEAN).content
+    # These two differ in what a reward function is given: the columns' names, and the answers' types.
+    assert name in ("no header", "JSON Lines with numbers") or read(SAME[name]).content == read(CLEAN).content
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -227,8 +228,8 @@ REPLIED = {"role": "assistant", "content": "4"}
     "content",
     [
         json_lines([{"messages": [SYSTEM, ASKED, REPLIED]}]),
-        json_lines([{"prompt": [SYSTEM, ASKED], "answer": 4}]),
-        json_lines([{"system": "Be brief.", "question": "2+2?", "answer": 4}]),
+        json_lines([{"prompt": [SYSTEM, ASKED], "answer": "4"}]),
+        json_lines([{"system": "Be brief.", "question": "2+2?", "answer": "4"}]),
         json_lines(
             [
                 {
@@ -287,4 +288,11 @@ def test_a_choice_by_number_is_not_guessed():
 
 def test_other_columns_are_kept_with_their_types():
     [task] = tasks_in(json_lines([{"Question": "A?", "Target": 1, "Test Cases": [[1, 2.5]], "note": float("nan")}]))
-    assert task["columns"] == {"target": "1", "test_cases": [[1, 2.5]], "note": None}
+    assert task["columns"] == {"target": 1, "test_cases": [[1, 2.5]], "note": None}
+
+
+@pytest.mark.parametrize(("answer", "text"), [(12, "12"), (12.0, "12"), (True, "true"), ([3], "3")])
+def test_the_answer_keeps_its_type_and_code_its_indentation(answer, text):
+    [task] = tasks_in(json_lines([{"prompt": "A?", "answer": answer, "body": "    return 1\n"}]))
+    assert (task["answer"], task["columns"]) == (text, {"answer": answer, "body": "    return 1\n"})
+    assert type(task["columns"]["answer"]) is type(answer)
