@@ -20,7 +20,7 @@ from benchmarks.open_page import updates
 from recipes.compile import JobRequest, Settings, compile_job
 from recipes.definition import find_recipe
 from runs.protocol.spec import WORKER_PYTHON
-from tests.support.stack import Stack
+from tests.support.stack import Stack, sign_in
 
 RECIPE = "arithmetic-135m"
 HOUR = 3600
@@ -45,7 +45,7 @@ def console_seconds(settings: Settings, stack: Stack) -> float:
     """From the launch to the sealed comparison."""
     stack.start()
     browser = requests.Session()
-    browser.get(stack.sign_in_link).raise_for_status()
+    sign_in(browser, stack.sign_in_link)
     run = stack.api.launch(recipe=RECIPE, settings=settings.model_dump(include={"tasks", "steps", "seed"}))
     for _ in updates(browser, f"{stack.url}/runs/{run['id']}/"):
         pass

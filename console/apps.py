@@ -12,7 +12,12 @@ class ConsoleConfig(AppConfig):
     name = "console"
 
     def ready(self) -> None:
+        from axes.signals import user_locked_out
+
+        from console.lockout import record_lock_out
+
         connection_created.connect(_read_times_quickly)
+        user_locked_out.connect(record_lock_out)
 
 
 class _UtcTime(Loader):

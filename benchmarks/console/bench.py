@@ -18,7 +18,7 @@ from console.services.folder import DataFolder
 from console.services.web import MOST_PROCESSES
 from tests.support.commands import Foreground
 from tests.support.live_api import LiveApi
-from tests.support.stack import Stack
+from tests.support.stack import Stack, sign_in
 from tests.support.waiting import wait_until
 
 # The console's default. MLflow is given as many.
@@ -41,7 +41,7 @@ class Bench:
         self.folder: Path = stack.folder.parent
         self.api = self.new_api()
         self.pages = Client(stack.url)
-        self.pages.get(stack.sign_in_link)
+        sign_in(self.pages, stack.sign_in_link)
         self.db = self.connect()
         self._workers: list[Foreground] = []
 

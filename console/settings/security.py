@@ -72,9 +72,15 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
 ]
 
-# By the pair: behind a proxy or a tunnel everyone has one address, and one person's typos must not lock out the rest.
+_proxies = os.environ.get("HELDOUT_PROXY_COUNT") or ("1" if _HTTPS else "0")
+if not _proxies.isdecimal():
+    raise ImproperlyConfigured(f"HELDOUT_PROXY_COUNT must be a whole number; got {_proxies!r}.")
+PROXY_COUNT = int(_proxies)
+
+# By the pair: through a tunnel everyone has one address, and one person's typos must not lock out the rest.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
-AXES_FAILURE_LIMIT = 5
+AXES_CLIENT_IP_CALLABLE = "console.lockout.counted_address"
+AXES_FAILURE_LIMIT = "console.lockout.failure_limit"
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False

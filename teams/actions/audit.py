@@ -1,6 +1,7 @@
 from typing import Any
 
-from teams.models import AuditEntry, Membership
+from teams.models import AuditEntry, Membership, User
+from teams.queries import memberships_of
 
 
 def record(member: Membership, action: str, target: object, **detail: Any) -> None:
@@ -8,3 +9,9 @@ def record(member: Membership, action: str, target: object, **detail: Any) -> No
     AuditEntry.objects.create(
         team=member.team, actor=member.user.username, action=action, target=str(target), detail=detail
     )
+
+
+def record_for_account(user: User, action: str, **detail: Any) -> None:
+    """An account opens all of its teams, so each of them is told."""
+    for member in memberships_of(user):
+        record(member, action, user.username, **detail)

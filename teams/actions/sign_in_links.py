@@ -15,10 +15,13 @@ def create_sign_in_key(member: Membership) -> str:
     return key
 
 
-def redeem_sign_in_key(key: str) -> Membership | None:
+def find_sign_in_link(key: str) -> SignInLink | None:
     links = SignInLink.objects.filter(
         digest=key_digest(key), expires_at__gt=timezone.now(), membership__user__is_active=True
     )
-    link = links.select_related("membership__user").first()
-    # Of two requests with one key, only one deletes the row.
-    return link.membership if link and links.delete()[0] else None
+    return links.select_related("membership__user").first()
+
+
+def spend_sign_in_link(link: SignInLink) -> bool:
+    """Of two requests with one link, only one deletes the row."""
+    return bool(link.delete()[0])

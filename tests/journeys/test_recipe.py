@@ -16,7 +16,7 @@ from tests.support.browser import assert_accessible, screenshot
 from tests.support.commands import ROOT
 from tests.support.installations import PINNED, Installation, build_wheel, git_url
 from tests.support.runs import QUICKSTART
-from tests.support.stack import SIGN_IN_LINK
+from tests.support.stack import SIGN_IN_LINK, sign_in
 
 # Enough steps that Stop arrives during training on a fast machine too.
 TASKS, STEPS = 8, 5
@@ -48,7 +48,7 @@ def demo(stack):
     assert f"Qualifying {QUICKSTART}" in output
     assert re.search(r"^Verdict: (improved|inconclusive|regressed) \(verified\) on 4 held-out", output, re.M)
     [link] = SIGN_IN_LINK.findall(output)
-    page = requests.get(link)
+    page = sign_in(requests.Session(), link)
     assert page.status_code == 200
     assert re.search(r"/runs/[0-9a-f-]{36}/$", page.url)
     assert stack.stop() == 0

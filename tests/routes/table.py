@@ -97,6 +97,7 @@ TEAM_PAGES = [
     get("sign-in", ANYONE),
     post("sign-in", ANYONE, {"username": "outsider", "password": PASSWORD}),
     get("sign-in-link", ANYONE, at={"key": "sign_in_key"}),
+    post("sign-in-link", ANYONE, at={"key": "sign_in_key"}),
     post("sign-out", ANYONE),
     get("no-team"),
     get("invitation", ANYONE, at={"key": "invitation_key"}),

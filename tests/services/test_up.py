@@ -11,6 +11,8 @@ from http.client import HTTPConnection
 import psutil
 import requests
 
+from tests.support.stack import sign_in
+
 
 def test_listens_on_loopback_and_nowhere_else(stack):
     listening = set()
@@ -35,7 +37,7 @@ def test_the_connection_file_is_private_and_its_token_works(stack):
 
 
 def test_the_printed_link_signs_in_once_and_the_page_has_its_static_files(stack):
-    page = requests.get(stack.sign_in_link)
+    page = sign_in(requests.Session(), stack.sign_in_link)
     assert page.status_code == 200
     assert "/sign-in/" not in page.url
     assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', page.text)

@@ -71,7 +71,7 @@ def browse(live_server, transactional_db, settings, open_page):
         if member is None:
             return open_page(live_server.url + path, **options)
         # The first page asks a new user to set a password, which would be in every test's way.
-        page = open_page(sign_in_link(member), **options)
+        page = press_sign_in(open_page(sign_in_link(member), **options))
         page.goto(path)
         return page
 
@@ -85,11 +85,18 @@ def browse_stack(open_page):
     def page_for(stack, path="/", **options):
         added = stack.heldout("adduser", "owner", "--team", "default", "--role", "owner")
         assert added.returncode == 0, added.stderr
-        page = open_page(SIGN_IN_LINK.search(added.stdout)[0], **options)
+        page = press_sign_in(open_page(SIGN_IN_LINK.search(added.stdout)[0], **options))
         page.goto(path)
         return page
 
     return page_for
+
+
+def press_sign_in(page):
+    """On the page of a sign-in link."""
+    with page.expect_navigation():
+        page.get_by_role("button", name="Sign in as").click()
+    return page
 
 
 def assert_accessible(page):

@@ -12,6 +12,7 @@ import requests
 
 from tests.support.commands import ROOT, run_command
 from tests.support.libraries import link_declared_libraries
+from tests.support.stack import sign_in
 
 PINNED = ("--constraint", ROOT / "constraints.txt")
 
@@ -83,7 +84,7 @@ def visit_pages(sign_in_link, *more):
     site = urljoin(sign_in_link, "/").rstrip("/")
     with requests.Session() as browser:
         browser.trust_env = False
-        pages = [browser.get(url) for url in (sign_in_link, *(site + path for path in more))]
+        pages = [sign_in(browser, sign_in_link), *(browser.get(site + path) for path in more)]
         links = {link for page in pages for link in re.findall(r'(?:href|src)="(/[^"#?]*)"', page.text)}
         pages += [browser.get(site + link) for link in sorted(links)]
     # An export that has nothing to hold answers 409.

@@ -23,6 +23,16 @@ from tests.support.waiting import wait_until
 SIGN_IN_LINK = re.compile(r"http\S+/sign-in/\S+")
 
 
+def sign_in(session, link):
+    """Opens a sign-in link in a `requests` session and presses its button. Returns the page that this leads to."""
+    page = session.get(link)
+    page.raise_for_status()
+    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page.text)[1]
+    landing = session.post(link, {"csrfmiddlewaretoken": token})
+    landing.raise_for_status()
+    return landing
+
+
 class Stack:
     """A `part` is "postgres", "redis", "web", "worker" or, with --no-worker, "reconciler"."""
 

@@ -93,6 +93,7 @@ def test_every_page_is_accessible_and_fits_a_phone(browse, owner, member, viewer
 
 def test_empty_pages_say_what_belongs_there(browse, owner):
     page = browse(owner, "/team/")
+    owner.team.audit_entries.all().delete()
     for path in ("team/secrets", "team/webhooks", "team/audit", "account"):
         page.goto(f"/{path}/")
         expect(page.locator(".empty")).to_contain_text("yet")

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from console.services.access import sign_in_link
 from console.web.teams import sessions
+from teams.actions.teams import create_team
 from teams.models import SignInLink
 from tests.teams.conftest import PASSWORD
 
@@ -66,21 +67,90 @@ def test_five_wrong_passwords_lock_that_name_at_that_address_for_a_while(client,
     assert sign_in(client).status_code == 302
 
 
+def guess(times, **request):
+    """`{}` in the forwarded header is the number of the guess."""
+    forwarded = request.pop("forwarded", "")
+    headers = ({"X-Forwarded-For": forwarded.format(number)} for number in range(times))
+    return [sign_in(Client(), password="wrong guess", headers=each, **request).status_code for each in headers]
+
+
+def test_behind_a_proxy_the_lock_holds_for_the_guessers_address_alone(owner, with_password, settings):
+    settings.PROXY_COUNT = 1
+    with_password(owner)
+    assert guess(6, forwarded="192.0.2.{}, 198.51.100.7") == [400] * 4 + [429] * 2
+    assert sign_in(Client(), headers={"X-Forwarded-For": "198.51.100.8, 198.51.100.7"}).status_code == 429
+    assert sign_in(Client(), headers={"X-Forwarded-For": "198.51.100.8"}).status_code == 302
+
+
+@pytest.mark.parametrize(
+    ("proxies", "peer", "forwarded"),
+    [(0, "127.0.0.1", "192.0.2.{}"), (1, "1.2.3.4", "192.0.2.{}"), (1, "127.0.0.1", "x{}"), (2, "::1", "192.0.2.{}")],
+)
+def test_a_forged_header_does_not_dodge_the_lock(owner, settings, proxies, peer, forwarded):
+    settings.PROXY_COUNT = proxies
+    assert guess(6, forwarded=forwarded, REMOTE_ADDR=peer) == [400] * 4 + [429] * 2
+
+
+def test_guesses_from_many_addresses_are_bounded_and_spare_a_known_browser(client, owner, with_password, settings):
+    settings.PROXY_COUNT = 1
+    sign_in(client, with_password(owner).user.username)
+    client.post("/sign-out/")
+    assert guess(26, forwarded="192.0.2.{}") == [400] * 24 + [429] * 2
+    assert sign_in(client).status_code == 302
+
+
+def test_through_a_tunnel_a_known_browser_has_its_own_count(client, owner, member, with_password):
+    colleague = Client()
+    for browser, person in ((client, owner), (colleague, member)):
+        sign_in(browser, with_password(person).user.username)
+        browser.post("/sign-out/")
+    assert guess(5)[-1] == 429
+    assert sign_in(colleague).status_code == 429
+    assert [sign_in(client, password="wrong guess").status_code for _ in range(5)] == [400] * 4 + [429]
+    assert sign_in(client).status_code == 429
+
+
+def test_sign_ins_sign_outs_and_lock_outs_are_audited_in_each_team(client, owner, with_password):
+    other = create_team(with_password(owner), "side project")
+    client.post(sign_in_link(owner))
+    client.post("/sign-out/")
+    sign_in(client)
+    guess(7, REMOTE_ADDR="192.0.2.1")
+    for team in (owner.team, other.team):
+        entries = team.audit_entries.filter(action__startswith="account.", actor="owner").order_by("id")
+        assert list(entries.values_list("action", "detail")) == [
+            ("account.sign_in", {"by": "link", "address": "127.0.0.1"}),
+            ("account.sign_out", {"address": "127.0.0.1"}),
+            ("account.sign_in", {"by": "password", "address": "127.0.0.1"}),
+            ("account.lock_out", {"address": "192.0.2.1"}),
+        ]
+
+
+def test_a_preview_neither_spends_a_link_nor_gets_a_session(client, owner):
+    link, previewer = sign_in_link(owner), Client(enforce_csrf_checks=True)
+    previewer.head(link)
+    assert "Sign in as owner" in previewer.get(link, follow=True).text
+    assert previewer.post(link).status_code == 403
+    assert not is_signed_in(previewer)
+    client.post(link)
+    assert is_signed_in(client)
+
+
 def test_a_link_signs_in_once_and_is_stored_as_a_hash(client, owner):
     link = sign_in_link(owner, "/team/")
     assert urlsplit(link).path.split("/")[2] not in str(list(SignInLink.objects.values()))
-    page = client.get(link, follow=True)
+    page = client.post(link, follow=True)
     assert page.redirect_chain == [("/team/", 302)] and "You have no password yet" in page.text
     assert client.get(link).url == "/team/"
     stranger = Client()
-    assert stranger.get(link).status_code == 404
+    assert (stranger.get(link).status_code, stranger.post(link).status_code) == (404, 404)
     assert not is_signed_in(stranger)
 
 
 def test_an_expired_link_signs_nobody_in(client, owner):
     link = sign_in_link(owner)
     SignInLink.objects.update(expires_at=timezone.now())
-    assert "no longer works" in client.get(link).text
+    assert "no longer works" in client.post(link).text
     assert not is_signed_in(client)
 
 
@@ -113,13 +183,13 @@ def test_a_weak_or_mistyped_password_is_refused(web, owner, new, repeated, cause
 
 
 def test_a_fresh_link_stands_in_for_a_forgotten_password_once(client, owner, with_password):
-    client.get(sign_in_link(with_password(owner)))
+    client.post(sign_in_link(with_password(owner)))
     assert client.post("/account/password/", NEW).status_code == 302
     assert client.post("/account/password/", NEW).status_code == 400
 
 
 def test_an_old_session_from_a_link_needs_the_current_password(client, owner, with_password, monkeypatch):
-    client.get(sign_in_link(with_password(owner)))
+    client.post(sign_in_link(with_password(owner)))
     monkeypatch.setattr(sessions, "RECOVERY_SECONDS", 0)
     assert client.post("/account/password/", NEW).status_code == 400
 

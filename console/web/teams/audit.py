@@ -5,49 +5,12 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_GET
 
-from console.filters.audit import AuditFilter
+from console.filters.audit import VERBS, AuditFilter
 from console.templatetags.figures import money, words
 from console.web.access import MemberRequest, member_required
 from console.web.runs.address import filtered, paged, toggled
 from teams.models import AuditEntry
 from teams.queries import audit_log, count_by_subject
-
-_VERBS = {
-    "run.launch": "launched",
-    "run.resume": "resumed",
-    "run.stop": "stopped",
-    "run.release": "released",
-    "run.import": "imported",
-    "run.prune": "pruned",
-    "run.raise_limits": "raised the limits of",
-    "sweep.stop": "stopped the sweep",
-    "recipe.save": "saved the recipe",
-    "recipe.delete": "deleted the recipe",
-    "recipe.archive": "archived the recipe",
-    "report.share": "shared the report of",
-    "report.revoke": "revoked the link to the report of",
-    "worker.drain": "drained the worker",
-    "worker.undrain": "reopened the worker",
-    "team.create": "created the team",
-    "team.rename": "renamed the team",
-    "budget.monthly": "changed the monthly budget of",
-    "budget.default_limit": "changed the default spending limit of",
-    "member.add": "added",
-    "member.join": "joined as",
-    "member.leave": "removed",
-    "member.remove": "removed",
-    "member.role": "changed the role of",
-    "invitation.create": "created an invitation",
-    "invitation.revoke": "revoked an invitation",
-    "password.set": "set the password of",
-    "token.create": "created the token",
-    "token.revoke": "revoked the token",
-    "secret.create": "set the secret",
-    "secret.replace": "replaced the secret",
-    "secret.delete": "deleted the secret",
-    "webhook.create": "added the webhook",
-    "webhook.delete": "deleted the webhook",
-}
 
 
 @dataclass(frozen=True)
@@ -56,11 +19,15 @@ class Line:
 
     @property
     def verb(self) -> str:
-        return _VERBS.get(self.entry.action, self.entry.action)
+        return VERBS.get(self.entry.action, self.entry.action)
 
     @property
     def is_of_run(self) -> bool:
         return self.entry.action.startswith(("run.", "report."))
+
+    @property
+    def is_of_actor(self) -> bool:
+        return self.entry.action.startswith("account.")
 
     @property
     def details(self) -> list[tuple[str, Any]]:

@@ -12,7 +12,7 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
-from console.web.access import MemberRequest, member_required
+from console.web.access import MemberRequest, choose_team, member_required
 from console.web.teams.forms import InvitationForm, RoleForm, SignUpForm, form_for, render_form, submit
 from console.web.teams.sessions import start_session
 from teams.actions.invitations import accept_invitation, invite, revoke_invitation, sign_up
@@ -87,6 +87,8 @@ def join(request: HttpRequest, key: str) -> HttpResponse:
         member = submit(form, partial(sign_up, key))
     if member is None:
         return render_form(request, "invitation", form, invitation=invitation, rights=RIGHTS[Role(invitation.role)])
-    start_session(request, member)
+    is_new = not request.user.is_authenticated
+    response = start_session(request, member.user, "invitation", "home") if is_new else redirect("home")
+    choose_team(request, member)
     messages.success(request, f"You have joined {member.team.name}, with the {member.role} role.")
-    return redirect("home")
+    return response

@@ -19,7 +19,7 @@ from tests.acceptance.deployment.test_restart import COUNTS_UNTIL_TOLD, assert_n
 from tests.support.installations import visit_pages
 from tests.support.jobs import SAVES, event_line, outputs_of
 from tests.support.runs import QUICKSTART
-from tests.support.stack import SIGN_IN_LINK
+from tests.support.stack import SIGN_IN_LINK, sign_in
 
 SERVICES = ("postgres", "redis", "web", "worker")
 EVENTS = [event_line("a"), event_line("a").replace("baseline", "evaluation")]
@@ -81,7 +81,7 @@ def test_the_documented_commands_lead_in(compose):
     link = SIGN_IN_LINK.findall(compose("logs", "web"))[-1]
     assert {"/runs/", "/recipes/", "/workers/"} <= visit_pages(link)
     added = compose.inside("web", "with-secrets", "heldout", "adduser", "ada", "--team", "default", "--role", "member")
-    assert requests.get(SIGN_IN_LINK.search(added)[0]).ok
+    assert sign_in(requests.Session(), SIGN_IN_LINK.search(added)[0]).ok
     for service in ("web", "worker"):
         print(found := compose.inside(service, "with-secrets", "heldout", "doctor"))
         assert "bubblewrap cannot make namespaces" in found
