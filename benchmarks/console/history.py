@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.console.bench import Bench
 from benchmarks.console.seeding import copy_row, copy_runs
-from runs.protocol.vocabulary import Phase
+from runs.protocol.vocabulary import MAIN_PHASES, Phase
 
 # The console's word, and MLflow's.
 _STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
@@ -109,7 +109,7 @@ def _compared_run(bench: Bench) -> str:
             "outcome": "passed" if task % 4 <= place else "failed",
             "reward": float(task % 4 <= place),
         }
-        for place, phase in enumerate(Phase)
+        for place, phase in enumerate(MAIN_PHASES)
         for task in range(_TASKS)
     ]
     bench.api.post(f"runs/{run}/events/", json=events).raise_for_status()

@@ -12,7 +12,7 @@ from heldout.encoding import scalar, to_json
 from heldout.process import PROCESS
 from heldout.reporting import emit
 
-PHASES = ("baseline", "training", "evaluation")
+PHASES = ("baseline", "training", "validation", "evaluation")
 NO_RESULT = "The attempt ended without a result."
 
 

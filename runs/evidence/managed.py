@@ -10,7 +10,7 @@ from runs.evidence.sides import Side
 from runs.evidence.wording import counted, some_of
 from runs.protocol.manifest import JobManifest
 from runs.protocol.results import ResultRow, ResultsDigest, digest_of
-from runs.protocol.vocabulary import Outcome, Phase
+from runs.protocol.vocabulary import MAIN_PHASES, Outcome, Phase
 
 Regrade = Callable[[ResultRow], Outcome | None]
 Regrader = Callable[[JobManifest], Regrade | None]
@@ -28,7 +28,7 @@ class Audit:
         self.trains = job.mode == "train_and_compare"
         self.compares = self.trains or job.candidate is not None
         self._scored = [Phase.BASELINE, Phase.EVALUATION] if self.compares else [Phase.BASELINE]
-        self._digests = {phase: ResultsDigest() for phase in Phase}
+        self._digests = {phase: ResultsDigest() for phase in MAIN_PHASES}
         # A hash of each held-out task's text and expected answer, and of each text alone.
         self._contents: dict[str, int] = {}
         self._texts: set[int] = set()

@@ -81,6 +81,10 @@ class Run(models.Model):
     events_rejected = models.BigIntegerField(default=0)
     # Task events that repeated an identity, whether or not they agreed.
     events_repeated = models.BigIntegerField(default=0)
+    # Events that may have been held-out results, and were rejected, lost on the way or sent after the end.
+    results_lost = models.BigIntegerField(default=0, db_default=0)
+    # A whole batch was refused, and no held-out result has come since to show that it was sent again.
+    batch_refused = models.BooleanField(default=False, db_default=False)
     # The highest `seq` given to an attempt.
     last_seq = models.BigIntegerField(default=0)
     # The name of the first metric or reward that was not finite.

@@ -37,7 +37,12 @@ class Tally(models.Model):
 
 
 class PhaseTally(Tally):
+    """Of a whole phase. In `CHECKPOINT_PHASES`, only of its last step; attempts with no step come after all steps."""
+
     run = models.ForeignKey(Run, models.CASCADE, related_name="phase_tallies", db_index=False)
+    # That last step, and the completions at the steps before it.
+    step = models.BigIntegerField(null=True)
+    earlier_attempts = models.BigIntegerField(default=0, db_default=0)
     first_at = models.DateTimeField(null=True)
     last_at = models.DateTimeField(null=True)
 

@@ -6,6 +6,8 @@ from enum import StrEnum
 class Phase(StrEnum):
     BASELINE = "baseline"
     TRAINING = "training"
+    # For watching and tuning. It never touches the verdict.
+    VALIDATION = "validation"
     EVALUATION = "evaluation"
 
 
@@ -45,5 +47,10 @@ class Runtime(StrEnum):
     DOCKER = "docker"
 
 
+# Every run has a place for these. Validation is shown and stored only where it was reported.
+MAIN_PHASES = (Phase.BASELINE, Phase.TRAINING, Phase.EVALUATION)
+HELD_OUT_PHASES = (Phase.BASELINE, Phase.EVALUATION)
+# Each step of these scores another checkpoint, so their steps are never pooled.
+CHECKPOINT_PHASES = (Phase.VALIDATION, Phase.EVALUATION)
 EXECUTING = (Status.RUNNING, Status.STOPPING)
 UNFINISHED = (Status.QUEUED, *EXECUTING)

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from runs.models import PhaseTally, Run
-from runs.protocol.vocabulary import Phase, Status
+from runs.protocol.vocabulary import MAIN_PHASES, Phase, Status
 
 # Attempts arrive in bursts, so a rate measured over less than this is mostly noise.
 STEADY_SECONDS = 10
@@ -25,9 +25,19 @@ class PhaseProgress:
 
 
 def progress_of(run: Run, loaded: list[PhaseTally] | None = None) -> list[PhaseProgress]:
-    """One for each phase, in order. With its tallies `loaded` or prefetched, only a resumed recipe makes a query."""
+    """The phases in order. With its tallies `loaded` or prefetched, only a resumed recipe makes a query."""
     tallies = tallies_of(run, loaded)
-    return [PhaseProgress(phase, tallies.get(phase), _planned(run, phase)) for phase in Phase]
+    phases = (phase for phase in Phase if phase in MAIN_PHASES or phase in tallies)
+    return [PhaseProgress(phase, tallies.get(phase), _planned(run, phase)) for phase in phases]
+
+
+def main_progress(run: Run) -> list[PhaseProgress]:
+    """Validation comes between training steps, so it says nothing of how far a run has got."""
+    return [each for each in progress_of(run) if each.phase in MAIN_PHASES]
+
+
+def attempts_done(phases: list[PhaseProgress]) -> int:
+    return sum(each.tally.attempts + each.tally.earlier_attempts for each in phases if each.tally)
 
 
 def tallies_of(run: Run, loaded: list[PhaseTally] | None = None) -> dict[str, PhaseTally]:
@@ -37,7 +47,7 @@ def tallies_of(run: Run, loaded: list[PhaseTally] | None = None) -> dict[str, Ph
 
 
 def _planned(run: Run, phase: Phase) -> int | None:
-    planned = run.plan.get(phase, run.task_target)
+    planned = run.plan.get(phase, run.task_target if phase in MAIN_PHASES else None)
     if phase == Phase.TRAINING and phase in run.plan and run.parent_id and run.final_step:
         # A resumed recipe takes only the steps after its checkpoint.
         first = run.step_tallies.filter(phase=phase).order_by("step").values_list("step", flat=True).first() or 1
@@ -49,7 +59,7 @@ def seconds_left(run: Run) -> float | None:
     """From each phase's own pace once it has one, and from the launch's estimate until then."""
     if run.status != Status.RUNNING:
         return None
-    phases = progress_of(run)
+    phases = main_progress(run)
     current = max((index for index, each in enumerate(phases) if each.tally), default=0)
     # A task target says nothing about phases that have not begun.
     ahead = [each for each in phases[current + 1 :] if each.phase in run.plan]

@@ -13,7 +13,7 @@ from runs.models import Run
 from runs.protocol.billing import money_text
 from runs.protocol.manifest import MANIFEST_PATH, JobManifest, Stage
 from runs.protocol.text import storable
-from runs.protocol.vocabulary import Phase, RunKind
+from runs.protocol.vocabulary import MAIN_PHASES, Phase, RunKind
 from runs.queries.lineage import ancestors
 
 # A variable's value may be a credential, and a storage key means nothing elsewhere.
@@ -33,7 +33,7 @@ def record_of(run: Run) -> Record:
     return Record(
         sealed_at=timezone.now(),
         run=RunFacts.model_validate(facts),
-        attempts={phase: counts.get(phase, 0) for phase in Phase},
+        attempts={phase: counts.get(phase, 0) for phase in Phase if phase in MAIN_PHASES or phase in counts},
         outputs=[
             OutputEntry(path=path, file=file, size=outputs[path].size, sha256=outputs[path].sha256)
             for path, file in output_files(list(outputs)).items()

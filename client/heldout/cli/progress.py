@@ -36,7 +36,7 @@ class Progress:
 def _position(run: Json) -> tuple[str | None, int, int | None]:
     """The last phase to have begun, its completed attempts, and how many are planned."""
     for phase, tally in reversed(run["phases"].items()):
-        if tally["attempts"] or tally["in_progress"]:
+        if phase != "validation" and (tally["attempts"] or tally["in_progress"]):
             return phase, tally["attempts"], run["plan"].get(phase, run["task_target"])
     return None, 0, None
 

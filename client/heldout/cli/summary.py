@@ -44,7 +44,8 @@ def _phase(name: str, tally: Json) -> tuple[object, ...]:
     share = f"{tally['passed']:,}/{tally['passed'] + tally['failed']:,}"
     rate = UNKNOWN if tally["pass_rate"] is None else f"{tally['pass_rate']:.1%} ({share})"
     reward = UNKNOWN if tally["mean_reward"] is None else f"{tally['mean_reward']:.4g}"
-    return name, f"{tally['attempts']:,}", rate, reward, f"{tally['errors']:,}", f"{tally['in_progress']:,}"
+    label = name if tally.get("step") is None else f"{name}, step {tally['step']}"
+    return label, f"{tally['attempts']:,}", rate, reward, f"{tally['errors']:,}", f"{tally['in_progress']:,}"
 
 
 def _comparison(comparison: Json) -> list[tuple[str, str]]:

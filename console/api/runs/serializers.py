@@ -27,6 +27,13 @@ class TallySerializer(RowSerializer):
     mean_reward = serializers.FloatField(allow_null=True)
 
 
+class CheckpointTallySerializer(TallySerializer):
+    """The figures of the last checkpoint that was scored."""
+
+    step = serializers.IntegerField(allow_null=True, help_text="Null for attempts with no step, which come last.")
+    earlier_attempts = serializers.IntegerField(help_text="Completions at earlier steps, which the figures leave out.")
+
+
 class EventCountsSerializer(RowSerializer):
     accepted = serializers.IntegerField(source="events_accepted")
     duplicates = serializers.IntegerField(source="events_duplicate")
@@ -36,12 +43,17 @@ class EventCountsSerializer(RowSerializer):
 class PhasesSerializer(serializers.Serializer):
     baseline = TallySerializer()
     training = TallySerializer()
-    evaluation = TallySerializer()
+    validation = CheckpointTallySerializer(required=False, help_text="Only if the run reported any.")
+    evaluation = CheckpointTallySerializer()
 
     def to_representation(self, run: Run) -> dict[str, Any]:
         # A phase that has reported nothing has counts of 0 and null rates.
         tallies = tallies_of(run)
-        return {phase: field.to_representation(tallies.get(phase, _NOTHING)) for phase, field in self.fields.items()}
+        return {
+            phase: field.to_representation(tallies.get(phase, _NOTHING))
+            for phase, field in self.fields.items()
+            if field.required or phase in tallies
+        }
 
 
 class FlagSerializer(serializers.Serializer):

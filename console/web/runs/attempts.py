@@ -5,7 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Sum
 from django.http import HttpResponse
 from django.views.decorators.http import require_GET
 
@@ -20,7 +20,7 @@ from console.web.runs.news import follows_news
 from console.web.runs.transcript import turns_of
 from runs.models import Attempt, Run
 from runs.protocol.conversation import as_text, tools_in
-from runs.protocol.vocabulary import Phase
+from runs.protocol.vocabulary import CHECKPOINT_PHASES, Phase
 from runs.queries.access import get_attempt, get_run
 
 ROWS_ON_A_PAGE = 50
@@ -128,8 +128,12 @@ def _counts(request: MemberRequest, run: Run) -> dict[tuple[str, str], int] | No
 
 
 def _tallied(run: Run) -> dict[tuple[str, str], int]:
-    return {
-        (tally.phase, outcome): getattr(tally, column)
-        for tally in run.phase_tallies.all()
-        for outcome, column in _OUTCOMES.items()
-    }
+    counts = {}
+    for tally in run.phase_tallies.all():
+        earlier = {}
+        if tally.phase in CHECKPOINT_PHASES:
+            steps = run.step_tallies.filter(phase=tally.phase).exclude(step=tally.step)
+            earlier = steps.aggregate(**{column: Sum(column, default=0) for column in _OUTCOMES.values()})
+        for outcome, column in _OUTCOMES.items():
+            counts[tally.phase, outcome] = getattr(tally, column) + earlier.get(column, 0)
+    return counts

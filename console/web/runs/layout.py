@@ -13,7 +13,7 @@ from recipes.queries.sweeps import part_in_sweep
 from runs.actions.release import is_releasable
 from runs.models import Run
 from runs.protocol.vocabulary import RunKind, Status
-from runs.queries.progress import progress_of
+from runs.queries.progress import attempts_done, progress_of
 
 _TABS = {
     "run": "Overview",
@@ -57,7 +57,7 @@ def _can_stop(run: Run) -> bool:
 def _tabs(request: MemberRequest, run: Run) -> list[dict[str, Any]]:
     urls = {name: reverse(name, kwargs={"run_id": run.id}) for name in _TABS}
     current = max((url for url in urls.values() if request.path.startswith(url)), key=len, default=None)
-    counts = {"attempts": sum(phase.done for phase in progress_of(run))}
+    counts = {"attempts": attempts_done(progress_of(run))}
     return [
         {
             "label": label,

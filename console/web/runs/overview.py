@@ -24,7 +24,7 @@ from runs.queries.glimpse import glimpse_tallies
 from runs.queries.health import health_of, health_series
 from runs.queries.lineage import ancestors, line_cost
 from runs.queries.outputs import missing_outputs
-from runs.queries.progress import PhaseProgress, progress_of, seconds_left
+from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left
 from runs.queries.workers import waiting_for
 
 
@@ -47,7 +47,7 @@ def _news(run: Run, seen: Seen) -> str:
         "run": run,
         "are_first": are_first,
         "phases": _cards(run, phases) if are_first else cards,
-        "done": sum(each.done for each in phases),
+        "done": attempts_done(phases),
         "log_rows": last_rows(run) if run.log_size != seen.log_size else [],
     }
     return render_to_string("runs/parts/news.html", context)

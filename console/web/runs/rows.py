@@ -16,7 +16,7 @@ from console.web.runs.layout import can_change
 from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import Phase
 from runs.queries.flags import flags_of
-from runs.queries.progress import PhaseProgress, progress_of, seconds_left, tallies_of
+from runs.queries.progress import PhaseProgress, main_progress, seconds_left, tallies_of
 
 _FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit"}
 _LATEST_FIRST = [phase.value for phase in reversed(Phase)]
@@ -42,11 +42,11 @@ class RunRow:
     @cached_property
     def phase(self) -> PhaseProgress | None:
         """The furthest phase that has reported."""
-        return next((each for each in reversed(progress_of(self.run)) if each.tally), None)
+        return next((each for each in reversed(main_progress(self.run)) if each.tally), None)
 
     @property
     def tally(self) -> PhaseTally | None:
-        """That phase's, without working out what was planned for it."""
+        """Of the latest phase that has reported, without working out what was planned for it."""
         tallies = tallies_of(self.run)
         return next((tallies[phase] for phase in _LATEST_FIRST if phase in tallies), None)
 

@@ -1,3 +1,4 @@
+import math
 from collections import defaultdict
 from datetime import datetime
 
@@ -6,7 +7,7 @@ from runs.actions.ingest.rows import Row, insert_rows
 from runs.models import PhaseTally, Run, StepTally
 from runs.protocol.events import TaskCompleted, TaskEvent
 from runs.protocol.results import ResultRow
-from runs.protocol.vocabulary import Outcome
+from runs.protocol.vocabulary import CHECKPOINT_PHASES, Outcome
 
 COUNTERS = ["passed", "failed", "scored", "errors", "in_progress", "rewarded", "reward_sum"]
 COUNTER_OF = {Outcome.PASSED: "passed", Outcome.FAILED: "failed", Outcome.SCORED: "scored", Outcome.ERROR: "errors"}
@@ -20,6 +21,7 @@ class Tallies:
         self._run = run
         self._now = now
         self._added: dict[tuple[str, int | None], Row] = defaultdict(_zeros)
+        self._checkpoints: dict[str, PhaseTally] = {}
 
     def start(self, event: TaskEvent | ResultRow) -> None:
         self._added[event.phase, event.step]["in_progress"] += 1
@@ -42,14 +44,37 @@ class Tallies:
         phases: dict[str, Row] = {}
         steps = []
         for (phase, step), added in self._added.items():
-            total = phases.setdefault(phase, {"run_id": run_id, "phase": phase, **times, **_zeros()})
-            for counter in COUNTERS:
-                total[counter] += added[counter]
+            if phase in CHECKPOINT_PHASES:
+                self._add_to_checkpoint(phase, step, added)
+            else:
+                total = phases.setdefault(phase, {"run_id": run_id, "phase": phase, **times, **_zeros()})
+                for counter in COUNTERS:
+                    total[counter] += added[counter]
             if step is not None:
                 steps.append({"run_id": run_id, "phase": phase, "step": step, **added})
         insert_rows(PhaseTally, phases.values(), f"ON CONFLICT (run_id, phase) {_ADD}, last_at = EXCLUDED.last_at")
+        for tally in self._checkpoints.values():
+            tally.save()
         insert_rows(StepTally, steps, f"ON CONFLICT (run_id, phase, step) {_ADD}")
         roll_up_curve(run_id, [(row["phase"], row["step"]) for row in steps])
+
+    def _add_to_checkpoint(self, phase: str, step: int | None, added: Row) -> None:
+        if phase not in self._checkpoints:
+            new = PhaseTally(run_id=self._run.id, phase=phase, step=step, first_at=self._now)
+            self._checkpoints[phase] = self._run.phase_tallies.filter(phase=phase).first() or new
+        tally = self._checkpoints[phase]
+        tally.last_at = self._now
+        if _order(step) < _order(tally.step):
+            tally.earlier_attempts += sum(added[counter] for counter in COUNTER_OF.values())
+            return
+        if is_later := step != tally.step:
+            tally.step, tally.earlier_attempts = step, tally.earlier_attempts + tally.attempts
+        for counter in COUNTERS:
+            setattr(tally, counter, added[counter] + (0 if is_later else getattr(tally, counter)))
+
+
+def _order(step: int | None) -> float:
+    return math.inf if step is None else step
 
 
 def _zeros() -> Row:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from runs.protocol.digests import canonical_json
-from runs.protocol.vocabulary import Phase
+from runs.protocol.vocabulary import MAIN_PHASES, Phase
 
 RECORD = "data/manifest.json"
 PROVENANCE = "data/provenance.json"
@@ -19,7 +19,8 @@ OUTPUTS = "data/outputs/"
 RESULTS = {phase: f"data/results/{phase}.jsonl" for phase in Phase}
 TRACES = {phase: f"data/traces/{phase}.jsonl" for phase in Phase}
 DOCUMENTS = (RECORD, PROVENANCE, COMPARISON, REPORT)
-REQUIRED = (*DOCUMENTS, *RESULTS.values(), METRICS, LOG)
+REQUIRED = (*DOCUMENTS, *(RESULTS[phase] for phase in MAIN_PHASES), METRICS, LOG)
+OPTIONAL = (RESULTS[Phase.VALIDATION], *TRACES.values())
 
 ATTESTATION = "attestation.json"
 OMITTED = "omitted.json"

@@ -1,6 +1,7 @@
 """The offline verifier: are the files those that were signed, and do the figures follow from the rows?"""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -72,12 +73,12 @@ def lines_of(bundle: Bundle, path: str, model: type[M]) -> Iterator[M]:
 
 def results_in(bundle: Bundle, record: Record, phase: Phase) -> Iterator[ResultLine]:
     path, count, last = layout.RESULTS[phase], 0, -1
-    for count, row in enumerate(lines_of(bundle, path, ResultLine), 1):
+    for count, row in enumerate(lines_of(bundle, path, ResultLine) if path in bundle.sizes else [], 1):
         if row.phase != phase or row.seq <= last:
             raise InvalidFile(path, f"has an attempt that is out of order or of another phase, on line {count}")
         last = row.seq
         yield row
-    if count != record.attempts.get(phase):
+    if count != record.attempts.get(phase, 0):
         raise InvalidFile(path, f"has {counted(count, 'attempt')}, which is not what {layout.RECORD} says")
 
 
@@ -87,6 +88,8 @@ def _recompute(bundle: Bundle, subjects: dict[str, Digest], regrader: Regrader, 
     record = parsed(Record, layout.RECORD, bundle.document(layout.RECORD))
     _check_record(record, subjects)
     findings.run = record.run
+    # No figure rests on these rows, so nothing else would hold them to the format.
+    deque(results_in(bundle, record, Phase.VALIDATION), maxlen=0)
     claimed = parsed(Comparison, layout.COMPARISON, bundle.document(layout.COMPARISON))
     try:
         assessment = assess(record, partial(results_in, bundle, record), regrader, omitted=findings.omitted)
@@ -106,9 +109,7 @@ def _check_record(record: Record, subjects: dict[str, Digest]) -> None:
     if record.format_version != FORMAT_VERSION:
         raise InvalidFile(layout.RECORD, f"is of format version {record.format_version}; this verifier reads version 1")
     listed = {output.file: Digest(output.sha256, output.size) for output in record.outputs}
-    others = {
-        path: digest for path, digest in subjects.items() if path not in (*layout.REQUIRED, *layout.TRACES.values())
-    }
+    others = {path: digest for path, digest in subjects.items() if path not in (*layout.REQUIRED, *layout.OPTIONAL)}
     if listed != others or len(listed) != len(record.outputs) or not all(f.startswith(layout.OUTPUTS) for f in listed):
         raise InvalidFile(layout.RECORD, "lists other outputs than those that were signed")
 
