@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from tests.support.browser import assert_accessible, screenshot
-from tests.support.untidy import untidy_workbook
+from tests.support.untidy import delimited, untidy_workbook
 from tests.tasks.files import sums
 from tests.tasks.test_api import REWARD
 
@@ -43,3 +43,26 @@ def test_an_untidy_workbook_becomes_a_task_set(browse, member):
     page.get_by_role("button", name="Upload").click()
     expect(page.get_by_role("cell", name="reward", exact=True)).to_be_visible()
     screenshot(page, "tasks-graders")
+
+
+def test_import_uses_the_columns_that_are_shown_before_the_preview_has_them(browse, member):
+    rows = [
+        (*pair, "train" if n % 2 else "test", "test" if n < 5 else "train") for n, pair in enumerate(sums(range(20)))
+    ]
+    page = browse(member, "/tasks/new/")
+    upload(page, "Files", "sums.csv", delimited([("question", "answer", "split", "mine"), *rows]).encode())
+    page.get_by_role("button", name="Upload and preview").click()
+    page.get_by_label("Name", exact=True).fill("Sums")
+    page.wait_for_url("**name=Sums*")
+    assert "csrf" not in page.url
+    with page.expect_navigation():
+        page.get_by_label("Name", exact=True).press("Enter")
+    assert not member.team.task_sets.exists()
+
+    # No preview is answered from here on.
+    page.route("**/*split=mine*", lambda route: None)
+    page.get_by_label("Split column").select_option("mine")
+    page.get_by_role("button", name="Import").click()
+    expect(page.get_by_role("heading", name="Sums")).to_be_visible()
+    made = member.team.task_sets.get()
+    assert (made.report["mapping"]["split"], made.splits["held_out"]) == ("mine", 5)

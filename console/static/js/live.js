@@ -68,8 +68,12 @@ async function refreshElement(element, url) {
   document.dispatchEvent(new Event("live:updated"));
 }
 
+// What a form needs only to be posted stays out of the address.
+const POSTED_ONLY = ["csrfmiddlewaretoken", "acting_team"];
+
 function search(form) {
-  const query = new URLSearchParams([...new FormData(form)].filter(([name, value]) => value || name !== "q"));
+  const fields = [...new FormData(form)].filter(([name, value]) => !POSTED_ONLY.includes(name) && (value || name !== "q"));
+  const query = new URLSearchParams(fields);
   const url = `${location.pathname}?${query}`.replace(/\?$/, "");
   const element = document.getElementById(form.dataset.search);
   if (element.dataset.live) element.dataset.live = url;

@@ -57,16 +57,21 @@ def dataset(request: MemberRequest) -> HttpResponse:
 @member_required(Role.MEMBER)
 @require_http_methods(["GET", "POST"])
 def columns(request: MemberRequest) -> HttpResponse:
-    named = (each.partition(".") for each in request.GET.getlist("file"))
+    data = request.POST if "file" in request.POST else request.GET
+    named = (each.partition(".") for each in data.getlist("file"))
     files = [{"upload": upload, "split": split or None} for upload, _, split in named]
     if not files:
         return redirect("new-task-set")
     uploads = uploads_for(request.member, validated(TaskFiles, {"files": files}).files)
-    form, refused = OptionsForm(request.GET), None
+    form, refused = OptionsForm(data), None
+    name = request.POST.get("name") or data.get("name") or default_name(uploads)
+    if "preview" in request.POST:
+        state = {key: data.getlist(key) for key in ("file", "name", *form.fields) if data.get(key)}
+        return redirect(reverse("map-tasks", query=state))
     body = {"files": files, "options": _valid_options(form)}
     if request.method == "POST" and form.is_valid():
         try:
-            task_set, created = create_task_set(request.member, body | {"name": request.POST.get("name")})
+            task_set, created = create_task_set(request.member, body | {"name": name})
         except Refused as refusal:
             refused = refusal
         else:
@@ -75,8 +80,8 @@ def columns(request: MemberRequest) -> HttpResponse:
             return redirect("task-set", task_set.id)
     report = preview_tasks(request.member, body)
     form.offer(report)
-    name = request.POST.get("name") or default_name(uploads)
     context = {"form": form, "report": report, "uploads": uploads, "name": name, "refused": refused}
+    context["files"] = data.getlist("file")
     return render(request, "task_sets/columns.html", context, status=400 if request.method == "POST" else 200)
 
 
