@@ -24,6 +24,7 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 class HubDataset(Body):
     dataset: Name = Field(description="Such as openai/gsm8k.")
     config: Name | None = Field(None, description="A configuration, or the path of one data file.")
+    test_split: Name | None = Field(None, description="The split to hold out, where several could be.")
     revision: Name | None = Field(None, description="A branch, tag or commit.")
 
 
@@ -40,7 +41,8 @@ def fetch_dataset(member: Membership, body: object) -> list[TaskFile]:
         )
     sizes = {file.rfilename: file.size or 0 for file in found.siblings or []}
     with refusing(Refused, "dataset"):
-        files = chosen_files(list(sizes), found.card_data and found.card_data.get("configs"), request.config)
+        card = found.card_data and found.card_data.get("configs")
+        files = chosen_files(list(sizes), card, request.config, request.test_split)
     fetched, commit = [], found.sha or ""
     for path, split in files.items():
         with refusing(TooLarge, "dataset"):

@@ -119,6 +119,8 @@ def _with_splits(candidates: list[Candidate], report: Report) -> list[StoredTask
         report.notes.append(
             f"Each task's content decided its split, with about {report.mapping.held_out_percent}% held out."
         )
+    if given <= {Split.HELD_OUT, Split.VALIDATION} and given and not report.mapping.evaluation_only:
+        report.notes.append("No task is marked for training. To train on some of these, ignore the given split.")
     kept = distinct(candidates, report)
     splits = assign_splits({each.family: each.task.split for each in kept}, report.mapping.held_out_percent)
     for each in kept:

@@ -45,10 +45,14 @@ _SPLITS = {
     Split.QUALIFICATION: ("qualification",),
 }
 _SPLIT_BY_WORD = {word: split for split, words in _SPLITS.items() for word in words}
+# Such as testmini, trainset and devtest.
+_SPLIT_WORD = re.compile(
+    rf"(?:dev(?=test)|mini)?({'|'.join(_SPLIT_BY_WORD)})(?:sets?|data|split|mini|lite|small|full|easy|hard)?"
+)
 
 
 def split_named(text: str) -> Split | None:
     """From a cell, a sheet's name or a path, such as data/train-00001.parquet. None if it names none, or several."""
     words = re.findall("[a-z]+", re.sub("(held|hold).out", r"\1out", text.casefold()))
-    found = {_SPLIT_BY_WORD[word] for word in words if word in _SPLIT_BY_WORD}
+    found = {_SPLIT_BY_WORD[word[1]] for word in map(_SPLIT_WORD.fullmatch, words) if word}
     return found.pop() if len(found) == 1 else None

@@ -1,5 +1,6 @@
 """The rows of one or more files, as one stream."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -46,7 +47,9 @@ def rows_of(sources: Sequence[Source], options: Options, report: Report, most: i
             tables = tables_in(source.content, options)
             for table in tables:
                 share = most and max(most // len(sources) // len(tables), 1)
-                yield from _table_rows(table, name, split, share)
+                # A name that tells a file's tables apart says more than the file's own.
+                given = (table.split or split) if len(tables) > 1 else (split or table.split)
+                yield from _table_rows(table, name, given, share)
                 report.complete &= next(table.rows, None) is None
                 report.sheets = table.sheets or report.sheets
                 notes = (f"{name}: {note}" if name else note for note in table.notes)
@@ -57,10 +60,10 @@ def rows_of(sources: Sequence[Source], options: Options, report: Report, most: i
 
 
 def _splits(sources: Sequence[Source], options: Options) -> list[Split | None]:
-    """One file's name says nothing: people call the file that they try things with test.csv."""
-    if len(sources) == 1 or options.split_by_content or options.evaluation_only:
+    if options.split_by_content or options.evaluation_only:
         return [source.split for source in sources]
-    splits = [source.split or split_named(source.name) for source in sources]
+    # A dataset's file is named owner/name@commit/path, and only the path is about the file.
+    splits = [source.split or split_named(re.sub(r".*@[0-9a-f]+/", "", source.name)) for source in sources]
     if None in splits and {Split.HELD_OUT, Split.VALIDATION} & set(splits):
         unnamed = quoted(sources[splits.index(None)].name)
         advice = "Put train, validation or test in its name, or split by content."
@@ -75,4 +78,4 @@ def _table_rows(table: Table, name: str | None, split: Split | None, most: int |
     for number, cells in islice(table.rows, most):
         if isinstance(cells, BadRow) or any(value not in (None, "") for value in cells.values()):
             place = f"{table.unit} {number:,}{' of ' * bool(where)}{where}"
-            yield SourceRow(place, cells, table.split or split, table.delimiter)
+            yield SourceRow(place, cells, split, table.delimiter)

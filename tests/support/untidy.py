@@ -25,8 +25,8 @@ def untidy_workbook(pairs):
 
 
 def untidy_csv(pairs):
-    """As a European Excel saves it: semicolons, Windows-1252, CRLF, and every row padded to one width."""
-    return delimited([[*row, *[None] * (5 - len(row))] for row in untidy_rows(pairs)], ";").encode("cp1252")
+    """As a European Excel saves “CSV UTF-8”: semicolons, a BOM, CRLF, and every row padded to one width."""
+    return delimited([[*row, *[None] * (5 - len(row))] for row in untidy_rows(pairs)], ";").encode("utf-8-sig")
 
 
 def delimited(rows, delimiter=",", **dialect):
@@ -35,8 +35,8 @@ def delimited(rows, delimiter=",", **dialect):
     return text.getvalue()
 
 
-def workbook(sheets, formats=None):
-    """`formats` gives cells of the last sheet, such as B2, a number format."""
+def workbook(sheets, formats=None, merged=()):
+    """`formats` gives cells of the last sheet, such as B2, a number format. `merged` has ranges of it."""
     book = Workbook()
     book.remove(book.active)
     for title, rows in sheets.items():
@@ -45,6 +45,8 @@ def workbook(sheets, formats=None):
             sheet.append(row)
     for cell, number_format in (formats or {}).items():
         sheet[cell].number_format = number_format
+    for cells in merged:
+        sheet.merge_cells(cells)
     file = io.BytesIO()
     book.save(file)
     return file.getvalue()

@@ -10,15 +10,28 @@ def shard(numbers):
     return parquet([{"question": question, "answer": answer} for question, answer in sums(numbers)])
 
 
-def config(name):
+def config(name, splits=("train", "test")):
     return {
         "config_name": name,
-        "data_files": [{"split": each, "path": f"{name}/{each}-*"} for each in ("train", "test")],
+        "data_files": [{"split": each, "path": f"{name}/{each}-*"} for each in splits],
     }
 
 
 CSV = as_csv(sums(range(30))).encode()
+SHARDS = {"train": range(20), "test": range(20, 27), "test_hard": range(30, 35), "testmini": range(40, 43)}
+
+
+def dataset(*splits, card=True):
+    files = {f"main/{name}-00000-of-00001.parquet": shard(SHARDS.get(name, range(50, 54))) for name in splits}
+    return {"files": files} | ({"configs": [config("main", splits)]} if card else {})
+
+
 DATASETS = {
+    "lab/hard": dataset("train", "test", "test_hard"),
+    "lab/hard-no-card": dataset("train", "test", "test_hard", card=False),
+    "lab/mini": dataset("train", "testmini", "unsupervised"),
+    "lab/both": dataset("test", "testmini"),
+    "lab/other": dataset("train", "challenge"),
     "lab/sums": {
         "configs": [config("main"), config("hard")],
         "files": {
@@ -66,6 +79,29 @@ def test_a_dataset_keeps_its_split_and_names_its_commit(hub, api, member):
 def test_a_test_split_alone_is_for_evaluation(hub, api, member):
     assert imported(api(member), dataset="lab/benchmark")["evaluation_only"]
     assert not imported(api(member), dataset="lab/loose", config="pro.csv")["evaluation_only"]
+
+
+@pytest.mark.parametrize(
+    ("name", "held_out"),
+    [
+        ("lab/hard", {"test": 7, "test_hard": 5}),
+        ("lab/hard-no-card", {"test": 7, "test_hard": 5}),
+        ("lab/both", {"test": 7, "testmini": 3}),
+        ("lab/other", {"challenge": 4}),
+    ],
+)
+def test_of_several_test_splits_the_user_chooses_one(hub, api, member, name, held_out):
+    problem = api(member).post("/api/v1/task-sets/dataset/", {"dataset": name}).json()
+    assert problem["field"] == "test_split"
+    for split, count in held_out.items():
+        assert split in problem["detail"]
+        made = imported(api(member), dataset=name, test_split=split)
+        assert (made["splits"]["held_out"], made["tasks"]) == (count, count + 20 * (name != "lab/both"))
+
+
+def test_testmini_is_a_test_split(hub, api, member):
+    made = imported(api(member), dataset="lab/mini")
+    assert (made["splits"]["held_out"], made["tasks"]) == (3, 23)
 
 
 def test_a_gated_dataset_needs_the_teams_own_token(hub, api, member, outsider):

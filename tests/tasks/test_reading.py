@@ -5,7 +5,7 @@ import gzip
 import io
 import json
 import zipfile
-from datetime import date
+from datetime import date, datetime, time, timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -35,7 +35,6 @@ SAME = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": delimited(ROWS, "\t").encode("utf-16"),
     "UTF-16 with no BOM": CLEAN.encode("utf-16-be"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "sep line": "sep=;\r\n" + delimited(ROWS, ";"),
     "titles": 'Questions\n"Made in May, 2026",\nAuthor,Someone\n\n' + CLEAN,
@@ -96,6 +95,7 @@ REFUSED = {
     "thousands or decimals": ("question;answer\nA?;1,234\n", "Row 2 has the answer “1,234”, where the comma may"),
     "thousands with a point": ("question;answer\nA?;12.500\n", "“12.500”, where the point may"),
     "Polish": ("question,answer\nIle nóg ma pszczoła?,6\n".encode("cp1250"), "Line 2 is not UTF-8"),
+    "Windows-1252": (CLEAN.encode("cp1252"), "Line 3 is not UTF-8 text. Save the file as UTF-8 (in Excel"),
     "an old Mac": ("question,answer\ncafé?,1\n".encode("mac_roman"), "Line 2 is not UTF-8"),
     "a column about the answer": ("question,answer_type,value\nA?,int,5\n", "No column is named like an answer"),
     "both marks": ("question;answer\nA?;1.5\nB?;2,5\n", "Row 3 has the answer “2,5”, while other answers"),
@@ -151,6 +151,7 @@ def test_everything_at_once(save):
         ("two answers", {"answer": "answer__2"}, [("A?", "2")]),
         ("unknown columns", {"prompt": ["Z", "x"], "answer": ""}, [("baz\n\nfoo", "")]),
         ("Cyrillic", {"encoding": "cp1251"}, [("Сколько?", "1")]),
+        ("Windows-1252", {"encoding": "cp1252"}, PAIRS),
         ("two sheets", {"sheet": "june"}, PAIRS),
     ],
 )
@@ -166,7 +167,26 @@ def test_an_option_settles_it(name, options, pairs):
         (0.00001, "General", "0.00001"),
         (123456789012345, "General", "123456789012345"),
         (2.5, '"$"#,##0.00', "2.50"),
-        (3.14159, "0.00", "3.14159"),
+        (3.14159, "0.00", "3.14"),
+        (-2.675, "0.00;[Red]-0.00", "-2.68"),
+        (1234.5, "#,##0.0#", "1234.5"),
+        (2_500_000, '0.0,,"M"', "2.5M"),
+        (5, '0 "m2"', "5 m2"),
+        (6.022e23, "0.00E+00", "6.02E+23"),
+        (12345, "000\\-0000", "001-2345"),
+        (1 / 3, "0%", "33%"),
+        (0.125, "0.0%", "12.5%"),
+        (1.5, "# ?/?", "1 1/2"),
+        (0.5, "# ?/8", "4/8"),
+        (time(14, 30), "h:mm", "14:30"),
+        (time(14, 30), "[$-409]h:mm\\ AM/PM;@", "2:30 PM"),
+        (time(0, 3, 7, 500_000), "mm:ss.0", "03:07.5"),
+        (timedelta(hours=26, minutes=5), "[h]:mm", "26:05"),
+        (date(1977, 3, 1), "mmm yyyy", "Mar 1977"),
+        (date(1977, 3, 1), "mm/yyyy", "03/1977"),
+        (date(1969, 7, 20), 'dddd", "mmmm d, yyyy', "Sunday, July 20, 1969"),
+        (datetime(2026, 2, 1, 9, 5), "m/d/yy h:mm", "2026-02-01 9:05"),
+        ("2,5", "@", "2,5"),
         (0.07, "0%", "7%"),
         (0.75, "# ?/?", "3/4"),
         (date(2026, 2, 1), "dd/mm/yyyy", "2026-02-01"),

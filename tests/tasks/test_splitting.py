@@ -50,8 +50,30 @@ def test_a_given_split_is_kept_unless_it_is_to_be_ignored(content):
     assert held_out(content, split_by_content=True) == held_out(as_csv(TRAIN + TEST))
 
 
-def test_one_file_named_test_can_still_be_trained_on():
-    assert not read({"test.csv": as_csv(TRAIN)}).report.evaluation_only
+@pytest.mark.parametrize(
+    "content",
+    [
+        *({name: as_csv(TRAIN)} for name in ("test.jsonl", "gsm8k_test.csv", "testmini.csv", "dev.csv", "TestSet.csv")),
+        workbook({"Test": [HEADER, *TRAIN]}),
+        json.dumps({"test": [dict(zip(HEADER, row, strict=True)) for row in TRAIN]}),
+    ],
+    ids=range(7),
+)
+def test_a_test_split_alone_is_all_held_out_unless_it_is_to_be_ignored(content):
+    assert held_out(content) == set(TRAIN)
+    assert "ignore the given split" in " ".join(read(content).report.notes)
+    assert held_out(content, split_by_content=True) == held_out(as_csv(TRAIN))
+
+
+@pytest.mark.parametrize("name", ["train.csv", "latest.csv", "testimony.csv", "lab/eval-sums@0123456789ab/all.csv"])
+def test_other_names_leave_the_split_to_content(name):
+    assert held_out({name: as_csv(TRAIN)}) == held_out(as_csv(TRAIN))
+
+
+def test_a_merged_cell_gives_its_split_to_each_of_its_rows():
+    rows = [(*HEADER, "Split"), (*TRAIN[0], "train"), *TRAIN[1:], (*TEST[0], "test"), *TEST[1:]]
+    content = workbook({"Sums": rows}, merged=["C2:C41", "C42:C51"])
+    assert (held_out(content), len(tasks_in(content))) == (set(TEST), 50)
 
 
 def test_a_held_out_task_is_never_trained_on_however_it_is_spelt():

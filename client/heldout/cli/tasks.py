@@ -53,6 +53,7 @@ def register(commands: Commands) -> Commands:
     parser.add_argument("--name", help="what the set is called")
     parser.add_argument("--dataset", metavar="OWNER/NAME", help="in place of files")
     parser.add_argument("--config", metavar="NAME", help="the dataset's configuration, or one of its files")
+    parser.add_argument("--test-split", metavar="NAME", help="the dataset's split to hold out, where several could be")
     parser.add_argument("--revision", help="the dataset's branch, tag or commit")
     add_options(parser)
     add_command(inner, "ls", list_sets, "list the team's task sets, newest first")
@@ -97,7 +98,7 @@ def upload(args: argparse.Namespace) -> int:
         )
     except ApiError as error:
         option = str(error.problem.get("field")).removeprefix("options.")
-        if option in (*OPTIONS, "config") and not args.json:
+        if option in (*OPTIONS, "config", "test_split") and not args.json:
             raise HeldoutError(with_flag(str(error.problem["detail"]), option)) from None
         raise
     if args.json:
@@ -134,7 +135,7 @@ def upload_grader(args: argparse.Namespace) -> int:
 
 def _files(client: Client, args: argparse.Namespace) -> Json:
     if args.dataset:
-        return client.post("task-sets/dataset/", given(args, "dataset", "config", "revision"))
+        return client.post("task-sets/dataset/", given(args, "dataset", "config", "test_split", "revision"))
     return {"files": [{"upload": client.upload(path)["id"]} for path in args.files]}
 
 

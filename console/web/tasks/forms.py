@@ -15,6 +15,7 @@ AUTOMATIC = ("", "Automatic")
 class DatasetForm(forms.Form):
     dataset = forms.CharField(widget=forms.TextInput(attrs={"placeholder": "openai/gsm8k", "spellcheck": "false"}))
     config = forms.CharField(label="Configuration", required=False, help_text="Or the path of one data file.")
+    test_split = forms.CharField(required=False, help_text="The one to hold out, of several.")
     revision = forms.CharField(required=False, help_text="A branch, tag or commit.")
 
 

@@ -2,12 +2,12 @@
 
 import gzip
 import io
+import json
 import re
 import zlib
 
 from environments.task_sets.limits import MAX_UNPACKED_MIB, MEBIBYTE
 from environments.task_sets.options import Options
-from environments.task_sets.readers.decoding import decoded
 from environments.task_sets.readers.delimited import read_delimited
 from environments.task_sets.readers.json_tables import read_json
 from environments.task_sets.table import Table, Unreadable
@@ -44,13 +44,28 @@ def tables_in(content: bytes, options: Options) -> list[Table]:
     for start, what in _OTHERS.items():
         if re.match(start, content[:1000]):
             raise Unreadable(f"This is {what}. Save the tasks as {FORMATS}.")
-    text = decoded(content, options.encoding, notes)
+    text = _decoded(content, options.encoding)
     if text.count("\0", 0, 1000) > 3:
         raise Unreadable(f"This is not text. Save the tasks as {FORMATS}.")
     text = _without_fence(text)
     if _JSON.match(uncommented := _COMMENT.sub("", text)):
         return read_json(uncommented, notes)
     return [read_delimited(text, options, notes)]
+
+
+def _decoded(content: bytes, encoding: str | None) -> str:
+    """Unicode in any form. A code page must be named, since a wrong guess would change letters and signs unseen."""
+    try:
+        return content.decode(encoding or json.detect_encoding(content)).lstrip("\ufeff").rstrip("\x1a")
+    except LookupError:
+        raise Unreadable(f"{encoding} is not the name of an encoding.", "encoding") from None
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise Unreadable(
+            f"Line {line:,} is not {(encoding or getattr(error, 'encoding', '')).upper()} text. Save the file as UTF-8 "
+            "(in Excel, “CSV UTF-8”), or name its encoding: cp1252 is Windows in English and Western Europe.",
+            "encoding",
+        ) from None
 
 
 def _without_fence(text: str) -> str:

@@ -56,9 +56,10 @@ def _named_tables(lists: dict[str, list[Any]], notes: list[str]) -> list[Table]:
         longest = max(lists, key=lambda key: len(lists[key]))
         notes.append(f"The file has several lists. The longest was read: {longest[:60]}.")
         lists = {longest: lists[longest]}
-    if len(lists) == 1:
-        return [Table(_items(*lists.values()), unit="Item", notes=notes)]
-    return [Table(_items(rows), "Item", key, split_named(key), notes=notes) for key, rows in lists.items()]
+    return [
+        Table(_items(rows), "Item", key if len(lists) > 1 else None, split_named(key), notes=notes)
+        for key, rows in lists.items()
+    ]
 
 
 def _all(kind: type, values: Any) -> bool:

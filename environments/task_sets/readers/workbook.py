@@ -1,31 +1,29 @@
-"""Excel workbooks. A cell is read as the text that its author saw, without losing digits that were hidden."""
+"""Excel workbooks. A cell is read as the text that its author saw."""
 
 import io
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
-from fractions import Fraction
 from itertools import islice
 from typing import Any
 
 import openpyxl
-from openpyxl.utils.escape import unescape
+from openpyxl.utils import range_boundaries
 
-from environments.task_sets.cells import number_text, text_of
 from environments.task_sets.limits import MAX_CELLS, MAX_ROWS, MAX_UNPACKED_MIB, MEBIBYTE
 from environments.task_sets.names import split_named
 from environments.task_sets.options import Options
 from environments.task_sets.readers.grid import SAMPLE_LINES, Line, filled, header_in, headings_in, records
+from environments.task_sets.readers.number_formats import shown
 from environments.task_sets.table import Table, Unreadable, quoted
 
 MAX_SHEETS = 200
 # Real workbooks pack to a tenth or so.
 MAX_PACKING = 200
-# Stands for a date that is shown without its year, which is what Excel makes of a typed 1/2 or 3-4.
-PARTIAL_DATE = "#DATE!"
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 warnings.filterwarnings("ignore", module="openpyxl")
 
@@ -42,7 +40,7 @@ def read_workbook(content: bytes, options: Options, notes: list[str]) -> list[Ta
         Table(
             records(_lines(sheets[title]), options.header_row, notes),
             part=title if len(sheets) > 1 else None,
-            split=split_named(title) if len(chosen) > 1 else None,
+            split=split_named(title),
             sheets=list(sheets),
             notes=notes,
         )
@@ -101,8 +99,7 @@ def _grid(sheet: Any) -> Iterator[list[str]]:
     with _as_unreadable():
         # Many programs write a wrong size, which would cut the sheet short.
         sheet.reset_dimensions()
-        for number, row in enumerate(sheet.iter_rows()):
-            texts = ["" if cell.value is None else _shown(cell.value, cell.number_format or "") for cell in row]
+        for number, texts in enumerate(_unmerged(sheet)):
             cells, characters = cells + len(texts), characters + sum(map(len, texts))
             if cells > MAX_CELLS or number > 2 * MAX_ROWS or characters > MAX_UNPACKED_MIB * MEBIBYTE:
                 limits = f"{MAX_ROWS:,} rows, {MAX_CELLS:,} cells or {MAX_UNPACKED_MIB} MiB of text"
@@ -110,26 +107,27 @@ def _grid(sheet: Any) -> Iterator[list[str]]:
             yield texts
 
 
-def _shown(value: Any, number_format: str) -> str:
-    if isinstance(value, str):
-        return unescape(value)
-    if isinstance(value, date) and "y" not in number_format.lower():
-        return PARTIAL_DATE
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return text_of(value)
-    form = re.sub(r'"[^"]*"|\[[^]]*]|[\\_*].', "", number_format).partition(";")[0]
-    if over := re.search(r"\?/(\?+)", form):
-        return str(Fraction(value).limit_denominator(10 ** len(over[1])))
-    return f"{_padded(value * 100, form)}%" if "%" in form else _padded(value, form)
+def _unmerged(sheet: Any) -> Iterator[list[str]]:
+    """A cell that is merged down over several rows belongs to each of them, and the file has it in the first alone."""
+    merges = _merges(sheet)
+    # By column, the text of the merged cell and its last row.
+    spanning: dict[int, tuple[str, int]] = {}
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        texts = ["" if cell.value is None else shown(cell.value, cell.number_format or "") for cell in row]
+        if any(texts):
+            spanning = {column: span for column, span in spanning.items() if number <= span[1]}
+            for column, (text, _) in spanning.items():
+                texts += [""] * (column + 1 - len(texts))
+                texts[column] = text
+            spanning |= {column: (texts[column], last) for column, last in merges[number] if column < len(texts)}
+        yield texts
 
 
-def _padded(value: float, form: str) -> str:
-    """With the zeros that the format shows, as in 007 and 2.50."""
-    # Excel keeps fifteen digits, so 0.1 + 0.2 is 0.3.
-    text = str(value) if isinstance(value, int) else number_text(float(f"{value:.15g}"))
-    zeros = re.search(r"(0+)(?:\.(0+))?", form)
-    if not zeros or "e" in (form + text).lower():
-        return text
-    whole, _, fraction = text.removeprefix("-").partition(".")
-    fraction = fraction.ljust(len(zeros[2] or ""), "0")
-    return f"{'-' * (value < 0)}{whole.zfill(len(zeros[1]))}{'.' * bool(fraction)}{fraction}"
+def _merges(sheet: Any) -> defaultdict[int, list[tuple[int, int]]]:
+    """By its first row, each merged cell's column and last row. openpyxl skips these when it streams."""
+    with sheet._get_source() as source:
+        references = _MERGE.findall(source.read())
+    merges = defaultdict(list)
+    for column, first, _, last in (range_boundaries(reference.decode()) for reference in references):
+        merges[first].append((column - 1, last))
+    return merges
