@@ -6,6 +6,7 @@ from itertools import cycle, islice
 
 from environments.episodes import Split, Task, TaskStream
 from runs.protocol.digests import digest_of
+from runs.protocol.text import loosely
 
 HELD_OUT_PERCENT = 25
 QUALIFICATION_PERCENT = 5
@@ -16,7 +17,6 @@ LEAST_PATIENCE = 5000
 PATIENCE_PER_TASK = 100
 # Every training seed and control arm of a recipe is scored on the same tasks.
 SCORING_SEED = 0
-_PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
 
 
 class TooFewTasks(ValueError):
@@ -71,18 +71,13 @@ def training_tasks(
 
     The `scored` tasks are left out, since a source with its own split may have a task on both sides.
     """
-    taken = {task.id for task in scored}
-    stream = (task for task in distinct_tasks(environment.tasks(seed)) if task.id not in taken)
+    taken = {loosely(task.text) for task in scored}
+    stream = (task for task in distinct_tasks(environment.tasks(seed)) if loosely(task.text) not in taken)
     usable = (task for task in stream if split_of(task, validating=validating) is Split.TRAINING)
     tasks = list(islice(cycle(usable), count))
     if len(tasks) < count:
         raise TooFewTasks("The environment has no tasks to train on.")
     return tasks
-
-
-def loosely(text: str) -> str:
-    """Tasks that differ only in case, spacing and typography must not be on two sides of a split."""
-    return " ".join(text.translate(_PLAIN_MARKS).casefold().split())
 
 
 def task_set_digest(tasks: Iterable[Task]) -> str:

@@ -4,10 +4,10 @@ import hashlib
 from dataclasses import dataclass
 
 from environments.episodes import Split
-from environments.splits import loosely
 from environments.task_sets.report import Report
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import quoted
+from runs.protocol.text import loosely
 
 # Of copies in several splits, the one in the earliest of these stays.
 _PRECEDENCE = [Split.HELD_OUT, Split.VALIDATION, Split.QUALIFICATION, Split.TRAINING, None]

@@ -4,8 +4,10 @@ from decimal import Decimal
 from recipes.plans import plan_launch
 from recipes.plans.plan import Estimate
 from recipes.requests import parse_launch
+from runs.evidence.looks import level_at
 from runs.evidence.power import detectable_effect
 from runs.queries.blockers import blockers
+from runs.queries.looks import looks_before
 from runs.queries.workers import waiting_for
 from teams.models import Membership
 from teams.refusals import Forbidden, Refused
@@ -20,10 +22,15 @@ class DetectableEffect:
     difference: float | None
     power: float = 0.8
     changed_share: float = CHANGED_SHARE
+    # Which look at these tasks the launch's last run would be.
+    look: int = 1
 
     @property
     def assumption(self) -> str:
-        return f"With {self.power:.0%} power, assuming that {self.changed_share:.0%} of tasks change outcome."
+        power = f"With {self.power:.0%} power, assuming that {self.changed_share:.0%} of tasks change outcome."
+        if self.look == 1:
+            return power
+        return f"{power} This is up to look {self.look:,} at these tasks, with the level {level_at(self.look):.3g}."
 
 
 @dataclass(frozen=True)
@@ -52,11 +59,13 @@ def preview(member: Membership, body: object, changed_share: float = CHANGED_SHA
         blockers=problems,
         notes=plan.notes,
         estimate=plan.estimate,
-        detectable_effect=_effect(tasks, changed_share) if tasks else None,
+        detectable_effect=_effect(tasks, changed_share, looks_before(member.team, plan.runs) + 1) if tasks else None,
         reserves=sum(limits, Decimal(0)) if limits else None,
         waiting_for=waiting_for(first) if first.spec and not (problems or first.waits_for_id) else None,
     )
 
 
-def _effect(tasks: int, changed_share: float) -> DetectableEffect:
-    return DetectableEffect(tasks, detectable_effect(tasks, changed_share), changed_share=changed_share)
+def _effect(tasks: int, changed_share: float, look: int) -> DetectableEffect:
+    return DetectableEffect(
+        tasks, detectable_effect(tasks, changed_share, look), changed_share=changed_share, look=look
+    )

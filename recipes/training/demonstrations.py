@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from environments.episodes import Message, Split, Task
 from environments.host.play import solve
-from environments.splits import SCORING_SEED, distinct_tasks, loosely, split_of, training_tasks
+from environments.splits import SCORING_SEED, distinct_tasks, split_of, training_tasks
 from recipes.compile import MAX_SEED
 from recipes.training.chat import Chat
 from recipes.training.failure import JobFailure
@@ -17,6 +17,7 @@ from recipes.training.files import input_folder, sha256_of
 from recipes.training.rollouts import Row
 from recipes.training.session import Session
 from recipes.warm_start import DATASET_NAME, WARM_START_FOLDER, Example, WarmStart, is_taught, to_imitate
+from runs.protocol.text import loosely
 from runs.protocol.vocabulary import Outcome
 
 logger = logging.getLogger(__name__)

@@ -6,11 +6,12 @@ from typing import Literal
 
 from runs.evidence.comparison import Check, Comparison, Trust, Unavailable
 from runs.evidence.explanation import explain
+from runs.evidence.looks import Level, level_of
 from runs.evidence.managed import Audit, Regrader, Skipped
 from runs.evidence.pairing import Pairing, pair, require_same_settings, require_shared_tasks
 from runs.evidence.record import Record, ResultLine
 from runs.evidence.sides import Side
-from runs.evidence.statistics import ALPHA
+from runs.evidence.statistics import ALPHA, LEAST_RESAMPLED_P
 from runs.evidence.training import Training
 from runs.evidence.transfer import transfer_of
 from runs.evidence.verdict import decide
@@ -69,8 +70,8 @@ def assess(
     if failure:
         return Assessment(unavailable(failure, trust, checks.made), reading.baseline, reading.training)
     pairing = pair(reading.baseline, reading.evaluation)
-    alpha = level_of(reading.evaluation, run.final_step)
-    comparison = judge(pairing, alpha, reading.training.reward_rose(), managed=managed)
+    level = level_of(reading.evaluation, run.final_step, record.earlier)
+    comparison = judge(pairing, level, reading.training.reward_rose(), managed=managed)
     comparison.trust, comparison.checks = trust, checks.made
     warm_start = _credit(comparison, job, pairing) if job else None
     comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA, _trained(job, reading.training), warm_start)
@@ -123,14 +124,9 @@ def damaged(damage: Damage) -> Assessment:
     return Assessment(unavailable(cause, None, [Check(name=FILES_CHECK, result="failed", detail=cause.detail)]))
 
 
-def level_of(evaluation: Side, final_step: int | None) -> float:
-    """Someone who looks several times, and stops when pleased, has had several chances of a false verdict."""
-    declared = final_step is not None and evaluation.step == final_step
-    return ALPHA if declared else ALPHA / max(len(evaluation.steps), 1)
-
-
-def judge(pairing: Pairing, alpha: float, reward_rose: bool = False, *, managed: bool = False) -> Comparison:
-    comparison = decide(pairing, alpha)
+def judge(pairing: Pairing, level: Level, reward_rose: bool = False, *, managed: bool = False) -> Comparison:
+    comparison = decide(pairing, level.alpha, bounded=level.look is not None and level.alpha <= LEAST_RESAMPLED_P)
+    comparison.look, comparison.earlier = level.look, level.earlier
     comparison.step, comparison.looks = pairing.evaluation.step, max(len(pairing.evaluation.steps), 1)
     explain(comparison, pairing, reward_rose, managed)
     put_in_words(comparison)
@@ -208,6 +204,7 @@ class _Reading:
     def _no_leak(self) -> str:
         record = self._record
         if record.job and record.job.candidate:
+            self._no_known_leak()
             raise Skipped(WARNINGS["training_data_unchecked"])
         staged = {
             task for stage in (*record.stages, *(record.job.stages if record.job else [])) for task in stage.task_ids
@@ -216,6 +213,7 @@ class _Reading:
             cause = f"Training and evaluation both have {some_of(leaked)}."
             hint = "" if self._audit else " If these ids are row numbers, give each split its own prefix."
             raise Unavailable("held_out_leak", cause + hint)
+        self._no_known_leak()
         if not self.evaluation.tasks or not (self.training.attempts or staged):
             raise Skipped("The run does not report both training and evaluation attempts.")
         earlier = (
@@ -224,6 +222,13 @@ class _Reading:
         taught = {task for stage in record.stages if stage.kind == "supervised" for task in stage.task_ids}
         warm = f", in the warm start's {counted(len(taught), 'task')}" if taught else ""
         return f"None appears in {counted(self.training.attempts, 'training attempt')}{warm}{earlier}."
+
+    def _no_known_leak(self) -> None:
+        for leak in self._record.leaks:
+            tasks = f"{counted(leak.tasks, 'held-out task')} (such as {some_of(leak.task_ids[:1])})"
+            if leak.run_id == self._record.run.id:
+                raise Unavailable("held_out_leak", f"Training has the text of {tasks} under other ids.")
+            raise Unavailable("held_out_leak", f"These weights come from run {leak.run_id}, which trained on {tasks}.")
 
 
 def _no_manifest() -> str:

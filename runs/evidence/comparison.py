@@ -1,8 +1,8 @@
 """The comparison, as the API returns it and a bundle holds it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 Verdict = Literal["improved", "regressed", "inconclusive", "unavailable"]
 Trust = Literal["verified", "self_reported", "imported"]
@@ -109,6 +109,24 @@ class Transfer(Document):
     not_trained_on: Gain | None
 
 
+class EarlierRun(Document):
+    id: str
+    launched_at: AwareDatetime
+    looks: int
+    # None if it was not sealed yet, or had been deleted.
+    verdict: Verdict | None
+    deleted: bool
+
+
+class Earlier(Document):
+    """The team's other runs that had been evaluated on any of the same tasks when this one was sealed."""
+
+    runs: int = 0
+    looks: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    # The last of them, oldest first.
+    latest: list[EarlierRun] = []
+
+
 class Figures(Document):
     """What is not known is null."""
 
@@ -125,9 +143,12 @@ class Figures(Document):
     measure: Literal["pass_rate", "reward"] | None = None
     baseline_score: float | None = None
     evaluation_score: float | None = None
-    # The evaluation step that counts, the number of steps that were evaluated, and the level that follows.
+    # The evaluation step that counts, and the number of steps that were evaluated.
     step: int | None = None
     looks: int | None = None
+    # Which look at these tasks it is, over all runs, and the level that follows.
+    earlier: Earlier | None = None
+    look: int | None = None
     alpha: float | None = None
     shares: list[Share] | None = None
     best_constant: Constant | None = None

@@ -1,11 +1,11 @@
 """What a bundle says of its run (`data/manifest.json`), and the lines of its tables."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, ValidationInfo, model_validator
 
-from runs.evidence.comparison import Document
+from runs.evidence.comparison import Document, Earlier
 from runs.protocol.events import MAX_REWARD, Name, Number, Step
 from runs.protocol.manifest import JobManifest, Stage
 from runs.protocol.results import ResultRow
@@ -43,6 +43,15 @@ class OutputEntry(Document):
     sha256: str
 
 
+class Leak(Document):
+    """Held-out tasks that a run trained on: this one, or one that its weights came from."""
+
+    run_id: str
+    tasks: Count
+    # The first of them, by their ids in the evaluation.
+    task_ids: list[str]
+
+
 class Record(Document):
     format_version: int = FORMAT_VERSION
     sealed_at: Moment
@@ -54,6 +63,16 @@ class Record(Document):
     stages: list[Stage] = []
     # None for a self-reported run, and for a managed one that left no readable manifest.
     job: JobManifest | None = None
+    # What the console knew of other runs, and of the texts in traces, which may be pruned.
+    leaks: list[Leak] = []
+    # None in evidence that was sealed before looks were numbered. It keeps the level that it had.
+    earlier: Earlier | None = Earlier()
+
+    @model_validator(mode="after")
+    def _as_sealed(self, info: ValidationInfo) -> Self:
+        if info.mode == "json" and "earlier" not in self.model_fields_set:
+            self.earlier = None
+        return self
 
 
 class ResultLine(ResultRow):

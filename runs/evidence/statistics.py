@@ -12,6 +12,7 @@ ALPHA = 0.05
 # The bundle format fixes these, so that any verifier gets the same p-value.
 SIGN_FLIP_SEED = b"heldout sign-flip 1"
 RESAMPLES = 9999
+LEAST_RESAMPLED_P = 1 / (RESAMPLES + 1)
 MOST_ENUMERATED = 13
 TIE_TOLERANCE = 1e-9
 _SIGNS_AT_ONCE = 2**20
@@ -101,6 +102,12 @@ def sign_flip(differences: Sequence[float]) -> float:
     blocks = [_every_flip(len(changed))] if exact else _drawn_flips(len(changed))
     count = sum(int((np.abs(total - 2 * (flips @ changed)) >= extreme).sum()) for flips in blocks)
     return count / 2 ** len(changed) if exact else (count + 1) / (RESAMPLES + 1)
+
+
+def sign_flip_bound(differences: Sequence[float]) -> float:
+    """Hoeffding's upper bound on the exact p-value, for a level that is finer than resampling can tell."""
+    squares = math.fsum(difference**2 for difference in differences)
+    return min(2 * math.exp(-(math.fsum(differences) ** 2) / (2 * squares)), 1.0) if squares else 1.0
 
 
 def _every_flip(size: int) -> Any:

@@ -1,6 +1,18 @@
 """The sentences that pages, the API, reports and the verifier all use for a comparison."""
 
-from runs.evidence.comparison import Cause, Check, Comparison, Reason, Transfer, Trust, Unavailable, WarningCode
+from collections.abc import Iterator
+
+from runs.evidence.comparison import (
+    Cause,
+    Check,
+    Comparison,
+    Earlier,
+    Reason,
+    Transfer,
+    Trust,
+    Unavailable,
+    WarningCode,
+)
 from runs.evidence.statistics import ALPHA
 
 ONE_CHECKPOINT = (
@@ -79,7 +91,7 @@ def unavailable(cause: Unavailable, trust: Trust | None, checks: list[Check] | N
 def put_in_words(comparison: Comparison) -> None:
     comparison.warnings = [WARNINGS[code] for code in comparison.warning_codes]
     comparison.summary = _summary(comparison)
-    comparison.detail = " ".join(filter(None, (_grounds(comparison), _looks(comparison), _stages(comparison))))
+    comparison.detail = " ".join(filter(None, (_grounds(comparison), *_looks(comparison), _stages(comparison))))
 
 
 def _summary(comparison: Comparison) -> str:
@@ -108,18 +120,26 @@ def _grounds(comparison: Comparison) -> str:
     )
     if clear and significant:
         return f"The interval and the test agree, but {missing} could undo that."
+    if clear and comparison.p_value < ALPHA and (comparison.look or 1) > 1:
+        return "After so many looks at these tasks, a change of this size could be chance. Fresh tasks would settle it."
     if clear or significant:
         return "The interval and the test disagree, so the change could be chance. More tasks would settle it."
     return "A change of this size could be chance. That is not evidence that nothing changed."
 
 
-def _looks(comparison: Comparison) -> str:
-    if (comparison.looks or 0) < 2:
-        return ""
-    looks = f"Evaluation ran at {comparison.looks} steps, and the last counts."
-    if comparison.alpha == ALPHA:
-        return f"{looks} The launch declared it as the final step."
-    return f"{looks} The launch did not declare it as final_step, so the test's level is {comparison.alpha:.3g}."
+def _looks(comparison: Comparison) -> Iterator[str]:
+    earlier = comparison.earlier or Earlier()
+    if (comparison.looks or 0) > 1:
+        declared = comparison.look == earlier.looks + 1 if comparison.look else comparison.alpha == ALPHA
+        yield f"Evaluation ran at {comparison.looks} steps, and the last counts."
+        yield (
+            "The launch declared it as the final step." if declared else "The launch did not declare it as final_step."
+        )
+    if earlier.runs:
+        yield f"{counted(earlier.runs, 'earlier run')} took {counted(earlier.looks, 'look')} at these held-out tasks."
+    if comparison.alpha != ALPHA:
+        number = f"This is look {comparison.look:,}, so" if comparison.look else "So"
+        yield f"{number} the test's level is {comparison.alpha:.3g}."
 
 
 def _stages(comparison: Comparison) -> str:

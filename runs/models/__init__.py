@@ -1,11 +1,11 @@
 from runs.models.attempt import Attempt, Trace
 from runs.models.charge import Charge
-from runs.models.evidence import Document, Evidence
+from runs.models.evidence import Document, Evidence, Look, LookKey, TrainingRecord
 from runs.models.files import LogChunk, Output, Upload
 from runs.models.metric import MetricOutline, MetricPoint, MetricSeries
 from runs.models.rank_exit import RankExit
 from runs.models.rejection import Rejection
-from runs.models.run import Run
+from runs.models.run import PendingDeletion, Run
 from runs.models.spool_position import SpoolPosition
 from runs.models.tally import PhaseTally, SpanTally, StepTally
 from runs.models.webhook import Delivery, DeliveryStatus, Shape, Topic, Webhook
@@ -19,10 +19,13 @@ __all__ = [
     "Document",
     "Evidence",
     "LogChunk",
+    "Look",
+    "LookKey",
     "MetricOutline",
     "MetricPoint",
     "MetricSeries",
     "Output",
+    "PendingDeletion",
     "PhaseTally",
     "RankExit",
     "Rejection",
@@ -33,6 +36,7 @@ __all__ = [
     "StepTally",
     "Topic",
     "Trace",
+    "TrainingRecord",
     "Upload",
     "Webhook",
     "Worker",

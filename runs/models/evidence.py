@@ -17,8 +17,6 @@ class Evidence(models.Model):
     manifest = models.JSONField(null=True)
     # The fingerprint of the key that signed it.
     signer = models.CharField(max_length=64)
-    # Some ids of its held-out tasks, enough to find the other runs that were scored on them.
-    task_sample = models.JSONField(default=list)
     # Sealed files that are absent for a good reason: path in the bundle to "pruned" or "left_out".
     omitted = models.JSONField(default=dict)
     # Part of the read-only link to the report. Null while there is no link.
@@ -61,3 +59,40 @@ class Document(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "path"], name="one_document_per_path")]
+
+
+# The verdicts of later runs rest on the next three, which hold no text and outlast the deletion of their run.
+
+
+class Look(models.Model):
+    """A run that was scored on held-out tasks."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="look")
+    # Its chances of an `improved`: 0 if it scored a baseline only.
+    count = models.PositiveIntegerField()
+    # The run's `events_accepted` when they were counted.
+    events = models.BigIntegerField()
+    # Whether it reported the tasks' texts, and not only their ids.
+    has_text = models.BooleanField()
+    # The digest of a recipe's environment, by which a launch finds the tasks that it will be scored on.
+    environment = models.CharField(max_length=64, null=True)
+
+
+class LookKey(models.Model):
+    """A hash of a task's id or text, by which runs on the same tasks find each other."""
+
+    look = models.ForeignKey(Look, models.CASCADE, related_name="keys")
+    key = models.BigIntegerField(db_index=True)
+    is_id = models.BooleanField()
+
+
+class TrainingRecord(models.Model):
+    """What a run's weights have been trained on."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="training_record")
+    # Hashes of the tasks' ids and texts: sorted, little-endian 64-bit integers.
+    tasks = models.BinaryField()
+    # The SHA-256 of each file of weights that it made.
+    weights = models.JSONField()
+    # The ids of the runs whose weights it started from.
+    sources = models.JSONField()

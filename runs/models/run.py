@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from runs.models.tally import PhaseTally
 
 
+class NotDeleted(models.Manager["Run"]):
+    def get_queryset(self) -> "models.QuerySet[Run]":
+        return super().get_queryset().filter(deleted_at=None)
+
+
 class Run(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     team = models.ForeignKey(Team, models.PROTECT, related_name="runs")
@@ -69,6 +74,8 @@ class Run(models.Model):
     ingested_at = models.DateTimeField(null=True)
     # Evidence is sealed, and whatever waited for the result has it.
     concluded_at = models.DateTimeField(null=True)
+    # A deleted run's row stays, emptied, for its charges and its look at the held-out tasks.
+    deleted_at = models.DateTimeField(null=True)
 
     spending_limit = models.DecimalField(max_digits=15, decimal_places=6, null=True)
     time_limit = models.PositiveIntegerField(null=True)
@@ -97,6 +104,9 @@ class Run(models.Model):
     # Not a column: `runs.queries.lists` puts the phases' tallies here.
     listed_tallies: "list[PhaseTally] | None" = None
 
+    objects = NotDeleted()
+    with_deleted = models.Manager["Run"]()
+
     class Meta:
         constraints = [models.UniqueConstraint(fields=["team", "idempotency_key"], name="one_run_per_key")]
         indexes = [
@@ -124,3 +134,13 @@ class Run(models.Model):
     def specification(self) -> RunSpec:
         """Only for runs that a worker executes."""
         return RunSpec.model_validate(self.spec)
+
+
+class PendingDeletion(models.Model):
+    """What is still to be removed: a file in the storage, or a deleted run's rows and files.
+
+    It is saved in the transaction that hides the thing, and removed once the thing is gone, so a crash strands nothing.
+    """
+
+    key = models.TextField(null=True)
+    run = models.OneToOneField(Run, models.CASCADE, null=True, related_name="+")

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 MAX_DEPTH = 100
+_PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -12,6 +13,11 @@ def storable_text(text: str) -> str:
     if text.isascii() and "\x00" not in text:
         return text
     return _UNSTORABLE.sub("\ufffd", text)
+
+
+def loosely(text: str) -> str:
+    """Tasks that differ only in case, spacing and typography must not be on two sides of a split."""
+    return " ".join((text if text.isascii() else text.translate(_PLAIN_MARKS)).casefold().split())
 
 
 def json_number(number: float) -> float | str:

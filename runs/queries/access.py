@@ -11,7 +11,7 @@ from teams.models import Membership
 from teams.prepared import run_prepared
 from teams.rows import stored
 
-_BARE = "SELECT id, kind FROM runs_run WHERE id = %s AND team_id = %s"
+_BARE = "SELECT id, kind FROM runs_run WHERE id = %s AND team_id = %s AND deleted_at IS NULL"
 
 
 def bare_runs_of(member: Membership) -> QuerySet[Run]:
@@ -21,7 +21,7 @@ def bare_runs_of(member: Membership) -> QuerySet[Run]:
 
 def runs_of(member: Membership) -> QuerySet[Run]:
     runs = bare_runs_of(member).select_related("worker", "created_by", "evidence")
-    return runs.defer("evidence__manifest", "evidence__task_sample").prefetch_related("phase_tallies")
+    return runs.defer("evidence__manifest").prefetch_related("phase_tallies")
 
 
 def get_run(member: Membership, run_id: UUID | str) -> Run:

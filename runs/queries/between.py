@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
-from runs.evidence.assessment import judge, level_of
+from runs.evidence.assessment import judge
 from runs.evidence.comparison import Comparison, Trust, Unavailable
+from runs.evidence.looks import Level, level_of
 from runs.evidence.pairing import pair, require_same_settings, require_shared_tasks
 from runs.evidence.sides import Side
 from runs.evidence.statistics import ALPHA
@@ -15,6 +17,7 @@ from runs.models import Run
 from runs.protocol.vocabulary import Phase, RunKind
 from runs.queries.changes import Changes, Scoring
 from runs.queries.comparison import comparison_of
+from runs.queries.sealed import Sealed
 
 # A run with only one held-out phase has no verdict of its own, and can still be a side.
 _HARMLESS = (None, "no_baseline", "no_evaluation")
@@ -64,8 +67,8 @@ def compare_runs(a: Run, b: Run) -> Between:
     except Unavailable as cause:
         return Between(first, second, unavailable(cause, None))
     pairing = pair(before, after)
-    alpha = min(level_of(before, a.final_step), level_of(after, b.final_step))
-    comparison = judge(pairing, alpha, managed=b.kind == RunKind.MANAGED)
+    level = min(_level(first, before), _level(second, after), key=attrgetter("alpha"))
+    comparison = judge(pairing, level, managed=b.kind == RunKind.MANAGED)
     # A run's own warnings speak of a baseline and a trained model, which these two need not be.
     comparison.trust, comparison.warning_codes = trust, []
     comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA)
@@ -82,6 +85,14 @@ def differing_settings(a: Run, b: Run) -> list[Setting]:
 def _scoring(run: Run) -> Scoring:
     evaluated = run.attempts.filter(phase=Phase.EVALUATION).exists()
     return Scoring(run, Phase.EVALUATION if evaluated else Phase.BASELINE)
+
+
+def _level(scoring: Scoring, side: Side) -> Level:
+    """That of the run's own look, so that a second comparison is no way round it. A baseline is no look."""
+    if scoring.phase == Phase.BASELINE:
+        return Level(ALPHA)
+    record = Sealed(scoring.run).record
+    return level_of(side, scoring.run.final_step, record.earlier if record else None)
 
 
 def _trust(run: Run) -> Trust:

@@ -160,9 +160,9 @@ def test_the_last_look_counts_and_never_the_best(compare):
 
 @pytest.mark.parametrize(
     ("final_step", "alpha", "verdict"),
-    [(None, 0.025, "inconclusive"), (20, 0.05, "improved"), (30, 0.025, "inconclusive")],
+    [(None, 0.05 / 8, "inconclusive"), (20, 0.05, "improved"), (30, 0.05 / 12, "inconclusive")],
 )
-def test_looks_divide_the_level_unless_the_last_was_declared(compare, final_step, alpha, verdict):
+def test_looks_lower_the_level_unless_the_last_was_declared(compare, final_step, alpha, verdict):
     events = paired(10, 6, 0, 48)
     baseline = [event for event in events if event["phase"] == "baseline"]
     found = compare(baseline + at_step(10, events) + at_step(20, events), final_step=final_step)

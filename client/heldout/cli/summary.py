@@ -7,6 +7,7 @@ from heldout.cli.terminal import table
 
 UNKNOWN = "-"
 _STOPPED = {"user": "by a user", "spending_limit": "at its spending limit", "time_limit": "at its time limit"}
+_EARLIER_RUNS = 5
 _CELLS = ("fixed", "regressed", "both_passed", "both_failed")
 
 
@@ -53,11 +54,24 @@ def _comparison(comparison: Json) -> list[tuple[str, str]]:
     facts = [("Verdict", f"{comparison['verdict']} ({basis.replace('_', ' ')})")]
     if comparison["difference"] is not None:
         facts += [("Change", _change(comparison)), ("Tasks", _tasks(comparison))]
+    if (comparison.get("look") or 1) > 1:
+        facts.append(("Look", f"{comparison['look']:,} at these tasks, so the level is {comparison['alpha']:.3g}"))
+        facts += _earlier(comparison["earlier"])
     if warm := comparison.get("warm_start"):
         stages = (("Warm start", warm["supervised"]), ("GRPO", warm["grpo"]))
         facts += [(name, f"{_change(gain)} ({gain['verdict']})") for name, gain in stages if gain["pairs"]]
     warnings = [each["message"] if isinstance(each, dict) else each for each in comparison["warnings"]]
     return [*facts, *(("Warning", warning) for warning in warnings)]
+
+
+def _earlier(earlier: Json) -> list[tuple[str, str]]:
+    listed = earlier["latest"][-_EARLIER_RUNS:]
+    facts = [
+        ("Earlier run", f"{run['id']} ({'deleted' if run['deleted'] else run['verdict'] or 'not sealed'})")
+        for run in listed
+    ]
+    more = earlier["runs"] - len(listed)
+    return [*facts, ("Earlier runs", f"and {more:,} before those")] if more else facts
 
 
 def _change(comparison: Json) -> str:

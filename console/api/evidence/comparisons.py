@@ -24,7 +24,8 @@ from runs.queries.access import get_run
 from runs.queries.agreement import Agreement, agreement_of
 from runs.queries.between import Setting, compare_runs, differing_settings
 from runs.queries.changes import changes_in
-from runs.queries.comparison import comparison_of, other_scorings
+from runs.queries.comparison import comparison_of
+from runs.queries.looks import other_scorings
 from teams.refusals import Refused
 
 WITH = OpenApiParameter("with", UUID, required=True, description="The id of another of the team's runs.")

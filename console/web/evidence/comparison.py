@@ -19,7 +19,7 @@ from runs.actions.evidence.sharing import revoke_report, share_report
 from runs.evidence.wording import ONE_CHECKPOINT
 from runs.queries.access import get_run
 from runs.queries.changes import changes_in
-from runs.queries.comparison import other_scorings
+from runs.queries.looks import named_earlier_runs, other_scorings
 from teams.models import Role
 from teams.refusals import Refused
 
@@ -32,6 +32,7 @@ def comparison(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "changes": changes_context(request, changes_in(run), {"fixed": "Fixed", "regressed": "Regressed"}),
         "controls": checked_controls(run),
         "other_runs": other_scorings(run),
+        "earlier_runs": named_earlier_runs(run),
         "share_url": share_url(request, request.member, run),
         "one_checkpoint": ONE_CHECKPOINT,
         "reproduce_form": LimitsForm(

@@ -8,6 +8,7 @@ from django.db import DataError, IntegrityError, transaction
 from django.utils import timezone
 
 from runs.actions.evidence.check import as_imported
+from runs.actions.evidence.history import note_look
 from runs.actions.evidence.loading import load_rows
 from runs.actions.evidence.sealing import keep_sealed
 from runs.actions.ingest.outlines import outline_runs
@@ -66,6 +67,7 @@ def _import(member: Membership, bundle: Bundle, regrader: Regrader) -> tuple[Run
         )
         if created:
             load_rows(run, bundle, record)
+            note_look(run)
             outline_runs(Run.objects.filter(pk=run.pk))
             _keep_evidence(run, bundle, record, as_imported(assessment), findings)
             audit(member, "run.import", run.id, name=run.name, signer=run.evidence.signer)

@@ -7,6 +7,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from runs.actions.evidence.check import settle_if_changed
+from runs.actions.evidence.history import keep_training, note_looks
 from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import fingerprint, sign
@@ -14,24 +15,28 @@ from runs.evidence.bundle.layout import Digest, Hasher, digest_blocks, document_
 from runs.evidence.managed import Regrader
 from runs.evidence.record import Record, ResultLine
 from runs.models import Document, Evidence, Run
-from runs.protocol.vocabulary import Phase
+from runs.protocol.vocabulary import UNFINISHED, Phase
 from runs.queries.changes import change_documents
+from runs.queries.looks import earlier_looks
 from runs.queries.record import provenance_of, record_of
 from runs.queries.report import report_of
 from runs.queries.sealed import Sealed, signing_key, table_of
+from runs.queries.training import leaks_of
 
-TASK_SAMPLE = 50
 ATTEMPTS_WORTH_ANALYSING = 20_000
 
 
 def seal(run_id: UUID | str, regrader: Regrader) -> None:
     """Check and sign the evidence of a run whose ingestion has ended. A second caller waits, and does nothing."""
+    due = Run.objects.filter(pk=run_id, evidence=None, ingested_at__isnull=False).exclude(status__in=UNFINISHED)
+    if (run := due.first()) is None:
+        return
+    tell_planner_of(run)
+    note_looks(run)
     with transaction.atomic(), connection.cursor() as cursor:
         # Not the run's row, which would keep anyone from renaming or archiving it for as long as this takes.
         cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"heldout: seal {UUID(str(run_id))}"])
-        run = Run.objects.select_related("evidence").get(pk=run_id)
-        if not hasattr(run, "evidence") and run.ingested_at and run.is_finished:
-            tell_planner_of(run)
+        if run := due.first():
             _seal(run, regrader)
 
 
@@ -47,7 +52,7 @@ def _seal(run: Run, regrader: Regrader) -> None:
     hashed: dict[str, Digest] = {}
     rows = partial(_hashed_results, run, hashed)
     # Read back from its bytes, so that the console assesses exactly what a verifier will.
-    record_bytes = document_bytes(record_of(run).model_dump(mode="json"))
+    record_bytes = document_bytes(_with_history(run, record_of(run)).model_dump(mode="json"))
     record = Record.model_validate_json(record_bytes)
     assessment, signer = assess(record, rows, regrader), fingerprint(key.public_key())
     documents = {
@@ -63,13 +68,17 @@ def _seal(run: Run, regrader: Regrader) -> None:
     _read_back(run, regrader)
 
 
+def _with_history(run: Run, record: Record) -> Record:
+    leaks = leaks_of(run, keep_training(run, record.job))
+    return record.model_copy(update={"earlier": earlier_looks(run), "leaks": leaks})
+
+
 def keep_sealed(run: Run, record: Record, assessment: Assessment, documents: dict[str, bytes], signer: str) -> None:
     """Call inside a transaction."""
     run.evidence = Evidence.objects.create(
         run_id=run.id,
         manifest=record.job and record.job.model_dump(mode="json"),
         signer=signer,
-        task_sample=_task_sample(run, record),
         comparison=assessment.comparison.model_dump(mode="json"),
         checked_at=timezone.now(),
     )
@@ -100,12 +109,3 @@ def _table_digests(run: Run, hashed: dict[str, Digest]) -> dict[str, Digest]:
     tables = (*layout.RESULTS.values(), *layout.TRACES.values(), layout.METRICS, layout.LOG)
     digests = {path: hashed.get(path) or digest_blocks(readable(path)) for path in tables}
     return {path: digest for path, digest in digests.items() if digest.size or path in layout.REQUIRED}
-
-
-def _task_sample(run: Run, record: Record) -> list[str]:
-    """A score that was seen counts, whether or not its run went on to a verdict."""
-    scored = run.attempts.filter(phase__in=[Phase.BASELINE, Phase.EVALUATION]).exclude(outcome=None)
-    if record.job and scored.exists():
-        # A recipe's smaller held-out set is the start of its larger ones.
-        return record.job.held_out[:TASK_SAMPLE]
-    return list(scored.order_by("task_id").values_list("task_id", flat=True).distinct()[:TASK_SAMPLE])
