@@ -1,11 +1,17 @@
+import json
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, cast
 
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.generics import GenericAPIView
 from rest_framework.mixins import ListModelMixin
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.utils.encoders import JSONEncoder
 
+from console.submissions import Once
 from teams.access import require_role
 from teams.models import Membership, Role
 from teams.refusals import Refused
@@ -43,3 +49,22 @@ class ListView(ListModelMixin, ApiView):
 
     def get(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         return self.list(request)
+
+
+def idempotent(post: Callable[..., Response]) -> Callable[..., Response]:
+    """For a route that would otherwise create a second thing when a client repeats it. Launches have their own way."""
+    description = "The same request with the same key gets the first answer again, and does nothing more."
+
+    @extend_schema(parameters=[OpenApiParameter("Idempotency-Key", location="header", description=description)])
+    @wraps(post)
+    def once_for_each_key(view: ApiView, request: Request, **path: Any) -> Response:
+        if not view.idempotency_key:
+            return post(view, request, **path)
+        with Once(request.headers["Authorization"], view.idempotency_key, request.path, view.body) as once:
+            if page := once.earlier_page():
+                return Response(*json.loads(page))
+            response = post(view, request, **path)
+            once.keep(request.path, json.dumps([response.data, response.status_code], cls=JSONEncoder).encode())
+            return response
+
+    return once_for_each_key

@@ -1,8 +1,9 @@
 """The way into every page: who is asking, for which team, and what happens when an action says no."""
 
+import hashlib
 import re
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 from urllib.parse import urlencode
 
@@ -11,6 +12,7 @@ from django.contrib import messages
 from django.contrib.auth import BACKEND_SESSION_KEY, HASH_SESSION_KEY, SESSION_KEY
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
+from django.middleware.csrf import CSRF_TOKEN_LENGTH
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.cache import patch_cache_control
@@ -19,6 +21,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
+from console.submissions import Once
 from teams.access import require_role
 from teams.models import Membership, Role, User
 from teams.queries import active_memberships
@@ -27,6 +30,8 @@ from teams.refusals import Forbidden, Refused
 SESSION_TEAM = "team"
 # A form that carries this field acts for the team it was drawn for, even if another tab has since switched.
 FORM_TEAM = "acting_team"
+# A double click's second post is the one whose answer is seen. Later, a page that shows a token is not given again.
+REPEAT_PAGE_SECONDS = 30
 _OBJECT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -42,7 +47,10 @@ View = Callable[..., HttpResponseBase]
 
 
 def member_required(role: Role = Role.VIEWER) -> Callable[[View], View]:
-    """Set `request.member`, or send the visitor to sign in. A `Refused` that the view lets through is shown."""
+    """Set `request.member`, or send the visitor to sign in. A `Refused` that the view lets through is shown.
+
+    A form that is sent twice reaches the view once.
+    """
 
     def decorate(view: View) -> View:
         @wraps(view)
@@ -60,7 +68,7 @@ def member_required(role: Role = Role.VIEWER) -> Callable[[View], View]:
                 return view(request, *args, **kwargs)
 
             try:
-                response = _first_answer(request, members, answer)
+                response = _answer_once(request, partial(_first_answer, request, members, answer))
             except Refused as refusal:
                 response = _show_refusal(request, refusal)
             patch_cache_control(response, private=True)
@@ -103,6 +111,36 @@ def _current_first(request: MemberRequest) -> list[Membership]:
         if not members:
             raise Http404
     return sorted(members, key=lambda member: str(member.team_id) != request.session.get(SESSION_TEAM))
+
+
+def _answer_once(request: MemberRequest, answer: Callable[[], HttpResponseBase]) -> HttpResponseBase:
+    """Django masks the CSRF token afresh for each page, so only a repeat has the same token and the same fields.
+
+    What htmx posts is a preview or sets a state, and may rightly come again from one page.
+    """
+    if request.htmx or len(request.POST.get("csrfmiddlewaretoken", "")) != CSRF_TOKEN_LENGTH:
+        return answer()
+    with Once(request.user.pk, request.get_full_path(), dict(request.POST.lists()), _file_digests(request)) as once:
+        if page := once.earlier_page(REPEAT_PAGE_SECONDS):
+            return HttpResponse(page)
+        if once.earlier:
+            messages.info(request, "That form had already been sent, so nothing was done twice.")
+            return redirect(str(once.earlier.location))
+        response = answer()
+        if response.status_code == 302:
+            once.keep(response["Location"])
+        elif response.status_code == 200 and isinstance(response, HttpResponse):
+            once.keep(request.get_full_path(), response.content)
+        return response
+
+
+def _file_digests(request: MemberRequest) -> list[tuple[str, str | None, str]]:
+    digests = []
+    for field, files in request.FILES.lists():
+        for file in files:
+            digests.append((field, file.name, hashlib.file_digest(file, "sha256").hexdigest()))
+            file.seek(0)
+    return digests
 
 
 def _first_answer(

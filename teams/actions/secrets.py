@@ -23,6 +23,7 @@ def set_secret(member: Membership, name: str, value: str) -> tuple[Secret, bool]
     require_role(member, Role.MEMBER)
     _check_name(name)
     _check_value(value)
+    Team.objects.select_for_update(no_key=True).get(pk=member.team_id)
     if member.team.secrets.exclude(name=name).count() >= MAX_SECRETS:
         raise Conflict(f"A team can hold {MAX_SECRETS} secrets. Delete one first.", "name")
     secret, created = member.team.secrets.update_or_create(name=name, defaults={"ciphertext": encrypt(value)})

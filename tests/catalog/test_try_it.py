@@ -10,6 +10,7 @@ from environments.splits import split_of
 from recipes.queries import plays as play_queries
 from recipes.runtime import adapter_label
 from runs.models import Worker
+from tests.plans.forms import fields_of
 from tests.support.adapters import install_adapter
 from tests.support.browser import assert_accessible, screenshot
 from tests.support.runs import QUICKSTART, make_worker
@@ -104,6 +105,18 @@ class Player:
     def move(self, **move):
         assert self.send(**move).status_code == 200
         return self.when(lambda play: play["status"] != "working")
+
+
+def test_a_move_that_is_sent_twice_is_played_once(vault, web, member):
+    page, browser = f"/try/{vault.open()['id']}/", web(member)
+    form = {"csrfmiddlewaretoken": fields_of(browser.get(page))["csrfmiddlewaretoken"], "reply": "Open."}
+    for _ in range(2):
+        assert browser.post(page, form).url == page
+        vault.when(lambda play: play["status"] == "ready")
+    for _ in range(2):
+        assert vault.client.post(f"{vault.url}moves/", {"reply": "Now."}, headers={"Idempotency-Key": "k"}).json()["id"]
+        play = vault.when(lambda play: play["status"] == "ready")
+    assert [turn["content"] for turn in play["messages"] if turn["role"] == "assistant"] == ["Open.", "Now."]
 
 
 def test_tools_turn_rewards_limits_and_a_crash(vault, web, member):

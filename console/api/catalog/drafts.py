@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import ApiView, ListView
+from console.api.base import ApiView, ListView, idempotent
 from console.api.fields import MoneyField
 from console.api.runs.base import RunView
 from console.api.runs.launch import IDEMPOTENCY_KEY, PreviewSerializer
@@ -61,6 +61,7 @@ class Drafts(ListView, DraftView):
         return drafts_of(self.member)
 
     @extend_schema(request=DraftChoices, responses={201: DraftSerializer})
+    @idempotent
     def post(self, request: Request) -> Response:
         """A draft is private to your account in this team. It allocates no compute and reserves no money."""
         return Response(DraftSerializer(create_draft(self.member, self.body)).data, 201)
@@ -109,6 +110,7 @@ class Export(DraftView):
 
 class Import(DraftView):
     @extend_schema(request=DraftFile, responses={201: DraftSerializer})
+    @idempotent
     def post(self, request: Request) -> Response:
         """Make a new draft from an exported one."""
         return Response(DraftSerializer(import_draft(self.member, self.body)).data, 201)

@@ -5,7 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import ApiView
+from console.api.base import ApiView, idempotent
 from recipes.actions.plays import close_play, make_move, open_play
 from recipes.play_format import Move, PlayRequest
 from recipes.queries.plays import answered, get_play
@@ -34,6 +34,7 @@ class PlaySerializer(serializers.Serializer):
 
 class Plays(ApiView):
     @extend_schema(request=PlayRequest, responses={201: PlaySerializer})
+    @idempotent
     def post(self, request: Request) -> Response:
         """Try an environment's tasks yourself. This takes the place of your last play."""
         return Response(PlaySerializer(open_play(self.member, self.body)).data, 201)
@@ -52,6 +53,7 @@ class PlayDetail(ApiView):
 
 class Moves(ApiView):
     @extend_schema(request=Move, responses=PlaySerializer)
+    @idempotent
     def post(self, request: Request, **path: Any) -> Response:
         """Make a move. This waits a moment for the environment's answer."""
         play = make_move(self.member, get_play(self.member, path["play_id"]), self.body)

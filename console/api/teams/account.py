@@ -10,7 +10,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import ApiView, ListView
+from console.api.base import ApiView, ListView, idempotent
 from teams.actions.invitations import accept_invitation
 from teams.actions.passwords import confirm_password, set_password
 from teams.actions.teams import create_team
@@ -90,6 +90,7 @@ class Teams(ListView):
         return memberships_of(self.member.user)
 
     @extend_schema(request=Named, responses={201: EnteredTeamSerializer})
+    @idempotent
     @transaction.atomic
     def post(self, request: Request) -> Response:
         """Create a team and become its owner. For owners."""
@@ -100,6 +101,7 @@ class Join(ApiView):
     write_role = Role.VIEWER
 
     @extend_schema(request=Acceptance, responses={201: EnteredTeamSerializer})
+    @idempotent
     @transaction.atomic
     def post(self, request: Request) -> Response:
         """Accept an invitation to another team."""
@@ -118,6 +120,7 @@ class Tokens(ListView):
         return tokens_of(self.member)
 
     @extend_schema(request=Named, responses={201: CreatedTokenSerializer})
+    @idempotent
     def post(self, request: Request) -> Response:
         """A new token for this user in this team."""
         token, key = create_token(self.member, validated(Named, self.body).name)

@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import ApiView, ListView
+from console.api.base import ApiView, ListView, idempotent
 from console.web.teams.members import invitation_link
 from teams.actions.invitations import DEFAULT_DAYS, MAX_DAYS, invite, revoke_invitation
 from teams.actions.members import change_role, remove_member
@@ -79,6 +79,7 @@ class Invitations(ListView):
         return invitations_of(self.member)
 
     @extend_schema(request=NewInvitation, responses={201: CreatedInvitationSerializer})
+    @idempotent
     def post(self, request: Request) -> Response:
         """For owners."""
         invitation, key = invite(self.member, **validated(NewInvitation, self.body).model_dump())

@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import ApiView, ListView
+from console.api.base import ApiView, ListView, idempotent
 from runs.actions.webhooks.manage import create_webhook, delete_webhook, send_test
 from runs.models.webhook import Delivery, Shape, Topic, Webhook
 from runs.queries.webhooks import deliveries_of, get_webhook, webhooks_of
@@ -56,6 +56,7 @@ class Webhooks(ListView):
         return webhooks_of(self.member)
 
     @extend_schema(request=NewWebhook, responses={201: CreatedWebhookSerializer})
+    @idempotent
     def post(self, request: Request) -> Response:
         """For owners."""
         webhook, secret = create_webhook(self.member, **validated(NewWebhook, self.body).model_dump())

@@ -64,6 +64,31 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
+// The server carries out a repeated form once. It cannot know a double click whose second half lands on the next page,
+// nor give a session again whose answer the browser has dropped for a second post.
+const REPEAT_MS = 2000;
+const sentAt = new WeakMap();
+onClick("form[method=post] button:not([type=button])", (_, event) => {
+  if (event.detail > 1) event.preventDefault();
+});
+document.addEventListener("submit", (event) => {
+  if (event.defaultPrevented || event.target.method !== "post") return;
+  if (event.timeStamp - sentAt.get(event.target) < REPEAT_MS) event.preventDefault();
+  else sentAt.set(event.target, event.timeStamp);
+});
+
+// Someone who comes back to a page and sends its form means it anew.
+let returnedAt;
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward") returnedAt = Date.now();
+  for (const form of document.forms) sentAt.delete(form);
+});
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (returnedAt && target.method === "post") formData.set("returned_at", returnedAt);
+});
+// This makes a reload fetch the page, where it would send the form again.
+if (document.getElementById("shown-once")) history.replaceState(null, "", location.href);
+
 document.addEventListener("change", ({ target }) => {
   if (target.matches("[data-submit]")) target.form.requestSubmit();
 });

@@ -29,7 +29,9 @@ def form_key(request: MemberRequest) -> str:
 
 def launch_key(request: MemberRequest, *content: object) -> str:
     """The same for both posts of a double click, but new once the form has been changed and sent again."""
-    fields = {name: values for name, values in request.POST.lists() if name != "csrfmiddlewaretoken"}
+    fields = {
+        name: values for name, values in request.POST.lists() if name not in ("csrfmiddlewaretoken", "returned_at")
+    }
     return f"page-{digest_of([form_key(request), json.dumps(fields, sort_keys=True), *content])}"
 
 

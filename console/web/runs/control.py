@@ -11,9 +11,10 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from console.web.access import MemberRequest, member_required
+from console.web.editing import locked, status_of
 from console.web.fields import add_refusal
 from console.web.plans.launching import api_call
-from console.web.runs.forms import DescriptionForm, LimitsForm, posted_key
+from console.web.runs.forms import DescriptionForm, LimitsForm, RaiseLimitsForm, posted_key
 from recipes.actions.conclude import conclude_if_quick
 from recipes.actions.launch import resume
 from recipes.plans.resume import why_not_resumable
@@ -52,27 +53,29 @@ def release_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
 @member_required(Role.MEMBER)
 def edit(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
-    form = DescriptionForm(_posted(request), initial={"name": run.name, "tags": run.tags, "notes": run.notes})
 
     def save(values: dict[str, Any]) -> None:
         annotate(request.member, run, **validated(Annotations, values).model_dump())
 
-    return _submit(request, run, form, save, "runs/edit.html")
+    with locked(request, run):
+        form = DescriptionForm(request, {"name": run.name, "tags": run.tags, "notes": run.notes})
+        return _submit(request, run, form, save, "runs/edit.html")
 
 
 @require_http_methods(["GET", "POST"])
 @member_required(Role.MEMBER)
 def limits(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
-    form = _limits_form(request, run)
-    if run.time_limit is None:
-        del form.fields["time_limit"]
 
     def save(values: dict[str, Any]) -> None:
         raise_limits(request.member, run, **validated(Limits, values).model_dump())
         messages.success(request, "The new limits apply.")
 
-    return _submit(request, run, form, save, "runs/limits.html")
+    with locked(request, request.member.team, run):
+        form = RaiseLimitsForm(request, {"spending_limit": run.spending_limit, "time_limit": run.time_limit})
+        if run.time_limit is None:
+            del form.fields["time_limit"]
+        return _submit(request, run, form, save, "runs/limits.html")
 
 
 @require_http_methods(["GET", "POST"])
@@ -94,12 +97,9 @@ def resume_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
     return _submit(request, run, _limits_form(request, run), start, "runs/resume.html", **context)
 
 
-def _posted(request: MemberRequest) -> Any:
-    return request.POST if request.method == "POST" else None
-
-
 def _limits_form(request: MemberRequest, run: Run) -> LimitsForm:
-    return LimitsForm(_posted(request), initial={"spending_limit": run.spending_limit, "time_limit": run.time_limit})
+    posted = request.POST if request.method == "POST" else None
+    return LimitsForm(posted, initial={"spending_limit": run.spending_limit, "time_limit": run.time_limit})
 
 
 def _submit(
@@ -116,4 +116,4 @@ def _submit(
             return redirect("run", (act(form.cleaned_data) or run).id)
         except Refused as refusal:
             add_refusal(form, refusal)
-    return render(request, template, {"run": run, "form": form, **context}, status=400 if form.errors else 200)
+    return render(request, template, {"run": run, "form": form, **context}, status=status_of(form))

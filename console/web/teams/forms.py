@@ -6,6 +6,7 @@ from django.contrib.auth.forms import AuthenticationForm
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from console.web.editing import EditForm, status_of
 from console.web.fields import CountField, MoneyField, add_refusal
 from runs.models.webhook import Shape, Topic
 from teams.actions.invitations import DEFAULT_DAYS, MAX_DAYS
@@ -35,7 +36,7 @@ def submit(form: forms.Form, action: Callable[..., T]) -> T | None:
 
 
 def render_form(request: HttpRequest, template: str, form: forms.Form, **context: Any) -> HttpResponse:
-    return render(request, f"teams/{template}.html", {"form": form, **context}, status=400 if form.errors else 200)
+    return render(request, f"teams/{template}.html", {"form": form, **context}, status=status_of(form))
 
 
 def _password(label: str, purpose: str = "new-password", help_text: str = "") -> forms.CharField:
@@ -74,7 +75,7 @@ class NameForm(forms.Form):
     name = forms.CharField(widget=forms.TextInput({"autocomplete": "off"}))
 
 
-class TeamForm(forms.Form):
+class TeamForm(EditForm):
     monthly_budget = MoneyField(
         required=False,
         help_text="US dollars in a calendar month (UTC). A launch reserves its spending limit, and is refused if "
@@ -86,11 +87,12 @@ class TeamForm(forms.Form):
     name = forms.CharField(label="Team name")
 
 
-class RoleForm(forms.Form):
+class RoleForm(EditForm):
+    role = forms.TypedChoiceField(choices=Role.choices, coerce=Role)
+
+
+class InvitationForm(forms.Form):
     role = forms.TypedChoiceField(choices=Role.choices, coerce=Role, initial=Role.MEMBER)
-
-
-class InvitationForm(RoleForm):
     note = forms.CharField(required=False, help_text="Who it is for. Only the team sees this.")
     days = CountField(label="Days until it expires", initial=DEFAULT_DAYS, help_text=f"Up to {MAX_DAYS}.")
 

@@ -13,12 +13,14 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
 from console.web.access import MemberRequest, choose_team, member_required
+from console.web.editing import locked
 from console.web.teams.forms import InvitationForm, RoleForm, SignUpForm, form_for, render_form, submit
 from console.web.teams.sessions import start_session
+from teams.access import require_role
 from teams.actions.invitations import accept_invitation, invite, revoke_invitation, sign_up
 from teams.actions.members import change_role, remove_member
 from teams.models import Role, User
-from teams.queries import find_invitation, invitations_of, members_of
+from teams.queries import find_invitation, get_member, invitations_of, members_of
 from teams.refusals import Refused
 
 RIGHTS = {
@@ -40,18 +42,20 @@ def members(request: MemberRequest) -> HttpResponse:
     if created := submit(form, partial(invite, member)):
         form, link = InvitationForm(), invitation_link(created[1])
     invitations = invitations_of(member) if member.is_owner else []
-    return render_form(
-        request, "members", form, members=members_of(member), invitations=invitations, link=link, rights=RIGHTS
-    )
+    rows = [(other, RoleForm(request, {"role": other.role}).shown) for other in members_of(member)]
+    return render_form(request, "members", form, members=rows, invitations=invitations, link=link, rights=RIGHTS)
 
 
 @require_POST
 @member_required()
 def set_role(request: MemberRequest, member_id: UUID) -> HttpResponse:
-    form = RoleForm(request.POST)
-    if not form.is_valid():
-        raise Refused("Choose a role: viewer, member or owner.")
-    other = change_role(request.member, member_id, form.cleaned_data["role"])
+    with locked(request, request.member.team):
+        other = get_member(request.member, member_id)
+        require_role(request.member, Role.OWNER)
+        form = RoleForm(request, {"role": other.role})
+        if not form.is_valid():
+            raise Refused(f"The role of {other.user.username}. {form.errors['role'][0]}")
+        other = change_role(request.member, member_id, form.cleaned_data.get("role", other.role))
     messages.success(request, f"{other.user.username} now has the {other.role} role.")
     return redirect("team")
 
