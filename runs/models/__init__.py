@@ -1,7 +1,7 @@
 from runs.models.attempt import Attempt, Trace
 from runs.models.charge import Charge
 from runs.models.evidence import Document, Evidence, Look, LookKey, TrainingRecord
-from runs.models.files import LogChunk, Output, Upload
+from runs.models.files import EarlierOutput, LogChunk, Output, UnstoredFiles, Upload
 from runs.models.metric import MetricOutline, MetricPoint, MetricSeries
 from runs.models.rank_exit import RankExit
 from runs.models.rejection import Rejection
@@ -17,6 +17,7 @@ __all__ = [
     "Delivery",
     "DeliveryStatus",
     "Document",
+    "EarlierOutput",
     "Evidence",
     "LogChunk",
     "Look",
@@ -37,6 +38,7 @@ __all__ = [
     "Topic",
     "Trace",
     "TrainingRecord",
+    "UnstoredFiles",
     "Upload",
     "Webhook",
     "Worker",
