@@ -18,6 +18,7 @@ SweepRole = Literal["baseline", "arm", "winner"]
 
 MAX_TASKS = 100_000
 MAX_STEPS = 100_000
+Tokens = Annotated[StrictInt, Field(ge=1, le=2**20)]
 # NumPy, which the trainer seeds, takes 32 bits.
 MAX_SEED = 2**32 - 1
 BASELINE_PATH = "checkpoints/baseline.json"
@@ -41,6 +42,8 @@ class Settings(Part):
     traces: StrictBool = True
     # The control arm: training rewards are coin flips, and outcomes stay true.
     random_rewards: StrictBool = False
+    # In place of the recipe's, in every phase.
+    max_new_tokens: Tokens | None = optional()
     # Values for the trainer settings that the recipe declares open.
     overrides: dict[Openable, int | float] = optional({})
     # The run's part in a sweep. All three keep the validation tasks out of training.
@@ -72,7 +75,8 @@ class JobRequest(Part):
     def tuned_recipe(self) -> Recipe:
         """What to train with. A manifest names `recipe` itself, whose digest is the one that qualified."""
         trainer = self.recipe.trainer.model_copy(update=dict(self.settings.overrides.items()))
-        return self.recipe.model_copy(update={"trainer": trainer})
+        prompt = self.recipe.prompt.with_limit(self.settings.max_new_tokens)
+        return self.recipe.model_copy(update={"trainer": trainer, "prompt": prompt})
 
     def with_settings(self, **changes: object) -> "JobRequest":
         return self.model_copy(update={"settings": self.settings.model_copy(update=changes)})

@@ -2,6 +2,7 @@
 
 import tomllib
 from functools import cache
+from math import ceil
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -31,6 +32,11 @@ Openable = Literal[
 def optional(default: Any = None) -> Any:
     """A field that is left out of a dump while it has its default, so that older recipes keep their digests."""
     return Field(default=default, exclude_if=lambda value: value == default)
+
+
+def round_limit(tokens: float) -> int:
+    """The next power of two."""
+    return 1 << (ceil(tokens) - 1).bit_length()
 
 
 class Part(BaseModel):
@@ -88,6 +94,15 @@ class Prompt(Part):
     # An episode that reaches either has failed. The tokens are those of the whole conversation.
     max_turns: PositiveInt | None = optional()
     max_episode_tokens: PositiveInt | None = optional()
+    # Whether ending within the limit is part of the task. If not, a recipe whose replies are mostly cut off does not
+    # qualify. The builder always sets it, to false by default. A recipe that lacks it keeps qualifying as it did.
+    brevity: bool = optional(True)
+
+    def with_limit(self, max_new_tokens: int | None) -> "Prompt":
+        """A launch's own limit. What the recipe says about brevity was said of another."""
+        if max_new_tokens in (None, self.max_new_tokens):
+            return self
+        return self.model_copy(update={"max_new_tokens": max_new_tokens, "brevity": False})
 
 
 class Trainer(Part):

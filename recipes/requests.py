@@ -7,7 +7,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, WithJsonSchema, model_validator
 
-from recipes.compile import MAX_SEED, MAX_STEPS, Mode
+from recipes.compile import MAX_SEED, MAX_STEPS, Mode, Tokens
 from recipes.definition import Openable, optional
 from recipes.trainer_values import LABELS, Overrides
 from runs.protocol.fields import Dollars, Label, Notes, Seconds, Tags
@@ -103,6 +103,8 @@ class RecipeSettings(Body):
     steps: Annotated[StrictInt, Field(ge=1, le=MAX_STEPS)] | None = None
     seed: Annotated[StrictInt, Field(ge=0, le=MAX_SEED)] = 0
     traces: StrictBool = True
+    # The limit of one reply, on both sides and in training.
+    max_new_tokens: Tokens | None = optional()
     overrides: Overrides | None = optional()
     # The tasks on which a sweep chooses its winner. Giving it makes a sweep even of a single combination.
     validation_tasks: Annotated[StrictInt, Field(ge=1)] | None = optional()
@@ -215,7 +217,7 @@ class EvaluationSettings(Body):
 
     tasks: Annotated[StrictInt, Field(ge=1)] | None = None
     system: Annotated[str, Field(max_length=MAX_ARGUMENT_CHARACTERS)] | None = None
-    max_new_tokens: Annotated[StrictInt, Field(ge=1, le=2**20)] | None = None
+    max_new_tokens: Tokens | None = None
     traces: StrictBool = True
 
 

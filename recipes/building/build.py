@@ -11,10 +11,11 @@ from environments.queries.harbor import sandbox_problems
 from environments.queries.task_sets import input_of
 from recipes.actions.datasets import pin_warm_start
 from recipes.building.choices import ModelChoice, RecipeChoices
-from recipes.building.defaults import TABLES, default_choices, quickstart
+from recipes.building.defaults import TABLES, default_choices, learning_rate_for, prompt_for, quickstart
 from recipes.building.environment import chosen_tasks, task_source
 from recipes.building.model import ChosenModel, chosen_model
 from recipes.definition import Recipe
+from recipes.model_facts import facts_of
 from recipes.queries.harnesses import harness_blockers
 from recipes.trainer_values import LABELS
 from runs.protocol.results import digest_of
@@ -42,6 +43,8 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
     source, defaults = task_source(tasks, choices.environment), default_choices(tasks)
     grader = _grader(choices, defaults)
     model = chosen_model(team, choices.model or ModelChoice(**defaults["model"]))
+    facts = facts_of(model.model, team.id)
+    defaults["trainer"]["learning_rate"] = learning_rate_for(tasks, facts)
     warm_start, dataset = pin_warm_start(member, choices.warm_start) if choices.warm_start else (None, None)
     task_input = input_of(tasks.task_set) if tasks.task_set else None
     inputs = [item for item in (task_input, model.adapter, dataset, *grader_inputs(team, grader)) if item]
@@ -53,6 +56,7 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
         model=model.model,
         environment=source,
         grader=grader,
+        prompt=prompt_for(tasks, source, grader, facts, choices.prompt.model_dump(exclude_none=True)),
         warm_start=warm_start,
         harnesses=choices.harnesses or defaults.get("harnesses"),
         team=str(team.id),

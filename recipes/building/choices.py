@@ -4,19 +4,17 @@ import re
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from environments.graders.spec import GraderSpec
 from environments.harnesses.plan import HarnessPlan
 from recipes import trainer_values as ranges
-from recipes.compile import MAX_STEPS, MAX_TASKS
+from recipes.compile import MAX_STEPS, MAX_TASKS, Tokens
 from recipes.definition import MAX_GPUS, Openable
 from recipes.warm_start import WarmStart
 from runs.protocol.fields import Label
 from teams.validation import Body
 
-MAX_TOKENS = 2**20
-Tokens = Annotated[StrictInt, Field(ge=1, le=MAX_TOKENS)]
 Steps = Annotated[StrictInt, Field(ge=1, le=MAX_STEPS)]
 Table = Annotated[dict[Label, Any], Field(max_length=200)]
 
@@ -63,6 +61,9 @@ class PromptChoice(Body):
     max_turns: Annotated[StrictInt, Field(ge=1, le=10_000)] | None = None
     max_episode_tokens: Tokens | None = None
     template_options: Table | None = None
+    brevity: Annotated[
+        StrictBool | None, Field(description="Short replies are the aim, so it qualifies even if most are cut off.")
+    ] = None
 
 
 class TrainerChoice(Body):
@@ -91,7 +92,7 @@ class SizeChoice(Body):
 
 
 class RecipeChoices(Body):
-    """What is left out gets a default that suits the environment."""
+    """What is left out gets a default that suits the tasks, the grader and the model."""
 
     id: Annotated[str, AfterValidator(_recipe_name), Field(description="An id in use gets a new version.")]
     title: Label | None = None

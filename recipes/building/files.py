@@ -32,14 +32,14 @@ def read_recipe_file(content: bytes) -> Any:
 def choices_of(recipe: Recipe) -> dict[str, Any]:
     """The `RecipeChoices` that give this recipe, with nothing left to a default."""
     whole = recipe.in_full()
-    parts = {"grader": recipe.grader, "prompt": recipe.prompt}
     choices = {
         "id": name_of(recipe.id),
         "title": recipe.title,
         "summary": recipe.summary,
         "model": _model(recipe.model),
         "environment": _environment(recipe.environment),
-        **{name: part.model_dump(mode="json", exclude_none=True) for name, part in parts.items()},
+        "grader": recipe.grader.model_dump(mode="json", exclude_none=True),
+        "prompt": recipe.prompt.model_dump(mode="json", exclude_none=True) | {"brevity": recipe.prompt.brevity},
         "trainer": {name: whole["trainer"][name] for name in TrainerChoice.model_fields},
         "warm_start": recipe.warm_start and recipe.warm_start.model_dump(exclude_none=True, exclude={"sha256"}),
         "harnesses": recipe.harnesses and recipe.harnesses.model_dump(exclude_none=True),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import ROUND_DOWN, ROUND_UP, Decimal
+from math import ceil
 from uuid import UUID, uuid4
 
 from environments.hub import TOKEN_SECRET
@@ -30,7 +31,9 @@ from runs.protocol.vocabulary import RunKind
 from teams.models import Membership, Team
 from teams.refusals import Conflict, Refused
 
-QUALIFICATION_SECONDS = 3600
+# A qualification gets an hour for each so many tokens of a reply.
+TOKENS_AN_HOUR = 512
+MOST_QUALIFICATION_HOURS = 4
 CENT = Decimal("0.01")
 LISTED_RECIPES = 20
 
@@ -57,9 +60,10 @@ def plan_qualification(recipe: Recipe, availability: Availability, most: Decimal
     size = Settings(tasks=recipe.qualification.tasks, steps=recipe.qualification.steps)
     job = JobRequest(recipe=recipe, mode=default_mode(recipe), settings=size, qualification=True)
     price = availability.price_for(recipe)
-    enough = max(cost_of(QUALIFICATION_SECONDS, price).quantize(CENT, ROUND_UP), CENT)
+    seconds = 3600 * min(ceil(recipe.prompt.max_new_tokens / TOKENS_AN_HOUR), MOST_QUALIFICATION_HOURS)
+    enough = max(cost_of(seconds, price).quantize(CENT, ROUND_UP), CENT)
     run = Run(kind=RunKind.MANAGED, name=f"Qualify {recipe.id}", request={"recipe": recipe.id})
-    run.spending_limit, run.time_limit = most or enough, QUALIFICATION_SECONDS
+    run.spending_limit, run.time_limit = most or enough, seconds
     return manage(run, job, availability)
 
 
@@ -100,7 +104,7 @@ def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availab
     for name in (name for name in job.settings.overrides if name not in recipe.trainer.open):
         sentence = f"{recipe.id} fixes {name}. Its open settings: {opened}."
         problems.append(Refused(sentence, f"settings.overrides.{name}"))
-    problems += [Refused(sentence, "recipe") for sentence in harness_blockers(recipe)]
+    problems += [Refused(sentence, "recipe") for sentence in harness_blockers(job.tuned_recipe)]
     if not availability.launchable:
         problems.append(Conflict(f"{recipe.id} is not available. {availability.reason}", "recipe"))
     return problems
@@ -148,6 +152,7 @@ def manage(run: Run, job: JobRequest, availability: Availability, extra_inputs: 
     run.model_label, run.environment_label = recipe.model.id[:200], recipe.environment.label[:200]
     run.config = job.settings.model_dump(include={"tasks", "steps", "seed"} if job.trains else {"tasks"})
     run.config.update(job.settings.overrides.items())
+    run.config |= job.settings.model_dump(include={"max_new_tokens"})
     if job.trains:
         run.algorithm_label = ("SFT, then " if recipe.warm_start else "") + recipe.trainer.algorithm
         run.final_step = job.settings.steps

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from environments.harnesses.definition import API_TITLES, misfit, shipped_harnesses
 from environments.harnesses.offer import Offer, label_of, offer_of
 from environments.harnesses.plan import HarnessPlan
-from recipes.context import context_of
 from recipes.definition import Recipe
+from recipes.model_facts import facts_of
 from runs.models import Worker
 from runs.protocol.vocabulary import Runtime
 from runs.queries.workers import HOW_TO_OFFER, workers_with_load
@@ -53,7 +53,8 @@ def harness_blockers(recipe: Recipe) -> list[str]:
         return []
     known, names = {each.about.name: each.about for each in known_harnesses()}, recipe.harnesses.names
     problems = [f"There is no harness {name!r}. There are {', '.join(known)}." for name in names if name not in known]
-    context = min(filter(None, (recipe.prompt.max_episode_tokens, context_of(recipe))), default=None)
+    limits = (recipe.prompt.max_episode_tokens, facts_of(recipe.model, recipe.team).context)
+    context = min(filter(None, limits), default=None)
     for about in (known[name] for name in names if name in known):
         if context and (sentence := misfit(about.title, about.prompt_tokens, recipe.prompt.max_new_tokens, context)):
             problems.append(sentence)

@@ -24,7 +24,7 @@ def health_of(rollouts: list[Rollout], sampling_seconds: float) -> dict[str, flo
     return {
         "reward": fmean(reward for group in rewards.values() for reward in group),
         "no_contrast_share": fmean(len(set(group)) == 1 for group in rewards.values()),
-        "truncation_rate": fmean(bool(each.last_reply and each.last_reply.truncated) for each in played),
+        "truncation_rate": fmean(each.cut_off for each in played),
         "completion_length": len(sampled) / len(played),
         "turns": sum(len(row.prompt_lengths) for row in rows) / len(played),
         # The expected surprise at a sampled token is the entropy, and every sampler can supply it.

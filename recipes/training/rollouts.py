@@ -67,6 +67,10 @@ class Rollout:
     episode: HostedEpisode | None = None
 
     @property
+    def cut_off(self) -> bool:
+        return bool(self.last_reply and self.last_reply.truncated)
+
+    @property
     def usage(self) -> Usage | None:
         if not self.rows:
             return None

@@ -19,6 +19,9 @@ FIXED_WAVE = 64
 # Besides its first prompt's. On a CPU, attention over this many slots costs a row as much as the weights do.
 WAVE_TOKENS = 4096
 FIXED_WAVE_TOKENS = 32_768
+# What a wave's replies may come to. The cache has a slot for each, so with a high limit fewer are sampled together.
+WAVE_REPLY_TOKENS = 16_384
+FIXED_WAVE_REPLY_TOKENS = 131_072
 # Tokens that go through the model together, which bounds the size of their attention mask.
 CHUNK = 512
 FIXED_CHUNK = 4096
@@ -44,7 +47,8 @@ class TreeSampler:
 
     @torch.inference_mode()
     def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
-        return [completion for wave in self._waves(prompts) for completion in self._sample_wave(*wave, decoding)]
+        waves = self._waves(prompts, decoding.max_new_tokens)
+        return [completion for wave in waves for completion in self._sample_wave(*wave, decoding)]
 
     def forget(self) -> None:
         self._earlier = PrefixCache()
@@ -55,9 +59,10 @@ class TreeSampler:
         self.forget()
         self._cache, self._fixed_step = self._model.empty_cache(0), None
 
-    def _waves(self, prompts: Sequence[Sequence[int]]) -> Iterator[tuple[PrefixTree, list[int]]]:
+    def _waves(self, prompts: Sequence[Sequence[int]], limit: int) -> Iterator[tuple[PrefixTree, list[int]]]:
         """Each wave's prompts, and the node at which each of them ends."""
         most, tokens = (FIXED_WAVE, FIXED_WAVE_TOKENS) if self._fixed_shapes else (WAVE, WAVE_TOKENS)
+        most = min(most, max((FIXED_WAVE_REPLY_TOKENS if self._fixed_shapes else WAVE_REPLY_TOKENS) // limit, 1))
         tree, ends = PrefixTree(), list[int]()
         for prompt in prompts:
             if ends and (len(ends) == most or len(tree) + tree.growth(prompt) - ends[0] > tokens):

@@ -19,6 +19,7 @@ READINGS = {
     "logprob_gap": "sampling/sampling_logp_difference/mean",
 }
 RECENT_STEPS = 10
+RECENT_ATTEMPTS = 200
 # A small batch often has a step or two without contrast, so fewer steps than this prove nothing.
 FEWEST_STEPS = 5
 NO_CONTRAST = 0.95
@@ -52,7 +53,7 @@ def health_of(run: Run, series: dict[str, MetricSeries] | None = None) -> Health
     recent = _recent_values(health_series(run) if series is None else series)
     steps = run.step_tallies.filter(phase=Phase.TRAINING).order_by("-step")[:RECENT_STEPS]
     warnings = (
-        _nothing_to_learn(recent.get("no_contrast_share", []), [step for step in steps if step.attempts]),
+        _nothing_to_learn(run, recent, [step for step in steps if step.attempts]),
         _mostly_truncated(recent.get("truncation_rate", [])),
         _wide_gap(recent.get("logprob_gap", [])),
     )
@@ -67,7 +68,8 @@ def _recent_values(series: dict[str, MetricSeries]) -> dict[str, list[float]]:
     return {name: [value for owner, value in rows if owner == each.id] for name, each in series.items()}
 
 
-def _nothing_to_learn(shares: list[float], steps: list[StepTally]) -> HealthWarning | None:
+def _nothing_to_learn(run: Run, recent: dict[str, list[float]], steps: list[StepTally]) -> HealthWarning | None:
+    shares = recent.get("no_contrast_share", [])
     passed, failed = sum(step.passed for step in steps), sum(step.failed for step in steps)
     if len(shares) >= FEWEST_STEPS and mean(shares) >= NO_CONTRAST:
         finding = f"In the last {len(shares)} steps, {mean(shares):.0%} of groups gave all their attempts one reward."
@@ -76,7 +78,8 @@ def _nothing_to_learn(shares: list[float], steps: list[StepTally]) -> HealthWarn
     else:
         return None
     message = f"{finding} Updates come from differences in reward, so these steps teach next to nothing. "
-    return HealthWarning("nothing_to_learn", "There is nothing to learn from", message + _advice(passed, failed))
+    advice = _advice(passed, failed, mean(recent.get("truncation_rate") or _last_cut_off(run) or [0]))
+    return HealthWarning("nothing_to_learn", "There is nothing to learn from", message + advice)
 
 
 def _same_reward(steps: list[StepTally]) -> bool:
@@ -84,7 +87,15 @@ def _same_reward(steps: list[StepTally]) -> bool:
     return len({step.mean_reward and round(step.mean_reward, 9) for step in steps}) == 1
 
 
-def _advice(passed: int, failed: int) -> str:
+def _last_cut_off(run: Run) -> list[float]:
+    """For a job that marks the replies that were cut off, and reports no rate."""
+    last = run.attempts.filter(phase=Phase.TRAINING, seq__gt=run.last_seq - RECENT_ATTEMPTS)
+    return [bool(grading and grading.get("truncated")) for grading in last.values_list("grading", flat=True)]
+
+
+def _advice(passed: int, failed: int, cut_off: float) -> str:
+    if cut_off >= MOSTLY_TRUNCATED:
+        return f"{cut_off:.0%} of replies were cut off: allow longer ones."
     if failed > 9 * passed:
         return "The model almost never passes: try easier tasks or a larger model, and check the grader."
     if passed > 9 * failed:

@@ -8,7 +8,7 @@ from runs.actions.uploads import store_upload
 SUMS = [(f"{a}+{b}=", a + b) for a in range(1, 11) for b in range(1, 9)]
 # Few and short enough for a model with random weights.
 SMALL = {
-    "prompt": {"system": "", "max_new_tokens": 4},
+    "prompt": {"system": "", "max_new_tokens": 4, "brevity": True},
     "trainer": {"lora_rank": 4, "prompts_per_step": 2, "samples_per_prompt": 4},
     "defaults": {"tasks": 6, "steps": 2},
     "qualification": {"tasks": 2, "steps": 1},

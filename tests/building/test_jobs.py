@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -90,3 +91,19 @@ def test_only_a_sweeps_winner_meets_the_held_out_tasks_and_its_adapter_can_be_co
         further.evidence.manifest["phases"]["baseline"]["adapter_sha256"]
         == winner.evidence.manifest["adapter"]["sha256"]
     )
+
+
+def test_a_recipe_whose_replies_are_cut_off_does_not_qualify_and_the_limit_that_it_names_does(client, tmp_path):
+    model = save_tiny_model(tmp_path / "tiny")
+
+    def qualified(limit):
+        saved(client, model={"folder": "tiny"}, **SMALL | {"prompt": {"max_new_tokens": limit}})
+        client.post("/api/v1/recipes/sums/qualify/")
+        work(tmp_path, model)
+        return client.get("/api/v1/recipes/sums/").json()
+
+    refused = qualified(1)
+    assert not refused["available"]
+    assert "easier" not in json.dumps(refused)
+    enough = re.search(r"replies were cut off.*Set prompt.max_new_tokens to (\d+)", refused["unavailable_reason"])
+    assert qualified(int(enough[1]))["available"]

@@ -4,6 +4,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments.actions.grader_files import store_grader_file
+from recipes.definition import find_recipe
 from recipes.queries.recipes import recipe_of
 from runs.models import Run
 from tests.building.own import saved
@@ -49,6 +50,18 @@ def test_editing_a_recipe_keeps_all_that_was_not_changed(pages, client, member):
     assert build(pages, "from=sums").url == "/recipes/sums@1/"
     assert build(pages, "from=sums", trainer__learning_rate="1e-5").url == "/recipes/sums@2/"
     assert "This is an earlier version" in text_of(pages.get("/recipes/sums@1/"))
+
+
+def test_another_model_does_not_get_the_revision_of_the_first(pages, member):
+    other = find_recipe("arithmetic-360m").model
+    assert build(pages, f"from={QUICKSTART}", id="copy", model__id=other.id).status_code == 302
+    assert recipe_of(member.team, "copy").model == other
+
+
+def test_a_recipe_can_have_no_system_prompt_and_keeps_that(pages, member, task_set):
+    build(pages, f"task_set={task_set.id}", no_system="on", prompt__system="Hidden.")
+    assert recipe_of(member.team, "sums").prompt.system == ""
+    assert build(pages, "from=sums").url == "/recipes/sums@1/"
 
 
 def test_a_level_replaces_the_settings_that_the_form_began_with(pages, member):

@@ -1,7 +1,8 @@
 import pytest
 
+from runs.actions.ingest import ingest
 from tests.pages.reading import address, report_steps, text_of
-from tests.support.runs import external_run
+from tests.support.runs import completion, external_run
 
 NOTHING = "There is nothing to learn from"
 
@@ -29,6 +30,20 @@ def test_many_steps_without_contrast_get_a_warning_with_advice(page_after, value
     page = page_after(range(6), [outcome] * 2, **values)
     assert NOTHING in page
     assert advice in page
+
+
+@pytest.mark.parametrize("name", ["truncation_rate", "completions/clipped_ratio"])
+def test_the_advice_is_about_the_limit_when_replies_are_cut_off(page_after, name):
+    page = page_after(range(6), ["failed"] * 2, no_contrast_share=1, **{name: 0.9})
+    assert "90% of replies were cut off: allow longer ones" in page
+    assert "easier" not in page
+
+
+def test_attempts_that_are_marked_as_cut_off_get_the_same_advice(web, owner):
+    run = external_run(owner)
+    cut_off = {"reward": 0, "grading": {"truncated": True}}
+    ingest(run.id, [completion("training", f"train/{step}", "failed", step=step, **cut_off) for step in range(6)])
+    assert "100% of replies were cut off" in text_of(web(owner).get(address("run", run)))
 
 
 def test_the_warning_goes_when_contrast_returns(page_after):

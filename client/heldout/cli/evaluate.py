@@ -13,7 +13,7 @@ from heldout.cli.options import add_following, given
 from heldout.cli.terminal import say
 from heldout.errors import HeldoutError
 
-OF_A_CANDIDATE = ("base", "environment", "system", "max_new_tokens")
+OF_A_CANDIDATE = ("base", "environment", "system")
 PLACES = "a folder here, run:ID[/PATH], folder:NAME, or OWNER/NAME[@REVISION] on the hub"
 # What a worker loads. An optimizer's state is larger than the weights, and is of no use to it.
 LOADED = (".json", ".safetensors", ".txt", ".model", ".jinja")
@@ -31,7 +31,6 @@ def register(commands: Commands) -> None:
     group.add_argument("--base", metavar="MODEL", help="in any of the same places; default: the recipe's")
     group.add_argument("--environment", metavar="E", help="a recipe, a task set or a catalog entry")
     group.add_argument("--system", metavar="TEXT", help="the system prompt of both sides")
-    group.add_argument("--max-new-tokens", metavar="N", type=int, help="for one reply")
     add_following(parser)
     parser.set_defaults(mode="evaluate")
 

@@ -33,6 +33,7 @@ def register(commands: Commands) -> None:
 
 def add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tasks", metavar="N", type=int, help="held-out tasks")
+    parser.add_argument("--max-new-tokens", metavar="N", type=int, help="for one reply, in place of the recipe's limit")
     parser.add_argument("--no-traces", dest="traces", action="store_false", default=None, help="keep no transcripts")
     add_limits(parser)
     add_labels(parser)
@@ -40,7 +41,7 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
 
 def launch(args: argparse.Namespace) -> int:
     body = given(args, "recipe", "mode", "spending_limit", "time_limit", "name", "tags", "notes")
-    body["settings"] = given(args, "tasks", "steps", "seed", "traces", "validation_tasks")
+    body["settings"] = given(args, "tasks", "steps", "seed", "traces", "max_new_tokens", "validation_tasks")
     if overrides := getattr(args, "overrides", None):
         body["settings"]["overrides"] = overrides_of(overrides)
     body["controls"] = given(args, "seeds", "random_rewards")

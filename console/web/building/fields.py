@@ -1,6 +1,6 @@
 from django import forms
 
-from console.web.building.widgets import ProseField, count, number, one_of, several_of
+from console.web.building.widgets import ProseField, count, flag, number, one_of, several_of
 from console.web.plans.launch_form import text_field
 from console.web.plans.lists import ConfigField, code_box
 from recipes.trainer_values import LABELS
@@ -41,15 +41,22 @@ class RecipeFields(forms.Form):
     grader__answer__text = text_field("Tag, marker or pattern", "answer", max_length=2000)
     grader__example = ProseField("A reply that passes", "With {answer} for the answer, if a format hides how.")
 
-    prompt__system = ProseField("System prompt", "If the grader looks for a format, ask for it here.")
-    prompt__max_new_tokens = count("Tokens in a reply", "A reply that is cut off fails.")
+    prompt__system = ProseField("System prompt", "Left empty, it asks for the answer where the grader looks for it.")
+    no_system = flag("Use no system prompt")
+    prompt__max_new_tokens = count(
+        "Tokens in a reply", "Left empty, it fits the tasks and the model. A reply that is cut off fails."
+    )
+    prompt__brevity = flag("Brevity is the aim: qualify even if most replies are cut off")
     prompt__max_turns = count("Turns in an episode")
     prompt__max_episode_tokens = count("Tokens in an episode")
     prompt__template_options = ConfigField(
-        label="Options of the chat template", required=False, widget=code_box("enable_thinking = false", 2)
+        label="Options of the chat template",
+        required=False,
+        widget=code_box("enable_thinking = true", 2),
+        help_text="Left empty, thinking is turned off where the model's template allows that.",
     )
 
-    trainer__learning_rate = number(LABELS["learning_rate"])
+    trainer__learning_rate = number(LABELS["learning_rate"], "Left empty, it follows the model's size.")
     trainer__lora_rank = count(LABELS["lora_rank"])
     trainer__lora_alpha = count(LABELS["lora_alpha"])
     trainer__prompts_per_step = count(LABELS["prompts_per_step"])

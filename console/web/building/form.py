@@ -28,7 +28,7 @@ GRADER_KINDS = {
     "last_number": "The last number",
 }
 # An empty one of these is a choice, and not a wish for the default.
-_KEPT_EMPTY = ("prompt__system", "prompt__template_options", "trainer__open", "environment__settings")
+_KEPT_EMPTY = ("trainer__open", "environment__settings")
 
 
 class BuilderForm(RecipeFields):
@@ -93,12 +93,14 @@ class BuilderForm(RecipeFields):
     def clean(self) -> None:
         """What a hidden field holds must not count."""
         values = self.cleaned_data
-        source = values.get("model_source") or "id"
+        source, changed = values.get("model_source") or "id", self.changed_data
         hidden = {
             "model__id": source != "id",
-            "model__revision": source != "id",
+            # The commit of the model that the form began with is no commit of another.
+            "model__revision": source != "id" or ("model__id" in changed and "model__revision" not in changed),
             "model__folder": source != "folder",
             "model__run": source != "run",
+            "prompt__system": values.get("no_system"),
             "grader__answer": values.get("grader__kind") != "composed",
             "grader__answer__text": values.get("grader__answer__place") not in ("tag", "after", "pattern"),
             "grader__example": values.get("grader__kind") != "composed",
@@ -120,12 +122,20 @@ class BuilderForm(RecipeFields):
         return self.cleaned_data.get("grader__kind") == "composed"
 
     def body(self) -> Body:
-        values = {name: value for name, value in self.cleaned_data.items() if name != "model_source"}
+        values = {name: value for name, value in self.cleaned_data.items() if name not in ("model_source", "no_system")}
         for name in self._under({"harnesses__training": True, "harnesses__evaluation": True}):
             # Training takes them in turn, so a copy keeps its order, which boxes cannot show.
             kept = [each for each in self.initial[name] or [] if each in values[name]]
             values[name] = list(dict.fromkeys([*kept, *values[name]]))
         body = nested(given(values) | {name: values[name] for name in _KEPT_EMPTY if name in values})
+        prompt, is_copy = body["prompt"], "prompt" in self.start.choices
+        if self.cleaned_data["no_system"]:
+            prompt["system"] = ""
+        if not (is_copy or prompt["brevity"]):
+            del prompt["brevity"]
+        if is_copy and not any(name.startswith("model") for name in self.changed_data):
+            # Its model goes on thinking, or not, as it did.
+            prompt.setdefault("template_options", {})
         environment = body["environment"] = self.start.environment | body.get("environment", {})
         if url := environment.pop("url", None):
             environment["settings"] |= {"url": url}
@@ -171,4 +181,5 @@ def _initial(choices: Body, names: list[str]) -> Body:
     initial["environment__url"] = settings.pop("url", None) if "environment__url" in names else None
     source = next(key for key in ("run", "folder", "id") if key in choices["model"])
     warm_start = initial["warm_start__source"] or ""
+    initial["no_system"] = initial["prompt__system"] == ""
     return initial | {"environment__settings": settings, "model_source": source, "warm_start__source": warm_start}

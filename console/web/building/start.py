@@ -57,7 +57,9 @@ def start_of(request: MemberRequest) -> Start | None:
     if named:
         environment = {"name": tasks.name, "settings": tasks.settings}
         kept = {name: own[name] for name in _PORTABLE if name in own}
-        own = default_choices(tasks) | {"environment": environment} | kept
+        own = default_choices(tasks)
+        # Saving pins it again, so the form need not show a commit that would be wrong for any other model.
+        own |= {"model": {"id": own["model"]["id"]}, "environment": environment} | kept
     if not (copied and copied.team):
         name = tasks.name or tasks.adapter
         own |= {"id": _unused_id(team, name), "title": tasks.entry.name if tasks.entry else name, "summary": ""}

@@ -20,6 +20,9 @@ class RecipeForm(LimitedForm):
     tasks = CountField(label="Held-out tasks", required=False, min_value=1)
     steps = CountField(label="Training steps", required=False, min_value=1, max_value=MAX_STEPS)
     seed = CountField(required=False, min_value=0, max_value=MAX_SEED)
+    max_new_tokens = CountField(
+        label="Tokens in a reply", required=False, min_value=1, help_text="On both sides, and in training."
+    )
     traces = forms.BooleanField(
         label="Keep traces", required=False, help_text="Each prompt and reply. The comparison works without them."
     )
@@ -55,6 +58,7 @@ class RecipeForm(LimitedForm):
         self.recipe = recipe
         self.fields["tasks"].help_text = f"Never trained on. At most {largest_task_count(recipe):,}."
         self.fields["steps"].help_text = f"{recipe.trainer.attempts_per_step} attempts each."
+        self.fields["max_new_tokens"].widget.attrs["placeholder"] = recipe.prompt.max_new_tokens
         if not recipe.trainable:
             self.fields["mode"].choices = MODES[1:]  # type: ignore[attr-defined]
         for name in recipe.trainer.open:
@@ -76,7 +80,7 @@ class RecipeForm(LimitedForm):
 
     def body(self) -> Body:
         body = {"recipe": self.recipe.id, **self.values("mode"), **super().body()}
-        body["settings"] = self.values("tasks", "steps", "seed", "traces", "validation_tasks")
+        body["settings"] = self.values("tasks", "steps", "seed", "traces", "max_new_tokens", "validation_tasks")
         if overrides := self.values(*self.recipe.trainer.open):
             body["settings"]["overrides"] = {name: each if each[1:] else each[0] for name, each in overrides.items()}
         if self.cleaned_data["random_rewards"] or (self.cleaned_data["seeds"] or 1) > 1:

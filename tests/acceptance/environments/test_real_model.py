@@ -22,7 +22,7 @@ OWN_SCORER = {
         "settings": {"min_terms": 2, "max_terms": 2, "min_digits": 1, "max_digits": 1},
     },
     "grader": {"kind": "environment"},
-    "prompt": {"system": "Reply with only the number.", "max_new_tokens": 16},
+    "prompt": {"system": "Reply with only the number.", "max_new_tokens": 16, "brevity": True},
     "trainer": {"prompts_per_step": 2, "samples_per_prompt": 8},
     "qualification": {"tasks": 4, "steps": 3},
 }

@@ -25,6 +25,7 @@ task_set = "refund-notes"
 
 [prompt]
 max_new_tokens = 12
+brevity = true
 
 # Untrained, the model talks on past any limit, so its attempts would all fail alike and teach GRPO nothing.
 [warm_start]
