@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from console.services.folder import DataFolder
 from teams.actions.sign_in_links import create_sign_in_key
-from teams.actions.tokens import create_token, member_for_token
+from teams.actions.tokens import create_token, find_token
 from teams.models import Membership
 
 CONNECTION_FILE = "connection.json"
@@ -20,8 +20,10 @@ def write_connection(folder: DataFolder, url: str, owner: Membership) -> str:
         token = str(json.loads(folder.read(CONNECTION_FILE) or "")["token"])
     except (ValueError, KeyError, TypeError):
         token = ""
-    if member_for_token(token) != owner:
-        _, token = create_token(owner, CONNECTION_FILE)
+    stored = find_token(token)
+    if stored is None or stored.membership != owner or stored.expires_at:
+        # Whoever can read this file can read the secret key beside it, so an expiry would protect nothing.
+        _, token = create_token(owner, CONNECTION_FILE, days=None)
     folder.write(CONNECTION_FILE, json.dumps({"url": url, "token": token}, indent=2) + "\n")
     return token
 

@@ -14,11 +14,18 @@ def change_role(member: Membership, member_id: UUID, role: Role) -> Membership:
     other = _locked(member, member_id)
     require_role(member, Role.OWNER)
     if other.role != role:
-        keep_an_owner(other)
         record(member, "member.role", other.user.username, **{"from": other.role, "to": role})
-        other.role = role
-        other.save(update_fields=["role"])
+        set_role(other, role)
     return other
+
+
+def set_role(member: Membership, role: Role) -> None:
+    """Call with the team's row locked, and with a role that differs."""
+    keep_an_owner(member)
+    member.role = role
+    member.save(update_fields=["role"])
+    # On a promotion too: an invitation that outlived a demotion is void only while its maker is no owner.
+    member.invitations.all().delete()
 
 
 @transaction.atomic

@@ -25,6 +25,7 @@ def create_team(member: Membership, name: str) -> Membership:
     if not member.is_owner:
         raise Forbidden("Only an owner can create a team, because a new team sets its own budget.")
     team = Team(name=clean_name(name))
+    _check_distinct(team)
     _save(team)
     founder = team.memberships.create(user=member.user, role=Role.OWNER)
     record(founder, "team.create", team.name)
@@ -42,6 +43,8 @@ def change_team(member: Membership, **changes: Unpack[TeamChanges]) -> Team:
     for field, value in changes.items():
         if (before := getattr(team, field)) != value:
             setattr(team, field, value)
+            if field == "name":
+                _check_distinct(team)
             record(member, _ACTIONS[field], team.name, **{"from": _text(before), "to": _text(value)})
     _save(team)
     return team
@@ -53,6 +56,11 @@ def _check_amounts(changes: TeamChanges) -> None:
         raise Refused("A budget cannot be negative.", "monthly_budget")
     if limit is not None and limit <= 0:
         raise Refused("A default spending limit must be above zero.", "default_spending_limit")
+
+
+def _check_distinct(team: Team) -> None:
+    if alike := Team.objects.filter(name__iexact=team.name).exclude(pk=team.pk).first():
+        raise Conflict(f"There is already a team named {alike.name}.", "name")
 
 
 def _save(team: Team) -> None:

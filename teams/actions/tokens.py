@@ -11,13 +11,17 @@ from teams.models import Membership, Token
 from teams.names import clean_name
 from teams.prepared import run_prepared
 from teams.queries import MEMBER_COLUMNS, member_from, tokens_of
+from teams.refusals import Refused
 
 TOKEN_PREFIX = "hld_"
+DEFAULT_DAYS = 90
+MAX_DAYS = 3650
 # A write on every request would make all of a busy token's requests wait for one row.
 LAST_USED_PRECISION = timedelta(minutes=1)
 # As text, because every call of the API asks, and building the query cost several times as much as running it.
 _BY_DIGEST = f"""
-    SELECT token.id, token.last_used_at, {MEMBER_COLUMNS} FROM teams_token AS token
+    SELECT token.id, token.created_at, token.last_used_at, token.expires_at, {MEMBER_COLUMNS}
+    FROM teams_token AS token
     JOIN teams_membership ON teams_membership.id = token.membership_id
     JOIN teams_user ON teams_user.id = teams_membership.user_id
     JOIN teams_team ON teams_team.id = teams_membership.team_id
@@ -26,11 +30,14 @@ _BY_DIGEST = f"""
 
 
 @transaction.atomic
-def create_token(member: Membership, name: str) -> tuple[Token, str]:
-    """The stored token and its key, which cannot be had again."""
+def create_token(member: Membership, name: str, days: int | None = DEFAULT_DAYS) -> tuple[Token, str]:
+    """The stored token and its key, which cannot be had again. With no `days`, it never expires."""
+    if days is not None and not 1 <= days <= MAX_DAYS:
+        raise Refused(f"A token lasts from 1 to {MAX_DAYS:,} days, or never expires.", "days")
     key = new_key(TOKEN_PREFIX)
-    token = member.tokens.create(name=clean_name(name), digest=key_digest(key), prefix=key[:10])
-    record(member, "token.create", token.name, prefix=token.prefix)
+    expires_at = timezone.now() + timedelta(days=days) if days else None
+    token = member.tokens.create(name=clean_name(name), digest=key_digest(key), prefix=key[:10], expires_at=expires_at)
+    record(member, "token.create", token.name, prefix=token.prefix, days=days or "unlimited")
     return token, key
 
 
@@ -43,10 +50,15 @@ def revoke_token(member: Membership, token_id: UUID) -> Token:
     return token
 
 
-def member_for_token(key: str) -> Membership | None:
-    for token_id, last_used_at, *holder in run_prepared(_BY_DIGEST, [key_digest(key)]):
-        now = timezone.now()
-        if last_used_at is None or now - last_used_at > LAST_USED_PRECISION:
-            Token.objects.filter(pk=token_id).update(last_used_at=now)
-        return member_from(holder)
+def find_token(key: str) -> Token | None:
+    """With its membership. It may have expired, and is not revoked."""
+    for token_id, created_at, used_at, expires_at, *holder in run_prepared(_BY_DIGEST, [key_digest(key)]):
+        member = member_from(holder)
+        return Token(id=token_id, membership=member, created_at=created_at, last_used_at=used_at, expires_at=expires_at)
     return None
+
+
+def note_use(token: Token) -> None:
+    now = timezone.now()
+    if token.last_used_at is None or now - token.last_used_at > LAST_USED_PRECISION:
+        Token.objects.filter(pk=token.pk).update(last_used_at=now)

@@ -7,7 +7,7 @@ from console.services import stack
 from console.services.folder import DataFolder
 from console.services.keeper import Keeper
 from console.services.web import Endpoint
-from teams.actions.tokens import member_for_token
+from teams.actions.tokens import find_token
 
 
 def test_a_start_outlasts_the_loss_of_its_database_connection(transactional_db, tmp_path, monkeypatch):
@@ -17,4 +17,4 @@ def test_a_start_outlasts_the_loss_of_its_database_connection(transactional_db, 
         other.execute("SELECT pg_terminate_backend(%s, 60000)", [connection.connection.info.backend_pid])
     with (tmp_path / "lock").open("w") as lock:
         opened = stack._open(Keeper(DataFolder(tmp_path)), Endpoint("127.0.0.1", 8000), lock)
-    assert member_for_token(opened.token).role == "owner"
+    assert find_token(opened.token).membership.role == "owner"

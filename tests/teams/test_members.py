@@ -8,7 +8,7 @@ from django.test import Client
 from django.utils import timezone
 
 from teams.actions.accounts import add_user, first_owner
-from teams.models import Invitation, Role, User
+from teams.models import Invitation, Role, Team, User
 from teams.refusals import Conflict, Refused
 from tests.support.runs import external_run
 from tests.teams.conftest import PASSWORD
@@ -79,7 +79,7 @@ def test_an_invitation_neither_promotes_nor_is_spent_by_a_member(api, web, owner
     assert roles(owner.team)["viewer"] == "viewer" and Invitation.objects.count() == 1
 
 
-@pytest.mark.parametrize("ending", ["revoked", "expired", "inviter demoted"])
+@pytest.mark.parametrize("ending", ["revoked", "expired", "inviter demoted", "inviter promoted again"])
 def test_an_invitation_that_has_ended_admits_nobody(api, client, owner, member, ending):
     made = invitation(api(owner))
     if ending == "revoked":
@@ -89,6 +89,8 @@ def test_an_invitation_that_has_ended_admits_nobody(api, client, owner, member, 
     else:
         api(owner).patch(f"/api/v1/members/{member.id}/", {"role": "owner"})
         api(member).patch(f"/api/v1/members/{owner.id}/", {"role": "viewer"})
+    if ending == "inviter promoted again":
+        assert api(member).patch(f"/api/v1/members/{owner.id}/", {"role": "owner"}).status_code == 200
     assert sign_up(client, made["url"]).status_code == 404
     assert not User.objects.filter(username="newcomer").exists()
 
@@ -137,9 +139,48 @@ def test_a_removed_member_loses_access_and_their_runs_stay(api, web, owner, memb
     assert api(owner).get(f"/api/v1/runs/{run.id}/").status_code == 200
 
 
+def test_an_invitation_does_not_outlive_a_demotion_by_the_operator(api, client, owner, member):
+    url = invitation(api(owner))["url"]
+    for username, role in (("member", Role.OWNER), ("owner", Role.VIEWER), ("owner", Role.OWNER)):
+        add_user(username, "lab", role)
+    assert sign_up(client, url).status_code == 404
+
+
+def test_recovery_finds_a_team_that_was_renamed(api, owner):
+    for name in ("second", "third"):
+        api(owner).patch("/api/v1/team/", {"name": name})
+    assert add_user("owner") == (owner, [])
+    assert add_user("owner", "lab", Role.OWNER) == (owner, ["The team lab is now named third."])
+    with pytest.raises(Conflict, match="now named third"):
+        add_user("newcomer", "lab", Role.MEMBER)
+    assert (Team.objects.count(), User.objects.count()) == (1, 1)
+    assert add_user("owner", "lab", Role.OWNER, new_team=True)[1] == ["Created the team lab."]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("Owner", "lab", Role.OWNER), "already a user owner"),
+        (("owner", "LAB", Role.OWNER), "already a team named lab"),
+        (("onwer",), "No team has a user onwer"),
+        (("owner", "lba"), "Give --role"),
+    ],
+)
+def test_a_slip_in_adduser_creates_nothing(owner, arguments, cause):
+    with pytest.raises(Refused, match=cause):
+        add_user(*arguments)
+    assert (Team.objects.count(), User.objects.count()) == (1, 1)
+
+
+def test_two_teams_do_not_differ_by_case_alone(api, owner, outsider):
+    assert api(outsider).patch("/api/v1/team/", {"name": "Lab"}).status_code == 409
+    assert api(outsider).post("/api/v1/account/teams/", {"name": "LAB"}).status_code == 409
+    assert api(owner).patch("/api/v1/team/", {"name": "Lab"}).status_code == 200
+
+
 def test_only_the_first_team_is_the_operators(db):
     first = first_owner()
     assert first.team.is_operator and first_owner() == first and not first.user.has_usable_password()
-    assert not add_user("guest", "visitors", Role.OWNER).team.is_operator
+    assert not add_user("guest", "visitors", Role.OWNER)[0].team.is_operator
     with pytest.raises(Refused):
         add_user("(operator)", "visitors", Role.OWNER)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from datetime import datetime
 from itertools import islice
 
 from heldout.api import Json
@@ -12,7 +11,7 @@ from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, con
 from heldout.cli.log_printer import LogPrinter
 from heldout.cli.options import add_following, given, positive
 from heldout.cli.summary import UNKNOWN, cost_of, state_of
-from heldout.cli.terminal import print_json, say, show, table
+from heldout.cli.terminal import local_time, print_json, say, show, table
 
 PAGE_ROWS = 200
 
@@ -52,13 +51,12 @@ def list_runs(args: argparse.Namespace) -> int:
 
 
 def _row(run: Json) -> tuple[str, ...]:
-    created = datetime.fromisoformat(run["created_at"].replace("Z", "+00:00")).astimezone()
     return (
         run["id"][:8],
         run["status"],
         run["verdict"] or UNKNOWN,
         cost_of(run),
-        f"{created:%Y-%m-%d %H:%M}",
+        local_time(run["created_at"]),
         run["name"],
     )
 

@@ -9,6 +9,7 @@ import sys
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, TextIO
 
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -42,6 +43,11 @@ def say(*lines: str) -> None:
 
 def print_json(value: Any) -> None:
     write(sys.stdout, json.dumps(value) + "\n")
+
+
+def local_time(moment: str) -> str:
+    """Of a time as the API writes it."""
+    return f"{datetime.fromisoformat(moment.replace('Z', '+00:00')).astimezone():%Y-%m-%d %H:%M}"
 
 
 def width(text: str) -> int:

@@ -5,7 +5,7 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
-from pydantic import Field
+from pydantic import Field, StrictInt
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -14,7 +14,7 @@ from console.api.base import ApiView, ListView, idempotent
 from teams.actions.invitations import accept_invitation
 from teams.actions.passwords import confirm_password, set_password
 from teams.actions.teams import create_team
-from teams.actions.tokens import create_token, revoke_token
+from teams.actions.tokens import DEFAULT_DAYS, MAX_DAYS, create_token, revoke_token
 from teams.models import Membership, Role, Token
 from teams.queries import memberships_of, tokens_of
 from teams.validation import Body, validated
@@ -31,7 +31,7 @@ class AccountSerializer(serializers.Serializer):
 
 
 class EnteredTeamSerializer(AccountSerializer):
-    token = serializers.CharField(help_text=f"A token for that team. {SHOWN_ONCE}")
+    token = serializers.CharField(help_text=f"A token for that team, which lasts {DEFAULT_DAYS} days. {SHOWN_ONCE}")
 
 
 class TokenSerializer(serializers.Serializer):
@@ -40,7 +40,9 @@ class TokenSerializer(serializers.Serializer):
     username = serializers.CharField(source="membership.user.username")
     prefix = serializers.CharField()
     created_at = serializers.DateTimeField()
-    last_used_at = serializers.DateTimeField(allow_null=True)
+    last_used_at = serializers.DateTimeField(allow_null=True, help_text="To within a minute.")
+    expires_at = serializers.DateTimeField(allow_null=True, help_text="Null if it never expires.")
+    expired = serializers.BooleanField(source="is_expired")
 
 
 class CreatedTokenSerializer(TokenSerializer):
@@ -49,6 +51,10 @@ class CreatedTokenSerializer(TokenSerializer):
 
 class Named(Body):
     name: str
+
+
+class NewToken(Named):
+    days: StrictInt | None = Field(DEFAULT_DAYS, ge=1, le=MAX_DAYS, description="Until it expires. Null for never.")
 
 
 class PasswordChange(Body):
@@ -119,11 +125,11 @@ class Tokens(ListView):
     def get_queryset(self) -> QuerySet[Token]:
         return tokens_of(self.member)
 
-    @extend_schema(request=Named, responses={201: CreatedTokenSerializer})
+    @extend_schema(request=NewToken, responses={201: CreatedTokenSerializer})
     @idempotent
     def post(self, request: Request) -> Response:
         """A new token for this user in this team."""
-        token, key = create_token(self.member, validated(Named, self.body).name)
+        token, key = create_token(self.member, **validated(NewToken, self.body).model_dump())
         return Response({**TokenSerializer(token).data, "token": key}, status=201)
 
 

@@ -11,7 +11,15 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
 from console.web.access import MemberRequest, choose_team, member_required
-from console.web.teams.forms import ChangePasswordForm, NameForm, SetPasswordForm, form_for, render_form, submit
+from console.web.teams.forms import (
+    ChangePasswordForm,
+    NameForm,
+    SetPasswordForm,
+    TokenForm,
+    form_for,
+    render_form,
+    submit,
+)
 from console.web.teams.sessions import end_recovery, is_recovering
 from teams.actions.passwords import confirm_password, set_password
 from teams.actions.teams import create_team
@@ -24,9 +32,9 @@ from teams.queries import memberships_of, tokens_of
 @require_http_methods(["GET", "POST"])
 @member_required()
 def tokens(request: MemberRequest) -> HttpResponse:
-    form, key = form_for(request, NameForm), None
+    form, key = form_for(request, TokenForm), None
     if created := submit(form, partial(create_token, request.member)):
-        form, key = NameForm(), created[1]
+        form, key = TokenForm(), created[1]
     usage = f"export HELDOUT_URL={settings.PUBLIC_URL}\nexport HELDOUT_TOKEN={key or 'YOUR_TOKEN'}\nheldout ls"
     return render_form(request, "tokens", form, tokens=tokens_of(request.member), key=key, usage=usage)
 

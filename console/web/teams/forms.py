@@ -9,12 +9,14 @@ from django.shortcuts import render
 from console.web.editing import EditForm, status_of
 from console.web.fields import CountField, MoneyField, add_refusal
 from runs.models.webhook import Shape, Topic
+from teams.actions import tokens
 from teams.actions.invitations import DEFAULT_DAYS, MAX_DAYS
 from teams.models import Role
 from teams.refusals import Forbidden, Refused
 
 T = TypeVar("T")
 F = TypeVar("F", bound=forms.Form)
+NEVER = "never"
 _AS_TYPED = {"autocomplete": "off", "autocapitalize": "off", "spellcheck": "false"}
 
 
@@ -73,6 +75,18 @@ class SignUpForm(SetPasswordForm):
 
 class NameForm(forms.Form):
     name = forms.CharField(widget=forms.TextInput({"autocomplete": "off"}))
+
+
+class TokenForm(NameForm):
+    days = forms.TypedChoiceField(
+        label="Expires",
+        choices=[*((days, f"In {days} days") for days in (7, 30, tokens.DEFAULT_DAYS, 365)), (NEVER, "Never")],
+        coerce=lambda days: None if days == NEVER else int(days),
+        initial=tokens.DEFAULT_DAYS,
+        required=False,
+        empty_value=tokens.DEFAULT_DAYS,
+        help_text="A run that is still reporting with it can finish.",
+    )
 
 
 class TeamForm(EditForm):
