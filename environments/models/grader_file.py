@@ -12,7 +12,7 @@ class GraderFile(Stored):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     team = models.ForeignKey(Team, models.PROTECT, related_name="grader_files")
     name = models.CharField(max_length=200)
-    # The names of those that take `completions`.
+    # The names of its reward functions.
     functions = models.JSONField()
     created_by = models.CharField(max_length=150)
     created_at = models.DateTimeField(auto_now_add=True)

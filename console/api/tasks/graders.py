@@ -14,7 +14,8 @@ from console.api.external.bodies import RawBody
 from console.api.external.files import BYTES
 from console.api.tasks.sets import FILE
 from console.downloads import stored_response
-from environments.actions.grader_files import MAX_GRADER_MIB, delete_grader_file, store_grader_file
+from environments.actions.grader_files import delete_grader_file, store_grader_file
+from environments.graders.uploads import MAX_GRADER_MIB
 from environments.models import GraderFile
 from environments.queries.grader_files import get_grader_file, grader_files_of
 
@@ -45,7 +46,7 @@ class GraderFiles(ListView):
         parameters=[OpenApiParameter("name", description="The file's name.")],
     )
     def post(self, request: Request) -> Response:
-        """Store a Python file of reward functions. It runs only on a worker, in a sandbox."""
+        """Store a Python file of reward functions, or a zip file with its helpers. It runs only in a sandbox."""
         content = io.BytesIO(RawBody(request, "A Python grader", MAX_GRADER_MIB).whole())
         stored = store_grader_file(self.member, request.query_params.get("name", ""), content)
         return Response(GraderFileSerializer(stored).data, 201)

@@ -13,9 +13,9 @@ from environments.queries.grader_files import get_grader_file, grader_files_of
 from teams.models import Role
 from teams.refusals import Refused
 
-EXAMPLE = """def reward(completions, answer, **kwargs):
+EXAMPLE = """def reward(completions, expected, **kwargs):
     replies = [each[0]["content"] for each in completions]
-    return [float(reply.strip() == right) for reply, right in zip(replies, answer)]"""
+    return [float(reply.strip() == right) for reply, right in zip(replies, expected)]"""
 
 
 @member_required()
@@ -28,9 +28,10 @@ def grader_files(request: MemberRequest) -> HttpResponse:
 @member_required(Role.MEMBER)
 @require_POST
 def upload(request: MemberRequest) -> HttpResponse:
-    if (file := request.FILES.get("file")) is None:
+    if not (files := request.FILES.getlist("file")):
         raise Refused("Choose a Python file.")
-    stored = store_grader_file(request.member, file.name or "", file)
+    first, *others = files
+    stored = store_grader_file(request.member, first.name or "", first, {each.name or "": each for each in others})
     messages.info(request, f"A recipe's grader can now use {', '.join(stored.functions)} from {stored.name}.")
     return redirect("grader-files")
 
