@@ -32,6 +32,16 @@ def test_the_defaults_of_page_and_api_agree_and_saving_starts_the_qualification(
     assert fields_of(pages.get(f"/recipes/new/?task_set={task_set.id}"))["id"] == "sums-2"
 
 
+def test_a_stale_builder_does_not_supersede_a_newer_version_unasked(pages, client):
+    saved(client)
+    stale = fields_of(pages.get(url := "/recipes/new/?from=sums"))
+    assert build(pages, "from=sums", trainer__learning_rate="1e-5").url == "/recipes/sums@2/"
+    refused = pages.post(url, stale | {"title": "Mine"})
+    assert refused.status_code == 409 and "someone saved sums@2" in text_of(refused)
+    assert fields_of(refused)["title"] == "Mine"
+    assert pages.post(url, fields_of(refused)).url == "/recipes/sums@3/"
+
+
 def test_editing_a_recipe_keeps_all_that_was_not_changed(pages, client, member):
     file = store_grader_file(member, "grade.py", io.BytesIO(GRADER))
     parts = [

@@ -7,13 +7,14 @@ from console.downloads import recipe_response
 from console.web.access import MemberRequest, member_required
 from console.web.building.form import BuilderForm
 from console.web.building.start import start_of, task_choices
+from console.web.editing import Shown, stale_error
 from environments.adapters.reasoning_gym_families import families
 from recipes.actions.qualify import qualify
 from recipes.actions.team_recipes import remove_recipe, save_recipe
 from recipes.building.files import MAX_FILE_BYTES, read_recipe_file
 from recipes.definition import Recipe
 from recipes.queries.availability import availability_of
-from recipes.queries.recipes import get_recipe, name_of
+from recipes.queries.recipes import get_recipe, name_of, recipes_of
 from teams.models import Role
 from teams.refusals import Refused
 
@@ -23,7 +24,12 @@ from teams.refusals import Refused
 def new_recipe(request: MemberRequest) -> HttpResponse:
     team, start, status = request.member.team, start_of(request), 200
     form = BuilderForm(team, start, request.POST if request.method == "POST" else None) if start else None
-    if request.method == "POST":
+    newest = {name_of(recipe.id): recipe.id for recipe in recipes_of(team)}
+    shown, name = Shown(newest, request), request.POST.get("id", "").strip()
+    if form and shown.is_stale(name):
+        form.add_error(None, stale_error(f"someone saved {newest[name]}"))
+        status = 409
+    elif request.method == "POST":
         status = 400
         if form and form.is_valid():
             try:
@@ -32,7 +38,7 @@ def new_recipe(request: MemberRequest) -> HttpResponse:
                 form.refuse(refusal)
                 status = refusal.status
     family = families().get(start.tasks.name) if start and start.tasks.adapter == "reasoning_gym" else None
-    context = {"start": start, "form": form, "family": family, "task_choices": task_choices(team)}
+    context = {"start": start, "form": form, "shown": shown, "family": family, "task_choices": task_choices(team)}
     return render(request, "building/builder.html", context | {"refused": status != 200}, status=status)
 
 
