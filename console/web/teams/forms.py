@@ -78,15 +78,17 @@ class NameForm(forms.Form):
 
 
 class TokenForm(NameForm):
-    days = forms.TypedChoiceField(
+    days = forms.ChoiceField(
         label="Expires",
         choices=[*((days, f"In {days} days") for days in (7, 30, tokens.DEFAULT_DAYS, 365)), (NEVER, "Never")],
-        coerce=lambda days: None if days == NEVER else int(days),
         initial=tokens.DEFAULT_DAYS,
         required=False,
-        empty_value=tokens.DEFAULT_DAYS,
         help_text="A run that is still reporting with it can finish.",
     )
+
+    def clean_days(self) -> int | None:
+        days = self.cleaned_data["days"] or tokens.DEFAULT_DAYS
+        return None if days == NEVER else int(days)
 
 
 class TeamForm(EditForm):
