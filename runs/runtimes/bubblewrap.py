@@ -2,17 +2,13 @@
 
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from heldout.capture.log import Log
 from runs.runtimes import processes
@@ -21,7 +17,7 @@ from runs.runtimes.environment import CERTIFICATES, PRIVATE_VARIABLE, host_varia
 from runs.runtimes.gpus import device_of
 from runs.runtimes.interpreter import place_python
 from runs.runtimes.process import ProcessJob
-from runs.runtimes.sandbox import Layout, under_first_process
+from runs.runtimes.sandbox import Layout
 
 PROXY_PORT = 3128
 ISOLATION = ("--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL")
@@ -42,10 +38,15 @@ os.execv(sys.argv[2], sys.argv[2:])
 """
 
 
+def bwrap() -> str | None:
+    """Without root, `make install` puts it beside this Python, which need not be on PATH."""
+    return shutil.which("bwrap", path=host_variables()["PATH"])
+
+
 def is_available() -> bool:
     """Being installed is not enough: many hosts and containers forbid the namespaces."""
     try:
-        trial = ["bwrap", *ISOLATION, *KERNEL, *read_only_system(), "/bin/sh", "-c", ":"]
+        trial = [bwrap() or "bwrap", *ISOLATION, *KERNEL, *read_only_system(), "/bin/sh", "-c", ":"]
         return subprocess.run(trial, capture_output=True, timeout=30).returncode == 0
     except (OSError, subprocess.SubprocessError):
         return False
@@ -60,19 +61,15 @@ class BubblewrapJob(ProcessJob):
         ours, theirs = socket.socketpair()
         threading.Thread(target=self._serve_proxy, args=[ours], daemon=True).start()
         inside = [sys.executable, "-I", "-S", "-c", _OPEN_PROXY_PORT, str(theirs.fileno())]
-        inside += under_first_process(self.command(sys.executable), self.spec.grace_seconds)
+        inside += self.namespace_command()
         # The job's variables go by file: on the command line anyone could read its secrets, and in bubblewrap's own
         # environment a variable such as LD_PRELOAD would act outside the sandbox.
         with theirs, tempfile.TemporaryFile(dir=self.folder.root) as options:
             options.write(b"".join(os.fsencode(option) + b"\0" for option in self._options()))
             options.seek(0)
-            command = [shutil.which("bwrap") or "bwrap", "--args", str(options.fileno()), "--", *inside]
+            command = [bwrap() or "bwrap", "--args", str(options.fileno()), "--", *inside]
             marker = {processes.RUN_VARIABLE: str(self.assignment.run_id)}
             self.spawn(command, marker, stdout, stderr, [options.fileno(), theirs.fileno()])
-
-    def terminate(self) -> None:
-        with suppress(psutil.Error):
-            processes.send(psutil.Process(self.child.pid).children(), signal.SIGTERM)
 
     def _options(self) -> list[str]:
         layout = Layout(self.assignment, self.folder)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from heldout.capture.log import Log
 from runs.runtimes.environment import PROXIES, inherited, job_environment
 from runs.runtimes.job import Job
 from runs.runtimes.messages import JobError
+from runs.runtimes.processes import marked, signal_at_exit
 from runs.runtimes.sandbox import Layout, under_first_process
 
 RUN_LABEL = "heldout.run"
@@ -97,6 +99,11 @@ class ContainerJob(Job):
             self._copying = threading.Thread(target=_copy, args=[frames, stdout, stderr], daemon=True)
             self._copying.start()
             self._container.start()
+            self._container.reload()
+        # The id is the engine's host's. In a worker that is itself in a container, it could be another process's.
+        if (first := self._container.attrs["State"]["Pid"]) in (each.pid for each in marked(self.assignment.run_id)):
+            with suppress(ProcessLookupError):
+                signal_at_exit(first, signal.SIGUSR2)
 
     def wait(self) -> int:
         with explained("Docker stopped answering"):

@@ -74,6 +74,8 @@ def job_environment(
     """`base` is what the runtime adds, and `seen_as` gives a path as the job sees it."""
     spec, cache = assignment.spec, seen_as(assignment.cache)
     places = {"HOME": seen_as(folder.home), "XDG_CACHE_HOME": cache, "HF_HOME": f"{cache}/huggingface"}
+    # A login is saved in HF_HOME unless it is told otherwise, and a job may share that with the operator or its team.
+    places["HF_TOKEN_PATH"] = f"{places['HOME']}/.huggingface/token"
     chosen = DEFAULTS | inherited(*DOWNLOADS) | places | base | spec.env | secrets
     return chosen | {
         RUN_VARIABLE: str(assignment.run_id),

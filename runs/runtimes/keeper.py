@@ -32,7 +32,7 @@ DECLARED_LOST = "Its worker was out of touch for longer than the lease, so the j
 NEVER_STARTED = "The run was stopped before its command had started."
 NO_TIME_TO_START = (
     "The command was never started: once the run was prepared, its limit left no more than the grace period. "
-    "Raise the limit, or shorten grace_seconds."
+    "Raise the limit, or shorten the grace period."
 )
 STOP_NOTES = {
     StopReason.USER: "Stopping on request.",

@@ -1,4 +1,4 @@
-"""The plain runtime: a child process with the worker's rights."""
+"""The plain runtime: a child process with the worker's rights, which the kernel ends with its keeper."""
 
 import os
 import signal
@@ -26,10 +26,25 @@ from runs.runtimes.environment import (
 from runs.runtimes.interpreter import place_python
 from runs.runtimes.job import Job
 from runs.runtimes.messages import JobError
+from runs.runtimes.sandbox import under_first_process
+
+# The first process is a shell, which starts the command with Ctrl-C ignored. A script may need that to end a child.
+_EXECUTE = """
+import os, signal, sys
+for number in signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ:
+    signal.signal(number, signal.SIG_DFL)
+try:
+    os.execvp(sys.argv[1], sys.argv[1:])
+except OSError as error:
+    with open(os.environ["HELDOUT_FAILURE"], "w") as failure:
+        failure.write(f"The command {sys.argv[1]!r} could not be started: {error.strerror}.")
+    sys.exit(127)
+"""
 
 
 class ProcessJob(Job):
     child: subprocess.Popen[bytes]
+    _has_namespace = True
     _terminated = False
 
     def prepare(self, log: Log) -> dict[str, Any]:
@@ -45,7 +60,16 @@ class ProcessJob(Job):
         base[PRIVATE_VARIABLE] = str(self.assignment.private)
         environment = job_environment(self.assignment, self.folder, self.secrets, base)
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.assignment.gpu_ids)
-        self.spawn(self.command(sys.executable), environment, stdout, stderr)
+        namespace = processes.pid_namespace()
+        self._has_namespace = bool(namespace)
+        command = [*namespace, *self.namespace_command()] if namespace else self.command(sys.executable)
+        self.spawn(command, environment, stdout, stderr)
+        # All that the kernel can do for a job without a namespace.
+        processes.signal_at_exit(-self.child.pid, signal.SIGKILL)
+
+    def namespace_command(self) -> list[str]:
+        command = [sys.executable, "-I", "-S", "-c", _EXECUTE, *self.command(sys.executable)]
+        return under_first_process(command, self.spec.grace_seconds)
 
     def spawn(
         self, command: list[str], environment: dict[str, str], stdout: int, stderr: int, pass_fds: Sequence[int] = ()
@@ -73,7 +97,10 @@ class ProcessJob(Job):
         return code if code >= 0 else 128 - code
 
     def terminate(self) -> None:
-        if not self._terminated:
+        if self._has_namespace:
+            with suppress(psutil.Error):
+                processes.send(psutil.Process(self.child.pid).children(), signal.SIGTERM)
+        elif not self._terminated:
             self._terminated = True
             processes.send(processes.descendants(), signal.SIGTERM)
 

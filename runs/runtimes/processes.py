@@ -1,8 +1,11 @@
 """Finds and ends the processes of one run, however they have tried to get away."""
 
 import ctypes
+import fcntl
 import os
+import shutil
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -11,6 +14,7 @@ from uuid import UUID
 import psutil
 
 RUN_VARIABLE = "HELDOUT_RUN_ID"
+_UNSHARE = [shutil.which("unshare") or "unshare", "--pid", "--kill-child", "--mount-proc", "--propagation=slave"]
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -26,6 +30,29 @@ def die_with_parent() -> None:
     """Call between fork and exec. The kernel then kills the child when the thread that started it ends."""
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def signal_at_exit(target: int, number: signal.Signals) -> None:
+    """Has the kernel signal a process, or with a negative id a process group, when this one ends, even by SIGKILL."""
+    if sys.platform == "linux":
+        # Both ends stay open for our whole life. Whichever the kernel closes first, it tells the owner of the other.
+        for end in os.pipe():
+            fcntl.fcntl(end, fcntl.F_SETOWN, target)
+            fcntl.fcntl(end, fcntl.F_SETSIG, number)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def pid_namespace() -> list[str]:
+    """The words that start a command in a PID namespace, or none where the host forbids that.
+
+    When the command ends, the kernel kills all else in the namespace. It keeps the caller's files, network and user.
+    """
+    # Only root can make one without a user namespace around it.
+    for words in (_UNSHARE, [*_UNSHARE, "--map-current-user"]):
+        with suppress(OSError):
+            if subprocess.run([*words, "true"], stdin=subprocess.DEVNULL, capture_output=True).returncode == 0:
+                return words
+    return []
 
 
 def reap() -> None:

@@ -1,4 +1,4 @@
-"""What bubblewrap and Docker share: the folders that a sandbox sees, and its first process."""
+"""What the runtimes share: the folders that a sandbox sees, and the first process of a job's PID namespace."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +9,9 @@ from runs.runtimes.messages import Assignment
 
 ROOT = "/heldout"
 
-# A sandbox ends with its first process. A wrapper script usually dies at once on SIGTERM, which would take the
+# A namespace ends with its first process. A wrapper script usually dies at once on SIGTERM, which would take the
 # trainer with it in the middle of a checkpoint. So this goes first: it passes SIGTERM to all, and outlives them.
+# SIGUSR2 ends it at once, since the kernel keeps SIGKILL from a first process unless another process sent it.
 _FIRST_PROCESS = f"""
 stop() {{ [ -n "$stopping" ] || {{ stopping=1; kill -TERM -1 2>/dev/null; }}; }}
 others() {{ kill -0 -1 2>/dev/null; }}
@@ -19,6 +20,8 @@ grace=$1; stopping=; shift
 "$@" &
 job=$!
 trap 'interrupted=1; stop' TERM
+trap 'exit 137' USR2
+exec 2>/dev/null
 while interrupted=; wait $job; code=$?; [ -n "$interrupted" ] && kill -0 $job 2>/dev/null; do :; done
 [ -z "$interrupted" ] || {{ wait $job; late=$?; [ $late = 127 ] || code=$late; }}
 linger {LINGER_SECONDS}; stop; linger $grace

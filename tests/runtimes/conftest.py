@@ -19,10 +19,10 @@ from tests.support.waiting import wait_until
 
 
 class Kept:
-    def __init__(self, folder, assignment, environment):
+    def __init__(self, folder, assignment, environment, under):
         self.folder, self.assignment = folder, assignment
         self.orders = Orders(deadline=assignment.deadline)
-        command = [sys.executable, "-m", "runs.runtimes.keeper", folder.root]
+        command = [*under, sys.executable, "-m", "runs.runtimes.keeper", folder.root]
         self.keeper = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
 
     def order(self, **changes):
@@ -79,7 +79,7 @@ def keep(request, tmp_path):
     """`keep(shell script or command, **fields of the specification or of the assignment)` starts a job."""
     started = []
 
-    def start(command, *, runtime="process", secrets=None, archive=None, worker_env=None, **fields):
+    def start(command, *, runtime="process", secrets=None, archive=None, worker_env=None, under=(), **fields):
         environment = os.environ | (worker_env or {})
         if runtime == "docker":
             environment["DOCKER_HOST"] = request.getfixturevalue("engine").host
@@ -89,7 +89,7 @@ def keep(request, tmp_path):
         os.close(folder.create(assignment))
         if archive:
             shutil.copy(archive, folder.archive)
-        started.append(Kept(folder, assignment, environment))
+        started.append(Kept(folder, assignment, environment, under))
         return started[-1].order(secrets=secrets or {})
 
     yield start

@@ -5,11 +5,12 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from runs.protocol.vocabulary import StopReason
 from runs.runtimes.messages import Deadline
-from tests.support.jobs import STUBBORN
+from tests.support.jobs import SAVES, STUBBORN
 from tests.support.waiting import wait_until
 
 EVENT = '{"kind": "metric", "values": {"%s": 1}}'
@@ -68,12 +69,57 @@ def test_a_job_that_ignores_sigterm_and_detaches_a_child_is_gone_at_its_deadline
 
 
 def test_what_a_finished_command_leaves_running_is_ended(keep, runtime):
-    job = keep("setsid env -i sh -c 'trap \"\" TERM; exec sleep 987' & echo $!", runtime=runtime, grace_seconds=0)
+    job = keep("setsid env -i sh -c 'trap \"\" TERM; exec sleep 987' &", runtime=runtime, grace_seconds=0)
     ending = job.wait()
     assert (ending.exit_code, ending.failure) == (0, None)
-    if runtime == "process":
-        with pytest.raises(ProcessLookupError):
-            os.kill(int(job.log), 0)
+    assert ["sleep", "987"] not in [each.info["cmdline"] for each in psutil.process_iter(["cmdline"])]
+
+
+def test_the_kernel_ends_a_job_whose_keeper_is_killed(keep, runtime):
+    _kill_keeper(keep(ENDLESS, runtime=runtime))
+
+
+def test_the_kernel_ends_a_plain_process_of_a_worker_that_is_not_root(keep):
+    # The keeper's user is 1000 and has no capability, though its files are still ours.
+    ordinary = ["unshare", "--map-user=1000", "--map-group=1000"]
+    job = keep(f"id -u; bwrap --unshare-all --ro-bind / / --proc /proc echo nested; {ENDLESS}", under=ordinary)
+    _kill_keeper(job)
+    assert job.log == "1000\nnested\nready\n"
+
+
+def test_without_namespaces_the_kernel_still_ends_the_process_group(keep, tmp_path):
+    (tmp_path / "unshare").symlink_to("/bin/false")
+    host = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    _kill_keeper(keep("trap '' TERM; sleep 600 & echo ready; wait", worker_env=host))
+    job = keep(f"{SAVES}; echo ready; while :; do sleep 0.1; done", worker_env=host).wait_for("ready")
+    job.order(stop=StopReason.USER).wait()
+    assert (job.folder.work / "checkpoint").exists()
+
+
+def _kill_keeper(job):
+    assert len(job.wait_for("ready").processes()) >= 2
+    wait_until(job.folder.last_alive)
+    job.keeper.kill()
+    wait_until(lambda: not job.processes(), timeout=30, what="the job to end")
+
+
+@pytest.mark.parametrize("runtime", ["process", "bubblewrap"])
+def test_a_job_starts_with_no_signal_ignored(keep, runtime):
+    job = keep(["grep", "SigIgn", "/proc/self/status"], runtime=runtime)
+    job.wait()
+    assert int(job.log.split()[1], 16) & 0x7FFFFFFF == 0
+
+
+@pytest.mark.parametrize("shares_models", [True, False])
+def test_a_job_gets_no_saved_hub_login(keep, tmp_path, shares_models):
+    for home in (tmp_path / "operators", tmp_path / "cache/huggingface"):
+        home.mkdir(parents=True)
+        (home / "token").write_text("hf_saved_earlier")
+    script = "from huggingface_hub import get_token; print(get_token())"
+    worker = {"HF_HOME": str(tmp_path / "operators"), "HF_TOKEN": "hf_the_workers"}
+    job = keep(["{python}", "-c", script], shares_models=shares_models, worker_env=worker)
+    job.wait()
+    assert job.log == "None\n"
 
 
 def test_a_full_disk_quota_ends_the_job(keep, runtime):
