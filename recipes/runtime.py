@@ -43,7 +43,8 @@ JOB_SOURCES = (
 def worker_labels() -> dict[str, str]:
     """The device. With the training libraries, also the adapters and sandbox at hand, and the runtime's digest."""
     libraries = library_versions()
-    gpu = None if libraries.get("torch", "").endswith("+cpu") else _gpu_name()
+    # Even if torch cannot use it. The job then fails and says why, where it would train on the CPU at the GPU's price.
+    gpu = _gpu_name()
     labels = {"device": "cuda" if gpu else "cpu"}
     if libraries.keys() >= set(REQUIRED_LIBRARIES):
         labels |= _adapter_labels(libraries) | ({SANDBOX_LABEL: "bubblewrap"} if sandbox.is_available() else {})

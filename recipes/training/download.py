@@ -35,7 +35,8 @@ def _download(model: Model, revision: str, token: str | None) -> Path:
     problem = f"The model {model.id} could not be downloaded at revision {revision[:12]}"
     advice = "Check that this worker can reach the model hub and has free disk space."
     try:
-        folder = Path(snapshot_download(model.id, revision=revision, allow_patterns=MODEL_FILES, token=token))
+        # Given None, the client would look for a saved login.
+        folder = Path(snapshot_download(model.id, revision=revision, allow_patterns=MODEL_FILES, token=token or False))
     except (errors.GatedRepoError, errors.RepositoryNotFoundError) as error:
         advice = "Save a token that can read it as the team's secret HF_TOKEN."
         raise JobFailure(f"{problem}: it is gated, private or gone. {advice}") from error

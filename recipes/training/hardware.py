@@ -7,6 +7,7 @@ import psutil
 import torch
 
 from recipes.runtime import processor_name
+from recipes.training.failure import JobFailure
 
 # Past this, threads spend more time meeting after each small operation than they save on it.
 MOST_THREADS = 16
@@ -35,6 +36,9 @@ def claim_hardware() -> Hardware:
     """Choose, and set torch up for the choice."""
     threads = _thread_count()
     torch.set_num_threads(threads)
+    is_given_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1")
+    if is_given_gpu and (fault := gpu_fault()):
+        raise JobFailure(f"The run was given a GPU, and is not trained on the CPU at that price. {fault}")
     if torch.cuda.is_available():
         # cuDNN attention builds and keeps a graph for each input shape, and our shapes change at every step.
         torch.backends.cuda.enable_cudnn_sdp(False)
@@ -44,6 +48,19 @@ def claim_hardware() -> Hardware:
         device, name, native = "cpu", processor_name(), features.get("avx512_bf16") or features.get("amx_bf16")
     # Emulated bfloat16 is several times slower than float32.
     return Hardware(device, torch.bfloat16 if native else torch.float32, threads, name)
+
+
+def gpu_fault() -> str:
+    """Why torch cannot compute on a GPU, and what to do. Empty if it can."""
+    try:
+        torch.ones(1, device="cuda").sum().item()
+    except (AssertionError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return (
+            f"torch {torch.__version__} cannot use the GPU: {cause}. Install a CUDA build of torch that suits the "
+            "driver, or start the worker with an empty CUDA_VISIBLE_DEVICES to offer only its CPU."
+        )
+    return ""
 
 
 def _thread_count() -> int:

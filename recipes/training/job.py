@@ -49,7 +49,7 @@ def main() -> int:
     try:
         run_job(request)
     except Stopped:
-        logger.info("Stopped on request. Resuming this run continues from its last step.")
+        logger.info("Stopped. Resuming this run continues from its last step.")
         return 128 + signal.SIGTERM
     except (JobFailure, EnvironmentFailure, TooFewTasks) as failure:
         if isinstance(failure, SamplerFailure) and failure.output:

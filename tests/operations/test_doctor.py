@@ -67,9 +67,20 @@ def test_a_host_that_a_worker_would_refuse_fails_before_any_run(heldout, marked_
 
 def test_bubblewrap_is_advised_only_where_it_is_missing(heldout, marked_storage, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
     monkeypatch.delenv("DOCKER_HOST", raising=False)
     assert "install bubblewrap" in heldout("doctor")[1]
     (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     printed = heldout("doctor")[1]
     assert ("install bubblewrap" in printed, "cannot make namespaces" in printed) == (False, True)
+
+
+def test_torch_is_asked_about_a_gpu(heldout, marked_storage, monkeypatch, tmp_path):
+    (tmp_path / "nvidia-smi").write_text('#!/bin/sh\necho "0, GPU-absent, Test card, 81559"\n')
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-absent")
+    status, printed = heldout("doctor", "--json")
+    assert (status, results(printed)["training"]) == (1, "failed")
+    assert "cannot use the GPU" in printed

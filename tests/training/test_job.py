@@ -10,6 +10,7 @@ from peft import AutoPeftModelForCausalLM
 from recipes.regrade import regrader
 from recipes.training import phases
 from recipes.training.chat import Chat
+from recipes.training.failure import JobFailure
 from recipes.training.hardware import claim_hardware
 from runs.protocol.results import ResultRow
 from tests.training.guessing import guessing_recipe
@@ -185,3 +186,9 @@ def test_a_cpu_gets_bfloat16_only_with_instructions_for_it_and_no_more_threads_t
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     hardware = claim_hardware()
     assert (hardware.dtype, hardware.threads) == (dtype, 1)
+
+
+def test_a_gpu_that_torch_cannot_use_fails_the_job(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-absent")
+    with pytest.raises(JobFailure, match=r"given a GPU.* cannot use the GPU: .* Install a CUDA build"):
+        claim_hardware()

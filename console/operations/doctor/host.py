@@ -1,8 +1,11 @@
 """Checks of this machine, which need no database."""
 
 import json
+import os
 import shutil
 import stat
+import subprocess
+import sys
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlsplit
@@ -18,10 +21,13 @@ from console.services.errors import ServiceError
 from console.services.folder import DataFolder
 from recipes.runtime import REQUIRED_LIBRARIES, library_versions
 from runs.protocol.vocabulary import Runtime
+from runs.runtimes.bubblewrap import bwrap
 from runs.runtimes.gpus import find_gpus
+from runs.runtimes.processes import pid_namespace
 from runs.runtimes.registry import available_runtimes
 
 LOW_DISK_GIB = 5
+ASK_TORCH = "from recipes.training.hardware import gpu_fault; print(gpu_fault())"
 
 
 def data_folder(folder: DataFolder) -> str:
@@ -73,9 +79,11 @@ def runtimes() -> str:
     offered = available_runtimes()
     if offered == [Runtime.PROCESS]:
         remedy = "install bubblewrap"
-        if shutil.which("bwrap"):
+        if bwrap():
             remedy = "bubblewrap cannot make namespaces here, as in most containers, so use a host that allows them"
-        raise Concern(f"A worker here has no sandbox for other teams' code; {remedy}, or set DOCKER_HOST.")
+        raise Concern(f"A worker here has no sandbox for members' code; {remedy}, or set DOCKER_HOST.")
+    if not pid_namespace():
+        raise Concern("`unshare` cannot make a PID namespace here, so a job's daemons could outlive a killed worker.")
     return f"A worker here offers {', '.join(offered)}."
 
 
@@ -83,4 +91,15 @@ def training() -> str:
     versions = library_versions()
     if missing := [name for name in REQUIRED_LIBRARIES if name not in versions]:
         raise Concern(f"A worker here cannot run recipes without {', '.join(missing)}; install the `train` extra.")
-    return f"torch {versions['torch']}, on {', '.join(gpu['name'] for gpu in find_gpus()) or 'the CPU'}."
+    gpus = find_gpus()
+    if gpus and (fault := _gpu_fault()):
+        raise ServiceError(f"Recipes would fail here. {fault}")
+    return f"torch {versions['torch']}, on {', '.join(gpu['name'] for gpu in gpus) or 'the CPU'}."
+
+
+def _gpu_fault() -> str:
+    """In a process of its own, as a job would find it: a bad driver can crash whatever loads it."""
+    asked = subprocess.run([sys.executable, "-P", "-c", ASK_TORCH], capture_output=True, text=True, timeout=300)
+    if asked.returncode:
+        return f"Loading torch ended with status {asked.returncode}. {asked.stderr.strip().rpartition(os.linesep)[2]}"
+    return asked.stdout.strip()
