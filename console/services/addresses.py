@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote, urlsplit
 
 from console.services.folder import DataFolder
 
@@ -49,8 +49,16 @@ class Addresses:
 
     def broker(self, folder: DataFolder) -> str:
         if self.redis_url:
-            return self.redis_url
+            return _with_certificate_check(self.redis_url)
         return f"redis+socket://{folder.sockets}/redis" if self.embedded_redis else FILESYSTEM_BROKER
+
+
+def _with_certificate_check(url: str) -> str:
+    """Celery's library checks no certificate unless the address asks it to."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss" or "ssl_cert_reqs" in parse_qs(parts.query):
+        return url
+    return parts._replace(query="&".join(filter(None, (parts.query, "ssl_cert_reqs=required")))).geturl()
 
 
 def embedded_database_url(folder: DataFolder) -> str:

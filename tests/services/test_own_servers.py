@@ -1,7 +1,12 @@
 """A console on the operator's own Postgres and Redis, with its worker started apart."""
 
+import pytest
 import redis
 
+from console.services.addresses import Addresses
+from console.services.broker import check_broker
+from console.services.errors import ServiceError
+from console.services.folder import DataFolder
 from tests.support.waiting import wait_until
 
 
@@ -24,3 +29,18 @@ def test_database_url_and_redis_url_replace_the_embedded_servers(database_url, r
     assert worker.wait(180) == 0
     assert stack.stop() == 0
     assert stack.processes() == []
+
+
+def test_rediss_checks_the_certificate_and_the_name(tls_redis, settings):
+    port, certificate = tls_redis
+
+    def connect(url):
+        settings.CELERY_BROKER_URL = Addresses(redis_url=url).broker(DataFolder.locate())
+        settings.CELERY_BROKER_TRANSPORT_OPTIONS = {}
+        check_broker()
+
+    connect(f"rediss://localhost:{port}/0?ssl_ca_certs={certificate}")
+    connect(f"rediss://localhost:{port}/0?ssl_cert_reqs=none")
+    for url in (f"localhost:{port}/0", f"localhost:{port}", f"127.0.0.1:{port}/0?ssl_ca_certs={certificate}"):
+        with pytest.raises(ServiceError, match="certificate verify failed"):
+            connect(f"rediss://{url}")

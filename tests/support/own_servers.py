@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import uuid
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import psutil
@@ -62,8 +63,25 @@ def database_url(transactional_db):
 @pytest.fixture
 def redis_url():
     port = Endpoint.free("127.0.0.1", 0).port
-    command = [find_redis(), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with _redis("--port", str(port)):
+        yield f"redis://127.0.0.1:{port}/3"
+
+
+@contextmanager
+def _redis(*options):
+    command = [find_redis(), "--bind", "127.0.0.1", "--save", "", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         next(line for line in server.stdout if "ready to accept" in line.lower())
-        yield f"redis://127.0.0.1:{port}/3"
+        yield
         server.kill()
+
+
+@pytest.fixture
+def tls_redis(tmp_path):
+    """The port of a Redis that speaks only TLS, and its self-signed certificate, which names `localhost`."""
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", Endpoint.free("127.0.0.1", 0).port
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", key, "-out", certificate]
+    subprocess.run([*request, "-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"], check=True)
+    tls = ["--tls-port", str(port), "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    with _redis("--port", "0", *tls):
+        yield port, certificate
