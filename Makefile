@@ -16,6 +16,7 @@ demo: install
 
 install:
 	@$(PYTHON) -m scripts.install_packages train $(EXTRAS)
+	@"$(BIN)/python" -m scripts.install_programs sandbox
 
 # The checks take one core while the tools download. Three processes keep two cores busy, since many tests mostly wait.
 test:

@@ -1,4 +1,4 @@
-"""Installs the programs that the tests need and PATH lacks. Without root they go in .tools."""
+"""Installs the programs that the tests need, or with `sandbox` only bubblewrap. Without root they go in .tools."""
 
 import os
 import shlex
@@ -29,10 +29,11 @@ class Program:
 
 
 CHROMIUM = Program("chromium", ("chromium", "fonts-liberation"), "usr/lib/chromium/chromium", None)
+BUBBLEWRAP = Program("bwrap", ("bubblewrap",), "usr/bin/bwrap", "bubblewrap")
 PROGRAMS = [
     Program("redis-server", ("redis-server",), "usr/bin/redis-server", "redis-server"),
     Program("git", ("git",), "usr/bin/git", "git"),
-    *([Program("bwrap", ("bubblewrap",), "usr/bin/bwrap", "bubblewrap")] if sys.platform == "linux" else []),
+    *([BUBBLEWRAP] if sys.platform == "linux" else []),
     Program("rclone", (), "", "rclone"),
     Program("docker-compose", (), "", "docker-compose"),
     CHROMIUM,
@@ -48,15 +49,31 @@ def main() -> None:
         say("The tests of the Docker runtime will be skipped: they need root, dockerd and a static busybox")
 
 
+def install_sandbox() -> None:
+    """A console works without it, for its owners."""
+    if sys.platform != "linux" or still_missing([BUBBLEWRAP]):
+        say("bubblewrap could not be installed. Members' custom runs wait until a worker has it")
+        return
+    # A console is started without make, and so without .tools on its PATH.
+    launcher, beside_python = TOOLS / "bin" / BUBBLEWRAP.name, Path(sys.executable).with_name(BUBBLEWRAP.name)
+    if launcher.exists():
+        shutil.copy(launcher, beside_python)
+
+
 def install(programs: list[Program]) -> None:
+    if missing := still_missing(programs):
+        names = ", ".join(program.name for program in missing)
+        sys.exit(f"The tests need {names}, which could not be installed. Put that, or micromamba, on PATH.")
+
+
+def still_missing(programs: list[Program]) -> list[Program]:
+    """Tries each source in turn, and returns what none had."""
     missing = [program for program in programs if program.is_missing()]
     for source in (from_apt, from_conda_forge, from_unpacked_debian, from_playwright):
         if missing:
             source(missing)
             missing = [program for program in missing if program.is_missing()]
-    if missing:
-        names = ", ".join(program.name for program in missing)
-        sys.exit(f"The tests need {names}, which could not be installed. Put that, or micromamba, on PATH.")
+    return missing
 
 
 def install_docker() -> bool:
@@ -144,4 +161,7 @@ def provide(program: Program, path: Path, **variables: str) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] == ["sandbox"]:
+        install_sandbox()
+    else:
+        main()

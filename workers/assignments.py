@@ -1,5 +1,6 @@
 """Turns a claimed run and this host's settings into what a keeper needs."""
 
+import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,6 +14,8 @@ from runs.runtimes.messages import Assignment, Deadline
 
 POSTGRES_PORT = 5432
 REDIS_PORT = 6379
+MODEL_HUB = "https://huggingface.co"
+PACKAGE_INDEX = ("https://pypi.org", "https://files.pythonhosted.org")
 
 
 def deadline_of(run: Run) -> Deadline | None:
@@ -27,8 +30,9 @@ def deadline_of(run: Run) -> Deadline | None:
 
 def assignment_of(run: Run, worker: Worker, claimed_at: float) -> Assignment:
     spec = run.specification
-    # One cache for each team: a cached model can hold code, and a job can write to it.
-    cache = settings.DATA_DIR / "caches" / str(run.team_id)
+    # A cache can hold code, such as compiled kernels, and a job can write to it. So each team has its own, and what
+    # its sandboxes write is never loaded outside one.
+    cache = settings.DATA_DIR / "caches" / f"{run.team_id}{'-process' * (spec.runtime == Runtime.PROCESS)}"
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     return Assignment(
         run_id=run.id,
@@ -45,7 +49,7 @@ def assignment_of(run: Run, worker: Worker, claimed_at: float) -> Assignment:
         log_limit_mb=settings.LOG_LIMIT_MB,
         disk_mb=min(spec.disk_mb or settings.DISK_MB, settings.DISK_MB),
         docker_network=settings.DOCKER_NETWORK,
-        open_hosts=settings.SANDBOX_HOSTS,
+        open_hosts=[*settings.SANDBOX_HOSTS, *_mirrors()],
         closed_hosts=_stores(),
     )
 
@@ -53,6 +57,12 @@ def assignment_of(run: Run, worker: Worker, claimed_at: float) -> Assignment:
 def _cores() -> int:
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+def _mirrors() -> list[str]:
+    """A script needs its models and packages, also where the operator's network serves them from a private address."""
+    places = map(urlsplit, (os.environ.get("HF_ENDPOINT") or MODEL_HUB, *PACKAGE_INDEX))
+    return [f"{place.hostname}:{place.port or (443 if place.scheme == 'https' else 80)}" for place in places]
 
 
 def _stores() -> list[str]:

@@ -26,7 +26,7 @@ def add_offer(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         type=_price,
         default="0.10",
-        help="US dollars charged to each run on this worker (default: %(default)s)",
+        help="US dollars for each slot; a run pays for one, or for those that its GPUs make up (default: %(default)s)",
     )
     parser.add_argument("--slots", metavar="N", type=_slots, help="runs at once (default: one for each GPU, else 1)")
 

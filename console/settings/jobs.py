@@ -16,7 +16,8 @@ def _list(name: str) -> list[str]:
 
 LEASE_SECONDS = _positive("HELDOUT_LEASE_SECONDS", 30)
 SILENT_SECONDS = _positive("HELDOUT_SILENT_SECONDS", 600)
-ALLOW_PROCESS_RUNTIME = os.environ.get("HELDOUT_ALLOW_PROCESS_RUNTIME") == "1"
+# Who may run a plain process besides the owners of the operator's team: its members ("operator"), or everyone ("1").
+ALLOW_PROCESS_RUNTIME = os.environ.get("HELDOUT_ALLOW_PROCESS_RUNTIME", "")
 
 # The rest is read on each worker's own host.
 LOG_LIMIT_MB = int(_positive("HELDOUT_LOG_LIMIT_MB", 256))

@@ -19,7 +19,7 @@ from environments.task_sets.splitting import assign_splits
 from runs.protocol.text import storable_text
 
 NO_BUILDING = (
-    "Its image must be built, which happens outside a sandbox and so is for the operator's team only. "
+    "Its image must be built, which happens outside a sandbox and so is for owners of the operator's team only. "
     "Push the image to a registry, and name it as docker_image in task.toml."
 )
 

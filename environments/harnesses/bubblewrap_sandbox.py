@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from environments.harnesses.plan import Limits
 from environments.harnesses.sandbox import INBOX, Command, Sandbox, SandboxError, SandboxSpec, over_disk
 from heldout.capture.log import MEBIBYTE
 from runs.runtimes import processes
-from runs.runtimes.bubblewrap import ISOLATION, KERNEL, SYSTEM, read_only_system, system_paths
+from runs.runtimes.bubblewrap import ISOLATION, KERNEL, SYSTEM, bwrap, read_only_system, system_paths
 from runs.runtimes.files import disk_usage
 from runs.runtimes.process import uses_more_memory
 
@@ -60,7 +59,7 @@ class BubblewrapSandbox(Sandbox):
 
     def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command:
         command = [
-            shutil.which("bwrap") or "bwrap",
+            bwrap() or "bwrap",
             *self._options({"PATH": PATH} | env),
             "--",
             *_FIRST_PROCESS,

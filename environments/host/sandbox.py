@@ -1,7 +1,6 @@
 """Confines a command that has no run's folder: it sees the system and this Python, read-only, and little else."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -40,7 +39,7 @@ def confined(
         options += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
     for option, paths in (("--ro-bind-try", [*_python_paths(), *readable]), ("--bind", writable)):
         options += [word for path in paths for word in (option, str(path), str(path))]
-    return [shutil.which("bwrap") or "bwrap", *options, "--remount-ro", "/", "--chdir", "/tmp", "--", *command]
+    return [bubblewrap.bwrap() or "bwrap", *options, "--remount-ro", "/", "--chdir", "/tmp", "--", *command]
 
 
 def environment(variables: Mapping[str, str] | None = None, *, home: str = "/tmp") -> dict[str, str]:

@@ -68,7 +68,7 @@ def keep_checked_tasks(run: Run) -> None:
 
 
 def _plan(member: Membership, asked: TasksImport) -> Plan:
-    trusted = may_use_process(member.team)
+    trusted = may_use_process(member)
     code = code_of(member, asked.source, "source").model_copy(update={"confined": not trusted})
     spec = RunSpec(
         command=COMMAND,

@@ -29,8 +29,8 @@ def resume(member: Membership, run: Run, body: object, idempotency_key: str | No
     """Start a new run, linked to `run`, with its outputs. The body may set new limits."""
     require_role(member, Role.MEMBER)
     limits = validated(Limits, body)
-    asked = {"resume": str(run.id)} | limits.model_dump(mode="json")
-    return once(member, idempotency_key, asked, lambda: plan_resume(run, limits))
+    asked = {"resume": str(run.id)} | limits.model_dump(mode="json", exclude_unset=True)
+    return once(member, idempotency_key, asked, lambda: plan_resume(member, run, limits))
 
 
 def carry_out(member: Membership, plan: Plan) -> Run:

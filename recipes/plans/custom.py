@@ -42,7 +42,7 @@ def plan_command(member: Membership, launch: CommandLaunch) -> Plan:
 def default_runtime(member: Membership, image: str | None = None) -> Runtime:
     if image:
         return Runtime.DOCKER
-    return Runtime.PROCESS if may_use_process(member.team) else Runtime.BUBBLEWRAP
+    return Runtime.PROCESS if may_use_process(member) else Runtime.BUBBLEWRAP
 
 
 def _as_typed(command: list[str]) -> str:
@@ -84,10 +84,16 @@ def _spec_problems(spec: RunSpec) -> list[Refused]:
 def code_of(member: Membership, source: CodeSource, field: str = "code") -> Code:
     if source.upload:
         return Code(archive=_upload(member, source.upload, f"{field}.upload"))
-    # The worker fetches code before any sandbox exists, with its own files and SSH keys in reach.
-    if not (str(source.git_url).startswith(("https://", "http://")) or may_use_process(member.team)):
-        raise Forbidden("Only the operator's team can use the worker's paths and keys. Use https.", f"{field}.git_url")
-    return Code(git_url=source.git_url, git_ref=source.git_ref)
+    code = Code(git_url=source.git_url, git_ref=source.git_ref)
+    if needs_workers_keys(code) and not may_use_process(member):
+        sentence = "Only owners of the operator's team can use the worker's paths and keys. Use https."
+        raise Forbidden(sentence, f"{field}.git_url")
+    return code
+
+
+def needs_workers_keys(code: Code | None) -> bool:
+    """The worker fetches code before any sandbox exists, with its own files and SSH keys in reach."""
+    return bool(code and code.git_url and not code.git_url.startswith(("https://", "http://")))
 
 
 def _input(member: Membership, source: InputSource, field: str) -> Input:

@@ -1,4 +1,5 @@
 from recipes.models import ManagedRun
+from recipes.plans.custom import needs_workers_keys
 from recipes.plans.managed import pinned_spec, wait_for_qualification
 from recipes.plans.plan import Plan
 from recipes.queries.availability import availability_of
@@ -6,8 +7,10 @@ from recipes.queries.recipes import recipe_of
 from recipes.requests import Limits
 from runs.models import Run
 from runs.protocol.spec import StoredFile
-from runs.protocol.vocabulary import UNFINISHED, RunKind, Status
-from teams.refusals import Conflict
+from runs.protocol.vocabulary import UNFINISHED, RunKind, Runtime, Status
+from runs.queries.blockers import may_use_process
+from teams.models import Membership
+from teams.refusals import Conflict, Forbidden
 
 _INHERITED = (
     *("kind", "request", "spec", "plan", "estimate", "final_step", "name", "tags"),
@@ -55,15 +58,18 @@ def _why_not_in_sweep(managed: ManagedRun) -> str | None:
     return None
 
 
-def plan_resume(parent: Run, limits: Limits) -> Plan:
+def plan_resume(member: Membership, parent: Run, limits: Limits) -> Plan:
+    """A limit that is left out is the parent's. A time limit of None is none."""
     if reason := why_not_resumable(parent):
         raise Conflict(reason)
     run = Run(parent=parent, **{name: getattr(parent, name) for name in _INHERITED})
     run.spending_limit = limits.spending_limit or parent.spending_limit
-    run.time_limit = limits.time_limit or parent.time_limit
+    run.time_limit = limits.time_limit if "time_limit" in limits.model_fields_set else parent.time_limit
     plan = Plan(runs=[run])
     if parent.kind == RunKind.MANAGED:
         _stay_managed(plan, parent.managed)
+    elif run.specification.runtime == Runtime.PROCESS and not may_use_process(member):
+        _move_to_sandbox(run)
     run.spec = run.specification.model_copy(update={"resume": _handed_on(parent)}).model_dump(mode="json")
     return plan
 
@@ -72,6 +78,13 @@ def _handed_on(parent: Run) -> list[StoredFile]:
     """The parent's outputs over what it was handed itself, in case it ended before it had saved anything."""
     files = [*(parent.specification.resume or []), *(output.as_stored_file() for output in parent.outputs.all())]
     return list({file.path: file for file in files}.values())
+
+
+def _move_to_sandbox(run: Run) -> None:
+    if needs_workers_keys(run.specification.code):
+        raise Forbidden("This run's code needs the worker's paths or keys. Ask an owner to resume it.")
+    run.spec = run.spec | {"runtime": Runtime.BUBBLEWRAP}
+    run.request = run.request | {"runtime": Runtime.BUBBLEWRAP}
 
 
 def _stay_managed(plan: Plan, parent: ManagedRun) -> None:

@@ -10,7 +10,7 @@ from recipes.needs import unmet_need
 from recipes.queries.harnesses import harness_obstacle, has_harnesses
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run, Worker
-from runs.protocol.vocabulary import RunKind, Status
+from runs.protocol.vocabulary import Status
 from runs.queries.workers import online_workers
 
 
@@ -45,7 +45,7 @@ class Availability:
 
     def price_for(self, recipe: Recipe) -> Decimal:
         """Any of the workers may claim the run, so the dearest counts."""
-        return max(worker.price_for(RunKind.MANAGED, self.gpus_for(recipe)) for worker in self.workers)
+        return max(worker.price_for(self.gpus_for(recipe)) for worker in self.workers)
 
 
 def availability_of(recipe: Recipe, online: list[Worker] | None = None) -> Availability:

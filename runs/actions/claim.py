@@ -1,12 +1,11 @@
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from runs.actions.lease import lease_end
 from runs.actions.status import change_status
 from runs.models import Run, Worker
 from runs.protocol.vocabulary import Status
-from runs.queries.workers import free_gpu_ids, misfit
+from runs.queries.workers import free_gpu_ids, misfit, queue
 from runs.runtimes.messages import START_SECONDS
 
 
@@ -18,10 +17,12 @@ def claim_run(worker: Worker) -> Run | None:
     if worker.draining or worker.runs.filter(released_at=None).count() >= worker.slots:
         return None
     free = free_gpu_ids(worker)
-    ready = Q(waits_for=None) | Q(waits_for__concluded_at__isnull=False)
-    queued = Run.objects.filter(ready, status=Status.QUEUED, held_for=None, concluded_at=None)
-    for candidate in queued.order_by("created_at"):
-        if candidate.specification.gpus > len(free) or misfit(candidate, worker):
+    for candidate in queue():
+        if misfit(candidate, worker):
+            continue
+        if candidate.specification.gpus > len(free):
+            # The free GPUs are kept for it, or a stream of smaller runs could overtake it for ever.
+            free = []
             continue
         unclaimed = Run.objects.filter(pk=candidate.pk, status=Status.QUEUED)
         if run := unclaimed.select_for_update(skip_locked=True, no_key=True).first():
@@ -36,7 +37,7 @@ def _take(run: Run, worker: Worker, gpu_ids: list[str]) -> Run:
         to=Status.RUNNING,
         worker=worker,
         gpu_ids=gpu_ids,
-        price_per_hour=worker.price_for(run.kind, len(gpu_ids)),
+        price_per_hour=worker.price_for(len(gpu_ids)),
         started_at=timezone.now(),
         lease_expires_at=lease_end(extra_seconds=START_SECONDS),
     )

@@ -4,15 +4,13 @@ from decimal import Decimal
 
 from django.db import models
 
-from runs.protocol.vocabulary import RunKind
-
 
 class Worker(models.Model):
     """A machine's offer to execute runs. Workers are the operator's, and serve every team."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     name = models.CharField(max_length=200)
-    # For each run that it executes.
+    # For each slot.
     price_per_hour = models.DecimalField(max_digits=15, decimal_places=6)
     slots = models.PositiveIntegerField(default=1)
     # One {"id", "name", "memory_mb"} for each GPU.
@@ -33,6 +31,5 @@ class Worker(models.Model):
         """How many slots' worth of the machine that many GPUs are. No GPU is more than one slot."""
         return min(gpus, math.ceil(gpus * self.slots / len(self.gpus))) if gpus and self.gpus else 1
 
-    def price_for(self, kind: str, gpus: int) -> Decimal:
-        """A recipe's run pays for the slots that its GPUs make up, and a command for one whatever it takes."""
-        return self.price_per_hour * (self.slots_for(gpus) if kind == RunKind.MANAGED else 1)
+    def price_for(self, gpus: int) -> Decimal:
+        return self.price_per_hour * self.slots_for(gpus)

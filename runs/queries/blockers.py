@@ -14,14 +14,20 @@ from teams.queries import secret_names
 from teams.refusals import Conflict, Forbidden, Refused
 
 
-def may_use_process(team: Team) -> bool:
-    return team.is_operator or settings.ALLOW_PROCESS_RUNTIME
+def may_use_process(member: Membership) -> bool:
+    """Whether the member's code may run with the worker's own rights, which reach every team's data."""
+    opened = settings.ALLOW_PROCESS_RUNTIME
+    return opened == "1" or (member.team.is_operator and (member.is_owner or opened == "operator"))
 
 
 def blockers(member: Membership, runs: list[Run]) -> list[Refused]:
     executed = [run for run in runs if run.kind != RunKind.EXTERNAL]
-    problems = [problem for run in executed for problem in (*_access_problems(member, run), *_limit_problems(run))]
-    problems += budget_problems(member.team, sum((run.spending_limit or Decimal(0) for run in executed), Decimal(0)))
+    problems = [problem for run in executed for problem in _access_problems(member, run)]
+    # A qualification that the others wait for has a limit of its own. They share the one that was asked for.
+    awaited = {run.waits_for_id for run in executed}
+    if sharing := [run for run in executed if run.id not in awaited]:
+        problems += _limit_problems(sharing)
+    problems += budget_problems(member.team, _reserved(executed))
     return list({problem.message: problem for problem in problems}.values())
 
 
@@ -37,12 +43,16 @@ def budget_problems(team: Team, amount: Decimal) -> list[Refused]:
     return [Conflict(sentence, "spending_limit")]
 
 
+def _reserved(runs: list[Run]) -> Decimal:
+    return sum((run.spending_limit or Decimal(0) for run in runs), Decimal(0))
+
+
 def _access_problems(member: Membership, run: Run) -> list[Refused]:
     spec = run.specification
     problems: list[Refused] = []
     is_users_command = run.kind == RunKind.CUSTOM and not run.checks_tasks
-    if is_users_command and spec.runtime == Runtime.PROCESS and not may_use_process(member.team):
-        sentence = "A plain process can read whatever the worker can, so it is for the operator's team only."
+    if is_users_command and spec.runtime == Runtime.PROCESS and not may_use_process(member):
+        sentence = "A plain process can read whatever the worker can, so it is for owners of the operator's team only."
         problems.append(Forbidden(f"{sentence} Choose bubblewrap or docker.", "runtime"))
     known = secret_names(member.team)
     problems += [
@@ -51,13 +61,15 @@ def _access_problems(member: Membership, run: Run) -> list[Refused]:
     return problems
 
 
-def _limit_problems(run: Run) -> list[Refused]:
+def _limit_problems(runs: list[Run]) -> list[Refused]:
+    """The runs of one launch differ only in their shares, so the smallest decides."""
+    run = min(runs, key=lambda each: each.spending_limit or 0)
     if run.spending_limit is None:
         return [Refused("Set a spending limit: this team has no default one.", "spending_limit")]
     spec = run.specification
     if run.time_limit is not None and run.time_limit < (least := shortest_run_seconds(spec.grace_seconds)):
         sentence = f"{run.time_limit} seconds are too few for a grace period of {spec.grace_seconds} seconds."
-        return [Refused(f"{sentence} Allow at least {least}, or shorten grace_seconds.", "time_limit")]
-    problems = [limit_problem(run, worker) for worker in online_workers() if not lacks(spec, worker)]
+        return [Refused(f"{sentence} Allow at least {least}, or shorten the grace period.", "time_limit")]
+    problems = [limit_problem(run, worker, _reserved(runs)) for worker in online_workers() if not lacks(spec, worker)]
     # One worker that can keep the limits is enough; with none that fits, the run waits and says so.
     return [problem for problem in problems[:1] if problem] if all(problems) else []

@@ -1,4 +1,5 @@
 from datetime import timedelta
+from decimal import Decimal
 
 from django.conf import settings
 from django.db.models import BooleanField, Count, ExpressionWrapper, Q, QuerySet
@@ -32,6 +33,12 @@ def workers_with_load() -> QuerySet[Worker]:
     ).order_by("-online", "name")
 
 
+def queue() -> QuerySet[Run]:
+    """The runs that wait only for a worker, oldest first."""
+    ready = Q(waits_for=None) | Q(waits_for__concluded_at__isnull=False)
+    return Run.objects.filter(ready, status=Status.QUEUED, held_for=None, concluded_at=None).order_by("created_at")
+
+
 def free_gpu_ids(worker: Worker) -> list[str]:
     taken = {gpu for ids in worker.runs.filter(released_at=None).values_list("gpu_ids", flat=True) for gpu in ids}
     return [gpu["id"] for gpu in worker.gpus if gpu["id"] not in taken]
@@ -53,20 +60,22 @@ def lacks(spec: RunSpec, worker: Worker) -> str | None:
     return None
 
 
-def limit_problem(run: Run, worker: Worker) -> Refused | None:
-    """Why the run's limits could not be kept at this worker's price."""
-    grace, price = run.specification.grace_seconds, worker.price_for(run.kind, run.specification.gpus)
+def limit_problem(run: Run, worker: Worker, launch_limit: Decimal | None = None) -> Refused | None:
+    """Why the run's limits could not be kept at this worker's price. It may have only a share of `launch_limit`."""
+    grace, price = run.specification.grace_seconds, worker.price_for(run.specification.gpus)
     needed = shortest_run_seconds(grace)
     bought = seconds_bought(run.spending_limit, price) if run.spending_limit else None
     if bought is None and run.time_limit is None:
         return Refused(
             f"Worker {worker.name} is free, so money cannot stop a run there. Set a time limit.", "time_limit"
         )
-    if bought is not None and bought < needed:
-        least = money_text(cost_of(needed + 1, price))
+    if run.spending_limit and bought is not None and bought < needed:
+        shares = (launch_limit or run.spending_limit) / run.spending_limit
+        least = money_text(cost_of((needed + 1) * shares, price))
+        buyer = "this limit leaves one of the launch's runs" if shares > 1 else "this limit buys"
         return Refused(
-            f"At ${money_text(price)} an hour this limit buys {bought:.1f} seconds, too few for a "
-            f"grace period of {grace} seconds. Allow at least ${least}, or shorten grace_seconds.",
+            f"At ${money_text(price)} an hour {buyer} {bought:.1f} seconds, too few for a "
+            f"grace period of {grace} seconds. Allow at least ${least}, or shorten the grace period.",
             "spending_limit",
         )
     return None
@@ -104,6 +113,15 @@ def _waiting_among(run: Run, fitting: list[Worker]) -> str:
     if not with_slot:
         return "Waiting for a free slot."
     gpus = run.specification.gpus
-    if all(len(free_gpu_ids(worker)) < gpus for worker in with_slot):
+    with_gpus = [worker for worker in with_slot if len(free_gpu_ids(worker)) >= gpus]
+    if not with_gpus:
         return "Waiting for a free GPU." if gpus == 1 else f"Waiting for {gpus} free GPUs on one worker."
+    if gpus and all(_keeps_gpus_from(run, worker) for worker in with_gpus):
+        return "Waiting for its turn: the free GPUs are kept for an earlier run that needs more of them."
     return "Waiting for a worker to claim it."
+
+
+def _keeps_gpus_from(run: Run, worker: Worker) -> bool:
+    # A run that is only planned has no time of creation yet.
+    earlier = queue().filter(created_at__lt=run.created_at or Now(), spec__gpus__gt=len(free_gpu_ids(worker)))
+    return any(not misfit(each, worker) for each in earlier)

@@ -71,7 +71,7 @@ def test_a_run_waits_for_all_its_gpus_and_its_limit_must_pay_for_them(client, me
     assert "At $7.20 an hour this limit buys 20.0 seconds" in str(preview(client, spending_limit="0.04"))
     queued_run(member, gpus=2)
     command = claim_run(worker)
-    assert command.price_per_hour == worker.price_per_hour
+    assert command.price_per_hour == 2 * worker.price_per_hour
     run = client.post("/api/v1/runs/", {"recipe": recipe, "spending_limit": "1.00"}).json()
     assert claim_run(worker) is None
     assert waiting_for(Run.objects.get(pk=run["id"])) == "Waiting for 2 free GPUs on one worker."
@@ -86,3 +86,17 @@ def test_the_builders_page_sets_and_keeps_the_number(client, web, member):
     assert build(pages, "from=sums", runtime__gpus="2").url == build(pages, "from=sums").url == "/recipes/sums@2/"
     assert "on 2 CUDA GPUs" in text_of(pages.get("/recipes/sums@2/"))
     assert "A CPU or 2 CUDA GPUs" in text_of(pages.get("/recipes/"))
+
+
+def test_smaller_runs_do_not_overtake_one_that_waits_for_gpus(member):
+    Worker.objects.all().delete()
+    worker = gpu_worker(4)
+    first, impossible, large, small, plain = (queued_run(member, gpus=gpus) for gpus in (1, 8, 4, 1, 0))
+    assert [claim_run(worker) for _ in range(3)] == [first, plain, None]
+    assert "kept for an earlier run" in waiting_for(small)
+    finish(first)
+    claimed = claim_run(worker)
+    assert (claimed, claimed.price_per_hour) == (large, 4 * worker.price_per_hour)
+    finish(large)
+    assert claim_run(worker) == small
+    assert waiting_for(impossible) == "Waiting for a worker with 8 GPUs."

@@ -101,7 +101,7 @@ def test_another_team_may_import_but_gets_none_of_the_workers_reach(api, outside
     spec, built = outsider.team.runs.get().specification, task({"environment/Dockerfile": "FROM a\nRUN true"})
     assert spec.code.confined
     [left_out] = check_folders(write(tmp_path / "source", built), CheckJob(**spec.job), tmp_path).tasks
-    assert "for the operator's team only" in left_out.reason
+    assert "for owners of the operator's team only" in left_out.reason
     own = {"command": ["true"], "runtime": "process", "rollout_runtime": "bubblewrap", "spending_limit": "1"}
     assert client.post("/api/v1/runs/", own).status_code == 400
 

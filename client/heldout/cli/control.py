@@ -9,6 +9,7 @@ from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, con
 from heldout.cli.options import add_following, add_limits, given
 from heldout.cli.summary import state_of
 from heldout.cli.terminal import print_json, show
+from heldout.errors import HeldoutError
 
 
 def register(commands: Commands) -> None:
@@ -19,6 +20,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "resume", resume, "start a new run from an ended one's outputs")
     add_run_argument(parser)
     add_limits(parser)
+    parser.add_argument("--no-time-limit", action="store_true", help="drop the ended run's time limit")
     add_following(parser)
 
 
@@ -38,5 +40,8 @@ def stop(args: argparse.Namespace) -> int:
 def resume(args: argparse.Namespace) -> int:
     client = connect()
     path = f"runs/{find_run(client, args.run)['id']}/resume/"
-    run = client.post(path, given(args, "spending_limit", "time_limit"), idempotency_key=args.idempotency_key)
+    limits = given(args, "spending_limit", "time_limit")
+    if args.no_time_limit and limits.setdefault("time_limit", None):
+        raise HeldoutError("Give either --time-limit or --no-time-limit.")
+    run = client.post(path, limits, idempotency_key=args.idempotency_key)
     return started(client, run, args, with_log=run["kind"] == "custom")

@@ -125,5 +125,5 @@ class Preview(ApiView):
 class Resume(RunView):
     @extend_schema(request=Limits, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY])
     def post(self, request: Request, **path: Any) -> Response:
-        """Start a new, linked run with this one's outputs. It keeps the limits unless the body sets others."""
+        """Start a new, linked run with this one's outputs. Limits left out are kept; a null `time_limit` is none."""
         return self.show(resume(self.member, self.run, self.body, self.idempotency_key), 201)

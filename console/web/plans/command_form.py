@@ -137,7 +137,7 @@ class CommandForm(ReportedForm, LimitedForm):
         return self.values("git_url", "git_ref") if self.cleaned_data["code"] == "git" else {}
 
     def _offer_runtimes(self) -> None:
-        allowed = may_use_process(self.member.team)
+        allowed = may_use_process(self.member)
         choices = [(name, label) for name, label in _RUNTIMES.items() if allowed or name != Runtime.PROCESS]
         help_text = "A plain process can read whatever the worker can." if allowed else ""
         self.fields["runtime"] = forms.ChoiceField(required=False, choices=choices, help_text=help_text)

@@ -19,7 +19,8 @@ def start_of(request: MemberRequest, *, own_command: bool = False) -> Body:
         run = run_named(request, run_id)
         if run.kind == RunKind.IMPORTED:
             raise Conflict("An imported run cannot be cloned. `heldout reproduce` launches its recipe from the bundle.")
-        return run.request
+        # Code that ran in a sandbox stays in one when an owner, whose default is a plain process, clones it.
+        return run.request | ({"runtime": run.specification.runtime} if run.kind == RunKind.CUSTOM else {})
     if draft_id := request.GET.get("draft"):
         return launch_body(get_draft(request.member, _uuid(draft_id)), own_command=own_command)
     if entry_id := request.GET.get("environment"):
