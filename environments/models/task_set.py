@@ -27,3 +27,8 @@ class TaskSet(Stored):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["team", "sha256"], name="one_task_set_per_content")]
+
+    @property
+    def label(self) -> str:
+        """Tells it from others of the same name."""
+        return f"{self.name} ({self.tasks:,} tasks, {self.created_at:%d %b %Y}, {self.sha256[:12]})"

@@ -148,7 +148,7 @@ def manage(run: Run, job: JobRequest, availability: Availability, extra_inputs: 
         job = job.model_copy(update={"model_digest": speeds.model_digest})
     run.spec = pinned_spec(job, availability, extra_inputs)
     run.plan = planned_attempts(job)
-    run.estimate = phase_seconds(job, speeds) if speeds else {}
+    run.estimate = phase_seconds(job, availability)
     run.model_label, run.environment_label = recipe.model.id[:200], recipe.environment.label[:200]
     run.config = job.settings.model_dump(include={"tasks", "steps", "seed"} if job.trains else {"tasks"})
     run.config.update(job.settings.overrides.items())
@@ -180,7 +180,10 @@ def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Seque
 
 
 def note_estimate(plan: Plan) -> None:
-    limit = sum(run.spending_limit or 0 for run in plan.runs)
+    limit, job = sum(run.spending_limit or 0 for run in plan.runs), plan.managed[0].job
+    if plan.estimate and not plan.estimate.finished_runs and job.tuned_recipe.prompt != job.recipe.prompt:
+        own = job.recipe.prompt.max_new_tokens
+        plan.notes.append(f"The estimate is for the recipe's own {own:,} tokens: no run with this limit has finished.")
     if limit and plan.estimate and plan.estimate.cost > limit:
         plan.notes.append("The estimate is above the spending limit, so expect a stop before there is a comparison.")
 

@@ -18,6 +18,8 @@ class Estimate:
     price_per_hour: Decimal
     # The hardware on which the qualification measured the speeds.
     hardware: str
+    # How many finished runs on that hardware it comes from. With none, it comes from the qualification.
+    finished_runs: int
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import re
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.http import Http404
 
 from environments.models import TaskSet
@@ -13,12 +13,20 @@ from runs.protocol.spec import Input
 from teams.models import Membership, Team
 
 MODEL_INPUT = "model"
+LISTED_OLDER_VERSIONS = 500
 
 
 def recipes_of(team: Team) -> list[Recipe]:
     """The team's own in their newest versions, the last saved first, and then the shipped ones."""
     newest = TeamRecipe.objects.filter(team=team, archived=False).order_by("name", "-version").distinct("name")
     return [*(row.recipe for row in sorted(newest, key=lambda row: -row.pk)), *all_recipes()]
+
+
+def older_versions_of(team: Team) -> list[Recipe]:
+    """The last saved of those that a newer version has replaced."""
+    newer = TeamRecipe.objects.filter(team=team, name=OuterRef("name"), version__gt=OuterRef("version"))
+    older = TeamRecipe.objects.filter(Exists(newer), team=team, archived=False).order_by("-pk")
+    return [row.recipe for row in older[:LISTED_OLDER_VERSIONS]]
 
 
 def recipe_of(team: Team, recipe_id: str) -> Recipe | None:

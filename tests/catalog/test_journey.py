@@ -1,3 +1,4 @@
+import json
 import re
 
 from playwright.sync_api import expect
@@ -72,3 +73,14 @@ def test_two_tabs_do_not_overwrite_each_other_unasked(browse, api, member):
     first.get_by_label("Task target").fill("5")
     first.get_by_role("link", name="Load the saved version").click()
     expect(first.get_by_label("Model label")).to_have_value("second")
+
+
+def test_export_holds_the_last_edit_or_says_why_it_cannot(browse, api, member):
+    page = browse(member, f"/drafts/{api(member).post('/api/v1/drafts/', {}).json()['id']}/")
+    page.get_by_label("Model label").fill("typed just now")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export").click()
+    assert json.loads(download.value.path().read_text())["model_label"] == "typed just now"
+    page.get_by_label("Task target").fill("many")
+    page.get_by_role("link", name="Export").click()
+    expect(page.get_by_text("Not exported")).to_be_visible()

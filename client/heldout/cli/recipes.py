@@ -40,7 +40,7 @@ def ls(args: argparse.Namespace) -> int:
     if args.json:
         print_json(recipes)
     else:
-        rows = [(each["id"], each["model"]["id"], each["environment"]["label"], _state(each)) for each in recipes]
+        rows = [(each["id"], each["model"]["id"], _tasks(each["environment"]), _state(each)) for each in recipes]
         show(*table([("RECIPE", "MODEL", "TASKS", "STATE"), *rows]))
     return Exit.OK
 
@@ -99,6 +99,11 @@ def _print(recipe: Json, args: argparse.Namespace) -> None:
         print_json(recipe)
     else:
         show(f"{recipe['id']}: {_state(recipe)}")
+
+
+def _tasks(source: Json) -> str:
+    """Task sets may share a name."""
+    return f"{source['label']} {str(source['settings'].get('sha256', ''))[:12]}".strip()
 
 
 def _state(recipe: Json) -> str:

@@ -48,7 +48,7 @@ class BuilderForm(RecipeFields):
             del self.fields[name]
         self.initial = _initial(start.choices, list(self.fields))
         functions = [
-            (f"{file.sha256}:{name}", f"{name} in {file.name}")
+            (f"{file.sha256}:{name}", f"{name} in {file.name} ({file.created_at:%d %b %Y}, {file.sha256[:12]})")
             for file in grader_files_of(team)
             for name in file.functions
         ]

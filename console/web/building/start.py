@@ -74,9 +74,7 @@ def start_of(request: MemberRequest) -> Start | None:
 
 def task_choices(team: Team) -> list[tuple[str, list[tuple[str, str]]]]:
     groups: dict[str, list[tuple[str, str]]] = {
-        "Your task sets": [
-            (str(each.id), f"{each.name} ({each.tasks:,} tasks)") for each in task_sets_of(team).defer("report")
-        ],
+        "Your task sets": [(str(each.id), each.label) for each in task_sets_of(team).defer("report")],
         "Coding agents": [("harbor", "Heldout's file and data tasks, in a harness")],
         "Servers": [(adapter, f"An {title} server") for adapter, title in SERVERS.items()],
         "Installed adapters": [(name, name) for name in adapter_names() if name not in ADAPTERS],

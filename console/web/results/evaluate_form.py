@@ -10,7 +10,7 @@ from console.web.fields import CountField
 from console.web.plans.launch_form import Body, LimitedForm, given, text_field
 from environments.queries.task_sets import task_sets_of
 from recipes.candidate import is_loaded
-from recipes.queries.recipes import recipes_of
+from recipes.queries.recipes import older_versions_of, recipes_of
 from runs.actions.uploads import store_upload
 from teams.models import Membership
 
@@ -79,17 +79,23 @@ class EvaluateForm(LimitedForm):
     )
     environment = forms.ChoiceField(label="Tasks and grader")
     tasks = CountField(label="Held-out tasks", required=False, min_value=1)
-    system = text_field("System prompt", help_text="For both sides, in place of the recipe's.", max_length=32_000)
+    system = text_field(
+        "System prompt",
+        help_text="For both sides. By default the recipe's, or one that suits the tasks.",
+        max_length=32_000,
+    )
     max_new_tokens = CountField(label="Tokens in a reply", required=False, min_value=1)
 
     def __init__(self, member: Membership, *args: Any, **kwargs: Any) -> None:
         super().__init__(member, *args, **kwargs)
         recipes = [(recipe.id, f"{recipe.id}: {recipe.environment.label}") for recipe in recipes_of(member.team)]
-        sets = [(str(each.id), each.name) for each in task_sets_of(member.team)]
+        older = [(recipe.id, f"{recipe.id}: {recipe.environment.label}") for recipe in older_versions_of(member.team)]
+        sets = [(str(each.id), each.label) for each in task_sets_of(member.team).defer("report")]
         # A clone may name what the lists do not offer, such as a catalog entry.
         named = self["environment"].value()
-        others = [(named, named)] if named and named not in dict([*recipes, *sets]) else []
-        groups: list[tuple[str, Any]] = [("", "Choose"), ("Recipes", recipes), ("Task sets", sets), ("Other", others)]
+        others = [(named, named)] if named and named not in dict([*recipes, *older, *sets]) else []
+        groups: list[tuple[str, Any]] = [("", "Choose"), ("Recipes", recipes), ("Task sets", sets)]
+        groups += [("Earlier versions of recipes", older), ("Other", others)]
         cast(forms.ChoiceField, self.fields["environment"]).choices = [each for each in groups if each[1]]
 
     def keep_files(self) -> list[str]:

@@ -1,0 +1,53 @@
+"""What the pages show while one chooses a model, tasks, a grader or a version, and waits for a qualification."""
+
+import io
+import re
+
+from playwright.sync_api import expect
+
+from environments.actions.grader_files import store_grader_file
+from runs.models import Run
+from runs.protocol.vocabulary import Status
+from tests.building.own import saved, task_set_of
+from tests.building.test_api import GRADER
+from tests.support.browser import screenshot
+from tests.support.runs import QUICKSTART, finish, start
+
+
+def options_of(response, words):
+    return set(re.findall(rf"<option [^>]*>({words}[^<]*)</option>", response.text))
+
+
+def test_task_sets_and_graders_of_one_name_can_be_told_apart(web, member, task_set):
+    other, pages = task_set_of(member, evaluation_only=True), web(member)
+    for source in (GRADER, GRADER + b"\n# Changed.\n"):
+        store_grader_file(member, "grade.py", io.BytesIO(source))
+    builder = pages.get(f"/recipes/new/?task_set={task_set.id}")
+    assert len(options_of(builder, "sums")) == len(options_of(builder, "reward in grade.py")) == 2
+    assert len(options_of(pages.get("/evaluate/"), "sums")) == 2
+    assert all(f">{each.sha256[:12]}<" in pages.get("/tasks/").text for each in (task_set, other))
+
+
+def test_evaluate_offers_every_version_of_a_recipe(web, member, client):
+    for limit in (100, 200):
+        saved(client, prompt={"max_new_tokens": limit})
+    assert {each.partition(":")[0] for each in options_of(web(member).get("/evaluate/"), "sums@")} == {
+        "sums@1",
+        "sums@2",
+    }
+
+
+def test_a_copy_lets_go_of_what_was_its_models_and_its_page_shows_a_failed_qualification(browse, member, client):
+    page = browse(member, f"/recipes/new/?from={QUICKSTART}")
+    page.get_by_label("Model", exact=True).fill("HuggingFaceTB/SmolLM2-360M-Instruct")
+    expect(page.get_by_label("Revision")).to_have_value("")
+    page.get_by_role("button", name="Save and qualify").click()
+    expect(page.get_by_text("learning rate 0.0002")).to_be_visible()
+    expect(page.get_by_text("Qualifying", exact=True)).to_be_visible()
+    page.get_by_label("Training steps").fill("7")
+
+    finish(start(Run.objects.get()), Status.FAILED, "The model could not be downloaded.")
+    expect(page.get_by_text("Did not qualify")).to_be_visible()
+    expect(page.locator("#outlook")).to_contain_text("could not be downloaded")
+    expect(page.get_by_label("Training steps")).to_have_value("7")
+    screenshot(page, "recipe-that-failed")
