@@ -6,6 +6,7 @@ This runs Reasoning Gym's code, so nothing in the console imports it.
 import json
 import os
 import random
+import re
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -40,7 +41,8 @@ def _describe(family: str) -> dict[str, Any]:
 
 
 def _fits(grader: TextGrader, expected: str | None) -> bool:
-    answer = expected and grader.read(expected)
+    # Where the answer is a fraction or a formula, its form is what is asked for, and only the library can judge that.
+    answer = expected and re.fullmatch(r"-?[\d,]+(\.\d+)?", expected) and grader.read(expected)
     return bool(answer and expected and grader.agrees(answer, expected))
 
 

@@ -1,39 +1,106 @@
 """Reads which lettered choice a reply picks. One that names several has picked none."""
 
 import re
+from functools import partial
 
-from environments.graders.reading import last_boxed
+from environments.graders.markup import without_emphasis, without_latex
+from environments.graders.stated import SENTENCE_END, Mark, Statement, given_answer
 
-_ALONE = re.compile(r"\W{0,8}([A-Za-z])\W{0,8}")
-_SMALL = re.compile(r"^\(?[a-z]\)|(?:(?<=[Aa]nswer is )|(?<=[Aa]nswer: ))\W{0,3}[a-z]\W{0,4}$")
-_DENIED = re.compile(
-    r"(?:\b[Nn]ot|n['’]t)(?: be)?(?: option| choice)?[ (*]{1,4}[A-Z]\b(?:\)? n?or \(?[A-Z]\b)?"
-    r"|\b[A-Z][)*]{0,3} is(?: wrong| incorrect| not (?:correct|right|the)|n['’]t (?:correct|right|the))"
+_OPTION = r"(?:(?i:option|choice|letter|answer|la opción|opción|la|l'option|die option|вариант) |选项)"
+_OPEN = r"[\s:(\[\"'「【]{0,6}"
+# A letter that stands alone: not in a word, an abbreviation, a formula, or a unit such as °C.
+_APART = r"(?![A-Za-zÀ-ž\d_^(+=<>×/]|['.-][A-Za-z]| ?[=+×<>≈] )"
+_CAPITAL = rf"(?<![A-Za-zÀ-ž\d_^°'\\/-])(?<!\d )(?<!° )([A-Z]){_APART}"
+# "A" and "I" are also words, and these would not follow the words.
+_GOES_ON = r"(?! (?!because|since|as\b|is\b|or\b|and\b|porque|car\b|parce|weil|denn|perché|pois)[a-z])"
+
+_OPENING = re.compile(
+    rf"{_OPEN}(?:(?:therefore|thus|then|clearly|(?:most )?likely|probably|definitely|indeed|still),? )?"
+    rf"{_OPTION}?{_OPEN}(?:([A-Z]){_APART}|([a-z])(?=[)\]\"]|[.,]?$|[.,] | because| since))"
 )
-_STATED = re.compile(
-    r"(?i:\b(?:answer|(?:correct|right|best) (?:choice|option))(?: is)?\W{1,8}(?:(?:option|choice) \W{0,4})?)"
-    r"(?!I [a-z]|I['’]|A (?!because|since|or\b|and\b)[a-z])([A-Z])\b"
-    r"(\W{0,4}(?:or|and|,|/)\W{0,4}(?!I [a-z])[A-Z]\b)?"
+_ALSO = re.compile(
+    rf"[)\]\"]? ?(?:[,/&和与]|,? ?(?:and|y|et|und|и)\b) ?{_OPTION}?\(?([A-Z]){_APART}"
+    r"(?!\)? (?!and\b|or\b|are\b|both\b)[a-z])"
 )
 _HEDGE = re.compile(
-    r"\b(?i:or|maybe|possibly|perhaps|(?:could|might|may)(?: also)? be)(?: option| choice)?[ (*]{1,4}"
-    r"(?!I [a-z]|A [a-z])([A-Z])(?![\w'’-])"
+    r"(?:\b(?i:or|ou|oder|o|или|maybe|possibly|perhaps|(?:could|might|may)(?: also)? be) |或者?|または)"
+    rf"{_OPTION}?\(?([A-Z]){_APART}(?:(?<![AI])|{_GOES_ON})"
 )
-_LABEL = re.compile(r"(?<!\S)[(*]{0,3}([A-Z])[).:]")
-# "A" and "I" before a word are English.
-_CAPITAL = re.compile(r"(?<![\w'’-])(?!I [a-z]|A (?!is\b|or\b|and\b)[a-z])([A-Z])(?![\w'’-])")
-_PART_OF_A_NAME = re.compile(r"\b(?i:vitamin|hepatitis|type|group|class|plan|point|figure) [A-Z]\b")
+_DENIED = re.compile(
+    r"(?:\b(?i:not|neither|eliminat\w+|exclud\w+|rul\w+ out|reject\w*|rather than|nicht)|n't|不[是选])(?: be)? ?"
+    rf"{_OPTION}?\(?[A-Z]\b\)?(?:(?:,| n?or| and) \(?[A-Z]\b\)?)*"
+    r"|\(?\b[A-Z]\)? is(?: wrong| incorrect| false|(?: not|n't) (?:correct|right|true|the))"
+)
+_NAMED = re.compile(
+    r"\b(?i:vitamin|hepatitis|type|group|class|plan|point|figure|statement|company|country|grade) [A-Z]\b"
+    r"(?:,? (?:or|and) [A-Z]\b)*"
+)
+# Before more than one sentence, "(a)" is as likely to begin the first part of a question.
+_SMALL = re.compile(r"^\W{0,8}[a-z]\W{0,8}$|^\(?[a-z]\)(?!.*(?:\. |\n|\b[a-z]\)))")
+_ITEM = re.compile(r"(?:^|(?<=\s))(?:- )?\(?([A-Z])[).:](?=\s|$)")
+_AFFIRMED = re.compile(
+    rf"{_CAPITAL}\)?(?: (?:is|would be|seems) (?:correct|right|the (?:only )?(?:correct|right|best|answer|most))"
+    r"|项?(?:是正确|正确))"
+    rf"|\b(?:choose|pick|select|go with|going with|corresponds to|matches) {_OPTION}?\(?([A-Z]){_APART}"
+    rf"(?:(?<![AI])|{_GOES_ON})"
+)
+# The letter closes the sentence, after a word that can introduce a choice.
+_CLOSING = re.compile(
+    r"(?:^|[,:→-] ?|[^\x00-\u024f] ?"
+    r"|(?:\b(?i:is|be|so|thus|hence|therefore|say|leaves|es|est|ist|é|also|donc)|'s) |(?=[(\[])"
+    rf"|{_OPTION})[(\[]?{_CAPITAL}(?:[^\w]|です|입니다|项)*$"
+)
 
 
-def choice_in(text: str, letters: str) -> str | None:
-    text = re.sub(r"\\(?:text|math)(?:bf|rm)?", "", last_boxed(text) or text).strip()
-    text = _PART_OF_A_NAME.sub("…", _DENIED.sub("…", _SMALL.sub(lambda found: found[0].upper(), text)))
-    if alone := _ALONE.fullmatch(text):
-        named = {alone[1].upper()}
-    elif stated := list(_STATED.finditer(text)):
-        last = stated[-1]
-        named = set() if last[2] else {last[1], *_HEDGE.findall(text[last.end() :].partition("\n")[0])}
+def choice_in(text: str, letters: str, mark: Mark | None = None) -> str | None:
+    return given_answer(text, partial(_marked, letters=letters), partial(_unmarked, letters=letters), mark)
+
+
+def _plain(text: str) -> str:
+    return without_latex(without_emphasis(text)).strip()
+
+
+def _marked(statement: Statement, letters: str) -> str | None:
+    text = _plain(statement.text)
+    if not (opening := _OPENING.match(text)):
+        return None
+    letter, rest = opening[1] or opening[2].upper(), text[opening.end() :]
+    # In the middle of a sentence, the article would have no capital.
+    may_be_a_word = opening[1] == "I" or (opening[1] == "A" and statement.mark != "phrase")
+    if may_be_a_word and not re.match(_GOES_ON, rest):
+        return None
+    if statement.mark == "box" and not re.match(r"$|[).:,\]]| [-(a-z]", rest):
+        return None
+    rest = _NAMED.sub("…", _DENIED.sub("…", rest))
+    also = _ALSO.match(rest)
+    return (
+        _only({letter, *(also.groups() if also else ()), *_HEDGE.findall(rest)}, letters) if letter in letters else ""
+    )
+
+
+def _unmarked(reply: str, letters: str) -> str | None:
+    text = _SMALL.sub(lambda found: found[0].upper(), _plain(reply))
+    text = _NAMED.sub("…", _DENIED.sub("…", text))
+    sentences = [each for each in SENTENCE_END.split(text) if re.search(r"\w", each)] or [""]
+    last = sentences[-1]
+    items = set(_ITEM.findall(text))
+    if closing := _CLOSING.search(last):
+        # "A or B" and "from A to B" end in a letter too. "A is too small, so B" has one more, and concludes.
+        concluded = re.split(r"\b(?i:so|thus|hence|therefore|but)\b", last)[-1]
+        named = {closing[1], *re.findall(_CAPITAL + rf"(?:(?<![AI])|{_GOES_ON})", concluded)}
+        if len(sentences) > 1 and _ITEM.fullmatch(sentences[-2].strip()):
+            named |= items
+    elif affirmed := {one or other for one, other in _AFFIRMED.findall(text)}:
+        named = affirmed
+    elif opening := re.match(
+        rf"{_OPTION}?\(?([A-Z])(?!\)? is (?!correct|right))(?:[).:,]\s|\)|\n| - | \(| because| since)", text
+    ):
+        named = {opening[1], *items}
     else:
-        named = {*(_LABEL if _LABEL.match(text) else _CAPITAL).findall(text), *_HEDGE.findall(text)}
+        return None
+    return _only(named | set(_HEDGE.findall(last)), letters)
+
+
+def _only(named: set[str], letters: str) -> str:
     named &= set(letters)
-    return named.pop() if len(named) == 1 else None
+    return named.pop() if len(named) == 1 else ""

@@ -4,12 +4,23 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from environments.graders.comparing import agrees, narrowed
+from environments.graders.comparing import accepted, agrees, narrowed
 from environments.graders.description import demand
 from environments.graders.executing import Executor
+from environments.graders.formulas import formula_in, same_formula
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
-from environments.graders.reading import answer_in, has_form, placed
-from environments.graders.spec import ANSWER_MARK, FormatPart, GraderSpec, MathPart, Part, PythonPart, RegexPart
+from environments.graders.numeric import as_a_reply
+from environments.graders.reading import MARKS, answer_in, has_form, placed
+from environments.graders.spec import (
+    ANSWER_MARK,
+    FormatPart,
+    GraderSpec,
+    MathPart,
+    NumericPart,
+    Part,
+    PythonPart,
+    RegexPart,
+)
 from runs.protocol.limits import MAX_GRADING_CHARACTERS
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
@@ -25,6 +36,8 @@ class _Score:
 class Composed:
     def __init__(self, spec: GraderSpec, files: Path) -> None:
         self._spec = spec
+        self._readers = [part for part in spec.deciding if not isinstance(part, FormatPart)]
+        self._mark = MARKS.get(spec.answer.place) if spec.answer else None
         self._executor = Executor(files)
 
     def grade(self, submission: Submission) -> Grade:
@@ -47,9 +60,9 @@ class Composed:
         if any(_is_only_a_pattern(expected, part) for part in self._spec.deciding):
             return ""
         where = self._spec.answer
-        separators = (getattr(part, "separator", None) for part in self._spec.deciding)
-        if separator := next(filter(None, separators), None):
-            expected = expected.split(separator)[0].strip()
+        for part in self._spec.deciding:
+            expected = next(iter(accepted(expected, part)), expected)
+            expected = as_a_reply(expected, part) if isinstance(part, NumericPart) else expected
         reply = placed(expected, where)
         tags = next((part.tags for part in self._spec.parts if isinstance(part, FormatPart) and part.tags), None)
         if not tags:
@@ -58,8 +71,7 @@ class Composed:
         return "\n".join(f"<{tag}>{inside if tag == holder else ''}</{tag}>" for tag in tags)
 
     def _narrowed(self, found: str, expected: str) -> str | None:
-        readers = [part for part in self._spec.deciding if not isinstance(part, FormatPart)]
-        return narrowed(found, expected, readers[0]) if len(readers) == 1 else found
+        return narrowed(found, expected, self._readers[0], self._mark) if len(self._readers) == 1 else found
 
     def _scores(self, submission: Submission, found: str | None, answer: str | None) -> list[_Score]:
         """Gates come first, so that one can keep a function from a reply that it could not handle."""
@@ -80,7 +92,10 @@ class Composed:
         elif isinstance(part, FormatPart):
             met = has_form(submission.reply, part)
         elif isinstance(part, MathPart):
-            met = self._executor.equivalent(answer, submission.expected)
+            # Where it decides alone, the formula has been read already.
+            formula = answer if self._readers == [part] else formula_in(answer, submission.expected, self._mark)
+            right = accepted(submission.expected, part)
+            met = any(same_formula(formula, each, self._executor.equivalent) for each in right) if formula else False
         else:
             met = agrees(answer, submission.expected, part)
         return _Score(part, float(met), met)

@@ -4,42 +4,67 @@ import re
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any
 
-from environments.graders.exact import same_text
-from environments.graders.markup import without_markup
-from environments.graders.quantities import SYMBOLS, Quantity, quantities_in
+from environments.graders.exact import same_text, text_in
+from environments.graders.markup import plain_characters
+from environments.graders.quantities import SYMBOLS, Quantity, plain_numbers, quantities_in
 from environments.graders.spec import ExactPart, NumericPart
-from environments.graders.stated import stated_in
+from environments.graders.stated import Mark
+from environments.graders.stated_numbers import NumberReader
 
 _BETWEEN_NUMBERS = re.compile(r"(?:[\s,;:.()\[\]$+~≈-]|and)*")
 
 
 def expected_quantities(expected: str, part: NumericPart) -> list[Quantity]:
     """Empty unless it is only numbers, so that "June 1977" cannot pass for "March 1977"."""
-    text = without_markup(expected)
-    found = quantities_in(text, part.decimal_mark)
+    text = _plain(expected)
+    # A task set keeps its answers with a point, even if its file had commas and the replies will.
+    found = quantities_in(text, part.decimal_mark if "," in text or text.count(".") > 1 else "point")
     edges = [0, *(edge for quantity in found for edge in (quantity.start, quantity.end)), len(text)]
     gaps = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     return found if all(_BETWEEN_NUMBERS.fullmatch(gap) for gap in gaps) else []
 
 
-def numbers_in(answer: str, expected: str, part: NumericPart) -> str | None:
+def as_a_reply(expected: str, part: NumericPart) -> str:
+    """The expected answer, with the decimal mark that replies use."""
+    if part.decimal_mark == "comma" and "," not in expected and expected.count(".") == 1:
+        return re.sub(r"(?<=\d)\.(?=\d)", ",", expected) if expected_quantities(expected, part) else expected
+    return expected
+
+
+def numbers_in(answer: str, expected: str, part: NumericPart, mark: Mark | None = None) -> str | None:
     """The stretch that holds the numbers which the answer gives."""
-    if answer == expected or not (count := len(expected_quantities(expected, part))):
+    if answer == as_a_reply(expected, part):
         return answer
-    # Only here may the reading grow stricter. Sealed evidence is judged again by `same_numbers`, and must still agree.
-    return stated_in(answer, count, part.decimal_mark, strict=True)[0] or None
+    if not (wanted := expected_quantities(expected, part)):
+        return text_in(answer, expected, ExactPart())
+    return NumberReader(len(wanted), part.decimal_mark, wanted[-1].is_fraction).read(answer, mark)
 
 
 def same_numbers(answer: str, expected: str, part: NumericPart) -> bool:
-    if answer == expected or not (wanted := expected_quantities(expected, part)):
+    if answer == as_a_reply(expected, part):
+        return True
+    if not (wanted := expected_quantities(expected, part)):
         return same_text(answer, expected, ExactPart())
-    _, given = stated_in(answer, len(wanted), part.decimal_mark)
+    stretch = numbers_in(answer, expected, part) or ""
+    given = quantities_in(stretch, part.decimal_mark)
+    if not given or len(given) % len(wanted):
+        return False
+    if _operators(stretch, given) != _operators(_plain(expected), wanted):
+        return False
     # Every alternative must be right, as in "1/2 or 0.5".
-    is_whole = bool(given) and len(given) % len(wanted) == 0
-    return is_whole and all(_agrees(*pair, part) for pair in zip(given, cycle(wanted)))
+    return all(_agrees(*pair, part) for pair in zip(given, cycle(wanted)))
+
+
+def _plain(text: str) -> str:
+    return plain_numbers(plain_characters(text))
+
+
+def _operators(text: str, found: list[Quantity]) -> list[str]:
+    """What joins the numbers, so that neither 3:4 nor 3-4 is the list 3, 4."""
+    return [sign for one, other in pairwise(found) for sign in re.findall("[-+:×÷/^]", text[one.end : other.start])]
 
 
 def _agrees(given: Quantity, wanted: Quantity, part: NumericPart) -> bool:

@@ -5,11 +5,14 @@ import re
 
 from environments.graders.patterns import compiled, first_match
 from environments.graders.spec import AnswerPlace, FormatPart
+from environments.graders.stated import Mark, last_boxed, line_after
 
 # Of a longer answer, the end counts. This bounds the work that one saved answer can cause.
 MAX_ANSWER_CHARACTERS = 10_000
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
-_BOX_BESIDE = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}[\s$\\()]*(,? ?or|,? ?and|,)[\s$\\()]*$")
+THINKING, END_OF_THINKING = "<think>", "</think>"
+# What each place is to the readers, which are strictest with a box.
+MARKS: dict[str, Mark] = {"boxed": "box", "tag": "label", "after": "label"}
 
 
 def answer_in(reply: str, where: AnswerPlace | None) -> str | None:
@@ -18,9 +21,7 @@ def answer_in(reply: str, where: AnswerPlace | None) -> str | None:
 
 
 def _found(reply: str, where: AnswerPlace) -> str | None:
-    text = where.text or ""
-    # What a reasoning model only considered is not its answer.
-    said = reply.rpartition("</think>")[2].partition("<think>")[0].strip()
+    text, said = where.text or "", without_thinking(reply)
     match where.place:
         case "reply":
             return said
@@ -38,26 +39,22 @@ def _found(reply: str, where: AnswerPlace) -> str | None:
             return first_match(text, said)
 
 
+def without_thinking(reply: str) -> str:
+    """What a reasoning model only considered is not its answer, and neither is thinking that never ends."""
+    return reply.rpartition(END_OF_THINKING)[2].partition(THINKING)[0].strip()
+
+
+def with_thinking_opened(reply: str) -> str:
+    """For a reply whose prompt is not known. If it closes thinking that it never opened, the chat template did."""
+    thought, closed, _ = reply.partition(END_OF_THINKING)
+    return f"{THINKING}\n{reply}" if closed and THINKING not in thought else reply
+
+
 def _after(mark: str, text: str) -> str | None:
-    """Models put the mark in bold, with or without its colon, or else the whole line."""
-    pattern = re.escape(mark.removesuffix(":")) + r"(?:\*\*)?:" * mark.endswith(":")
+    """Models put the mark in bold or italics, with or without its colon, or else the whole line."""
+    pattern = re.escape(mark.removesuffix(":")) + r"[*_]{0,3} ?[:：]" * mark.endswith(":")
     *earlier, rest = re.split(pattern, text, flags=re.IGNORECASE)
-    if not earlier:
-        return None
-    line = re.sub(r"^\*\*\s", "", rest).strip().partition("\n")[0].strip()
-    return re.sub(r"\*\*\.?$", "", line) if line.count("**") == 1 else line
-
-
-def last_boxed(text: str) -> str | None:
-    """With a box that is offered beside it, so that a reply cannot pass by boxing several answers."""
-    before, opened, rest = text.rpartition("\\boxed{")
-    depth = 1
-    for brace in re.finditer(r"\\.|[{}]", rest if opened else ""):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
-        if depth == 0:
-            inside, beside = rest[: brace.start()], _BOX_BESIDE.search(before[-500:])
-            return f"{beside[1]} {beside[2]} {inside}" if beside and beside[1] != inside else inside
-    return None
+    return line_after(rest) if earlier else None
 
 
 def placed(answer: str, where: AnswerPlace | None) -> str:

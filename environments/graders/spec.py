@@ -13,6 +13,13 @@ Amount = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False)]
 TagName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
 # required: needed for a pass. gate: the same, and the reward is 0 without it. shaping: only adds to the reward.
 Role = Literal["required", "gate", "shaping"]
+# Divides the expected answer into several, any of which passes.
+Separator = Annotated[str, Field(min_length=1, max_length=20)] | None
+
+
+def _unset(value: object) -> bool:
+    """A setting that is left out of a recipe's digest while it is not used."""
+    return not value
 
 
 class _Model(BaseModel):
@@ -46,8 +53,7 @@ class ExactPart(_Part):
     kind: Literal["exact"] = "exact"
     ignore_case: bool = True
     ignore_punctuation: bool = False
-    # Divides the expected answer into several, any of which passes.
-    separator: Annotated[str, Field(min_length=1, max_length=20)] | None = None
+    separator: Separator = None
 
 
 class NumericPart(_Part):
@@ -57,7 +63,9 @@ class NumericPart(_Part):
     relative_tolerance: Amount = 0.0
     # Whether an answer must name a unit when the expected one does. A unit that is named must always fit.
     require_unit: bool = False
+    # Of the replies.
     decimal_mark: Literal["point", "comma"] = "point"
+    separator: Annotated[Separator, Field(exclude_if=_unset)] = None
 
 
 class ChoicePart(_Part):
@@ -75,6 +83,7 @@ class RegexPart(_Part):
 
 class MathPart(_Part):
     kind: Literal["math"] = "math"
+    separator: Annotated[Separator, Field(exclude_if=_unset)] = None
 
 
 class FormatPart(_Part):
@@ -101,10 +110,6 @@ class PythonPart(_Part):
 
 TextPart = ExactPart | NumericPart | ChoicePart | RegexPart
 Part = Annotated[TextPart | MathPart | FormatPart | PythonPart, Field(discriminator="kind")]
-
-
-def _unset(value: object) -> bool:
-    return not value
 
 
 class GraderSpec(_Model):

@@ -1,18 +1,17 @@
 """Graders with no settings. They never execute a reply, so the offline verifier may run them too."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Literal
 
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Submission
+from environments.graders.numeric import expected_quantities, same_numbers
+from environments.graders.reading import answer_in
+from environments.graders.spec import NumericPart
+from environments.graders.stated_numbers import NumberReader
 from runs.protocol.vocabulary import Outcome
 
 GraderKind = Literal["last_number"]
-
-# A minus that follows a number, as in "12-5", is an operator and not a sign.
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,11 @@ class TextGrader:
 
 
 def _last_number(reply: str) -> str | None:
-    numbers = _NUMBER.findall(reply.replace("\N{MINUS SIGN}", "-"))
-    return numbers[-1].replace(",", "") if numbers else None
+    return NumberReader().read(answer_in(reply, None) or "")
 
 
 def _same_number(answer: str, expected: str) -> bool:
-    if not (_NUMBER.fullmatch(answer) and _NUMBER.fullmatch(expected)):
-        return False
-    return Decimal(answer.replace(",", "")) == Decimal(expected.replace(",", ""))
+    return len(expected_quantities(expected, NumericPart())) == 1 and same_numbers(answer, expected, NumericPart())
 
 
 GRADERS: dict[str, TextGrader] = {"last_number": TextGrader(read=_last_number, agrees=_same_number)}

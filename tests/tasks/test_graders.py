@@ -234,9 +234,3 @@ def test_any_expected_answer_passes_itself_and_any_reply_is_graded(reply, expect
     assert graded(reply, expected, part).outcome != "error"
     if expected and "/0" not in expected:
         assert graded(expected, expected, part).outcome == "passed"
-
-
-def test_an_answer_that_an_earlier_version_passed_and_saved_is_judged_as_it_was():
-    """Beside another part, the whole of "B12" was saved."""
-    spec = GraderSpec(parts=[NUMERIC, REGEX | {"pattern": "B"}])
-    assert saved_judge(spec.model_dump(mode="json"))("B12", "12", False) == "passed"
