@@ -1,7 +1,7 @@
 """Conversations to and from the Agent Trajectory Interchange Format, whose models forbid unknown fields."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import BaseModel
@@ -43,6 +43,7 @@ def trajectory_of(row: ResultRow, trace: Json, session: str, agent: Json) -> Jso
 def _step(said: Said, number: int) -> Json:
     step = {"step_id": number, "source": "agent" if said.is_reply else _SOURCES.get(said.role, "system")}
     extra = _known(role=None if said.is_reply or said.role in _SOURCES else said.role, reward=said.reward)
+    extra |= _known(subagent=said.subagent)
     if said.is_reply:
         calls = [_call(call, f"call_{number}_{index}") for index, call in enumerate(said.calls, 1)]
         step |= _known(tool_calls=calls or None, reasoning_content=said.reasoning)
@@ -73,9 +74,15 @@ class _ToolCall(BaseModel):
     arguments: Any = {}
 
 
+class _Reference(BaseModel):
+    trajectory_id: str | None = None
+    trajectory_path: str | None = None
+
+
 class _Result(BaseModel):
     source_call_id: str | None = None
     content: Any = None
+    subagent_trajectory_ref: list[_Reference] | None = None
 
 
 class _Observation(BaseModel):
@@ -88,6 +95,12 @@ class _Step(BaseModel):
     reasoning_content: str | None = None
     tool_calls: list[_ToolCall] | None = None
     observation: _Observation | None = None
+    # Repeats a step of another trajectory, for context.
+    is_copied_context: bool | None = None
+
+    @property
+    def results(self) -> list[_Result]:
+        return self.observation.results if self.observation else []
 
     def messages(self) -> Iterator[Json]:
         calls = [
@@ -102,23 +115,48 @@ class _Step(BaseModel):
         yield _known(
             role=role, content=self.message, reasoning_content=self.reasoning_content, tool_calls=calls or None
         )
-        for result in self.observation.results if self.observation else []:
+        for result in self.results:
             yield _known(role="tool", tool_call_id=result.source_call_id, content=result.content)
+
+
+class _Agent(BaseModel):
+    name: str = ""
 
 
 class Trajectory(BaseModel):
     """As much of any version as a transcript needs."""
 
+    trajectory_id: str | None = None
+    agent: _Agent = _Agent()
     steps: list[_Step]
+    subagent_trajectories: list["Trajectory"] | None = None
+    continued_trajectory_ref: str | None = None
 
-    @property
-    def messages(self) -> list[Json]:
-        return [message for step in self.steps for message in step.messages()]
 
-    @property
-    def turns(self) -> int:
-        return sum(step.source == "agent" for step in self.steps)
+class Transcript:
+    """Trajectories as one conversation. A subagent's messages follow the step that called it, and name it."""
 
-    @property
-    def tool_calls(self) -> int:
-        return sum(len(step.tool_calls or []) for step in self.steps)
+    def __init__(self) -> None:
+        self.messages: list[Json] = []
+        self.turns = self.tool_calls = 0
+
+    def add(self, trajectory: Trajectory, read: Callable[[str], Trajectory | None], subagent: str = "") -> None:
+        """`read` gives the trajectory in a file that this one refers to. It gives each file once, so loops end."""
+        part: Trajectory | None = trajectory
+        while part:
+            embedded = {
+                each.trajectory_id or place: each for place, each in enumerate(part.subagent_trajectories or [])
+            }
+            for step in part.steps:
+                if step.is_copied_context:
+                    continue
+                self.messages += (message | _known(subagent=subagent or None) for message in step.messages())
+                self.turns += step.source == "agent"
+                self.tool_calls += len(step.tool_calls or [])
+                for ref in (ref for result in step.results for ref in result.subagent_trajectory_ref or []):
+                    called = embedded.pop(ref.trajectory_id, None) if ref.trajectory_id else None
+                    if called := called or (read(ref.trajectory_path) if ref.trajectory_path else None):
+                        self.add(called, read, called.agent.name or "unnamed")
+            for uncalled in embedded.values():
+                self.add(uncalled, read, uncalled.agent.name or "unnamed")
+            part = read(part.continued_trajectory_ref) if part.continued_trajectory_ref else None

@@ -41,6 +41,8 @@ class _Exception(BaseModel):
 
 
 class _Work(BaseModel):
+    # Only in `step_results`.
+    step_name: str = ""
     agent_result: _Tokens | None = None
     exception_info: _Exception | None = None
 
@@ -51,6 +53,7 @@ class TrialConfig(BaseModel):
     agent_timeout_multiplier: float | None = None
     agent: dict[str, Any] = {}
     environment: dict[str, Any] = {}
+    verifier: dict[str, Any] = {}
 
     @property
     def limits(self) -> dict[str, Any]:
@@ -100,13 +103,15 @@ class TrialResult(_Work):
         return sum(known) if known else None
 
     def reward(self) -> float:
-        """Harbor's own mean counts a missing reward as 0. Here it raises NoReward."""
+        """Harbor's own mean counts any missing reward as 0. Here that is only so if the model is the cause."""
         rewards = self.verifier_result and self.verifier_result.rewards
-        if causes := [each for each in self.exceptions if each.exception_type not in MODELS_OWN or not rewards]:
+        if causes := [each for each in self.exceptions if each.exception_type not in MODELS_OWN]:
             raise NoReward(f"{causes[0].exception_type}: {causes[0].exception_message}")
-        if not rewards:
-            raise NoReward("The trial has no reward.")
-        return reward_of(rewards)
+        if rewards:
+            return reward_of(rewards)
+        if self.exceptions and not self.config.verifier.get("disable"):
+            return 0
+        raise NoReward("The trial has no reward.")
 
     @property
     def _works(self) -> list[_Work]:

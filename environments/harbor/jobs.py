@@ -3,14 +3,14 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from environments.harbor.atif import Json, Trajectory
+from environments.harbor.atif import Json, Trajectory, Transcript
 from environments.harbor.job_results import TrialConfig, TrialResult
 from environments.harbor.rewards import NoReward
 from heldout.capture.log import MEBIBYTE
@@ -19,7 +19,8 @@ from runs.protocol.vocabulary import Outcome, Phase
 
 MAX_FILE_MIB = 256
 # Of all that a job folder holds, only these are read.
-WANTED = re.compile(r"(.*/)?(config|result|agent/trajectory)\.json", re.DOTALL)
+WANTED = re.compile(r"(.*/)?(config|result|agent/.*(trajectory|subagent).*)\.json", re.DOTALL)
+TRAJECTORY = "trajectory.json"
 UNFINISHED = "The trial has no readable result.json, so it did not finish."
 
 
@@ -37,7 +38,7 @@ class _Trial:
 
 
 class Job:
-    """Trials under a folder named baseline, training or evaluation are of that phase, and the others of `phase`."""
+    """Trials under a folder named for a phase are of that phase, and the others of `phase`."""
 
     def __init__(self, root: Path, phase: Phase) -> None:
         folders = sorted({path.parent for name in ("result.json", "config.json") for path in root.rglob(name)})
@@ -156,15 +157,38 @@ def _work(trial: _Trial) -> Json:
     result = trial.result
     usage = {"prompt_tokens": result.tokens("n_input_tokens"), "completion_tokens": result.tokens("n_output_tokens")}
     work = {"duration_ms": result.duration_ms, "verifier": result.verifier_result and result.verifier_result.rewards}
-    paths = [trial.folder / "agent/trajectory.json", *sorted(trial.folder.glob("steps/*/agent/trajectory.json"))]
-    try:
-        parts = [Trajectory.model_validate(_content(path)) for path in paths if path.exists()]
-    except ValidationError:
-        return work | {"usage": usage, "output": "The trial's trajectory.json is not ATIF, so it is left out."}
-    if whole := Trajectory(steps=[step for part in parts for step in part.steps]) if parts else None:
-        work["messages"] = whole.messages or None
-        usage |= {"turns": whole.turns, "tool_calls": whole.tool_calls}
-    return work | {"usage": usage}
+    order = {work.step_name: place for place, work in enumerate(result.step_results or [])}
+    steps = sorted(trial.folder.glob("steps/*/agent"), key=lambda path: (order.get(path.parent.name, 0), path))
+    transcript = Transcript()
+    for folder in (trial.folder / "agent", *steps):
+        read = _reader(folder, transcript)
+        if (folder / TRAJECTORY).exists() and (trajectory := read(TRAJECTORY)):
+            try:
+                transcript.add(trajectory, read)
+            except RecursionError:
+                raise NotAJob(f"The subagents of {result.trial_name} are nested too deeply.") from None
+    if transcript.turns:
+        usage |= {"turns": transcript.turns, "tool_calls": transcript.tool_calls}
+    return work | {"usage": usage, "messages": transcript.messages or None}
+
+
+def _reader(folder: Path, transcript: Transcript) -> Callable[[str], Trajectory | None]:
+    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*.json")}
+    seen = set()
+
+    def read(reference: str) -> Trajectory | None:
+        # It is relative to the agent's folder, or a path to that folder on the machine that ran the job.
+        name = reference.rpartition("/agent/")[2].removeprefix("./")
+        if name in seen:
+            return None
+        seen.add(name)
+        try:
+            return Trajectory.model_validate(_content(files[name]))
+        except (KeyError, ValidationError):
+            transcript.messages.append({"role": "note", "content": f"{name} is absent or not ATIF, so it is left out."})
+            return None
+
+    return read
 
 
 def _content(path: Path) -> Json:

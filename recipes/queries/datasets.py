@@ -86,6 +86,8 @@ def _example(row: dict[str, Any]) -> Example | None:
     trace = row["trace__content"]
     messages = trace.get("messages") or [*_said("user", trace.get("input")), *_said("assistant", trace.get("output"))]
     try:
+        # A subagent has a conversation of its own.
+        messages = [message for message in messages if "subagent" not in message]
         roles = [_Message.model_validate(message).role for message in messages]
         if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
             return None

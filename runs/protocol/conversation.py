@@ -28,6 +28,8 @@ class Said:
     call_id: str | None = None
     reward: float | None = None
     reasoning: str | None = None
+    # The name of the agent that said it, if another agent called that one.
+    subagent: str | None = None
 
     @property
     def is_reply(self) -> bool:
@@ -68,10 +70,11 @@ def _message(message: dict[str, Any]) -> Said:
     calls = _take_calls(rest)
     call_id, reward = _take(rest, "tool_call_id", str), _take(rest, "reward", int, float)
     reasoning = next(filter(None, (_take(rest, name, str) for name in _REASONING)), None)
+    subagent = _take(rest, "subagent", str)
     parts = content if isinstance(content, list) else [content]
     texts = [part["text"] if isinstance(part, dict) and part.keys() == {"type", "text"} else part for part in parts]
     text = "\n\n".join(map(as_text, [*texts, rest] if rest else texts))
-    return Said(as_text(message["role"])[:100], text, calls, call_id, reward, reasoning)
+    return Said(as_text(message["role"])[:100], text, calls, call_id, reward, reasoning, subagent)
 
 
 def _take(fields: dict[str, Any], name: str, *kinds: type) -> Any:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import runpy
 import zipfile
 
 import pytest
@@ -10,11 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from environments.harbor.atif import trajectory_of
+from environments.harbor.job_results import MODELS_OWN
+from heldout.cli.harbor import _pack_jobs
 from runs.protocol.results import ResultRow
 from scripts import install_harbor
 from teams.actions.secrets import set_secret
 from tests.evidence.builders import comparison, managed_run, zipped
-from tests.harbor.builders import TRAJECTORY, trial
+from tests.harbor.builders import TRAJECTORY, trial, write
 from tests.pages.reading import text_of
 
 
@@ -140,3 +143,62 @@ MESSAGE = st.fixed_dictionaries(
 def test_harbor_accepts_the_trajectory_of_any_trace(accept, messages):
     row, agent = ResultRow(phase="baseline", task_id="a"), {"name": "pi", "version": "1", "model_name": None}
     assert accept(json.dumps(trajectory_of(row, {"messages": messages}, "s", agent), allow_nan=False)).steps
+
+
+@pytest.mark.parametrize("exception", ["AgentTimeoutError", "ContextWindowExceededError", "AgentSafetyRefusalError"])
+def test_an_agent_that_runs_out_has_failed_though_no_reward_was_given(api, member, exception):
+    in_a_step = trial("c", None)
+    result = json.loads(in_a_step["job/c__abc/result.json"])
+    result["step_results"] = [{"step_name": "one", "exception_info": {"exception_type": exception}}]
+    files = trial("a", 1) | trial("b", None, exception) | in_a_step
+    files |= {"job/c__abc/result.json": json.dumps(result).encode()} | trial("d", None, "AgentSetupTimeoutError")
+    run, rows = attempts(api(member), files | trial("e", None, exception, verifier={"disable": True}))
+    assert [row["outcome"] for row in rows] == ["passed", "failed", "failed", "error", "error"]
+    assert (run["phases"]["baseline"]["pass_rate"], rows[1]["message"]) == (1 / 3, exception)
+
+
+def test_the_models_own_exceptions_are_those_of_harbors_policy(accept):
+    policies = runpy.run_path(install_harbor.FOLDER / "harbor/models/trial/error_policy.py")["ERROR_POLICIES"]
+    assert set(MODELS_OWN) == {name for name, policy in policies.items() if policy.reward_valid}
+
+
+def test_subagents_and_continuations_are_in_the_transcript(api, web, member, accept, tmp_path):
+    def trajectory(name, *steps, **fields):
+        numbered = [{"step_id": n, "source": "agent"} | step for n, step in enumerate(steps, 1)]
+        return {"agent": {"name": name, "version": "1"}, "steps": numbered, **fields}
+
+    def calling(message, *references):
+        return {
+            "message": message,
+            "observation": {"results": [{"content": "", "subagent_trajectory_ref": references}]},
+        }
+
+    nested = [trajectory("digger", {"message": "3"}, trajectory_id="d")]
+    embedded = trajectory("scout", {"message": "2"}, trajectory_id="s", subagent_trajectories=nested)
+    summary, other = "trajectory.summarization-1-summary.json", "subagents/a.json"
+    paths = (summary, f"/logs/agent/{other}", "trajectory.json", "../../gone.json")
+    parts = {
+        "trajectory.json": trajectory(
+            "pi",
+            calling("1", {"trajectory_id": "s"}),
+            calling("4", *({"trajectory_path": path} for path in paths)),
+            subagent_trajectories=[embedded],
+            continued_trajectory_ref="trajectory.cont-1.json",
+        ),
+        summary: trajectory("summariser", {"message": "4", "is_copied_context": True}, {"message": "5"}),
+        other: trajectory("helper", TRAJECTORY["steps"][1] | {"step_id": 1, "message": "6"}),
+        "trajectory.cont-1.json": trajectory("pi", {"message": "7"}),
+    }
+    files = {f"job/a__abc/agent/{name}": json.dumps(part).encode() for name, part in parts.items()}
+    assert all(map(accept, files.values()))
+    _pack_jobs({"": write(tmp_path, trial("a", 1) | files) / "job"}, archive := tmp_path / "job.zip")
+    run = api(member).post("/api/v1/harbor/jobs/", archive.read_bytes(), content_type="application/zip").json()
+    attempt = api(member).get(f"/api/v1/runs/{run['id']}/attempts/1/").json()
+    replies = [each for each in attempt["trace"]["messages"] if each["role"] == "assistant"]
+    assert [each["content"] for each in replies] == list("1234567")
+    assert [each.get("subagent") for each in replies] == [None, "scout", "digger", None, "summariser", "helper", None]
+    assert (attempt["usage"]["turns"], attempt["usage"]["tool_calls"]) == (7, 1)
+    page = text_of(web(member).get(f"/runs/{run['id']}/attempts/1/"))
+    assert "Assistant Subagent scout Turn 2 2" in page and "gone.json is absent or not ATIF" in page
+    exported = accept(api(member).get(f"/api/v1/runs/{run['id']}/attempts/1/trajectory/").getvalue())
+    assert exported.steps[1].extra == {"subagent": "scout"}

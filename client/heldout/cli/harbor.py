@@ -18,7 +18,13 @@ from heldout.cli.packing import pack
 from heldout.cli.terminal import print_json, say, show, table
 from heldout.errors import HeldoutError
 
-_OF_A_TRIAL = ("config.json", "result.json", "agent/trajectory.json")
+_OF_A_TRIAL = (
+    "config.json",
+    "result.json",
+    "agent/**/*trajectory*.json",
+    "agent/**/*subagent*.json",
+    "agent/*subagent*/**/*.json",
+)
 
 
 def register(commands: Commands) -> None:
@@ -100,7 +106,7 @@ def _pack_jobs(jobs: dict[str, Path], archive: Path) -> None:
         for prefix, folder in jobs.items():
             if not folder.is_dir():
                 raise HeldoutError(f"{folder} is not a folder.")
-            for path in sorted(path for name in _OF_A_TRIAL for path in folder.rglob(name) if path.is_file()):
+            for path in sorted({path for name in _OF_A_TRIAL for path in folder.rglob(name) if path.is_file()}):
                 entry = zipfile.ZipInfo(f"{prefix}{folder.resolve().name}/{path.relative_to(folder).as_posix()}")
                 zipped.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
 
