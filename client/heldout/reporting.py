@@ -20,7 +20,9 @@ _SCALARS = ("task_id", "attempt", "step", "group", "duration_ms")
 
 
 def event_line(event: Mapping[str, Any]) -> str:
-    fields = {name: value for name, value in {"source": PROCESS.source, **event}.items() if value is not None}
+    # Kind and phase come first, so that a line that was torn still shows whether it bore on the verdict.
+    ordered = {"kind": None, "phase": None, "source": PROCESS.source, **event}
+    fields = {name: value for name, value in ordered.items() if value is not None}
     fields.update({name: scalar(fields[name]) for name in _SCALARS if name in fields})
     if "reward" in fields:
         fields["reward"] = number(fields["reward"])

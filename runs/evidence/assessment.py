@@ -23,8 +23,10 @@ from runs.protocol.vocabulary import Phase, RunKind, Status
 
 # One phase's attempts, in order of arrival.
 Rows = Callable[[Phase], Iterable[ResultLine]]
+# "late" is for results that lack some which were sent after they were sealed.
+Harm = Literal["missing", "changed", "late"]
 # The sealed files that are no longer as they were, by their path in the bundle.
-Damage = Mapping[str, Literal["missing", "changed"]]
+Damage = Mapping[str, Harm]
 
 FILES_CHECK = "Sealed files are unchanged"
 HASHES_CHECK = "Hashes match the manifest"
@@ -58,6 +60,11 @@ def assess(
     if run.status != Status.SUCCEEDED:
         cause = Unavailable("not_finished", f"This run's status is {run.status}.")
         return Assessment(unavailable(cause, None if managed else "self_reported", checks.made))
+    # A managed job's manifest accounts for every result.
+    if not managed:
+        checks.make("No held-out result was rejected or lost", lambda: _none_lost(record))
+    if checks.failure:
+        return Assessment(unavailable(checks.failure, "self_reported", checks.made))
     job = record.job if managed else None
     regrade = regrader(job) if job else None
     reading = _Reading(record, rows, Audit(record, job, regrade) if job else None)
@@ -117,6 +124,8 @@ def _validation_only(job: JobManifest | None) -> Unavailable | None:
 def damaged(damage: Damage) -> Assessment:
     if changed := [path for path, state in damage.items() if state == "changed"]:
         cause = Unavailable("evidence_mismatch", f"Changed since it was sealed: {some_of(changed)}.")
+    elif "missing" not in damage.values():
+        cause = Unavailable("missing_evidence", "Held-out results were sent after the run had ended and was sealed.")
     else:
         cause = Unavailable(
             "missing_evidence", f"Lost in whole or in part since it was sealed: {some_of(list(damage))}."
@@ -229,6 +238,19 @@ class _Reading:
             if leak.run_id == self._record.run.id:
                 raise Unavailable("held_out_leak", f"Training has the text of {tasks} under other ids.")
             raise Unavailable("held_out_leak", f"These weights come from run {leak.run_id}, which trained on {tasks}.")
+
+
+def _none_lost(record: Record) -> str:
+    if record.results_lost is None:
+        raise Skipped("This evidence was sealed without a count of them.")
+    if record.results_lost:
+        raise Unavailable(
+            "missing_evidence",
+            f"The console rejected or lost {counted(record.results_lost, 'event')} that could be held-out results, so "
+            "what it has may not be the final model's. The run's rejected events give the causes. A program that "
+            "evaluates more than once must give each evaluation its own step.",
+        )
+    return "No event that could have been one was rejected."
 
 
 def _no_manifest() -> str:

@@ -58,6 +58,8 @@ class Record(Document):
     run: RunFacts
     # The lines in each phase's results.
     attempts: dict[Phase, Count] = {}
+    # Events that may have been held-out results, and are not among those lines. None if they were not counted.
+    results_lost: Count | None = None
     outputs: list[OutputEntry] = []
     # All training that the weights may have been through, that of the runs which this one resumes included.
     stages: list[Stage] = []

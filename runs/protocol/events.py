@@ -32,6 +32,11 @@ TRACE_DROPPED = "The event was larger than 1 MiB, so its trace was dropped."
 class EventError(ValueError):
     """The event cannot be accepted; the message names the cause."""
 
+    def __init__(self, message: str, line: bytes | None = None) -> None:
+        super().__init__(message)
+        # For an error that takes its event's place in a batch. None if the event itself is lost.
+        self.line = line
+
 
 def _digits(value: object) -> object:
     return str(value) if type(value) is int else value

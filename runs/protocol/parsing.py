@@ -1,18 +1,34 @@
 """From the bytes that a job sent to a valid event, or to the cause of its rejection."""
 
 import json
+import re
 from typing import Annotated
 
 import msgspec
 from pydantic import Field, TypeAdapter, ValidationError
 
-from runs.protocol.events import Event, EventError, PlainMetric
+from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError, PlainMetric
 from runs.protocol.text import MAX_DEPTH, storable
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 _BACKSLASH = ord("\\")
 _CONTAINERS = frozenset((list, dict))
 _PLAIN_METRIC = msgspec.json.Decoder(PlainMetric).decode
+_KIND, _PHASE = (re.compile(rb"""["']%s["']\s*:\s*["'](\w*)["']""" % name) for name in (b"kind", b"phase"))
+_OUTCOME = re.compile(rb"""["']outcome["']""")
+_RESULT_WORDS = re.compile(rb'task_completed|task_id|outcome|baseline|evaluation|"lost"')
+_TORN = re.compile(rb'\{\s*(".*(?<!}))?\Z|\0', re.DOTALL)
+
+
+def may_be_held_out_result(line: bytes) -> bool:
+    """Whether a rejected event could have been a result of the baseline or the evaluation. It need not be JSON."""
+    line, kinds, phases = line.strip(), set(_KIND.findall(line)), _PHASE.findall(line)
+    if kinds and kinds <= {b"metric", b"task_started"} and not _OUTCOME.search(line):
+        return False
+    if phases and all(phase.startswith((b"train", b"val")) for phase in phases):
+        return False
+    # A shell's `set -x` shows the command that prints an event, and then the event itself comes.
+    return not line.endswith(b"}'") and bool(_RESULT_WORDS.search(line) or _TORN.match(line))
 
 
 def parse_quickly(raw: object) -> Event | PlainMetric:
@@ -33,6 +49,8 @@ def parse_event(raw: object) -> Event:
         raise EventError("The event is nested too deeply.") from None
     if not isinstance(body, dict):
         raise EventError("An event must be a JSON object.")
+    if body.get("kind") == "lost":
+        raise EventError(str(body.get("message"))[:MAX_MESSAGE_CHARACTERS])
     if None in body.values():
         body = {name: value for name, value in body.items() if value is not None}
     try:

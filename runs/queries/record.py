@@ -34,6 +34,7 @@ def record_of(run: Run) -> Record:
         sealed_at=timezone.now(),
         run=RunFacts.model_validate(facts),
         attempts={phase: counts.get(phase, 0) for phase in Phase if phase in MAIN_PHASES or phase in counts},
+        results_lost=run.results_lost + run.batch_refused,
         outputs=[
             OutputEntry(path=path, file=file, size=outputs[path].size, sha256=outputs[path].sha256)
             for path, file in output_files(list(outputs)).items()

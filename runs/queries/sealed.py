@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.core.files.storage import default_storage
 
+from runs.evidence.assessment import Harm
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import BadAttestation, read_attestation
 from runs.evidence.bundle.layout import Digest, digest_blocks, table_blocks
 from runs.evidence.record import Record
 from runs.models import Run
+from runs.protocol.vocabulary import Phase
 from runs.queries.logs import read_log
 from runs.queries.result_lines import result_blocks
 from runs.queries.results import metric_values, trace_values
 from teams.keys import derived_key
 
 BLOCK_BYTES = 1024 * 1024
-Harm = Literal["missing", "changed"]
 
 
 def signing_key() -> Ed25519PrivateKey:
@@ -90,6 +90,9 @@ class Sealed:
             path: self._harm(path, found[path]) if path in found else self._unread_harm(path)
             for path in self.expected()
         }
+        if self.record and self.run.results_lost > (self.record.results_lost or 0):
+            path = layout.RESULTS[Phase.EVALUATION]
+            harms[path] = harms.get(path) or "late"
         return self.fault or {path: harm for path, harm in harms.items() if harm}
 
     def _harm(self, path: str, found: Digest | None) -> Harm | None:

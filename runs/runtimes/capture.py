@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from heldout.capture.lines import FileSplitter, StreamSplitter
 from heldout.capture.log import Log
+from heldout.protocol import REMEMBERED_BYTES, REWRITTEN
 from runs.runtimes.files import open_inside
 from runs.runtimes.folder import RunFolder
 from runs.runtimes.masking import Masker
@@ -88,7 +89,9 @@ class EventsFile:
         self._folder = folder
         self._events = _EventBatch(folder, masker)
         self._splitter = FileSplitter(self._events.add)
-        self._inode: int | None = None
+        # The file's inode, how far it was read and when it was written; and the end of what was read.
+        self._seen: tuple[int, int, int] | None = None
+        self._tail = b""
         self._offset = 0
         with suppress(OSError, ValueError):
             self._offset = int(folder.events_file_offset.read_text())
@@ -102,16 +105,19 @@ class EventsFile:
             return False
         with file:
             status = os.fstat(file.fileno())
-            if status.st_size < self._offset or self._inode not in (None, status.st_ino):
+            tail = os.pread(file.fileno(), len(self._tail), self._offset - len(self._tail))
+            if status.st_size < self._offset or tail != self._tail:
                 self._splitter.close()
-                self._offset = 0
-            self._inode = status.st_ino
+                self._events.add(REWRITTEN)
+                self._offset, self._tail = 0, b""
             chunk = os.pread(file.fileno(), min(status.st_size - self._offset, CHUNK_BYTES), self._offset)
         self._splitter.feed(chunk)
         self._events.flush()
         if b"\n" in chunk:
             self._remember(self._offset + chunk.rindex(b"\n") + 1)
         self._offset += len(chunk)
+        self._tail = (self._tail + chunk)[-REMEMBERED_BYTES:]
+        self._seen = (status.st_ino, self._offset, status.st_mtime_ns)
         return bool(chunk)
 
     def drain(self) -> None:
@@ -126,7 +132,7 @@ class EventsFile:
             status = os.lstat(self._folder.events_file)
         except OSError:
             return False
-        return (status.st_ino, status.st_size) == (self._inode, self._offset)
+        return (status.st_ino, status.st_size, status.st_mtime_ns) == self._seen
 
     def _remember(self, offset: int) -> None:
         # Losing the place costs only repeats, which count as duplicates.

@@ -51,7 +51,9 @@ class Spools:
     def deliver(self, *, last: bool = False) -> None:
         """All that is there now."""
         self._prepare()
-        self._send(self._folder.log.size(), self._folder.events.size(), last=last)
+        self._send(self._folder.log.size(), end := self._folder.events.size(), last=last)
+        if last and (gap := end - self._events_at) > 0:
+            self._store_at([EventError(f"{gap:,} bytes of events could not be read from the worker's spool.")], gap)
 
     def _prepare(self) -> None:
         if self._log_at < 0:
@@ -101,7 +103,7 @@ class Spools:
                 self._store(lines[: len(lines) // 2])
                 return
             logger.exception("An event of run %s could not be stored.", self._run_id)
-            self._store_at([EventError(f"The event could not be stored ({type(error).__name__}).")], size)
+            self._store_at([EventError(f"The event could not be stored ({type(error).__name__}).", lines[0])], size)
 
     def _store_at(self, items: list[object], size: int) -> None:
         self._events_at = deliver_events(self._run_id, items, self._events_at, self._events_at + size)

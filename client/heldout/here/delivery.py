@@ -6,7 +6,7 @@ from itertools import count
 
 from heldout.api import Client, Json
 from heldout.here.abandoned import interrupted_starts
-from heldout.here.feeds import EventFeed, LogFeed
+from heldout.here.feeds import EventFeed, FileFeed, LogFeed
 from heldout.here.folder import SpoolFolder
 from heldout.here.outputs import Outputs
 
@@ -20,7 +20,7 @@ class Delivery:
         self.left_out: list[str] = []
         name = folder.job["name"]
         log = LogFeed(folder.log, name, shared=folder.placement.ranks > 1)
-        self.feeds = [EventFeed(folder.printed, name), EventFeed(folder.appended, name), log]
+        self.feeds = [EventFeed(folder.printed, name), FileFeed(folder.appended, name), log]
 
     def open(self, client: Client) -> str:
         """The id of the job's run, which is launched if it does not exist yet."""

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from heldout.api import BATCH_BYTES, BATCH_EVENTS, JSON_LINES, Client
 from heldout.capture.oversized import EventBuffer
 from heldout.capture.spool import Spool
+from heldout.protocol import REMEMBERED_BYTES, REWRITTEN
 
 
 class Feed(ABC):
@@ -73,3 +74,20 @@ class EventFeed(Feed):
             line.add(piece)
             end += len(piece) + len(newline)
         return (line.line() + newline if newline or final else b""), end
+
+
+class FileFeed(EventFeed):
+    """For the spool that the job writes itself, and may overwrite instead of appending to it."""
+
+    _tail = b""
+
+    def send(self, client: Client, run_id: str, *, final: bool) -> bool:
+        if self._end_of_sent() != self._tail:
+            client.send("POST", f"runs/{run_id}/events/", REWRITTEN, JSON_LINES, spool=f"{self._name}/lost")
+        moved = super().send(client, run_id, final=final)
+        self._tail = self._end_of_sent()
+        return moved
+
+    def _end_of_sent(self) -> bytes:
+        size = min(self._position, REMEMBERED_BYTES)
+        return self._spool.read(self._position - size, size)

@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -8,20 +9,23 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.external.bodies import RawBody
+from console.api.external.bodies import LengthRequired, RawBody
 from console.api.parameters import whole_number
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
 from heldout.capture.lines import FileSplitter
 from recipes.actions.conclude import conclude_for_answer
+from recipes.regrade import regrader
 from runs.actions.external import Finish, finish, heartbeat
+from runs.actions.external.losses import note_gap, note_late_results, note_refused_batch
+from runs.actions.external.masking import masker_for
 from runs.actions.external.presence import require_reporter
 from runs.actions.external.reports import Piece, take_events, take_log
 from runs.models import Run
 from runs.protocol.batches import array_elements
 from runs.protocol.vocabulary import Status
 from runs.queries.access import get_bare_run
-from teams.refusals import Refused, TooLarge
+from teams.refusals import Conflict, Refused, TooLarge
 from teams.validation import validated
 
 MAX_BATCH_MIB = 64
@@ -81,8 +85,22 @@ class Events(_Reporting):
     )
     def post(self, request: Request, **path: Any) -> Response:
         """An external run's events: up to 100,000 in 64 MiB. One bad event never costs its neighbours."""
-        piece = self.piece("A batch of events", MAX_BATCH_MIB)
-        report = take_events(self.member, self.run, piece, self._split)
+        try:
+            piece = self.piece("A batch of events", MAX_BATCH_MIB)
+        except (TooLarge, LengthRequired):
+            note_refused_batch(self.run, None)
+            raise
+        try:
+            note_gap(self.run, piece)
+            report = take_events(self.member, self.run, piece, self._split)
+        except Conflict:
+            with suppress(Refused):
+                lines = masker_for(self.member.team, piece.token).events(self._split(piece.data))
+                note_late_results(self.run, lines, regrader)
+            raise
+        except Refused:
+            note_refused_batch(self.run, piece.data)
+            raise
         return Response(vars(report) | _position(piece))
 
     def _split(self, body: bytes) -> list[bytes]:

@@ -81,6 +81,7 @@ class RunSerializer(RowSerializer):
     price_per_hour = MoneyField(allow_null=True)
     seconds_left = serializers.SerializerMethodField()
     events = EventCountsSerializer(source="*")
+    results_lost = serializers.IntegerField(help_text="Rejected, lost or late events that may be held-out results.")
     phases = PhasesSerializer(source="*")
     plan = serializers.DictField(
         child=serializers.IntegerField(), help_text=f"The attempts expected, by phase: {', '.join(Phase)}."

@@ -24,7 +24,7 @@ from runs.queries.glimpse import glimpse_tallies
 from runs.queries.health import health_of, health_series
 from runs.queries.lineage import ancestors, line_cost
 from runs.queries.outputs import missing_outputs
-from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left
+from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left, tallies_of
 from runs.queries.workers import waiting_for
 
 
@@ -101,8 +101,14 @@ def _active_phase(run: Run, phases: list[PhaseProgress]) -> Phase | None:
     return max(reversed(heard), key=heard.__getitem__, default=None) if not run.is_finished else None
 
 
+def _has_earlier_baseline(run: Run) -> bool:
+    return any(Phase.BASELINE in tallies_of(each) for each in ancestors(run))
+
+
 def _absence(run: Run, phase: Phase) -> str:
     if run.kind != RunKind.MANAGED:
+        if phase == Phase.BASELINE and not run.concluded_at and _has_earlier_baseline(run):
+            return "Taken from the run that this one resumes, unless the program scores it again."
         return f"The program reported no {phase} attempts." if run.is_finished else f"No {phase} attempts so far."
     if phase not in run.plan:
         scored = "a checkpoint that was trained elsewhere" if Phase.EVALUATION in run.plan else "only the base model"

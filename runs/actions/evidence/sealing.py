@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from runs.actions.evidence.check import settle_if_changed
 from runs.actions.evidence.history import keep_training, note_looks
+from runs.actions.evidence.inheriting import inherit_baseline
 from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import fingerprint, sign
@@ -31,6 +32,7 @@ def seal(run_id: UUID | str, regrader: Regrader) -> None:
     due = Run.objects.filter(pk=run_id, evidence=None, ingested_at__isnull=False).exclude(status__in=UNFINISHED)
     if (run := due.first()) is None:
         return
+    inherit_baseline(run)
     tell_planner_of(run)
     note_looks(run)
     with transaction.atomic(), connection.cursor() as cursor:

@@ -2,10 +2,13 @@ from collections import Counter
 from contextlib import ExitStack
 from datetime import datetime
 from functools import cached_property
-from operator import itemgetter
+from operator import attrgetter, itemgetter
+
+from django.utils import timezone
 
 from runs.actions.ingest.rows import Row, RowWriter, copy_rows, insert_rows, open_json_copy, row_key, stored_rows
 from runs.actions.ingest.tallies import Tallies
+from runs.evidence.record import ResultLine
 from runs.models import Attempt, Run, Trace
 from runs.protocol.events import (
     REWARD_NOT_FINITE,
@@ -33,6 +36,11 @@ _CHANGE = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(f"{column} = EXCLUDED.{c
 _MERGE = "ON CONFLICT (attempt_id) DO UPDATE SET content = old.content || EXCLUDED.content"
 _TRACE_COLUMNS = ("attempt_id", "content")
 _NO_GRADING = Grading()
+_COPIED_COLUMNS = (
+    *("id", "run_id", "received_at", "has_trace", *IDENTITY),
+    *("seq", "outcome", "message", "note", "reward", "duration_ms", "grading", "usage"),
+)
+_identity = attrgetter(*IDENTITY)
 
 
 class AttemptWriter:
@@ -130,6 +138,30 @@ class AttemptWriter:
     def _send_trace(self) -> RowWriter:
         """Traces are most of Postgres's work, so those that are whole go ahead. Their key is checked at the commit."""
         return self.adding.enter_context(open_json_copy(Trace, _TRACE_COLUMNS))
+
+
+def copy_results(run: Run, results: list[ResultLine]) -> None:
+    """Adds attempts that another run stored. The caller saves the run's `last_seq`."""
+    now = timezone.now()
+    copy_rows(Attempt, _COPIED_COLUMNS, (_stored(run, result, now) for result in results))
+    tallies = Tallies(run, now)
+    for result in results:
+        if result.outcome:
+            tallies.count(result.phase, result.step, result.outcome, result.reward)
+        else:
+            tallies.start(result)
+    tallies.save()
+    run.last_seq = max(run.last_seq, results[-1].seq)
+
+
+def _stored(run: Run, result: ResultLine, now: datetime) -> tuple[object, ...]:
+    identity = _identity(result)
+    return (
+        *(row_key(run.id, *identity), run.id.bytes, now, False, *identity),
+        *(result.seq, result.outcome, result.message, result.note),
+        *(None if number is None else number + 0.0 for number in (result.reward, result.duration_ms)),
+        *(part and vars(part) for part in (result.grading, result.usage)),
+    )
 
 
 def _note(row: Row, sentence: str) -> None:

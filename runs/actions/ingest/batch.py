@@ -14,13 +14,14 @@ from runs.actions.ingest.lock import lock_open_run, require_open, save_locked
 from runs.actions.ingest.metrics import store_metrics
 from runs.models import Rejection, Run
 from runs.protocol.events import Event, EventError, PlainMetric
-from runs.protocol.parsing import parse_quickly
+from runs.protocol.parsing import may_be_held_out_result, parse_quickly
 from runs.protocol.text import storable_text
+from runs.protocol.vocabulary import HELD_OUT_PHASES
 
 KEPT_REJECTIONS = 1000
 EXCERPT_CHARACTERS = 300
 _COLUMNS = [
-    *("events_accepted", "events_duplicate", "events_rejected", "events_repeated"),
+    *("events_accepted", "events_duplicate", "events_rejected", "events_repeated", "results_lost", "batch_refused"),
     *("last_seq", "not_finite", "last_heard_at"),
 ]
 # By their places in the batch.
@@ -67,6 +68,9 @@ def _add(
     run.events_accepted += report.accepted
     run.events_duplicate += report.duplicates
     run.events_rejected += len(report.rejected)
+    run.results_lost += sum(
+        _is_lost_result(items[each["index"]], events.get(each["index"])) for each in report.rejected
+    )
     save_locked(run, [*_COLUMNS, *also_save])
 
 
@@ -100,7 +104,20 @@ def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestRepo
             else:
                 report.accepted += is_new
                 report.duplicates += not is_new
+                if run.batch_refused and is_new and is_held_out_result(event):
+                    run.batch_refused = False
     attempts.save()
+
+
+def is_held_out_result(event: Event | PlainMetric) -> bool:
+    return event.kind == "task_completed" and event.phase in HELD_OUT_PHASES
+
+
+def _is_lost_result(item: object, event: Event | PlainMetric | None) -> bool:
+    if event:
+        return is_held_out_result(event)
+    line = _line_of(item)
+    return line is None or may_be_held_out_result(line)
 
 
 def _keep_rejections(run: Run, items: Sequence[object], report: IngestReport) -> None:
@@ -114,10 +131,12 @@ def _encoded(item: object) -> bytes:
     return item if isinstance(item, bytes) else json.dumps(item, ensure_ascii=False).encode(errors="replace")
 
 
-def _excerpt(item: object) -> str:
-    if isinstance(item, EventError):
-        return ""
+def _line_of(item: object) -> bytes | None:
     try:
-        return storable_text(_encoded(item)[:EXCERPT_CHARACTERS].decode(errors="replace"))
+        return item.line if isinstance(item, EventError) else _encoded(item)
     except RecursionError:
-        return reprlib.repr(item)
+        return reprlib.repr(item).encode(errors="replace")
+
+
+def _excerpt(item: object) -> str:
+    return storable_text((_line_of(item) or b"")[:EXCERPT_CHARACTERS].decode(errors="replace"))
