@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -22,27 +23,40 @@ NOT_ATTACHED = "Pass this HeldoutCallback to the trainer as well: callbacks=[cal
 class HeldoutCallback(TrainerCallback):
     """Reports what the trainer logs as metrics. `track` reports a reward function's results as attempts.
 
-    Evaluation before the first update is the baseline phase. Any later evaluation is the evaluation phase.
+    `evaluate()` before the first update is the baseline, and after training the evaluation. What the trainer scores
+    while it trains, as with `eval_steps`, is validation.
     """
 
     def __init__(self, *, traces: bool = True, id_column: str | None = None) -> None:
         self._traces = traces
         self._id_column = id_column
         self._model: Any = None
+        self._args: Any = None
+        self._phases = _Phases()
+        # Of the evaluation that the trainer will log next.
+        self._scored_phase: str | None = None
+        # How many completions all ranks have sampled for each step.
+        self._sampled: Counter[int] = Counter()
 
     def on_init_end(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
-        self._model = model
+        self._model, self._args = model, args
 
-    on_train_begin = on_init_end
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
+        self._model, self._args = model, args
+        self._phases.begin_training()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._phases.in_training = False
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+        scored, self._scored_phase = self._scored_phase, None
         # The trainer has already averaged these over the ranks.
         if not state.is_world_process_zero:
             return
         values = {name: value for name, value in (logs or {}).items() if isinstance(number(value), (int, float))}
-        if any(name.startswith("eval_") for name in values):
+        if scored or any(name.startswith("eval_") for name in values):
             held_out = {name.removeprefix("eval_"): value for name, value in values.items()}
-            metrics(held_out, state.global_step, _held_out_phase(state))
+            metrics(held_out, state.global_step, scored or self._phases.place(None, args, state)[0])
         else:
             metrics(values, state.global_step, "training")
 
@@ -86,14 +100,62 @@ class HeldoutCallback(TrainerCallback):
         if self._model is None:
             raise RuntimeError(NOT_ATTACHED)
         state, prompts = batch["trainer_state"], batch["prompts"]
-        # Training samples belong to the update that they feed, which is the step that its metrics get.
-        training = self._model.training
-        phase, step = ("training", state.global_step + 1) if training else (_held_out_phase(state), state.global_step)
         ids = batch[self._id_column] if self._id_column else [task_id(prompt) for prompt in prompts]
-        return [
-            Attempt(phase, name, step=step, **(_trace(prompt, completion) if self._traces else {}))
-            for name, prompt, completion in zip(ids, prompts, batch["completions"])
-        ]
+        traces = [_trace(*pair) if self._traces else {} for pair in zip(prompts, batch["completions"])]
+        if self._model.training:
+            # Training samples belong to the update that they feed, which is the step that its metrics get.
+            step = state.global_step + 1
+            groups = self._groups(step, len(prompts))
+            return [
+                Attempt("training", name, step=step, group=group, **trace)
+                for name, group, trace in zip(ids, groups, traces)
+            ]
+        places = [self._phases.place(str(name), self._args, state) for name in ids]
+        self._scored_phase = places[-1][0]
+        return [Attempt(phase, name, step=step, **trace) for name, (phase, step), trace in zip(ids, places, traces)]
+
+    def _groups(self, step: int, count: int) -> list[str]:
+        """TRL lays the ranks' completions end to end, and takes each `num_generations` of them as a group."""
+        first = self._sampled[step] + self._args.process_index * count
+        self._sampled[step] += self._args.world_size * count
+        size = getattr(self._args, "num_generations", 1)
+        return [f"{step}.{index // size + 1}" for index in range(first, first + count)]
+
+
+class _Phases:
+    """Tells the phases of a trainer's evaluations apart. The tasks of the baseline are the held-out ones."""
+
+    def __init__(self) -> None:
+        self.in_training = False
+        self._held_out: set[str | None] = set()
+        # The script scored no baseline, so `eval_on_start` and the last step's evaluation are all that there may be.
+        self._left_to_trainer = False
+        # The last step at which an evaluation during training counted for the verdict.
+        self._counted_step: int | None = None
+
+    def begin_training(self) -> None:
+        self.in_training, self._left_to_trainer = True, not self._held_out
+
+    def place(self, task: str | None, args: Any, state: Any) -> tuple[str, int | None]:
+        """The phase and step of an attempt that is not trained on."""
+        step = state.global_step
+        if step == 0 and (self._left_to_trainer or not self.in_training):
+            self._held_out.add(task)
+            return "baseline", step
+        if self.in_training:
+            # Choosing a checkpoint, or when to stop, by the held-out tasks makes each such score a look at them.
+            counts = args.metric_for_best_model or (self._left_to_trainer and step >= state.max_steps)
+            if not (step and counts and task in self._held_out):
+                return "validation", step
+            self._counted_step = step
+        elif self._held_out and task not in self._held_out:
+            return "validation", step
+        elif self._counted_step and args.load_best_model_at_end:
+            # These weights are of an earlier step. Attempts with no step come after all steps.
+            return "evaluation", None
+        elif step == self._counted_step:
+            return "validation", step
+        return "evaluation", step
 
 
 def _judge(attempt: Attempt, reward: float | None, passed: Passes | None) -> None:
@@ -101,10 +163,6 @@ def _judge(attempt: Attempt, reward: float | None, passed: Passes | None) -> Non
         attempt.error("The reward function gave no reward for this completion.")
     else:
         attempt.result(passed=None if passed is None else passed(reward), reward=reward)
-
-
-def _held_out_phase(state: Any) -> str:
-    return "evaluation" if state.global_step else "baseline"
 
 
 def _trace(prompt: Any, completion: Any) -> dict[str, Any]:

@@ -1,0 +1,113 @@
+"""The client's callback in a real TRL trainer, and the verdict that its events give."""
+
+import json
+from collections import Counter
+
+import pytest
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
+
+from heldout.process import PROCESS
+from heldout.trl import HeldoutCallback
+from tests.evidence.builders import comparison, reported_run
+from tests.training.tiny import tiny_policy
+
+TRAINING, VALIDATION, HELD_OUT = (
+    Dataset.from_list([{"prompt": [{"role": "user", "content": f"{n}+1"}]} for n in numbers])
+    for numbers in (range(10, 14), range(20, 22), range(30, 34))
+)
+
+
+def even(completion_ids, **columns):
+    return [float(ids[0] % 2 == 0) for ids in completion_ids]
+
+
+class Script:
+    def __init__(self, folder):
+        self._folder = folder
+
+    def trainer(self, eval_dataset=HELD_OUT, **settings):
+        sizes = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "max_completion_length": 2}
+        steps = {"max_steps": 2, "eval_strategy": "steps", "eval_steps": 1, "logging_steps": 1, "save_strategy": "no"}
+        quick = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "disable_tqdm": True}
+        settings = sizes | steps | quick | {"num_generations": 2, "num_generations_eval": 1} | settings
+        policy, callback = tiny_policy(), HeldoutCallback()
+        return GRPOTrainer(
+            model=policy.model,
+            processing_class=policy.tokenizer,
+            reward_funcs=callback.track(even, passed=bool),
+            callbacks=[callback],
+            train_dataset=TRAINING,
+            eval_dataset=eval_dataset,
+            args=GRPOConfig(self._folder / "out", report_to=[], **settings),
+        )
+
+    @property
+    def events(self):
+        return [json.loads(line) for line in (self._folder / "events").read_text().splitlines()]
+
+    def attempts(self):
+        results = [each for each in self.events if each["kind"] != "metric" and each["phase"] != "training"]
+        return Counter((each["phase"], each.get("step")) for each in results)
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.setenv("HELDOUT_EVENTS", str(tmp_path / "events"))
+    PROCESS.reset()
+    return Script(tmp_path)
+
+
+@pytest.fixture
+def judged(script, api, owner):
+    def figures():
+        found = comparison(api(owner), reported_run(owner, script.events))
+        assert (found["reason"], found["pairs"], found["missing"], found["method"]) == (None, 4, 0, "mcnemar")
+        return found["step"], found["looks"]
+
+    return figures
+
+
+def test_eval_steps_are_validation_and_training_samples_have_groups(script, judged):
+    trainer = script.trainer(eval_on_start=True, gradient_accumulation_steps=2, steps_per_generation=1)
+    trainer.evaluate()
+    trainer.train()
+    trainer.evaluate()
+    validation = {("validation", step): 4 for step in range(3)}
+    assert script.attempts() == {("baseline", 0): 4, **validation, ("evaluation", 2): 4}
+    assert judged() == (2, 1)
+    training = [each for each in script.events if each["kind"] != "metric" and each["phase"] == "training"]
+    groups = Counter((each["group"], each["task_id"]) for each in training)
+    assert [group for group, _ in groups] == [f"{step}.{n}" for step in (1, 2) for n in (1, 2, 3, 4)]
+    assert set(groups.values()) == {2}
+    logged = [(each["phase"], each["step"]) for each in script.events if "runtime" in each.get("values", {})]
+    assert logged == list(script.attempts())
+
+
+def test_a_separate_validation_set_is_not_missing(script, judged):
+    trainer = script.trainer(VALIDATION)
+    trainer.evaluate(HELD_OUT, metric_key_prefix="test")
+    trainer.train()
+    trainer.evaluate()
+    trainer.evaluate(HELD_OUT, metric_key_prefix="test")
+    assert script.attempts() == {("baseline", 0): 4, ("validation", 1): 2, ("validation", 2): 4, ("evaluation", 2): 4}
+    assert judged() == (2, 1)
+    logged = [each["phase"] for each in script.events if "test_runtime" in each.get("values", {})]
+    assert logged == ["baseline", "evaluation"]
+
+
+def test_eval_on_start_needs_no_calls_of_the_scripts_own(script, judged):
+    trainer = script.trainer(eval_on_start=True)
+    trainer.train()
+    assert script.attempts() == {("baseline", 0): 4, ("validation", 1): 4, ("evaluation", 2): 4}
+    trainer.evaluate()
+    assert judged() == (2, 1)
+
+
+@pytest.mark.parametrize(("eval_dataset", "counted"), [(HELD_OUT, (None, 3)), (VALIDATION, (2, 1))])
+def test_choosing_the_best_checkpoint_by_held_out_tasks_counts_as_looking(script, judged, eval_dataset, counted):
+    trainer = script.trainer(eval_dataset, load_best_model_at_end=True, save_strategy="steps", save_steps=1)
+    trainer.evaluate(HELD_OUT)
+    trainer.train()
+    trainer.evaluate(HELD_OUT)
+    assert judged() == counted
