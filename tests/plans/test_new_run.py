@@ -57,7 +57,7 @@ def test_every_field_reaches_the_run_and_survives_a_clone(web, member):
         "grace_seconds": "2m",
         "env": '# From .env\r\nexport LR=1e-5\r\nNOTE="a\\nb"',
         "secrets": ["HF_TOKEN"],
-        "outputs": "checkpoints/**\r\n./results.json",
+        "outputs": "checkpoints/**\r\n./lr=0.1,bs=8.pt",
         "config": "lr = 1e-5\r\nmodel: small\r\nwarm = True",
         "spending_limit": "$5",
         "time_limit": "8h",
@@ -89,7 +89,7 @@ def test_every_field_reaches_the_run_and_survives_a_clone(web, member):
         120,
     )
     assert (spec.env, spec.secrets) == ({"LR": "1e-5", "NOTE": "a\nb"}, ["HF_TOKEN"])
-    assert spec.outputs == ["checkpoints/**", "results.json"]
+    assert spec.outputs == ["checkpoints/**", "lr=0.1,bs=8.pt"]
     assert [(each.name, each.folder, [file.path for file in each.files]) for each in spec.inputs] == [
         ("data", "datasets", []),
         ("start", None, ["checkpoints/1.pt"]),

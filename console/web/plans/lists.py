@@ -1,5 +1,6 @@
 """Form fields that hold several values in one box."""
 
+import csv
 import json
 import re
 from collections.abc import Iterator
@@ -19,14 +20,29 @@ def code_box(placeholder: str, rows: int = 3) -> forms.Textarea:
 
 
 class ListField(forms.Field):
-    """Items separated by commas or line breaks."""
+    """Items separated by commas. One that holds a comma is quoted, as in CSV."""
 
     def to_python(self, value: Any) -> list[str]:
-        return [item.strip() for item in re.split(r"[,\n]", storable_text(value or "")) if item.strip()]
+        try:
+            rows = list(csv.reader(storable_text(value or "").split("\n"), skipinitialspace=True))
+        except csv.Error:
+            raise forms.ValidationError("This cannot be read as a list. Separate short items with commas.") from None
+        return [item.strip() for row in rows for item in row if item.strip()]
 
     def prepare_value(self, value: Any) -> Any:
-        separator = "\n" if isinstance(self.widget, forms.Textarea) else ", "
-        return separator.join(value) if isinstance(value, list) else value
+        if not isinstance(value, list):
+            return value
+        return ", ".join('"' + item.replace('"', '""') + '"' if re.search('^"|,', item) else item for item in value)
+
+
+class LinesField(forms.Field):
+    """One item a line, whatever it holds."""
+
+    def to_python(self, value: Any) -> list[str]:
+        return [line.strip() for line in storable_text(value or "").split("\n") if line.strip()]
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
 
 
 class _PairsField(forms.Field):

@@ -7,7 +7,7 @@ from django import forms
 
 from console.web.fields import CountField, DurationField
 from console.web.plans.launch_form import Body, LaunchForm, text_field
-from console.web.plans.lists import ConfigField, ListField, code_box
+from console.web.plans.lists import ConfigField, LinesField, code_box
 from environments.catalog import all_entries
 
 REPORTED_MODES = [("train_and_compare", "Training"), ("evaluate", "Evaluation only")]
@@ -39,7 +39,7 @@ class ReportedForm(LaunchForm):
         widget=code_box("lr = 1e-5\nbatch_size = 32"),
         help_text="A JSON object, or name = value on each line. The runs list shows these as sortable columns.",
     )
-    outputs = ListField(
+    outputs = LinesField(
         required=False,
         widget=code_box("checkpoints/**\nresults.json", 2),
         help_text="Files or folders to keep, one on each line, relative to the working folder. ** spans folders.",
