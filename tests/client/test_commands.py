@@ -92,6 +92,20 @@ def test_outside_a_repository_gitignore_still_counts(offline):
     assert zipfile.ZipFile(offline.folder / "../code.zip").namelist() == [".gitignore", "a/b.py"]
 
 
+def test_credentials_stay_behind_unless_they_are_named(shell):
+    key = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "b3BlbnNzaC1rZXktdjEAAAAA\n"
+    private = [".env", "a/.env.local", "PROD.ENV", ".netrc", ".aws/config", "id_ed25519", "gcp-credentials.json"]
+    for name in (*private, ".env.example", "env.py", "keys.py", "tokenizer.json", "test.env"):
+        shell.write(name, "A=1")
+    shell.write("deploy", key)
+    shell.write("robot.json", json.dumps({"private_key": key}))
+    shell.write("ca.pem", "-----BEGIN CERTIFICATE-----")
+    done = shell.heldout("run", *LIMIT, "--include", "./test.env", "-f", "--", "find . -type f | LC_ALL=C sort")
+    arrived = [line[2:] for line in done.stdout.splitlines() if line.startswith("./")]
+    assert arrived == [".env.example", "ca.pem", "env.py", "keys.py", "test.env", "tokenizer.json"]
+    assert all(name in done.stderr for name in (*private, "deploy", "robot.json", "--include"))
+
+
 def test_a_data_folder_among_the_code_is_left_out(offline):
     for name in ("train.py", "d/secret_key", "d/connection.json", "d/addresses.json", "d/storage/a"):
         offline.write(name, "")

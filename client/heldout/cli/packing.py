@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import shutil
 import stat
 import subprocess
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from heldout.cli.terminal import say
 from heldout.connection import data_dir
+from heldout.credentials import holds_credentials
 from heldout.errors import HeldoutError
+from heldout.patterns import matches
 
 MAX_MIB = 2048
 MAX_FILES = 200_000
 ADVICE = "add it to .gitignore, and pass data with --input"
+NAMED = 10
 
 
-def pack(folder: Path, archive: Path) -> int:
+def add_include(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--include", metavar="PATTERN", action="append", help="upload it, though it looks like a key")
+
+
+def pack(folder: Path, archive: Path, include: Sequence[str] = ()) -> int:
     """The same files always give the same bytes, so the hash identifies the code. Returns how many there are."""
-    paths = _wanted(folder.resolve())
+    paths = _without_credentials(folder.resolve(), _wanted(folder.resolve()), include)
     with zipfile.ZipFile(archive, "w") as zipped:
         for path in paths:
             _add(zipped, folder.resolve(), path)
@@ -45,6 +53,24 @@ def _wanted(folder: Path) -> list[Path]:
         largest = max(sizes, key=sizes.__getitem__).relative_to(folder)
         raise HeldoutError(f"Code is limited to {MAX_MIB:,} MiB, and the largest file is {largest}: {ADVICE}.")
     return paths
+
+
+def _without_credentials(folder: Path, paths: list[Path], include: Sequence[str]) -> list[Path]:
+    """Every member of the team can run the uploaded code, and so read it."""
+    names = {path: path.relative_to(folder).as_posix() for path in paths}
+    asked = [Path(pattern).as_posix() for pattern in include]
+    private = {
+        path: name
+        for path, name in names.items()
+        if holds_credentials(path, name) and not any(matches(pattern, name) for pattern in asked)
+    }
+    if private:
+        more = f" and {len(private) - NAMED:,} more" if len(private) > NAMED else ""
+        say(
+            f"Left out, as likely to hold credentials: {', '.join(list(private.values())[:NAMED])}{more}.",
+            "Give a job its keys with --secret. To upload such a file all the same, name it with --include.",
+        )
+    return [path for path in paths if path not in private]
 
 
 def _is_data_folder(folder: Path) -> bool:
