@@ -12,12 +12,15 @@ from recipes.building.files import Format, recipe_text
 from recipes.definition import Recipe
 from recipes.models import Draft
 from recipes.queries.drafts import exported, title_of
+from runs.actions.outputs import require_readable
 from runs.models import Output, Run
 from runs.queries.logs import read_log, require_log
+from teams.models import Membership
 from teams.refusals import Conflict, Refused
 
 
-def output_response(output: Output) -> FileResponse:
+def output_response(member: Membership, output: Output) -> FileResponse:
+    require_readable(member, output)
     try:
         stored = default_storage.open(output.key)
     except FileNotFoundError:

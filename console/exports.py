@@ -1,21 +1,28 @@
 """A run's evidence as downloads, for pages and the API alike."""
 
 from collections.abc import Iterator
+from posixpath import basename, normpath
 
+from django.core.files.storage import default_storage
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.urls import reverse
+from django.utils.text import slugify
+from zipstream import ZipStream
 
 from environments.queries.trajectories import trajectories, zipped
 from recipes.actions.evidence import checked, seal_if_due
+from recipes.queries.checkpoints import checkpoints_of, outputs_in
 from recipes.queries.datasets import examples_of
-from recipes.queries.trained import get_trained
+from recipes.queries.trained import get_trained, trained_by
 from recipes.regrade import regrader
 from recipes.usage.card import CARD_NAME, model_card
 from runs.actions.evidence.export import bundle_name, export_bundle
 from runs.actions.evidence.sharing import current_report, share_key
+from runs.actions.outputs import require_readable
+from runs.actions.storage import BLOCK_BYTES
 from runs.evidence.bundle.attestation import pem_of
-from runs.evidence.bundle.layout import in_blocks
+from runs.evidence.bundle.layout import in_blocks, output_files
 from runs.evidence.report import POLICY
 from runs.evidence.spreadsheet import csv_blocks
 from runs.models import Attempt, Run
@@ -24,7 +31,7 @@ from runs.queries.result_lines import result_blocks
 from runs.queries.results import result_values
 from runs.queries.sealed import signing_key
 from teams.models import Membership
-from teams.refusals import Refused
+from teams.refusals import Conflict, Refused
 
 ZIP, CSV, JSON_LINES, PEM = "application/zip", "text/csv", "application/jsonl", "application/x-pem-file"
 MARKDOWN = "text/markdown"
@@ -52,6 +59,32 @@ def dataset_response(run: Run) -> StreamingHttpResponse:
 def card_response(run: Run) -> StreamingHttpResponse:
     card = model_card(get_trained(checked(run))).encode()
     return _download(iter([card]), f"{MARKDOWN}; charset=utf-8", CARD_NAME)
+
+
+def checkpoint_response(member: Membership, run: Run, folder: str | None) -> StreamingHttpResponse:
+    """By default the trained adapter, which comes with its card, or else the first checkpoint."""
+    trained, folders = trained_by(checked(run)), [checkpoint.path for checkpoint in checkpoints_of(run)]
+    folder = normpath(folder or (trained.folder if trained else next(iter(folders), ".")))
+    if folder not in map(normpath, folders):
+        raise Conflict(f"{run.name} has no checkpoint in that folder. `heldout pull` fetches its outputs.", "path")
+    outputs = outputs_in(run, folder)
+    for output in outputs.values():
+        require_readable(member, output)
+        if not default_storage.exists(output.key):
+            raise Conflict(f"{output.path} was stored, but the storage no longer has it.")
+    archive, name = ZipStream(sized=True), f"{slugify(basename(folder))[:60] or 'model'}-{str(run.id)[:8]}"
+    for path, file in output_files(list(outputs)).items():
+        archive.add(_stored_blocks(outputs[path].key), f"{name}/{basename(file)}", size=outputs[path].size)
+    if trained and folder == trained.folder and CARD_NAME not in outputs:
+        archive.add(model_card(trained).encode(), f"{name}/{CARD_NAME}")
+    response = _download(iter(archive), ZIP, f"{name}.zip")
+    response["Content-Length"] = len(archive)
+    return response
+
+
+def _stored_blocks(key: str) -> Iterator[bytes]:
+    with default_storage.open(key) as stored:
+        yield from iter(lambda: stored.read(BLOCK_BYTES), b"")
 
 
 def trajectory_response(run: Run, seq: int) -> StreamingHttpResponse:

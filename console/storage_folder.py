@@ -13,7 +13,12 @@ class StorageFolder(FileSystemStorage):
 
     def _save(self, name: str, content: File) -> str:
         new_folders = list(takewhile(lambda folder: not folder.exists(), Path(self.path(name)).parents))
-        name = super()._save(name, content)  # type: ignore[misc]
+        try:
+            name = super()._save(name, content)  # type: ignore[misc]
+        except OSError:
+            # On a full disk, each retry would leave another piece.
+            self.delete(name)
+            raise
         file = Path(self.path(name))
         for path in (file, *(each.parent for each in (file, *new_folders))):
             _flush(path)

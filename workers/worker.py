@@ -17,6 +17,7 @@ from runs.actions.presence import change_offer, go_offline, heartbeat, register_
 from runs.runtimes.folder import try_lock
 from runs.runtimes.gpus import find_gpus
 from runs.runtimes.registry import available_runtimes
+from workers import unstored
 from workers.consumer import start_consumer
 from workers.host import Host
 from workers.pacing import Chore, beat_seconds
@@ -25,6 +26,7 @@ from workers.reconciler.duties import start_reconciler
 
 TICK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 5
+UNSTORED_SECONDS = 2
 
 
 class Signals:
@@ -62,6 +64,8 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
     attend.repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
     beating = Chore("send a heartbeat", partial(_beat, host, labels)).repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
     start_reconciler(stopped)
+    kept = Chore("attend to unstored files", partial(unstored.attend, worker, home))
+    kept.repeat(beat_seconds(UNSTORED_SECONDS), stopped)
     recover = Chore("look for jobs without a supervisor", host.recover_orphans)
     while not signals.stop:
         recover.attempt()
@@ -75,6 +79,7 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
 def _take_home(name: str) -> Path:
     home: Path = settings.DATA_DIR / "jobs" / name
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    unstored.shelf().mkdir(mode=0o700, exist_ok=True)
     if try_lock(home) is None:
         raise SystemExit(f"A worker named {name} is already running on {settings.DATA_DIR}.")
     return home

@@ -128,8 +128,25 @@ class Client:
             offset, first = offset + len(data), first + len(lines)
         return total
 
-    def send_output(self, run_id: str, name: str, path: str | Path) -> Json:
-        return self.send("PUT", f"runs/{run_id}/output-file/", Path(path), "application/octet-stream", path=name)
+    def send_output(self, run_id: str, name: str, path: str | Path, **facts: Any) -> Json:
+        """`facts` may give `written_at` and `writing`."""
+        route = f"runs/{run_id}/output-file/"
+        return self.send("PUT", route, Path(path), "application/octet-stream", path=name, **facts)
+
+    def unstored_files(self, run_id: str) -> Json:
+        """What the job made that is not among its outputs, and until when its worker keeps it."""
+        return self.get(f"runs/{run_id}/unstored/")
+
+    def store_files(self, run_id: str, patterns: Iterable[str] = ()) -> Json:
+        """Has the worker store those files, or all, as outputs. Waits for that, and returns what it still keeps."""
+        unstored = self.post(f"runs/{run_id}/unstored/", {"patterns": list(patterns)})
+        while unstored["storing"] and unstored["worker_online"]:
+            time.sleep(POLL_SECONDS)
+            unstored = self.unstored_files(run_id)
+        return unstored
+
+    def discard_files(self, run_id: str) -> None:
+        self.send("DELETE", f"runs/{run_id}/unstored/", b"", "application/json")
 
     def heartbeat(self, run_id: str) -> Json:
         """`stop` in the answer is true once someone has pressed Stop."""

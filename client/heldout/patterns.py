@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
+# Where the console puts the files of a save that the job did not finish.
+UNFINISHED_FOLDER = "_unfinished/"
+
 
 def matches(pattern: str, path: str) -> bool:
     """Whether a declared output names this file. `**` spans folders, and naming a folder names all that is in it."""
@@ -17,5 +20,10 @@ def _matches(pattern: list[str], parts: list[str]) -> bool:
         if piece == "**":
             reached = set(range(min(reached), len(parts) + 1)) if reached else reached
         else:
-            reached = {count + 1 for count in reached if count < len(parts) and fnmatchcase(parts[count], piece)}
+            reached = {count + 1 for count in reached if count < len(parts) and names(piece, parts[count])}
     return bool(reached)
+
+
+def names(piece: str, part: str) -> bool:
+    """One part of a pattern and one of a path. `model[1].pt` names a file that is called so, too."""
+    return part == piece or fnmatchcase(part, piece)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import random
 import socket
 import ssl
@@ -88,12 +89,16 @@ class FileBody:
 
     def __iter__(self) -> Iterator[bytes]:
         self._file.seek(0)
-        left = self.size
+        left, before = self.size, os.fstat(self._file.fileno())
         while left:
             block = self._file.read(min(left, BLOCK))
             if not block:
                 raise FileChangedError("The file became shorter while it was being sent.")
             left -= len(block)
+            now = os.fstat(self._file.fileno())
+            # One that has only grown, as a log does, still begins with these bytes.
+            if now.st_mtime_ns != before.st_mtime_ns and now.st_size <= before.st_size:
+                raise FileChangedError("The file was overwritten while it was being sent.")
             yield block
 
 

@@ -28,6 +28,10 @@ class ApiView(GenericAPIView):
         return cast(Membership, self.request.auth)
 
     @property
+    def token(self) -> str:
+        return self.request.headers["Authorization"].split()[-1]
+
+    @property
     def body(self) -> Any:
         """The decoded JSON; an empty object when the request has no body."""
         return {} if self.request.stream is None else self.request.data

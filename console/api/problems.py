@@ -11,7 +11,7 @@ from django.http import Http404, HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions, serializers
 
-from runs.actions.storage import StorageUnavailable
+from runs.actions.storage import StorageFull, StorageUnavailable, is_disk_full
 from teams.refusals import Refused
 
 MEDIA_TYPE = "application/problem+json"
@@ -48,6 +48,8 @@ def problem(status: int, refusals: list[Refused], headers: dict[str, str] | None
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> JsonResponse | None:
+    if is_disk_full(error):
+        error = StorageFull()
     if isinstance(error, Refused):
         return problem(error.status, error.problems)
     if isinstance(error, Http404):

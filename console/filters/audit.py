@@ -12,6 +12,8 @@ VERBS = {
     "run.resume": "resumed",
     "run.stop": "stopped",
     "run.release": "released",
+    "run.store_files": "stored further files of",
+    "run.discard_files": "discarded the unstored files of",
     "run.import": "imported",
     "run.prune": "pruned",
     "run.raise_limits": "raised the limits of",

@@ -12,8 +12,8 @@ from environments.harbor.jobs import WANTED, Job, NotAJob
 from environments.queries.trajectories import VERSIONS
 from recipes.actions.launch import launch
 from runs.actions.external.finish import Finish, finish
-from runs.actions.external.masking import masker_for
 from runs.actions.ingest import ingest
+from runs.actions.masking import masker_for
 from runs.actions.storage import BLOCK_BYTES, Readable
 from runs.models import Run
 from runs.protocol.digests import canonical_json, digest_of
@@ -58,7 +58,7 @@ def import_job(member: Membership, source: Readable, options: object) -> tuple[R
 
 @transaction.atomic
 def _import(member: Membership, job: Job, asked: JobImport, key: str) -> Run:
-    run, masker = launch(member, _launch_body(job, asked), key), masker_for(member.team, "")
+    run, masker = launch(member, _launch_body(job, asked), key), masker_for(member.team_id)
     if run.ingested_at is None:
         events = (masker.event(canonical_json(storable(event))) for event in job.events())
         for batch in iter(lambda: list(islice(events, _BATCH)), []):

@@ -6,6 +6,7 @@ from recipes.queries.availability import availability_of
 from recipes.queries.recipes import recipe_of
 from recipes.requests import Limits
 from runs.models import Run
+from runs.protocol.paths import UNFINISHED_FOLDER
 from runs.protocol.spec import StoredFile
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Runtime, Status
 from runs.queries.blockers import may_use_process
@@ -76,7 +77,8 @@ def plan_resume(member: Membership, parent: Run, limits: Limits) -> Plan:
 
 def _handed_on(parent: Run) -> list[StoredFile]:
     """The parent's outputs over what it was handed itself, in case it ended before it had saved anything."""
-    files = [*(parent.specification.resume or []), *(output.as_stored_file() for output in parent.outputs.all())]
+    whole = parent.outputs.exclude(path__startswith=UNFINISHED_FOLDER)
+    files = [*(parent.specification.resume or []), *(output.as_stored_file() for output in whole)]
     return list({file.path: file for file in files}.values())
 
 

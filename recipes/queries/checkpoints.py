@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from recipes.candidate import ADAPTER_CONFIG, Kind, NotACheckpoint, is_loaded, kind_of
 from runs.models import Output, Run
+from runs.protocol.paths import UNFINISHED_FOLDER
 
 LARGEST_CONFIG = 1024 * 1024
 
@@ -63,6 +64,6 @@ def outputs_in(run: Run, folder: str) -> dict[str, Output]:
 
 def _by_folder(run: Run) -> dict[str, dict[str, Output]]:
     folders: dict[str, dict[str, Output]] = {}
-    for output in run.outputs.all():
+    for output in run.outputs.exclude(path__startswith=UNFINISHED_FOLDER):
         folders.setdefault(dirname(output.path), {})[basename(output.path)] = output
     return folders

@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 from runs.actions.charges import charge
 from runs.actions.ingest import lock_open_run
 from runs.actions.lease import lock_terms
+from runs.actions.outputs import settle_outputs
 from runs.actions.status import change_status
 from runs.actions.wake import wake_workers
 from runs.models import Run
@@ -31,6 +32,7 @@ def record_ending(run_id: UUID, ending: Ending) -> None:
     """The final status comes last, so that whoever sees it also finds every event and output."""
     run = lock_open_run(run_id)
     status, reason = _outcome(ending)
+    settle_outputs(run_id, status, ending.exit_code)
     # A run that was given up for lost, but had ended by itself meanwhile, gets the status that is true.
     change_status(
         run_id,

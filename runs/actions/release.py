@@ -1,6 +1,7 @@
 from django.db import transaction
 from django.db.models.functions import Coalesce, Now
 
+from runs.actions.outputs import settle_outputs
 from runs.actions.wake import wake_workers
 from runs.models import Run
 from runs.protocol.vocabulary import Status
@@ -21,6 +22,7 @@ def release(member: Membership, run: Run) -> None:
     run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))
     if not is_releasable(run):
         raise Conflict("Only a lost run that has not reported its end can be released.")
+    settle_outputs(run.id, Status.LOST, None)
     Run.objects.filter(pk=run.pk).update(released_at=Coalesce("released_at", Now()), ingested_at=Now())
     record(member, "run.release", run.id, name=run.name)
     wake_workers()

@@ -1,20 +1,35 @@
 """Streams into Django's storage in flat memory, hashing exactly the bytes that are stored."""
 
+import errno
 import hashlib
+import math
+import os
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
 
 from django.core.files import File
-from django.core.files.storage import default_storage
+from django.core.files.storage import FileSystemStorage, default_storage
 
 from runs.protocol.spec import StoredFile
+from teams.refusals import Refused
 
 BLOCK_BYTES = 1024 * 1024
+# The database and the logs often share the storage's disk, so files leave this much of it free, or a tenth if less.
+RESERVE_BYTES = 1024**3
 
 
 class StorageUnavailable(OSError):
     """The server that holds the files is away, or refuses. It does not mean that a file is missing."""
+
+
+class StorageFull(Refused):
+    status = 507
+
+    def __init__(self) -> None:
+        super().__init__("The console has no room for this file. Ask its operator to free some disk space.")
 
 
 class Readable(Protocol):
@@ -35,15 +50,61 @@ class _Hashing(File):
         return block
 
     def chunks(self, chunk_size: int | None = None) -> Iterator[bytes]:
-        return iter(self.read, b"")
+        for block in iter(self.read, b""):
+            if len(block) > _room():
+                raise StorageFull
+            yield block
 
 
-def store(folder: str, path: str, source: Readable) -> StoredFile:
-    """The key is random, so no user's text reaches the storage and a stored file is never overwritten."""
+class _Link(File):
+    """Django moves a file that has a temporary path, instead of copying it."""
+
+    def temporary_file_path(self) -> str:
+        return str(self.name)
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def store(folder: str, path: str, source: Readable, size: int = 0, original: Path | None = None) -> StoredFile:
+    """The key is random, so no user's text reaches the storage and a stored file is never overwritten.
+
+    If a copy of the expected `size` would not fit, the storage shares the blocks of the `original`, to which nothing
+    may write any more.
+    """
     key, content = f"{folder}/{uuid4().hex}", _Hashing(source)
     try:
-        key = default_storage.save(key, content)
-    except BaseException:
+        key = default_storage.save(key, content) if size <= _room() else _link(key, content, original)
+    except BaseException as error:
         default_storage.delete(key)
+        if is_disk_full(error):
+            raise StorageFull from None
         raise
     return StoredFile(path=path, key=key, size=content.length, sha256=content.hash.hexdigest())
+
+
+def _room() -> float:
+    if not isinstance(default_storage, FileSystemStorage):
+        return math.inf
+    root = Path(default_storage.path(""))
+    disk = shutil.disk_usage(root if root.exists() else root.parent)
+    return max(disk.free - min(RESERVE_BYTES, disk.total // 10), 0)
+
+
+def _link(key: str, content: _Hashing, original: Path | None) -> str:
+    # Through another name, someone could still change the file.
+    if original is None or original.lstat().st_nlink > 1:
+        raise StorageFull
+    link = Path(default_storage.path(f"{key}.link"))
+    link.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(original, link, follow_symlinks=False)
+    except OSError:
+        raise StorageFull from None
+    try:
+        while content.read():
+            pass
+        return default_storage.save(key, _Link(None, str(link)))
+    finally:
+        link.unlink(missing_ok=True)

@@ -8,13 +8,13 @@ from teams.models import Membership, Role
 from teams.refusals import Refused
 
 
-def store_upload(member: Membership, name: str, source: Readable) -> Upload:
+def store_upload(member: Membership, name: str, source: Readable, size: int = 0) -> Upload:
     require_role(member, Role.MEMBER)
     try:
         name = inner_path(name)
     except ValueError as error:
         raise Refused(f"An upload's name {error}.", "name") from None
-    stored = store(f"teams/{member.team_id}/uploads", name, source)
+    stored = store(f"teams/{member.team_id}/uploads", name, source, size)
     # The same file keeps its id, so that a launch repeated with its idempotency key has the same body.
     earlier = member.team.uploads.filter(path=name, sha256=stored.sha256).first()
     if earlier and default_storage.exists(earlier.key):

@@ -1,5 +1,6 @@
 """Puts a run's code in its work folder, and says what exactly it was."""
 
+import json
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -11,7 +12,8 @@ from runs.protocol.vocabulary import Runtime
 from runs.runtimes.archives import unpack
 from runs.runtimes.egress import local_proxy
 from runs.runtimes.environment import PROXIES, host_variables, inherited
-from runs.runtimes.folder import RunFolder
+from runs.runtimes.files import stamp_of, walk
+from runs.runtimes.folder import RunFolder, write_whole
 from runs.runtimes.messages import Assignment, JobError
 from runs.runtimes.processes import RUN_VARIABLE
 
@@ -26,6 +28,12 @@ def place_client(folder: RunFolder) -> None:
 
 
 def place_code(assignment: Assignment, folder: RunFolder, secrets: dict[str, str]) -> dict[str, Any] | None:
+    provenance = _fetch_code(assignment, folder, secrets)
+    write_whole(folder.code_listing, json.dumps({path: stamp_of(status) for path, status in walk(folder.work)}))
+    return provenance
+
+
+def _fetch_code(assignment: Assignment, folder: RunFolder, secrets: dict[str, str]) -> dict[str, Any] | None:
     code = assignment.spec.code
     if code and code.archive:
         unpack(folder.archive, folder.work, assignment.disk_mb)

@@ -53,6 +53,11 @@ def _walk(
         os.close(folder)
 
 
+def stamp_of(status: os.stat_result) -> list[int]:
+    """Changes when the file is written or replaced."""
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
+
+
 def disk_usage(root: Path) -> int:
     """A sparse file counts in full, because storing it as an output would fill it in."""
     return sum(max(status.st_size, status.st_blocks * 512) // max(_names(status), 1) for _, status in walk(root))

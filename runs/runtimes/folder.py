@@ -31,6 +31,8 @@ class RunFolder:
         self.job_file = root / "spec.json"
         # It sees none of the rest.
         self.archive = root / "code"
+        # Tells the code from what the job has made.
+        self.code_listing = root / "code.json"
         self.log = Spool(root / "log")
         self.events = Spool(root / "events")
         self.events_file_offset = root / "events-offset"
@@ -127,16 +129,20 @@ class RunFolder:
         shelf.mkdir(mode=0o700, exist_ok=True)
         return self.root.rename(shelf / self.root.name)
 
+    def regain_access(self) -> None:
+        """Once the job is gone. It may have left folders that the worker can neither list nor empty."""
+        for parent, names, _ in os.walk(self.root):
+            for path in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(stat.S_IRWXU)
+
     def remove(self) -> None:
         # Hidden first, so that half a folder is never taken for a run.
         hidden = self.root.with_name(f".{self.root.name.lstrip('.')}")
         with suppress(FileNotFoundError):
             self.root.rename(hidden)
-        for parent, names, _ in os.walk(hidden):
-            for path in (Path(parent, name) for name in names):
-                with suppress(OSError):
-                    if not path.is_symlink():
-                        path.chmod(stat.S_IRWXU)
+        RunFolder(hidden).regain_access()
         shutil.rmtree(hidden, ignore_errors=True)
 
 

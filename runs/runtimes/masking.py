@@ -17,11 +17,12 @@ _PRINTABLE_ESCAPE = re.compile(rb"\\u00[2-7]")
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._forms = sorted({form for secret in secrets for form in _forms(secret)}, key=len, reverse=True)
+        self.longest = max(map(len, self._forms), default=0)
         self._pattern = re.compile(b"|".join(map(re.escape, self._forms)))
         self._plain_parts = {max(_NOT_PLAIN.split(form), key=len) for form in self._forms}
 
     def text(self, data: bytes) -> bytes:
-        return self._pattern.sub(MASK, data) if self._found_in(data) else data
+        return self._pattern.sub(MASK, data) if self.found_in(data) else data
 
     def sentence(self, text: str) -> str:
         return self.text(text.encode(errors="surrogatepass")).decode(errors="replace")
@@ -50,7 +51,7 @@ class Masker:
                     held = found.start()
         return self.text(data[:held]), data[held:]
 
-    def _found_in(self, data: bytes) -> bool:
+    def found_in(self, data: bytes) -> bool:
         return any(form in data for form in self._forms)
 
     def _may_be_in(self, line: bytes) -> bool:

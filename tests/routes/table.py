@@ -33,6 +33,8 @@ RUN_PAGES = [
     post("raise-limits", MEMBER, LIMIT, at=RUNNING),
     get("resume-run", MEMBER),
     post("resume-run", MEMBER, LIMIT),
+    post("store-files", MEMBER, {"path": "model.pt"}),
+    post("discard-files", MEMBER),
     post("stop-run", MEMBER, at=RUNNING),
     post("release-run", OWNER, at=LOST),
     post("drain-worker", OWNER, expect=OPERATOR_ONLY),
@@ -83,8 +85,8 @@ EVIDENCE_PAGES = [
 
 TRAINED = {"run_id": "trained"}
 RESULTS = [
-    *(get(route, at=TRAINED) for route in ("run-model", "model-card", "dataset")),
-    *(get(route, at=TRAINED) for route in ("api:model", "api:model-card", "api:dataset")),
+    *(get(route, at=TRAINED) for route in ("run-model", "download-model", "model-card", "dataset")),
+    *(get(route, at=TRAINED) for route in ("api:model", "api:download-model", "api:model-card", "api:dataset")),
     get("run-model"),
     post("merge", MEMBER, LIMIT, at=TRAINED),
     post("api:merge", MEMBER, LIMIT, at=TRAINED),
@@ -134,6 +136,9 @@ RUN_API = [
     patch("api:run", MEMBER, {"name": "new"}),
     post("api:stop", MEMBER, at=RUNNING),
     post("api:limits", MEMBER, LIMIT, at=RUNNING),
+    get("api:unstored"),
+    post("api:unstored", MEMBER, {"patterns": ["model.pt"]}),
+    delete("api:unstored", MEMBER),
     post("api:release", OWNER, at=LOST),
     post("api:resume", MEMBER, LIMIT),
     post("api:events", MEMBER, [completion("baseline", "new")], at=EXTERNAL),

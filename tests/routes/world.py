@@ -20,6 +20,7 @@ from runs.actions.ingest import ingest
 from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
 from runs.actions.status import change_status
+from runs.actions.unstored import UnstoredFile, record_unstored
 from runs.actions.uploads import store_upload
 from runs.actions.webhooks.manage import create_webhook, send_test
 from runs.protocol.vocabulary import Status
@@ -68,6 +69,7 @@ def _runs(owner):
         _fill(run)
     for run in (ended, other):
         runs.finish(run)
+    record_unstored(ended.id, [UnstoredFile(path, 1, TEXT) for path in ("model.pt", TEXT)])
     runs.finish(runs.start(managed), Status.FAILED, TEXT)
     change_status(lost.id, expect=[Status.RUNNING], to=Status.LOST, reason=TEXT)
     named = {

@@ -4,33 +4,39 @@ import os
 import stat
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from pathlib import Path
+from posixpath import dirname
 from typing import BinaryIO, NamedTuple
 
 from heldout.capture.log import MEBIBYTE
-from runs.actions.outputs import remove_output, store_output
+from heldout.capture.open_files import OpenFiles
+from heldout.patterns import names
+from runs.actions.outputs import Origin, remove_output, store_output
+from runs.actions.storage import StorageFull
 from runs.models import Output
 from runs.protocol.paths import inner_path, matches
-from runs.runtimes.files import open_inside, walk
+from runs.runtimes.files import open_inside, stamp_of, walk
 from runs.runtimes.folder import RunFolder
+from runs.runtimes.masking import Masker
 from runs.runtimes.messages import Assignment
+from runs.runtimes.processes import RUN_VARIABLE
 from runs.runtimes.quotas import Look
+from workers.unstored import written_at
 
 MAX_OUTPUTS = 10_000
 NAMED_IN_A_NOTE = 5
 # However often a large file is rewritten, storing it again takes at most a fiftieth of one core.
 REST_PER_SECOND_OF_STORING = 50
+RETRY_SECONDS = 60
+NOT_A_FILE = "links and special files are never followed"
+NO_ROOM = "the console's storage had no room"
 
 
 class Version(NamedTuple):
-    inode: int
-    size: int
-    changed_ns: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> "Version":
-        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+    stamp: list[int]
+    writing: bool
 
 
 class _Changed(Exception):
@@ -44,7 +50,7 @@ class _Unchanging:
 
     def read(self, size: int, /) -> bytes:
         block = self._file.read(size)
-        if Version.of(os.fstat(self._file.fileno())) != self._version:
+        if stamp_of(os.fstat(self._file.fileno())) != self._version.stamp:
             raise _Changed
         return block
 
@@ -55,53 +61,91 @@ class Outputs:
         self._patterns = assignment.spec.outputs
         self._disk_mb = assignment.disk_mb
         self._work = folder.work
+        self._open = OpenFiles(RUN_VARIABLE, str(assignment.run_id))
+        self._may_be_open = False
         self._seen: dict[str, Version] = {}
         self._stored: dict[str, Version | None] = {}
+        self._refused_until: dict[str, float] = {}
+        # By folder, so that the stored files of a checkpoint are of one save.
         self._resting_until: dict[str, float] = {}
         self._left_out: dict[str, list[str]] = defaultdict(list)
         self._next_look = 0.0
+        self.watch_for(())
+
+    def watch_for(self, secrets: Collection[str]) -> None:
+        self._secrets, self._masker = secrets, Masker(secrets)
 
     def follow(self) -> None:
         """Store each file that has stayed the same since the last look."""
-        if time.monotonic() < self._next_look:
+        now = time.monotonic()
+        if now < self._next_look:
             return
         look = Look()
-        before, self._seen = self._seen, self._look()
+        files = self._look()
         pause = look.pause()
+        before, self._seen = self._seen, self._versions(files)
+        resting = {folder for folder, until in self._resting_until.items() if now < until}
         for path, version in self._seen.items():
-            if before.get(path) == version and time.monotonic() >= self._resting_until.get(path, 0):
-                self._store(path, version)
+            # A save that has stalled must not take the place of one that was finished.
+            is_stalled = version.writing and (stored := self._stored.get(path)) and not stored.writing
+            is_due = dirname(path) not in resting and now >= self._refused_until.get(path, 0)
+            if before.get(path) == version and is_due and not is_stalled:
+                self._store(path, version, files[path], ended=False)
         # One look later, so that a new checkpoint is stored before the one that it replaces is removed.
         self._remove(self._stored.keys() - self._seen.keys() - before.keys())
         self._next_look = time.monotonic() + pause
 
-    def collect(self) -> list[str]:
-        """For when the job has ended. Returns a sentence for each kind of file that was left out."""
+    def collect(self, *, succeeded: bool) -> None:
+        """For when the job has ended."""
         stored = Output.objects.filter(run_id=self._run_id).values_list("path", flat=True)
         self._stored = {path: self._stored.get(path) for path in stored}
         files = self._look()
-        for path, version in files.items():
-            self._store(path, version)
+        for path, status in files.items():
+            version = Version(stamp_of(status), self._open.was_open(status) and not succeeded)
+            self._store(path, version, status, ended=True)
         self._remove(self._stored.keys() - files.keys())
-        return [_note(cause, paths) for cause, paths in self._left_out.items()]
 
-    def _look(self) -> dict[str, Version]:
+    def notes(self) -> list[str]:
+        """A sentence for each kind of declared file that was left out."""
+        return [_note(cause, list(map(self._masker.sentence, paths))) for cause, paths in self._left_out.items()]
+
+    def left_out(self) -> dict[Path, str]:
+        causes = self._left_out.items()
+        return {self._work / path: cause for cause, paths in causes for path in paths if cause != NOT_A_FILE}
+
+    def stored(self) -> set[Path]:
+        return {self._work / path for path in self._stored}
+
+    def _versions(self, files: dict[str, os.stat_result]) -> dict[str, Version]:
+        if self._may_be_open or any((stamp_of(each), False) != self._seen.get(path) for path, each in files.items()):
+            self._open.look()
+            self._may_be_open = any(map(self._open.was_open, files.values()))
+        return {path: Version(stamp_of(status), self._open.is_open(status)) for path, status in files.items()}
+
+    def _look(self) -> dict[str, os.stat_result]:
         self._left_out.clear()
-        files: dict[str, Version] = {}
+        found = walk(self._work, self._may_hold_outputs) if self._patterns else ()
+        declared = [
+            (path, status)
+            for path, status in found
+            if not stat.S_ISDIR(status.st_mode) and any(matches(pattern, path) for pattern in self._patterns)
+        ]
+        files: dict[str, os.stat_result] = {}
         room = self._disk_mb * MEBIBYTE
-        for path, status in walk(self._work, self._may_hold_outputs) if self._patterns else ():
-            if stat.S_ISDIR(status.st_mode) or not any(matches(pattern, path) for pattern in self._patterns):
-                continue
+        # If there are too many, the weights are not the ones to go without.
+        if len(declared) > MAX_OUTPUTS:
+            declared.sort(key=lambda each: (-each[1].st_size, each[0]))
+        for path, status in declared:
             if cause := self._objection(path, status, len(files), room):
                 self._left_out[cause].append(path)
             else:
-                files[path] = Version.of(status)
+                files[path] = status
                 room -= status.st_size
         return files
 
     def _objection(self, path: str, status: os.stat_result, count: int, room: int) -> str | None:
         if not stat.S_ISREG(status.st_mode):
-            return "links and special files are never followed"
+            return NOT_A_FILE
         if count >= MAX_OUTPUTS:
             return f"a run keeps at most {MAX_OUTPUTS:,} outputs"
         if status.st_size > room:
@@ -110,22 +154,28 @@ class Outputs:
             inner_path(path)
         except ValueError as error:
             return f"a path {error}"
-        return None
+        return "the name holds a secret" if self._masker.found_in(path.encode()) else None
 
     def _may_hold_outputs(self, folder: str) -> bool:
         return any(_may_lead_through(pattern, folder) for pattern in self._patterns)
 
-    def _store(self, path: str, version: Version) -> None:
+    def _store(self, path: str, version: Version, status: os.stat_result, *, ended: bool) -> None:
         if self._stored.get(path) == version:
             return
         if (file := open_inside(self._work, path)) is None:
             self._left_out["the worker could not read the file"].append(path)
             return
-        began = time.thread_time()
-        with file, suppress(_Changed):
-            store_output(self._run_id, path, _Unchanging(file, version))
-            self._stored[path] = version
-        self._resting_until[path] = time.monotonic() + REST_PER_SECOND_OF_STORING * (time.thread_time() - began)
+        location, began = self._work / path if ended else None, time.thread_time()
+        origin = Origin(status.st_size, written_at(status), version.writing, location, self._secrets)
+        try:
+            with file, suppress(_Changed):
+                store_output(self._run_id, path, _Unchanging(file, version), origin)
+                self._stored[path] = version
+        except StorageFull:
+            self._left_out[NO_ROOM].append(path)
+            self._refused_until[path] = time.monotonic() + RETRY_SECONDS
+        until = time.monotonic() + REST_PER_SECOND_OF_STORING * (time.thread_time() - began)
+        self._resting_until[dirname(path)] = max(until, self._resting_until.get(dirname(path), 0))
 
     def _remove(self, paths: set[str]) -> None:
         # A file that has outgrown the quota keeps its last stored version, and so do all if the folder has gone.
@@ -133,14 +183,13 @@ class Outputs:
         for path in paths - kept if self._work.is_dir() else ():
             remove_output(self._run_id, path)
             del self._stored[path]
-            self._resting_until.pop(path, None)
 
 
 def _may_lead_through(pattern: str, folder: str) -> bool:
     for piece, part in zip(pattern.split("/"), folder.split("/"), strict=False):
         if piece == "**":
             break
-        if not fnmatchcase(part, piece):
+        if not names(piece, part):
             return False
     return True
 

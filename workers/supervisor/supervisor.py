@@ -5,20 +5,25 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from django.conf import settings
 from django.db import connection, transaction
 
-from heldout.capture.log import Log
+from heldout.capture.log import MEBIBYTE, Log
 from recipes.actions.conclude import conclude_if_quick
 from runs.actions.ending import record_ending, record_exit, was_released_by_owner
 from runs.actions.lease import orders_of, renew
-from runs.protocol.vocabulary import Status, StopReason
+from runs.actions.masking import masker_for
+from runs.actions.unstored import UnstoredFile, record_unstored
+from runs.models import Run, UnstoredFiles
+from runs.protocol.vocabulary import RunKind, Status, StopReason
 from runs.runtimes.capture import EventsFile
 from runs.runtimes.folder import RunFolder
 from runs.runtimes.masking import Masker
 from runs.runtimes.messages import Ending, JobError
 from teams.refusals import Conflict, Refused
+from workers import unstored
 from workers.assignments import deadline_of
 from workers.connections import allow_long_transaction, guard_connections
 from workers.pacing import Chore, beat_seconds
@@ -32,6 +37,7 @@ RENEWAL_SECONDS = 5
 SPOOL_LOOK_SECONDS = 0.25
 # The keeper does not ring for all of its own notes in the log.
 QUIET_SECONDS = 2
+NOT_DECLARED = "no declared output matches it"
 logger = logging.getLogger(__name__)
 
 
@@ -48,6 +54,8 @@ class Supervisor:
         self._exited = threading.Event()
         self._known: object = None
         self._renewal_due = 0.0
+        self._secrets: list[str] = []
+        self._kept: set[Path] | None = None
 
     def supervise(self) -> None:
         guard_connections(idle_seconds=settings.LEASE_SECONDS)
@@ -117,14 +125,18 @@ class Supervisor:
         except (JobError, Refused) as error:
             self._link.order(failure=str(error))
         else:
+            self._secrets = list(secrets.values())
+            self._outputs.watch_for(self._secrets)
             self._link.order(secrets=secrets)
         self._staged = True
 
     def _finish(self, ending: Ending) -> None:
         try:
             self._deliver_the_rest(ending)
+            files = self._unstored_files()
             with transaction.atomic():
                 record_ending(self._run_id, ending)
+                record_unstored(self._run_id, files)
                 self._conclude()
         except Conflict:
             if was_released_by_owner(self._run_id):
@@ -133,7 +145,19 @@ class Supervisor:
                     "Run %s was released before all of it was stored. Its files are in %s.", self._run_id, place
                 )
                 return
-        self._folder.remove()
+        if UnstoredFiles.objects.filter(run_id=self._run_id).exists():
+            unstored.keep(self._folder, self._kept)
+        else:
+            self._folder.remove()
+
+    def _unstored_files(self) -> list[UnstoredFile]:
+        run, reasons = Run.objects.get(pk=self._run_id), {}
+        # Heldout's own jobs declare all that is worth keeping. Without a provenance, the command never started.
+        if run.kind == RunKind.CUSTOM and not run.checks_tasks and self._folder.provenance.exists():
+            reasons = dict.fromkeys(set(unstored.made_files(self._folder)) - self._outputs.stored(), NOT_DECLARED)
+        reasons = unstored.worth_keeping(reasons | self._outputs.left_out(), self._assignment.disk_mb * MEBIBYTE)
+        self._kept = set(reasons)
+        return unstored.describe(self._folder, reasons, masker_for(run.team_id, *self._secrets))
 
     def _deliver_the_rest(self, ending: Ending) -> None:
         if ending.lost:
@@ -141,7 +165,9 @@ class Supervisor:
             with suppress(Refused):
                 EventsFile(self._folder, Masker(secrets_of(self._assignment).values())).drain()
         self._spools.deliver(last=True)
-        for sentence in self._outputs.collect():
+        self._folder.regain_access()
+        self._outputs.collect(succeeded=not (ending.lost or ending.failure or ending.stopped))
+        for sentence in self._outputs.notes():
             Log(self._folder.log, self._assignment.log_limit_mb).note(sentence)
         self._spools.deliver(last=True)
 

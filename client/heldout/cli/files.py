@@ -1,20 +1,22 @@
-"""`export` and `pull`."""
+"""`export`, `pull` and `store`."""
 
 from __future__ import annotations
 
 import argparse
 import os
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from heldout.api import Client, Json
 from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, connect, find_run
-from heldout.cli.terminal import print_json, say, show
+from heldout.cli.terminal import print_json, say, show, table
 from heldout.digests import sha256_of
 from heldout.errors import HeldoutError
-from heldout.patterns import matches
+from heldout.patterns import UNFINISHED_FOLDER, matches
 
+NAMED = 10
 ROUTES = {"zip": "evidence/", "csv": "attempts.csv", "jsonl": "attempts.jsonl", "dataset": "dataset.jsonl"}
 
 
@@ -35,6 +37,11 @@ def register(commands: Commands) -> None:
     parser.add_argument("-o", "--output", metavar="FOLDER", type=Path, help="default: heldout-ID")
     parser.add_argument("--model", action="store_true", help="only the trained adapter, with its model card")
     parser.add_argument("--force", action="store_true", help="replace files that differ")
+
+    parser = add_command(commands, "store", store, "store files that a job made but that are not among its outputs")
+    add_run_argument(parser)
+    parser.add_argument("patterns", metavar="PATTERN", nargs="*", help="such as model.pt; default: all")
+    parser.add_argument("--discard", action="store_true", help="delete them all from the worker instead")
 
 
 def export(args: argparse.Namespace) -> int:
@@ -76,13 +83,61 @@ def pull(args: argparse.Namespace) -> int:
             show(str(folder / output["path"]))
     if adapter:
         _pull_card(client, run_id, folder / adapter / "README.md", args)
-    missing = client.get(route, limit=1)["missing"]
-    say(*(f"The declared output {pattern} is missing." for pattern in missing))
+    page = client.get(route, limit=1)
+    say(*output_notes(run_id, page))
     if args.json:
-        print_json({"folder": str(folder), "files": outputs, "missing": missing})
-    elif not outputs:
+        print_json({"folder": str(folder), "files": outputs, "missing": page["missing"]})
+    elif not outputs and not page["left_out"]:
         say("This run has no outputs.")
     return Exit.OK
+
+
+def store(args: argparse.Namespace) -> int:
+    client = connect()
+    run_id = find_run(client, args.run)["id"]
+    if args.discard and args.patterns:
+        raise HeldoutError("--discard deletes all the files, so it takes no pattern. Store those that you want first.")
+    if args.discard:
+        client.discard_files(run_id)
+    left = client.unstored_files(run_id) if args.discard else client.store_files(run_id, args.patterns)
+    if args.json:
+        print_json(left)
+    if left["storing"]:
+        say("The run's worker is offline. It stores the files when it comes back.")
+        return Exit.UNREACHABLE
+    if left["problem"]:
+        say(left["problem"])
+        return Exit.NOT_SUCCEEDED
+    say("Discarded." if args.discard else f"Stored. To download the run's outputs: heldout pull {run_id[:8]}")
+    say(*_unstored_notes(run_id, left))
+    return Exit.OK
+
+
+def output_notes(run_id: str, page: Json) -> list[str]:
+    """What a page of the run's outputs says of the files that are not where one would look for them."""
+    notes = [f"The declared output {pattern} is missing." for pattern in page["missing"]]
+    if page["unfinished"]:
+        notes.append(
+            f"The job ended in mid-save. Its last whole save stands, and the newer files are in {UNFINISHED_FOLDER}."
+        )
+    if page["left_out"]:
+        notes.append(f"The imported bundle named {len(page['left_out']):,} of the run's outputs without carrying them.")
+    return notes + _unstored_notes(run_id, page["unstored"])
+
+
+def _unstored_notes(run_id: str, unstored: Json) -> list[str]:
+    if not (count := unstored["count"]):
+        return []
+    rows = [("", file["path"], f"{file['size']:,} bytes", file["reason"]) for file in unstored["files"][:NAMED]]
+    until = datetime.fromisoformat(unstored["kept_until"].replace("Z", "+00:00")).astimezone()
+    return [
+        f"{count:,} file{'s' * (count != 1)} that the job made {'was' if count == 1 else 'were'} not stored:",
+        *table(rows),
+        *([f"  and {count - NAMED:,} more"] if count > NAMED else []),
+        f"Kept until {until:%Y-%m-%d %H:%M}, and then deleted."
+        if unstored["expired"]
+        else f"Kept on the worker until {until:%Y-%m-%d %H:%M}. To store as outputs: heldout store {run_id[:8]}",
+    ]
 
 
 def _adapter_of(client: Client, run_id: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from heldout.api import Client, Json, is_over
+from heldout.cli.files import output_notes
 from heldout.cli.frame import Exit, connect
 from heldout.cli.log_printer import LogPrinter
 from heldout.cli.progress import Progress
@@ -67,10 +68,13 @@ def ended(client: Client, run: Json, args: argparse.Namespace, after_log: LogPri
 def print_run(client: Client, run: Json, args: argparse.Namespace) -> Json | None:
     """Returns the comparison, which is asked for anew: evidence may have changed since the run ended."""
     comparison = client.comparison(run["id"]) if run["concluded_at"] else None
+    outputs = client.get(f"runs/{run['id']}/outputs/", limit=1) if run["ingested_at"] else None
     if args.json:
-        print_json({**run, "comparison": comparison})
+        print_json({**run, "comparison": comparison, "unstored": outputs and outputs["unstored"]})
     else:
         show(*describe(run, client.link(run["id"]), comparison))
+    if outputs and (notes := output_notes(run["id"], outputs)):
+        say(*notes) if args.json else show("", *notes)
     return comparison
 
 

@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 from heldout.api import Client, Json
-from heldout.cli.following import started
+from heldout.cli.following import started, wants_to_follow
 from heldout.cli.frame import Commands, add_command, connect, find_run
 from heldout.cli.options import add_following, add_labels, add_limits, given, pair, positive, seconds, setting
-from heldout.cli.packing import pack
+from heldout.cli.packing import add_include, pack
 from heldout.cli.terminal import say
 from heldout.errors import ApiError, HeldoutError
 
@@ -21,7 +21,17 @@ DESCRIPTIONS = (
     *("task_target", "final_step"),
 )
 PASSED_ON = ("spending_limit", "time_limit", "setup_command", "runtime", "image", "gpus", "memory_mb", "disk_mb")
-ONLY_ON_A_WORKER = (*PASSED_ON, "idempotency_key", "secret", "input", "code", "git_url", "git_ref", "no_code")
+ONLY_ON_A_WORKER = (
+    *PASSED_ON,
+    "idempotency_key",
+    "secret",
+    "input",
+    "code",
+    "git_url",
+    "git_ref",
+    "no_code",
+    "include",
+)
 ONLY_HERE = ("idle_timeout", "job_key", "ranks")
 
 
@@ -69,6 +79,7 @@ def _add_worker_options(group: argparse._ArgumentGroup) -> None:
     code.add_argument("--git-url", metavar="URL")
     code.add_argument("--no-code", action="store_true", default=None, help="upload nothing")
     group.add_argument("--git-ref", metavar="REF")
+    add_include(group)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -89,6 +100,8 @@ def run(args: argparse.Namespace) -> int:
         _check_first(client, body)
     body["inputs"] = [_input(client, name, source) for name, source in args.input or []]
     body["code"] = _code(client, args)
+    if not (args.outputs or wants_to_follow(args) or args.json):
+        say("With no --output, files that the job makes stay on its worker only for a time. `heldout show` names them.")
     return started(client, client.launch(body, idempotency_key=args.idempotency_key), args, with_log=True)
 
 
@@ -137,6 +150,6 @@ def _code(client: Client, args: argparse.Namespace) -> Json | None:
         return {"upload": client.upload(source)["id"]}
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "code.zip")
-        count = pack(source, archive)
+        count = pack(source, archive, args.include or ())
         say(f"Uploading {count:,} file{'s' * (count != 1)} ({archive.stat().st_size:,} bytes).")
         return {"upload": client.upload(archive)["id"]}

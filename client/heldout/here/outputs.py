@@ -9,18 +9,24 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime, timezone
 from pathlib import Path
 
 from heldout.api import Client
+from heldout.capture.open_files import OpenFiles
+from heldout.credentials import holds_credentials
 from heldout.digests import sha256_of
 from heldout.errors import ApiError, FileChangedError
 from heldout.here.folder import SpoolFolder
+from heldout.here.processes import MARK
 from heldout.patterns import matches
 
+# For each file: its size, its time of change and, if the job had it open for writing, a 1.
 Stamps = dict[str, list[int]]
 # A file that changed this recently is probably still being written.
 SETTLE_SECONDS = 2
 COPIED_BYTES = 256 * 1024 * 1024
+_PRIVATE = "it is likely to hold credentials. To store it all the same, give its exact name with --output."
 
 
 class Outputs:
@@ -29,14 +35,20 @@ class Outputs:
         self._work = Path(folder.job["work"])
         self._patterns = [Path(pattern).as_posix() for pattern in folder.job["body"].get("outputs", [])]
         self._sent: Stamps = folder.read("sent") or {}
+        self._open = OpenFiles(MARK, folder.job["name"])
 
-    def scan(self) -> Stamps:
-        """Each file's size and time of change. No link is followed out of the job's folder."""
+    def watch(self) -> None:
+        if self._patterns:
+            self._open.look()
+
+    def scan(self, *, ended: bool = True) -> Stamps:
+        """No link is followed out of the job's folder."""
+        is_open = self._open.was_open if ended else self._open.is_open
         found = {}
         for path in {path for pattern in self._patterns for path in self._candidates(pattern)}:
             name = path.relative_to(self._work).as_posix()
-            if any(matches(pattern, name) for pattern in self._patterns) and (stamp := self._stamp(path)):
-                found[name] = stamp
+            if any(matches(pattern, name) for pattern in self._patterns) and (status := self._status(path)):
+                found[name] = _stamp(status) + [1] * is_open(status)
         return found
 
     def salvage(self) -> Stamps:
@@ -45,17 +57,19 @@ class Outputs:
 
     def send_settled(self, client: Client, run_id: str, *, withdraw: bool) -> None:
         """While the job runs. A file that could not be sent is tried again at the end."""
-        found = self.scan()
+        found = self.scan(ended=False)
         young = {name for name, stamp in found.items() if abs(time.time() - stamp[1] / 1e9) < SETTLE_SECONDS}
+        # A save that has stalled must not take the place of one that was finished.
+        young |= {name for name, stamp in found.items() if _is_writing(stamp) and self._was_sent_closed(name)}
         left_out = self._send(client, run_id, {name: found[name] for name in found.keys() - young})
         # The last checkpoint stays until the one that replaced it is stored.
-        if withdraw and not (young or left_out):
+        if withdraw and not (young or _any_failed(left_out)):
             self._withdraw(client, run_id, found)
 
     def send_final(self, client: Client, run_id: str, stamps: Stamps) -> list[str]:
         """The files as they were when the job ended. Returns a sentence for each that is left out."""
         left_out = self._send(client, run_id, stamps)
-        if not left_out:
+        if not _any_failed(left_out):
             self._withdraw(client, run_id, stamps)
         return left_out
 
@@ -95,12 +109,15 @@ class Outputs:
         real = Path(os.path.realpath(path))
         return real.is_relative_to(self._work) and not real.is_relative_to(self._folder.path.parent.resolve())
 
-    def _stamp(self, path: Path) -> list[int] | None:
+    def _was_sent_closed(self, name: str) -> bool:
+        return name in self._sent and not _is_writing(self._sent[name])
+
+    def _status(self, path: Path) -> os.stat_result | None:
         try:
             status = path.stat()
         except OSError:
             return None
-        return [status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) and self._inside(path) else None
+        return status if stat.S_ISREG(status.st_mode) and self._inside(path) else None
 
     def _send(self, client: Client, run_id: str, stamps: Stamps) -> list[str]:
         changed = sorted(name for name, stamp in stamps.items() if self._sent.get(name) != stamp)
@@ -118,16 +135,21 @@ class Outputs:
         if name != name.encode(errors="replace").decode():
             return "its name is not UTF-8."
         try:
-            if path != copy and self._stamp(path) != stamp:
+            # The job's folder is the user's own, so a wide pattern takes in more than the job has made.
+            if name not in self._patterns and holds_credentials(path, name):
+                return _PRIVATE
+            if path != copy and not ((status := self._status(path)) and _stamp(status) == stamp[:2]):
                 raise FileChangedError
-            if stored is None or stored != sha256_of(path):
-                client.send_output(run_id, name, path)
+            is_news = _is_writing(stamp) != _is_writing(self._sent.get(name, stamp))
+            if stored is None or is_news or stored != sha256_of(path):
+                written_at = datetime.fromtimestamp(stamp[1] / 1e9, timezone.utc).isoformat() if stamp else None
+                client.send_output(run_id, name, path, written_at=written_at, writing=_is_writing(stamp))
         except FileChangedError:
             return "it was changed or removed after the job ended."
         except OSError as error:
             return f"{error.strerror}."
         except ApiError as error:
-            if error.status not in (400, 413):
+            if error.status not in (400, 413, 507):
                 raise
             return str(error)
         self._sent[name] = stamp
@@ -138,6 +160,18 @@ class Outputs:
             client.send("DELETE", f"runs/{run_id}/output-file/", b"", "application/octet-stream", path=name)
             del self._sent[name]
             self._folder.write("sent", self._sent)
+
+
+def _any_failed(sentences: list[str]) -> bool:
+    return not all(sentence.endswith(_PRIVATE) for sentence in sentences)
+
+
+def _stamp(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _is_writing(stamp: list[int]) -> bool:
+    return bool(stamp[2:])
 
 
 def _stored(client: Client, run_id: str) -> dict[str, str]:

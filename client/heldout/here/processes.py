@@ -6,16 +6,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from heldout.capture.open_files import processes_with
+
 MARK = "HELDOUT_JOB"
 
 
 def marked(job_name: str) -> list[int]:
-    entry, found = f"{MARK}={job_name}".encode(), []
-    for path in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if entry in (path / "environ").read_bytes().split(b"\0"):
-                found.append(int(path.name))
-    return found
+    return processes_with(MARK, job_name)
 
 
 def signal_job(group: int, job_name: str, number: int) -> None:

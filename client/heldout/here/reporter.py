@@ -67,6 +67,7 @@ class Reporter:
 
     def _keep_outputs(self) -> None:
         while self._client and not self._closing.wait(OUTPUT_SECONDS):
+            self._delivery.outputs.watch()
             if self._delivery.run_id and not self.trouble:
                 # The other thread tells of an outage, and the last delivery of any file that is left out.
                 with suppress(HeldoutError, OSError):

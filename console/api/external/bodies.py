@@ -24,6 +24,7 @@ class RawBody:
         length = request.headers.get("Content-Length") or "0"
         self._stream = request.stream
         self._left = int(length) if length.isdecimal() else 0
+        self.size = self._left
         if self._left > limit_mib * MEBIBYTE:
             raise TooLarge(f"{what} is limited to {limit_mib:,} MiB, and this one is {self._left:,} bytes.")
 

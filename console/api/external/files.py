@@ -12,6 +12,7 @@ from console.api.external.bodies import MAX_FILE_MIB, RawBody
 from console.api.runs.base import RunView
 from console.api.runs.outputs import OutputSerializer
 from runs.actions.external.reports import take_output, withdraw_output
+from runs.actions.outputs import Origin
 from runs.actions.uploads import store_upload
 from runs.models import Upload
 
@@ -25,6 +26,13 @@ class UploadSerializer(serializers.Serializer):
     size = serializers.IntegerField()
     sha256 = serializers.CharField()
     created_at = serializers.DateTimeField()
+
+
+class FileFactsSerializer(serializers.Serializer):
+    """They help to tell a whole checkpoint from one that the job did not finish."""
+
+    written_at = serializers.DateTimeField(required=False, help_text="The file's time of change. By default, now.")
+    writing = serializers.BooleanField(required=False, help_text="The job has the file open for writing.")
 
 
 class Uploads(ListView):
@@ -44,17 +52,19 @@ class Uploads(ListView):
     def post(self, request: Request) -> Response:
         """Store a code archive or an input of up to 64 GiB, for a launch to name."""
         body = RawBody(request, "An upload", MAX_FILE_MIB)
-        return Response(
-            UploadSerializer(store_upload(self.member, request.query_params.get("name", ""), body)).data, 201
-        )
+        upload = store_upload(self.member, request.query_params.get("name", ""), body, body.size)
+        return Response(UploadSerializer(upload).data, 201)
 
 
 class OutputFile(RunView):
-    @extend_schema(request=BYTES, responses=OutputSerializer, parameters=[PATH])
+    @extend_schema(request=BYTES, responses=OutputSerializer, parameters=[PATH, FileFactsSerializer])
     def put(self, request: Request, **path: Any) -> Response:
         """Store or replace an external run's output, of up to 64 GiB."""
         run, body = self.run, RawBody(request, "An output", MAX_FILE_MIB)
-        output = take_output(self.member, run, request.query_params.get("path", ""), body)
+        facts = FileFactsSerializer(data=request.query_params.dict())
+        facts.is_valid(raise_exception=True)
+        origin = Origin(body.size, secrets=[self.token], **facts.validated_data)
+        output = take_output(self.member, run, request.query_params.get("path", ""), body, origin)
         return Response(OutputSerializer(output, context={"request": request}).data)
 
     @extend_schema(responses={204: None}, parameters=[PATH])

@@ -3,7 +3,7 @@ from uuid import UUID
 
 from django.http.response import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -52,6 +52,16 @@ class Model(RunView):
                 merges=[run.id for run in merges_of(self.run)],
             )
         return Response(RunModel(adapter=adapter, checkpoints=checkpoints_of(self.run)).model_dump(mode="json"))
+
+
+class Download(RunView):
+    @extend_schema(
+        responses={(200, exports.ZIP): OpenApiTypes.BINARY},
+        parameters=[OpenApiParameter("path", description="A checkpoint's folder. By default, the run's model.")],
+    )
+    def get(self, request: Request, **path: Any) -> HttpResponseBase:
+        """One checkpoint as a zip. The adapter that a recipe trained comes with its card."""
+        return exports.checkpoint_response(self.member, self.run, request.query_params.get("path"))
 
 
 class Card(RunView):

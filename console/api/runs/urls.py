@@ -17,6 +17,7 @@ _of_a_run = [
     path("health/", metrics.Health.as_view(), name="health"),
     path("logs/search/", logs.Search.as_view(), name="log-search"),
     path("logs/", logs.Logs.as_view(), name="logs"),
+    path("unstored/", outputs.Unstored.as_view(), name="unstored"),
     path("outputs/", outputs.Outputs.as_view(), name="outputs"),
     # A file's name may hold a line break, which the `path` converter would not match.
     re_path(r"^outputs/(?P<path>[\s\S]+)\Z", outputs.Download.as_view(), name="output"),

@@ -49,6 +49,12 @@ def merge_weights(request: MemberRequest, run_id: UUID) -> HttpResponse:
 
 @require_GET
 @member_required()
+def download(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
+    return exports.checkpoint_response(request.member, get_run(request.member, run_id), request.GET.get("path"))
+
+
+@require_GET
+@member_required()
 def card(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
     return exports.card_response(get_run(request.member, run_id))
 

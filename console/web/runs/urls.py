@@ -23,6 +23,8 @@ _of_a_run = [
     path("log/", log.log, name="run-log"),
     path("log/follow/", log.follow, name="follow-log"),
     path("log/download/", log.download, name="download-log"),
+    path("unstored/store/", outputs.store, name="store-files"),
+    path("unstored/discard/", outputs.discard, name="discard-files"),
     path("outputs/", outputs.outputs, name="run-outputs"),
     # A file's name may hold a line break, which the `path` converter would not match.
     re_path(r"^outputs/(?P<path>[\s\S]+)\Z", outputs.download, name="download-output"),

@@ -7,6 +7,7 @@ from zipfile import ZIP_DEFLATED
 from zipstream import ZipStream
 
 from runs.actions.evidence.check import settle_if_changed
+from runs.actions.outputs import holds_secret
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.layout import Digest, Hasher, document_bytes, tag_files
 from runs.evidence.managed import Regrader
@@ -52,7 +53,12 @@ class _Writer:
     def stream(self, regrader: Regrader) -> Iterator[bytes]:
         sealed, run = self._sealed, self._sealed.run
         found: dict[str, Digest | None] = {}
+        stored = {output.path: output for output in run.outputs.all()}
+        outputs = {entry.file: stored.get(entry.path) for entry in (sealed.record.outputs if sealed.record else ())}
         for path in sealed.expected():
+            # A bundle is made to be handed on.
+            if path not in self._omitted and (output := outputs.get(path)) and holds_secret(output):
+                self._omitted[path] = "left_out"
             if path in _CLAIMS or (path in self._omitted and path == sealed.adapter_file()):
                 found[path] = sealed.read(path)
             elif path not in self._omitted:

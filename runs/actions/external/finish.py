@@ -4,8 +4,9 @@ from django.db import transaction
 from django.db.models.functions import Now
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
-from runs.actions.external.masking import masker_for
 from runs.actions.external.presence import hear
+from runs.actions.masking import masker_for
+from runs.actions.outputs import settle_outputs
 from runs.actions.status import change_status
 from runs.models import RankExit, Run
 from runs.protocol.events import MAX_MESSAGE_CHARACTERS
@@ -40,7 +41,7 @@ class Finish(Body):
 def finish(member: Membership, run: Run, ending: Finish, token: str) -> None:
     """Record how one rank ended. The last rank ends the run. Saying the same again changes nothing."""
     run = hear(member, run)
-    reason = masker_for(member.team, token).sentence(ending.reason or "").strip()[:MAX_MESSAGE_CHARACTERS]
+    reason = masker_for(member.team_id, token).sentence(ending.reason or "").strip()[:MAX_MESSAGE_CHARACTERS]
     if run.ingested_at:
         _require_repeat(run, ending)
     else:
@@ -66,6 +67,7 @@ def _record_exit(run: Run, ending: Finish, reason: str) -> None:
     interruption = exits.filter(status="interrupted").order_by("id").first()
     if interruption and not (failure or run.stop_requested):
         sentence = f"{interruption.reason or INTERRUPTED} The run comes back if the job starts again."
+        settle_outputs(run.id, Status.LOST, interruption.exit_code)
         change_status(run.id, expect=EXECUTING, to=Status.LOST, reason=sentence)
         # Not every scheduler counts restarts, so the next one may report under the same number.
         exits.delete()
@@ -82,5 +84,6 @@ def _end(run: Run, failure: RankExit | None, last: Finish) -> None:
         status, reason = Status.FAILED, f"Rank {failure.rank}: {cause}" if last.ranks > 1 else cause
     else:
         status, reason = Status.SUCCEEDED, None
+    settle_outputs(run.id, status, (failure or last).exit_code)
     ended = {"exit_code": (failure or last).exit_code, "released_at": Now(), "ingested_at": Now()}
     change_status(run.id, expect=EXECUTING, to=status, reason=reason, lease_expires_at=None, **ended)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from django.db import transaction
 
-from runs.actions.external.masking import masker_for
 from runs.actions.external.presence import LEASE, hear, heartbeat
 from runs.actions.ingest import IngestReport, ingest_locked, lock_open_run
 from runs.actions.logs import append_log
-from runs.actions.outputs import remove_output, store_output
+from runs.actions.masking import masker_for
+from runs.actions.outputs import Origin, remove_output, store_output
 from runs.actions.storage import Readable
 from runs.models import Output, Run, SpoolPosition
 from teams.models import Membership
-from teams.refusals import TooLarge
+from teams.refusals import Refused, TooLarge
 
 MAX_LOG_BYTES = 1024**3
 MAX_OUTPUTS = 100_000
@@ -40,7 +40,7 @@ def take_events(member: Membership, run: Run, piece: Piece, split: Callable[[byt
         if fresh is None:
             hear(member, run)
             return IngestReport()
-        masker = masker_for(member.team, piece.token)
+        masker = masker_for(member.team_id, piece.token)
         return ingest_locked(run, masker.events(split(fresh)), also_save=LEASE)
 
 
@@ -51,20 +51,22 @@ def take_log(member: Membership, run: Run, piece: Piece, *, more: bool) -> None:
     with _taking(run, piece) as fresh:
         if fresh is None:
             return
-        masker = masker_for(member.team, piece.token)
+        masker = masker_for(member.team_id, piece.token)
         text, held = masker.split(fresh) if more and piece.spool else (masker.text(fresh), b"")
         piece.data = piece.data.removesuffix(held)
         room = MAX_LOG_BYTES - run.log_size
         append_log(run.id, text if len(text) <= room else text[:room] + LOG_CUT if room >= 0 else b"")
 
 
-def take_output(member: Membership, run: Run, path: str, source: Readable) -> Output:
+def take_output(member: Membership, run: Run, path: str, source: Readable, origin: Origin) -> Output:
     # Refused before the file is read, and the run is not locked while it is.
     with transaction.atomic():
         hear(member, run)
         if lock_open_run(run.id).outputs.exclude(path=path).count() >= MAX_OUTPUTS:
             raise TooLarge(f"A run holds at most {MAX_OUTPUTS:,} outputs. Pack small files into an archive.", "path")
-    return store_output(run.id, path, source)
+    if masker_for(member.team_id, *origin.secrets).sentence(path) != path:
+        raise Refused("The file's name holds a secret. Rename it.", "path")
+    return store_output(run.id, path, source, origin)
 
 
 def withdraw_output(member: Membership, run: Run, path: str) -> None:

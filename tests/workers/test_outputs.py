@@ -1,0 +1,86 @@
+"""What becomes of a job's files on a real worker."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support.jobs import outputs_of
+from tests.support.waiting import wait_until
+
+# Saves a folder, and is in the middle of the second file of its next save when Stop comes.
+SAVER = """
+import os, pathlib, signal, sys, time
+if "HELDOUT_RESUME" in os.environ:
+    root = pathlib.Path(os.environ["HELDOUT_RESUME"])
+    sys.exit(print(*(path.read_text() for path in sorted(root.rglob("*")) if path.is_file())))
+def save(text):
+    os.makedirs("ckpt", exist_ok=True)
+    pathlib.Path("ckpt/model").write_text(text)
+    with open("ckpt/optimizer", "w") as file:
+        file.write(text)
+        file.flush()
+        time.sleep(600 * (text == "new"))
+save("old")
+while not os.path.exists(sys.argv[1]):
+    time.sleep(0.1)
+save("new")
+"""
+
+
+def contents_of(api, run):
+    return {path: api.get(row["url"]).text for path, row in outputs_of(api, run).items()}
+
+
+@pytest.mark.parametrize("runtime", ["process", "bubblewrap"])
+def test_files_that_were_not_declared_wait_on_the_worker_until_they_are_stored(stack, tmp_path, runtime):
+    (tmp_path / "same.txt").write_text("code")
+    (tmp_path / "edited.txt").write_text("code")
+    script = """
+        echo weights >model.pt; echo more >>edited.txt; echo kept >declared; echo odd >"$(printf 'caf\\351')"
+        mkdir __pycache__ venv; touch __pycache__/a.pyc venv/pyvenv.cfg ~/.netrc; echo home >~/best.pt; ln -s /etc etc
+    """
+    options = ("--spending-limit", "1", "--runtime", runtime, "--output", "declared", "--output", "*.ckpt", "-f")
+    done = stack.heldout("run", *options, "--code", tmp_path, "--json", "--", script)
+    api, run = stack.api, json.loads(done.stdout)
+    names = {"model.pt", "edited.txt", "caf\\xe9", "_home/best.pt"}
+    assert {file["path"] for file in run["unstored"]["files"]} == names
+    assert all(words in done.stderr for words in (*names, "*.ckpt is missing", f"heldout store {run['id'][:8]}"))
+
+    assert stack.heldout("store", run["id"], "*.pt").returncode == 0
+    assert contents_of(api, run) == {"declared": "kept\n", "model.pt": "weights\n"}
+    assert stack.heldout("store", run["id"]).returncode == 0
+    assert outputs_of(api, run).keys() == names | {"declared"}
+    assert api.read(f"runs/{run['id']}/unstored/")["count"] == 0
+    assert api.get(f"runs/{run['id']}/evidence/").ok
+    wait_until(lambda: not (stack.folder / "unstored" / run["id"]).exists())
+
+
+def test_kept_files_go_when_they_are_discarded_or_their_time_is_up(stack):
+    api = stack.api
+    discarded, expired = [api.wait(run)["id"] for run in [api.launch(command="echo 1 >model.pt") for _ in range(2)]]
+    kept = [stack.folder / "unstored" / run for run in (discarded, expired)]
+    wait_until(lambda: all([path.name for path in each.rglob("*") if path.is_file()] == ["model.pt"] for each in kept))
+    assert stack.heldout("store", discarded, "--discard").returncode == 0
+    stack.sql("UPDATE runs_unstoredfiles SET kept_until = now() WHERE run_id = %s", expired)
+    wait_until(lambda: not any(folder.exists() for folder in kept))
+    assert api.read(f"runs/{expired}/unstored/")["expired"]
+    assert api.post(f"runs/{expired}/unstored/").status_code == 409
+
+
+def test_a_stop_in_the_middle_of_a_save_resumes_from_the_save_before(stack, tmp_path):
+    api, go = stack.api, tmp_path / "go"
+    run = api.launch(command=[sys.executable, "-c", SAVER, str(go)], outputs=["ckpt"], runtime="process")
+    wait_until(lambda: len(outputs_of(api, run)) == 2)
+    first = outputs_of(api, run)["ckpt/model"]["sha256"]
+    go.touch()
+    wait_until(lambda: outputs_of(api, run)["ckpt/model"]["sha256"] != first)
+    api.stop(run)
+    run = api.wait(run)
+    assert contents_of(api, run) == {
+        "ckpt/model": "old",
+        "ckpt/optimizer": "old",
+        "_unfinished/ckpt/model": "new",
+        "_unfinished/ckpt/optimizer": "new",
+    }
+    assert api.log(api.wait(api.post(f"runs/{run['id']}/resume/", json={}).json())) == "old old\n"

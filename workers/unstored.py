@@ -1,0 +1,142 @@
+"""Files that a job made and that were not stored. They stay on the worker for a time, and are stored on request."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from runs.actions.masking import masker_for
+from runs.actions.outputs import Origin, add_late_output
+from runs.actions.unstored import UnstoredFile, finish_request
+from runs.models import Run, UnstoredFiles, Worker
+from runs.protocol.paths import matches
+from runs.runtimes.files import open_inside, stamp_of, walk
+from runs.runtimes.folder import RunFolder, try_lock
+from runs.runtimes.masking import Masker
+from teams.refusals import Refused
+
+# What tools make again by themselves.
+CACHES = ("__pycache__", ".git", "node_modules", "torchinductor_*")
+CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+
+
+def shelf() -> Path:
+    """Not by worker, so that a worker that comes back under another name still finds them."""
+    path: Path = settings.DATA_DIR / "unstored"
+    return path
+
+
+def made_files(folder: RunFolder) -> Iterator[Path]:
+    """What the job wrote, apart from caches, and the hidden settings and logins in its home and in /tmp."""
+    code = json.loads(folder.code_listing.read_bytes()) if folder.code_listing.exists() else {}
+    for root in _places(folder):
+
+        def is_wanted(path: str, root: Path = root) -> bool:
+            return (root == folder.work or not path.startswith(".")) and not _is_cache(root / path)
+
+        for path, status in walk(root, is_wanted):
+            is_code = root == folder.work and code.get(path) == stamp_of(status)
+            if stat.S_ISREG(status.st_mode) and not is_code and is_wanted(path):
+                yield root / path
+
+
+def worth_keeping(reasons: dict[Path, str], quota: int) -> dict[Path, str]:
+    """Past the quota, sparse files go: storing one would fill it in."""
+    files = {file: file.lstat() for file in reasons}
+    if sum(status.st_size for status in files.values()) <= quota:
+        return reasons
+    return {file: reasons[file] for file, status in files.items() if status.st_blocks * 512 >= status.st_size / 100}
+
+
+def describe(folder: RunFolder, reasons: dict[Path, str], masker: Masker) -> list[UnstoredFile]:
+    return [UnstoredFile(_name(folder, file, masker), file.lstat().st_size, reason) for file, reason in reasons.items()]
+
+
+def keep(folder: RunFolder, files: set[Path] | None) -> None:
+    """Takes the folder out of the worker's jobs, and frees all in it but `files`, if it is known which they are."""
+    shelf().mkdir(mode=0o700, exist_ok=True)
+    kept = RunFolder(folder.root.rename(shelf() / folder.root.name))
+    if files is not None:
+        wanted = {str(file.relative_to(folder.root)) for file in files}
+        for path, status in walk(kept.root):
+            if not stat.S_ISDIR(status.st_mode) and path not in wanted:
+                with suppress(OSError):
+                    (kept.root / path).unlink()
+
+
+def attend(worker: Worker, jobs: Path) -> None:
+    """Stores what has been asked for. A folder goes when its time is up, or its row or its run has been deleted."""
+    folders = [RunFolder(path) for path in shelf().iterdir()]
+    ids = [folder.root.name for folder in folders if not folder.root.name.startswith(".")]
+    asked = ~Q(requested=[])
+    wanted = (Q(run_id__in=ids) & (asked | Q(kept_until__gt=timezone.now()))) | (Q(run__worker=worker) & asked)
+    rows = UnstoredFiles.objects.filter(wanted, run__in=Run.objects.all())
+    requests = {str(run_id): patterns for run_id, patterns in rows.values_list("run_id", "requested")}
+    for folder in folders:
+        patterns = requests.pop(folder.root.name, None)
+        # Its supervisor may still hold it, or another worker of this host.
+        if patterns != [] and (lock := try_lock(folder.root)) is not None:
+            try:
+                _store(folder, patterns) if patterns else folder.remove()
+            finally:
+                os.close(lock)
+    for run_id, patterns in requests.items():
+        if patterns and not (jobs / run_id).exists() and not (shelf() / run_id).exists():
+            finish_request(UUID(run_id), patterns, None, f"Worker {worker.name} no longer has the files.")
+
+
+def _store(folder: RunFolder, patterns: list[str]) -> None:
+    run = Run.objects.get(pk=folder.root.name)
+    masker, left, problem = masker_for(run.team_id), [], None
+    reasons = {file["path"]: file["reason"] for file in run.unstored.files}
+    for root in _places(folder):
+        for path, status in [each for each in walk(root) if stat.S_ISREG(each[1].st_mode)]:
+            name = _name(folder, root / path, masker)
+            if any(matches(pattern, name) for pattern in patterns):
+                try:
+                    _store_one(run.id, name, root, path, status)
+                    continue
+                except Refused as refusal:
+                    problem = f"{name} was not stored. {refusal.message}"
+            left.append(UnstoredFile(name, status.st_size, reasons.get(name, "")))
+    finish_request(run.id, patterns, left, problem)
+
+
+def _store_one(run_id: UUID, name: str, root: Path, path: str, status: os.stat_result) -> None:
+    (root / path).chmod(stat.S_IMODE(status.st_mode) | stat.S_IRUSR)
+    if (file := open_inside(root, path)) is None:
+        raise Refused("The worker cannot read it.")
+    with file:
+        origin = Origin(status.st_size, written_at(status), location=root / path)
+        add_late_output(run_id, name, file, origin)
+    (root / path).unlink()
+
+
+def written_at(status: os.stat_result) -> datetime:
+    """A job can give a file any time at all."""
+    return datetime.fromtimestamp(min(max(status.st_mtime, 0), timezone.now().timestamp()), UTC)
+
+
+def _places(folder: RunFolder) -> dict[Path, str]:
+    return {folder.work: "", folder.home: "_home/", folder.temporary: "_tmp/"}
+
+
+def _name(folder: RunFolder, file: Path, masker: Masker) -> str:
+    """As an output. Bytes that are not UTF-8 are spelled out."""
+    root = folder.root / file.parts[len(folder.root.parts)]
+    name = os.fsencode(file.relative_to(root))
+    return _places(folder)[root] + masker.text(name).decode(errors="backslashreplace")
+
+
+def _is_cache(path: Path) -> bool:
+    is_named = any(fnmatchcase(path.name, name) for name in CACHES)
+    return is_named or any(os.path.lexists(path / mark) for mark in CACHE_MARKS)
