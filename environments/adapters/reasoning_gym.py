@@ -28,6 +28,8 @@ from environments.episodes import (
 )
 from environments.graders import Grader
 from environments.graders.grade import CUT_OFF, NO_ANSWER
+from environments.graders.reading import without_thinking
+from environments.graders.stated import last_boxed
 from runs.protocol.vocabulary import Outcome
 
 # Item i comes from Random(seed + i), so neighbouring seeds would give nearly the same stream.
@@ -116,7 +118,8 @@ class _ScoredEpisode(Episode):
         return self.task.opening
 
     def step(self, reply: Reply) -> Judgement:
-        answer = [reply.text, *_TAGGED.findall(reply.text)][-1].strip() or None
+        said = without_thinking(reply.text)
+        answer = [last_boxed(said) or said, *_TAGGED.findall(said)][-1].strip() or None
         if reply.truncated or answer is None:
             return Judgement(Outcome.FAILED, 0.0, answer, CUT_OFF if reply.truncated else NO_ANSWER)
         try:

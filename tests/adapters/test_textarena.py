@@ -51,6 +51,13 @@ def test_the_word_games_never_reach_nltk_and_its_downloads(monkeypatch):
     assert sys.modules["nltk"] is None
 
 
+def test_a_move_that_was_only_considered_is_not_played():
+    wordle = game("wordle", words=["crane"])
+    [task] = first(wordle, 1)
+    assert ending(wordle.episode(task), "<think>Maybe [slate].</think> [crane]").outcome == "passed"
+    assert not isinstance(ending(wordle.episode(task), "<think>Maybe [crane]."), Judgement)
+
+
 def test_a_recipe_may_bring_its_own_secret_words():
     tasks = distinct_tasks(game("wordle", words=["Crane ", "slate", "ox"]).tasks(0))
     assert {task.state for task in tasks} == {"secret_word crane", "secret_word slate"}

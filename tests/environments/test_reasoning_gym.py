@@ -46,6 +46,14 @@ def test_only_a_full_score_on_the_stripped_answer_passes_and_partial_credit_is_n
     assert judge(gym, task, right, truncated=True) == ("failed", 0)
 
 
+def test_an_answer_is_read_from_its_mark_and_never_from_thinking():
+    gym = ReasoningGym("gcd", {}, None)
+    [task] = first_tasks(gym)
+    assert judge(gym, task, f"<think><answer>0</answer></think>\n{task.expected}") == ("passed", 1)
+    assert judge(gym, task, f"It is \\boxed{{{task.expected}}}.") == ("passed", 1)
+    assert judge(gym, task, f"<think>Maybe <answer>{task.expected}</answer>") == ("failed", 0)
+
+
 def test_prose_that_makes_a_scorer_raise_is_a_wrong_answer():
     gym = ReasoningGym("prime_factorization", {}, None)
     assert judge(gym, first_tasks(gym)[0], "I like turtles.") == ("failed", 0)

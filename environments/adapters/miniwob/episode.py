@@ -5,6 +5,7 @@ import re
 from environments.adapters.miniwob.browser import Browser
 from environments.adapters.miniwob.page import Page
 from environments.episodes import Episode, Judgement, Message, Reply, Turn
+from environments.graders.reading import without_thinking
 from runs.protocol.vocabulary import Outcome
 
 ACTIONS = "Reply with one action: click NUMBER, type NUMBER TEXT, select NUMBER OPTION or press KEY."
@@ -29,7 +30,7 @@ class PageEpisode(Episode):
 
     def step(self, reply: Reply) -> Turn | Judgement:
         self._healthy = False
-        mistake = self._act(reply.text)
+        mistake = self._act(without_thinking(reply.text))
         self._page.read()
         self._healthy = True
         if self._page.reward is not None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from environments.adapters.servers.options import ServerOptions
 from environments.episodes import EnvironmentFailure, Episode, Judgement, Message, Reply, Task, Tool, ToolCall, Turn
+from environments.graders.reading import without_thinking
 from runs.protocol.vocabulary import Outcome
 
 
@@ -68,8 +69,9 @@ class ServerEpisode(Episode):
         if self._answering is None:
             return self.stop("The model called no tool, and the server had not ended the episode.")
         tool, parameter = self._answering
-        result = self.call(tool, {parameter: reply.text.strip()})
-        return self._respond([(Message(role="user", content=result.text), result)], reply.text.strip())
+        answer = without_thinking(reply.text)
+        result = self.call(tool, {parameter: answer})
+        return self._respond([(Message(role="user", content=result.text), result)], answer)
 
     def stop(self, reason: str) -> Judgement:
         if not self._paid:

@@ -7,6 +7,7 @@ from typing import Any
 
 from environments.adapters.textarena.games import SEED, Rules
 from environments.episodes import Episode, Judgement, Message, Reply, Turn
+from environments.graders.reading import without_thinking
 from runs.protocol.vocabulary import Outcome
 
 # Progress is paid, but never as well as a win.
@@ -39,9 +40,10 @@ class Game(Episode):
 
     def step(self, reply: Reply) -> Turn | Judgement:
         """A reply that was cut off is played as it stands. One with no brackets gets them, as in TextArena."""
-        bare = "[" not in reply.text and "]" not in reply.text
+        move = without_thinking(reply.text)
+        bare = "[" not in move and "]" not in move
         with self._own_generator(), self._invalid_moves_repaired():
-            done, _ = self.env.step(f"[{reply.text.strip()}]" if bare else reply.text)
+            done, _ = self.env.step(f"[{move}]" if bare else move)
         if not done:
             return Turn([Message(role="user", content=self._news() or "Your move.")])
         rewards, players = self.env.close()
