@@ -14,7 +14,7 @@ from recipes.definition import Openable
 from recipes.models import ManagedRun, Sweep
 from recipes.trainer_values import LABELS
 from runs.models import PhaseTally, Run
-from runs.protocol.vocabulary import Phase, RunKind, Status
+from runs.protocol.vocabulary import LIMIT_REASONS, Phase, RunKind, Status
 from runs.queries.comparison import comparison_of
 from teams.models import Membership
 
@@ -57,7 +57,7 @@ class Part:
             own = comparison_of(self.run)
             return "Every validation attempt was an error." if own["trust"] else own["detail"]
         if self.run.status == Status.STOPPED:
-            return "It was stopped." if self.run.reason == "user" else "It was stopped at its limit."
+            return "It was stopped at its limit." if self.run.reason in LIMIT_REASONS else "It was stopped."
         return self.run.reason or f"Its status is {self.run.status}."
 
 

@@ -37,7 +37,7 @@ def _create(member: Membership, run: Run) -> None:
         run.status = Status.RUNNING
         run.started_at = run.last_heard_at = timezone.now()
     else:
-        run.cost = Decimal(0)
+        run.cost, run.grace_seconds = Decimal(0), run.specification.grace_seconds
     run.save(force_insert=True)
     limit = run.spending_limit and money_text(run.spending_limit)
     record(member, "run.resume" if run.parent_id else "run.launch", run.id, name=run.name, spending_limit=limit)

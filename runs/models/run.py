@@ -79,6 +79,8 @@ class Run(models.Model):
 
     spending_limit = models.DecimalField(max_digits=15, decimal_places=6, null=True)
     time_limit = models.PositiveIntegerField(null=True)
+    # A copy from `spec`, which lists do not load.
+    grace_seconds = models.PositiveIntegerField(null=True)
     idle_timeout = models.PositiveIntegerField(null=True)
     price_per_hour = models.DecimalField(max_digits=15, decimal_places=6, null=True)
     cost = models.DecimalField(max_digits=15, decimal_places=6, null=True)

@@ -32,6 +32,8 @@ class StopReason(StrEnum):
     USER = "user"
     SPENDING_LIMIT = "spending_limit"
     TIME_LIMIT = "time_limit"
+    # Its worker was shut down.
+    SHUTDOWN = "shutdown"
 
 
 class RunKind(StrEnum):
@@ -54,3 +56,4 @@ HELD_OUT_PHASES = (Phase.BASELINE, Phase.EVALUATION)
 CHECKPOINT_PHASES = (Phase.VALIDATION, Phase.EVALUATION)
 EXECUTING = (Status.RUNNING, Status.STOPPING)
 UNFINISHED = (Status.QUEUED, *EXECUTING)
+LIMIT_REASONS = (StopReason.SPENDING_LIMIT, StopReason.TIME_LIMIT)

@@ -7,7 +7,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from runs.models import Run
-from runs.protocol.vocabulary import UNFINISHED, Status, StopReason
+from runs.protocol.vocabulary import LIMIT_REASONS, UNFINISHED, Status, StopReason
 from runs.queries.access import runs_of
 from runs.queries.flags import flags_of
 from teams.models import Membership
@@ -36,9 +36,9 @@ def unfinished_runs(member: Membership) -> list[Run]:
 def concerns_of(member: Membership, unfinished: list[Run]) -> list[Concern]:
     """A run that ended badly stops being a concern when it is resumed or archived, or after a few days."""
     concerns = [Concern(run, message) for run in unfinished if (message := _while_unfinished(run))]
-    at_a_limit = Q(status=Status.STOPPED, reason__in=[StopReason.SPENDING_LIMIT, StopReason.TIME_LIMIT])
+    cut_short = Q(status=Status.STOPPED, reason__in=[*LIMIT_REASONS, StopReason.SHUTDOWN])
     unsound = Q(status=Status.SUCCEEDED, evidence__comparison__reason__in=list(_UNSOUND))
-    ended_badly = Q(status__in=[Status.FAILED, Status.LOST]) | at_a_limit | unsound
+    ended_badly = Q(status__in=[Status.FAILED, Status.LOST]) | cut_short | unsound
     is_fresh = Q(finished_at__gt=timezone.now() - RECENT, archived_at=None, resumed_by=None)
     holds_money = Q(status=Status.LOST, released_at=None, spending_limit__isnull=False)
     ended = (
@@ -58,6 +58,8 @@ def _while_unfinished(run: Run) -> str:
 def _once_ended(run: Run) -> str:
     if run.status == Status.SUCCEEDED:
         return _UNSOUND[run.evidence.comparison["reason"]]
+    if run.status == Status.STOPPED and run.reason == StopReason.SHUTDOWN:
+        return "Its worker was shut down before it could finish."
     if run.status == Status.STOPPED:
         return f"It reached its {str(run.reason).replace('_', ' ')} before it could finish."
     if run.status == Status.LOST and run.released_at is None and run.spending_limit:

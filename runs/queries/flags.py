@@ -9,10 +9,12 @@ from django.conf import settings
 from django.utils import timezone
 
 from runs.models import Run
-from runs.protocol.billing import money_text
+from runs.protocol.billing import KILL_MARGIN_SECONDS, cost_of, money_text
 from runs.protocol.vocabulary import Status
 
 NEAR_LIMIT = Decimal("0.8")
+# The least time from the warning to the stop: for the cost to be stored, a webhook sent and the limit raised.
+NOTICE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,19 @@ def _not_finite(run: Run) -> Flag | None:
 def _near_limit(run: Run) -> Flag | None:
     if run.status != Status.RUNNING or run.started_at is None:
         return None
-    if run.cost and run.spending_limit and run.cost >= NEAR_LIMIT * run.spending_limit:
-        return Flag("near_limit", f"${money_text(run.cost)} of the ${money_text(run.spending_limit)} limit is spent.")
-    if run.time_limit and (timezone.now() - run.started_at).total_seconds() >= NEAR_LIMIT * run.time_limit:
-        return Flag("near_limit", f"Over {NEAR_LIMIT:.0%} of the time limit has passed.")
+    # The stop begins this long before a limit, and no higher limit can take it back.
+    stop_seconds = (run.grace_seconds or 0) + KILL_MARGIN_SECONDS
+    soon = f"The job is asked to stop {stop_seconds:,} seconds before it, so that it can save."
+    if run.cost and run.spending_limit:
+        spent = f"${money_text(run.cost)} of the ${money_text(run.spending_limit)} limit is spent."
+        if run.cost >= NEAR_LIMIT * run.spending_limit:
+            return Flag("near_limit", spent)
+        if run.spending_limit - run.cost <= cost_of(stop_seconds + NOTICE_SECONDS, run.price_per_hour or Decimal(0)):
+            return Flag("near_limit", f"{spent} {soon}")
+    if run.time_limit:
+        elapsed = (timezone.now() - run.started_at).total_seconds()
+        if elapsed >= NEAR_LIMIT * run.time_limit:
+            return Flag("near_limit", f"Over {NEAR_LIMIT:.0%} of the time limit has passed.")
+        if (left := run.time_limit - elapsed) <= stop_seconds + NOTICE_SECONDS:
+            return Flag("near_limit", f"{left:,.0f} seconds of the time limit are left. {soon}")
     return None

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from heldout.capture.log import Log
 from runs.protocol.billing import KILL_MARGIN_SECONDS
-from runs.protocol.vocabulary import StopReason
+from runs.protocol.vocabulary import LIMIT_REASONS, StopReason
 from runs.runtimes import processes
 from runs.runtimes.bell import ring
 from runs.runtimes.execution import Execution
@@ -38,6 +38,7 @@ STOP_NOTES = {
     StopReason.USER: "Stopping on request.",
     StopReason.SPENDING_LIMIT: "Stopping: the spending limit is nearly reached.",
     StopReason.TIME_LIMIT: "Stopping: the time limit is nearly reached.",
+    StopReason.SHUTDOWN: "Stopping: the worker is shutting down.",
 }
 
 
@@ -113,7 +114,7 @@ class Keeper:
         if failure := orders.failure or self._breach():
             return Ending(failure=failure)
         if orders.stop or self._signalled or self._folder.is_shutting_down():
-            return Ending(stopped=orders.stop or StopReason.USER)
+            return Ending(stopped=orders.stop or StopReason.SHUTDOWN)
         if orders.deadline and self._seconds_left() <= self._assignment.spec.grace_seconds:
             return Ending(stopped=orders.deadline.reason)
         return None
@@ -133,8 +134,7 @@ class Keeper:
         self._wait(execution, self._assignment.spec.grace_seconds, terminate=True)
 
     def _announce(self, reason: StopReason) -> None:
-        by_worker = reason == StopReason.USER and not self._orders.stop
-        self._log.note("Stopping: the worker is shutting down." if by_worker else STOP_NOTES[reason])
+        self._log.note(STOP_NOTES[reason])
         with suppress(OSError):
             self._folder.stopping.write_text(reason)
         self._ring()
@@ -175,7 +175,7 @@ class Keeper:
         processes.reap()
         self._log.close()
         if ending.stopped and not (self._execution and self._execution.started):
-            self._log.note(NEVER_STARTED if ending.stopped == StopReason.USER else NO_TIME_TO_START)
+            self._log.note(NO_TIME_TO_START if ending.stopped in LIMIT_REASONS else NEVER_STARTED)
         if sentence := ending.lost or ending.failure:
             self._log.note(sentence)
         self._folder.end(ending)

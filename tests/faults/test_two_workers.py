@@ -67,5 +67,5 @@ def test_a_worker_that_is_stopped_during_an_outage_leaves_no_process_and_deliver
     wait_until(lambda: fragile.api.get("workers/").ok)
     assert second().name == worker.name
     run = job.ended()
-    assert (run["status"], run["reason"]) == ("stopped", "user")
+    assert (run["status"], run["reason"]) == ("stopped", "shutdown")
     assert list(outputs_of(fragile.api, run)) == ["checkpoint"]

@@ -1,11 +1,14 @@
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+from django.utils import timezone
 
 from runs.actions.status import change_status
 from runs.models import Run
 from runs.protocol.vocabulary import Status
 from tests.pages.reading import address, text_of
+from tests.plans.forms import submit
 from tests.support.runs import finish, queued_run, start
 
 
@@ -72,3 +75,25 @@ def test_only_an_owner_releases_a_lost_run(web, member, owner, run):
     assert web(member).post(address("release-run", run)).status_code == 403
     web(owner).post(address("release-run", run))
     assert fresh(run).released_at
+
+
+@pytest.mark.parametrize(("limit", "seconds"), [({"spending_limit": "1.00"}, 1000), ({"time_limit": 900}, 900)])
+def test_the_warning_comes_before_a_long_grace_period_begins(api, member, limit, seconds):
+    run = start(queued_run(member, grace_seconds=600, **limit))
+    for before_stop, codes in ((70, []), (50, ["near_limit"])):
+        elapsed = seconds - 602 - before_stop
+        Run.objects.update(started_at=timezone.now() - timedelta(seconds=elapsed), cost=Decimal(elapsed) / 1000)
+        assert [flag["code"] for flag in api(member).get(f"/api/v1/runs/{run.id}/").json()["flags"]] == codes
+
+
+@pytest.mark.parametrize(("body", "kept"), [({}, 600), ({"time_limit": None}, None), ({"time_limit": 90}, 90)])
+def test_resume_keeps_a_time_limit_only_if_it_is_left_out(api, member, run, body, kept):
+    finish(run, Status.STOPPED, "time_limit")
+    assert api(member).post(f"/api/v1/runs/{run.id}/resume/", body).json()["time_limit"] == kept
+
+
+def test_a_cleared_time_limit_stays_cleared_and_the_new_run_is_marked(web, member, run):
+    finish(run, Status.STOPPED, "time_limit")
+    submit(web(member), address("resume-run", run), time_limit="")
+    assert run.resumed_by.get().time_limit is None
+    assert text_of(web(member).get("/runs/")).count("Resumed") == 1

@@ -195,7 +195,7 @@ def test_a_shutdown_gives_the_grace_period_until_the_worker_lets_go(keep):
     wait_until(job.folder.stopping.exists)
     assert job.processes()
     os.close(lock)
-    assert job.wait().stopped == "user"
+    assert job.wait().stopped == "shutdown"
     assert "the worker is shutting down" in job.log
 
 

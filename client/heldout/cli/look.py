@@ -57,7 +57,7 @@ def _row(run: Json) -> tuple[str, ...]:
         run["verdict"] or UNKNOWN,
         cost_of(run),
         local_time(run["created_at"]),
-        run["name"],
+        run["name"] + (" (resumed)" if run["resumes"] else ""),
     )
 
 

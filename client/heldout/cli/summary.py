@@ -6,7 +6,12 @@ from heldout.api import Json
 from heldout.cli.terminal import table
 
 UNKNOWN = "-"
-_STOPPED = {"user": "by a user", "spending_limit": "at its spending limit", "time_limit": "at its time limit"}
+_STOPPED = {
+    "user": "by a user",
+    "spending_limit": "at its spending limit",
+    "time_limit": "at its time limit",
+    "shutdown": "because its worker was shut down",
+}
 _EARLIER_RUNS = 5
 _CELLS = ("fixed", "regressed", "both_passed", "both_failed")
 
@@ -29,6 +34,7 @@ def spending_of(run: Json) -> str:
 def describe(run: Json, link: str, comparison: Json | None) -> list[str]:
     events = "{accepted:,} accepted, {duplicates:,} duplicates, {rejected:,} rejected".format(**run["events"])
     facts = [("Run", run["name"]), ("Link", link), ("Status", state_of(run)), ("Cost", spending_of(run))]
+    facts += [("Resumes", run["resumes"])] if run["resumes"] else []
     facts += [("Events", events), *(("Warning", flag["message"]) for flag in run["flags"])]
     return [*table(facts), "", *_phases(run), *(["", *table(_comparison(comparison))] if comparison else [])]
 

@@ -23,7 +23,16 @@ _LATEST_FIRST = [phase.value for phase in reversed(Phase)]
 # All that the runs list reads. Any other column would cost a query for each row.
 LISTED_COLUMNS = (
     *("name", "kind", "status", "created_at", "tags", "notes", "config", "model_label", "environment_label"),
-    *("cost", "spending_limit", "time_limit", "started_at", "last_heard_at", "not_finite"),
+    *(
+        "cost",
+        "spending_limit",
+        "time_limit",
+        "grace_seconds",
+        "price_per_hour",
+        "started_at",
+        "last_heard_at",
+        "not_finite",
+    ),
     *("plan", "task_target", "parent", "final_step", "ingested_at", "concluded_at"),
 )
 
