@@ -18,9 +18,9 @@ from recipes.actions.conclude import conclude_for_answer
 from recipes.regrade import regrader
 from runs.actions.external import Finish, finish, heartbeat
 from runs.actions.external.losses import note_gap, note_late_results, note_refused_batch
-from runs.actions.external.masking import masker_for
 from runs.actions.external.presence import require_reporter
 from runs.actions.external.reports import Piece, take_events, take_log
+from runs.actions.masking import masker_for
 from runs.models import Run
 from runs.protocol.batches import array_elements
 from runs.protocol.vocabulary import Status
@@ -64,10 +64,6 @@ class _Reporting(RunView):
         """Every action here reads the run again, under its lock."""
         return get_bare_run(self.member, self.kwargs["run_id"])
 
-    @property
-    def token(self) -> str:
-        return self.request.headers["Authorization"].split()[-1]
-
     def piece(self, what: str, limit_mib: int) -> Piece:
         require_reporter(self.member, self.run)
         spool = self.request.query_params.get("spool")
@@ -95,7 +91,7 @@ class Events(_Reporting):
             report = take_events(self.member, self.run, piece, self._split)
         except Conflict:
             with suppress(Refused):
-                lines = masker_for(self.member.team, piece.token).events(self._split(piece.data))
+                lines = masker_for(self.member.team_id, piece.token).events(self._split(piece.data))
                 note_late_results(self.run, lines, regrader)
             raise
         except Refused:
