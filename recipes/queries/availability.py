@@ -26,6 +26,8 @@ class Availability:
     qualifying: Run | None = None
     # It passed before, but the recipe or the runtime has changed since.
     stale: bool = False
+    # Its qualification on this runtime failed.
+    failed: bool = False
 
     @property
     def available(self) -> bool:
@@ -105,15 +107,18 @@ def _on_runtime(recipe: Recipe, runtime_digest: str, workers: tuple[Worker, ...]
         runs = runs.filter(run__team=UUID(recipe.team))
     current = runs.filter(recipe_digest=recipe.digest, runtime_digest=runtime_digest)
     latest = _records(current).first()
-    # A lost one may never conclude, and must not keep another from starting.
-    pending = Run.objects.filter(managed__in=current, concluded_at=None).exclude(status=Status.LOST).first()
+    # One that has ended badly may be slow to conclude, or never do so. It must not keep another from starting.
+    unconcluded = list(Run.objects.filter(managed__in=current, concluded_at=None).order_by("-created_at"))
+    pending = next((run for run in unconcluded if not run.is_finished or run.status == Status.SUCCEEDED), None)
     if latest and latest.passed:
         return Availability(None, workers, latest, pending)
     earlier = None if latest else _records(runs).filter(passed=True).first()
     if pending:
         return Availability("Its qualification run has not finished yet.", workers, earlier, pending)
-    if latest:
-        return Availability(f"Its qualification failed. {latest.failure}", workers, latest)
+    failures = [run.reason or "" for run in unconcluded if run.status == Status.FAILED]
+    if latest or failures:
+        cause = latest.failure if latest else failures[0]
+        return Availability(f"Its qualification failed. {cause}", workers, latest, failed=True)
     if earlier:
         changed = "runtime" if earlier.managed.recipe_digest == recipe.digest else "recipe"
         reason = f"The {changed} has changed since it qualified. The next launch qualifies it again first."

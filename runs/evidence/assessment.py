@@ -67,7 +67,8 @@ def assess(
         return Assessment(unavailable(checks.failure, "self_reported", checks.made))
     job = record.job if managed else None
     regrade = regrader(job) if job else None
-    reading = _Reading(record, rows, Audit(record, job, regrade) if job else None)
+    audit = Audit(record, job, regrade) if job else None
+    reading = _Reading(record, rows, audit)
     reading.check(checks)
     if job and (job.warm_start or (job.mode == "train_and_compare" and job.recipe.get("warm_start"))):
         checks.make(WARM_START_CHECK, lambda: check_warm_start(record, job, reading.baseline, regrade))
@@ -80,6 +81,8 @@ def assess(
     level = level_of(reading.evaluation, run.final_step, record.earlier)
     comparison = judge(pairing, level, reading.training.reward_rose(), managed=managed)
     comparison.trust, comparison.checks = trust, checks.made
+    if audit:
+        audit.allow_for_limit(comparison, pairing)
     warm_start = _credit(comparison, job, pairing) if job else None
     comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA, _trained(job, reading.training), warm_start)
     return Assessment(comparison, reading.baseline, reading.training, pairing, warm_start)

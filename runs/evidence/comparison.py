@@ -19,7 +19,11 @@ Reason = Literal[
 ]
 Cause = Literal["unreadable", "wrong", "right"]
 WarningCode = Literal[
-    "no_better_than_constant", "outputs_unchanged", "reward_rose_without_gain", "training_data_unchecked"
+    "no_better_than_constant",
+    "outputs_unchanged",
+    "reward_rose_without_gain",
+    "gain_from_cut_off",
+    "training_data_unchecked",
 ]
 
 
@@ -127,6 +131,23 @@ class Earlier(Document):
     latest: list[EarlierRun] = []
 
 
+class CutOff(Document):
+    """The held-out replies that ran out of tokens, where brevity is not the aim."""
+
+    limit: int
+    # False if a launch chose the limit, or the run scored a candidate.
+    qualified: bool
+    # Of the baseline.
+    attempts: int
+    baseline: int
+    evaluation: int
+
+    @property
+    def bars_a_gain(self) -> bool:
+        """A recipe would not have qualified with this limit."""
+        return not self.qualified and 2 * self.baseline > self.attempts
+
+
 class Figures(Document):
     """What is not known is null."""
 
@@ -153,6 +174,7 @@ class Figures(Document):
     shares: list[Share] | None = None
     best_constant: Constant | None = None
     pass_at_k: list[PassAtK] | None = None
+    cut_off: CutOff | None = None
     warm_start: WarmStartScore | None = None
     transfer: Transfer | None = None
 

@@ -1,9 +1,11 @@
 """Holds a managed job to its manifest. It sees each row once, as the assessment reads it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from math import fsum
 
 from runs.evidence.candidate import check_candidate
-from runs.evidence.comparison import Unavailable
+from runs.evidence.comparison import Comparison, CutOff, Unavailable
+from runs.evidence.pairing import Pairing
 from runs.evidence.record import Record
 from runs.evidence.replay import check_replay
 from runs.evidence.sides import Side
@@ -36,6 +38,8 @@ class Audit:
         self._ungraded: set[str] = set()
         self._misgraded: set[str] = set()
         self._judged = 0
+        # The tasks of the held-out replies that ran out of tokens.
+        self._cut_off: dict[Phase, list[str]] = {phase: [] for phase in self._scored}
         # Such rows would get a verdict with no check of their settings or adapter.
         self._strayed = False
 
@@ -129,6 +133,26 @@ class Audit:
             raise Unavailable("evidence_mismatch", f"The baseline was scored {wrong}.")
         return f"Evaluation loaded {saved.path}, SHA-256 {saved.sha256[:16]}."
 
+    def allow_for_limit(self, comparison: Comparison, pairing: Pairing) -> None:
+        """A reply that is cut off fails, so a model can gain by brevity alone. Only a recipe can make that the aim."""
+        baseline = self._job.phases[Phase.BASELINE]
+        prompt = baseline.conditions.prompt if baseline.conditions else {}
+        if prompt.get("brevity") is not False or not isinstance(limit := prompt.get("max_new_tokens"), int):
+            return
+        before, after = (self._cut_off[phase] for phase in self._scored)
+        qualified = self._job.candidate is None and prompt == self._job.recipe.get("prompt")
+        comparison.cut_off = CutOff(
+            limit=limit, qualified=qualified, attempts=baseline.attempts, baseline=len(before), evaluation=len(after)
+        )
+        if comparison.verdict != "improved":
+            return
+        cut = set(before)
+        # Their gain less that of the others.
+        if fsum(pair.difference * (1 if pair.task_id in cut else -1) for pair in pairing.pairs) > 0:
+            comparison.warning_codes.append("gain_from_cut_off")
+        if comparison.cut_off.bars_a_gain:
+            comparison.verdict = "inconclusive"
+
     def _starting_adapter(self) -> object:
         """The hash of the earlier run's adapter that the recipe starts from, if any. The recipe may be a stranger's."""
         found: object = self._job.recipe
@@ -146,6 +170,8 @@ class Audit:
             self._texts.add(_mark(grading.task))
             if self._contents.setdefault(row.task_id, content) != content:
                 self._altered.add(row.task_id)
+        if grading.truncated and row.phase in self._cut_off:
+            self._cut_off[row.phase].append(row.task_id)
         self._judged += 1
         if self._regrade and self._regrade(row) != row.outcome:
             self._misgraded.add(row.task_id)

@@ -39,6 +39,9 @@ WARNINGS: dict[WarningCode, str] = {
     "no_better_than_constant": "The trained model does no better than giving the same constant answer to every task.",
     "outputs_unchanged": "The trained model's outputs equal the baseline's. The adapter may not have been applied.",
     "reward_rose_without_gain": "Training reward rose, but the held-out results show no established gain.",
+    "gain_from_cut_off": (
+        "Most of the gain is on tasks whose baseline reply was cut off, so it may be no more than shorter replies."
+    ),
     "training_data_unchecked": (
         "The candidate's training data was not checked for leaks. If it held these tasks, the score is too high."
     ),
@@ -91,7 +94,8 @@ def unavailable(cause: Unavailable, trust: Trust | None, checks: list[Check] | N
 def put_in_words(comparison: Comparison) -> None:
     comparison.warnings = [WARNINGS[code] for code in comparison.warning_codes]
     comparison.summary = _summary(comparison)
-    comparison.detail = " ".join(filter(None, (_grounds(comparison), *_looks(comparison), _stages(comparison))))
+    sentences = (_grounds(comparison), _limit(comparison), *_looks(comparison), _stages(comparison))
+    comparison.detail = " ".join(filter(None, sentences))
 
 
 def _summary(comparison: Comparison) -> str:
@@ -112,6 +116,8 @@ def _grounds(comparison: Comparison) -> str:
         return "The interval and the test agree" + (
             f", even at the worst for {missing}." if comparison.missing else "."
         )
+    if comparison.cut_off and comparison.cut_off.bars_a_gain:
+        return "Most baseline replies were cut off, so a gain would only show brevity. Allow longer replies."
     if comparison.interval is None or comparison.p_value is None or comparison.alpha is None:
         return "There are too few pairs for an interval."
     clear, significant = (
@@ -125,6 +131,14 @@ def _grounds(comparison: Comparison) -> str:
     if clear or significant:
         return "The interval and the test disagree, so the change could be chance. More tasks would settle it."
     return "A change of this size could be chance. That is not evidence that nothing changed."
+
+
+def _limit(comparison: Comparison) -> str:
+    cut = comparison.cut_off
+    if cut is None or not (cut.baseline or cut.evaluation):
+        return ""
+    sides = f"{cut.baseline:,} of {cut.attempts:,} replies in the baseline, and {cut.evaluation:,} in the evaluation"
+    return f"The limit of {counted(cut.limit, 'token')} cut off {sides}."
 
 
 def _looks(comparison: Comparison) -> Iterator[str]:

@@ -15,6 +15,10 @@ def test_a_file_is_saved_exported_and_swept(offline, live_server, transactional_
     assert shell.heldout("recipe", "save", "copy.json", "--qualify").stdout == "sums@1: Available.\n"
     assert [each["id"] for each in json.loads(shell.heldout("recipe", "ls", "--json").stdout)][:1] == ["sums@1"]
 
+    for command in ("launch", "evaluate"):
+        run = shell.json(command, "sums", "--max-new-tokens", "2000", "--spending-limit", "1")
+        assert run["config"]["max_new_tokens"] == 2000
+
     assert "ambiguous" in shell.heldout("launch", "sums", "--set", "kl_coefficient=0,1", status=2).stderr
     values = ["--set", "learning_rate=1e-4,3e-4", "--set", "lora_rank=8,16"]
     run = shell.json("launch", "sums", *values, "--spending-limit", "10")

@@ -86,7 +86,7 @@ class ScriptedJob:
         job = self.run.managed.job
         settings, self.outputs = job.settings, {}
         tasks = [sum_task(index) for index in range(settings.tasks)]
-        conditions = {"prompt": job.recipe.prompt.model_dump(), "decoding": {"temperature": 0}, "grader": {}}
+        conditions = {"prompt": job.tuned_recipe.prompt.model_dump(), "decoding": {"temperature": 0}, "grader": {}}
         scored = {"task_ids": [task.id for task in tasks], "conditions": conditions}
         self.manifest = {
             "recipe": job.recipe.model_dump(mode="json"),

@@ -53,6 +53,17 @@ def test_a_lost_qualification_does_not_keep_another_from_starting(client):
     assert client.post(f"{RECIPE}qualify/").json()["id"] != lost
 
 
+def test_a_qualification_that_has_failed_says_so_before_its_evidence_is_sealed(client):
+    make_worker()
+    start(Run.objects.get(pk=client.post(f"{RECIPE}qualify/").json()["id"]))
+    Run.objects.update(status=Status.FAILED, reason="The disk is full.")
+    recipe = client.get(RECIPE).json()
+    assert (recipe["unavailable_reason"], recipe["launchable"]) == (
+        "Its qualification failed. The disk is full.",
+        False,
+    )
+
+
 def test_finishing_without_evidence_does_not_qualify(client):
     make_worker()
     finish(start(Run.objects.get(pk=client.post(f"{RECIPE}qualify/").json()["id"])))
