@@ -17,7 +17,7 @@ from runs.evidence.transfer import transfer_of
 from runs.evidence.verdict import decide
 from runs.evidence.warm_start import WARM_START_CHECK, check_warm_start, warm_start_score
 from runs.evidence.wording import WARNINGS, counted, put_in_words, some_of, unavailable
-from runs.protocol.manifest import JobManifest
+from runs.protocol.manifest import GRADING_RULES, JobManifest
 from runs.protocol.results import ResultRow
 from runs.protocol.vocabulary import Phase, RunKind, Status
 
@@ -48,8 +48,13 @@ def assess(
     record: Record, rows: Rows, regrader: Regrader, damage: Damage | None = None, omitted: Collection[str] = ()
 ) -> Assessment:
     """Reads every row once. Memory grows with the held-out attempts, and not with training."""
-    if damage:
-        return damaged(damage)
+    assessment = damaged(damage) if damage else _assess(record, rows, regrader, omitted)
+    if record.job and record.job.grading_rules != GRADING_RULES:
+        assessment.comparison.regraded_by = GRADING_RULES
+    return assessment
+
+
+def _assess(record: Record, rows: Rows, regrader: Regrader, omitted: Collection[str]) -> Assessment:
     checks, run = _Checks(), record.run
     managed = run.kind == RunKind.MANAGED
     checks.make(FILES_CHECK, lambda: files_checked(omitted))
@@ -71,7 +76,8 @@ def assess(
     reading = _Reading(record, rows, audit)
     reading.check(checks)
     if job and (job.warm_start or (job.mode == "train_and_compare" and job.recipe.get("warm_start"))):
-        checks.make(WARM_START_CHECK, lambda: check_warm_start(record, job, reading.baseline, regrade))
+        same_rules = regrade if job.grading_rules == GRADING_RULES else None
+        checks.make(WARM_START_CHECK, lambda: check_warm_start(record, job, reading.baseline, same_rules))
     trust: Trust | None = "self_reported" if not managed else None if checks.failure else "verified"
     absence = _validation_only(job) or reading.absence()
     failure = (checks.failure or absence) if managed else (absence or checks.failure)
@@ -85,6 +91,8 @@ def assess(
         audit.allow_for_limit(comparison, pairing)
     warm_start = _credit(comparison, job, pairing) if job else None
     comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA, _trained(job, reading.training), warm_start)
+    if audit and (other_grades := audit.other_grades()):
+        comparison.warnings.append(other_grades)
     return Assessment(comparison, reading.baseline, reading.training, pairing, warm_start)
 
 

@@ -192,9 +192,11 @@ class Comparison(Figures, _Finding):
     summary: str = ""
     detail: str = ""
     checks: list[Check] = []
+    # The version of the grading rules that the saved answers were last held to, where another graded them.
+    regraded_by: int | None = Field(None, exclude_if=lambda value: value is None)
 
 
-WORDING = {"warnings", "summary", "detail", "checks"}
+WORDING = {"warnings", "summary", "detail", "checks", "regraded_by"}
 
 
 class Unavailable(Exception):

@@ -10,7 +10,7 @@ from runs.evidence.record import Record
 from runs.evidence.replay import check_replay
 from runs.evidence.sides import Side
 from runs.evidence.wording import counted, some_of
-from runs.protocol.manifest import JobManifest
+from runs.protocol.manifest import GRADING_RULES, JobManifest
 from runs.protocol.results import ResultRow, ResultsDigest, digest_of
 from runs.protocol.vocabulary import MAIN_PHASES, Outcome, Phase
 
@@ -110,11 +110,23 @@ class Audit:
             if not whole:
                 raise Skipped(sentence)
             return sentence
+        if other_grades := self.other_grades():
+            raise Skipped(other_grades)
         if self._misgraded:
             raise Unavailable(
                 "evidence_mismatch", f"Grading again gives another result for {some_of(self._misgraded)}."
             )
         return f"{counted(self._judged, 'saved answer')} got the same outcome again."
+
+    def other_grades(self) -> str | None:
+        """Only today's rules are kept. That they disagree with other rules shows no fault in the evidence."""
+        if self._job.grading_rules == GRADING_RULES or not self._misgraded:
+            return None
+        return (
+            f"This run was graded by version {self._job.grading_rules} of the grading rules, and its figures rest on "
+            f"that. Version {GRADING_RULES} grades a saved answer differently for "
+            f"{counted(len(self._misgraded), 'task')}: {some_of(self._misgraded)}."
+        )
 
     def adapter(self) -> str:
         if self._job.candidate:

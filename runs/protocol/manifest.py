@@ -8,6 +8,8 @@ from runs.protocol.results import ResultRow
 from runs.protocol.vocabulary import Phase
 
 MANIFEST_PATH = "manifest.json"
+# Goes up with any change that may give a reply or a saved answer another grade.
+GRADING_RULES = 2
 
 
 class Conditions(BaseModel):
@@ -92,6 +94,8 @@ class JobManifest(BaseModel):
     settings: dict[str, Any]
     # The plan, fixed before the first attempt. A task's id is a hash of its content.
     held_out: list[str]
+    # The version that graded the attempts. The first wrote no number.
+    grading_rules: int = 1
     phases: dict[Phase, PhaseRecord] = {}
     stages: list[Stage] = []
     adapter: SavedAdapter | None = None

@@ -18,6 +18,7 @@ from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
 from runs.evidence.bundle.attestation import read_attestation, sign
 from runs.evidence.bundle.layout import digest_blocks, tag_files
+from runs.protocol.manifest import GRADING_RULES
 from runs.protocol.results import ResultRow, ResultsDigest, digest_of
 from tests.support.runs import QUICKSTART, completion, external_run, finish, make_worker, mark_qualified, start
 
@@ -92,6 +93,7 @@ class ScriptedJob:
             "recipe": job.recipe.model_dump(mode="json"),
             "recipe_digest": digest_of(job.recipe.model_dump(mode="json")),
             "mode": job.mode,
+            "grading_rules": GRADING_RULES,
             "settings": settings.model_dump(),
             "held_out": scored["task_ids"],
             "phases": {"baseline": scored},

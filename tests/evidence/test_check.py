@@ -6,6 +6,10 @@ import pytest
 
 from environments.episodes import Reply
 from recipes.actions.launch import resume
+from recipes.regrade import regrader
+from runs.evidence.bundle.reader import open_bundle
+from runs.evidence.bundle.verify import verify
+from runs.models import Evidence
 from tests.evidence.builders import (
     ADAPTER,
     ScriptedJob,
@@ -53,6 +57,37 @@ def test_scoring_the_base_model_is_verified_without_a_verdict(api, owner):
 def test_a_run_that_did_not_succeed_is_not_verified(api, owner):
     found = comparison(api(owner), ScriptedJob(managed_launch(owner)).deliver("stopped"))
     assert (found["reason"], found["trust"], found["difference"]) == ("not_finished", None, None)
+
+
+@pytest.mark.parametrize("is_older", [True, False])
+def test_an_answer_that_todays_rules_fail_is_named_in_an_older_run_and_voids_a_new_one(api, owner, is_older, tmp_path):
+    job = ScriptedJob(managed_launch(owner))
+    passed = next(event for event in job.of("evaluation") if event["outcome"] == "passed")
+    passed["grading"]["answer"] = f"B{passed['grading']['expected']}"
+    job.record_digests()
+    if is_older:
+        del job.manifest["grading_rules"]
+    run = job.deliver()
+    if is_older:
+        # As an earlier release left it.
+        stored = run.evidence.comparison | {"warnings": []}
+        del stored["regraded_by"]
+        Evidence.objects.filter(run=run).update(comparison=stored)
+
+    found = comparison(api(owner), run)
+    (tmp_path / "run.zip").write_bytes(exported(api(owner), run))
+    with open_bundle(tmp_path / "run.zip") as bundle:
+        findings, _ = verify(bundle, regrader)
+
+    assert findings.sound
+    if is_older:
+        assert (found["verdict"], found["trust"], found["fixed"]) == ("improved", "verified", 28)
+        [warning] = found["warnings"]
+        assert "version 1 of the grading rules" in warning
+        assert passed["task_id"] in warning
+        assert findings.comparison.warnings == [warning]
+    else:
+        assert found["reason"] == "evidence_mismatch"
 
 
 def no_manifest(job):

@@ -16,6 +16,7 @@ from runs.evidence.bundle import layout
 from runs.evidence.bundle.layout import Digest
 from runs.evidence.managed import Regrader
 from runs.models import Document, Evidence, Run
+from runs.protocol.manifest import GRADING_RULES
 from runs.protocol.vocabulary import RunKind
 from runs.queries.changes import change_documents
 from runs.queries.report import report_of
@@ -49,7 +50,15 @@ def glance(run: Run, regrader: Regrader) -> None:
     """A check quick enough for every view of a comparison. Of a large run it reads only a part."""
     if hasattr(run, "evidence"):
         sealed = Sealed(run)
-        settle_if_changed(sealed, _readings(sealed, list(_affordable(sealed))), regrader)
+        found = _readings(sealed, list(_affordable(sealed)))
+        (settle if _is_of_other_rules(sealed) else settle_if_changed)(sealed, found, regrader)
+
+
+def _is_of_other_rules(sealed: Sealed) -> bool:
+    """Whether it has yet to be held to the grading rules that an upgrade brought."""
+    evidence = sealed.run.evidence
+    graded_by = evidence.comparison.get("regraded_by") or (evidence.manifest or {}).get("grading_rules", 1)
+    return bool(evidence.manifest and graded_by != GRADING_RULES and sealed.record)
 
 
 def recheck_due(regrader: Regrader) -> None:
