@@ -1,15 +1,51 @@
-"""A cell as text, the same whichever format held it."""
+"""The cells of a row, and their text, which is the same whichever format held them."""
 
 import json
 import math
 import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from environments.task_sets.table import column_key
 from runs.protocol.text import MAX_DEPTH, storable_text
 
+Row = dict[str, Any]
 _INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
+
+
+def cell(row: Row, column: str | None) -> Any:
+    key, _, inner = (column or "").partition(".")
+    value = row.get(key) if key else None
+    if not inner:
+        return value
+    fields = value.items() if isinstance(value, dict) else ()
+    return next((item for name, item in fields if column_key(name) == inner), None)
+
+
+def text_in(row: Row, column: str | None) -> str:
+    """For judging a column, where a cell that cannot be read says nothing."""
+    with suppress(RecursionError):
+        return text_of(single(cell(row, column)))
+    return ""
+
+
+def single(value: Any) -> Any:
+    """The item of a list of one, or of a list of one text that several people gave."""
+    if not (isinstance(value, list) and value):
+        return value
+    return value[0] if len(value) == 1 or all(isinstance(each, str) and each == value[0] for each in value) else value
+
+
+def is_filled(value: Any) -> bool:
+    return value not in (None, "", [], {}, "[]")
+
+
+def most(tests: Iterable[object]) -> bool:
+    results = [bool(test) for test in tests]
+    return sum(results) > len(results) / 2
 
 
 def clean(text: str) -> str:

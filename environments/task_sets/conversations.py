@@ -30,16 +30,27 @@ def structure_in(cell: Any) -> Any:
     return cell
 
 
+def is_conversation(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(_WRITTEN_OUT.match(cell))
+    return isinstance(cell, list) and bool(cell) and all(isinstance(each, dict) for each in cell)
+
+
 def conversation_in(cell: Any) -> list[Message] | None:
     """None when the cell is not a conversation."""
-    if isinstance(cell, str):
-        if not _WRITTEN_OUT.match(cell):
-            return None
-        if not isinstance(cell := structure_in(cell), list):
-            raise BadRow("has chat messages that are not valid JSON")
-    if not (isinstance(cell, list) and cell and all(isinstance(each, dict) for each in cell)):
+    if not is_conversation(cell):
         return None
+    if isinstance(cell := structure_in(cell), str) or not is_conversation(cell):
+        raise BadRow("has chat messages that are not valid JSON")
     return [_message({str(key).casefold(): value for key, value in each.items()}) for each in cell]
+
+
+def last_reply(cell: Any) -> str:
+    """Empty unless the cell is a conversation that ends with the assistant."""
+    with suppress(BadRow):
+        if (messages := conversation_in(cell)) and messages[-1]["role"] == "assistant":
+            return messages[-1]["content"]
+    return ""
 
 
 def _message(fields: dict[str, Any]) -> Message:

@@ -2,26 +2,29 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 
 from environments.episodes import Split
-from environments.task_sets.decimals import uses_decimal_commas, with_point
+from environments.task_sets.answers import OR, separator_for
+from environments.task_sets.cells import most
 from environments.task_sets.limits import MAX_ROWS, MAX_TASK_CHARACTERS, MAX_UNPACKED_MIB, MEBIBYTE
 from environments.task_sets.mapping import columns_in, completed, guessed
 from environments.task_sets.names import OFFICEQA
+from environments.task_sets.omissions import check_omissions
 from environments.task_sets.options import Options
-from environments.task_sets.repeats import Candidate, distinct
+from environments.task_sets.repeats import Candidate, check_conflicts, distinct
 from environments.task_sets.report import Report
-from environments.task_sets.rows import task_of
+from environments.task_sets.rows import RowReader
 from environments.task_sets.sources import Source, SourceRow, rows_of
 from environments.task_sets.splitting import LEAST_TO_TRAIN, assign_splits
+from environments.task_sets.spreadsheets import doubtful_rows, uses_decimal_commas, with_point
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.suggestion import suggest_grader
 from environments.task_sets.table import BadRow, Unreadable, quoted
 
-MAPPING_ROWS = 500
+LONG_ANSWER_WORDS = 25
 SAMPLE_TASKS = 10
 SAMPLE_CHARACTERS = 200_000
 FEW_HELD_OUT = 100
@@ -39,72 +42,106 @@ def import_tasks(sources: Sequence[Source], options: Options, most_rows: int | N
     """What is wrong goes in the report, beside all that was found until then."""
     report = Report(mapping=options)
     try:
-        candidates = _candidates(rows_of(sources, options, report, most_rows), report)
-        content = _finish(_with_splits(candidates, report), report)
+        rows = list(islice(rows_of(sources, options, report, most_rows), MAX_ROWS + 1))
+        if len(rows) > MAX_ROWS:
+            raise _too_large()
+        reader, delimiter = _reader(rows, report), rows[0].delimiter
+        candidates, remedy = _candidates(rows, reader, report, several_files=len(sources) > 1)
+        separator = _settle_answers(candidates, delimiter, report)
+        content = _finish(_with_splits(candidates, report), separator, report)
         if report.bad_rows.count and not (options.skip_bad_rows and report.tasks):
-            raise _for_bad_rows(report)
+            raise _for_bad_rows(report, remedy)
+        check_conflicts(candidates, report)
     except Unreadable as error:
         report.error, report.option, report.sha256 = str(error), error.option, None
         return Imported(report)
     return Imported(report, content)
 
 
-def _candidates(rows: Iterable[SourceRow], report: Report) -> list[Candidate]:
-    rows = iter(rows)
-    first = list(islice(rows, MAPPING_ROWS))
-    _settle_mapping(first, report)
-    candidates, size = [], 0
-    for row in chain(first, rows):
+def _reader(rows: list[SourceRow], report: Report) -> RowReader:
+    options, readable = report.mapping, [row.cells for row in rows if not isinstance(row.cells, BadRow)]
+    if not readable:
+        raise Unreadable(f"{rows[0].place} {rows[0].cells}." if rows else "There are no rows of tasks.")
+    columns = report.columns = columns_in(readable)
+    report.mapping = guessed(options, columns, readable)
+    if set(columns) >= OFFICEQA:
+        report.mapping = report.mapping.model_copy(update={"evaluation_only": True})
+        report.notes.append("These are OfficeQA's columns. It is a benchmark, so every task is held out.")
+    report.mapping = completed(report.mapping, options, columns, readable)
+    check_omissions(report.mapping, options, columns, readable, report.notes)
+    reader = RowReader(report.mapping, columns, readable)
+    if reader.prefill:
+        report.notes.append(
+            f"The conversations end with the start of the assistant's reply, such as {quoted(reader.prefill)}. "
+            "The model will not continue those words: they were left out, and it starts its own reply."
+        )
+    return reader
+
+
+def _candidates(
+    rows: list[SourceRow], reader: RowReader, report: Report, several_files: bool
+) -> tuple[list[Candidate], str | None]:
+    """With the option that would put the first bad row right. Empties `rows`, so that they are not held twice."""
+    candidates, remedies, size = [], [], 0
+    doubts = doubtful_rows(rows, reader.mapping)
+    rows.reverse()
+    while rows:
+        row = rows.pop()
         report.rows += 1
         try:
-            task, length = _task(row, report.mapping)
+            if row.place in doubts:
+                raise doubts[row.place]
+            task, length = _task(row, reader, several_files)
         except BadRow as cause:
             report.bad_rows.add(f"{row.place} {cause}.")
+            remedies.append(cause.option)
         else:
             size += length
             candidates.append(Candidate.of(task, row.place))
-        if report.rows > MAX_ROWS or size > MAX_UNPACKED_MIB * MEBIBYTE:
-            raise Unreadable(f"A task set has at most {MAX_ROWS:,} rows and {MAX_UNPACKED_MIB} MiB of tasks.")
-    _settle_decimals(candidates, first[0].delimiter, report)
-    if doubtful := next((each for each in candidates if each.task.answer.casefold() in MAY_MEAN_MISSING), None):
-        report.notes.append(f"{doubtful.place} has the answer {quoted(doubtful.task.answer)}, which was kept as text.")
-    if several := next((each for each in candidates if each.task.answer.startswith(('["', "['", '{"'))), None):
-        advice = "A reply must give all of it. To accept any one item, grade with a Python function."
-        report.notes.append(f"{several.place} has the answer {quoted(several.task.answer)}. {advice}")
-    return candidates
+        if size > MAX_UNPACKED_MIB * MEBIBYTE:
+            raise _too_large()
+    return candidates, next(iter(remedies), None)
 
 
-def _settle_mapping(first: list[SourceRow], report: Report) -> None:
-    options, sample = report.mapping, [row.cells for row in first if not isinstance(row.cells, BadRow)]
-    if not sample:
-        raise Unreadable(f"{first[0].place} {first[0].cells}." if first else "There are no rows of tasks.")
-    report.columns = columns_in(sample)
-    report.mapping = guessed(options, sample)
-    if set(report.columns) >= OFFICEQA:
-        report.mapping = report.mapping.model_copy(update={"evaluation_only": True})
-        report.notes.append("These are OfficeQA's columns. It is a benchmark, so every task is held out.")
-    report.mapping = completed(report.mapping, options, sample)
-
-
-def _task(row: SourceRow, mapping: Options) -> tuple[StoredTask, int]:
+def _task(row: SourceRow, reader: RowReader, several_files: bool) -> tuple[StoredTask, int]:
     if isinstance(row.cells, BadRow):
         raise row.cells
-    task = task_of(row.cells, mapping)
+    task, mapping = reader.task(row.cells), reader.mapping
     if (length := len(str(task))) > MAX_TASK_CHARACTERS:
         raise BadRow(f"has {length:,} characters, and the limit is {MAX_TASK_CHARACTERS:,}")
-    if mapping.evaluation_only:
+    # A test file that was cut from a larger set may still have that set's split column.
+    if mapping.evaluation_only or (several_files and row.split is Split.HELD_OUT and not mapping.split_by_content):
         task.split = Split.HELD_OUT
     elif not mapping.split_by_content:
         task.split = task.split or row.split
     return task, length
 
 
+def _settle_answers(candidates: list[Candidate], delimiter: str | None, report: Report) -> str | None:
+    """Returns the separator of accepted answers, if any task has several."""
+    _settle_decimals(candidates, delimiter, report)
+    if doubtful := next((each for each in candidates if each.task.answer.casefold() in MAY_MEAN_MISSING), None):
+        report.notes.append(f"{doubtful.place} has the answer {quoted(doubtful.task.answer)}, which was kept as text.")
+    if whole := next((each for each in candidates if each.task.answer.startswith(('["', "['", '{"'))), None):
+        report.notes.append(f"{whole.place} has the answer {quoted(whole.task.answer)}. A reply must give all of it.")
+    if most(each.task.answer.count(" ") > LONG_ANSWER_WORDS * (1 + each.task.answer.count(OR)) for each in candidates):
+        report.notes.append(
+            "The answers are long texts, which hardly any reply will match. Grade with a Python function."
+        )
+    if separator := separator_for([each.task.answer for each in candidates]):
+        report.notes.append(f"Tasks have several accepted answers, with {separator} between them. Any one passes.")
+        for task in (each.task for each in candidates):
+            task.answer = task.answer.replace(OR, f" {separator} ")
+    return separator
+
+
 def _settle_decimals(candidates: list[Candidate], delimiter: str | None, report: Report) -> None:
     mark, answers = report.mapping.decimal_mark, [(each.task.answer, each.place) for each in candidates]
-    if mark == "comma" or (mark is None and delimiter and uses_decimal_commas(answers, delimiter)):
-        report.notes.append("The answers have decimal commas, which became points: 3,5 is 3.5.")
+    if mark == "comma" or (mark is None and delimiter is not None and uses_decimal_commas(answers, delimiter)):
+        report.mapping = report.mapping.model_copy(update={"decimal_mark": "comma"})
+        report.notes.append("The answers have decimal commas, which became points: 3,5 is 3.5. A reply may use either.")
         for task in (each.task for each in candidates):
-            written, task.answer = task.answer, with_point(task.answer)
+            written, task.answer = task.answer, OR.join(map(with_point, task.answer.split(OR)))
             if task.columns.get(report.mapping.answer or "") == written:
                 task.columns[report.mapping.answer or ""] = task.answer
 
@@ -128,15 +165,15 @@ def _with_splits(candidates: list[Candidate], report: Report) -> list[StoredTask
     return [each.task for each in kept]
 
 
-def _finish(tasks: list[StoredTask], report: Report) -> bytes:
+def _finish(tasks: list[StoredTask], separator: str | None, report: Report) -> bytes:
     counts = Counter(task.split for task in tasks)
     report.tasks, report.splits = len(tasks), {split.value: counts[split] for split in Split}
     report.evaluation_only = not counts[Split.TRAINING]
-    if report.evaluation_only and len(tasks) < LEAST_TO_TRAIN:
+    if report.evaluation_only and 0 < len(tasks) < LEAST_TO_TRAIN:
         report.notes.append(f"Training needs at least {LEAST_TO_TRAIN} tasks, so these can only be evaluated on.")
-    elif report.complete and counts[Split.HELD_OUT] < FEW_HELD_OUT:
+    elif tasks and report.complete and counts[Split.HELD_OUT] < FEW_HELD_OUT:
         report.notes.append(f"With {counts[Split.HELD_OUT]} held out, only a large change can get a verdict.")
-    if grader := suggest_grader([task.answer for task in tasks]):
+    if grader := suggest_grader(tasks, report.mapping, separator):
         report.grader = grader.model_dump(mode="json")
     elif tasks:
         report.notes.append("The tasks have no expected answers, so a Python function must grade them.")
@@ -146,9 +183,16 @@ def _finish(tasks: list[StoredTask], report: Report) -> bytes:
     return content
 
 
-def _for_bad_rows(report: Report) -> Unreadable:
+def _too_large() -> Unreadable:
+    return Unreadable(f"A task set has at most {MAX_ROWS:,} rows and {MAX_UNPACKED_MIB} MiB of tasks.")
+
+
+def _for_bad_rows(report: Report, remedy: str | None) -> Unreadable:
     first, more = report.bad_rows.examples[0], report.bad_rows.count - 1
     others = f" {more:,} more cannot be read either." if more else ""
+    if remedy:
+        skip = "Skip bad rows, or, if" if report.tasks else "If"
+        return Unreadable(f"{first}{others} {skip} the questions need nothing else, import the text only.", remedy)
     if not report.tasks:
         return Unreadable(f"{first}{others} Check which column is which.")
     return Unreadable(f"{first}{others} Correct the file, or skip bad rows.", "skip_bad_rows")

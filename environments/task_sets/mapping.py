@@ -1,71 +1,69 @@
-"""Settles which column is what, from the options and a sample of the rows."""
+"""Settles which column is what, from the options and all the rows."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
-from itertools import takewhile
-from string import ascii_lowercase
 from typing import Any
 
 from environments.task_sets import names
-from environments.task_sets.cells import text_of
-from environments.task_sets.choices import choices_in, form_of
-from environments.task_sets.conversations import conversation_in
+from environments.task_sets.answers import list_meaning, listed_in, mark_in
+from environments.task_sets.cells import Row, cell, is_filled, most, text_in
+from environments.task_sets.choices import FORMS, column_series, form_of, readable_choices
+from environments.task_sets.conversations import is_conversation, last_reply
 from environments.task_sets.limits import MAX_COLUMNS
+from environments.task_sets.omissions import adds_to
 from environments.task_sets.options import Options
-from environments.task_sets.table import BadRow, Unreadable, column_key, quoted
+from environments.task_sets.splitting import split_column
+from environments.task_sets.table import Unreadable, column_key, quoted
 
-Row = dict[str, Any]
-GSM8K_MARK = "####"
+# An object with more keys than this, over all rows, has data for its keys and not fields.
+MAX_FIELDS = 100
 
 
-def columns_in(sample: Iterable[Row]) -> list[str]:
+def columns_in(rows: Iterable[Row]) -> list[str]:
     """With the fields of objects, such as reward_model.ground_truth."""
-    found: dict[str, None] = {}
-    for row in sample:
+    fields: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
         for key, value in row.items():
-            inner = [f"{key}.{column_key(name)}" for name in value] if isinstance(value, dict) else []
-            found |= dict.fromkeys([key, *inner])
-    return list(found)[: 2 * MAX_COLUMNS]
+            if len(known := fields[key]) <= MAX_FIELDS and isinstance(value, dict):
+                known |= dict.fromkeys(value)
+    if len(fields) > MAX_COLUMNS:
+        raise Unreadable(f"The rows have {len(fields):,} different keys, and the limit is {MAX_COLUMNS:,}.")
+    columns = []
+    for key, known in fields.items():
+        columns += [key, *(f"{key}.{column_key(name)}" for name in known if len(known) <= MAX_FIELDS)]
+    return list(dict.fromkeys(columns))
 
 
-def cell(row: Row, column: str) -> Any:
-    key, _, inner = column.partition(".")
-    value = row.get(key)
-    if not inner:
-        return value
-    fields = value.items() if isinstance(value, dict) else ()
-    return next((item for name, item in fields if column_key(name) == inner), None)
-
-
-def guessed(options: Options, sample: list[Row]) -> Options:
+def guessed(options: Options, columns: list[str], rows: list[Row]) -> Options:
     """The options with every column that could be found. One that could not stays None."""
-    columns = columns_in(sample)
     chosen = _given(options, columns)
+    taken = {name for given in chosen.values() for name in names.columns_of(given)}
+    # An empty column is the last resort: files with several kinds of task have a null `answer` beside their `label`.
+    empty = [name for name in columns if not any(is_filled(cell(row, name)) for row in rows)]
+    free = [name for name in columns if name not in taken and name not in empty]
 
     def settle(role: str, guess: Any) -> None:
-        chosen.setdefault(role, guess)
-        taken = chosen[role] if isinstance(chosen[role], list) else [chosen[role]]
-        free[:] = [column for column in free if column not in taken]
+        taken = names.columns_of(chosen.setdefault(role, guess))
+        free[:] = [column for column in free if column not in taken and column.partition(".")[0] not in taken]
 
-    free = list(columns)
-    for role in list(chosen):
-        settle(role, None)
-    settle("split", next((name for name in names.SPLIT if name in free and _holds_splits(sample, name)), ""))
-    settle("system", _first(names.SYSTEM, free) or "")
-    settle("choices", _choices(free, sample))
-    settle("prompt", _prompt(free))
-    settle("answer", _answer(free, chosen["prompt"], sample))
-    settle("solution", _first(names.SOLUTION, free) or "")
-    answers = [text for row in sample if chosen["answer"] and (text := _text(row, chosen["answer"]))]
+    settle("split", split_column(free, rows))
+    settle("system", names.first(names.SYSTEM, free) or "")
+    settle("choices", [] if chosen.get("distractors") else _choices(free, rows))
+    settle("distractors", [] if chosen["choices"] else [name for name in free if names.DISTRACTOR.fullmatch(name)])
+    settle("prompt", _prompt(free, empty, rows))
+    settle("answer", _answer(free, empty, chosen, rows))
+    is_open = chosen["answer"] and not (chosen["choices"] or chosen["distractors"])
+    settle("aliases", [name for name in free if is_open and names.ALIAS.fullmatch(name)])
+    settle("solution", names.first(names.SOLUTION, free) or "")
     if options.answer_after is None:
-        is_marked = answers and sum(GSM8K_MARK in text for text in answers) > 0.9 * len(answers)
-        chosen["answer_after"] = GSM8K_MARK if is_marked else ""
+        answer, prompt = chosen["answer"], (chosen["prompt"] or [""])[0]
+        answers = (text_in(row, answer) if answer else last_reply(cell(row, prompt)) for row in rows)
+        chosen["answer_after"] = mark_in(list(filter(None, answers)))
     return options.model_copy(update=chosen)
 
 
-def completed(mapping: Options, options: Options, sample: list[Row]) -> Options:
+def completed(mapping: Options, options: Options, columns: list[str], rows: list[Row]) -> Options:
     """Refuses what `guessed` left open, or had no right to guess."""
-    columns = columns_in(sample)
     there = f"The columns are {', '.join(columns[:30])}."
     if not mapping.prompt:
         raise Unreadable(f"No column is named like a prompt. Say which one holds it. {there}", "prompt")
@@ -74,13 +72,16 @@ def completed(mapping: Options, options: Options, sample: list[Row]) -> Options:
     for role, column in (("prompt", mapping.prompt[-1]), ("answer", mapping.answer)):
         if getattr(options, role) is None and f"{column}__2" in columns:
             raise Unreadable(f"Two columns are named {column}. Choose {column} or {column}__2 as the {role}.", role)
-    if not (mapping.choices and mapping.answer) or mapping.answer_form:
+    if not mapping.answer or mapping.distractors:
         return mapping
-    examples = []
-    for row in sample:
-        with suppress(BadRow, RecursionError):
-            examples.append((_text(row, mapping.answer), choices_in([cell(row, name) for name in mapping.choices])))
-    return mapping.model_copy(update={"answer_form": form_of(examples)})
+    if mapping.choices:
+        found = ((text_in(row, mapping.answer), readable_choices(row, mapping.choices)) for row in rows)
+        form = mapping.answer_form or form_of([(answer, choices) for answer, choices in found if choices])
+        return mapping.model_copy(update={"answer_form": form})
+    if mapping.answer_list or mapping.answer_after:
+        return mapping
+    examples = [(cell(row, mapping.answer), text_in(row, mapping.prompt[-1])) for row in rows]
+    return mapping.model_copy(update={"answer_list": list_meaning(mapping.answer, examples)})
 
 
 def _given(options: Options, columns: list[str]) -> dict[str, Any]:
@@ -88,74 +89,61 @@ def _given(options: Options, columns: list[str]) -> dict[str, Any]:
         spellings = (name, column_key(name), ".".join(map(column_key, name.split("."))))
         if name and not any(spelling in columns for spelling in spellings):
             raise Unreadable(f"There is no column {quoted(name)}. The columns are {', '.join(columns[:30])}.", role)
-        return _first(spellings, columns) or ""
+        return names.first(spellings, columns) or ""
 
-    roles = options.model_dump(
-        include={"prompt", "answer", "system", "solution", "choices", "split"}, exclude_none=True
-    )
     return {
         role: [find(name, role) for name in given if name] if isinstance(given, list) else find(given, role)
-        for role, given in roles.items()
+        for role, given in options.model_dump(include=set(names.ROLES), exclude_none=True).items()
     }
-
-
-def _first(wanted: Iterable[str], columns: list[str]) -> str | None:
-    return next((name for name in wanted if name in columns), None)
 
 
 def _like(wanted: tuple[str, ...], columns: list[str]) -> str | None:
     """By its name, or else by one word of it, as in "Question (English)"."""
     partly = [name for name in columns if set(wanted[:4]) & set(name.split("_")) and not name.endswith(names.ABOUT)]
-    return _first(wanted, columns) or (partly[0] if len(partly) == 1 else None)
+    return names.first(wanted, columns) or (partly[0] if len(partly) == 1 else None)
 
 
-def _text(row: Row, column: str) -> str:
-    with suppress(RecursionError):
-        return text_of(cell(row, column))
-    return ""
-
-
-def _holds_splits(sample: list[Row], column: str) -> bool:
-    return any(names.split_named(_text(row, column)) for row in sample)
-
-
-def _choices(columns: list[str], sample: list[Row]) -> list[str]:
-    if listing := _first(names.CHOICES, columns):
-        with suppress(BadRow, RecursionError):
-            choices_in([cell(sample[0], listing)])
-            return [listing]
-    for prefix in names.CHOICE_PREFIXES:
-        for labels in (ascii_lowercase, "123456789") if prefix else (ascii_lowercase,):
-            found = list(takewhile(columns.__contains__, (prefix + label for label in labels)))
-            # Columns a and b alone are more often the terms of a sum.
-            if len(found) > (1 if prefix else 2) and _answers_are_choices(sample[0], found, columns):
-                return found
+def _choices(columns: list[str], rows: list[Row]) -> list[str]:
+    if listing := names.first(names.CHOICES, columns):
+        return [listing]
+    for word, series in column_series(columns).items():
+        answer = _like(names.ANSWER, [name for name in columns if name not in series])
+        # A number may be a class and not a place, as the label of sentence1 and sentence2 is.
+        forms = list(FORMS) if word in names.MAYBE_CHOICE_WORDS else ["letter"]
+        found = ((text_in(row, answer), readable_choices(row, series)) for row in rows)
+        named = (each and any(each.place_of(text, form) is not None for form in forms) for text, each in found)
+        if word in names.CHOICE_WORDS or (answer and most(named)):
+            return series
     return []
 
 
-def _answers_are_choices(row: Row, choices: list[str], columns: list[str]) -> bool:
-    answer = _text(row, _like(names.ANSWER, [name for name in columns if name not in choices]) or "").strip("(). ")
-    return len(answer) == 1 or answer in [_text(row, name) for name in choices]
-
-
-def _prompt(columns: list[str]) -> list[str] | None:
-    if messages := _first(names.MESSAGES, columns):
+def _prompt(columns: list[str], empty: list[str], rows: list[Row]) -> list[str] | None:
+    if messages := names.first(names.MESSAGES, columns):
         return [messages]
-    main = _like(names.PROMPT, columns)
+    main = _like(names.PROMPT, columns) or names.first(names.PROMPT, empty)
     if main is None:
-        return [name for name in columns if name not in names.ANSWER][:1] if len(columns) <= 2 else None
-    if main == "instruction" and "input" in columns:
-        return [main, "input"]
-    context = _first(names.CONTEXT, columns) if main != "prompt" else None
-    return [context, main] if context else [main]
+        others = [
+            name for name in columns if name not in names.ANSWER and (name == "source" or not names.is_metadata(name))
+        ]
+        return others[:1] if len(columns) <= 2 else None
+    if most(isinstance(cell(row, main), dict) for row in rows):
+        field = names.first([f"{main}.{name}" for name in ("stem", *names.PROMPT)], columns)
+        return [field] if field else None
+    if any(is_conversation(cell(row, main)) for row in rows):
+        return [main]
+    before = ["instruction"] * (main != "instruction") + [name for name in columns if name in names.CONTEXT]
+    before = [name for name in before if name in columns and name != main and adds_to([main], name, rows)]
+    return [*before, main, *["input"] * (main == "instruction" and "input" in columns)]
 
 
-def _answer(columns: list[str], prompt: list[str] | None, sample: list[Row]) -> str | None:
-    if named := _like(names.ANSWER, columns):
+def _answer(columns: list[str], empty: list[str], chosen: dict[str, Any], rows: list[Row]) -> str | None:
+    if chosen["choices"] and most((each := readable_choices(row, chosen["choices"])) and each.marked for row in rows):
+        return ""
+    if named := _like(names.ANSWER, columns) or names.first(names.ANSWER, empty):
         return named
-    with suppress(BadRow):
-        if prompt and conversation_in(cell(sample[0], prompt[0])):
-            return ""
-    if len(columns) == 1 and not (columns[0] in ("id", "uid", "index") or columns[0].endswith("_id")):
-        return columns[0]
+    if chosen["prompt"] and most(is_conversation(cell(row, chosen["prompt"][0])) for row in rows):
+        return ""
+    if len(columns) == 1 and not names.is_metadata(columns[0]) and columns[0] not in names.QUESTION_PARTS:
+        values = (cell(row, columns[0]) for row in rows)
+        return None if most(isinstance(each, list | dict) and not listed_in(each) for each in values) else columns[0]
     return None if columns else ""

@@ -8,6 +8,7 @@ from environments.splits import HELD_OUT_PERCENT
 
 Column = Annotated[str, Field(max_length=500)]
 AnswerForm = Literal["letter", "text", "from_0", "from_1"]
+AnswerList = Literal["any", "whole"]
 
 
 def _listed(value: Any) -> Any:
@@ -25,15 +26,20 @@ class Options(BaseModel):
     prompt: Columns | None = Field(None, description="Joined by blank lines. One column may hold chat messages.")
     answer: Column | None = None
     answer_after: Column | None = Field(None, description="The answer is what follows this mark, such as ####.")
+    answer_list: AnswerList | None = Field(None, description="Whether any item of a list passes, or only all of it.")
+    aliases: Columns | None = Field(None, description="Other answers that are accepted.")
     system: Column | None = Field(None, description="A system message for each task.")
     solution: Column | None = Field(None, description="A whole reply that is right.")
     choices: Columns | None = Field(None, description="One column that holds a list, or one column for each choice.")
+    distractors: Columns | None = Field(None, description="Wrong choices, among which the answer is placed.")
     answer_form: AnswerForm | None = Field(None, description="How the answer names its choice.")
     split: Column | None = None
     split_by_content: bool = Field(False, description="Ignore the split that the files give.")
     held_out_percent: Annotated[int, Field(ge=1, le=90)] = HELD_OUT_PERCENT
     evaluation_only: bool = Field(False, description="Hold out every task.")
     skip_bad_rows: bool = False
+    skip_conflicts: bool = Field(False, description="Keep the first of each prompt, however many have other answers.")
+    text_only: bool = Field(False, description="Import the text of tasks that have images, sound or tools.")
     sheet: Column | None = None
     header_row: Annotated[int, Field(ge=0, le=1000)] | None = Field(None, description="0 when there is no header.")
     delimiter: Literal[",", ";", "\t", "|"] | None = None

@@ -4,12 +4,14 @@ import re
 from typing import Any
 
 from environments.episodes import Message, Split
-from environments.task_sets.cells import plain, text_of
-from environments.task_sets.choices import choices_in, letter_of, listed
-from environments.task_sets.conversations import conversation_in
-from environments.task_sets.mapping import Row, cell
-from environments.task_sets.names import split_named
+from environments.task_sets.answers import OR, accepted_in, after, listed_in
+from environments.task_sets.cells import Row, cell, is_filled, most, plain, single, text_in, text_of
+from environments.task_sets.choices import choices_in, mixed
+from environments.task_sets.conversations import conversation_in, last_reply
+from environments.task_sets.names import CONTEXT
+from environments.task_sets.omissions import unseen_columns
 from environments.task_sets.options import Options
+from environments.task_sets.splitting import splits_by_cell
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import BadRow, quoted
 from runs.protocol.limits import MAX_GRADING_CHARACTERS
@@ -18,33 +20,131 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|S
 _ROUNDED_BY_EXCEL = re.compile(r"\d[.,]\d{5}E\+\d\d")
 
 
-def task_of(row: Row, mapping: Options) -> StoredTask:
-    try:
-        messages, reply = _conversation(row, mapping)
-        answer, worked = _answer(row, mapping, reply)
-        if mapping.choices:
-            choices = choices_in([cell(row, name) for name in mapping.choices])
-            messages[-1]["content"] += f"\n\n{listed(choices)}"
-            answer = answer and letter_of(answer, choices, mapping.answer_form or "letter")
-        solution = _text(row, mapping.solution) or worked
-        columns = _other_columns(row, mapping, answer)
-    except RecursionError:
-        raise BadRow("is nested too deeply") from None
-    opening = messages if len(messages) > 1 else None
-    return StoredTask(
-        messages[-1]["content"],
-        answer,
-        opening,
-        None if solution == answer else solution,
-        columns,
-        _split(row, mapping),
-    )
+class RowReader:
+    """Holds what only all the rows together can tell about one."""
+
+    def __init__(self, mapping: Options, columns: list[str], rows: list[Row]) -> None:
+        self.mapping = mapping
+        self.unseen = unseen_columns(mapping, columns, rows)
+        self.prefill = _prefill(mapping, rows)
+        is_split = mapping.split and not (mapping.split_by_content or mapping.evaluation_only)
+        self.splits = splits_by_cell(mapping.split or "", rows) if is_split else None
+        # Beside real lists, a semicolon is part of an answer.
+        self.divides = mapping.answer_list == "any" and not any(listed_in(cell(row, mapping.answer)) for row in rows)
+
+    def task(self, row: Row) -> StoredTask:
+        for column, what in self.unseen.items():
+            if is_filled(cell(row, column)):
+                raise BadRow(f"has {what} in the column {column}, and the model is given only text", "text_only")
+        try:
+            messages, reply = self._conversation(row)
+            answer, worked = self._answer(row, reply)
+            answer = self._add_choices(row, messages[-1], answer)
+            solution = _text(row, self.mapping.solution) or worked
+            columns = self._other_columns(row, answer)
+        except RecursionError:
+            raise BadRow("is nested too deeply") from None
+        opening = messages if len(messages) > 1 else None
+        solution = None if solution == answer else solution
+        return StoredTask(messages[-1]["content"], answer, opening, solution, columns, self._split(row))
+
+    def _conversation(self, row: Row) -> tuple[list[Message], str]:
+        """The opening, and the reply with which a conversation ends. The model must not see that one."""
+        columns = self.mapping.prompt or []
+        messages = conversation_in(cell(row, columns[0])) if len(columns) == 1 else None
+        if messages is None:
+            parts = (part for name in columns for part in _paragraphs(row, name) if part)
+            messages = [Message(role="user", content="\n\n".join(parts))]
+        reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
+        if not (messages and messages[-1]["role"] == "user"):
+            raise BadRow("has a conversation with no user message to answer")
+        if not messages[-1]["content"] or (len(columns) > 1 and not _has_question(row, columns)):
+            raise BadRow(f"has no prompt in the column {' or '.join(columns)}")
+        if messages[0]["role"] != "system" and (system := _text(row, self.mapping.system)):
+            messages.insert(0, Message(role="system", content=system))
+        opening = [message for message in messages if message["content"] or message["role"] != "system"]
+        return opening, "" if self.prefill else reply
+
+    def _answer(self, row: Row, reply: str) -> tuple[str, str]:
+        """The answer, and the worked solution that it came with."""
+        mapping = self.mapping
+        answer = _text(row, mapping.answer) if mapping.answer else reply
+        if mapping.answer_after and (answer or not mapping.answer):
+            reply, answer = reply or answer, after(mapping.answer_after, answer)
+        accepted = accepted_in(cell(row, mapping.answer), self.divides) if mapping.answer_list == "any" else [answer]
+        if mapping.answer and not any(accepted):
+            raise BadRow(f"has no answer in the column {mapping.answer}")
+        accepted += (alias for name in mapping.aliases or [] for alias in accepted_in(cell(row, name), divide=True))
+        answer = OR.join(dict.fromkeys(accepted))
+        if len(answer) + 4 * answer.count(OR) > MAX_GRADING_CHARACTERS:
+            raise BadRow(f"has an answer of {len(answer):,} characters, and the limit is {MAX_GRADING_CHARACTERS:,}")
+        if _ROUNDED_BY_EXCEL.fullmatch(answer):
+            raise BadRow(f"has the answer {answer}, which is how Excel rounds a long number. Format the column as text")
+        return answer, reply
+
+    def _add_choices(self, row: Row, question: Message, answer: str) -> str:
+        """Returns the answer, which is then a letter."""
+        mapping, form = self.mapping, self.mapping.answer_form or "letter"
+        if mapping.distractors:
+            divide = len(mapping.distractors) == 1 and mapping.distractors[0].endswith("s")
+            wrong = (text for name in mapping.distractors for text in accepted_in(cell(row, name), divide))
+            choices, form = mixed(answer, wrong, question["content"]), "text"
+        elif mapping.choices:
+            choices = choices_in(row, mapping.choices)
+            if choices.marked and not answer:
+                # Such files often have the right one first.
+                answer, form = choices.marked, "text"
+                choices = mixed(answer, set(choices.texts) - {answer}, question["content"])
+        else:
+            return answer
+        question["content"] += f"\n\n{choices.listed()}"
+        return answer and choices.letter_of(answer, form)
+
+    def _other_columns(self, row: Row, answer: str) -> dict[str, Any]:
+        mapping = self.mapping
+        used = {*(mapping.prompt or []), mapping.system, mapping.split, ""}
+        # A reward function gets these as TRL would give them: a number stays a number, and code keeps its indentation.
+        columns = {key: plain(value) for key, value in row.items() if key not in used}
+        # It always gets `answer`, so a column that holds only the answer's text is kept only under another name.
+        if (
+            mapping.answer
+            and isinstance(columns.get(mapping.answer), str)
+            and not (mapping.answer_after or OR in answer)
+        ):
+            columns[mapping.answer] = answer
+            if mapping.answer == "answer":
+                del columns["answer"]
+        return columns
+
+    def _split(self, row: Row) -> Split | None:
+        if self.splits is None:
+            return None
+        text = text_in(row, self.mapping.split)
+        if (split := self.splits.get(text)) is None:
+            raise BadRow(f"has the split {quoted(text)}, and not train, validation or test" if text else "has no split")
+        return split
+
+
+def _prefill(mapping: Options, rows: list[Row]) -> str:
+    """The words with which the conversations start the reply, if their last messages are not whole replies."""
+    replies = [(reply, row) for row in rows if (reply := last_reply(cell(row, (mapping.prompt or [""])[0])))]
+    if most("<think>" in reply and "</think>" not in reply for reply, _ in replies):
+        return replies[0][0]
+    if mapping.answer:
+        answers = ((reply, accepted_in(text_in(row, mapping.answer), divide=False)) for reply, row in replies)
+        is_start = most(not any(each.casefold() in reply.casefold() for each in wanted) for reply, wanted in answers)
+    else:
+        is_start = most(reply.endswith(":") for reply, _ in replies)
+    return replies[0][0] if is_start else ""
 
 
 def _text(row: Row, column: str | None) -> str:
     if not column:
         return ""
-    text = _said(cell(row, column))
+    value = cell(row, column)
+    is_chat = isinstance(value, list) and value and isinstance(value[0], dict) and "role" in value[0]
+    messages = conversation_in(value) if is_chat else None
+    text = messages[-1]["content"] if messages else text_of(single(value))
     if text == "#DATE!":
         raise BadRow(f"has a date with no year in {column}, which Excel makes of 1/2. Format the column as text")
     if _SPREADSHEET_ERROR.fullmatch(text):
@@ -52,65 +152,13 @@ def _text(row: Row, column: str | None) -> str:
     return text
 
 
-def _said(value: Any) -> str:
-    if not isinstance(value, list) or not value:
-        return text_of(value)
-    if isinstance(value[0], dict) and "role" in value[0] and (messages := conversation_in(value)):
-        return messages[-1]["content"]
-    # A list of one, or of one text that several people gave.
-    return text_of(
-        value[0] if len(value) == 1 or all(each == value[0] and isinstance(each, str) for each in value) else value
-    )
+def _paragraphs(row: Row, column: str) -> list[str]:
+    value = cell(row, column)
+    is_passages = isinstance(value, list) and column in CONTEXT and all(isinstance(each, str) for each in value)
+    return [text_of(each) for each in value] if is_passages else [_text(row, column)]
 
 
-def _conversation(row: Row, mapping: Options) -> tuple[list[Message], str]:
-    """The opening, and the reply with which a conversation ends. The model must not see that one."""
-    columns = mapping.prompt or []
-    messages = conversation_in(cell(row, columns[0])) if len(columns) == 1 else None
-    if messages is None:
-        messages = [Message(role="user", content="\n\n".join(filter(None, (_text(row, name) for name in columns))))]
-    reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
-    if not (messages and messages[-1]["role"] == "user"):
-        raise BadRow("has a conversation with no user message to answer")
-    if not messages[-1]["content"]:
-        raise BadRow(f"has no prompt in the column {' or '.join(columns)}")
-    if messages[0]["role"] != "system" and (system := _text(row, mapping.system)):
-        messages.insert(0, Message(role="system", content=system))
-    return [message for message in messages if message["content"] or message["role"] != "system"], reply
-
-
-def _answer(row: Row, mapping: Options, reply: str) -> tuple[str, str]:
-    """The answer, and the worked solution that it came with."""
-    answer = _text(row, mapping.answer) if mapping.answer else reply
-    if mapping.answer and not answer:
-        raise BadRow(f"has no answer in the column {mapping.answer}")
-    if mark := mapping.answer_after:
-        reply, answer = reply or answer, answer.rpartition(mark)[2].strip() if mark in answer else ""
-        if not answer:
-            raise BadRow(f"has no answer after {mark}")
-    if len(answer) > MAX_GRADING_CHARACTERS:
-        raise BadRow(f"has an answer of {len(answer):,} characters, and the limit is {MAX_GRADING_CHARACTERS:,}")
-    if _ROUNDED_BY_EXCEL.fullmatch(answer):
-        raise BadRow(f"has the answer {answer}, which is how Excel rounds a long number. Format the column as text")
-    return answer, reply
-
-
-def _other_columns(row: Row, mapping: Options, answer: str) -> dict[str, Any]:
-    used = {*(mapping.prompt or []), mapping.system, mapping.split, ""}
-    # A reward function gets these as TRL would give them: a number stays a number, and code keeps its indentation.
-    columns = {key: plain(value) for key, value in row.items() if key not in used}
-    # It always gets `answer`, so a column that holds only the answer's text is kept only under another name.
-    if mapping.answer and isinstance(columns.get(mapping.answer), str) and not mapping.answer_after:
-        columns[mapping.answer] = answer
-        if mapping.answer == "answer":
-            del columns["answer"]
-    return columns
-
-
-def _split(row: Row, mapping: Options) -> Split | None:
-    if not mapping.split or mapping.split_by_content or mapping.evaluation_only:
-        return None
-    text = _text(row, mapping.split)
-    if (split := split_named(text)) is None:
-        raise BadRow(f"has the split {quoted(text)}, and not train, validation or test" if text else "has no split")
-    return split
+def _has_question(row: Row, columns: list[str]) -> bool:
+    """A passage alone asks nothing."""
+    asking = [name for name in columns if name not in CONTEXT]
+    return not asking or any(is_filled(cell(row, name)) for name in asking)

@@ -21,7 +21,7 @@ class Source:
     split: Split | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SourceRow:
     # Such as "Row 7 of test.csv".
     place: str

@@ -1,25 +1,76 @@
-"""A grader that fits the look of a set's answers, as the recipe builder's starting point."""
+"""A grader that fits all of a set's answers, as the recipe builder's starting point."""
 
 import re
+from collections import Counter
+from itertools import takewhile
+from string import ascii_uppercase
 
 from environments.graders.numeric import expected_quantities
 from environments.graders.spec import ChoicePart, ExactPart, GraderSpec, MathPart, NumericPart, Part
+from environments.task_sets.cells import most
+from environments.task_sets.options import Options
+from environments.task_sets.stored import StoredTask
 
-SAMPLE = 1000
+LONGEST_FORMULA = 300
+_LETTER = re.compile(r"\(?([A-Z])\)?")
+_LISTED = re.compile(r"(?:^|\s)\(?([A-Z])[).:] ")
+_FORMULA = re.compile(r"\\(?!text\b)[a-z]{2}|\^[{(\w-]|sqrt\(|[√π∞]|^[a-z] ?= ?\S|^-?\d*[a-z](?: ?[-+*/] ?\d+[a-z]?)+$")
+_TIME_OR_DATE = re.compile(r"\d{1,2}:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?|\d{1,4}([-/.])\d\d?\1\d{1,4}")
+_ASKS_FOR_A_NUMBER = re.compile(r"[\d$]|\b(?:how many|how much|find|compute|calculate)\b", re.IGNORECASE)
+_ASKS_FOR_A_CODE = re.compile(r"\b(?:code|zip|pin|id|phone|binary|bits?|string|reversed?|zeros)\b", re.IGNORECASE)
 
 
-def suggest_grader(answers: list[str]) -> GraderSpec | None:
-    sample = [answer for answer in answers[:: len(answers) // SAMPLE + 1] if answer]
-    return GraderSpec(kind="composed", parts=[_part(sample)]) if sample else None
+def suggest_grader(tasks: list[StoredTask], mapping: Options, separator: str | None) -> GraderSpec | None:
+    answered = [task for task in tasks if task.answer]
+    return GraderSpec(kind="composed", parts=[_part(answered, mapping, separator)]) if answered else None
 
 
-def _part(answers: list[str]) -> Part:
-    if all(re.fullmatch("[A-Z]", answer) for answer in answers):
-        return ChoicePart(letters="".join(map(chr, range(ord("A"), ord(max(*answers, "D")) + 1))))
-    if sum(bool(re.search(r"\\[a-z]{2}|\^[{\d]", answer)) for answer in answers) > len(answers) / 20:
-        return MathPart()
-    # 007 is a code, which 7 does not answer.
-    if any(re.match(r"0\d", answer) for answer in answers):
-        return ExactPart()
-    numbers = sum(bool(expected_quantities(answer, NumericPart())) for answer in answers)
-    return NumericPart() if numbers > len(answers) / 2 else ExactPart()
+def _part(tasks: list[StoredTask], mapping: Options, separator: str | None) -> Part:
+    if letters := _letters(tasks):
+        return ChoicePart(letters=letters)
+    answers = Counter(
+        answer.strip() for task in tasks for answer in (task.answer.split(separator) if separator else [task.answer])
+    )
+    kinds: Counter[str] = Counter()
+    for answer, count in answers.items():
+        kinds[_kind(answer)] += count
+    if kinds["words"] >= kinds.total() / 2 or _are_codes(tasks):
+        return ExactPart(separator=separator)
+    # The math grader reads plain numbers too, and the numeric grader alone converts units.
+    if kinds["formula"] > kinds["quantity"]:
+        return MathPart(separator=separator)
+    return NumericPart(separator=separator, decimal_mark=mapping.decimal_mark or "point")
+
+
+def _letters(tasks: list[StoredTask]) -> str:
+    """Up to the last that any prompt offers, so that a reply cannot hedge with one that is never right."""
+    found = [letter[1] for task in tasks if (letter := _LETTER.fullmatch(task.answer))]
+    # Published sets have a few broken keys.
+    if len(found) < 0.98 * len(tasks):
+        return ""
+    offers = {frozenset(_LISTED.findall(task.prompt)) for task in tasks}
+    count = max(len(list(takewhile(offered.__contains__, ascii_uppercase))) for offered in offers)
+    last = max(found)
+    # With no such choice on offer, T, F or N is a word's first letter.
+    is_choice = last in ascii_uppercase[: max(count, 5)]
+    return ascii_uppercase[: max(count, ascii_uppercase.index(last) + 1, 4)] if is_choice else ""
+
+
+def _kind(answer: str) -> str:
+    if answer.isdecimal():
+        return "number"
+    if len(answer) > LONGEST_FORMULA or _TIME_OR_DATE.fullmatch(answer):
+        return "words"
+    if _FORMULA.search(answer):
+        return "formula"
+    found = expected_quantities(answer, NumericPart())
+    return "quantity" if any(each.unit for each in found) else "number" if found else "words"
+
+
+def _are_codes(tasks: list[StoredTask]) -> bool:
+    """7 does not answer 007, but contests write the number 25 as 025. Only the question tells which is meant."""
+    padded = (task for task in tasks if re.fullmatch(r"0\d+", task.answer))
+    return most(
+        len(task.answer) > 4 or _ASKS_FOR_A_CODE.search(task.prompt) or not _ASKS_FOR_A_NUMBER.search(task.prompt)
+        for task in padded
+    )

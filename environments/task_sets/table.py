@@ -18,7 +18,11 @@ class Unreadable(Exception):
 
 
 class BadRow(Exception):
-    """One row cannot be a task. The message follows "Row 7"."""
+    """One row cannot be a task. The message follows "Row 7". `option` would make a task of it."""
+
+    def __init__(self, message: str, option: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option
 
 
 # A reader gives a BadRow in place of the cells that it could not read.
@@ -33,6 +37,7 @@ class Table:
     # The sheet, or the key, where a file has several tables.
     part: str | None = None
     split: Split | None = None
+    # Empty for a workbook, and None where the file is no spreadsheet.
     delimiter: str | None = None
     # Every sheet that could have been chosen.
     sheets: list[str] = field(default_factory=list)

@@ -64,7 +64,7 @@ SAME = {
     "JSON columns": json.dumps(COLUMNS),
     "JSON from pandas": json.dumps({name: dict(enumerate(values)) for name, values in COLUMNS.items()}),
     "JSON rows": json.dumps({"columns": ROWS[0], "data": PAIRS}),
-    "Parquet": parquet([record | {"image": b"\x89PNG"} for record in RECORDS]),
+    "Parquet": parquet(RECORDS),
     "xlsx": workbook({"Sheet1": ROWS}),
     "xlsx with numbers": workbook(
         {
@@ -186,7 +186,7 @@ def test_an_option_settles_it(name, options, pairs):
         (date(1977, 3, 1), "mm/yyyy", "03/1977"),
         (date(1969, 7, 20), 'dddd", "mmmm d, yyyy', "Sunday, July 20, 1969"),
         (datetime(2026, 2, 1, 9, 5), "m/d/yy h:mm", "2026-02-01 9:05"),
-        ("2,5", "@", "2,5"),
+        ("2,5", "@", "2.5"),
         (0.07, "0%", "7%"),
         (0.75, "# ?/?", "3/4"),
         (date(2026, 2, 1), "dd/mm/yyyy", "2026-02-01"),
@@ -313,6 +313,6 @@ def test_other_columns_are_kept_with_their_types():
 
 @pytest.mark.parametrize(("answer", "text"), [(12, "12"), (12.0, "12"), (True, "true"), ([3], "3")])
 def test_the_answer_keeps_its_type_and_code_its_indentation(answer, text):
-    [task] = tasks_in(json_lines([{"prompt": "A?", "answer": answer, "body": "    return 1\n"}]))
-    assert (task["answer"], task["columns"]) == (text, {"answer": answer, "body": "    return 1\n"})
+    [task] = tasks_in(json_lines([{"prompt": "A?", "answer": answer, "tests": "    return 1\n"}]))
+    assert (task["answer"], task["columns"]) == (text, {"answer": answer, "tests": "    return 1\n"})
     assert type(task["columns"]["answer"]) is type(answer)

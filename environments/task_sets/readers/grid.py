@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
+from statistics import median_low
 
 from environments.task_sets.cells import clean
 from environments.task_sets.limits import MAX_COLUMNS
@@ -48,7 +49,8 @@ def records(
     if not sample:
         return
     number, header = _header(sample, header_row, notes)
-    keys = _keys(header)
+    keys = _keys(header, [cells for row, cells in sample if row > number])
+    headed = {key for index, key in enumerate(keys) if key != _unnamed(index)}
     if sample[0][0] < number:
         notes.append(f"The header is row {number}. What is above it was left out.")
     for row, cells in chain(sample, lines):
@@ -58,7 +60,8 @@ def records(
             advice = f"Put a cell that holds {delimiter!r} in double quotes"
             yield row, BadRow(f"has {len(cells)} cells, and the header has {len(keys)}. {advice}")
         else:
-            yield row, {key: cell for key, cell in zip_longest(keys, cells, fillvalue="") if key}
+            named = zip_longest(keys + [_unnamed(index) for index in range(len(keys), len(cells))], cells, fillvalue="")
+            yield row, {key: cell for key, cell in named if key and (cell or key in headed)}
 
 
 def _header(sample: list[Line], header_row: int | None, notes: list[str]) -> Line:
@@ -73,7 +76,7 @@ def _header(sample: list[Line], header_row: int | None, notes: list[str]) -> Lin
         return number, cells
     if header_row is None:
         notes.append(f"Row {number} looks like a task and not a header, so the columns are numbered.")
-    return 0, [f"column {index + 1}" for index in range(max(len(cells) for _, cells in sample))]
+    return 0, [""] * max(len(cells) for _, cells in sample)
 
 
 def _is_data(number: int, cells: list[str], sample: list[Line]) -> bool:
@@ -83,17 +86,27 @@ def _is_data(number: int, cells: list[str], sample: list[Line]) -> bool:
     return any(map(_LOOKS_LIKE_DATA.fullmatch, cells)) or (len(start) == 2 and start in below)
 
 
-def _keys(header: list[str]) -> list[str]:
-    """Empty for a column with no name, such as the index that pandas writes."""
+def _keys(header: list[str], below: list[list[str]]) -> list[str]:
+    """Empty for the index that pandas writes. Any other column with no name is known by its number."""
+    # One cell too many is an unquoted comma. Where most rows have it, the last column has no name.
+    header = header + [""] * (median_low([len(cells) for cells in below] or [0]) - len(header))
     if len(header) > MAX_COLUMNS:
         raise Unreadable(f"The header has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}.")
     seen: Counter[str] = Counter()
     keys = []
-    for name in header:
-        key = re.sub(r"^unnamed_\d+$", "", column_key(name))
+    for index, name in enumerate(header):
+        key = re.sub(r"^unnamed_\d+$", "", column_key(name)) or _unnamed(index)
         seen[key] += 1
-        keys.append(f"{key}__{seen[key]}" if key and seen[key] > 1 else key)
+        keys.append(f"{key}__{seen[key]}" if seen[key] > 1 else key)
+    firsts = [cells[0] for cells in below if cells != header]
+    counts = firsts in ([str(start + step) for step in range(len(firsts))] for start in (0, 1))
+    if keys[0] == _unnamed(0) and any(header) and all(map(str.isdigit, firsts)) and (counts or headings_in(header) > 1):
+        keys[0] = ""
     return keys
+
+
+def _unnamed(index: int) -> str:
+    return f"column_{index + 1}"
 
 
 def _count(cells: list[str]) -> int:

@@ -12,14 +12,14 @@ BATCH_ROWS = 256
 
 
 def read_parquet(content: bytes, notes: list[str]) -> Table:
-    return Table(_rows(content, notes), notes=notes)
+    return Table(_rows(content), notes=notes)
 
 
-def _rows(content: bytes, notes: list[str]) -> Iterator[tuple[int, Cells]]:
+def _rows(content: bytes) -> Iterator[tuple[int, Cells]]:
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
         labels = _class_labels(file.schema_arrow)
-        batches = _batches(file, _text_columns(file.schema_arrow, notes))
+        batches = _batches(file, [name for name in file.schema_arrow.names if not name.startswith("__index_level_")])
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
             row |= {name: names.get(row.get(name)) for name, names in labels.items()}
             yield number, {column_key(name): value for name, value in row.items()}
@@ -41,13 +41,6 @@ def _batches(file: pyarrow.parquet.ParquetFile, columns: list[str]) -> Iterator[
         if (left := left - batch.nbytes) < 0:
             raise too_large
         yield batch
-
-
-def _text_columns(schema: pyarrow.Schema, notes: list[str]) -> list[str]:
-    binary = [field.name for field in schema if "binary" in str(field.type)]
-    if binary:
-        notes.append(f"Tasks are text, so these binary columns were left out: {', '.join(binary)}.")
-    return [name for name in schema.names if name not in binary and not name.startswith("__index_level_")]
 
 
 def _class_labels(schema: pyarrow.Schema) -> dict[str, dict[int, str]]:

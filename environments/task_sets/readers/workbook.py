@@ -41,6 +41,7 @@ def read_workbook(content: bytes, options: Options, notes: list[str]) -> list[Ta
             records(_lines(sheets[title]), options.header_row, notes),
             part=title if len(sheets) > 1 else None,
             split=split_named(title),
+            delimiter="",
             sheets=list(sheets),
             notes=notes,
         )

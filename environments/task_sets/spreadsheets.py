@@ -1,12 +1,45 @@
-"""Spreadsheets in much of the world save 3.5 as 3,5. Answers are kept with a point."""
+"""What people do in spreadsheets alone: decimal commas, accountants' negatives and rows of totals."""
 
+import math
 import re
 
-from environments.task_sets.table import Unreadable, quoted
+from environments.task_sets.cells import text_in
+from environments.task_sets.options import Options
+from environments.task_sets.sources import SourceRow
+from environments.task_sets.table import BadRow, Unreadable, quoted
 
 _BEFORE, _AFTER = r"[-+−]?(?:(?:€|R\$) ?)?", r"(?:[eE][-+]?\d+)?(?: ?[%€]| (?:°|[^\W\d])[^\s,.]{0,11})?"
 _WITH_COMMA = re.compile(_BEFORE + r"(?:\d+|[1-9]\d{0,2}(?:[. \u202f]\d{3})+)(?:,\d+)?" + _AFTER)
 _WITH_POINT = re.compile(_BEFORE + r"(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?" + _AFTER)
+_NUMBER = re.compile(r"-?\d[\d,]{0,30}(?:\.\d+)?")
+_MAYBE_NEGATIVE = re.compile(r"\([$€£]?\d+(?:,\d{3})*(?:\.\d+)?\)|\d[\d.,]*-")
+_TOTAL = re.compile(
+    r"\W*(?:(?:grand|sub|overall)[ -]?)?(?:totals?|sum|average|mean|count|summe|gesamt|totale|totaal|somme|suma|合计)"
+    r"(?: (?:questions|tasks|rows|points|marks|score))?\W*",
+    re.IGNORECASE,
+)
+_LABEL = re.compile(r"[^\d?]{1,20}")
+
+
+def doubtful_rows(rows: list[SourceRow], mapping: Options) -> dict[str, BadRow]:
+    """By place, those that would make a task, but hardly the one that was meant."""
+    doubts, total, count = {}, 0.0, 0
+    for row in rows:
+        if row.delimiter is None or isinstance(row.cells, BadRow) or mapping.choices:
+            continue
+        prompt = " ".join(filter(None, (text_in(row.cells, name) for name in mapping.prompt or [])))
+        answer = text_in(row.cells, mapping.answer)
+        if _NUMBER.fullmatch(answer):
+            value = float(answer.replace(",", ""))
+            is_sum = row is rows[-1] and count > 2 and value and math.isclose(value, total)
+            if _TOTAL.fullmatch(prompt) or (is_sum and _LABEL.fullmatch(prompt)):
+                doubts[row.place] = BadRow(f"looks like a total and not a task: {quoted(prompt)}")
+            total, count = total + value, count + 1
+        elif _MAYBE_NEGATIVE.fullmatch(answer) and answer not in prompt:
+            doubts[row.place] = BadRow(
+                f"has the answer {answer}. Write it as a plain number, with any minus sign first"
+            )
+    return doubts
 
 
 def uses_decimal_commas(answers: list[tuple[str, str]], delimiter: str) -> bool:
