@@ -47,7 +47,8 @@ _NAMED_MARK = re.compile(r"\\boxed|####|<answer>")
 def default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, given: Mapping[str, Any]) -> Prompt:
     """`given` are the fields that were chosen, which the others then suit."""
     rows = _training_rows(tasks.task_set) if tasks.task_set and tasks.adapter == "task_set" else []
-    options = given.get("template_options", model.thinking_off)
+    wants_thoughts = any(isinstance(part, FormatPart) and "think" in part.tags for part in grader.parts)
+    options = given.get("template_options", {} if wants_thoughts else model.thinking_off)
     limit = given.get("max_new_tokens") or _limit(tasks, rows, model, options, given.get("max_episode_tokens"))
     system = _system(tasks, grader, rows, reasons=limit >= FEWEST_TOKENS_TO_REASON and not given.get("brevity"))
     return Prompt(**{"system": system, "max_new_tokens": limit, "template_options": options, "brevity": False, **given})

@@ -75,13 +75,12 @@ def _at_pace(job: JobRequest, pace: Pace) -> dict[Phase, float]:
     return seconds
 
 
-def _similar_runs(job: JobRequest, availability: Availability) -> list[ManagedRun]:
+def _similar_runs(job: JobRequest, availability: Availability) -> list[tuple[Run, JobRequest]]:
     """The newest of those that did all their own work and come closest to the job."""
     finished = ManagedRun.objects.filter(
         recipe_id=job.recipe.id,
         recipe_digest=job.recipe.digest,
         runtime_digest=availability.runtime_digest or "",
-        mode=job.mode,
         is_qualification=False,
         sweep=None,
         run__parent=None,
@@ -89,18 +88,19 @@ def _similar_runs(job: JobRequest, availability: Availability) -> list[ManagedRu
         run__ingested_at__isnull=False,
     )
     newest = finished.select_related("run").prefetch_related("run__phase_tallies").order_by("-run__finished_at")
-    ranked = [(_likeness(each.job, job), each) for each in newest[:SEARCHED_RUNS] if _is_comparable(each, job)]
-    best = max((likeness for likeness, _ in ranked), default=None)
-    return [each for likeness, each in ranked if likeness == best][:USED_RUNS]
+    found = [(each.run, each.job) for each in newest[:SEARCHED_RUNS]]
+    found = [(run, earlier) for run, earlier in found if _is_comparable(run, earlier, job)]
+    best = max((_likeness(earlier, job) for _, earlier in found), default=None)
+    return [(run, earlier) for run, earlier in found if _likeness(earlier, job) == best][:USED_RUNS]
 
 
-def _is_comparable(earlier: ManagedRun, job: JobRequest) -> bool:
+def _is_comparable(run: Run, earlier: JobRequest, job: JobRequest) -> bool:
     """A run that is smaller than a qualification, when a larger one is asked for, says even less than that does."""
-    theirs, ours, least = earlier.job, job.settings, job.recipe.qualification
-    enough_tasks = theirs.settings.tasks >= min(ours.tasks, least.tasks)
-    enough_steps = not job.trains or theirs.settings.steps >= min(ours.steps, least.steps)
-    alike = theirs.candidate is None and theirs.tuned_recipe.prompt == job.tuned_recipe.prompt
-    return alike and enough_tasks and enough_steps and _spans(earlier.run).keys() == planned_attempts(job).keys()
+    theirs, ours, least = earlier.settings, job.settings, job.recipe.qualification
+    enough_tasks = theirs.tasks >= min(ours.tasks, least.tasks)
+    enough_steps = not job.trains or theirs.steps >= min(ours.steps, least.steps)
+    alike = earlier.candidate is None and earlier.tuned_recipe.prompt == job.tuned_recipe.prompt
+    return alike and enough_tasks and enough_steps and _spans(run).keys() >= planned_attempts(job).keys()
 
 
 def _likeness(earlier: JobRequest, job: JobRequest) -> tuple[float, bool, bool]:
@@ -116,9 +116,9 @@ def _spans(run: Run) -> dict[str, float]:
     return {phase: (last - first).total_seconds() for phase, first, last in timed if first and last}
 
 
-def _paces(runs: list[ManagedRun], steps: int) -> list[Pace]:
+def _paces(runs: list[tuple[Run, JobRequest]], steps: int) -> list[Pace]:
     """Steps get quicker as replies get shorter. So the first `steps` count, and any more go as the last half did."""
-    points = MetricPoint.objects.filter(series__run__in=[each.run for each in runs], series__name="step_seconds")
+    points = MetricPoint.objects.filter(series__run__in=[run for run, _ in runs], series__name="step_seconds")
     sums = points.values("series__run").annotate(
         whole=Sum("value"),
         early=Sum("value", filter=Q(step__lte=steps), default=0),
@@ -126,8 +126,8 @@ def _paces(runs: list[ManagedRun], steps: int) -> list[Pace]:
     )
     by_run = {row["series__run"]: row for row in sums}
     paces = []
-    for each in runs:
-        run, job, spans = each.run, each.job, _spans(each.run)
+    for run, job in runs:
+        spans = _spans(run)
         assert run.started_at and run.finished_at
         training = by_run.get(run.id, {"whole": 0, "early": 0, "late": 0})
         asked = training["early"] + max(steps - job.settings.steps, 0) * training["late"]

@@ -9,6 +9,9 @@ import pytest
 from transformers import AutoTokenizer
 
 from environments.actions.task_sets import create_task_set
+from environments.graders import Submission
+from environments.graders.opening import open_grader
+from environments.graders.spec import GraderSpec
 from recipes.building.prompt import estimated_tokens
 from recipes.definition import all_recipes, find_recipe
 from recipes.model_facts import ModelFacts
@@ -136,6 +139,27 @@ def test_a_thinking_model_has_it_turned_off_or_gets_room(
     recipe = saved(client, environment=problems(member), model=model_with(template, context), prompt=chosen)
     assert (recipe["prompt"]["template_options"], recipe["prompt"]["max_new_tokens"]) == (options, limit)
     assert recipe["trainer"]["learning_rate"] == 2e-5
+
+
+def test_thinking_stays_on_for_a_grader_that_asks_for_thoughts(client, model_with):
+    grader = {"parts": [{"kind": "numeric"}, {"kind": "format", "tags": ["think", "answer"]}]}
+    prompt = saved(client, model=model_with("qwen3"), grader=grader)["prompt"]
+    assert (prompt["template_options"], prompt["max_new_tokens"]) == ({}, 8192)
+
+
+@pytest.mark.parametrize(
+    ("answer", "ending"),
+    [
+        (lambda n: n, "Answer: 7"),
+        (lambda n: "ABCD"[n % 4], "Answer: D"),
+        (lambda n: f"shop {'abcd'[n % 4]}", "Answer: shop d"),
+    ],
+)
+def test_the_default_grader_passes_a_reply_in_the_form_that_the_default_prompt_asks_for(client, member, answer, ending):
+    recipe = saved(client, environment=problems(member, lambda n: {"question": PROBLEM.format(n), "answer": answer(n)}))
+    assert '"Answer:"' in recipe["prompt"]["system"]
+    reply = f"A shop sells 3 boxes, and then 4 more. That rules out B.\n{ending}"
+    assert open_grader(GraderSpec(**recipe["grader"])).grade(Submission(reply, str(answer(7)))).outcome == "passed"
 
 
 def test_the_limit_leaves_the_question_its_part_of_the_context(client, member, model_with):

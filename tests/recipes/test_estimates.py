@@ -67,6 +67,12 @@ def test_one_finished_run_corrects_the_estimate_of_any_size(owner, preview, size
     assert preview(**size)["estimate"]["seconds"] == pytest.approx(real_seconds(**size), rel=0.02)
 
 
+def test_a_run_that_trained_also_tells_how_long_the_base_model_takes(api, owner):
+    finished_run(owner)
+    estimate = api(owner).post("/api/v1/runs/preview/", LAUNCH | {"mode": "evaluate"}).json()["estimate"]
+    assert estimate["seconds"] == pytest.approx(SETUP + 200 * BASELINE_TASK)
+
+
 def test_one_slow_run_among_several_does_not_move_it_and_the_page_names_its_source(owner, web, preview):
     for slowdown in (1, 1, 3):
         finished_run(owner, slowdown)

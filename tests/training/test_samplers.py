@@ -174,3 +174,14 @@ def test_bfloat16_sampling_agrees_with_the_model_to_its_precision():
 def test_a_model_with_convolutions_is_sampled_by_generate(tmp_path):
     assert open_sampler(tiny_policy("lfm2"), tiny_recipe(), tmp_path).name == "generate"
     assert open_sampler(tiny_policy("llama"), tiny_recipe(), tmp_path).name == "tree"
+
+
+@pytest.mark.parametrize("name", ["tree", "static"])
+def test_under_a_high_limit_fewer_replies_share_the_cache_and_come_out_the_same(name, monkeypatch):
+    model, prompts, decoding = tiny_policy().model, prompts_of(8), Decoding(9, 0, STOPS)
+    for bound in ("WAVE_REPLY_TOKENS", "FIXED_WAVE_REPLY_TOKENS"):
+        monkeypatch.setattr(tree_sampler, bound, 20)
+    sampler = SAMPLERS[name](model)
+    assert [len(ends) for _, ends in sampler._waves(prompts, decoding.max_new_tokens)] == [2] * 4
+    replies = [completion.token_ids for completion in sampler.sample(prompts, decoding)]
+    assert replies == [generated(model, prompt, decoding) for prompt in prompts]
