@@ -1,12 +1,12 @@
 """What an adapter offers: a stream of tasks, and an episode for each attempt at one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
-from environments.graders import Grader, Submission
+from environments.graders import Grade, Grader, Submission
 from runs.protocol.digests import digest_of
 from runs.protocol.limits import MAX_GRADING_CHARACTERS
 from runs.protocol.text import storable_text
@@ -85,6 +85,11 @@ class Reply:
     text: str
     truncated: bool = False
     tool_calls: list[ToolCall] = field(default_factory=list, hash=False)
+    # Only for a Python grader: the reply's tokens and, in training, the trainer's state and a number that the attempts
+    # of one group share.
+    token_ids: list[int] | None = field(default=None, compare=False)
+    trainer_state: dict[str, Any] | None = field(default=None, compare=False)
+    group: int | None = field(default=None, compare=False)
 
     @property
     def message(self) -> Message:
@@ -222,6 +227,18 @@ class QuestionEpisode(Episode):
         return self.task.opening
 
     def step(self, reply: Reply) -> Judgement:
+        return _judgement(self.grader.grade(self._submission(reply)))
+
+    def judge_group(self, replies: Sequence[Reply]) -> list[Judgement]:
+        """The replies of all the attempts at this task."""
+        return list(map(_judgement, self.grader.grade_group(list(map(self._submission, replies)))))
+
+    def _submission(self, reply: Reply) -> Submission:
         task, columns = self.task, self.task.data.get("columns", {})
-        grade = self.grader.grade(Submission(reply.text, task.expected, reply.truncated, task.opening, columns))
-        return Judgement(grade.outcome, grade.reward, grade.answer, grade.reason)
+        return Submission(
+            reply.text, task.expected, reply.truncated, task.opening, columns, reply.token_ids, reply.trainer_state
+        )
+
+
+def _judgement(grade: Grade) -> Judgement:
+    return Judgement(grade.outcome, grade.reward, grade.answer, grade.reason)

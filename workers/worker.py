@@ -19,6 +19,7 @@ from runs.runtimes.gpus import find_gpus
 from runs.runtimes.registry import available_runtimes
 from workers import unstored
 from workers.consumer import start_consumer
+from workers.grader_checks import GraderChecks
 from workers.host import Host
 from workers.pacing import Chore, beat_seconds
 from workers.plays import Plays
@@ -57,8 +58,8 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
         **_with_harnesses(labels),
     )
     host = Host(worker, home)
-    plays = Plays(worker)
-    attend = Chore("attend to plays", plays.attend)
+    plays, checks = Plays(worker), GraderChecks(worker)
+    attend = Chore("attend to plays and grader checks", lambda: (plays.attend(), checks.attend()))
     start_consumer(host, attend)
     # In case the broker has lost a wake-up.
     attend.repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
@@ -73,6 +74,7 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
     stopped.set()
     host.close()
     plays.close()
+    checks.close()
     _shut_down(host, signals, recover, beating)
 
 

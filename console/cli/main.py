@@ -3,7 +3,21 @@
 import argparse
 import sys
 
-from console.cli import adduser, backup, demo, doctor, environments, harness, prune, restart, tasks, up, verify, worker
+from console.cli import (
+    adduser,
+    backup,
+    demo,
+    doctor,
+    environments,
+    grade,
+    harness,
+    prune,
+    restart,
+    tasks,
+    up,
+    verify,
+    worker,
+)
 from console.services.errors import ServiceError
 from heldout.cli import commands as client
 
@@ -25,6 +39,7 @@ def main() -> int:
         adduser,
         environments,
         tasks,
+        grade,
         verify,
         client,
     ):

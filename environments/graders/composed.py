@@ -1,12 +1,12 @@
 """Several parts as one grader: the reward is their weighted sum, and a pass needs every part that decides."""
 
 import math
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from environments.graders.comparing import accepted, agrees, narrowed
 from environments.graders.description import demand
-from environments.graders.executing import Executor
+from environments.graders.executing import Executor, Score
 from environments.graders.formulas import formula_in, same_formula
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
 from environments.graders.numeric import as_a_reply
@@ -33,26 +33,70 @@ class _Score:
     met: bool
 
 
+@dataclass
+class _Attempt:
+    submission: Submission
+    # What is in the answer's place, and the part of that which is compared.
+    found: str | None
+    answer: str | None
+    scores: list[_Score] = field(default_factory=list)
+    failure: GraderFailed | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return not self.failure and all(score.met for score in self.scores if score.part.role == "gate")
+
+    def add(self, part: Part, value: Score) -> None:
+        if isinstance(value, GraderFailed):
+            self.failure = value
+        else:
+            self.scores.append(_Score(part, value, value >= (part.pass_at if isinstance(part, PythonPart) else 1)))
+
+    def grade(self) -> Grade:
+        if self.submission.truncated:
+            # It earns nothing. It keeps a function's penalty, or running on would be a way to escape that.
+            earned = None if self.failure else _grade(self.scores, self.answer).reward
+            return Grade(Outcome.FAILED, min(earned or 0.0, 0.0), self.answer, CUT_OFF)
+        if self.failure:
+            return Grade(Outcome.ERROR, None, self.answer, str(self.failure))
+        grade = _grade(self.scores, self.answer)
+        return replace(grade, reason=grade.reason + self._note_on_types()) if grade.outcome is Outcome.FAILED else grade
+
+    def _note_on_types(self) -> str:
+        """For the likeliest cause when a function fails the very answer: it compares text with a number."""
+        typed, expected = self.submission.columns.get("answer"), self.submission.expected
+        refused = any(
+            isinstance(score.part, PythonPart) and score.part.role != "shaping" and not score.met
+            for score in self.scores
+        )
+        if refused and isinstance(typed, int | float) and self.answer == expected:
+            return " A function is given this task's answer with the type that its file had. As text it is `expected`."
+        return ""
+
+
 class Composed:
-    def __init__(self, spec: GraderSpec, files: Path) -> None:
+    def __init__(self, spec: GraderSpec, executor: Executor) -> None:
         self._spec = spec
         self._readers = [part for part in spec.deciding if not isinstance(part, FormatPart)]
         self._mark = MARKS.get(spec.answer.place) if spec.answer else None
-        self._executor = Executor(files)
+        self._executor = executor
+        self.reads_columns = bool(spec.files)
 
     def grade(self, submission: Submission) -> Grade:
-        # As the evidence will hold them, so that grading again meets the very same text.
-        expected = storable_text(submission.expected)[:MAX_GRADING_CHARACTERS]
-        submission = replace(submission, reply=storable_text(submission.reply), expected=expected)
-        found = answer_in(submission.reply, self._spec.answer)
-        answer = found and self._narrowed(found, expected)
-        if submission.truncated:
-            return Grade(Outcome.FAILED, 0.0, answer, CUT_OFF)
-        try:
-            scores = self._scores(submission, found, answer)
-        except GraderFailed as failure:
-            return Grade(Outcome.ERROR, None, answer, str(failure))
-        return _grade(scores, answer)
+        return self.grade_group([submission])[0]
+
+    def grade_group(self, group: Sequence[Submission]) -> list[Grade]:
+        """Gates come first, so that one can keep a function from a reply that it could not handle."""
+        attempts = list(map(self._read, group))
+        for part in sorted(self._spec.parts, key=lambda part: part.role != "gate"):
+            going = [attempt for attempt in attempts if attempt.is_open]
+            if isinstance(part, PythonPart) and going:
+                values = self._executor.scores(part, [attempt.submission for attempt in going])
+            else:
+                values = [self._checked(part, attempt) for attempt in going]
+            for attempt, value in zip(going, values, strict=True):
+                attempt.add(part, value)
+        return [attempt.grade() for attempt in attempts]
 
     def right_reply(self, expected: str) -> str:
         if self._spec.example:
@@ -73,32 +117,31 @@ class Composed:
     def _narrowed(self, found: str, expected: str) -> str | None:
         return narrowed(found, expected, self._readers[0], self._mark) if len(self._readers) == 1 else found
 
-    def _scores(self, submission: Submission, found: str | None, answer: str | None) -> list[_Score]:
-        """Gates come first, so that one can keep a function from a reply that it could not handle."""
-        scores = []
-        for part in sorted(self._spec.parts, key=lambda part: part.role != "gate"):
-            reads_all = part.role == "shaping" or isinstance(part, FormatPart)
-            scores.append(self._score(part, submission, found if reads_all else answer))
-            if part.role == "gate" and not scores[-1].met:
-                break
-        return scores
+    def _read(self, submission: Submission) -> _Attempt:
+        # As the evidence will hold them, so that grading again meets the very same text.
+        expected = storable_text(submission.expected)[:MAX_GRADING_CHARACTERS]
+        submission = replace(submission, reply=storable_text(submission.reply), expected=expected)
+        found = answer_in(submission.reply, self._spec.answer)
+        return _Attempt(submission, found, found and self._narrowed(found, expected))
 
-    def _score(self, part: Part, submission: Submission, answer: str | None) -> _Score:
-        if isinstance(part, PythonPart):
-            value = self._executor.score(part, submission)
-            return _Score(part, value, value >= part.pass_at)
-        if answer is None:
-            met = False
-        elif isinstance(part, FormatPart):
-            met = has_form(submission.reply, part)
-        elif isinstance(part, MathPart):
+    def _checked(self, part: Part, attempt: _Attempt) -> Score:
+        reads_all = part.role == "shaping" or isinstance(part, FormatPart)
+        try:
+            return float(self._is_met(part, attempt.submission, attempt.found if reads_all else attempt.answer))
+        except GraderFailed as failure:
+            return failure
+
+    def _is_met(self, part: Part, submission: Submission, answer: str | None) -> bool:
+        if answer is None or submission.truncated or isinstance(part, PythonPart):
+            return False
+        if isinstance(part, FormatPart):
+            return has_form(submission.reply, part)
+        if isinstance(part, MathPart):
             # Where it decides alone, the formula has been read already.
             formula = answer if self._readers == [part] else formula_in(answer, submission.expected, self._mark)
             right = accepted(submission.expected, part)
-            met = any(same_formula(formula, each, self._executor.equivalent) for each in right) if formula else False
-        else:
-            met = agrees(answer, submission.expected, part)
-        return _Score(part, float(met), met)
+            return any(same_formula(formula, each, self._executor.equivalent) for each in right) if formula else False
+        return agrees(answer, submission.expected, part)
 
 
 def _grade(scores: list[_Score], answer: str | None) -> Grade:

@@ -3,63 +3,120 @@
 import hashlib
 import threading
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from environments.graders.grade import GraderFailed, Submission
+from environments.graders.grade import GraderFailed, Submission, with_system_prompt
 from environments.graders.process import GraderProcess, TimedOut
 from environments.graders.spec import PythonPart
 
 MATH_PROGRAM = Path(__file__).parent / "programs" / "equivalence.py"
 MATH_SECONDS = 10.0
+# Outside training the state never changes, so that a schedule cannot make the evaluation differ from the baseline.
+RESTING_STATE = {"global_step": 0, "max_steps": 1, "epoch": 0.0, "num_train_epochs": 1}
+# There is one reward process, so it is the main one.
+MAIN_PROCESS = {"is_world_process_zero": True, "is_local_process_zero": True}
+
+Score = float | GraderFailed
 
 
 class Executor:
-    def __init__(self, files: Path) -> None:
-        self._files = files
+    def __init__(self, files: Path, system_prompt: str = "", host_has_network: bool = False) -> None:
+        self._files, self._system_prompt, self._host_has_network = files, system_prompt, host_has_network
         self._processes: dict[Path, GraderProcess] = {}
         self._lock = threading.Lock()
 
     def equivalent(self, answer: str, expected: str) -> bool:
+        request = {"function": "equivalent", "rows": [{"trl": {"answer": answer, "expected": expected}}]}
         try:
-            return bool(self._call(MATH_PROGRAM, "equivalent", {"answer": answer, "expected": expected}, MATH_SECONDS))
+            return self._call(MATH_PROGRAM, request, MATH_SECONDS) == [1]
         except TimedOut:
             # A tower of powers is the model's doing. As an error, it would drop out of the pass rate.
             return False
 
-    def score(self, part: PythonPart, submission: Submission) -> float:
-        value = self._call(self._checked(part), part.function, _arguments(part, submission), part.timeout_seconds)
-        if value is None and part.role != "shaping":
-            raise GraderFailed(f"{part.function} returned None, so it did not judge this attempt.")
-        return value or 0.0
+    def scores(self, part: PythonPart, group: Sequence[Submission]) -> list[Score]:
+        """One call for the whole group. A reply on which the function fails costs the others nothing."""
+        together = self._together(part, group)
+        if isinstance(together, list):
+            return together
+        if len(group) == 1:
+            return [together or GraderFailed(f"{part.function} gave no score.")]
+        alone = [score for submission in group for score in self.scores(part, [submission])]
+        sound = [place for place, score in enumerate(alone) if not isinstance(score, GraderFailed)]
+        if together is None or len(sound) < 2:
+            return alone
+        # A score may depend on the rest of the group, so those that were given alone do not stand.
+        again = together if len(sound) == len(group) else self._together(part, [group[place] for place in sound])
+        if again is not None:
+            for index, place in enumerate(sound):
+                alone[place] = again[index] if isinstance(again, list) else again
+        return alone
+
+    def _together(self, part: PythonPart, group: Sequence[Submission]) -> list[Score] | GraderFailed | None:
+        """None if the function takes one attempt at a time."""
+        request = {
+            "function": part.function,
+            "rows": [{"trl": self._trl_row(part, each), "verl": _verl_row(each)} for each in group],
+            "trainer_state": MAIN_PROCESS | dict(group[0].trainer_state or RESTING_STATE),
+        }
+        try:
+            values = self._call(self._checked(part), request, part.timeout_seconds * len(group))
+        except GraderFailed as failure:
+            return failure
+        unjudged = GraderFailed(f"{part.function} returned None, so it did not judge this attempt.")
+        for_none: Score = 0.0 if part.role == "shaping" else unjudged
+        return None if values is None else [for_none if value is None else value for value in values]
 
     def _checked(self, part: PythonPart) -> Path:
-        path = self._files / f"{part.sha256}.py"
-        if path in self._processes:
-            return path
-        if not (path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == part.sha256):
-            raise GraderFailed(f"The file of {part.function} is missing, or is not the one that the recipe names.")
-        return path
+        for path in (self._files / f"{part.sha256}{suffix}" for suffix in (".py", ".zip")):
+            if path in self._processes:
+                return path
+            if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == part.sha256:
+                return path
+        raise GraderFailed(f"The file of {part.function} is missing, or is not the one that the recipe names.")
 
-    def _call(self, path: Path, function: str, row: dict[str, Any], seconds: float) -> float | None:
+    def _call(self, path: Path, request: dict[str, Any], seconds: float) -> list[float | None] | None:
         with self._lock:
             if path not in self._processes:
-                self._processes[path] = GraderProcess(path)
+                self._processes[path] = GraderProcess(path, self._host_has_network)
                 weakref.finalize(self, self._processes[path].stop)
-            return self._processes[path].call(function, row, seconds)
+            return self._processes[path].call(request, seconds)
+
+    def _trl_row(self, part: PythonPart, submission: Submission) -> dict[str, Any]:
+        prompt: Any = [dict(message) for message in submission.messages]
+        # The import moves the column that holds the question into the prompt.
+        question = dict.fromkeys(("question", "problem"), prompt[-1]["content"]) if prompt else {}
+        if part.with_system_prompt:
+            prompt = with_system_prompt(prompt, self._system_prompt)
+        completion: Any = [{"role": "assistant", "content": submission.reply}]
+        if part.plain_text:
+            prompt, completion = "\n\n".join(message["content"] or "" for message in prompt), submission.reply
+        return {
+            **question,
+            **dict.fromkeys(("answer", "solution", "ground_truth"), submission.expected),
+            **submission.columns,
+            "expected": submission.expected,
+            "prompts": prompt,
+            "completions": completion,
+            "completion_ids": submission.token_ids,
+        }
 
 
-def _arguments(part: PythonPart, submission: Submission) -> dict[str, Any]:
-    """One row of what TRL passes."""
-    prompt: Any = [dict(message) for message in submission.messages]
-    completion: Any = [{"role": "assistant", "content": submission.reply}]
-    if part.plain_text:
-        prompt, completion = "\n\n".join(message["content"] or "" for message in prompt), submission.reply
-    expected = dict.fromkeys(("answer", "solution", "ground_truth"), submission.expected)
+def _verl_row(submission: Submission) -> dict[str, Any]:
+    """From a dataset in verl's own layout, or else from the nearest that the task has."""
+    columns = submission.columns
+    reward_model, extra_info, answer = (columns.get(name) for name in ("reward_model", "extra_info", "answer"))
+    truths = (
+        reward_model.get("ground_truth") if isinstance(reward_model, dict) else None,
+        columns.get("ground_truth"),
+        # As text, this column is a worked solution, from which the import took the expected answer.
+        None if isinstance(answer, str) else answer,
+        submission.expected,
+    )
     return {
-        **expected,
-        **submission.columns,
-        "expected": submission.expected,
-        "prompts": prompt,
-        "completions": completion,
+        "data_source": columns.get("data_source"),
+        "solution_str": submission.reply,
+        "ground_truth": next(truth for truth in truths if truth is not None),
+        "extra_info": {**(extra_info if isinstance(extra_info, dict) else columns), "num_turns": None},
     }

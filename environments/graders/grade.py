@@ -22,6 +22,9 @@ class Submission:
     # The messages before the reply, and the task's other columns. Only an uploaded function reads them.
     messages: Sequence[Mapping[str, Any]] = ()
     columns: Mapping[str, Any] = field(default_factory=dict)
+    # For such a function too: the reply's tokens, where there is a tokenizer, and the trainer's state, in training.
+    token_ids: Sequence[int] | None = None
+    trainer_state: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,20 @@ class Grade:
 
 
 class Grader(Protocol):
+    @property
+    def reads_columns(self) -> bool: ...
+
     def grade(self, submission: Submission) -> Grade: ...
+
+    def grade_group(self, group: Sequence[Submission]) -> list[Grade]:
+        """Attempts at one task. A Python function sees them together, and may compare them."""
 
     def right_reply(self, expected: str) -> str:
         """The expected answer, in the form that this grader asks for. Empty where it is only a pattern."""
+
+
+def with_system_prompt(messages: Sequence[Any], system_prompt: str | None) -> list[Any]:
+    """The recipe's system prompt comes first, in one message with the task's own."""
+    own = [message["content"] for message in messages[:1] if message["role"] == "system"]
+    system = "\n\n".join(filter(None, [system_prompt, *own]))
+    return [*([{"role": "system", "content": system}] if system else []), *messages[len(own) :]]

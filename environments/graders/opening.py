@@ -1,10 +1,11 @@
 """Turns a specification into something that grades."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 from environments.graders.composed import Composed
-from environments.graders.executing import MATH_SECONDS
+from environments.graders.executing import MATH_SECONDS, Executor
 from environments.graders.grade import Grader
 from environments.graders.process import LOAD_SECONDS
 from environments.graders.spec import GraderSpec, MathPart, PythonPart
@@ -13,11 +14,16 @@ from environments.graders.text import GRADERS
 GRADER_INPUT = "grader"
 
 
-def open_grader(spec: GraderSpec) -> Grader | None:
+def open_grader(spec: GraderSpec, system_prompt: str = "", host_has_network: bool = False) -> Grader | None:
     """None when the environment judges by itself."""
     if spec.kind == "composed":
-        return Composed(spec, Path(os.environ.get("HELDOUT_INPUTS", ""), GRADER_INPUT))
+        files = Path(os.environ.get("HELDOUT_INPUTS", ""), GRADER_INPUT)
+        return Composed(spec, _executor(files, system_prompt, host_has_network))
     return GRADERS.get(spec.kind)
+
+
+# Graders share their processes, since Math-Verify takes seconds to start.
+_executor = cache(Executor)
 
 
 def most_seconds(spec: GraderSpec) -> float:

@@ -14,6 +14,7 @@ from environments.graders.grade import GraderFailed
 
 CALLER = Path(__file__).parent / "programs" / "caller.py"
 LOAD_SECONDS = 180.0
+WITHOUT_NETWORK = ("unshare", "--user", "--net", "--")
 
 
 class TimedOut(GraderFailed):
@@ -21,19 +22,20 @@ class TimedOut(GraderFailed):
 
 
 class GraderProcess:
-    def __init__(self, file: Path) -> None:
-        self._file = file.absolute()
+    def __init__(self, file: Path, host_has_network: bool) -> None:
+        self._file, self._host_has_network = file.absolute(), host_has_network
         self._child: subprocess.Popen[bytes] | None = None
         self._home: tempfile.TemporaryDirectory[str] | None = None
         # A file that cannot be loaded is not tried again for every attempt.
         self._broken: str | None = None
 
-    def call(self, function: str, row: dict[str, Any], seconds: float) -> float | None:
+    def call(self, request: dict[str, Any], seconds: float) -> list[float | None] | None:
+        """A score for each row, or None if the function takes one row at a time."""
         if self._broken:
             raise GraderFailed(self._broken)
         if self._child is None:
             self._start()
-        return self._ask({"function": function, "row": row}, seconds, function)
+        return self._ask(request, seconds, request["function"])
 
     def stop(self) -> None:
         if child := self._child:
@@ -55,6 +57,9 @@ class GraderProcess:
         variables = {"PATH": os.environ.get("PATH", os.defpath)}
         variables |= {"HOME": self._home.name, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"}
         command = [sys.executable, "-P", "-s", "-B", str(CALLER)]
+        if self._host_has_network:
+            # The host may reach its environment's server. A grader may reach nothing.
+            command = [*WITHOUT_NETWORK, *command]
         pipe = subprocess.PIPE
         self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=self._home.name, env=variables)
         try:
@@ -64,7 +69,7 @@ class GraderProcess:
             self.stop()
             raise GraderFailed(self._broken) from None
 
-    def _ask(self, request: dict[str, Any], seconds: float, subject: str) -> float | None:
+    def _ask(self, request: dict[str, Any], seconds: float, subject: str) -> list[float | None] | None:
         child = self._child
         assert child and child.stdin and child.stdout
         try:
@@ -79,4 +84,4 @@ class GraderProcess:
             raise GraderFailed(f"{subject} ended its process, with code {child.returncode}.") from None
         if "error" in response:
             raise GraderFailed(f"{subject} failed: {response['error']}")
-        return response["value"]
+        return response["scores"]

@@ -103,6 +103,8 @@ class PythonPart(_Part):
     function: Annotated[str, Field(pattern=r"^[^\W\d]\w{0,127}$")]
     # Whether prompts and completions are strings, as TRL gives them for a dataset that is not conversational.
     plain_text: bool = False
+    # Whether the prompts begin with the recipe's system prompt, as well as with the task's own.
+    with_system_prompt: Annotated[bool, Field(exclude_if=_unset)] = False
     # The least score that counts as a pass.
     pass_at: Annotated[float, Field(allow_inf_nan=False)] = 1.0
     timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10.0

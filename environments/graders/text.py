@@ -1,6 +1,6 @@
 """Graders with no settings. They never execute a reply, so the offline verifier may run them too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,6 +20,7 @@ class TextGrader:
 
     read: Callable[[str], str | None]
     agrees: Callable[[str, str], bool]
+    reads_columns: bool = False
 
     def judge(self, answer: str | None, expected: str, truncated: bool) -> tuple[Outcome, str]:
         """The outcome, and the reason for it."""
@@ -35,6 +36,9 @@ class TextGrader:
         answer = self.read(submission.reply)
         outcome, reason = self.judge(answer, submission.expected, submission.truncated)
         return Grade(outcome, float(outcome is Outcome.PASSED), answer, reason)
+
+    def grade_group(self, group: Sequence[Submission]) -> list[Grade]:
+        return list(map(self.grade, group))
 
     def right_reply(self, expected: str) -> str:
         return expected

@@ -57,7 +57,7 @@ def reward_file(uploaded: Mapping[str, bytes]) -> RewardFile:
         raise BadUpload(TOO_LARGE)
     sources = {path: content for path, content in files.items() if path.endswith(".py") or len(files) == 1}
     functions = {path: reward_functions(path, content) for path, content in sources.items()}
-    if main not in functions:
+    if not functions.get(main or ""):
         main = _main_file(sources, functions)
     if not main or not functions[main]:
         found = f"{main or 'The upload'} has no function that takes completions, such as {SIGNATURES}."

@@ -1,6 +1,7 @@
 """An environment in a process of its own. Everything but the adapters themselves reaches environments through this."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -19,6 +20,8 @@ from runs.protocol.vocabulary import Outcome
 
 FIRST_BATCH, LARGEST_BATCH = 32, 512
 OWN_JUDGEMENT = {"kind": "environment"}
+# A function that fails on a group is given each reply alone, and then the group of those that it could score.
+CALLS_FOR_A_REPLY = 3
 LOST = "The episode was lost when the environment's process ended."
 
 T = TypeVar("T")
@@ -38,6 +41,7 @@ class HostedEnvironment:
         grader: dict[str, Any] | None = None,
         *,
         inputs: Path | None = None,
+        system_prompt: str = "",
     ) -> None:
         """`grader` is a recipe's, as JSON. The adapter finds `inputs`, by default the job's, at `$HELDOUT_INPUTS`."""
         self.adapter, self.name, self.settings, self.grader = adapter, name, settings or {}, grader or OWN_JUDGEMENT
@@ -49,8 +53,11 @@ class HostedEnvironment:
         if traits.executes_replies and not sandbox.is_available():
             raise EnvironmentFailure(f"Grading {name} executes code, so it needs a sandbox. {sandbox.NO_SANDBOX}")
         opening = {"adapter": adapter, "name": name, "settings": self.settings, "grader": self.grader}
-        self._connection = Connection(opening, traits, inputs)
+        self._connection = Connection(opening | {"system_prompt": system_prompt}, traits, inputs)
         self._numbers = count()
+        self._calls_functions = bool(grader_spec.files)
+        # Gives a Python grader the tokens of a reply that no model has sampled.
+        self.tokenize: Callable[[str], list[int] | None] | None = None
 
     @property
     def traits(self) -> Traits:
@@ -94,16 +101,19 @@ class HostedEnvironment:
                 episode.judgement = opened
             else:
                 episode.messages, episode.tools = opened
+                episode.is_question = answer["value"]["is_question"]
         self._discard_errors(episodes)
         return episodes
 
     def step(self, episodes: Sequence[HostedEpisode], replies: Sequence[Reply]) -> list[Turn | Judgement]:
         """An episode that has ended gives its judgement again, and the environment never hears the reply."""
-        said = {episode: reply for episode, reply in zip(episodes, replies, strict=True) if not episode.judgement}
-        responses: dict[HostedEpisode, Turn | Judgement] = {}
-        for episode, answer in self._each("step", {episode: {"reply": reply} for episode, reply in said.items()}):
-            responses[episode] = _read(answer, response_from)
-            episode.record(said[episode], responses[episode])
+        pairs = zip(episodes, replies, strict=True)
+        said = {episode: self._for_the_grader(reply) for episode, reply in pairs if not episode.judgement}
+        responses = self._judge_groups(said)
+        alone = {episode: {"reply": reply} for episode, reply in said.items() if episode not in responses}
+        responses |= {episode: _read(answer, response_from) for episode, answer in self._each("step", alone)}
+        for episode, reply in said.items():
+            episode.record(reply, responses[episode])
         self._discard_errors(list(said))
         return [episode.judgement or responses[episode] for episode in episodes]
 
@@ -129,11 +139,40 @@ class HostedEnvironment:
         self._discard_errors(list(asked))
         return [replies.get(episode) for episode in episodes]
 
-    def _each(self, call: str, asked: dict[HostedEpisode, dict[str, Any]]) -> Iterator[tuple[HostedEpisode, Answer]]:
+    def _for_the_grader(self, reply: Reply) -> Reply:
+        if not self._calls_functions:
+            return replace(reply, token_ids=None, trainer_state=None, group=None)
+        if reply.token_ids is None and self.tokenize:
+            return replace(reply, token_ids=self.tokenize(reply.text))
+        return reply
+
+    def _judge_groups(self, said: dict[HostedEpisode, Reply]) -> dict[HostedEpisode, Turn | Judgement]:
+        """One call for each group of replies to a question, made on its first episode."""
+        groups: dict[int, list[HostedEpisode]] = defaultdict(list)
+        for episode, reply in said.items():
+            if episode.is_question and reply.group is not None:
+                episode.group = groups[reply.group]
+                episode.group.append(episode)
+        asked = {
+            first: {"others": [each.number for each in others], "replies": [said[each] for each in first.group]}
+            for first, *others in groups.values()
+        }
+        responses: dict[HostedEpisode, Turn | Judgement] = {}
+        timeouts = CALLS_FOR_A_REPLY * max(map(len, groups.values()), default=1)
+        for first, answer in self._each("judge_group", asked, timeouts):
+            answers = (
+                [answer] * len(first.group) if "error" in answer else [{"value": each} for each in answer["value"]]
+            )
+            responses |= {each: _read(own, response_from) for each, own in zip(first.group, answers, strict=True)}
+        return responses
+
+    def _each(
+        self, call: str, asked: dict[HostedEpisode, dict[str, Any]], timeouts: int = 1
+    ) -> Iterator[tuple[HostedEpisode, Answer]]:
         """Every episode gets one answer. Those that only waited behind a crash get theirs from the next process."""
         while asked:
             answers = {} if call == "start" else self._restore(list(asked))
-            answers = answers or self._call(call, asked)
+            answers = answers or self._call(call, asked, timeouts)
             yield from answers.items()
             asked = {episode: arguments for episode, arguments in asked.items() if episode not in answers}
 
@@ -145,12 +184,14 @@ class HostedEnvironment:
         answers = self._call("restore", {each: {"task": each.task, "replies": each.replies} for each in lost})
         return {episode: answer for episode, answer in answers.items() if "error" in answer}
 
-    def _call(self, call: str, asked: dict[HostedEpisode, dict[str, Any]]) -> dict[HostedEpisode, Answer]:
+    def _call(
+        self, call: str, asked: dict[HostedEpisode, dict[str, Any]], timeouts: int = 1
+    ) -> dict[HostedEpisode, Answer]:
         episodes, threads = list(asked), self.traits.concurrency
         for episode in episodes:
             episode.generation = self._connection.generation
         arguments = [{"episode": episode.number, **asked[episode]} for episode in episodes]
-        answers = self._connection.call(call, arguments, threads) if asked else {}
+        answers = self._connection.call(call, arguments, threads, timeouts) if asked else {}
         return {episodes[index]: answer for index, answer in answers.items()}
 
     def _discard_errors(self, episodes: list[HostedEpisode]) -> None:

@@ -43,15 +43,19 @@ class Connection:
             self._refined, self._is_ready = traits_from(answer["value"]), True
         return host
 
-    def call(self, name: str, arguments: list[dict[str, Any]], threads: int) -> dict[int, Answer]:
-        """Each answer has a `value` or an `error`. A call that had not begun when the process was lost has none."""
+    def call(self, name: str, arguments: list[dict[str, Any]], threads: int, timeouts: int = 1) -> dict[int, Answer]:
+        """Each answer has a `value` or an `error`. A call that had not begun when the process was lost has none.
+
+        A call may take the environment's timeout `timeouts` times over.
+        """
         answers: dict[int, Answer] = {}
         try:
             host = self._ready()
         except EnvironmentFailure as failure:
             return {index: {"error": str(failure)} for index in range(len(arguments))}
         try:
-            for answer in self._answers(host, {"call": name, "arguments": arguments, "threads": threads}):
+            request = {"call": name, "arguments": arguments, "threads": threads}
+            for answer in self._answers(host, request, timeouts * self.traits.timeout_seconds):
                 answers[answer["index"]] = answer
         except HostLost as lost:
             unanswered = [index for index in range(len(arguments)) if index not in answers]
@@ -65,10 +69,10 @@ class Connection:
             self._host.end(patience=0)
         self._forget()
 
-    def _answers(self, host: HostProcess, request: dict[str, Any]) -> Iterator[Answer]:
-        host.send(request, self.traits.timeout_seconds)
+    def _answers(self, host: HostProcess, request: dict[str, Any], seconds: float) -> Iterator[Answer]:
+        host.send(request, seconds)
         for _ in request["arguments"]:
-            yield self._receive(host, self.traits.timeout_seconds)
+            yield self._receive(host, seconds)
 
     def _receive(self, host: HostProcess, seconds: float) -> Answer:
         try:

@@ -15,6 +15,10 @@ class HostedEpisode:
     # Which of the environment's successive processes holds it.
     generation: int = 0
     tools: list[Tool] = field(default_factory=list)
+    # Whether it is a single question, whose grader can judge a group's replies together.
+    is_question: bool = False
+    # The episodes that were judged together with it, itself among them.
+    group: list["HostedEpisode"] = field(default_factory=list, repr=False)
     # The whole conversation, from the opening on.
     messages: list[Message] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)

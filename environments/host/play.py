@@ -50,4 +50,8 @@ def recite(hosted: HostedEnvironment, tasks: Sequence[Task], scripts: Sequence[S
 
 
 def replay(hosted: HostedEnvironment, episodes: Sequence[HostedEpisode]) -> list[HostedEpisode]:
-    return recite(hosted, [episode.task for episode in episodes], [episode.replies for episode in episodes])
+    """A score may depend on the rest of its group, so whole groups are played again."""
+    whole = list(dict.fromkeys(member for episode in episodes for member in episode.group or [episode]))
+    played = recite(hosted, [episode.task for episode in whole], [episode.replies for episode in whole])
+    again = dict(zip(whole, played, strict=True))
+    return [again[episode] for episode in episodes]

@@ -14,8 +14,19 @@ from itertools import islice
 from typing import Any
 
 from environments.adapters.registry import adapter_class, open_environment
-from environments.episodes import Environment, EnvironmentFailure, Episode, Judgement, Player, Reply, Task, Traits, Turn
-from environments.graders import GRADERS, Grader
+from environments.episodes import (
+    Environment,
+    EnvironmentFailure,
+    Episode,
+    Judgement,
+    Player,
+    QuestionEpisode,
+    Reply,
+    Task,
+    Traits,
+    Turn,
+)
+from environments.graders import GRADERS, Grade, Grader, Submission
 from environments.host.wire import encode, task_from, traits_from
 from runs.runtimes.processes import die_with_parent
 
@@ -36,17 +47,30 @@ class Host:
         # For each seed, its stream and how many tasks that has given.
         self._streams: dict[int, tuple[Iterator[Task], int]] = {}
 
+    def grade(self, grader: dict[str, Any], submission: dict[str, Any]) -> Grade:
+        """With no environment."""
+        opened = _grader(grader)
+        assert opened is not None
+        return opened.grade(Submission(**submission))
+
     def declare(self, adapter: str, name: str, settings: dict[str, Any]) -> Traits:
         return adapter_class(adapter).declare(name, settings)
 
     def open(
-        self, adapter: str, name: str, settings: dict[str, Any], grader: dict[str, Any], traits: dict[str, Any]
+        self,
+        adapter: str,
+        name: str,
+        settings: dict[str, Any],
+        grader: dict[str, Any],
+        system_prompt: str,
+        traits: dict[str, Any],
     ) -> Traits:
         declared = traits_from(traits)
         if declared.executes_replies:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_DATA, (EXECUTING_MEMORY_BYTES, EXECUTING_MEMORY_BYTES))
-        self._environment = open_environment(adapter, name, settings, _grader(grader))
+        opened = _grader(grader, system_prompt, declared.needs_network)
+        self._environment = open_environment(adapter, name, settings, opened)
         return self._environment.refine(declared)
 
     def tasks(self, seed: int, offset: int, count: int) -> list[Task]:
@@ -63,7 +87,7 @@ class Host:
 
     def start(self, episode: int, task: dict[str, Any]) -> dict[str, Any]:
         opened = self._episodes[episode] = self._environment.episode(task_from(task))
-        return {"messages": opened.start(), "tools": opened.tools()}
+        return {"messages": opened.start(), "tools": opened.tools(), "is_question": isinstance(opened, QuestionEpisode)}
 
     def restore(self, episode: int, task: dict[str, Any], replies: list[dict[str, Any]]) -> None:
         self.start(episode, task)
@@ -77,6 +101,14 @@ class Host:
         if isinstance(response, Judgement):
             self.discard(episode)
         return response
+
+    def judge_group(self, episode: int, others: list[int], replies: list[dict[str, Any]]) -> list[Judgement]:
+        """Ends several attempts at the question of `episode`."""
+        question = self._episodes[episode]
+        assert isinstance(question, QuestionEpisode)
+        for member in (episode, *others):
+            self.discard(member)
+        return question.judge_group([Reply(**reply) for reply in replies])
 
     def stop(self, episode: int, reason: str) -> Judgement | None:
         judgement = self._episodes[episode].stop(reason)
@@ -103,14 +135,14 @@ class Host:
             self._environment.close()
 
 
-def _grader(spec: dict[str, Any]) -> Grader | None:
+def _grader(spec: dict[str, Any], system_prompt: str = "", has_network: bool = False) -> Grader | None:
     if spec.get("kind") in ("environment", *GRADERS):
         return GRADERS.get(spec["kind"])
     # These would double the time that every other host takes to start.
     from environments.graders.opening import open_grader
     from environments.graders.spec import GraderSpec
 
-    return open_grader(GraderSpec.model_validate(spec))
+    return open_grader(GraderSpec.model_validate(spec), system_prompt, has_network)
 
 
 def serve(channel: socket.socket) -> None:

@@ -4,6 +4,8 @@ import hashlib
 import os
 import random
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +44,16 @@ class TaskSetEnvironment(Environment):
             yield StoredTask.from_line(line).task()
 
     def episode(self, task: Task) -> Episode:
+        if self._grader.reads_columns:
+            # As in a Hugging Face dataset, a row that lacks a column has None there.
+            task = replace(task, data=task.data | {"columns": dict.fromkeys(self._column_names) | task.data["columns"]})
         return QuestionEpisode(task, self._grader)
+
+    @cached_property
+    def _column_names(self) -> list[str]:
+        """But for those that a function is always given."""
+        names = {name for line in self._lines for name in StoredTask.from_line(line).columns}
+        return sorted(names - {"answer", "solution", "ground_truth"})
 
     def solution(self, task: Task) -> Player | None:
         """The file's own solution where it passes, and else the bare answer in the form that the grader asks for."""

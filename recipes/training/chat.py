@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from trl.chat_template_utils import add_response_schema, parse_response, supports_tool_calling
 
 from environments.episodes import Message
+from environments.graders.grade import with_system_prompt
 from recipes.definition import Prompt
 from recipes.training.tool_text import Json, is_call, read_tool_calls, with_tools_as_text
 
@@ -24,10 +25,7 @@ class Chat:
     prompt: Prompt
 
     def opening(self, messages: Sequence[Message]) -> list[Message]:
-        """The recipe's system prompt comes first, in one message with the task's own."""
-        own = [message["content"] for message in messages[:1] if message["role"] == "system"]
-        system = "\n\n".join(filter(None, [self.prompt.system, *own]))
-        return [*([Message(role="system", content=system)] if system else []), *messages[len(own) :]]
+        return with_system_prompt(messages, self.prompt.system)
 
     def prompt_ids(self, messages: Sequence[Json], tools: Sequence[Json] = ()) -> list[int]:
         return self._encode(self._render(messages, tools))

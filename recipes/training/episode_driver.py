@@ -4,7 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from itertools import count
+from typing import Any, cast
 
 from environments.episodes import Judgement, Message, Reply, Task, Turn
 from environments.host.client import HostedEnvironment
@@ -42,15 +43,19 @@ class EpisodeDriver:
         self._environment, self._chat, self._sampler = environment, chat, sampler
         self.max_turns = chat.prompt.max_turns or DEFAULT_TURNS
         self._max_tokens = min(chat.prompt.max_episode_tokens or context, context)
+        # For a Python grader: where training stands while a step is played, and a number for each group.
+        self.trainer_state: dict[str, Any] | None = None
+        self._group_numbers = count()
 
     def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
         """All the episodes that the environment can hold at once take each turn together."""
         groups = [group for group in range(len(tasks)) for _ in range(attempts)]
+        numbers = [next(self._group_numbers) for _ in tasks]
         rollouts = []
         for wave in self._environment.waves(groups):
             plays = list(map(self._begin, self._environment.start([tasks[group] for group in wave]), wave))
             while going := self._within_limits(plays):
-                self._take_turn(going, decoding)
+                self._take_turn(going, decoding, numbers)
             self._sampler.forget()
             rollouts += [play.rollout() for play in plays]
         for reason in {each.judgement.reason for each in rollouts if each.judgement.outcome is Outcome.ERROR}:
@@ -75,11 +80,11 @@ class EpisodeDriver:
             self._environment.stop(episodes, reason)
         return [play for play in plays if not play.episode.judgement]
 
-    def _take_turn(self, plays: list[_Play], decoding: Decoding) -> None:
+    def _take_turn(self, plays: list[_Play], decoding: Decoding, group_numbers: list[int]) -> None:
         prompts = [play.row.token_ids for play in plays]
         rooms = [self._max_tokens - len(prompt) for prompt in prompts]
         completions = sample_within(self._sampler, prompts, rooms, decoding)
-        replies = list(map(self._reply, plays, completions))
+        replies = list(map(self._reply, plays, completions, (group_numbers[play.group] for play in plays)))
         responses = self._environment.step([play.episode for play in plays], replies)
         for play, completion, reply, response in zip(plays, completions, replies, responses, strict=True):
             play.row.add_sampled(completion)
@@ -89,6 +94,7 @@ class EpisodeDriver:
             if not isinstance(response, Judgement):
                 play.row.add_given(self._chat.bridge_ids(completion.token_ids[-1], turn.messages))
 
-    def _reply(self, play: _Play, completion: Completion) -> Reply:
+    def _reply(self, play: _Play, completion: Completion, group: int) -> Reply:
         message = self._chat.read(play.row.token_ids, completion.token_ids, play.episode.tools)
-        return Reply(message["content"], completion.finish_reason == "length", message.get("tool_calls", []))
+        truncated, calls = completion.finish_reason == "length", message.get("tool_calls", [])
+        return Reply(message["content"], truncated, calls, list(completion.token_ids), self.trainer_state, group)

@@ -45,6 +45,7 @@ class Session:
         # With several processes, what shares the sampling among them also shares the updates.
         self.ranks = sampler if isinstance(sampler, Ranks) else None
         self.chat = Chat(policy.tokenizer, self.recipe.prompt)
+        tasks.environment.tokenize = lambda text: self.chat.reply_ids({"role": "assistant", "content": text})
         self.driver = EpisodeDriver(tasks.environment, self.chat, sampler, policy.context)
         self.drivers: dict[Harness, Driver] = {None: self.driver}
         plan = self.recipe.harnesses

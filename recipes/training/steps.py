@@ -25,6 +25,17 @@ from runs.protocol.vocabulary import Phase
 
 logger = logging.getLogger(__name__)
 
+# Its counts of tokens are left out: the trainer is given blank rows, so they would be false.
+GRADERS_STATE = (
+    "global_step",
+    "max_steps",
+    "epoch",
+    "num_train_epochs",
+    "train_batch_size",
+    "logging_steps",
+    "save_steps",
+)
+
 
 class Steps(Checkpointing):
     def __init__(self, session: Session, start: Checkpoint | None) -> None:
@@ -32,10 +43,14 @@ class Steps(Checkpointing):
         # What the weights have been through before this run's first step.
         self._earlier_stages = list(session.manifest.stages)
         self._began = 0.0
+        self._trainer_state: dict[str, Any] = {}
         self._health: dict[str, float] = {}
         self.reporter = session.reporter(Phase.TRAINING)
         # The figures of each step that this run has taken.
         self.history: list[dict[str, float]] = []
+
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self._trainer_state = {name: getattr(state, name) for name in GRADERS_STATE}
 
     def collect(self, model: PeftModel, step: int, tasks: list[Task]) -> list[Rollout]:
         session, settings = self._session, self._session.recipe.trainer
@@ -44,7 +59,9 @@ class Steps(Checkpointing):
         harnesses = [names[((step - 1) * len(tasks) + group) % len(names)] for group in range(len(tasks))]
         self.reporter.started(tasks, harnesses, settings.samples_per_prompt, step)
         session.sampler.use_adapter(model)
+        session.driver.trainer_state = self._trainer_state
         rollouts = session.play(tasks, harnesses, settings.samples_per_prompt, settings.temperature)
+        session.driver.trainer_state = None
         seconds = time.monotonic() - self._began
         if self.stop_requested and any(rollout.judgement.outcome is Outcome.ERROR for rollout in rollouts):
             # The signal reaches the environment's processes too. The run that resumes this one takes the step again.

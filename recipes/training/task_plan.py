@@ -24,8 +24,8 @@ class TaskPlan:
 
 
 def environment_of(recipe: Recipe) -> HostedEnvironment:
-    source = recipe.environment
-    return HostedEnvironment(source.adapter, source.name, source.settings, recipe.grader.model_dump(mode="json"))
+    source, grader = recipe.environment, recipe.grader.model_dump(mode="json")
+    return HostedEnvironment(source.adapter, source.name, source.settings, grader, system_prompt=recipe.prompt.system)
 
 
 def plan_tasks(request: JobRequest, environment: HostedEnvironment) -> TaskPlan:

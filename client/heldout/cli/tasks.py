@@ -11,6 +11,7 @@ from heldout.cli.frame import Commands, Exit, add_command, connect
 from heldout.cli.options import given
 from heldout.cli.terminal import print_json, say, show, table
 from heldout.errors import ApiError, HeldoutError
+from heldout.reward_files import grader_content
 
 _COLUMN = {"metavar": "COLUMN"}
 _FLAG = {"action": "store_const", "const": True}
@@ -58,7 +59,8 @@ def register(commands: Commands) -> Commands:
     add_options(parser)
     add_command(inner, "ls", list_sets, "list the team's task sets, newest first")
     parser = add_command(inner, "grader", upload_grader, "upload a Python file of reward functions")
-    parser.add_argument("file", metavar="FILE", type=Path)
+    parser.add_argument("file", metavar="FILE", type=Path, help="the files beside it that it imports go with it")
+    parser.add_argument("others", metavar="OTHER", nargs="*", type=Path, help="a further helper, or a data file")
     return inner
 
 
@@ -124,7 +126,8 @@ def list_sets(args: argparse.Namespace) -> int:
 
 
 def upload_grader(args: argparse.Namespace) -> int:
-    stored = connect().send("POST", "graders/", args.file, "application/octet-stream", name=args.file.name)
+    content = grader_content(args.file, args.others)
+    stored = connect().send("POST", "graders/", content, "application/octet-stream", name=args.file.name)
     if args.json:
         print_json(stored)
     else:

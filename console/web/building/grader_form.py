@@ -48,6 +48,7 @@ class PartForm(forms.Form):
     ignore_case = flag("Ignore case", initial=True)
     ignore_punctuation = flag("Ignore punctuation")
     plain_text = flag("Pass it text, not messages")
+    with_system_prompt = flag("Pass it the system prompt too", initial=True)
     valid_json = flag("Must be valid JSON")
 
     def __init__(self, *args: Any, functions: list[tuple[str, str]], **kwargs: Any) -> None:
@@ -80,4 +81,6 @@ PartForms = forms.formset_factory(PartForm, extra=SPARE_PARTS, max_num=MAX_PARTS
 
 
 def as_initial(part: Body) -> Body:
-    return part | ({"function": f"{part['sha256']}:{part['function']}"} if "sha256" in part else {})
+    if "sha256" not in part:
+        return part
+    return {"with_system_prompt": False} | part | {"function": f"{part['sha256']}:{part['function']}"}

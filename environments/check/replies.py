@@ -1,0 +1,185 @@
+"""Tries a grader on many replies, and finds where it disagrees with the outcomes that are known."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from environments.episodes import Traits
+from environments.graders import Grade, Grader, Submission
+from environments.graders.opening import most_seconds, open_grader
+from environments.graders.spec import GraderSpec
+from environments.host import sandbox
+from environments.host.declaration import OPENING_SECONDS
+from environments.host.process import HostProcess
+from environments.task_sets.cells import text_of
+from environments.task_sets.suggestion import suggest_grader
+from runs.protocol.text import storable_text
+from runs.protocol.vocabulary import Outcome
+from teams.refusals import Refused
+from teams.validation import validated
+
+EXAMPLE = '{"reply": "It is 12.", "expected": "12", "outcome": "passed"}'
+KNOWN_OUTCOMES = (Outcome.PASSED, Outcome.FAILED, Outcome.ERROR)
+NO_SANDBOX = f"This grader executes code, so it needs a sandbox. {sandbox.NO_SANDBOX}"
+
+# A line's number, and its JSON.
+Line = tuple[int, Any]
+
+
+@dataclass(frozen=True)
+class Sample:
+    line: int
+    submission: Submission
+    grader: GraderSpec
+    known: Outcome | None
+
+    def result(self, grade: Grade) -> dict[str, Any]:
+        given = {"line": self.line, "reply": self.submission.reply, "expected": self.submission.expected}
+        return given | {"known": self.known} | vars(grade)
+
+
+def read_lines(content: bytes) -> list[Line]:
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        number = content[: error.start].count(b"\n") + 1
+        raise Refused(f"Line {number:,} is not UTF-8. Save the file as UTF-8.", "replies") from None
+    lines = []
+    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        try:
+            lines += [(number, json.loads(line))] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            cause = (
+                f"{error.msg}, at character {error.colno}" if isinstance(error, json.JSONDecodeError) else "too long"
+            )
+            raise _bad_line(number, f"is not JSON ({cause})") from None
+    return lines
+
+
+def read_samples(lines: Sequence[Line], grader: GraderSpec | None) -> list[Sample]:
+    """A line's own grader comes first, then `grader`, and then the one that an import of these answers suggests."""
+    if not lines:
+        raise Refused(f"There are no replies. Give one JSON object on each line, such as {EXAMPLE}", "replies")
+    submissions = [_submission(number, row) for number, row in lines]
+    ungraded = [each.expected for each, (_, row) in zip(submissions, lines, strict=True) if row.get("grader") is None]
+    grader = grader or suggest_grader(ungraded)
+    parsed = cache(lambda text: checked_grader(json.loads(text)))
+    samples = []
+    for (number, row), submission in zip(lines, submissions, strict=True):
+        try:
+            own = grader if row.get("grader") is None else parsed(json.dumps(row["grader"]))
+        except Refused as refusal:
+            raise Refused(f"Line {number:,} has a grader that is not valid: {refusal.message}", "replies") from None
+        if own is None:
+            raise _bad_line(number, "has no grader, and no expected answer to choose one by")
+        if (known := row.get("outcome")) not in (None, *KNOWN_OUTCOMES):
+            raise _bad_line(number, f"has the outcome {json.dumps(known):.40}, and not passed, failed or error")
+        samples.append(Sample(number, submission, own, known and Outcome(known)))
+    return samples
+
+
+def checked_grader(fields: object) -> GraderSpec:
+    if not isinstance(fields, dict):
+        raise Refused('A grader is an object, as in a recipe: {"parts": [{"kind": "numeric"}]}.', "grader")
+    grader = validated(GraderSpec, fields if fields.keys() & {"kind", "parts"} else {"kind": "composed", **fields})
+    if grader.kind == "environment":
+        raise Refused("An environment's own grader judges only its own episodes. Choose another.", "grader")
+    return grader
+
+
+def _submission(number: int, row: Any) -> Submission:
+    if not isinstance(row, dict):
+        raise _bad_line(number, "is not a JSON object")
+    reply, expected = row.get("reply"), row.get("expected")
+    if not isinstance(reply, str):
+        raise _bad_line(number, "has no reply" if reply is None else "has a reply that is not text in quotes")
+    if expected is None:
+        raise _bad_line(number, "has no expected answer")
+    try:
+        text = text_of(expected)
+    except RecursionError:
+        raise _bad_line(number, "has an expected answer that is nested too deeply") from None
+    # Only a Python function reads the rest.
+    prompt, columns, ids = (row.get(name) for name in ("prompt", "columns", "completion_ids"))
+    is_chat = isinstance(prompt, list) and all(isinstance(each, dict) and "content" in each for each in prompt)
+    return Submission(
+        storable_text(reply),
+        text,
+        messages=prompt if is_chat else [{"role": "user", "content": prompt if isinstance(prompt, str) else ""}],
+        columns=({} if isinstance(expected, str) else {"answer": expected})
+        | (columns if isinstance(columns, dict) else {}),
+        token_ids=ids if isinstance(ids, list) else None,
+    )
+
+
+def _bad_line(number: int, problem: str) -> Refused:
+    return Refused(f"Line {number:,} {problem}. Each line is like {EXAMPLE}", "replies")
+
+
+def runs_code(samples: Iterable[Sample]) -> bool:
+    return any(most_seconds(sample.grader) for sample in samples)
+
+
+def grade_samples(
+    samples: Sequence[Sample], inputs: Path | None = None, tokenize: Callable[[str], list[int] | None] | None = None
+) -> Generator[dict[str, Any], None, None]:
+    """Each reply alone, as an evaluation grades it. A grader that executes code runs in the sandbox."""
+    host = HostProcess(Traits(), confine=True, inputs=inputs) if runs_code(samples) and sandbox.is_available() else None
+    graders: dict[int, Grader | None] = {}
+    try:
+        for sample in samples:
+            spec, submission = sample.grader, sample.submission
+            if not most_seconds(spec):
+                grader = graders[id(spec)] = graders.get(id(spec)) or open_grader(spec)
+                assert grader is not None
+                yield sample.result(grader.grade(submission))
+            elif host is None:
+                yield sample.result(Grade(Outcome.ERROR, None, None, NO_SANDBOX))
+            else:
+                if tokenize and spec.files and submission.token_ids is None:
+                    submission = replace(submission, token_ids=tokenize(submission.reply))
+                yield sample.result(_hosted_grade(host, spec, submission))
+    finally:
+        if host:
+            host.end(patience=0)
+
+
+def _hosted_grade(host: HostProcess, spec: GraderSpec, submission: Submission) -> Grade:
+    seconds = OPENING_SECONDS + most_seconds(spec)
+    host.send(
+        {"call": "grade", "arguments": [{"grader": spec.model_dump(mode="json"), "submission": submission}]}, seconds
+    )
+    answer = host.receive(seconds)
+    if "error" in answer:
+        return Grade(Outcome.ERROR, None, None, answer["error"])
+    return Grade(**answer["value"] | {"outcome": Outcome(answer["value"]["outcome"])})
+
+
+def disagreements(results: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """With the errors, which need a look even where no outcome is known. False passes do most harm, so they lead."""
+    found = [each for each in results if each["outcome"] != (each["known"] or _unless_error(each["outcome"]))]
+    return sorted(found, key=lambda each: each["outcome"] != Outcome.PASSED)
+
+
+def _unless_error(outcome: str) -> str | None:
+    return None if outcome == Outcome.ERROR else outcome
+
+
+def tally(results: Sequence[dict[str, Any]]) -> dict[str, int]:
+    outcomes = Counter(each["outcome"] for each in results)
+    pairs = [(each["known"], each["outcome"]) for each in results if each["known"]]
+    wrong = Counter(outcome for known, outcome in pairs if known != outcome)
+    return {
+        "replies": len(results),
+        "passed": outcomes[Outcome.PASSED],
+        "failed": outcomes[Outcome.FAILED],
+        "errors": outcomes[Outcome.ERROR],
+        "known": len(pairs),
+        "agreed": len(pairs) - wrong.total(),
+        "false_passes": wrong[Outcome.PASSED],
+        "false_failures": wrong[Outcome.FAILED],
+    }
