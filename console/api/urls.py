@@ -4,7 +4,19 @@ from drf_spectacular.views import SpectacularJSONAPIView
 
 from console.api.problems import no_such_route
 
-AREAS = ("runs", "external", "evidence", "harbor", "results", "recipes", "catalog", "tasks", "workers", "teams")
+AREAS = (
+    "runs",
+    "external",
+    "evidence",
+    "harbor",
+    "results",
+    "deletion",
+    "recipes",
+    "catalog",
+    "tasks",
+    "workers",
+    "teams",
+)
 
 app_name = "api"
 urlpatterns = [

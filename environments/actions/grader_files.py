@@ -2,9 +2,7 @@ import io
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from django.db import transaction
-
-from environments.actions.stored_files import delete_unused, keep
+from environments.actions.stored_files import keep
 from environments.graders.uploads import MAX_GRADER_MIB, TOO_LARGE, BadUpload, reward_file, stored_name
 from environments.models import GraderFile
 from runs.actions.storage import Readable
@@ -34,8 +32,3 @@ def store_grader_file(
     stored.functions = list(dict.fromkeys([*stored.functions, *file.functions]))
     stored.save(update_fields=["functions"])
     return stored
-
-
-@transaction.atomic
-def delete_grader_file(member: Membership, file: GraderFile) -> None:
-    delete_unused(member, file, "grader_file.delete")

@@ -1,19 +1,15 @@
 """Task sets and Python graders are both files that a team keeps once, and that recipes name by hash."""
 
-from functools import partial
 from typing import Any, TypeVar
 
 from django.core.files.storage import default_storage
 from django.db import transaction
-from django.db.models import ProtectedError
 
 from environments.models import GraderFile, TaskSet
 from runs.actions.storage import Readable, store
-from runs.models import Run
 from teams.access import require_role
 from teams.actions.audit import record
 from teams.models import Membership, Role
-from teams.refusals import Conflict
 
 Kept = TypeVar("Kept", TaskSet, GraderFile)
 
@@ -35,17 +31,3 @@ def keep(
         row.key = stored.key
         row.save(update_fields=["key"])
     return row, created
-
-
-def delete_unused(member: Membership, row: TaskSet | GraderFile, action: str) -> None:
-    """Call inside a transaction."""
-    require_role(member, Role.MEMBER)
-    # Resuming or reproducing a run needs its inputs.
-    if run := Run.objects.filter(team=member.team, spec__inputs__contains=[{"files": [{"key": row.key}]}]).first():
-        raise Conflict(f"The run {run.name} used {row.name}, so it is kept.")
-    try:
-        row.delete()
-    except ProtectedError:
-        raise Conflict(f"A recipe uses {row.name}. Delete the recipe first.") from None
-    record(member, action, row.name, sha256=row.sha256)
-    transaction.on_commit(partial(default_storage.delete, row.key))

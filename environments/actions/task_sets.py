@@ -6,10 +6,9 @@ from uuid import UUID
 
 from django.core.files.storage import default_storage
 from django.core.files.uploadedfile import UploadedFile
-from django.db import transaction
 from pydantic import Field, StringConstraints
 
-from environments.actions.stored_files import delete_unused, keep
+from environments.actions.stored_files import keep
 from environments.episodes import Split
 from environments.models import TaskSet
 from environments.task_sets.importing import Imported, import_tasks
@@ -82,11 +81,6 @@ def create_task_set(member: Membership, body: object) -> tuple[TaskSet, bool]:
 def save_task_set(member: Membership, name: str, path: str, source: Readable, **fields: Any) -> TaskSet:
     """For tasks that another adapter has read. `fields` are the model's, and include `splits`."""
     return _keep(member, name, path, source, **fields)[0]
-
-
-@transaction.atomic
-def delete_task_set(member: Membership, task_set: TaskSet) -> None:
-    delete_unused(member, task_set, "task_set.delete")
 
 
 def uploads_for(member: Membership, files: Sequence[TaskFile]) -> list[Upload]:

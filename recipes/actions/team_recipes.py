@@ -3,8 +3,8 @@ from django.db import transaction
 from recipes.building.build import Built, build
 from recipes.building.choices import RecipeChoices
 from recipes.definition import Recipe, find_recipe
-from recipes.models import GraderUse, ManagedRun, TeamRecipe
-from recipes.queries.recipes import name_of, versions_of
+from recipes.models import GraderUse, TeamRecipe
+from recipes.queries.recipes import versions_of
 from runs.actions.launch import lock_team
 from teams.access import require_role
 from teams.actions.audit import record
@@ -52,20 +52,3 @@ def _store(member: Membership, built: Built) -> tuple[Recipe, bool]:
     row.refresh_from_db()
     record(member, "recipe.save", row.recipe.id, digest=row.recipe.digest)
     return row.recipe, True
-
-
-@transaction.atomic
-def remove_recipe(member: Membership, recipe: Recipe) -> bool:
-    """Removes all its versions. True if they were deleted: a recipe that has runs is only archived."""
-    require_role(member, Role.MEMBER)
-    if recipe.team is None:
-        raise Conflict(f"{recipe.id} comes with Heldout, so it cannot be removed.")
-    team, name = lock_team(member), name_of(recipe.id)
-    versions = versions_of(team, name)
-    used = ManagedRun.objects.filter(run__team=team, recipe_id__startswith=f"{name}@").exists()
-    if used:
-        versions.update(archived=True)
-    else:
-        versions.delete()
-    record(member, "recipe.archive" if used else "recipe.delete", name)
-    return not used

@@ -15,7 +15,7 @@ _NAMES = (
 _RUN = f"""
     SELECT password, {", ".join(f"run.{name}" for name in _NAMES).replace("plan", "plan::json")}
     FROM runs_run AS run, teams_user AS viewer
-    WHERE run.id = %s AND viewer.id = %s AND is_active
+    WHERE run.id = %s AND deleted_at IS NULL AND viewer.id = %s AND is_active
         AND EXISTS (SELECT FROM teams_membership WHERE user_id = viewer.id AND team_id = run.team_id)
 """
 _TALLIES = f"SELECT {columns_of(PhaseTally)} FROM runs_phasetally WHERE run_id = %s"

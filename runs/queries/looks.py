@@ -93,5 +93,5 @@ def _interrupted(run: Run) -> list[Run]:
 
     if run.final_step is None or not scored_at_the_end(run):
         return []
-    cut_short = (each for each in ancestors(run) if each.status != Status.SUCCEEDED and not each.deleted_at)
+    cut_short = (each for each in ancestors(run) if each.status != Status.SUCCEEDED)
     return [each for each in cut_short if run.kind == RunKind.MANAGED or not scored_at_the_end(each)]

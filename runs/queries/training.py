@@ -52,7 +52,7 @@ def leaks_of(run: Run, own: TrainingRecord) -> list[Leak]:
     held_out = run.attempts.filter(phase__in=[Phase.BASELINE, Phase.EVALUATION], task_id__in=evaluated)
     found = _matches(asked_in(held_out), np.unique(np.concatenate(list(trained.values()))))
     count = evaluated.distinct().count() if found else 0
-    resumed, leaks = {run.id, *(each.id for each in ancestors(run))}, []
+    resumed, leaks = {run.id, *(each.id for each in ancestors(run, deleted=True))}, []
     for run_id, keys in trained.items():
         leaked = {
             task_id

@@ -17,9 +17,12 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.files.storage import default_storage
 from urllib3 import HTTPConnectionPool
 
+from recipes.actions.deletion import delete
+from runs.actions.deletion import finish_deletions
 from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
 from runs.actions.storage import StorageUnavailable, store
+from runs.models import PendingDeletion
 from runs.queries.logs import read_log
 from tests.support import runs
 from tests.support.commands import ROOT
@@ -215,3 +218,15 @@ def test_an_operator_may_ask_for_the_instances_role(use_bucket, metadata, monkey
     use_bucket(**metadata.env, **NO_KEYS, HELDOUT_S3_CREDENTIALS="aws", HOME=str(tmp_path))
     assert default_storage.size(store("files", "a", io.BytesIO(b"abc")).key) == 3
     assert metadata.asked[-1].endswith("/role")
+
+
+def test_a_deleted_run_leaves_nothing_in_the_bucket(use_bucket, s3, member):
+    use_bucket(HELDOUT_S3_BUCKET="heldout/deleting")
+    gone, kept = runs.external_run(member), runs.external_run(member)
+    for run in (gone, kept):
+        append_log(run.id, b"A line.\n")
+        store_output(run.id, "model/weights", io.BytesIO(b"weights"))
+    delete(member, runs.finish(gone))
+    finish_deletions()
+    left = [path for path in (s3.bucket / "deleting").rglob("*") if path.is_file()]
+    assert [path.parts[-3] for path in left] == [str(kept.id)] * 2 and not PendingDeletion.objects.exists()

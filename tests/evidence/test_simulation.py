@@ -7,11 +7,15 @@ import random
 from datetime import UTC, datetime
 from functools import cache, partial
 
+import numpy as np
 import pytest
 
 from runs.evidence.assessment import assess
+from runs.evidence.comparison import Earlier
+from runs.evidence.looks import level_at
 from runs.evidence.power import detectable_effect
 from runs.evidence.record import Record, RunFacts
+from runs.evidence.statistics import mcnemar
 from runs.protocol.results import ResultRow
 
 FACTS = RunFacts(id="trial", name="trial", kind="external", status="succeeded")
@@ -32,9 +36,10 @@ def attempts(rng, phase, chances, each=1, step=None, errors=0.0):
     return [row(phase, task, outcome(chance), n + 1, step) for task, chance in enumerate(chances) for n in range(each)]
 
 
-def compared(baseline, evaluation):
+def compared(baseline, evaluation, earlier=RECORD.earlier, final_step=None):
     rows = {"baseline": baseline, "evaluation": evaluation, "training": []}
-    return assess(RECORD, rows.get, lambda job: None).comparison
+    run = FACTS.model_copy(update={"final_step": final_step})
+    return assess(RECORD.model_copy(update={"earlier": earlier, "run": run}), rows.get, lambda job: None).comparison
 
 
 def one_attempt(rng):
@@ -62,15 +67,42 @@ def best_of_five_looks(rng):
     return compared(attempts(rng, "baseline", chances), rows)
 
 
-def stopping_at_the_first_verdict(rng):
-    """Not held to 5%: the first look alone may use up the whole level. The docs state its rate as a limit."""
-    chances = [rng.betavariate(2, 2) for _ in range(40)]
-    baseline, evaluation = attempts(rng, "baseline", chances), []
-    for step in range(1, 6):
-        evaluation += attempts(rng, "evaluation", chances, step=step)
-        if (comparison := compared(baseline, evaluation)).verdict != "inconclusive":
-            break
-    return comparison
+def looking_until_improved(rng, runs, steps, tasks=200, final_step=None):
+    """One baseline, then run after run, each evaluated step after step, until a look says `improved`.
+
+    Returns whether one did, and whether one had p < 0.05 in its favour. No other can, so only those are checked.
+    """
+    draws = np.random.default_rng(rng.getrandbits(64))
+    chances = draws.beta(2, 2, tasks)
+    before, *looks = draws.random((1 + runs * steps, tasks)) < chances
+    tempted = False
+
+    def rows(phase, passed, step=None):
+        return [row(phase, task, "passed" if each else "failed", 1, step) for task, each in enumerate(passed.tolist())]
+
+    for number, after in enumerate(looks):
+        fixed, regressed = int((after & ~before).sum()), int((before & ~after).sum())
+        if fixed > regressed and mcnemar(fixed, regressed) < 0.05:
+            tempted, (run, last) = True, divmod(number, steps)
+            # One task stands for each earlier step, of which only the number counts.
+            evaluation = [row("evaluation", 0, "failed", 1, step) for step in range(last)]
+            evaluation += rows("evaluation", after, last)
+            earlier = Earlier(runs=run, looks=run * steps)
+            if compared(rows("baseline", before), evaluation, earlier, final_step).verdict == "improved":
+                return True, True
+    return False, tempted
+
+
+STOPPING = {
+    "50 runs": partial(looking_until_improved, runs=50, steps=1),
+    "50 steps of one run": partial(looking_until_improved, runs=1, steps=50),
+    "10 runs of 5 steps, the last declared": partial(looking_until_improved, runs=10, steps=5, final_step=4),
+}
+
+
+def simulate_stopping(trial, trials):
+    rng = random.Random(0)
+    return np.mean([trial(rng) for _ in range(trials)], axis=0)
 
 
 # The nearer a rate is to 5%, the more trials it takes to tell the two apart.
@@ -101,14 +133,29 @@ def test_no_true_change_gets_a_verdict_in_at_most_one_trial_of_twenty(scenario):
         assert significant > 0.2, "The errors should have misled the test on its own."
 
 
-def test_the_detectable_effect_is_detected_four_times_in_five():
-    gain = detectable_effect(200, 0.2)
+@pytest.mark.parametrize("scenario", STOPPING)
+def test_stopping_at_the_first_improved_misleads_in_at_most_one_trial_of_twenty(scenario):
+    misled, tempted = simulate_stopping(STOPPING[scenario], 500)
+    assert misled <= 0.05 and tempted > 0.2
+
+
+def test_the_chances_of_a_false_improved_add_up_to_five_percent_over_any_number_of_looks():
+    levels = [level_at(look) for look in range(1, 100_000)]
+    assert levels[0] == 0.05 and levels == sorted(levels, reverse=True)
+    assert 0.0499 < sum(levels) / 2 <= 0.05
+
+
+@pytest.mark.parametrize("look", [1, 5])
+def test_the_detectable_effect_is_detected_four_times_in_five(look):
+    gain = detectable_effect(200, 0.2, look)
     cells = [("failed", "passed"), ("passed", "failed"), ("passed", "passed"), ("failed", "failed")]
 
     def trial(rng):
         drawn = list(enumerate(rng.choices(cells, [0.1 + gain / 2, 0.1 - gain / 2, 0.2, 0.6], k=200)))
         return compared(
-            [row("baseline", n, cell[0]) for n, cell in drawn], [row("evaluation", n, cell[1]) for n, cell in drawn]
+            [row("baseline", n, cell[0]) for n, cell in drawn],
+            [row("evaluation", n, cell[1]) for n, cell in drawn],
+            Earlier(looks=look - 1),
         )
 
     assert simulate(trial, 400)[0] == pytest.approx(0.8, abs=0.05)
@@ -123,8 +170,9 @@ def test_more_tasks_detect_less_and_too_few_detect_nothing():
 
 
 if __name__ == "__main__":
-    trials = [trial for trial, _ in SCENARIOS.values()] + [stopping_at_the_first_verdict]
-    names = [*SCENARIOS, "stopping at the first verdict"]
-    for name, trial, count in zip(names, trials, (6000, 10_000, 600, 600, 2800, 2800), strict=True):
+    for (name, (trial, _)), count in zip(SCENARIOS.items(), (6000, 10_000, 600, 600, 2800), strict=True):
         verdicts, significant = simulate(trial, count)
         print(f"{name}: {verdicts:.1%} of {count:,} trials had a verdict; {significant:.1%} had p < 0.05")
+    for name, trial in STOPPING.items():
+        misled, tempted = simulate_stopping(trial, 10_000)
+        print(f"stopping at the first `improved`, {name}: {misled:.1%} of 10,000 trials; {tempted:.1%} had p < 0.05")

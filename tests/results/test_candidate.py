@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from runs.actions.uploads import store_upload
 from tests.evidence.builders import comparison, exported, reported_run
 from tests.results.working import LIMIT, launched, sevens, sums, work
-from tests.support.runs import QUICKSTART, make_worker
+from tests.support.runs import QUICKSTART, completion, make_worker
 from tests.training.tiny import tiny_policy
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")
@@ -85,6 +85,21 @@ def test_each_side_gives_its_own_models_replies_and_the_verdict_says_what_was_no
     assert "not checked for leaks" in between["warnings"][0]
     checked = verify(exported(client, done))
     assert checked.status == 0 and "not checked for leaks" in " ".join(checked.findings["not_checked"])
+
+
+def test_a_checkpoint_that_a_run_here_trained_on_these_tasks_gets_no_verdict_even_once_that_run_is_deleted(
+    member, client, tmp_path, verify
+):
+    folder = tmp_path / "checkpoint"
+    trained("lora", folder)
+    events = [completion("training", f"train-{number}", input=f"{number}  + 1 =") for number in range(80)]
+    trainer = reported_run(member, events, outputs={path.name: path.read_bytes() for path in folder.iterdir()})
+    assert client.delete(f"/api/v1/runs/{trainer.id}/").status_code == 204
+    done = evaluated(client, member, folder)
+    found = comparison(client, done)
+    assert (found["verdict"], found["reason"], found["trust"]) == ("unavailable", "held_out_leak", None)
+    assert f"run {trainer.id}, which trained on 6 held-out tasks" in found["detail"]
+    assert verify(exported(client, done)).findings["comparison"]["reason"] == "held_out_leak"
 
 
 def renamed_layers(folder):

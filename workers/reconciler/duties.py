@@ -9,6 +9,7 @@ from django.db import connection
 
 from recipes.actions.conclude import conclude_pending
 from recipes.regrade import regrader
+from runs.actions.deletion import finish_deletions
 from runs.actions.evidence import recheck_due
 from runs.actions.external import mark_idle_lost
 from runs.actions.ingest.outlines import outline_live_runs
@@ -34,6 +35,7 @@ def start_reconciler(until: threading.Event) -> None:
         ("conclude runs", conclude_pending, often),
         ("thin long metrics", outline_live_runs, often),
         ("check evidence again", partial(recheck_due, regrader), RECHECK_SECONDS),
+        ("finish deletions", finish_deletions, often),
         ("deliver webhooks", deliver_webhooks, often),
     ]
     for what, duty, seconds in duties:

@@ -6,12 +6,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from console.api.base import ApiView, ListView
+from console.api.deletion.views import ForceSerializer, is_forced
 from console.api.parsers import JSONParser
 from console.api.recipes.building import RecipeFileParser
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
+from recipes.actions.deletion import delete, remove_recipe
 from recipes.actions.qualify import qualify
-from recipes.actions.team_recipes import remove_recipe, save_recipe
+from recipes.actions.team_recipes import save_recipe
 from recipes.building.choices import RecipeChoices
 from recipes.compile import largest_task_count
 from recipes.definition import Recipe
@@ -88,10 +90,14 @@ class RecipeDetail(ApiView):
     def get(self, request: Request, recipe_id: str) -> Response:
         return Response(RecipeSerializer(get_recipe(self.member, recipe_id)).data)
 
-    @extend_schema(responses={204: None})
+    @extend_schema(parameters=[ForceSerializer], responses={204: None})
     def delete(self, request: Request, recipe_id: str) -> Response:
-        """Remove all versions of a team's recipe. One that has runs is only left out of lists."""
-        remove_recipe(self.member, get_recipe(self.member, recipe_id))
+        """Remove all versions of a team's recipe. Without `force`, one that has runs is only left out of lists."""
+        recipe = get_recipe(self.member, recipe_id)
+        if is_forced(request):
+            delete(self.member, recipe, force=True)
+        else:
+            remove_recipe(self.member, recipe)
         return Response(status=204)
 
 

@@ -4,6 +4,7 @@ from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from console.api.deletion.views import Deleting
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
 from recipes.actions.conclude import conclude_for_answer
@@ -16,7 +17,7 @@ from teams.models import Role
 from teams.validation import validated
 
 
-class Detail(RunView):
+class Detail(Deleting, RunView):
     @extend_schema(responses=RunSerializer)
     def get(self, request: Request, **path: Any) -> Response:
         return Response(RunSerializer(self.run).data)

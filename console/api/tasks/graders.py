@@ -10,11 +10,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from console.api.base import ApiView, ListView
+from console.api.deletion.views import Deleting
 from console.api.external.bodies import RawBody
 from console.api.external.files import BYTES
 from console.api.tasks.sets import FILE
 from console.downloads import stored_response
-from environments.actions.grader_files import delete_grader_file, store_grader_file
+from environments.actions.grader_files import store_grader_file
 from environments.graders.uploads import MAX_GRADER_MIB
 from environments.models import GraderFile
 from environments.queries.grader_files import get_grader_file, grader_files_of
@@ -58,16 +59,10 @@ class GraderFileView(ApiView):
         return get_grader_file(self.member.team, self.kwargs["grader_id"])
 
 
-class GraderFileDetail(GraderFileView):
+class GraderFileDetail(Deleting, GraderFileView):
     @extend_schema(responses=GraderFileSerializer)
     def get(self, request: Request, **path: Any) -> Response:
         return Response(GraderFileSerializer(self.file).data)
-
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, **path: Any) -> Response:
-        """Delete a file that no recipe or run uses."""
-        delete_grader_file(self.member, self.file)
-        return Response(status=204)
 
 
 class GraderSource(GraderFileView):

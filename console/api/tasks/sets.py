@@ -11,11 +11,12 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from console.api.base import ApiView, ListView
+from console.api.deletion.views import Deleting
 from console.api.pagination import DEFAULT_ROWS, MOST_ROWS
 from console.api.parameters import whole_number
 from console.downloads import stored_response
 from environments.actions.datasets import HubDataset, fetch_dataset
-from environments.actions.task_sets import NewTaskSet, create_task_set, delete_task_set, preview_tasks
+from environments.actions.task_sets import NewTaskSet, create_task_set, preview_tasks
 from environments.episodes import Split
 from environments.models import TaskSet
 from environments.queries.task_sets import get_task_set, task_sets_of
@@ -101,16 +102,10 @@ class TaskSetView(ApiView):
         return get_task_set(self.member.team, self.kwargs["task_set_id"])
 
 
-class TaskSetDetail(TaskSetView):
+class TaskSetDetail(Deleting, TaskSetView):
     @extend_schema(responses=TaskSetSerializer)
     def get(self, request: Request, **path: Any) -> Response:
         return Response(TaskSetSerializer(self.task_set).data)
-
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, **path: Any) -> Response:
-        """Delete a set that no recipe or run uses."""
-        delete_task_set(self.member, self.task_set)
-        return Response(status=204)
 
 
 class Tasks(TaskSetView):

@@ -9,8 +9,9 @@ from console.web.building.form import BuilderForm
 from console.web.building.start import start_of, task_choices
 from console.web.editing import Shown, stale_error
 from environments.adapters.reasoning_gym_families import families
+from recipes.actions.deletion import remove_recipe
 from recipes.actions.qualify import qualify
-from recipes.actions.team_recipes import remove_recipe, save_recipe
+from recipes.actions.team_recipes import save_recipe
 from recipes.building.files import MAX_FILE_BYTES, read_recipe_file
 from recipes.definition import Recipe
 from recipes.queries.availability import availability_of

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_GET, require_POST
 from console.downloads import stored_response
 from console.web.access import MemberRequest, member_required
 from console.web.runs.address import paged
-from environments.actions.grader_files import delete_grader_file, store_grader_file
+from environments.actions.grader_files import store_grader_file
 from environments.queries.grader_files import get_grader_file, grader_files_of
 from teams.models import Role
 from teams.refusals import Refused
@@ -40,12 +40,3 @@ def upload(request: MemberRequest) -> HttpResponse:
 @require_GET
 def download(request: MemberRequest, grader_id: UUID) -> FileResponse:
     return stored_response(get_grader_file(request.member.team, grader_id))
-
-
-@member_required(Role.MEMBER)
-@require_POST
-def delete(request: MemberRequest, grader_id: UUID) -> HttpResponse:
-    file = get_grader_file(request.member.team, grader_id)
-    delete_grader_file(request.member, file)
-    messages.info(request, f"{file.name} was deleted.")
-    return redirect("grader-files")

@@ -1,22 +1,19 @@
 from typing import Any
 from uuid import UUID
 
-from django.contrib import messages
 from django.http import FileResponse, HttpResponse
-from django.shortcuts import redirect, render
-from django.views.decorators.http import require_GET, require_POST
+from django.shortcuts import render
+from django.views.decorators.http import require_GET
 
 from console.downloads import stored_response
 from console.web.access import MemberRequest, member_required
 from console.web.runs.address import changed, paged
-from environments.actions.task_sets import delete_task_set
 from environments.episodes import Split
 from environments.models import TaskSet
 from environments.queries.task_sets import get_task_set, task_sets_of
 from environments.queries.tasks import task_page
 from environments.task_sets.report import Report
 from environments.task_sets.stored import TASKS_FILE
-from teams.models import Role
 
 PAGE_TASKS = 50
 
@@ -31,7 +28,8 @@ def task_sets(request: MemberRequest) -> HttpResponse:
 @require_GET
 def task_set(request: MemberRequest, task_set_id: UUID) -> HttpResponse:
     found = get_task_set(request.member.team, task_set_id)
-    context = {"task_set": found, "body": f"task_sets/{found.adapter}.html"}
+    has_check = "run" in found.report and found.team.runs.filter(pk=found.report["run"]).exists()
+    context = {"task_set": found, "has_check": has_check, "body": f"task_sets/{found.adapter}.html"}
     return render(
         request, "task_sets/detail.html", context | (_browsing(request, found) if found.path == TASKS_FILE else {})
     )
@@ -62,12 +60,3 @@ def _browsing(request: MemberRequest, found: TaskSet) -> dict[str, Any]:
 @require_GET
 def download(request: MemberRequest, task_set_id: UUID) -> FileResponse:
     return stored_response(get_task_set(request.member.team, task_set_id))
-
-
-@member_required(Role.MEMBER)
-@require_POST
-def delete(request: MemberRequest, task_set_id: UUID) -> HttpResponse:
-    found = get_task_set(request.member.team, task_set_id)
-    delete_task_set(request.member, found)
-    messages.info(request, f"{found.name} was deleted.")
-    return redirect("task-sets")

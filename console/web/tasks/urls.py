@@ -1,4 +1,4 @@
-from django.urls import path
+from django.urls import include, path
 
 from console.web.tasks import graders, importing, sets
 
@@ -9,9 +9,8 @@ urlpatterns = [
     path("tasks/new/columns/", importing.columns, name="map-tasks"),
     path("tasks/<uuid:task_set_id>/", sets.task_set, name="task-set"),
     path("tasks/<uuid:task_set_id>/file/", sets.download, name="download-task-set"),
-    path("tasks/<uuid:task_set_id>/delete/", sets.delete, name="delete-task-set"),
     path("tasks/graders/", graders.grader_files, name="grader-files"),
     path("tasks/graders/new/", graders.upload, name="upload-grader"),
     path("tasks/graders/<uuid:grader_id>/file/", graders.download, name="download-grader"),
-    path("tasks/graders/<uuid:grader_id>/delete/", graders.delete, name="delete-grader"),
+    path("", include("console.web.deletion.urls")),
 ]

@@ -1,5 +1,7 @@
 """Notes what a run was scored and trained on, for the verdicts of the runs that come after it."""
 
+from uuid import UUID
+
 from django.db import connection, transaction
 from django.db.models import Exists, F, OuterRef
 
@@ -14,6 +16,11 @@ from runs.queries.looks import environment_of
 from runs.queries.training import training_of
 
 SAMPLED_ATTEMPTS = 1000
+
+
+def sealing_lock(run_id: UUID | str) -> str:
+    """The name of the advisory lock that is held while a run's rows are read for its record, or are being removed."""
+    return f"heldout: seal {UUID(str(run_id))}"
 
 
 @transaction.atomic
