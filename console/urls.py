@@ -21,6 +21,7 @@ urlpatterns = [
             "results",
             "catalog",
             "tasks",
+            "deletion",
             "teams",
             "operations",
         )

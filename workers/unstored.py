@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Q
+from django.urls.converters import UUIDConverter
 from django.utils import timezone
 
 from runs.actions.masking import masker_for
@@ -20,7 +22,7 @@ from runs.actions.unstored import UnstoredFile, finish_request
 from runs.models import Run, UnstoredFiles, Worker
 from runs.protocol.paths import matches
 from runs.runtimes.files import open_inside, stamp_of, walk
-from runs.runtimes.folder import RunFolder, try_lock
+from runs.runtimes.folder import UNDELIVERED, RunFolder, try_lock
 from runs.runtimes.masking import Masker
 from teams.refusals import Refused
 
@@ -75,6 +77,7 @@ def keep(folder: RunFolder, files: set[Path] | None) -> None:
 
 def attend(worker: Worker, jobs: Path) -> None:
     """Stores what has been asked for. A folder goes when its time is up, or its row or its run has been deleted."""
+    _remove_undelivered_of_deleted_runs()
     folders = [RunFolder(path) for path in shelf().iterdir()]
     ids = [folder.root.name for folder in folders if not folder.root.name.startswith(".")]
     asked = ~Q(requested=[])
@@ -92,6 +95,15 @@ def attend(worker: Worker, jobs: Path) -> None:
     for run_id, patterns in requests.items():
         if patterns and not (jobs / run_id).exists() and not (shelf() / run_id).exists():
             finish_request(UUID(run_id), patterns, None, f"Worker {worker.name} no longer has the files.")
+
+
+def _remove_undelivered_of_deleted_runs() -> None:
+    """What was set aside when an owner released a run otherwise stays until the operator removes it."""
+    # With a dot, its removal was interrupted.
+    paths = {path.name.lstrip("."): path for path in (settings.DATA_DIR / UNDELIVERED).glob("*")}
+    ids = [name for name in paths if re.fullmatch(UUIDConverter.regex, name)]
+    for run_id in Run.with_deleted.filter(pk__in=ids, deleted_at__isnull=False).values_list("id", flat=True):
+        RunFolder(paths[str(run_id)]).remove()
 
 
 def _store(folder: RunFolder, patterns: list[str]) -> None:

@@ -68,6 +68,14 @@ class Client:
             body = FileBody(file, os.fstat(file.fileno()).st_size)
             return send(body, {"Content-Type": content_type, "Content-Length": str(body.size)})
 
+    def dependents(self, path: str) -> Json:
+        """What deleting the run, recipe, task set, grader or upload at this path, such as `runs/ID/`, would touch."""
+        return self.get(f"{path}dependents/")
+
+    def delete(self, path: str, *, force: bool = False) -> None:
+        """For good. With `force`, even if ended runs depend on it."""
+        self._transport.send("DELETE", _address(path, {"force": force or None}), decoded)
+
     def download(self, path: str, to: str | Path, *, sha256: str | None = None, **query: Any) -> Json:
         """`to` is replaced only by a whole file. Returns its path, size and SHA-256."""
         target = Path(to)
@@ -146,7 +154,7 @@ class Client:
         return unstored
 
     def discard_files(self, run_id: str) -> None:
-        self.send("DELETE", f"runs/{run_id}/unstored/", b"", "application/json")
+        self.delete(f"runs/{run_id}/unstored/")
 
     def heartbeat(self, run_id: str) -> Json:
         """`stop` in the answer is true once someone has pressed Stop."""

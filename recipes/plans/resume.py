@@ -1,3 +1,5 @@
+from django.core.files.storage import default_storage
+
 from recipes.models import ManagedRun
 from recipes.plans.custom import needs_workers_keys
 from recipes.plans.managed import pinned_spec, wait_for_qualification
@@ -7,7 +9,7 @@ from recipes.queries.recipes import recipe_of
 from recipes.requests import Limits
 from runs.models import Run
 from runs.protocol.paths import UNFINISHED_FOLDER
-from runs.protocol.spec import StoredFile
+from runs.protocol.spec import RunSpec, StoredFile
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Runtime, Status
 from runs.queries.blockers import may_use_process
 from teams.models import Membership
@@ -44,14 +46,14 @@ def _why_not_managed(managed: ManagedRun) -> str | None:
         return reason
     recipe = recipe_of(managed.run.team, managed.recipe_id)
     if recipe is None or recipe.digest != managed.recipe_digest:
-        return "The recipe has changed since this run, so its checkpoints no longer apply. Launch it afresh."
+        return "The recipe has changed or been deleted since this run, so its checkpoints no longer apply. Launch it afresh."
     return None
 
 
 def _why_not_in_sweep(managed: ManagedRun) -> str | None:
-    if managed.sweep is None:
-        return None
     role = managed.job.settings.sweep
+    if managed.sweep is None:
+        return "A run of its sweep has been deleted. Clone it to launch the sweep again." if role else None
     if role == "baseline" or managed.run.held_for:
         return "This part of the sweep has nothing to continue from. Clone it to launch the sweep again."
     if role == "arm" and managed.sweep.decided_at:
@@ -63,6 +65,7 @@ def plan_resume(member: Membership, parent: Run, limits: Limits) -> Plan:
     """A limit that is left out is the parent's. A time limit of None is none."""
     if reason := why_not_resumable(parent):
         raise Conflict(reason)
+    _require_files(parent.specification)
     run = Run(parent=parent, **{name: getattr(parent, name) for name in _INHERITED})
     run.spending_limit = limits.spending_limit or parent.spending_limit
     run.time_limit = limits.time_limit if "time_limit" in limits.model_fields_set else parent.time_limit
@@ -73,6 +76,13 @@ def plan_resume(member: Membership, parent: Run, limits: Limits) -> Plan:
         _move_to_sandbox(run)
     run.spec = run.specification.model_copy(update={"resume": _handed_on(parent)}).model_dump(mode="json")
     return plan
+
+
+def _require_files(spec: RunSpec) -> None:
+    """An input's files are deleted together, so its first stands for them all."""
+    firsts = [*(item.files[0] for item in spec.inputs if item.files), spec.code and spec.code.archive]
+    if gone := next((file for file in firsts if file and not default_storage.exists(file.key)), None):
+        raise Conflict(f"This run was given {gone.path}, which has been deleted. Clone it, and choose other files.")
 
 
 def _handed_on(parent: Run) -> list[StoredFile]:

@@ -62,7 +62,10 @@ def add_late_output(run_id: UUID, path: str, source: Readable, origin: Origin) -
     new, _ = _receive(run_id, path, source, origin)
     try:
         with transaction.atomic():
-            outputs = lock_run(run_id).outputs
+            run = lock_run(run_id)
+            if run.deleted_at:
+                raise Run.DoesNotExist
+            outputs = run.outputs
             while (taken := outputs.filter(path=new.path).first()) and taken.sha256 != new.sha256:
                 new.path = LATER_FOLDER + new.path
             if taken:

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 # Not a trainer's other files, such as `training_args.bin` and `rng_state.pth`, which unrelated runs have in common.
-WEIGHTS = r"\.(safetensors|gguf|ckpt)$|(model|adapter|weights|lora|policy|checkpoint)[^/]*\.(bin|pt|pth)$"
+_WEIGHTS = Q(
+    size__gt=0,
+    path__iregex=r"\.(safetensors|gguf|ckpt)$|(model|adapter|weights|lora|policy|checkpoint)[^/]*\.(bin|pt|pth)$",
+)
 TEMPLATE_SAMPLE = 2000
 LISTED_TASKS = 20
 _KEYS = "<i8"
@@ -34,11 +37,14 @@ def training_of(run: Run, job: JobManifest | None = None) -> TrainingRecord:
         return kept
     if hasattr(run, "evidence") and run.evidence.manifest:
         job = JobManifest.model_validate(run.evidence.manifest)
-    given = _given_files(run, job)
-    made = set(run.outputs.filter(path__iregex=WEIGHTS, size__gt=0).values_list("sha256", flat=True)) - given
-    sources = {*_makers_of(run, given), *filter(None, [run.parent_id])}
+    sources = {*_makers_of(run, _given_files(run, job)), *filter(None, [run.parent_id])}
     tasks = np.unique(np.fromiter(_trained_keys(run, job), _KEYS)).tobytes()
-    return TrainingRecord(run=run, tasks=tasks, weights=sorted(made), sources=sorted(map(str, sources)))
+    return TrainingRecord(run=run, tasks=tasks, weights=sorted(weights_of(run)), sources=sorted(map(str, sources)))
+
+
+def weights_of(run: Run) -> set[str]:
+    """The hashes of those that it made, and did not only pass on."""
+    return set(run.outputs.filter(_WEIGHTS).values_list("sha256", flat=True)) - _given_files(run)
 
 
 def leaks_of(run: Run, own: TrainingRecord) -> list[Leak]:
@@ -111,7 +117,7 @@ def _lineage(own: TrainingRecord) -> Iterator[TrainingRecord]:
         seen.update(record.sources)
 
 
-def _given_files(run: Run, job: JobManifest | None) -> set[str]:
+def _given_files(run: Run, job: JobManifest | None = None) -> set[str]:
     """By hash. A job hashes a candidate itself, so one from a folder or the hub is among them."""
     hashes = set(job.candidate.files.values()) if job and job.candidate else set()
     if run.spec:
@@ -128,7 +134,6 @@ def _makers_of(run: Run, hashes: set[str]) -> set[Any]:
         return set()
     earlier = Q(run__team=run.team_id, run__created_at__lt=run.created_at)
     recorded = TrainingRecord.objects.filter(earlier, weights__has_any_keys=list(hashes))
-    unrecorded = Output.objects.filter(
-        earlier, run__training_record=None, sha256__in=hashes, path__iregex=WEIGHTS, size__gt=0
-    )
-    return {*recorded.values_list("run_id", flat=True), *unrecorded.values_list("run_id", flat=True)}
+    # A file can be stored after its run was sealed, and a run that an earlier version sealed has no record.
+    holders = Run.with_deleted.filter(pk__in=Output.objects.filter(earlier, _WEIGHTS, sha256__in=hashes).values("run"))
+    return {*recorded.values_list("run_id", flat=True), *(each.id for each in holders if weights_of(each) & hashes)}

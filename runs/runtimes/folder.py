@@ -12,6 +12,8 @@ from runs.runtimes.messages import Assignment, Ending
 
 RESERVE_BYTES = 4 * 1024 * 1024
 
+UNDELIVERED = "undelivered"
+
 
 class RunFolder:
     def __init__(self, root: Path) -> None:
@@ -124,8 +126,8 @@ class RunFolder:
         write_whole(self._ending, ending.model_dump_json())
 
     def set_aside(self) -> Path:
-        """For files that the console no longer takes. They stay until the operator deletes them."""
-        shelf = self.root.parents[2] / "undelivered"
+        """For files that the console no longer takes. They stay until they or their run are deleted."""
+        shelf = self.root.parents[2] / UNDELIVERED
         shelf.mkdir(mode=0o700, exist_ok=True)
         return self.root.rename(shelf / self.root.name)
 

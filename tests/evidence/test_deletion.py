@@ -29,6 +29,7 @@ from tests.results.working import launched, team_recipe
 from tests.support.browser import assert_accessible, screenshot
 from tests.support.runs import QUICKSTART, completion, external_run, finish, make_worker, queued_run, start
 from tests.sweeps.test_sweeps import Sweep
+from workers.unstored import attend
 
 MARK = "CONFIDENTIAL"
 
@@ -228,3 +229,20 @@ def test_the_page_says_what_depends_on_a_thing_and_then_deletes_it(browse, membe
     page.get_by_role("button", name="Delete for good").click()
     page.get_by_text("Marked was deleted.").wait_for()
     assert not (temporary_storage / "runs" / str(run.id)).exists()
+
+
+def test_a_run_whose_input_was_deleted_says_so_in_place_of_resuming(client, member, delete):
+    upload = store_upload(member, "data.csv", io.BytesIO(b"rows"))
+    run = finish(start(queued_run(member, inputs=[{"name": "rows", "upload": str(upload.id)}])), "stopped")
+    delete(f"uploads/{upload.id}/?force=true")
+    assert "data.csv, which has been deleted" in client.post(f"/api/v1/runs/{run.id}/resume/").json()["detail"]
+
+
+def test_a_worker_removes_what_it_had_set_aside_of_a_deleted_run(client, member, delete, settings, tmp_path):
+    settings.DATA_DIR = tmp_path
+    gone, kept = (finish(start(queued_run(member))) for _ in range(2))
+    for name in ("unstored", "undelivered/notes", f"undelivered/{gone.id}/work", f"undelivered/{kept.id}"):
+        (tmp_path / name).mkdir(parents=True)
+    delete(f"runs/{gone.id}/")
+    attend(gone.worker, tmp_path / "jobs")
+    assert {path.name for path in (tmp_path / "undelivered").iterdir()} == {"notes", str(kept.id)}

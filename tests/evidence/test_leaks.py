@@ -7,7 +7,8 @@ import pytest
 from recipes.actions.launch import resume
 from runs.actions.evidence.pruning import prune
 from runs.actions.ingest import ingest
-from runs.actions.outputs import store_output
+from runs.actions.outputs import Origin, add_late_output, store_output
+from runs.actions.uploads import store_upload
 from tests.evidence.builders import comparison, exported, paired, reported_run
 from tests.support.runs import completion, finish, make_worker, queued_run, start
 
@@ -91,6 +92,15 @@ def test_the_text_that_a_resumed_run_trained_on_counts(client, owner):
     make_worker()
     first = carried_out(queued_run(owner), training(), status="stopped")
     assert str(first.id) in leak_of(client, carried_out(resume(owner, first, {}), held_out()))
+
+
+def test_weights_that_were_stored_after_their_run_had_ended_are_known_too(client, owner):
+    make_worker()
+    first = carried_out(queued_run(owner), training())
+    add_late_output(first.id, "model.safetensors", io.BytesIO(b"late"), Origin(4))
+    again = store_upload(owner, "renamed", io.BytesIO(b"late"))
+    later = queued_run(owner, inputs=[{"name": "start", "upload": str(again.id)}])
+    assert str(first.id) in leak_of(client, carried_out(later, held_out()))
 
 
 def test_weights_carry_their_training_through_other_runs_and_other_files_do_not(client, owner):

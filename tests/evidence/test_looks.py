@@ -156,5 +156,5 @@ def test_a_launch_is_planned_for_the_look_that_it_will_be(client, owner):
     queued = managed_launch(owner)
     assert planned()["difference"] == detectable_effect(200, 0.2, 2) > detectable_effect(200, 0.2)
     ScriptedJob(queued).deliver()
-    assert "look 2 " in planned()["assumption"] and "look 4 " in planned(controls={"seeds": 3})["assumption"]
+    assert (planned()["look"], planned(controls={"seeds": 3})["look"]) == (2, 4)
     assert comparison(client, managed_run(owner))["look"] == 2

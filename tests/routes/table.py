@@ -70,6 +70,15 @@ PLANNING_PAGES = [
     post("stop-sweep", MEMBER),
 ]
 
+DELETION = [
+    get("uploads"),
+    *(call(f"delete-{kind}", MEMBER) for kind in ("run", "task-set", "grader", "upload") for call in (get, post)),
+    *(call("delete-recipe", MEMBER, at=OWN_RECIPE, expect=HIDDEN) for call in (get, post)),
+    *(delete(f"api:{kind}", MEMBER) for kind in ("run", "task-set", "grader-file", "upload")),
+    *(get(f"api:{kind}-dependents") for kind in ("run", "task-set", "grader", "upload")),
+    get("api:recipe-dependents", at=OWN_RECIPE, expect=HIDDEN),
+]
+
 EVIDENCE_PAGES = [
     *map(get, ("comparison", "compare", "bundle", "report", "attempts-csv", "attempts-jsonl")),
     get("comparison", at=MANAGED),
@@ -238,12 +247,8 @@ OWN_TASKS = [
     post("api:task-sets", MEMBER, {"files": "$task_files"}, expect=NOT_THEIR_UPLOAD),
     post("fetch-dataset", MEMBER, {"dataset": "not a name"}, expect=NO_SUCH_DATASET),
     post("api:fetch-dataset", MEMBER, {"dataset": "not a name"}, expect=NO_SUCH_DATASET),
-    post("delete-task-set", MEMBER),
-    delete("api:task-set", MEMBER),
     post("upload-grader", MEMBER, {"file": "$grader_file"}),
     post("api:grader-files", MEMBER, "$grader_source"),
-    post("delete-grader", MEMBER),
-    delete("api:grader-file", MEMBER),
 ]
 
 OPERATIONS = [
@@ -256,6 +261,7 @@ CALLS = [
     *OPERATIONS,
     *HARBOR,
     *OWN_TASKS,
+    *DELETION,
     *RUN_PAGES,
     *PLANNING_PAGES,
     *EVIDENCE_PAGES,

@@ -134,6 +134,7 @@ def _own_tasks(owner):
     files = [{"upload": str(store_upload(owner, TEXT, io.BytesIO(tasks)).id)}]
     return {
         "tasks_upload": files[0]["upload"],
+        "upload_id": files[0]["upload"],
         "task_files": files,
         "tasks_file": lambda: SimpleUploadedFile("tasks.csv", tasks),
         "task_set_id": str(create_task_set(owner, {"files": files, "name": TEXT})[0].id),

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from heldout.cli import (
     control,
+    delete,
     evaluate,
     files,
     harbor,
@@ -26,6 +27,7 @@ def register(commands: Commands) -> None:
         sync,
         look,
         control,
+        delete,
         files,
         harbor,
         merge,

@@ -55,6 +55,7 @@ class DetectableEffectSerializer(serializers.Serializer):
     tasks = serializers.IntegerField()
     power = serializers.FloatField()
     changed_share = serializers.FloatField()
+    look = serializers.IntegerField(help_text="Which look at these tasks the launch's last run would be.")
     assumption = serializers.CharField()
 
 

@@ -1,4 +1,4 @@
-from django.urls import include, path
+from django.urls import path
 
 from console.web.tasks import graders, importing, sets
 
@@ -12,5 +12,4 @@ urlpatterns = [
     path("tasks/graders/", graders.grader_files, name="grader-files"),
     path("tasks/graders/new/", graders.upload, name="upload-grader"),
     path("tasks/graders/<uuid:grader_id>/file/", graders.download, name="download-grader"),
-    path("", include("console.web.deletion.urls")),
 ]

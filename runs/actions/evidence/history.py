@@ -13,7 +13,7 @@ from runs.protocol.text import loosely
 from runs.protocol.vocabulary import Phase, RunKind
 from runs.queries.asked import asked_in
 from runs.queries.looks import environment_of
-from runs.queries.training import training_of
+from runs.queries.training import training_of, weights_of
 
 SAMPLED_ATTEMPTS = 1000
 
@@ -39,7 +39,10 @@ def note_looks(run: Run) -> None:
 def keep_training(run: Run, job: JobManifest | None = None) -> TrainingRecord:
     """Call once its ingestion has ended, and before any of its rows or traces are removed."""
     record = training_of(run, job)
-    TrainingRecord.objects.bulk_create([record], ignore_conflicts=True)
+    record.weights = sorted({*record.weights, *weights_of(run)})
+    TrainingRecord.objects.bulk_create(
+        [record], update_conflicts=True, unique_fields=["run"], update_fields=["weights"]
+    )
     return record
 
 

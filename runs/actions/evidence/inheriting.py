@@ -25,7 +25,7 @@ def inherit_baseline(run: Run) -> None:
         return
     with transaction.atomic():
         run = lock_run(run.id)
-        if hasattr(run, "evidence"):
+        if hasattr(run, "evidence") or run.deleted_at:
             return
         for ancestor in reversed(ancestors(run)):
             if not _is_as_sealed(ancestor):

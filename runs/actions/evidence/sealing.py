@@ -7,7 +7,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from runs.actions.evidence.check import settle_if_changed
-from runs.actions.evidence.history import keep_training, note_looks
+from runs.actions.evidence.history import keep_training, note_looks, sealing_lock
 from runs.actions.evidence.inheriting import inherit_baseline
 from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
@@ -37,7 +37,7 @@ def seal(run_id: UUID | str, regrader: Regrader) -> None:
     note_looks(run)
     with transaction.atomic(), connection.cursor() as cursor:
         # Not the run's row, which would keep anyone from renaming or archiving it for as long as this takes.
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"heldout: seal {UUID(str(run_id))}"])
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [sealing_lock(run_id)])
         if run := due.first():
             _seal(run, regrader)
 
