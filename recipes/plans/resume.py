@@ -46,7 +46,7 @@ def _why_not_managed(managed: ManagedRun) -> str | None:
         return reason
     recipe = recipe_of(managed.run.team, managed.recipe_id)
     if recipe is None or recipe.digest != managed.recipe_digest:
-        return "The recipe has changed or been deleted since this run, so its checkpoints no longer apply. Launch it afresh."
+        return "The recipe has changed since this run, or is gone, so its checkpoints do not apply. Launch it afresh."
     return None
 
 

@@ -72,10 +72,13 @@ PLANNING_PAGES = [
 
 DELETION = [
     get("uploads"),
-    *(call(f"delete-{kind}", MEMBER) for kind in ("run", "task-set", "grader", "upload") for call in (get, post)),
+    *(call(f"delete-{kind}", MEMBER) for kind in ("run", "task-set", "grader") for call in (get, post)),
     *(call("delete-recipe", MEMBER, at=OWN_RECIPE, expect=HIDDEN) for call in (get, post)),
-    *(delete(f"api:{kind}", MEMBER) for kind in ("run", "task-set", "grader-file", "upload")),
-    *(get(f"api:{kind}-dependents") for kind in ("run", "task-set", "grader", "upload")),
+    *(delete(f"api:{kind}", MEMBER) for kind in ("run", "task-set", "grader-file")),
+    *(get(f"api:{kind}-dependents") for kind in ("run", "task-set", "grader")),
+    *(call("delete-upload", MEMBER, expect=HIDDEN) for call in (get, post)),
+    delete("api:upload", MEMBER, expect=HIDDEN),
+    get("api:upload-dependents", expect=HIDDEN),
     get("api:recipe-dependents", at=OWN_RECIPE, expect=HIDDEN),
 ]
 
