@@ -37,7 +37,7 @@ class Move(Body):
     def _one_move(self) -> Self:
         kinds = (self.reply is not None, bool(self.tool), self.reference, self.next_task)
         if sum(kinds) != 1 or (self.arguments and not self.tool):
-            raise ValueError("needs one of reply, tool with its arguments, reference and next_task")
+            raise ValueError("needs exactly one of a reply, a tool call, the reference move and the next task")
         if len(json.dumps(self.arguments)) > MAX_REPLY_CHARACTERS:
             raise ValueError(f"has arguments of more than {MAX_REPLY_CHARACTERS:,} characters")
         return self

@@ -156,7 +156,7 @@ class CodeSource(Body):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if bool(self.upload) == bool(self.git_url) or (self.upload and self.git_ref):
-            raise ValueError("needs either upload, or git_url with an optional git_ref")
+            raise ValueError("needs either an upload, or a git URL with an optional branch, tag or commit")
         return self
 
 

@@ -25,9 +25,4 @@ class ApiError(HeldoutError):
 def _sentences(problem: dict[str, object]) -> str:
     errors = problem.get("errors")
     parts = [part for part in errors if isinstance(part, dict)] if isinstance(errors, list) else []
-    return "\n".join(filter(None, map(_sentence, parts or [problem])))
-
-
-def _sentence(problem: dict[str, object]) -> str:
-    detail, field = str(problem.get("detail") or ""), problem.get("field")
-    return f"{field}: {detail}" if field and not detail.startswith(f"{field}:") else detail
+    return "\n".join(str(part["detail"]) for part in parts or [problem] if part.get("detail"))

@@ -13,6 +13,7 @@ from rest_framework import exceptions, serializers
 
 from runs.actions.storage import StorageFull, StorageUnavailable, is_disk_full
 from teams.refusals import Refused
+from teams.validation import label_of
 
 MEDIA_TYPE = "application/problem+json"
 logger = logging.getLogger(__name__)
@@ -85,4 +86,4 @@ def _flattened(detail: Any, field: str | None) -> Iterator[Refused]:
         for inner in detail:
             yield from _flattened(inner, field)
     else:
-        yield Refused(f"{field}: {detail}" if field else str(detail), field)
+        yield Refused(f"{label_of(field.split('.'))}: {detail}" if field else str(detail), field)

@@ -29,22 +29,21 @@ def register(commands: "Commands") -> None:
 
 
 def run_check(args: argparse.Namespace) -> int:
-    from pydantic import ValidationError
-
     from environments.adapters.sources import source_problem
     from environments.check import check_environment
     from environments.episodes import EnvironmentFailure
     from environments.graders.spec import GraderSpec
     from environments.host.client import HostedEnvironment
+    from teams.refusals import Refused
+    from teams.validation import validated
 
     try:
-        grader = args.grader and GraderSpec.model_validate(args.grader).model_dump(mode="json")
+        grader = args.grader and validated(GraderSpec, args.grader).model_dump(mode="json")
         inputs = args.inputs and args.inputs.resolve()
         with HostedEnvironment(args.adapter, args.name, args.settings, grader, inputs=inputs) as hosted:
             report = check_environment(hosted, sample=args.tasks, max_turns=args.max_turns)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise HeldoutError(f"{'.'.join(map(str, ('--grader', *first['loc'])))}: {first['msg']}.") from None
+    except Refused as refusal:
+        raise HeldoutError(f"--grader: {refusal.message}") from None
     except EnvironmentFailure as failure:
         raise HeldoutError(str(failure)) from None
     problem = report.problem or source_problem(args.adapter, args.name, args.settings or {})

@@ -49,9 +49,9 @@ class EnvironmentChoice(Body):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if sum(map(bool, (self.task_set, self.catalog, self.adapter))) != 1:
-            raise ValueError("needs one of task_set, catalog and adapter")
+            raise ValueError("needs exactly one of a task set, a catalog entry and an adapter")
         if self.task_set and (self.name or self.level or self.settings):
-            raise ValueError("takes no name, level or settings with a task_set")
+            raise ValueError("takes no name, level or settings with a task set")
         return self
 
 

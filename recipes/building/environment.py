@@ -79,7 +79,7 @@ def chosen_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:
                 f"Heldout has no adapter for {entry.name}. Run it as a custom command.", "environment.catalog"
             )
     if adapter == "task_set":
-        raise Refused("Name a task set as environment.task_set.", "environment.adapter")
+        raise Refused("A task set is chosen by its own name, with no adapter.", "environment.adapter")
     return ChosenTasks(str(adapter), name or (suite.SUITE if adapter == "harbor" else ""))
 
 

@@ -184,7 +184,7 @@ def test_an_import_keeps_an_environment_that_this_console_lacks(api, web, member
         (b"\xff\x00\xfe", "The file is not JSON"),
         (b"[]", "not a draft that Heldout exported"),
         (json.dumps({"format": "heldout.draft", "format_version": 2, "new": 1}).encode(), "format version 2"),
-        (json.dumps({"format": "heldout.draft", "format_version": 1, "task_target": -1}).encode(), "task_target"),
+        (json.dumps({"format": "heldout.draft", "format_version": 1, "task_target": -1}).encode(), "Task target"),
         (b" " * (2**20 + 1), "limited to 1 MiB"),
     ],
     ids=["yaml", "binary", "list", "newer", "bad-field", "large"],

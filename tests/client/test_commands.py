@@ -177,8 +177,8 @@ def test_a_terminal_gets_a_progress_bar_and_a_harmless_log(shell, stack):
     ("words", "cause"),
     [
         (["launch", "nope", *LIMIT], "There is no recipe 'nope'"),
-        (["evaluate", "arithmetic-135m", "--tasks", "0", *LIMIT], "settings.tasks"),
-        (["run", "--", "true"], "spending_limit"),
+        (["evaluate", "arithmetic-135m", "--tasks", "0", *LIMIT], "Tasks must be"),
+        (["run", "--", "true"], "Set a spending limit"),
         (["show", "0000-0000"], "no run whose id starts"),
         (["reproduce", "absent.zip"], "absent.zip: No such file"),
         (["run", "--here", *LIMIT, "--", "true"], "cannot go with --here"),

@@ -97,3 +97,10 @@ def test_a_cleared_time_limit_stays_cleared_and_the_new_run_is_marked(web, membe
     submit(web(member), address("resume-run", run), time_limit="")
     assert run.resumed_by.get().time_limit is None
     assert text_of(web(member).get("/runs/")).count("Resumed") == 1
+
+
+def test_a_shutdown_is_not_called_a_request(web, member, run):
+    finish(run, Status.STOPPED, "shutdown")
+    page = text_of(web(member).get(address("run", run)))
+    assert ("Its worker was shut down" in page, "on request" in page) == (True, False)
+    assert "Its worker was shut down" in text_of(web(member).get("/"))

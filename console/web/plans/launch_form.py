@@ -45,8 +45,9 @@ class LaunchForm(forms.Form):
 
     def problems(self) -> list[str]:
         """The form's errors, each with its field's label."""
-        labels = {name: f"{self[name].label}: " for name in self.fields}
-        return [f"{labels.get(name, '')}{error}" for name, errors in self.errors.items() for error in errors]
+        labels = {name: str(self[name].label) for name in self.fields}
+        labelled = ((labels.get(name, ""), str(error)) for name, errors in self.errors.items() for error in errors)
+        return [error if error.startswith(label) else f"{label}: {error}" for label, error in labelled]
 
     def refuse(self, refusal: Refused) -> None:
         """The API names a field by its path, such as `settings.tasks` or `env.LR`. One part of it is the form's."""
