@@ -11,6 +11,7 @@ from typing import Any
 from environments.episodes import Traits
 from environments.graders import Grade, Grader, Submission
 from environments.graders.opening import most_seconds, open_grader
+from environments.graders.reading import with_thinking_opened
 from environments.graders.spec import GraderSpec
 from environments.host import sandbox
 from environments.host.declaration import OPENING_SECONDS
@@ -107,7 +108,7 @@ def _submission(number: int, row: Any) -> Submission:
     prompt, columns, ids = (row.get(name) for name in ("prompt", "columns", "completion_ids"))
     is_chat = isinstance(prompt, list) and all(isinstance(each, dict) and "content" in each for each in prompt)
     return Submission(
-        storable_text(reply),
+        with_thinking_opened(storable_text(reply)),
         text,
         messages=prompt if is_chat else [{"role": "user", "content": prompt if isinstance(prompt, str) else ""}],
         columns=({} if isinstance(expected, str) else {"answer": expected})

@@ -2,6 +2,7 @@
 
 from environments.graders import spec
 
+_OPENING = "Passes a reply that ends its turn and "
 FIXED = {
     "last_number": "Passes a reply that ends its turn and whose last number equals the expected answer.",
     "environment": "The environment judges each attempt itself.",
@@ -16,10 +17,14 @@ PLACES = {
 }
 
 
+def is_generated(description: str) -> bool:
+    return description in FIXED.values() or description.startswith(_OPENING)
+
+
 def describe(grader: spec.GraderSpec) -> str:
     if grader.kind in FIXED:
         return FIXED[grader.kind]
-    text = f"Passes a reply that ends its turn and {' and '.join(map(demand, grader.deciding))}."
+    text = f"{_OPENING}{' and '.join(map(demand, grader.deciding))}."
     if grader.answer:
         text += PLACES[grader.answer.place].format(grader.answer.text)
     for part in grader.parts:

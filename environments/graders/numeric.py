@@ -59,7 +59,8 @@ def same_numbers(answer: str, expected: str, part: NumericPart) -> bool:
 
 
 def _plain(text: str) -> str:
-    return plain_numbers(plain_characters(text))
+    # A unit may stand in brackets, as in "9 (apples)".
+    return re.sub(r"(?<=\d )\(([^\W\d]+)\)$", r"\1", plain_numbers(plain_characters(text)))
 
 
 def _operators(text: str, found: list[Quantity]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from environments.graders.description import describe, is_generated
 from environments.graders.spec import GraderSpec
 from environments.models import GraderFile, TaskSet
 from environments.queries.grader_files import files_used_by, grader_inputs
@@ -14,7 +15,7 @@ from recipes.building.choices import ModelChoice, RecipeChoices
 from recipes.building.defaults import TABLES, default_choices, learning_rate_for, prompt_for, quickstart
 from recipes.building.environment import chosen_tasks, task_source
 from recipes.building.model import ChosenModel, chosen_model
-from recipes.definition import Recipe
+from recipes.definition import Recipe, all_recipes
 from recipes.model_facts import facts_of
 from recipes.queries.harnesses import harness_blockers
 from recipes.trainer_values import LABELS
@@ -71,7 +72,12 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
 def _grader(choices: RecipeChoices, defaults: dict[str, Any]) -> GraderSpec:
     if choices.grader is None and defaults["grader"] is None:
         raise Refused("These tasks have no expected answers, so choose a grader that needs none.", "grader")
-    return choices.grader or GraderSpec.model_validate(defaults["grader"])
+    grader = choices.grader or GraderSpec.model_validate(defaults["grader"])
+    # An exported file carries Heldout's description, which is of the grader as it was before the file was edited.
+    shipped = [recipe.grader for recipe in all_recipes() if recipe.grader.description == grader.description]
+    if grader not in shipped and (shipped or is_generated(grader.description)):
+        return grader.model_copy(update={"description": describe(grader)})
+    return grader
 
 
 def _tables(choices: RecipeChoices, defaults: dict[str, Any], model: ChosenModel) -> dict[str, Any]:

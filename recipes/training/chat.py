@@ -1,6 +1,7 @@
 """The only code that turns messages into tokens, and tokens into messages. Messages and tools have OpenAI's shape."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,10 +13,13 @@ from trl.chat_template_utils import add_response_schema, parse_response, support
 
 from environments.episodes import Message
 from environments.graders.grade import with_system_prompt
+from environments.graders.reading import END_OF_THINKING, THINKING
 from recipes.definition import Prompt
 from recipes.training.tool_text import Json, is_call, read_tool_calls, with_tools_as_text
 
 _REPLY = "HELDOUT-REPLY"
+# Enough for the tag and the line breaks after it, even at a token for each character.
+_TAG_TOKENS = 12
 _QUESTION = Message(role="user", content="")
 
 
@@ -43,13 +47,23 @@ class Chat:
         whole = self._render([_QUESTION, message], asks=False)
         # Some templates open a reply in one way when they ask for it, and in another when they repeat it.
         opening = asked if whole.startswith(asked) else self._around_a_reply[0]
-        return self._encode(whole.removeprefix(opening).rstrip("\n"))
+        reply = whole.removeprefix(opening).rstrip("\n")
+        if asked.rstrip().endswith(THINKING) and END_OF_THINKING not in reply:
+            # Such a template may drop the thinking from a reply that it repeats, and a model must learn to end it.
+            thought = _for_template(message)["content"].rpartition(END_OF_THINKING)[0].replace(THINKING, "").strip()
+            reply = f"{thought}\n{END_OF_THINKING}\n\n{reply.lstrip()}"
+        return self._encode(reply)
 
     def read(self, prompt_ids: Sequence[int], sampled: Sequence[int], tools: Sequence[Json] = ()) -> Message:
         """The assistant's message. It has `tool_calls` if tools were offered and it called any in readable form."""
-        text, functions = self.text(sampled), list[Json]()
-        if tools:
-            text, functions = self._parse(prompt_ids, sampled, tools) if self._knows_tools else read_tool_calls(text)
+        text, functions = self._opened_thinking(prompt_ids) + self.text(sampled), list[Json]()
+        if tools and self._knows_tools:
+            text, functions = self._parse(prompt_ids, sampled, tools) or (text, [])
+        elif tools:
+            thought, closed, said = text.rpartition(END_OF_THINKING)
+            # A call that was only considered is not made.
+            said, functions = (said, []) if THINKING in said else read_tool_calls(said)
+            text = thought + closed + said
         calls = [
             {
                 # A conversation only grows, so its length tells its turns apart.
@@ -62,7 +76,18 @@ class Chat:
         return cast(Message, {"role": "assistant", "content": text} | ({"tool_calls": calls} if calls else {}))
 
     def text(self, token_ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(token_ids, skip_special_tokens=True)
+        return self.tokenizer.decode([token for token in token_ids if token not in self._hidden_tokens])
+
+    def _opened_thinking(self, prompt_ids: Sequence[int]) -> str:
+        """Where the template opens the thinking, its tag is the start of the reply for whoever reads that."""
+        opened = re.search(rf"{THINKING}\s*$", self.tokenizer.decode(prompt_ids[-_TAG_TOKENS:]))
+        return opened[0] if opened else ""
+
+    @cached_property
+    def _hidden_tokens(self) -> frozenset[int]:
+        """The special tokens, but for the tags around thinking, which some tokenizers count among them."""
+        added = self.tokenizer.added_tokens_decoder.items()
+        return frozenset(n for n, token in added if token.special and token.content not in (THINKING, END_OF_THINKING))
 
     @cached_property
     def _knows_tools(self) -> bool:
@@ -80,11 +105,11 @@ class Chat:
 
     def _parse(
         self, prompt_ids: Sequence[int], sampled: Sequence[int], tools: Sequence[Json]
-    ) -> tuple[str, list[Json]]:
+    ) -> tuple[str, list[Json]] | None:
         parsed = parse_response(self.tokenizer, list(sampled), prefix=list(prompt_ids), tools=list(tools))
         functions = [call.get("function") for call in parsed.get("tool_calls") or ()]
         if not (functions and all(map(is_call, functions))):
-            return self.text(sampled), []
+            return None
         thought = parsed.get("reasoning_content")
         return (f"<think>\n{thought}\n</think>\n\n" if thought else "") + parsed["content"], functions
 

@@ -18,7 +18,7 @@ from recipes.training.reporter import PhaseReporter
 from recipes.training.rollouts import Driver, Rollout
 from recipes.training.sampler import Decoding, Sampler
 from recipes.training.task_plan import TaskPlan
-from runs.protocol.manifest import MANIFEST_PATH, JobManifest
+from runs.protocol.manifest import GRADING_RULES, MANIFEST_PATH, JobManifest
 from runs.protocol.moved import moved_from
 from runs.protocol.vocabulary import Phase
 
@@ -63,6 +63,7 @@ class Session:
             mode=request.mode,
             settings=self.settings.model_dump(mode="json"),
             held_out=[task.id for task in tasks.held_out],
+            grading_rules=GRADING_RULES,
             provenance=self._provenance(),
         )
 

@@ -95,6 +95,15 @@ def test_an_export_saves_as_the_same_recipe(client, kind):
         assert (again.status_code, again.json()["digest"]) == (200, recipe["digest"])
 
 
+def test_an_edited_file_is_described_anew_unless_its_author_wrote_the_description(client):
+    saved(client, grader={"parts": [{"kind": "numeric"}]})
+    file = json.loads(client.get("/api/v1/recipes/sums/export/?format=json").content)
+    file["grader"]["parts"][0]["relative_tolerance"] = 0.05
+    assert saved(client, **file)["grader"]["description"].endswith("gives the expected number within 5%.")
+    file["grader"]["description"] = "Close enough."
+    assert saved(client, **file)["grader"]["description"] == "Close enough."
+
+
 def test_every_shipped_recipe_can_be_copied(client, monkeypatch):
     monkeypatch.setenv("HELDOUT_ENVIRONMENT_HOSTS", "127.0.0.1,localhost")
     for recipe in all_recipes():
