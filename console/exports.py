@@ -27,6 +27,7 @@ from runs.evidence.report import POLICY
 from runs.evidence.spreadsheet import csv_blocks
 from runs.models import Attempt, Run
 from runs.queries.access import get_attempt
+from runs.queries.asked import with_exchanges
 from runs.queries.result_lines import result_blocks
 from runs.queries.results import result_values
 from runs.queries.sealed import signing_key
@@ -45,7 +46,10 @@ def bundle_response(run: Run, outputs: str | None) -> StreamingHttpResponse:
 
 
 def csv_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
-    return _download(csv_blocks(result_values(attempts)), f"{CSV}; charset=utf-8", f"attempts-{run.id}.csv")
+    rows = result_values(attempts)
+    if attempts.filter(has_trace=True).exists():
+        rows = with_exchanges(run, rows)
+    return _download(csv_blocks(rows), f"{CSV}; charset=utf-8", f"attempts-{run.id}.csv")
 
 
 def json_lines_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:

@@ -1,4 +1,8 @@
-"""The constants of the event protocol that both its ends need."""
+"""What both the client and the console need of the protocol between them."""
+
+from __future__ import annotations
+
+import re
 
 PREFIXES = (b"heldout.event ", b"nodus.rl_event ")
 MAX_EVENT_BYTES = 1024 * 1024
@@ -6,3 +10,10 @@ MAX_EVENT_BYTES = 1024 * 1024
 REWRITTEN = b'{"kind": "lost", "message": "$HELDOUT_EVENTS was overwritten, which can lose events. Append to it."}'
 # So much of the end of what was read from the events file is kept, to notice that.
 REMEMBERED_BYTES = 65_536
+
+
+def without_arguments(command: list[str]) -> list[str]:
+    """The program and its first script, by their files' names. Any other word could be a secret."""
+    program = [word.rpartition("/")[2] for word in command[:1] if re.fullmatch(r"[\w./+-]+", word)]
+    scripts = [word.rpartition("/")[2] for word in command[1:] if re.fullmatch(r"[\w./-]+\.(py|sh)", word)]
+    return program + scripts[:1]

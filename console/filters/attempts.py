@@ -1,7 +1,8 @@
 import django_filters
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.fields.json import KT
 
-from runs.models import Attempt
+from runs.models import Attempt, Trace
 from runs.protocol.vocabulary import Outcome, Phase
 
 IN_PROGRESS = "in_progress"
@@ -26,6 +27,13 @@ class AttemptFilter(django_filters.FilterSet):
         return attempts.filter(outcome=None if value == IN_PROGRESS else value)
 
     def search(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
-        return attempts.filter(
-            Q(task_id__icontains=value) | Q(grading__task__icontains=value) | Q(message__icontains=value)
+        # A list shows the trace's text for a task that has no other.
+        traced = Trace.objects.filter(attempt=OuterRef("pk")).filter(
+            Q(content__input__icontains=value) | Q(content__messages__icontains=value)
+        )
+        return attempts.alias(task_text=KT("grading__task")).filter(
+            Q(task_id__icontains=value)
+            | Q(task_text__icontains=value)
+            | Q(message__icontains=value)
+            | Q(Exists(traced), has_trace=True, task_text__isnull=True)
         )

@@ -8,10 +8,11 @@ from runs.evidence import wording
 from runs.evidence.comparison import Cause, Comparison, Trust
 from runs.evidence.drawing import interval_plot
 from runs.models import Run
-from runs.queries.comparison import comparison_of
+from runs.queries.comparison import comparison_of, original_trust
 
 register = template.Library()
 
+register.filter("original_trust", original_trust)
 register.filter("score", wording.score_text)
 register.filter("change", wording.change_text)
 register.filter("p_value", wording.p_text)

@@ -1,6 +1,5 @@
 """Plans the runs whose results are self-reported: a user's command, or a job that runs elsewhere."""
 
-import shlex
 from uuid import UUID
 
 from environments.catalog import find_entry
@@ -9,7 +8,7 @@ from recipes.queries.ended import ended_run
 from recipes.requests import CodeSource, CommandLaunch, ExternalLaunch, InputSource, SelfReportedLaunch
 from runs.models import Run
 from runs.protocol.paths import matches
-from runs.protocol.spec import Code, Input, RunSpec, StoredFile
+from runs.protocol.spec import Code, Input, RunSpec, StoredFile, as_typed
 from runs.protocol.vocabulary import RunKind, Runtime
 from runs.queries.blockers import may_use_process
 from teams.models import Membership
@@ -33,7 +32,7 @@ def plan_command(member: Membership, launch: CommandLaunch) -> Plan:
         grace_seconds=launch.grace_seconds,
         job={"config": launch.config},
     )
-    run = _labelled(RunKind.CUSTOM, launch, _as_typed(launch.command))
+    run = _labelled(RunKind.CUSTOM, launch, as_typed(launch.command))
     run.spec = spec.model_dump(mode="json")
     run.spending_limit, run.time_limit = spending_limit_of(member, launch), launch.time_limit
     return Plan(runs=[run], problems=[*_environment_problems(launch), *_spec_problems(spec)])
@@ -43,11 +42,6 @@ def default_runtime(member: Membership, image: str | None = None) -> Runtime:
     if image:
         return Runtime.DOCKER
     return Runtime.PROCESS if may_use_process(member) else Runtime.BUBBLEWRAP
-
-
-def _as_typed(command: list[str]) -> str:
-    line = command[2] if command[:2] == ["sh", "-c"] and len(command) == 3 else shlex.join(command)
-    return " ".join(line.split())[:80] or "Custom run"
 
 
 def _labelled(kind: RunKind, launch: SelfReportedLaunch, default_name: str) -> Run:

@@ -1,11 +1,13 @@
 """`report.html`: one file, with no script and nothing to fetch, that says what the evidence shows."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import escape
 
 from runs.evidence import wording
 from runs.evidence.assessment import Assessment, Rows
@@ -15,6 +17,7 @@ from runs.evidence.record import Record
 from runs.protocol.vocabulary import Phase
 
 EXAMPLES = 10
+_TITLES = re.compile("(<title>|<h1>)[^<]*(?= · Heldout report</title>|</h1>)".encode())
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 
 
@@ -32,6 +35,11 @@ def render_report(record: Record, assessment: Assessment, rows: Rows, signer: st
         wording=wording,
         policy=POLICY,
     ).encode()
+
+
+def retitled(report: bytes, name: str) -> bytes:
+    """A report is kept as it was written, and its run can be renamed at any time."""
+    return _TITLES.sub(lambda found: found[1] + escape(name).encode(), report, count=2)
 
 
 @cache

@@ -33,6 +33,10 @@ class Attempt(models.Model):
     completion_fingerprint = models.BinaryField(null=True)
     received_at = models.DateTimeField()
 
+    # Not columns: `runs.queries.asked.with_texts` puts them here for a list.
+    task: str | None = None
+    reply: str | None = None
+
     class Meta:
         # Each ends in `seq`, so that a page of a filtered list is read in order and no further than it shows.
         indexes = [

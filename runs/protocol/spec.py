@@ -1,5 +1,6 @@
 """What a worker needs to execute a run. Recipes and custom commands both become one of these."""
 
+import shlex
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,6 +9,12 @@ from runs.protocol.vocabulary import Runtime
 
 # As the first word of a command, stands for the interpreter that runs the worker.
 WORKER_PYTHON = "{python}"
+
+
+def as_typed(command: list[str]) -> str:
+    """The name of a run that was given none."""
+    line = command[2] if command[:2] == ["sh", "-c"] and len(command) == 3 else shlex.join(command)
+    return " ".join(line.split())[:80] or "Custom run"
 
 
 class _Part(BaseModel):

@@ -16,7 +16,7 @@ from runs.evidence.wording import WARNINGS, counted, some_of, unavailable
 from runs.models import Run
 from runs.protocol.vocabulary import Phase, RunKind
 from runs.queries.changes import Changes, Scoring
-from runs.queries.comparison import comparison_of
+from runs.queries.comparison import comparison_of, original_trust
 from runs.queries.sealed import Sealed
 
 # A run with only one held-out phase has no verdict of its own, and can still be a side.
@@ -101,7 +101,7 @@ def _trust(run: Run) -> Trust:
         raise Unavailable(own["reason"] or "missing_evidence", f"{run.name}: {own['detail']}")
     if any(check["result"] == "failed" for check in own["checks"]):
         raise Unavailable("held_out_leak", f"{run.name} was evaluated on tasks that it had trained on.")
-    return own["trust"]
+    return "self_reported" if original_trust(run) == "self_reported" else own["trust"]
 
 
 def _require_same_sandboxes(a: Run, b: Run, before: Side, after: Side) -> None:

@@ -5,10 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
-from django.db.models import TextField
-from django.db.models.fields.json import KeyTextTransform
-from django.db.models.functions import Left
-
 from runs.evidence.changes import Change, Kind, changed_pairs, changes_of, illustrated
 from runs.evidence.pairing import Pair, Pairing, pair
 from runs.evidence.record import ResultLine
@@ -18,7 +14,6 @@ from runs.protocol.vocabulary import Phase
 from runs.queries.comparison import comparison_of
 from runs.queries.results import results_of
 
-REPLY_CHARACTERS = 300
 PAIRS_IN_A_DOCUMENT = 1000
 _COUNTS = f"{Document.CURRENT}changes.json"
 
@@ -35,11 +30,6 @@ class Scoring:
 
     def results(self, pairs: list[Pair]) -> Iterator[ResultLine]:
         return results_of(self.run, self.phase, [each.task_id for each in pairs])
-
-    def replies(self, seqs: list[int]) -> dict[int, str | None]:
-        """How each of these attempts' replies begins, where traces were kept."""
-        start = Left(KeyTextTransform("output", "trace__content"), REPLY_CHARACTERS, output_field=TextField())
-        return dict(self.run.attempts.filter(seq__in=seqs).values_list("seq", start))
 
 
 @dataclass(frozen=True)

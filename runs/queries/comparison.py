@@ -6,6 +6,13 @@ from runs.models import Run
 from runs.protocol.vocabulary import RunKind, Status
 
 
+def original_trust(run: Run) -> Trust | None:
+    """Of an imported run that succeeded and passes its check: the trust that its own console gave it."""
+    if run.kind != RunKind.IMPORTED or run.status != Status.SUCCEEDED or run.evidence.headline["trust"] is None:
+        return None
+    return "verified" if run.provenance.get("imported_kind") == RunKind.MANAGED else "self_reported"
+
+
 def comparison_of(run: Run) -> dict[str, Any]:
     """As of the latest evidence check, in the shape that the API returns."""
     if hasattr(run, "evidence"):

@@ -7,6 +7,7 @@ from django.core.files.storage import default_storage
 from django.db.models import Count, Max, Min
 from django.utils import timezone
 
+from heldout.protocol import without_arguments
 from runs.evidence.bundle.layout import output_files
 from runs.evidence.record import OutputEntry, Record, RunFacts
 from runs.models import Run
@@ -15,6 +16,7 @@ from runs.protocol.manifest import MANIFEST_PATH, JobManifest, Stage
 from runs.protocol.text import storable
 from runs.protocol.vocabulary import MAIN_PHASES, Phase, RunKind
 from runs.queries.lineage import ancestors
+from runs.queries.report import public_name
 
 # A variable's value may be a credential, and a storage key means nothing elsewhere.
 _PRIVATE: dict[str, Any] = {
@@ -29,7 +31,7 @@ def record_of(run: Run) -> Record:
     outputs = {output.path: output for output in run.outputs.all()}
     counts = dict(run.attempts.values_list("phase").annotate(Count("id")))
     job = _job_manifest(run) if run.kind == RunKind.MANAGED else None
-    facts = {name: getattr(run, name) for name in RunFacts.model_fields} | {"id": str(run.id)}
+    facts = {name: getattr(run, name) for name in RunFacts.model_fields} | {"id": str(run.id), "name": public_name(run)}
     return Record(
         sealed_at=timezone.now(),
         run=RunFacts.model_validate(facts),
@@ -46,6 +48,10 @@ def record_of(run: Run) -> Record:
 
 def provenance_of(run: Run, record: Record) -> dict[str, Any]:
     spec = run.specification if run.spec else None
+    if spec and run.kind == RunKind.CUSTOM:
+        # An argument may be a credential too.
+        setup = spec.setup_command and without_arguments(spec.setup_command)
+        spec = spec.model_copy(update={"command": without_arguments(spec.command), "setup_command": setup})
     return {
         "specification": spec and spec.model_dump(mode="json", exclude=_PRIVATE) | {"env": sorted(spec.env)},
         "worker": run.provenance,

@@ -20,6 +20,7 @@ from heldout.here.job import Job
 from heldout.here.locks import try_lock
 from heldout.here.placement import find_placement, take_seat
 from heldout.here.reporter import Reporter
+from heldout.protocol import without_arguments
 
 GRACE_SECONDS = 30
 LEAST_IDLE_SECONDS = 10
@@ -33,7 +34,8 @@ def run_here(command: list[str], body: Json, args: argparse.Namespace) -> int:
     """Exits as the command does, whatever becomes of the console."""
     _check(body)
     # All that share a key must send the same launch, and their commands may differ, as by `--node_rank` or `--resume`.
-    body.setdefault("name", " ".join((args.job_key or shlex.join(command)).split())[:80])
+    name = args.job_key or " ".join(without_arguments(command)) or "External run"
+    body.setdefault("name", " ".join(name.split())[:80])
     with ExitStack() as held:
         delivery = Delivery(_make_folder(command, body, args, held))
         reporter = _open(delivery)

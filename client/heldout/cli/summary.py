@@ -36,6 +36,10 @@ def describe(run: Json, link: str, comparison: Json | None) -> list[str]:
     facts = [("Run", run["name"]), ("Link", link), ("Status", state_of(run)), ("Cost", spending_of(run))]
     facts += [("Resumes", run["resumes"])] if run["resumes"] else []
     facts += [("Events", events), *(("Warning", flag["message"]) for flag in run["flags"])]
+    if trust := run.get("original_trust"):
+        facts.append(("Imported", f"{trust.replace('_', '-')} on its own console"))
+    if run.get("results_lost"):
+        facts.append(("Warning", "Held-out results were rejected or lost, so the figures may not be the last."))
     return [*table(facts), "", *_phases(run), *(["", *table(_comparison(comparison))] if comparison else [])]
 
 

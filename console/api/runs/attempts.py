@@ -12,6 +12,7 @@ from console.filters.attempts import AttemptFilter
 from runs.models import Attempt, Rejection
 from runs.protocol.vocabulary import Outcome, Phase
 from runs.queries.access import get_attempt
+from runs.queries.asked import with_texts
 from teams.refusals import Refused
 
 SORTS = ("seq", "-seq")
@@ -37,6 +38,11 @@ class AttemptSerializer(serializers.Serializer):
     received_at = serializers.DateTimeField()
 
 
+class ListedAttemptSerializer(AttemptSerializer):
+    task = serializers.CharField(allow_null=True, help_text="How the task begins, from its grading or else its trace.")
+    reply = serializers.CharField(allow_null=True, help_text="How the reply begins, if the grading names no task.")
+
+
 class TracedAttemptSerializer(AttemptSerializer):
     trace = serializers.DictField(source="trace.content", allow_null=True)
 
@@ -54,7 +60,7 @@ class Attempts(ListView, RunView):
     """In order of arrival, without their traces."""
 
     queryset = Attempt.objects.none()
-    serializer_class = AttemptSerializer
+    serializer_class = ListedAttemptSerializer
     filterset_class = AttemptFilter
     ordering_is_unique = True
 
@@ -63,6 +69,9 @@ class Attempts(ListView, RunView):
         if sort not in SORTS:
             raise Refused("sort must be seq or -seq.", "sort")
         return self.run.attempts.order_by(sort)
+
+    def paginate_queryset(self, queryset: Any) -> list[Attempt]:
+        return with_texts(self.run, list(super().paginate_queryset(queryset) or []))
 
 
 class AttemptDetail(RunView):

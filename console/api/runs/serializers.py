@@ -8,6 +8,7 @@ from console.api.rows import RowSerializer
 from runs.models import PhaseTally, Run
 from runs.protocol.billing import money_text
 from runs.protocol.vocabulary import Phase, RunKind, Status, StopReason
+from runs.queries.comparison import original_trust
 from runs.queries.flags import flags_of
 from runs.queries.lineage import line_cost
 from runs.queries.progress import seconds_left, tallies_of
@@ -73,6 +74,7 @@ class RunSerializer(RowSerializer):
     waiting_for = serializers.SerializerMethodField()
     flags = serializers.SerializerMethodField()
     verdict = serializers.SerializerMethodField()
+    original_trust = serializers.SerializerMethodField()
     cost = MoneyField(allow_null=True)
     line_cost = serializers.SerializerMethodField()
     spending_limit = MoneyField(allow_null=True)
@@ -119,6 +121,10 @@ class RunSerializer(RowSerializer):
     def get_verdict(self, run: Run) -> str | None:
         """The comparison's verdict; null until the evidence is sealed."""
         return run.evidence.headline["verdict"] if hasattr(run, "evidence") else None
+
+    def get_original_trust(self, run: Run) -> str | None:
+        """Of an imported run: `verified` or `self_reported`, as its own console had it."""
+        return original_trust(run)
 
     @extend_schema_field(MoneyField(allow_null=True, help_text="Of this run and all that it resumes."))
     def get_line_cost(self, run: Run) -> str | None:

@@ -3,6 +3,7 @@ from typing import Any
 from console.web.access import MemberRequest
 from console.web.runs.address import Chip, changed, whole_number
 from runs.evidence.changes import Kind
+from runs.queries.asked import exchanges_of
 from runs.queries.changes import Changes, KeptChanges
 
 PAGE_ROWS = 10
@@ -18,8 +19,8 @@ def changes_context(
     asked = request.GET.get("tasks") or ("fixed" if counts["fixed"] or not counts["regressed"] else "regressed")
     kind: Kind = "regressed" if asked == "regressed" else "fixed"
     rows = changes.page(kind, start, PAGE_ROWS)
-    before = changes.before.replies([row.before.seq for row in rows])
-    after = changes.after.replies([row.after.seq for row in rows])
+    before = exchanges_of(changes.before.run, [row.before.seq for row in rows])
+    after = exchanges_of(changes.after.run, [row.after.seq for row in rows])
 
     def link(to: Kind, first: int) -> str:
         return changed(request, **{"tasks": to, "from": first or None}) + "#changes"

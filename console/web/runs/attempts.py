@@ -22,6 +22,7 @@ from runs.models import Attempt, Run
 from runs.protocol.conversation import as_text, tools_in
 from runs.protocol.vocabulary import CHECKPOINT_PHASES, Phase
 from runs.queries.access import get_attempt, get_run
+from runs.queries.asked import with_texts
 
 ROWS_ON_A_PAGE = 50
 TURNS_ON_A_PAGE = 50
@@ -38,6 +39,7 @@ _NARROWING = {"task_id": "Task", "step": "Step", "harness": "Harness"}
 def attempts(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
     page = _page(request, _listed(request, run))
+    with_texts(run, page["rows"])
     context = {
         "chip_groups": _chip_groups(request, run),
         "newest_first": _newest_first(request),

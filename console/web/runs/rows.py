@@ -15,6 +15,7 @@ from console.templatetags.states import state
 from console.web.runs.layout import can_change
 from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import Phase
+from runs.queries.comparison import original_trust
 from runs.queries.flags import flags_of
 from runs.queries.progress import PhaseProgress, main_progress, seconds_left, tallies_of
 
@@ -23,6 +24,7 @@ _LATEST_FIRST = [phase.value for phase in reversed(Phase)]
 # All that the runs list reads. Any other column would cost a query for each row.
 LISTED_COLUMNS = (
     *("name", "kind", "status", "created_at", "tags", "notes", "config", "model_label", "environment_label"),
+    "provenance",
     *(
         "cost",
         "spending_limit",
@@ -71,6 +73,11 @@ class RunRow:
     def verdict(self) -> str | None:
         verdict = self.comparison and self.comparison["verdict"]
         return verdict if verdict and verdict != "unavailable" else None
+
+    @property
+    def trust(self) -> str:
+        trusts = (self.comparison and self.comparison["trust"], original_trust(self.run))
+        return ", ".join(words(trust).lower() for trust in trusts if trust)
 
     @property
     def why_no_verdict(self) -> str:

@@ -10,7 +10,9 @@ from django.shortcuts import get_object_or_404
 from runs.actions.evidence.check import glance
 from runs.actions.evidence.export import sealed_evidence
 from runs.evidence.managed import Regrader
+from runs.evidence.report import retitled
 from runs.models import Document, Evidence, Run
+from runs.queries.report import public_name
 from runs.queries.sealed import document_of
 from teams.access import require_role
 from teams.actions.audit import record
@@ -53,7 +55,7 @@ def current_report(run: Run, regrader: Regrader) -> bytes:
     evidence = sealed_evidence(run)
     glance(run, regrader)
     try:
-        return document_of(run, Document.CURRENT_REPORT)
+        return retitled(document_of(run, Document.CURRENT_REPORT), public_name(run))
     except FileNotFoundError:
         raise Conflict(f"The report is unavailable. {evidence.comparison['detail']}") from None
 
