@@ -132,6 +132,8 @@ def _warnings(first: Scoring, second: Scoring, unshared: int) -> Iterator[str]:
         yield f"Left out: {counted(unshared, 'task')} that only one of the runs was scored on."
     for run in (each.run for each in (first, second) if _manifest(each.run).get("candidate")):
         yield f"{run.name}: {WARNINGS['training_data_unchecked']}"
+    if len({manifest.get("grading_rules", 1) for each in (first, second) if (manifest := _manifest(each.run))}) > 1:
+        yield "The runs were graded by different versions of the grading rules, which can move a score by itself."
     before, after = (
         _manifest(each.run).get("phases", {}).get(each.phase, {}).get("conditions") for each in (first, second)
     )

@@ -2,7 +2,15 @@
 
 import pytest
 
-from tests.evidence.builders import launch_with_controls, managed_run, paired, reported_run, untrained
+from tests.evidence.builders import (
+    ScriptedJob,
+    launch_with_controls,
+    managed_launch,
+    managed_run,
+    paired,
+    reported_run,
+    untrained,
+)
 from tests.support.runs import completion, external_run
 
 
@@ -12,6 +20,13 @@ def compared(client, a, b):
 
 def context(client, run):
     return client.get(f"/api/v1/runs/{run.id}/comparison/context/").json()
+
+
+def test_runs_that_other_rules_graded_are_compared_with_a_warning(api, owner):
+    older = ScriptedJob(managed_launch(owner))
+    del older.manifest["grading_rules"]
+    [warning] = compared(api(owner), older.deliver(), managed_run(owner, seed=1))["comparison"]["warnings"]
+    assert "different versions of the grading rules" in warning
 
 
 def test_two_runs_are_compared_on_the_tasks_they_share(api, web, owner):
