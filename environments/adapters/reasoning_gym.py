@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from itertools import count
 from typing import Any
 
+from environments.adapters.offensive_words import is_offensive
 from environments.adapters.reasoning_gym_library import dataset_maker
 from environments.adapters.reasoning_gym_solutions import SOLVERS
 from environments.episodes import (
@@ -43,6 +44,8 @@ PARSING = frozenset(
     {"countdown", "intermediate_integration", "polynomial_multiplication", "puzzle24", "simple_integration"}
 )
 EXECUTING = EVALUATING | PARSING
+# Each task of these has a few words from a dictionary.
+WORD_FAMILIES = frozenset({"bf", "figlet_font", "spell_backward", "word_ladder"})
 # Where the families that have no `answer` keep one that passes.
 SOLUTION_KEYS = ("example_correct_answer", "possible_answer", "example_answer")
 # A generator can give up on a single item. One that fails this often in a row is broken.
@@ -60,7 +63,7 @@ class ReasoningGym(Environment):
         return Traits(deterministic=True, executes_replies=name in EXECUTING)
 
     def __init__(self, name: str, settings: dict[str, Any], grader: Grader | None) -> None:
-        self._grader, self._solver = grader, SOLVERS.get(name)
+        self._name, self._grader, self._solver = name, grader, SOLVERS.get(name)
         self._dataset = lru_cache(KEPT_DATASETS)(dataset_maker(name, settings))
         self._scorer = self._dataset(0, DATASET_SIZE)
         self._entry = lru_cache(KEPT_ENTRIES)(self._generate)
@@ -105,7 +108,11 @@ class ReasoningGym(Environment):
         dataset.size = DATASET_SIZE
         # Some families draw from the global generator as well as from their own.
         random.seed(seed * SEED_SPACING + index)
-        return dataset[place]
+        entry = dataset[place]
+        if self._name in WORD_FAMILIES and is_offensive(f"{entry['answer']} {entry['metadata'].get('word', '')}"):
+            # `tasks` goes on to the next, so all others stay the library's own.
+            raise EnvironmentFailure(f"{self._name} draws only words that are listed as offensive.")
+        return entry
 
 
 @dataclass(frozen=True)

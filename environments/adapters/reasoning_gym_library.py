@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from environments.adapters.offensive_words import is_offensive
 from environments.episodes import EnvironmentFailure
 
 PACKAGE = "reasoning_gym"
@@ -54,9 +55,13 @@ def dataset_maker(name: str, settings: dict[str, Any]) -> Callable[[int, int], A
     def make(seed: int, size: int) -> Any:
         try:
             given = {key: _like(defaults[key], value) for key, value in settings.items()}
-            return factory.create_dataset(name, seed=seed, size=size, **given)
+            dataset = factory.create_dataset(name, seed=seed, size=size, **given)
         except (AssertionError, TypeError, ValueError) as error:
             raise EnvironmentFailure(f"{name} refuses its settings: {error}") from None
+        if name == "group_anagrams":
+            # A task may have hundreds of words, so passing over whole tasks could leave none.
+            dataset.anagrams = [words for words in dataset.anagrams if not is_offensive(" ".join(words))]
+        return dataset
 
     return make
 

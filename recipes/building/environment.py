@@ -58,8 +58,7 @@ class ChosenTasks:
 def adapter_of(entry: Entry) -> str | None:
     """None for an entry that is only a reference."""
     adapter = entry.project.id.replace("-", "_")
-    runs_here = adapter in ADAPTERS and (entry.family or adapter in (*SERVERS, "harbor"))
-    return adapter if runs_here else None
+    return adapter if adapter in ADAPTERS else None
 
 
 def chosen_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:

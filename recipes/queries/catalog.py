@@ -8,7 +8,7 @@ from django.http import Http404
 from environments.adapters.reasoning_gym_families import Family, families
 from environments.catalog import Entry, all_entries, find_entry
 from environments.graders.spec import GraderSpec
-from recipes.building.environment import SERVERS, adapter_of
+from recipes.building.environment import adapter_of
 from recipes.definition import Recipe, TaskSource
 from recipes.models import SavedEnvironment
 from recipes.needs import unmet_need
@@ -68,8 +68,14 @@ class Listing:
 
     @property
     def playable(self) -> bool:
-        """A server is played through a recipe, which has its address. Harbor's tasks need an agent."""
-        return not self.missing and adapter_of(self.entry) not in (*SERVERS, "harbor")
+        """An entry for a whole project names no tasks. A server is played through a recipe, which has its address."""
+        return not self.missing and bool(self.entry.family)
+
+    @property
+    def members(self) -> list[Entry]:
+        """Of an entry for a whole project, the entries for its single environments."""
+        members = (entry for entry in all_entries() if entry.id.startswith(f"{self.entry.id}."))
+        return sorted(members, key=lambda entry: entry.name.lower())
 
     @property
     def status_label(self) -> str:
@@ -99,8 +105,8 @@ def get_listing(member: Membership, entry_id: str) -> Listing:
 def entry_of(recipe: Recipe) -> Entry | None:
     source = recipe.environment
     project = source.adapter.replace("_", "-")
-    # A server's environments and Harbor's suites are not listed one by one.
-    unlisted = "url" in source.settings or source.adapter == "harbor"
+    # A server's environments, Harbor's suites and MiniWoB's pages are not all listed one by one.
+    unlisted = "url" in source.settings or source.adapter in ("harbor", "miniwob")
     return find_entry(f"{project}.{source.name}") or (find_entry(project) if unlisted else None)
 
 

@@ -51,6 +51,17 @@ def test_the_word_games_never_reach_nltk_and_its_downloads(monkeypatch):
     assert sys.modules["nltk"] is None
 
 
+@pytest.mark.parametrize("name", ["hangman", "word-ladder", "word-search", "wordle"])
+def test_no_word_game_draws_an_obscene_word_or_a_slur(name):
+    words = set(game(name).episode(first(game(name), 1)[0]).env.word_list)
+    assert {"cat", "crane"} & words
+    assert not words & {"ass", "bitch", "chink", "coolie", "fag", "gook", "penis", "redskin", "squaw", "tit", "whore"}
+
+
+def test_a_recipes_own_words_are_kept():
+    assert [task.state for task in first(game("wordle", words=["organ"]), 1)] == ["secret_word organ"]
+
+
 def test_a_move_that_was_only_considered_is_not_played():
     wordle = game("wordle", words=["crane"])
     [task] = first(wordle, 1)

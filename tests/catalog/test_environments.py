@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+from environments.adapters.textarena.games import GAMES
 from environments.catalog import all_entries
 from environments.check.findings import NAMES
 from recipes.models import Qualification
@@ -34,6 +37,24 @@ def test_status_follows_the_workers_and_the_qualification(api, owner):
     assert statuses() == ["recipe", "runnable", "runnable", "reference", "runnable"]
     Worker.objects.update(heartbeat_at=None)
     assert statuses() == ["reference"] * 5
+
+
+def test_every_game_and_page_is_reached_from_its_projects_entry(api, web, owner):
+    make_worker(labels={"device": "cpu", "training": "runtime-1", "adapter textarena": "1", "adapter miniwob": "1"})
+    client, pages = api(owner), web(owner)
+    assert ids(client, "project=textarena&status=runnable") == ids(client, "project=textarena")
+    linked = re.findall(r'href="/catalog/textarena\.([^/]+)/"', pages.get("/catalog/textarena/").text)
+    assert sorted(linked) == sorted(GAMES)
+    for name in GAMES:
+        body = {"id": name, "environment": {"catalog": f"textarena.{name}"}}
+        assert client.post("/api/v1/recipes/", body).status_code == 201
+    for project in ("textarena", "miniwob"):
+        text = text_of(pages.get(f"/catalog/{project}/"))
+        assert "Heldout has an adapter for it" in text and "Build a recipe" in text and "Try it" not in text
+        assert 'name="environment__name"' in pages.get(f"/recipes/new/?environment={project}").text
+    body = {"id": "tabs", "environment": {"catalog": "miniwob", "name": "click-tab"}}
+    assert client.post("/api/v1/recipes/", body).status_code == 201
+    assert "The recipe tabs" in text_of(pages.get("/catalog/miniwob/"))
 
 
 def test_the_check_is_shown_and_a_qualification_adds_the_models_part(api, web, owner):

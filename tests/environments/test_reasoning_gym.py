@@ -6,9 +6,10 @@ from itertools import islice
 
 import pytest
 
+from environments.adapters.offensive_words import is_offensive
 from environments.adapters.reasoning_gym import DATASET_SIZE, EVALUATING, EXECUTING, PARSING, ReasoningGym
 from environments.adapters.reasoning_gym_families import families
-from environments.adapters.reasoning_gym_library import dataset_maker, family_modules
+from environments.adapters.reasoning_gym_library import dataset_maker, family_modules, load_family
 from environments.adapters.sources import source_problem
 from environments.check.survey import survey
 from environments.episodes import EnvironmentFailure, Reply
@@ -33,6 +34,17 @@ def test_a_scripted_player_passes_and_a_silent_one_fails_where_json_would_have_m
         hosted.close()
         assert [episode.judgement.outcome for episode in solve(hosted, tasks)] == ["passed"] * 3
         assert [episode.judgement.outcome for episode in repeat(hosted, tasks, Reply(""), 1)] == ["failed"] * 3
+
+
+@pytest.mark.parametrize("name", ["bf", "figlet_font", "group_anagrams", "spell_backward", "word_ladder"])
+def test_offensive_words_of_the_librarys_lists_reach_no_task(name):
+    def words(question, answer):
+        return question.rpartition(": ")[2] if name == "spell_backward" else answer
+
+    unfiltered = load_family(name).create_dataset(name, seed=0, size=150)
+    assert any(is_offensive(words(entry["question"], entry["answer"])) for entry in unfiltered)
+    tasks = first_tasks(ReasoningGym(name, {}, None), 150)
+    assert not any(is_offensive(words(task.prompt, task.expected)) for task in tasks)
 
 
 def test_only_a_full_score_on_the_stripped_answer_passes_and_partial_credit_is_no_reward():

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from environments.adapters.extras import require_extra
+from environments.adapters.offensive_words import is_offensive
 from environments.adapters.options import refuse_grader
 from environments.adapters.seeded import seeded_tasks
 from environments.adapters.textarena.game import Game
@@ -57,6 +58,8 @@ class TextArena(Environment):
         game = self._game_class(**self._arguments)
         if self._words:
             game.word_list = self._words
+        if self._name == "crosswords":
+            game.word_data = [entry for entry in game.word_data if not is_offensive(entry["word"])]
         return game
 
     def _word_list(self) -> list[str]:

@@ -9,6 +9,7 @@ from importlib.resources import files
 from types import SimpleNamespace
 from typing import Any
 
+from environments.adapters.offensive_words import is_offensive
 from environments.episodes import EnvironmentFailure
 
 # Hunspell's flags: M takes a possessive, which nouns do, and ! marks a word that is never to be suggested.
@@ -18,7 +19,8 @@ _NOUN = re.compile(r"^([a-z]+)/(?=\w*M)\w+$", re.MULTILINE)
 def word_list(lengths: range, chosen: object) -> list[str]:
     """`chosen` is the recipe's own list, if it has one."""
     if chosen is None:
-        words = _NOUN.findall(files("textarena.envs.utils.data").joinpath("en_US.dic").read_text("latin-1"))
+        nouns = _NOUN.findall(files("textarena.envs.utils.data").joinpath("en_US.dic").read_text("latin-1"))
+        words = [word for word in nouns if not is_offensive(word)]
     elif isinstance(chosen, list) and all(isinstance(word, str) for word in chosen):
         words = _guessable([word.strip().lower() for word in chosen])
     else:
