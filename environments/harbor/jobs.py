@@ -15,7 +15,7 @@ from environments.harbor.job_results import TrialConfig, TrialResult
 from environments.harbor.rewards import NoReward
 from heldout.capture.log import MEBIBYTE
 from runs.protocol.text import storable
-from runs.protocol.vocabulary import Outcome, Phase
+from runs.protocol.vocabulary import HELD_OUT_PHASES, Outcome, Phase
 
 MAX_FILE_MIB = 256
 # Of all that a job folder holds, only these are read.
@@ -70,7 +70,7 @@ class Job:
         found: dict[str, Json] = {}
         for trial in self._trials:
             harness, limits = self._harness(trial.result), trial.result.config.limits
-            if trial.finished and trial.phase != Phase.TRAINING and found.setdefault(harness, limits) != limits:
+            if trial.finished and trial.phase in HELD_OUT_PHASES and found.setdefault(harness, limits) != limits:
                 raise NotAJob(f"The trials of {harness} had different limits: {found[harness]} and {limits}.")
         first = next(iter(found.values()), {})
         return first if all(limits == first for limits in found.values()) else found

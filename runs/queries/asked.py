@@ -42,7 +42,9 @@ def with_texts(run: Run, attempts: list[Attempt]) -> list[Attempt]:
     exchanges = exchanges_of(run, (each.seq for each in attempts if each.has_trace and not tasks[each.seq]))
     for each in attempts:
         task = tasks[each.seq]
-        each.task, each.reply = exchanges.get(each.seq, (task and task[:SHOWN_CHARACTERS], None))
+        exchange = exchanges.get(each.seq, Exchange(task and task[:SHOWN_CHARACTERS], None))
+        each.task = exchange.task
+        each.reply = exchange.reply
     return attempts
 
 

@@ -70,7 +70,7 @@ class Attempts(ListView, RunView):
             raise Refused("sort must be seq or -seq.", "sort")
         return self.run.attempts.order_by(sort)
 
-    def paginate_queryset(self, queryset: Any) -> list[Attempt]:
+    def paginate_queryset(self, queryset: Any) -> list[Any]:
         return with_texts(self.run, list(super().paginate_queryset(queryset) or []))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.paginator import Paginator
-from django.db.models import QuerySet, Sum
+from django.db.models import Q, QuerySet, Sum
 from django.http import HttpResponse
 from django.views.decorators.http import require_GET
 
@@ -134,7 +134,7 @@ def _tallied(run: Run) -> dict[tuple[str, str], int]:
     for tally in run.phase_tallies.all():
         earlier = {}
         if tally.phase in CHECKPOINT_PHASES:
-            steps = run.step_tallies.filter(phase=tally.phase).exclude(step=tally.step)
+            steps = run.step_tallies.filter(~Q(step=tally.step), phase=tally.phase)
             earlier = steps.aggregate(**{column: Sum(column, default=0) for column in _OUTCOMES.values()})
         for outcome, column in _OUTCOMES.items():
             counts[tally.phase, outcome] = getattr(tally, column) + earlier.get(column, 0)

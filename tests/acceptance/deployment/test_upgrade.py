@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.jobs import event_line, outputs_of
 
-RELEASES = ("0989cf7", "de35379")
+RELEASES = ("0989cf7", "de35379", "d8968ba")
 ROOT = Path(__file__).parents[3]
 VIEWS = ("", "attempts/", "metrics/", "steps/", "comparison/", "outputs/")
 PAGES = ("", "attempts/", "metrics/", "comparison/")
