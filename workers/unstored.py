@@ -27,7 +27,7 @@ from runs.runtimes.masking import Masker
 from teams.refusals import Refused
 
 # What tools make again by themselves.
-CACHES = ("__pycache__", ".git", "node_modules", "torchinductor_*")
+CACHES = ("__pycache__", ".git", "node_modules", "*.egg-info", "torchinductor_*")
 CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
 
 
@@ -40,7 +40,7 @@ def shelf() -> Path:
 def made_files(folder: RunFolder) -> Iterator[Path]:
     """What the job wrote, apart from caches, and the hidden settings and logins in its home and in /tmp."""
     code = json.loads(folder.code_listing.read_bytes()) if folder.code_listing.exists() else {}
-    for root in _places(folder):
+    for root in (folder.work, folder.home, folder.temporary):
 
         def is_wanted(path: str, root: Path = root) -> bool:
             return (root == folder.work or not path.startswith(".")) and not _is_cache(root / path)
@@ -51,16 +51,18 @@ def made_files(folder: RunFolder) -> Iterator[Path]:
                 yield root / path
 
 
-def worth_keeping(reasons: dict[Path, str], quota: int) -> dict[Path, str]:
-    """Past the quota, sparse files go: storing one would fill it in."""
-    files = {file: file.lstat() for file in reasons}
-    if sum(status.st_size for status in files.values()) <= quota:
-        return reasons
-    return {file: reasons[file] for file, status in files.items() if status.st_blocks * 512 >= status.st_size / 100}
-
-
-def describe(folder: RunFolder, reasons: dict[Path, str], masker: Masker) -> list[UnstoredFile]:
-    return [UnstoredFile(_name(folder, file, masker), file.lstat().st_size, reason) for file, reason in reasons.items()]
+def describe(folder: RunFolder, reasons: dict[Path, str], masker: Masker, quota: int) -> dict[Path, UnstoredFile]:
+    """Those worth keeping. Past the quota, sparse files are not: storing one would fill it in."""
+    files = {}
+    for file in reasons:
+        with suppress(OSError):
+            files[file] = file.lstat()
+    fits = sum(status.st_size for status in files.values()) <= quota
+    return {
+        file: UnstoredFile(_name(folder, file, masker), status.st_size, reasons[file])
+        for file, status in files.items()
+        if fits or status.st_blocks * 512 >= status.st_size / 100
+    }
 
 
 def keep(folder: RunFolder, files: set[Path] | None) -> None:
@@ -78,7 +80,7 @@ def keep(folder: RunFolder, files: set[Path] | None) -> None:
 def attend(worker: Worker, jobs: Path) -> None:
     """Stores what has been asked for. A folder goes when its time is up, or its row or its run has been deleted."""
     _remove_undelivered_of_deleted_runs()
-    folders = [RunFolder(path) for path in shelf().iterdir()]
+    folders = [RunFolder(path) for path in shelf().iterdir() if _is_run_id(path.name.lstrip("."))]
     ids = [folder.root.name for folder in folders if not folder.root.name.startswith(".")]
     asked = ~Q(requested=[])
     wanted = (Q(run_id__in=ids) & (asked | Q(kept_until__gt=timezone.now()))) | (Q(run__worker=worker) & asked)
@@ -101,7 +103,7 @@ def _remove_undelivered_of_deleted_runs() -> None:
     """What was set aside when an owner released a run otherwise stays until the operator removes it."""
     # With a dot, its removal was interrupted.
     paths = {path.name.lstrip("."): path for path in (settings.DATA_DIR / UNDELIVERED).glob("*")}
-    ids = [name for name in paths if re.fullmatch(UUIDConverter.regex, name)]
+    ids = [name for name in paths if _is_run_id(name)]
     for run_id in Run.with_deleted.filter(pk__in=ids, deleted_at__isnull=False).values_list("id", flat=True):
         RunFolder(paths[str(run_id)]).remove()
 
@@ -139,7 +141,7 @@ def written_at(status: os.stat_result) -> datetime:
 
 
 def _places(folder: RunFolder) -> dict[Path, str]:
-    return {folder.work: "", folder.home: "_home/", folder.temporary: "_tmp/"}
+    return {folder.work: "", folder.home: "_home/", folder.temporary: "_tmp/", folder.log.path: "_log/"}
 
 
 def _name(folder: RunFolder, file: Path, masker: Masker) -> str:
@@ -147,6 +149,10 @@ def _name(folder: RunFolder, file: Path, masker: Masker) -> str:
     root = folder.root / file.parts[len(folder.root.parts)]
     name = os.fsencode(file.relative_to(root))
     return _places(folder)[root] + masker.text(name).decode(errors="backslashreplace")
+
+
+def _is_run_id(name: str) -> bool:
+    return bool(re.fullmatch(UUIDConverter.regex, name))
 
 
 def _is_cache(path: Path) -> bool:

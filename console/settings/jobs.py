@@ -22,6 +22,8 @@ ALLOW_PROCESS_RUNTIME = os.environ.get("HELDOUT_ALLOW_PROCESS_RUNTIME", "")
 # The rest is read on each worker's own host.
 LOG_LIMIT_MB = int(_positive("HELDOUT_LOG_LIMIT_MB", 256))
 DISK_MB = int(_positive("HELDOUT_DISK_MB", 200 * 1024))
+# How long the files that a job made are kept, if they were not stored.
+UNSTORED_DAYS = _positive("HELDOUT_UNSTORED_DAYS", 7)
 DOCKER_NETWORK = os.environ.get("HELDOUT_DOCKER_NETWORK") or "none"
 SANDBOX_HOSTS = [host.lower() for host in _list("HELDOUT_SANDBOX_HOSTS")]
 INPUT_FOLDERS = dict(item.partition("=")[::2] for item in _list("HELDOUT_INPUT_FOLDERS"))

@@ -4,11 +4,6 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from console.settings.jobs import _positive
-
-# How long a worker keeps the files that a job made and that were not stored.
-UNSTORED_DAYS = _positive("HELDOUT_UNSTORED_DAYS", 7)
-
 _NAMES = ("BUCKET", "ENDPOINT", "REGION", "ACCESS_KEY", "SECRET_KEY", "CREDENTIALS")
 _given = {name: value for name in _NAMES if (value := os.environ.get(f"HELDOUT_S3_{name}", "").strip())}
 

@@ -74,6 +74,18 @@ def test_checkpoints_arrive_live_and_stop_ends_every_process(shell, stack, tmp_p
     assert not is_alive(stray)
 
 
+def test_a_crash_in_the_middle_of_a_save_keeps_the_save_before_and_no_credentials(shell, stack):
+    shell.write(".env", "KEY=mine")
+    line = "mkdir c; printf old >c/a; printf old >c/b; until [ -e ../go ]; do sleep 0.1; done; rm c/*; printf n >c/a"
+    process = shell.start("run", "--here", "--output", "**", "--", f"{line}; exit 3")
+    run_id = shell.run_id_of(process)
+    wait_until(lambda: len(outputs_of(stack, run_id)) == 2)
+    shell.write("../go", "")
+    told = shell.end(process, 3).stderr
+    assert outputs_of(stack, run_id) == {"c/a": "old", "c/b": "old", "_unfinished/c/a": "n"}
+    assert ("in mid-save" in told, ".env was not stored" in told) == (True, True)
+
+
 def test_ctrl_c_stops_the_run(shell, stack):
     process = shell.start("run", "--here", "--", "echo 1 >ready; exec sleep 600", preexec_fn=heed_ctrl_c)
     run_id = shell.run_id_of(process)

@@ -66,7 +66,7 @@ def test_every_field_reaches_the_run_and_survives_a_clone(web, member):
         "algorithm_label": "PPO",
         "task_target": "1,000",
         "final_step": "0",
-        "tags": "night, sweep",
+        "tags": 'night, "lr=1,bs=8"',
     }
     rows = inputs(
         {"name": "data", "source": "folder:datasets"},
@@ -98,7 +98,7 @@ def test_every_field_reaches_the_run_and_survives_a_clone(web, member):
     assert run.config == {"lr": 1e-5, "model": "small", "warm": True}
     assert (run.spending_limit, run.time_limit, run.task_target, run.final_step) == (5, 28800, 1000, 0)
     assert (run.environment_label, run.model_label, run.algorithm_label) == ("Wordle", "my-model", "PPO")
-    assert run.tags == ["night", "sweep"]
+    assert run.tags == ["night", "lr=1,bs=8"]
 
     submit(client, f"{PAGE}?clone={run.id}")
     assert Run.objects.exclude(pk__in=[earlier.pk, run.pk]).get().request == run.request

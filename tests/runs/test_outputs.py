@@ -4,7 +4,6 @@ import io
 import json
 import os
 import random
-import subprocess
 import zipfile
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
@@ -19,6 +18,7 @@ from runs.actions.outputs import Origin, store_output
 from runs.models import EarlierOutput, Output, Run
 from runs.runtimes.masking import Masker
 from teams.actions.secrets import set_secret
+from tests.support.jobs import small_file_system
 
 SECRET = 'sk-"live"/0123456789'
 OLD, NEW, TORN = b"1" * 100, b"2" * 100, b"2" * 40
@@ -206,12 +206,9 @@ def test_the_model_tab_downloads_a_checkpoint(job, web, member, viewer):
 
 @pytest.fixture
 def small_disk(tmp_path, settings):
-    """A file system of 10 MiB, which holds the storage."""
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=10m", "tmpfs", tmp_path], capture_output=True).returncode:
-        pytest.skip("Mounting a small file system needs root.")
     settings.MEDIA_ROOT = tmp_path / "storage"
-    yield tmp_path
-    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+    with small_file_system(tmp_path, 10):
+        yield tmp_path
 
 
 def test_a_file_that_does_not_fit_is_refused_in_words_and_leaves_nothing(job, small_disk, web, member, settings):

@@ -1,6 +1,10 @@
 """Jobs for tests of the run lifecycle, and ways to see what became of them."""
 
 import json
+import subprocess
+from contextlib import contextmanager
+
+import pytest
 
 from runs.runtimes import processes
 
@@ -20,3 +24,16 @@ def outputs_of(api, run):
 
 def processes_of(run):
     return processes.marked(run["id"])
+
+
+@contextmanager
+def small_file_system(folder, megabytes):
+    """A disk that a test may fill."""
+    folder.mkdir(parents=True, exist_ok=True)
+    mount = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", folder]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("Mounting a small file system needs root.")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)

@@ -10,6 +10,7 @@ from psycopg.errors import FeatureNotSupported, UndefinedColumn, UndefinedTable
 from heldout.capture.log import MEBIBYTE
 from runs.actions.delivery import deliver_events, delivered_offsets, record_provenance
 from runs.actions.logs import append_log
+from runs.actions.storage import is_disk_full
 from runs.protocol.events import EventError
 from runs.runtimes.folder import RunFolder
 from teams.refusals import Conflict
@@ -55,6 +56,9 @@ class Spools:
         if last and (gap := end - self._events_at) > 0:
             self._store_at([EventError(f"{gap:,} bytes of events could not be read from the worker's spool.")], gap)
 
+    def has_log_left(self) -> bool:
+        return self._log_at < self._folder.log.size()
+
     def _prepare(self) -> None:
         if self._log_at < 0:
             self._log_at, self._events_at = delivered_offsets(self._run_id)
@@ -65,13 +69,19 @@ class Spools:
     def _send(self, log_end: int, events_end: int, *, last: bool) -> None:
         # In turns, so that a flood of one does not hold back the other.
         while (self._events_at < events_end and self._send_events(last)) | (
-            self._log_at < log_end and self._send_log()
+            self._log_at < log_end and self._send_log(last)
         ):
             pass
 
-    def _send_log(self) -> bool:
+    def _send_log(self, last: bool) -> bool:
         if data := self._folder.log.read(self._log_at, LOG_CHUNK_BYTES):
-            self._log_at = append_log(self._run_id, data, self._log_at)
+            try:
+                self._log_at = append_log(self._run_id, data, self._log_at)
+            except OSError as error:
+                # The run must end all the same. The rest of its log is kept with its unstored files.
+                if last and is_disk_full(error):
+                    return False
+                raise
             self._folder.log.discard_before(self._log_at)
         return bool(data)
 

@@ -28,7 +28,7 @@ from workers.assignments import deadline_of
 from workers.connections import allow_long_transaction, guard_connections
 from workers.pacing import Chore, beat_seconds
 from workers.supervisor.link import KeeperLink
-from workers.supervisor.outputs import Outputs
+from workers.supervisor.outputs import NO_ROOM, Outputs
 from workers.supervisor.spools import Spools
 from workers.supervisor.staging import secrets_of, stage
 
@@ -155,9 +155,12 @@ class Supervisor:
         # Heldout's own jobs declare all that is worth keeping. Without a provenance, the command never started.
         if run.kind == RunKind.CUSTOM and not run.checks_tasks and self._folder.provenance.exists():
             reasons = dict.fromkeys(set(unstored.made_files(self._folder)) - self._outputs.stored(), NOT_DECLARED)
-        reasons = unstored.worth_keeping(reasons | self._outputs.left_out(), self._assignment.disk_mb * MEBIBYTE)
-        self._kept = set(reasons)
-        return unstored.describe(self._folder, reasons, masker_for(run.team_id, *self._secrets))
+        if self._spools.has_log_left():
+            reasons |= dict.fromkeys(self._folder.log.path.iterdir(), NO_ROOM)
+        masker, quota = masker_for(run.team_id, *self._secrets), self._assignment.disk_mb * MEBIBYTE
+        files = unstored.describe(self._folder, reasons | self._outputs.left_out(), masker, quota)
+        self._kept = set(files)
+        return list(files.values())
 
     def _deliver_the_rest(self, ending: Ending) -> None:
         if ending.lost:

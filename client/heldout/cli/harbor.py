@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import re
 import tempfile
 import zipfile
@@ -14,7 +15,7 @@ from heldout.cli.files import save
 from heldout.cli.following import follow, print_run
 from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, connect, find_run
 from heldout.cli.options import add_limits, given, positive
-from heldout.cli.packing import pack
+from heldout.cli.packing import add_include, pack
 from heldout.cli.terminal import print_json, say, show, table
 from heldout.errors import HeldoutError
 
@@ -41,6 +42,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--image", help="with Docker: for tasks that name none")
     parser.add_argument("--held-out-percent", metavar="N", type=positive)
     parser.add_argument("--evaluation-only", action="store_true", default=None, help="hold out every task")
+    add_include(parser)
     add_limits(parser)
 
     parser = add_command(actions, "job", add_job, "import a job folder as a self-reported run")
@@ -84,7 +86,9 @@ def _source(client: Client, args: argparse.Namespace) -> Json:
     if not path.is_dir():
         return {"upload": client.upload(path)["id"]}
     with tempfile.TemporaryDirectory() as scratch:
-        pack(path, archive := Path(scratch, f"{path.resolve().name}.zip"))
+        # Inside a task, a key or an .env file is part of the puzzle.
+        tasks = [glob.escape(f"{task.parent.relative_to(path)}/") + "**" for task in path.rglob("task.toml")]
+        pack(path, archive := Path(scratch, f"{path.resolve().name}.zip"), [*tasks, *(args.include or ())])
         return {"upload": client.upload(archive)["id"]}
 
 

@@ -1,6 +1,8 @@
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db.models import QuerySet
+from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
@@ -33,6 +35,10 @@ class FileFactsSerializer(serializers.Serializer):
 
     written_at = serializers.DateTimeField(required=False, help_text="The file's time of change. By default, now.")
     writing = serializers.BooleanField(required=False, help_text="The job has the file open for writing.")
+
+    def validate_written_at(self, moment: datetime) -> datetime:
+        """A file can have any time at all, and that is no reason to refuse it."""
+        return min(max(moment, datetime.fromtimestamp(0, UTC)), timezone.now() + timedelta(days=1))
 
 
 class Uploads(ListView):

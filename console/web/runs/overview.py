@@ -23,7 +23,7 @@ from runs.queries.flags import flags_of
 from runs.queries.glimpse import glimpse_tallies
 from runs.queries.health import health_of, health_series
 from runs.queries.lineage import ancestors, line_cost
-from runs.queries.outputs import missing_outputs
+from runs.queries.outputs import missing_outputs, unfinished_outputs, unstored_of
 from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left, tallies_of
 from runs.queries.workers import waiting_for
 
@@ -80,6 +80,8 @@ def _aftermath(run: Run) -> dict[str, Any]:
     return {
         "releasable": is_releasable(run),
         "missing_outputs": missing_outputs(run),
+        "unfinished": unfinished_outputs(run),
+        "unstored": unstored_of(run),
         "qualification": Qualification.objects.filter(managed__run=run).first(),
         "resumed_by": run.resumed_by.order_by("created_at"),
     }

@@ -28,7 +28,7 @@ def test_a_run_made_on_one_host_is_resumed_on_another(database_url, redis_url, s
         [ -z "$HELDOUT_RESUME" ] || exec sha256sum <"$HELDOUT_RESUME/model"
         env | grep -c HELDOUT_S3
         until [ -e {go} ]; do sleep 0.1; done
-        cp "$HELDOUT_INPUTS/data/rows" model; echo during the outage; echo '{event_line("a")}'
+        cp "$HELDOUT_INPUTS/data/rows" model; echo spare >spare; echo during the outage; echo '{event_line("a")}'
     """
     run = api.launch(command=script, inputs=[{"name": "data", "upload": upload}], outputs=["model"])
     api.wait_for_log(run, "0\n")
@@ -39,6 +39,9 @@ def test_a_run_made_on_one_host_is_resumed_on_another(database_url, redis_url, s
     run = api.wait(run)
     assert (run["status"], api.log(run)) == ("succeeded", "0\nduring the outage\n")
     assert api.get(outputs_of(api, run)["model"]["url"]).content == content
+
+    assert console.heldout("store", run["id"]).returncode == 0
+    assert api.get(outputs_of(api, run)["spare"]["url"]).text == "spare\n"
 
     first.ctrl_c()
     assert first.wait(180) == 0
