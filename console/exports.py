@@ -22,13 +22,12 @@ from runs.actions.evidence.sharing import current_report, share_key
 from runs.actions.outputs import require_readable
 from runs.actions.storage import BLOCK_BYTES
 from runs.evidence.bundle.attestation import pem_of
-from runs.evidence.bundle.layout import in_blocks, output_files
+from runs.evidence.bundle.layout import in_blocks, output_files, table_blocks
 from runs.evidence.report import POLICY
 from runs.evidence.spreadsheet import csv_blocks
 from runs.models import Attempt, Run
 from runs.queries.access import get_attempt
 from runs.queries.asked import with_exchanges
-from runs.queries.result_lines import result_blocks
 from runs.queries.results import result_values
 from runs.queries.sealed import signing_key
 from teams.models import Membership
@@ -53,7 +52,7 @@ def csv_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse
 
 
 def json_lines_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
-    return _download(result_blocks(attempts), JSON_LINES, f"attempts-{run.id}.jsonl")
+    return _download(table_blocks(result_values(attempts)), JSON_LINES, f"attempts-{run.id}.jsonl")
 
 
 def dataset_response(run: Run) -> StreamingHttpResponse:

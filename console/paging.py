@@ -9,7 +9,6 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db.models import F, Model, Q, QuerySet
 
 from teams.refusals import Refused
-from teams.rows import fetch
 
 M = TypeVar("M", bound=Model)
 T = TypeVar("T")
@@ -43,37 +42,8 @@ class _Key:
         return Q(**{f"{self.name}__isnull": True} if value is None else {self.name: value})
 
 
-@dataclass(frozen=True)
-class IdQuery:
-    """The SQL for the primary keys of one page. It holds no row, so it can be kept and asked again."""
-
-    statement: tuple[str, tuple[Any, ...]]
-    size: int
-    salt: str
-
-    @classmethod
-    def of(cls, rows: QuerySet[Any], cursor: str | None, size: int) -> "IdQuery":
-        """Its pages and cursors are those of `page_of`."""
-        rows, names, salt = _keyed(rows, cursor, unique=False)
-        return cls(rows.values_list(*names)[: size + 1].query.sql_with_params(), size, salt)
-
-    def page(self) -> Page[Any]:
-        found = fetch(*self.statement)
-        cursor = _write(found[self.size - 1], self.salt) if len(found) > self.size else None
-        return Page([keys[-1] for keys in found[: self.size]], cursor)
-
-
 def page_of(rows: QuerySet[M], cursor: str | None, size: int, *, unique: bool = False) -> Page[M]:
     """`rows` is ordered by names of columns or annotations. Unless those are `unique`, the primary key breaks ties."""
-    rows, names, salt = _keyed(rows, cursor, unique=unique)
-    found = list(rows[: size + 1])
-    if len(found) <= size:
-        return Page(found, None)
-    return Page(found[:size], _write((getattr(found[size - 1], name) for name in names), salt))
-
-
-def _keyed(rows: QuerySet[M], cursor: str | None, *, unique: bool) -> tuple[QuerySet[M], list[str], str]:
-    """The rows after the cursor, the names of their keys, and the salt of their cursors."""
     terms = [str(term) for term in rows.query.order_by] + ([] if unique else ["pk"])
     keys = [_Key(term.lstrip("-"), term.startswith("-"), _is_nullable(rows.model, term.lstrip("-"))) for term in terms]
     # Signed with the ordering, so that only values which came out of these columns are ever compared with them.
@@ -82,7 +52,10 @@ def _keyed(rows: QuerySet[M], cursor: str | None, *, unique: bool) -> tuple[Quer
     rows = rows.annotate(**named)
     if cursor:
         rows = rows.filter(_after(keys, _read(cursor, salt)))
-    return rows.order_by(*(key.ordering() for key in keys)), list(named), salt
+    found = list(rows.order_by(*(key.ordering() for key in keys))[: size + 1])
+    if len(found) <= size:
+        return Page(found, None)
+    return Page(found[:size], _write((getattr(found[size - 1], name) for name in named), salt))
 
 
 def _is_nullable(model: type[Model], name: str) -> bool:

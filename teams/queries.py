@@ -1,6 +1,5 @@
 """What a member may see of their team. Another team's object is never in these."""
 
-from collections.abc import Iterable
 from uuid import UUID
 
 from django.db.models import CharField, Count, F, Func, QuerySet, Value
@@ -10,32 +9,10 @@ from django.utils import timezone
 from teams.access import require_role
 from teams.keys import key_digest
 from teams.models import AuditEntry, Invitation, Membership, Role, Secret, Team, Token, User
-from teams.prepared import run_prepared
-from teams.rows import columns_of, names_of, stored
-
-MEMBER_COLUMNS = ", ".join(map(columns_of, (User, Team, Membership)))
-_OF_AN_ACTIVE_USER = f"""
-    SELECT {MEMBER_COLUMNS} FROM teams_membership
-    JOIN teams_user ON teams_user.id = teams_membership.user_id
-    JOIN teams_team ON teams_team.id = teams_membership.team_id
-    WHERE teams_user.id = %s AND teams_user.is_active ORDER BY teams_team.name
-"""
-
-
-def member_from(columns: Iterable[object]) -> Membership:
-    """With its user and its team, from a row of `MEMBER_COLUMNS`."""
-    values = iter(columns)
-    user, team = stored(User, names_of(User), values), stored(Team, names_of(Team), values)
-    return stored(Membership, names_of(Membership), values, user=user, team=team)
-
-
-def active_memberships(user_id: int | str) -> list[Membership]:
-    """By the team's name. A user who is deactivated has none."""
-    return [member_from(row) for row in run_prepared(_OF_AN_ACTIVE_USER, [user_id])]
 
 
 def memberships_of(user: User) -> QuerySet[Membership]:
-    return Membership.objects.filter(user=user).select_related("team", "user").order_by("created_at")
+    return user.memberships.select_related("team").order_by("created_at")
 
 
 def members_of(member: Membership) -> QuerySet[Membership]:

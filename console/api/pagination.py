@@ -13,24 +13,16 @@ DEFAULT_ROWS = 100
 MOST_ROWS = 1000
 
 
-def page_size(request: Request) -> int:
-    return whole_number(request, "limit", DEFAULT_ROWS, least=1, most=MOST_ROWS)
-
-
-def next_url(request: Request, cursor: str | None) -> str | None:
-    return cursor and replace_query_param(request.build_absolute_uri(), "cursor", cursor)
-
-
 class KeysetPagination(BasePagination):
     """A list that is not a queryset is short, and comes whole."""
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
-        size = page_size(request)
+        size = whole_number(request, "limit", DEFAULT_ROWS, least=1, most=MOST_ROWS)
         self._next: str | None = None
         if not isinstance(queryset, QuerySet):
             return list(queryset)
         page = page_of(queryset, request.query_params.get("cursor"), size, unique=view.ordering_is_unique)
-        self._next = next_url(request, page.next_cursor)
+        self._next = page.next_cursor and replace_query_param(request.build_absolute_uri(), "cursor", page.next_cursor)
         return page.rows
 
     def get_paginated_response(self, data: Any) -> Response:

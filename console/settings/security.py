@@ -44,7 +44,6 @@ CONTENT_SECURITY_POLICY = {
 
 # Browsers share cookies between the ports of one host, where other Django sites use the default name.
 SESSION_COOKIE_NAME = "heldout_session"
-SESSION_ENGINE = "console.sessions"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _HTTPS
 CSRF_TRUSTED_ORIGINS = [f"{_PUBLIC.scheme}://{_PUBLIC.netloc}"]
 # The console speaks plain HTTP, so an https address means that a proxy stands in front of it.

@@ -42,7 +42,7 @@ _database["OPTIONS"] = {
     "tcp_user_timeout": 15_000,
     **_database.get("OPTIONS", {}),
 }
-DATABASES = {"default": _database | {"ENGINE": "console.postgres"}}
+DATABASES = {"default": _database}
 
 CELERY_BROKER_URL = _addresses.broker(_folder)
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = (

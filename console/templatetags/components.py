@@ -1,6 +1,5 @@
-"""The parts that pages are built from. The smallest are written here, since a live page renders hundreds of them."""
+"""The parts that pages are built from."""
 
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -8,12 +7,10 @@ from django import template
 from django.forms import BoundField, Form
 from django.template.loader import render_to_string
 from django.utils.html import format_html
-from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
-from console.templatetags.figures import escaped, known, number
+from console.templatetags.figures import known, number
 from console.web.charts import Chart
-from console.web.runs.address import Chip
 
 register = template.Library()
 
@@ -46,30 +43,6 @@ def tab(label: str, url: str, current: object = False, count: int | None = None,
     counted = format_html(' <span class="count">{}</span>', number(count)) if count else ""
     state = "page" if current else "false"
     return format_html('<a href="{}" aria-current="{}"{}>{}{}</a>', url, state, named, label, counted)
-
-
-@register.simple_tag
-def chip(label: str, url: str, count: int | None = None, active: object = False) -> str:
-    words = f'<span class="truncate">{escaped(label)}</span> {_count(count)}'
-    if active:
-        words = f'<span class="visually-hidden">Remove filter</span> {words} {icon("x", 13)}'
-    return SafeString(f'<a class="chip{" active" if active else ""}" href="{escaped(url)}">{words}</a>\n')
-
-
-@register.simple_tag
-def menu_links(choices: Iterable[Chip]) -> str:
-    return SafeString("".join(map(_menu_link, choices)))
-
-
-def _menu_link(choice: Chip) -> str:
-    state, box = ("true", "square-check") if choice.active else ("false", "square")
-    label = f'<span class="truncate">{escaped(choice.label)}</span>'
-    words = f"{icon(box, 14)}{label}{_count(choice.count)}"
-    return f'<a href="{escaped(choice.url)}" aria-current="{state}">{words}</a>\n'
-
-
-def _count(count: int | None) -> str:
-    return "" if count is None else f'<span class="count">{escaped(number(count))}</span>'
 
 
 @register.simple_block_tag
@@ -112,6 +85,11 @@ def dialog(content: str, name: str, title: str) -> str:
 def page_header(content: str, title: str, lead: str = "", parent: str = "", parent_url: str = "") -> str:
     context = {"content": content, "title": title, "lead": lead, "parent": parent, "parent_url": parent_url}
     return render_to_string("components/page_header.html", context)
+
+
+@register.inclusion_tag("components/chip.html")
+def chip(label: str, url: str, count: int | None = None, active: object = False) -> Context:
+    return {"label": label, "url": url, "count": count, "active": active}
 
 
 @register.inclusion_tag("components/field.html")

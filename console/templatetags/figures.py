@@ -1,20 +1,17 @@
 """How numbers, money and times are written. A value that is not known is named, never drawn as zero."""
 
-import calendar
-import html
 import math
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 from django import template
 from django.utils import timezone
-from django.utils.html import escape, format_html
-from django.utils.safestring import SafeString, mark_safe
+from django.utils.html import conditional_escape, escape, format_html
+from django.utils.safestring import mark_safe
 
 from runs.models.tally import Tally
 from runs.protocol.text import json_number
@@ -22,18 +19,7 @@ from runs.protocol.text import json_number
 register = template.Library()
 
 MINUS = "−"
-_MONTHS = list(calendar.month_abbr)
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
-
-
-def escaped(value: Any) -> str:
-    """As `conditional_escape`, at a third of the cost, for what a page draws hundreds of times."""
-    return value.__html__() if hasattr(value, "__html__") else html.escape(str(value))
-
-
-@lru_cache
-def _absent(word: str) -> str:
-    return format_html('<span class="absent">{}</span>', word)
 
 
 def figure(write: Callable[[Any], str]) -> Callable[..., str]:
@@ -41,7 +27,7 @@ def figure(write: Callable[[Any], str]) -> Callable[..., str]:
 
     def written(value: Any, absent: str = "unavailable") -> str:
         if value is None or value == "":
-            return _absent(absent)
+            return format_html('<span class="absent">{}</span>', absent)
         if isinstance(value, float) and not math.isfinite(value):
             return str(json_number(value))
         return write(value)
@@ -51,7 +37,7 @@ def figure(write: Callable[[Any], str]) -> Callable[..., str]:
 
 @figure
 def known(value: Any) -> str:
-    return SafeString(escaped(value))
+    return conditional_escape(value)
 
 
 @figure
@@ -114,9 +100,9 @@ def ago(moment: datetime) -> str:
         span = duration(abs(seconds)).split()[0]
         words = f"{span} ago" if seconds > 0 else f"in {span}"
     else:
-        words = f"{moment.day} {_MONTHS[moment.month]} {moment.year}"
+        words = f"{moment.day} {moment:%b} {moment.year}"
     exact = moment.isoformat(timespec="seconds")
-    return SafeString(f'<time datetime="{exact}" title="{exact[:10]} {exact[11:19]} UTC">{words}</time>')
+    return format_html('<time datetime="{}" title="{} {} UTC">{}</time>', exact, exact[:10], exact[11:19], words)
 
 
 @figure
@@ -124,7 +110,7 @@ def rate(tally: Tally) -> str:
     """A pass rate, with its denominator and its errors."""
     errors = f", {tally.errors:,} error{'s' * (tally.errors != 1)}" if tally.errors else ""
     counts = f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none graded"
-    return SafeString(f'{escaped(percent(tally.pass_rate))} <span class="muted">{counts}{errors}</span>')
+    return format_html('{} <span class="muted">{}{}</span>', percent(tally.pass_rate), counts, errors)
 
 
 @register.filter

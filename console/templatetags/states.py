@@ -1,7 +1,5 @@
 """One look for each word of the shared vocabulary, on every page."""
 
-from functools import cache
-
 from django import template
 
 from console.templatetags.components import badge
@@ -37,6 +35,5 @@ _LOOKS = {
 
 
 @register.filter
-@cache
 def state(name: str) -> str:
     return badge(words(name), *_LOOKS.get(name, ("neutral", "")))

@@ -7,16 +7,13 @@ from functools import partial, wraps
 from typing import Any
 from urllib.parse import urlencode
 
-from django.conf import settings
 from django.contrib import messages
-from django.contrib.auth import BACKEND_SESSION_KEY, HASH_SESSION_KEY, SESSION_KEY
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.cache import patch_cache_control
-from django.utils.crypto import constant_time_compare
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
@@ -24,7 +21,7 @@ from django_htmx.middleware import HtmxDetails
 from console.submissions import Once
 from teams.access import require_role
 from teams.models import Membership, Role, User
-from teams.queries import active_memberships
+from teams.queries import memberships_of
 from teams.refusals import Forbidden, Refused
 
 SESSION_TEAM = "team"
@@ -38,7 +35,7 @@ _OBJECT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 class MemberRequest(HttpRequest):
     user: User
     member: Membership
-    # In each of the user's teams, by the team's name.
+    # In each of the user's teams, oldest first.
     memberships: list[Membership]
     htmx: HtmxDetails
 
@@ -55,9 +52,9 @@ def member_required(role: Role = Role.VIEWER) -> Callable[[View], View]:
     def decorate(view: View) -> View:
         @wraps(view)
         def guarded(request: MemberRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-            request.memberships = _memberships(request)
             if not request.user.is_authenticated:
                 return _to_sign_in(request)
+            request.memberships = list(memberships_of(request.user))
             members = _current_first(request)
             if not members:
                 return _leave_for(request, reverse("no-team"))
@@ -91,21 +88,8 @@ def local_url(request: HttpRequest, url: str | None) -> str | None:
     return url if url_has_allowed_host_and_scheme(url, request.get_host(), request.is_secure()) else None
 
 
-def _memberships(request: MemberRequest) -> list[Membership]:
-    """The same query gives `request.user`, if the session passes Django's checks. Any other is left to Django."""
-    session = request.session
-    members = active_memberships(session[SESSION_KEY]) if SESSION_KEY in session else []
-    if (
-        members
-        and session.get(BACKEND_SESSION_KEY) in settings.AUTHENTICATION_BACKENDS
-        and constant_time_compare(session.get(HASH_SESSION_KEY, ""), members[0].user.get_session_auth_hash())
-    ):
-        request.user = members[0].user
-    return members if request.user.is_authenticated else []
-
-
 def _current_first(request: MemberRequest) -> list[Membership]:
-    members = sorted(request.memberships, key=lambda member: member.created_at)
+    members = request.memberships
     if drawn_for := request.POST.get(FORM_TEAM):
         members = [member for member in members if str(member.team_id) == drawn_for]
         if not members:

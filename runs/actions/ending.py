@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 
 from runs.actions.charges import charge
 from runs.actions.ingest import lock_open_run
-from runs.actions.lease import lock_terms
+from runs.actions.ingest.lock import lock_run
 from runs.actions.outputs import settle_outputs
 from runs.actions.status import change_status
 from runs.actions.wake import wake_workers
@@ -20,7 +20,7 @@ from runs.runtimes.messages import Ending
 @transaction.atomic
 def record_exit(run_id: UUID, ending: Ending) -> None:
     """Settle the bill, and free the slot, the GPUs and the reserved money."""
-    run = lock_terms(run_id)
+    run = lock_run(run_id)
     charge(run, ending.seconds)
     run.released_at = run.released_at or Now()
     run.save(update_fields=["cost", "released_at"])

@@ -9,45 +9,30 @@ from django.db.models import Expression
 from django.db.models.functions import Now
 
 from runs.actions.charges import charge
+from runs.actions.ingest.lock import lock_run
 from runs.actions.status import change_status
 from runs.models import Run
 from runs.protocol.vocabulary import EXECUTING, Status, StopReason
-from teams.prepared import run_prepared
-from teams.rows import stored
 
 LEASE_EXPIRED = "Its worker stopped reporting, so the console cannot tell what became of the job."
-_TERMS = (
-    *("id", "status", "stop_requested", "worker_id", "started_at", "released_at"),
-    *("spending_limit", "time_limit", "price_per_hour", "cost"),
-)
-_RENEW = "UPDATE runs_run SET cost = %s, lease_expires_at = statement_timestamp() + %s WHERE id = %s"
 
 
 def lease_end(extra_seconds: float = 0) -> Expression:
     return Now() + timedelta(seconds=settings.LEASE_SECONDS + extra_seconds)
 
 
-def lock_terms(run_id: UUID) -> Run:
-    for row in run_prepared(f"SELECT {', '.join(_TERMS)} FROM runs_run WHERE id = %s FOR NO KEY UPDATE", [run_id]):
-        return stored(Run, _TERMS, row)
-    raise Run.DoesNotExist
-
-
 def orders_of(run_id: UUID) -> tuple[object, ...]:
-    """All that a supervisor must act on when it changes. Each one asks often, so this is plain SQL."""
-    (orders,) = run_prepared(
-        "SELECT status, stop_requested, spending_limit, time_limit FROM runs_run WHERE id = %s", [run_id]
-    )
-    return orders
+    """All that a supervisor must act on when it changes."""
+    return Run.with_deleted.values_list("status", "stop_requested", "spending_limit", "time_limit").get(pk=run_id)
 
 
 @transaction.atomic
 def renew(run_id: UUID, seconds: float, stopping: StopReason | None = None) -> Run:
     """Extend the lease and bill the time so far. The run comes back with its status, stop request and limits."""
-    run = lock_terms(run_id)
+    run = lock_run(run_id)
     if run.released_at is None:
         charge(run, seconds)
-    run_prepared(_RENEW, [run.cost, timedelta(seconds=settings.LEASE_SECONDS), run_id])
+    Run.with_deleted.filter(pk=run_id).update(cost=run.cost, lease_expires_at=lease_end())
     if stopping and run.status == Status.RUNNING:
         change_status(run_id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=stopping)
     return run

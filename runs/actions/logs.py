@@ -6,7 +6,6 @@ from django.db import transaction
 from django.utils import timezone
 
 from runs.actions.ingest import lock_open_run
-from runs.actions.ingest.lock import save_locked
 from runs.models import LogChunk
 from teams.refusals import Conflict
 
@@ -25,5 +24,5 @@ def append_log(run_id: UUID | str, data: bytes, offset: int | None = None) -> in
         LogChunk.objects.create(run=run, offset=run.log_size, size=len(data), key=key)
         run.log_size += len(data)
         run.last_heard_at = timezone.now()
-        save_locked(run, ["log_size", "last_heard_at"])
+        run.save(update_fields=["log_size", "last_heard_at"])
     return run.log_size

@@ -2,15 +2,12 @@ from typing import Any
 
 from django.db import models
 from django.db.models.fields.json import KT
-from django.utils.functional import cached_property
 
 from runs.models.run import Run
 
 
 class Evidence(models.Model):
     """Made once, when a run's ingestion ends. Each later check replaces only what it found."""
-
-    HEADLINE = ("verdict", "reason", "trust", "difference", "both_passed")
 
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="evidence")
     # A managed job's `JobManifest`.
@@ -34,11 +31,6 @@ class Evidence(models.Model):
     class Meta:
         # The runs list counts the verdicts of all a team's runs, and reads this in place of the wide rows.
         indexes = [models.Index(fields=["run"], include=["verdict"], name="verdicts")]
-
-    @cached_property
-    def headline(self) -> dict[str, Any]:
-        """The little that a list shows of the comparison."""
-        return {key: self.comparison.get(key) for key in self.HEADLINE}
 
     @property
     def checks(self) -> list[dict[str, Any]]:

@@ -1,5 +1,4 @@
 import uuid
-from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.db import models
@@ -9,9 +8,6 @@ from runs.models.worker import Worker
 from runs.protocol.spec import RunSpec
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Status
 from teams.models import Team
-
-if TYPE_CHECKING:
-    from runs.models.tally import PhaseTally
 
 
 class NotDeleted(models.Manager["Run"]):
@@ -102,9 +98,6 @@ class Run(models.Model):
     log_size = models.BigIntegerField(default=0)
     # How far each of the run's spools has been stored, so that a batch sent twice counts once.
     delivered = models.JSONField(default=dict)
-
-    # Not a column: `runs.queries.lists` puts the phases' tallies here.
-    listed_tallies: "list[PhaseTally] | None" = None
 
     objects = NotDeleted()
     with_deleted = models.Manager["Run"]()

@@ -3,7 +3,6 @@
 import math
 from typing import Annotated, Any, Literal
 
-import msgspec
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -159,22 +158,6 @@ class Metric(BaseModel):
     event_id: Name | None = None
 
 
-# Short enough whatever its characters.
-_PlainName = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_BYTES // 4)]
-
-
-class PlainMetric(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """A `Metric` that needed no conversion, as nearly all do. It is read in a tenth of the time."""
-
-    kind: Literal["metric"]
-    values: Annotated[dict[_PlainName, float], msgspec.Meta(min_length=1, max_length=MAX_VALUES)]
-    step: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
-    phase: Phase | None = None
-    source: _PlainName | None = None
-    event_id: _PlainName | None = None
-
-
-AnyMetric = Metric | PlainMetric
 Event = TaskStarted | TaskCompleted | Metric
 
 

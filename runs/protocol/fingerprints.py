@@ -5,7 +5,7 @@ import json
 
 import msgspec
 
-from runs.protocol.events import AnyMetric, PlainMetric, TaskEvent
+from runs.protocol.events import Metric, TaskEvent
 
 _LATER_FIELDS = ("usage", "tools")
 _PACKED = msgspec.msgpack.Encoder(enc_hook=vars, order="deterministic").encode
@@ -26,13 +26,13 @@ def agrees(event: TaskEvent, stored: bytes) -> bool:
     return stored == fingerprint(event) or stored == json_fingerprint(event)
 
 
-def metric_content(event: AnyMetric) -> bytes:
+def metric_content(event: Metric) -> bytes:
     return _PACKED((event.values, event.step, event.phase, event.source, event.event_id))
 
 
-def json_fingerprint(event: TaskEvent | AnyMetric) -> bytes:
+def json_fingerprint(event: TaskEvent | Metric) -> bytes:
     """What earlier versions stored for every event."""
-    content = msgspec.structs.asdict(event) if isinstance(event, PlainMetric) else vars(event)
+    content = vars(event)
     if "tools" in content:
         content = {name: value for name, value in content.items() if value is not None or name not in _LATER_FIELDS}
     return hashlib.blake2b(_SORTED_JSON(content).encode(), digest_size=16).digest()

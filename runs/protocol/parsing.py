@@ -4,16 +4,12 @@ import json
 import re
 from typing import Annotated
 
-import msgspec
 from pydantic import Field, TypeAdapter, ValidationError
 
-from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError, PlainMetric
-from runs.protocol.text import MAX_DEPTH, storable
+from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError
+from runs.protocol.text import storable
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
-_BACKSLASH = ord("\\")
-_CONTAINERS = frozenset((list, dict))
-_PLAIN_METRIC = msgspec.json.Decoder(PlainMetric).decode
 _KIND, _PHASE = (re.compile(rb"""["']%s["']\s*:\s*["'](\w*)["']""" % name) for name in (b"kind", b"phase"))
 _OUTCOME = re.compile(rb"""["']outcome["']""")
 _RESULT_WORDS = re.compile(rb'task_completed|task_id|outcome|baseline|evaluation|"lost"')
@@ -31,20 +27,10 @@ def may_be_held_out_result(line: bytes) -> bool:
     return not line.endswith(b"}'") and bool(_RESULT_WORDS.search(line) or _TORN.match(line))
 
 
-def parse_quickly(raw: object) -> Event | PlainMetric:
-    """As `parse_event`, for a caller that only reads the fields."""
-    if type(raw) is bytes and raw.find(b'"metric"') > 0 and _BACKSLASH not in raw:
-        try:
-            return _PLAIN_METRIC(raw)
-        except ValueError:
-            pass
-    return parse_event(raw)
-
-
 def parse_event(raw: object) -> Event:
     """Validate one event, given as the bytes of its JSON or already decoded."""
     try:
-        body = _decode(raw) if isinstance(raw, bytes) else storable(raw)
+        body = storable(_decode(raw) if isinstance(raw, bytes) else raw)
     except RecursionError:
         raise EventError("The event is nested too deeply.") from None
     if not isinstance(body, dict):
@@ -54,28 +40,16 @@ def parse_event(raw: object) -> Event:
     if None in body.values():
         body = {name: value for name, value in body.items() if value is not None}
     try:
-        return _EVENT.validator.validate_python(body)
+        return _EVENT.validate_python(body)
     except ValidationError as error:
         raise EventError(_describe(error)) from None
 
 
 def _decode(line: bytes) -> object:
     try:
-        # Several times as fast, and it refuses all that Postgres does except NUL and great depth.
-        body = msgspec.json.decode(line)
-        return body if _is_storable(body, line) else storable(body)
-    except ValueError:
-        pass
-    try:
-        return storable(json.loads(line.decode(errors="replace"), strict=False))
+        return json.loads(line.decode(errors="replace"), strict=False)
     except ValueError as error:
         raise EventError(f"Not JSON: {error}.") from None
-
-
-def _is_storable(body: object, line: bytes) -> bool:
-    if isinstance(body, dict) and _CONTAINERS.isdisjoint(map(type, body.values())):
-        return "\0" not in "".join([*body, *[value for value in body.values() if type(value) is str]])
-    return b"\\u0000" not in line and line.count(b"[") + line.count(b"{") <= MAX_DEPTH
 
 
 def _describe(error: ValidationError) -> str:

@@ -3,15 +3,10 @@
 from uuid import UUID
 
 from django.db.models import QuerySet
-from django.http import Http404
 from django.shortcuts import get_object_or_404
 
 from runs.models import Attempt, Output, Run
 from teams.models import Membership
-from teams.prepared import run_prepared
-from teams.rows import stored
-
-_BARE = "SELECT id, kind FROM runs_run WHERE id = %s AND team_id = %s AND deleted_at IS NULL"
 
 
 def bare_runs_of(member: Membership) -> QuerySet[Run]:
@@ -26,13 +21,6 @@ def runs_of(member: Membership) -> QuerySet[Run]:
 
 def get_run(member: Membership, run_id: UUID | str) -> Run:
     return get_object_or_404(runs_of(member), pk=run_id)
-
-
-def get_bare_run(member: Membership, run_id: UUID | str) -> Run:
-    """With only its id and kind."""
-    for row in run_prepared(_BARE, [run_id, member.team_id]):
-        return stored(Run, ("id", "kind"), row)
-    raise Http404
 
 
 def get_output(run: Run, path: str) -> Output:

@@ -8,7 +8,7 @@ from runs.protocol.vocabulary import RunKind, Status
 
 def original_trust(run: Run) -> Trust | None:
     """Of an imported run that succeeded and passes its check: the trust that its own console gave it."""
-    if run.kind != RunKind.IMPORTED or run.status != Status.SUCCEEDED or run.evidence.headline["trust"] is None:
+    if run.kind != RunKind.IMPORTED or run.status != Status.SUCCEEDED or run.evidence.comparison["trust"] is None:
         return None
     return "verified" if run.provenance.get("imported_kind") == RunKind.MANAGED else "self_reported"
 

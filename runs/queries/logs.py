@@ -1,20 +1,14 @@
 from collections.abc import Iterator
 
 from django.core.files.storage import default_storage
+from django.db.models import Subquery
+from django.db.models.functions import Coalesce
 
 from runs.models import Run
 from teams.refusals import Conflict
-from teams.rows import fetch
 
 BLOCK_BYTES = 256 * 1024
 CHUNKS_AT_ONCE = 2000
-# As text, because an open page asks whenever the log has grown. It begins with the chunk that holds the first byte.
-_CHUNKS = """
-    SELECT "offset", size, key FROM runs_logchunk WHERE run_id = %s
-        AND "offset" >= coalesce((SELECT max("offset") FROM runs_logchunk WHERE run_id = %s AND "offset" <= %s), 0)
-        AND "offset" < %s
-    ORDER BY "offset" LIMIT %s
-"""
 
 
 def require_log(run: Run) -> None:
@@ -36,7 +30,11 @@ def read_log(run: Run, start: int = 0, end: int | None = None) -> Iterator[bytes
 
 
 def _chunks(run: Run, start: int, end: int) -> Iterator[tuple[int, int, str]]:
-    while start < end and (found := fetch(_CHUNKS, [run.id, run.id, start, end, CHUNKS_AT_ONCE])):
+    """Begins with the chunk that holds the first byte."""
+    while start < end:
+        first = run.log_chunks.filter(offset__lte=start).order_by("-offset").values("offset")[:1]
+        chunks = run.log_chunks.filter(offset__gte=Coalesce(Subquery(first), 0), offset__lt=end).order_by("offset")
+        found = list(chunks.values_list("offset", "size", "key")[:CHUNKS_AT_ONCE])
         yield from found
         if len(found) < CHUNKS_AT_ONCE:
             return

@@ -42,7 +42,6 @@ def attempts_done(phases: list[PhaseProgress]) -> int:
 
 def tallies_of(run: Run, loaded: list[PhaseTally] | None = None) -> dict[str, PhaseTally]:
     """Of each phase that has reported."""
-    loaded = run.listed_tallies if loaded is None else loaded
     return {tally.phase: tally for tally in (run.phase_tallies.all() if loaded is None else loaded)}
 
 

@@ -3,32 +3,26 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-from django.db.models import QuerySet, TextField
-from django.db.models.functions import Cast
+from django.db.models import QuerySet
 
 from runs.evidence.record import ResultLine
 from runs.models import Attempt, Run
 from runs.protocol.text import json_number
 from runs.protocol.vocabulary import Phase
-from runs.queries.batches import TRACE_BATCH, batches, in_order
+from runs.queries.batches import TRACE_BATCH, in_order
 
 RESULT_COLUMNS = (
     *("seq", "phase", "task_id", "attempt", "step", "harness", "group", "source"),
     *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
 )
-# Django would decode each with the standard library, which costs as much as all the rest of reading a row.
-JSON_AS_TEXT = {f"{name}_text": Cast(name, TextField()) for name in ("grading", "usage")}
 
 
 def result_values(attempts: QuerySet[Attempt]) -> Iterator[dict[str, Any]]:
-    for found in batches(attempts.annotate(**JSON_AS_TEXT), *RESULT_COLUMNS[:-2], *JSON_AS_TEXT):
-        for values in found:
-            row = dict(zip(RESULT_COLUMNS, values, strict=True))
-            row["grading"] = row["grading"] and msgspec.json.decode(row["grading"])
-            if (usage := row.pop("usage")) not in (None, "null"):
-                row["usage"] = msgspec.json.decode(usage)
-            yield row
+    for row in in_order(attempts, *RESULT_COLUMNS):
+        # Rows that were sealed before this column existed must keep their bytes.
+        if row["usage"] is None:
+            del row["usage"]
+        yield row
 
 
 def results_of(run: Run, phase: Phase, task_ids: list[str] | None = None) -> Iterator[ResultLine]:

@@ -14,8 +14,7 @@ from runs.evidence.record import Record
 from runs.models import Run
 from runs.protocol.vocabulary import Phase
 from runs.queries.logs import read_log
-from runs.queries.result_lines import result_blocks
-from runs.queries.results import metric_values, trace_values
+from runs.queries.results import metric_values, result_values, trace_values
 from teams.keys import derived_key
 
 BLOCK_BYTES = 1024 * 1024
@@ -36,7 +35,7 @@ def table_of(run: Run, path: str) -> Iterator[bytes]:
     """The bytes of the log, or of a file that is written from rows."""
     for phase in layout.RESULTS:
         if path == layout.RESULTS[phase]:
-            return result_blocks(run.attempts.filter(phase=phase))
+            return table_blocks(result_values(run.attempts.filter(phase=phase)))
         if path == layout.TRACES[phase]:
             return table_blocks(trace_values(run, phase))
     return table_blocks(metric_values(run)) if path == layout.METRICS else read_log(run)

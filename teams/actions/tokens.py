@@ -9,8 +9,7 @@ from teams.actions.audit import record
 from teams.keys import key_digest, new_key
 from teams.models import Membership, Token
 from teams.names import clean_name
-from teams.prepared import run_prepared
-from teams.queries import MEMBER_COLUMNS, member_from, tokens_of
+from teams.queries import tokens_of
 from teams.refusals import Refused
 
 TOKEN_PREFIX = "hld_"
@@ -18,15 +17,6 @@ DEFAULT_DAYS = 90
 MAX_DAYS = 3650
 # A write on every request would make all of a busy token's requests wait for one row.
 LAST_USED_PRECISION = timedelta(minutes=1)
-# As text, because every call of the API asks, and building the query cost several times as much as running it.
-_BY_DIGEST = f"""
-    SELECT token.id, token.created_at, token.last_used_at, token.expires_at, {MEMBER_COLUMNS}
-    FROM teams_token AS token
-    JOIN teams_membership ON teams_membership.id = token.membership_id
-    JOIN teams_user ON teams_user.id = teams_membership.user_id
-    JOIN teams_team ON teams_team.id = teams_membership.team_id
-    WHERE token.digest = %s AND token.revoked_at IS NULL AND teams_user.is_active
-"""
 
 
 @transaction.atomic
@@ -52,10 +42,8 @@ def revoke_token(member: Membership, token_id: UUID) -> Token:
 
 def find_token(key: str) -> Token | None:
     """With its membership. It may have expired, and is not revoked."""
-    for token_id, created_at, used_at, expires_at, *holder in run_prepared(_BY_DIGEST, [key_digest(key)]):
-        member = member_from(holder)
-        return Token(id=token_id, membership=member, created_at=created_at, last_used_at=used_at, expires_at=expires_at)
-    return None
+    tokens = Token.objects.filter(digest=key_digest(key), revoked_at=None, membership__user__is_active=True)
+    return tokens.select_related("membership__user", "membership__team").first()
 
 
 def note_use(token: Token) -> None:

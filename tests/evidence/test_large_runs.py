@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from recipes.actions import conclude
 from recipes.regrade import regrader
@@ -130,12 +129,9 @@ def test_a_run_that_is_being_sealed_is_not_read_by_a_second_process(owner, monke
         lambda run: run.metric_series.update(name="another"),
     ],
 )
-def test_a_view_hashes_rows_again_only_once_they_are_written_to(api, owner, harm):
+def test_a_repeated_view_notices_a_row_that_has_changed(api, owner, harm):
     run, client = managed_run(owner, tasks=5, steps=2), api(owner)
-    comparison(client, run)
-    with CaptureQueriesContext(connection) as queries:
-        assert comparison(client, run)["trust"] == "verified"
-    assert not [query for query in queries if "task_id" in query["sql"]]
+    assert comparison(client, run)["trust"] == "verified"
     harm(run)
     assert comparison(client, run)["reason"] == "evidence_mismatch"
 

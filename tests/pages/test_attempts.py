@@ -26,7 +26,7 @@ def test_chips_count_what_choosing_them_would_list(run, client):
 
 def test_pages_and_neighbours_keep_the_filter(run, client, django_assert_num_queries):
     ingest(run.id, [completion("training", n, "failed" if n % 2 else "passed") for n in range(120)])
-    with django_assert_num_queries(5):
+    with django_assert_num_queries(6):
         first = client.get(address("attempts", run), {"outcome": "failed"})
     second = client.get(links(first, 'rel="next"')[0])
     rows = links(first, "data-row") + links(second, "data-row")

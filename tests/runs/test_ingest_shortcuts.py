@@ -1,6 +1,5 @@
-"""Ingest takes several shortcuts. What is stored must not depend on which of them an event met."""
+"""What ingest stores does not depend on the order, the batching or the version of Heldout."""
 
-import hashlib
 import json
 import uuid
 
@@ -11,11 +10,11 @@ from hypothesis import strategies as st
 
 from runs.actions.delivery import deliver_events
 from runs.actions.ingest import ingest
-from runs.actions.ingest.rows import copy_rows, row_key
+from runs.actions.ingest.rows import bulk_copy
 from runs.models import Attempt, MetricPoint, Run
 from runs.protocol.events import EventError
-from runs.protocol.fingerprints import fingerprint, json_fingerprint, metric_content
-from runs.protocol.parsing import parse_event, parse_quickly
+from runs.protocol.fingerprints import fingerprint
+from runs.protocol.parsing import parse_event
 from runs.runtimes.masking import Masker
 from teams.actions.secrets import set_secret
 from tests.support.runs import completion, external_run
@@ -142,7 +141,7 @@ def test_any_order_and_any_batching_store_the_same_rows_and_counters(owner):
 
 def test_a_row_that_copy_refuses_raises_djangos_error_which_the_supervisor_handles(db):
     with pytest.raises(DataError), transaction.atomic():
-        copy_rows(MetricPoint, ("source",), [("x" * 257,)])
+        bulk_copy(MetricPoint, [MetricPoint(source="x" * 257)])
 
 
 def attempts(numbers):
@@ -165,39 +164,6 @@ def test_a_batch_takes_the_same_few_queries_whatever_its_size(api, owner, django
         deliver_events(run.id, lines(events([1])), 0, 1)
     with django_assert_num_queries(queries + 3):
         assert client.post(route, events(range(2, 200))).json()["accepted"] == 198
-
-
-_name = st.text('a"\\\0é😀', max_size=2) | st.sampled_from(["n" * 64, "é" * 128, "é" * 129])
-_field = st.none() | st.booleans() | _name | st.sampled_from([0, -1, 1.0, 2**63 - 1, 2**63, "training"])
-_value = st.floats() | st.sampled_from([1, 2**64 + 1, 10**400, -0.0, True, "1", "NaN", None, [1]])
-_metric = st.fixed_dictionaries(
-    {"kind": st.just("metric"), "values": st.dictionaries(_name, _value, max_size=2)},
-    optional=dict.fromkeys(("step", "phase", "source", "event_id", "other"), _field),
-)
-
-
-def identified(parse, line):
-    try:
-        event = parse(line)
-    except EventError as error:
-        return str(error)
-    return metric_content(event), json_fingerprint(event)
-
-
-@settings(quick, max_examples=200)
-@given(_metric)
-@example({"kind": "metric", "step": 2**63 - 1, "phase": "training", "values": {"é": 2**64 + 1, "b": -0.0, "a": 1}})
-def test_a_metric_is_the_same_whether_or_not_it_is_read_quickly(event):
-    line = json.dumps(event, ensure_ascii=False).encode()
-    assert identified(parse_quickly, line) == identified(parse_event, line)
-
-
-@quick
-@given(st.lists(st.none() | st.integers(0, 2**63) | st.text('a ,"\\/\n\x1f\x7fé😀', max_size=3), max_size=4))
-def test_a_rows_key_is_a_hash_of_the_standard_librarys_json(identity):
-    run_id = uuid.UUID(int=1)
-    expected = hashlib.blake2b(json.dumps(identity).encode(), digest_size=16, key=run_id.bytes).digest()
-    assert row_key(run_id, *identity) == expected
 
 
 def test_a_points_id_is_the_same_in_every_version(owner):

@@ -3,6 +3,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from django.shortcuts import get_object_or_404
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
@@ -24,7 +25,7 @@ from runs.actions.masking import masker_for
 from runs.models import Run
 from runs.protocol.batches import array_elements
 from runs.protocol.vocabulary import Status
-from runs.queries.access import get_bare_run
+from runs.queries.access import bare_runs_of
 from teams.refusals import Conflict, Refused, TooLarge
 from teams.validation import validated
 
@@ -62,7 +63,7 @@ class _Reporting(RunView):
     @cached_property
     def run(self) -> Run:
         """Every action here reads the run again, under its lock."""
-        return get_bare_run(self.member, self.kwargs["run_id"])
+        return get_object_or_404(bare_runs_of(self.member).only("kind"), pk=self.kwargs["run_id"])
 
     def piece(self, what: str, limit_mib: int) -> Piece:
         require_reporter(self.member, self.run)

@@ -1,10 +1,7 @@
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 from django.db.models import QuerySet
-from django.http import QueryDict
-from django_filters.utils import translate_validation
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, PolymorphicProxySerializer, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -12,23 +9,17 @@ from rest_framework.response import Response
 
 from console.api.base import ApiView, ListView
 from console.api.fields import MoneyField
-from console.api.pagination import next_url, page_size
 from console.api.problems import FieldProblemSerializer
-from console.api.rows import RowRenderer
 from console.api.runs.base import RunView
 from console.api.runs.serializers import RunSerializer
 from console.filters.runs import RunFilter
-from console.paging import IdQuery
 from recipes.actions.launch import launch, resume
 from recipes.queries.preview import CHANGED_SHARE, preview
 from recipes.requests import CandidateLaunch, CommandLaunch, ExternalLaunch, Limits, RecipeLaunch
 from runs.models import Run
-from runs.queries.access import bare_runs_of
-from runs.queries.lists import load_results, whole_runs
-from teams.models import Membership, Role
+from runs.queries.access import runs_of
+from teams.models import Role
 
-# Shared, since making its fields costs as much as ten rows do. It keeps nothing of a run or a request.
-_ROW = RunSerializer()
 _KINDS: list[Any] = [RecipeLaunch, CommandLaunch, ExternalLaunch, CandidateLaunch]
 LAUNCH = PolymorphicProxySerializer("Launch", _KINDS, resource_type_field_name=None, many=False)
 EXAMPLES = [
@@ -79,31 +70,15 @@ class AssumptionSerializer(serializers.Serializer):
     )
 
 
-@lru_cache(256)
-def _id_query(member: Membership, address: str, size: int) -> IdQuery:
-    """Scripts poll, and writing the SQL costs as much as running it. No answer is kept."""
-    asked = QueryDict(address)
-    filters = RunFilter(asked, bare_runs_of(member))
-    if not filters.is_valid():
-        raise translate_validation(filters.errors)
-    return IdQuery.of(filters.qs, asked.get("cursor"), size)
-
-
 class Runs(ListView, RunView):
     """The team's runs, newest first."""
 
     queryset = Run.objects.none()
     serializer_class = RunSerializer
     filterset_class = RunFilter
-    renderer_classes = [RowRenderer]
 
     def get_queryset(self) -> QuerySet[Run]:
-        return bare_runs_of(self.member)
-
-    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        page = _id_query(self.member, request.query_params.urlencode(), page_size(request)).page()
-        rows = [_ROW.to_representation(run) for run in load_results(whole_runs(page.rows))]
-        return Response({"results": rows, "next": next_url(request, page.next_cursor)})
+        return runs_of(self.member).defer("spec")
 
     @extend_schema(request=LAUNCH, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY], examples=EXAMPLES)
     def post(self, request: Request) -> Response:

@@ -4,7 +4,6 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from console.api.fields import MoneyField
-from console.api.rows import RowSerializer
 from runs.models import PhaseTally, Run
 from runs.protocol.billing import money_text
 from runs.protocol.vocabulary import Phase, RunKind, Status, StopReason
@@ -17,7 +16,7 @@ from runs.queries.workers import waiting_for
 _NOTHING = PhaseTally()
 
 
-class TallySerializer(RowSerializer):
+class TallySerializer(serializers.Serializer):
     attempts = serializers.IntegerField(help_text="Completions.")
     passed = serializers.IntegerField()
     failed = serializers.IntegerField()
@@ -35,7 +34,7 @@ class CheckpointTallySerializer(TallySerializer):
     earlier_attempts = serializers.IntegerField(help_text="Completions at earlier steps, which the figures leave out.")
 
 
-class EventCountsSerializer(RowSerializer):
+class EventCountsSerializer(serializers.Serializer):
     accepted = serializers.IntegerField(source="events_accepted")
     duplicates = serializers.IntegerField(source="events_duplicate")
     rejected = serializers.IntegerField(source="events_rejected")
@@ -62,7 +61,7 @@ class FlagSerializer(serializers.Serializer):
     message = serializers.CharField()
 
 
-class RunSerializer(RowSerializer):
+class RunSerializer(serializers.Serializer):
     id = serializers.UUIDField()
     name = serializers.CharField()
     kind = serializers.ChoiceField(list(RunKind))
@@ -120,7 +119,7 @@ class RunSerializer(RowSerializer):
 
     def get_verdict(self, run: Run) -> str | None:
         """The comparison's verdict; null until the evidence is sealed."""
-        return run.evidence.headline["verdict"] if hasattr(run, "evidence") else None
+        return run.evidence.comparison["verdict"] if hasattr(run, "evidence") else None
 
     def get_original_trust(self, run: Run) -> str | None:
         """Of an imported run: `verified` or `self_reported`, as its own console had it."""

@@ -2,9 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
-from urllib.parse import urlencode
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -24,18 +22,11 @@ class Chip:
 
 def changed(request: HttpRequest, **changes: object) -> str:
     """The first page of this list, with other parameters. None removes one."""
-    query = dict(request.GET.lists())
+    query = request.GET.copy()
     for name, value in {"cursor": None, **changes}.items():
         values = value if isinstance(value, list) else [] if value is None else [value]
-        query[name] = [str(each) for each in values]
-    pairs = (_pair(name, value) for name, values in query.items() for value in values)
-    return f"{request.path}?{'&'.join(pairs)}".removesuffix("?")
-
-
-@lru_cache(512)
-def _pair(name: str, value: str) -> str:
-    """A page has dozens of links, which differ in one parameter."""
-    return urlencode({name: value})
+        query.setlist(name, [str(each) for each in values])
+    return f"{request.path}?{query.urlencode()}".removesuffix("?")
 
 
 def toggled(request: HttpRequest, name: str, value: str, label: str, count: int | None = None) -> Chip:

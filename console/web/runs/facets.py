@@ -1,19 +1,14 @@
 """The chips above the runs list. A chip's count is what the list would hold with it chosen and the rest kept."""
 
 from collections import Counter, defaultdict
-from typing import Any, NamedTuple
 
-from django.db.models import Count, Q, TextField
-from django.db.models.functions import Cast
-from msgspec.json import decode
+from django.db.models import Count, Q
 
 from console.filters.runs import VERDICTS, RunFilter
 from console.templatetags.figures import words
 from console.web.access import MemberRequest
 from console.web.runs.address import Chip, changed, toggled
 from runs.protocol.vocabulary import RunKind, Status
-from runs.queries.access import bare_runs_of
-from teams.rows import fetch
 
 MOST_TAGS = 30
 _VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No verdict"}
@@ -21,27 +16,9 @@ _VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No 
 _FACETS = ("status", "kind", "verdict", "archived", "tag")
 
 
-class FacetQuery(NamedTuple):
-    # The SQL for the groups of runs that are alike in every facet, each with its size.
-    statement: tuple[str, tuple[Any, ...]]
-    chosen: dict[str, set[str]]
-
-    @classmethod
-    def of(cls, filters: RunFilter) -> "FacetQuery":
-        filters.is_valid()
-        archived, tags = Q(archived_at__isnull=False), Cast("tags", TextField())
-        runs = filters.without(_FACETS).annotate(archived=archived, tag_list=tags)
-        alike = runs.values_list("status", "kind", "evidence__verdict", "archived", "tag_list")
-        return cls(alike.annotate(size=Count("*")).query.sql_with_params(), _chosen(filters))
-
-
-def facets_of(request: MemberRequest, filters: RunFilter | None = None) -> dict[str, list[Chip]]:
-    query = FacetQuery.of(filters or RunFilter(request.GET, bare_runs_of(request.member)))
-    return facet_chips(request, query, fetch(*query.statement))
-
-
-def facet_chips(request: MemberRequest, query: FacetQuery, alike: list[tuple[Any, ...]]) -> dict[str, list[Chip]]:
-    counts = _counts(alike, query.chosen)
+def facets_of(request: MemberRequest, filters: RunFilter) -> dict[str, list[Chip]]:
+    """The filters must be valid."""
+    counts = _counts(filters)
     groups = {
         "status": _statuses(request, counts["status"]),
         "verdict": [
@@ -73,11 +50,14 @@ def _tags(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
     return [toggled(request, "tag", tag, tag, counts[tag]) for tag in tags]
 
 
-def _counts(alike: list[tuple[Any, ...]], chosen: dict[str, set[str]]) -> dict[str, Counter[str]]:
+def _counts(filters: RunFilter) -> dict[str, Counter[str]]:
     """For each facet, how many runs have each value."""
+    runs = filters.without(_FACETS).annotate(archived=Q(archived_at__isnull=False))
+    alike = runs.values_list("status", "kind", "evidence__verdict", "archived", "tags").annotate(size=Count("*"))
+    chosen = _chosen(filters)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for status, kind, verdict, archived, tags, size in alike:
-        values = dict(zip(_FACETS, ([status], [kind], [verdict], [str(archived).lower()], decode(tags)), strict=True))
+        values = dict(zip(_FACETS, ([status], [kind], [verdict], [str(archived).lower()], tags), strict=True))
         unmet = [name for name, wanted in chosen.items() if wanted.isdisjoint(values[name])]
         if len(unmet) <= 1:
             for name in unmet or _FACETS:

@@ -6,7 +6,7 @@ from django.views.decorators.http import require_GET
 from console.web.access import MemberRequest, member_required
 from console.web.live import render_live
 from console.web.runs.layout import can_change
-from console.web.runs.rows import RunRow, draw_rows
+from console.web.runs.rows import RunRow
 from runs.protocol.vocabulary import EXECUTING, UNFINISHED
 from runs.queries.access import runs_of
 from runs.queries.attention import concerns_of, unfinished_runs
@@ -31,7 +31,7 @@ def home(request: MemberRequest) -> HttpResponse:
         "queued": len(unfinished) - len(executing),
         "hourly": sum((run.price_per_hour or 0 for run in executing), Decimal(0)),
         "unbilled": sum(run.cost is None for run in executing),
-        "recent": draw_rows([RunRow(run) for run in recent]),
+        "recent": [RunRow(run) for run in recent],
         "concerns": concerns_of(request.member, unfinished),
         "spending": spending_of(request.member.team),
         "workers": workers,

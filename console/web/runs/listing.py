@@ -1,4 +1,3 @@
-from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -12,21 +11,18 @@ from django.views.decorators.http import require_GET, require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
 from console.filters.runs import CONFIG_PREFIX, RunFilter
-from console.paging import IdQuery
 from console.web.access import MemberRequest, local_url, member_required
 from console.web.live import render_live
-from console.web.runs.address import filtered, pager_links
+from console.web.runs.address import filtered, paged
 from console.web.runs.columns import column_choices, config_columns, config_text, heading
-from console.web.runs.facets import FacetQuery, facet_chips
+from console.web.runs.facets import facets_of
 from console.web.runs.layout import can_change
-from console.web.runs.rows import LISTED_COLUMNS, RunRow, draw_rows
+from console.web.runs.rows import RunRow
 from runs.actions.annotate import annotate
 from runs.models import Run
-from runs.queries.access import bare_runs_of, runs_of
-from runs.queries.lists import load_results, whole_runs
-from teams.models import Membership, Role
+from runs.queries.access import runs_of
+from teams.models import Role
 from teams.refusals import Refused
-from teams.rows import fetched_meanwhile
 
 RUNS_ON_A_PAGE = 50
 
@@ -34,12 +30,10 @@ RUNS_ON_A_PAGE = 50
 @require_GET
 @member_required()
 def runs(request: MemberRequest) -> HttpResponse:
-    id_query, facet_query = _queries(request.member, request.GET.urlencode())
-    page = id_query.page()
-    shown = load_results(whole_runs(page.rows, LISTED_COLUMNS))
-    with fetched_meanwhile(*facet_query.statement) as alike:
-        table = _table(request, shown)
-    facets = facet_chips(request, facet_query, alike)
+    filters = RunFilter(request.GET, runs_of(request.member).defer("spec", "request"))
+    page = paged(request, filtered(filters), RUNS_ON_A_PAGE)
+    shown = page["rows"]
+    facets = facets_of(request, filters)
     applied = [chip for chip in (*facets["kind"], *facets["tag"]) if chip.active]
     context = {
         "facets": facets,
@@ -48,21 +42,13 @@ def runs(request: MemberRequest) -> HttpResponse:
         "is_filtered": any(request.GET.get(name) for name in RunFilter.base_filters if name != "sort"),
         "is_live": any(map(can_change, shown)),
     }
-    return render_live(request, "runs/list.html", pager_links(request, page.next_cursor) | table | context)
-
-
-@lru_cache(256)
-def _queries(member: Membership, address: str) -> tuple[IdQuery, FacetQuery]:
-    """An open list asks again and again, and writing its SQL costs as much as drawing its rows. No answer is kept."""
-    asked = QueryDict(address)
-    filters = RunFilter(asked, bare_runs_of(member))
-    return IdQuery.of(filtered(filters), asked.get("cursor"), RUNS_ON_A_PAGE), FacetQuery.of(filters)
+    return render_live(request, "runs/list.html", page | _table(request, shown) | context)
 
 
 def _table(request: MemberRequest, shown: list[Run]) -> dict[str, Any]:
     columns = config_columns(request, shown)
     return {
-        "rows": draw_rows([RunRow(run, [config_text(run, key) for key in columns]) for run in shown], pick=True),
+        "rows": [RunRow(run, [config_text(run, key) for key in columns]) for run in shown],
         "headings": {
             "name": heading(request, "name", "Run"),
             "status": heading(request, "status", "Status"),

@@ -1,17 +1,9 @@
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from django.urls import reverse
 from django.utils.functional import cached_property
-from django.utils.safestring import mark_safe
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from console.templatetags.components import icon
-from console.templatetags.figures import ago, escaped, known, money, points, rate, words
-from console.templatetags.states import state
+from console.templatetags.figures import words
 from console.web.runs.layout import can_change
 from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import Phase
@@ -21,27 +13,11 @@ from runs.queries.progress import PhaseProgress, main_progress, seconds_left, ta
 
 _FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit"}
 _LATEST_FIRST = [phase.value for phase in reversed(Phase)]
-# All that the runs list reads. Any other column would cost a query for each row.
-LISTED_COLUMNS = (
-    *("name", "kind", "status", "created_at", "tags", "notes", "config", "model_label", "environment_label"),
-    "provenance",
-    *(
-        "cost",
-        "spending_limit",
-        "time_limit",
-        "grace_seconds",
-        "price_per_hour",
-        "started_at",
-        "last_heard_at",
-        "not_finite",
-    ),
-    *("plan", "task_target", "parent", "final_step", "ingested_at", "concluded_at"),
-)
 
 
 @dataclass
 class RunRow:
-    """A run as a list shows it. It should come from `runs_of` or `load_results`, which load what these read."""
+    """A run as a list shows it. It should come from `runs_of`, which loads what these read."""
 
     run: Run
     config: list[str | None] = field(default_factory=list)
@@ -67,7 +43,7 @@ class RunRow:
 
     @cached_property
     def comparison(self) -> dict[str, Any] | None:
-        return self.run.evidence.headline if hasattr(self.run, "evidence") else None
+        return self.run.evidence.comparison if hasattr(self.run, "evidence") else None
 
     @property
     def verdict(self) -> str | None:
@@ -84,24 +60,3 @@ class RunRow:
         if self.comparison is None:
             return "pending" if can_change(self.run) else "none"
         return "none" if self.comparison["reason"] == "not_finished" else self.comparison["reason"]
-
-
-def draw_rows(rows: list[RunRow], *, pick: bool = False) -> str:
-    """The `rows` of runs/parts/table.html. Empty when there are none."""
-    return mark_safe(_template().render(rows=rows, pick=pick, runs_url=reverse("runs")).strip())
-
-
-@cache
-def _template() -> Template:
-    loader = FileSystemLoader(Path(__file__).with_name("templates"))
-    # Every value is written through `escaped`, which is several times faster than Jinja's own escaping.
-    environment = Environment(
-        loader=loader, finalize=escaped, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    # The template reads only attributes that exist. Jinja's own lookup, which falls back on items, is much slower.
-    vars(environment)["getattr"] = getattr
-    environment.filters.update(
-        ago=ago, icon=icon, known=known, money=money, points=points, rate=rate, state=state, words=words
-    )
-    environment.filters["urlencode"] = lru_cache(512)(quote)
-    return environment.get_template("rows.html")

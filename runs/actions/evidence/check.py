@@ -21,7 +21,6 @@ from runs.protocol.vocabulary import RunKind
 from runs.queries.changes import change_documents
 from runs.queries.report import report_of
 from runs.queries.results import results_of
-from runs.queries.row_versions import row_versions
 from runs.queries.sealed import Sealed
 
 logger = logging.getLogger(__name__)
@@ -34,7 +33,9 @@ GLANCE_BYTES = 4 * 1024 * 1024
 OPENING_BYTES = 16 * 1024
 # For each attempt of a phase that must be passed over to find its traces, which may be few.
 SEARCHING_BYTES = 64
-READING_KEPT_SECONDS = 3600
+# A run's views read that much only once in this time, and a share of it in between.
+THROTTLE_SECONDS = 60
+THROTTLED_SHARE = 0.25
 
 
 def recheck(run: Run, regrader: Regrader) -> None:
@@ -50,7 +51,8 @@ def glance(run: Run, regrader: Regrader) -> None:
     """A check quick enough for every view of a comparison. Of a large run it reads only a part."""
     if hasattr(run, "evidence"):
         sealed = Sealed(run)
-        found = _readings(sealed, list(_affordable(sealed)))
+        share = 1 if cache.add(f"checked:{run.id}", True, THROTTLE_SECONDS) else THROTTLED_SHARE
+        found = {path: sealed.read(path) for path in _affordable(sealed, share * GLANCE_BYTES)}
         (settle if _is_of_other_rules(sealed) else settle_if_changed)(sealed, found, regrader)
 
 
@@ -108,22 +110,9 @@ def as_imported(assessment: Assessment) -> Assessment:
     return replace(assessment, comparison=comparison.model_copy(update={"trust": None if failed else "imported"}))
 
 
-def _readings(sealed: Sealed, paths: list[str]) -> dict[str, Digest | None]:
-    """Rows that this process has hashed lately, and that nothing has written to since, are not hashed again."""
-    versions = row_versions(sealed.run, paths)
-
-    def reading(path: str) -> Digest | None:
-        if path not in versions:
-            return sealed.read(path)
-        key = f"reading:{sealed.run.id}:{path}:{versions[path]}"
-        return cache.get_or_set(key, partial(sealed.read, path), READING_KEPT_SECONDS)
-
-    return {path: reading(path) for path in paths}
-
-
-def _affordable(sealed: Sealed) -> Iterator[str]:
+def _affordable(sealed: Sealed, budget: float) -> Iterator[str]:
     """What the verdict rests on comes first."""
-    expected, budget, adapter = sealed.expected(), GLANCE_BYTES, sealed.adapter_file()
+    expected, adapter = sealed.expected(), sealed.adapter_file()
     first = {*layout.DOCUMENTS, *layout.RESULTS.values()}
     for path in sorted(expected, key=lambda path: (path not in first, expected[path].size)):
         cost = expected[path].size + _finding_cost(sealed, path)

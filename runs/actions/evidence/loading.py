@@ -9,7 +9,7 @@ from django.db.models import Count
 from runs.actions.evidence.sealing import tell_planner_of
 from runs.actions.ingest.attempts import copy_results
 from runs.actions.ingest.metrics import store_metrics
-from runs.actions.ingest.rows import insert_rows
+from runs.actions.ingest.rows import bulk_copy
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.reader import Bundle
 from runs.evidence.bundle.verify import InvalidFile, lines_of, results_in
@@ -53,7 +53,7 @@ def _load_traces(run: Run, phase: Phase, traces: list[TraceLine]) -> None:
     ids = dict(attempts.values_list("seq", "id"))
     if len(ids) != len(traces):
         raise InvalidFile(layout.TRACES[phase], "has a trace that belongs to no attempt")
-    insert_rows(Trace, [{"attempt_id": ids[trace.seq], "content": trace.trace} for trace in traces])
+    bulk_copy(Trace, [Trace(attempt_id=ids[trace.seq], content=trace.trace) for trace in traces])
     attempts.update(has_trace=True)
 
 

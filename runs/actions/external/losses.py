@@ -1,6 +1,7 @@
 """Events that an external run sent and the console did not take. No verdict may stand without the held-out ones."""
 
 from contextlib import suppress
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import F
@@ -11,7 +12,7 @@ from runs.actions.external.reports import Piece
 from runs.actions.ingest import ingest
 from runs.actions.ingest.batch import is_held_out_result
 from runs.actions.ingest.lock import lock_run
-from runs.actions.ingest.rows import row_key, stored_rows
+from runs.actions.ingest.rows import row_id
 from runs.evidence.managed import Regrader
 from runs.models import Attempt, Run, SpoolPosition
 from runs.protocol.events import EventError, TaskCompleted
@@ -53,13 +54,13 @@ def note_late_results(run: Run, lines: list[bytes], regrader: Regrader) -> None:
 
 def _count_unknown(run: Run, lines: list[bytes]) -> int:
     """A request that is sent again holds nothing new, and a task that has no baseline could not have been paired."""
-    results: list[tuple[bytes, TaskCompleted]] = []
+    results: list[tuple[UUID, TaskCompleted]] = []
     for line in lines:
         with suppress(EventError):
             if isinstance(event := parse_event(line), TaskCompleted) and is_held_out_result(event):
-                results.append((row_key(run.id, *event.identity()), event))
-    stored = stored_rows(Attempt, {key for key, _ in results})
-    prints = {key: row["completion_fingerprint"] for key, row in stored.items()}
+                results.append((row_id(run.id, *event.identity()), event))
+    stored = Attempt.objects.filter(id__in={key for key, _ in results})
+    prints = dict(stored.values_list("id", "completion_fingerprint"))
     unknown = [event.task_id for key, event in results if not (prints.get(key) and agrees(event, prints[key]))]
     paired = set(run.attempts.filter(phase=Phase.BASELINE, task_id__in=set(unknown)).values_list("task_id", flat=True))
     return sum(task_id in paired for task_id in unknown)

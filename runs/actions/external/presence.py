@@ -7,7 +7,7 @@ from django.db.models import DateTimeField, ExpressionWrapper, F
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
-from runs.actions.ingest.lock import lock_run, save_locked
+from runs.actions.ingest.lock import lock_run
 from runs.actions.status import change_status
 from runs.models import Run
 from runs.protocol.vocabulary import EXECUTING, RunKind, Status
@@ -36,7 +36,7 @@ def hear(member: Membership, run: Run, *, save: bool = True) -> Run:
     # Not `last_heard_at`: a wrapper's heartbeat must not hide that the program inside it has gone silent.
     run.lease_expires_at = timezone.now() + timedelta(seconds=run.idle_timeout or 0)
     if save or run.status == Status.LOST:
-        save_locked(run, LEASE)
+        run.save(update_fields=LEASE)
     if run.status == Status.LOST:
         # Only a run that has ended may be archived, out of sight.
         status = Status.STOPPING if run.stop_requested else Status.RUNNING

@@ -10,11 +10,11 @@ from django.utils import timezone
 
 from heldout.protocol import MAX_EVENT_BYTES
 from runs.actions.ingest.attempts import AttemptWriter
-from runs.actions.ingest.lock import lock_open_run, require_open, save_locked
+from runs.actions.ingest.lock import lock_open_run, require_open
 from runs.actions.ingest.metrics import store_metrics
 from runs.models import Rejection, Run
-from runs.protocol.events import Event, EventError, PlainMetric
-from runs.protocol.parsing import may_be_held_out_result, parse_quickly
+from runs.protocol.events import Event, EventError
+from runs.protocol.parsing import may_be_held_out_result, parse_event
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import HELD_OUT_PHASES
 
@@ -25,7 +25,7 @@ _COLUMNS = [
     *("last_seq", "not_finite", "last_heard_at"),
 ]
 # By their places in the batch.
-Parsed = dict[int, Event | PlainMetric]
+Parsed = dict[int, Event]
 
 
 class Rejected(TypedDict):
@@ -71,7 +71,7 @@ def _add(
     run.results_lost += sum(
         _is_lost_result(items[each["index"]], events.get(each["index"])) for each in report.rejected
     )
-    save_locked(run, [*_COLUMNS, *also_save])
+    run.save(update_fields=[*_COLUMNS, *also_save])
 
 
 def _parse(items: Sequence[object], report: IngestReport) -> Parsed:
@@ -80,7 +80,7 @@ def _parse(items: Sequence[object], report: IngestReport) -> Parsed:
         try:
             if isinstance(item, EventError):
                 raise item
-            events[index] = parse_quickly(item)
+            events[index] = parse_event(item)
         except EventError as error:
             report.rejected.append({"index": index, "error": storable_text(str(error))})
     return events
@@ -95,25 +95,24 @@ def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestRepo
         return
     tasks = {index: event for index, event in events.items() if event.kind != "metric"}
     attempts = AttemptWriter(run, list(tasks.values()), now)
-    with attempts.adding:
-        for index, event in tasks.items():
-            try:
-                is_new = attempts.add(event, oversized=len(_encoded(items[index])) > MAX_EVENT_BYTES)
-            except EventError as error:
-                report.rejected.append({"index": index, "error": str(error)})
-            else:
-                report.accepted += is_new
-                report.duplicates += not is_new
-                if run.batch_refused and is_new and is_held_out_result(event):
-                    run.batch_refused = False
+    for index, event in tasks.items():
+        try:
+            is_new = attempts.add(event, oversized=len(_encoded(items[index])) > MAX_EVENT_BYTES)
+        except EventError as error:
+            report.rejected.append({"index": index, "error": str(error)})
+        else:
+            report.accepted += is_new
+            report.duplicates += not is_new
+            if run.batch_refused and is_new and is_held_out_result(event):
+                run.batch_refused = False
     attempts.save()
 
 
-def is_held_out_result(event: Event | PlainMetric) -> bool:
+def is_held_out_result(event: Event) -> bool:
     return event.kind == "task_completed" and event.phase in HELD_OUT_PHASES
 
 
-def _is_lost_result(item: object, event: Event | PlainMetric | None) -> bool:
+def _is_lost_result(item: object, event: Event | None) -> bool:
     if event:
         return is_held_out_result(event)
     line = _line_of(item)

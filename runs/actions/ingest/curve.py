@@ -4,18 +4,11 @@ from collections.abc import Collection
 from uuid import UUID
 
 from django.db import connection
+from django.db.models import Max, Min
 
-from runs.models import SpanTally
+from runs.models import SpanTally, StepTally
 from runs.queries.reward_curve import MOST_BUCKETS
-from teams.prepared import run_prepared
 
-_EXTENTS = """
-    SELECT touched.phase,
-        (SELECT step FROM runs_steptally WHERE run_id = %(run)s AND phase = touched.phase ORDER BY step LIMIT 1),
-        (SELECT step FROM runs_steptally WHERE run_id = %(run)s AND phase = touched.phase ORDER BY step DESC LIMIT 1),
-        (SELECT width FROM runs_spantally WHERE run_id = %(run)s AND phase = touched.phase LIMIT 1)
-    FROM unnest(%(phases)s::text[]) AS touched (phase)
-"""
 # From the steps' own tallies and not from the batch, so that an event that comes late cannot leave a span wrong.
 _ADD_UP = """
     INSERT INTO runs_spantally (run_id, phase, width, number, steps, step, passed, failed, rewarded, reward_sum)
@@ -32,17 +25,16 @@ _ADD_UP = """
 
 def roll_up_curve(run_id: UUID, touched: Collection[tuple[str, int]]) -> None:
     """After the tallies of these phases' steps have changed. The caller holds the run's lock."""
-    if not touched:
-        return
-    phases = list({str(phase) for phase, _ in touched})
-    for phase, first, last, stored_width in run_prepared(_EXTENTS, {"run": run_id, "phases": phases}):
-        width = 1 << ((last - first) // (MOST_BUCKETS - 1)).bit_length()
+    for phase in {str(phase) for phase, _ in touched}:
+        extent = StepTally.objects.filter(run_id=run_id, phase=phase).aggregate(first=Min("step"), last=Max("step"))
+        width = 1 << ((extent["last"] - extent["first"]) // (MOST_BUCKETS - 1)).bit_length()
         if width == 1:
             continue
-        if width == stored_width:
+        spans = SpanTally.objects.filter(run_id=run_id, phase=phase)
+        if spans.filter(width=width).exists():
             numbers = list({step // width for each, step in touched if each == phase})
         else:
-            SpanTally.objects.filter(run_id=run_id, phase=phase).delete()
-            numbers = list(range(first // width, last // width + 1))
+            spans.delete()
+            numbers = list(range(extent["first"] // width, extent["last"] // width + 1))
         with connection.cursor() as cursor:
             cursor.execute(_ADD_UP, {"run": run_id, "phase": phase, "width": width, "numbers": numbers})

@@ -1,100 +1,74 @@
+import hashlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from uuid import UUID, uuid4
 
-from runs.actions.ingest.metric_ids import MetricIds
 from runs.actions.ingest.outlines import renew_outlines
-from runs.actions.ingest.rows import Row, copy_rows, insert_rows, select_rows, stored_rows
+from runs.actions.ingest.rows import bulk_copy, row_id
 from runs.models import MetricPoint, MetricSeries, Run
-from runs.protocol.events import AnyMetric
-from runs.protocol.text import json_number
-from teams.rows import fetch
+from runs.protocol.events import Metric
+from runs.protocol.fingerprints import json_fingerprint, metric_content
 
-# For fewer, a look for each is as quick as a look at their stretch.
-MANY_EVENTS = 64
-_POINT = ("id", "series_id", "seq", "step", "value", "source")
-_TOTALS = "ON CONFLICT (id) DO UPDATE SET count = EXCLUDED.count, last_value = EXCLUDED.last_value"
 # By name and phase.
-Series = dict[tuple[str, str], Row]
+Series = dict[tuple[str, str], MetricSeries]
 
 
-def store_metrics(run: Run, events: Sequence[AnyMetric]) -> int:
+def store_metrics(run: Run, events: Sequence[Metric]) -> int:
     """Returns how many of the events were new. The caller holds the run's lock."""
     if not events:
         return 0
     series = _series_of(run, events)
-    earlier = {each["id"]: each["count"] for each in series.values()}
-    if fresh := _fresh(run, events, series):
-        copy_rows(MetricPoint, _POINT, _points(run, fresh, series))
-        totals = [
-            each | {"last_value": json_number(each["last_value"])}
-            for each in series.values()
-            if each["count"] > earlier[each["id"]]
-        ]
-        insert_rows(MetricSeries, totals, _TOTALS)
-        renew_outlines(totals, earlier)
+    earlier = {each.id: each.count for each in series.values()}
+    fresh: dict[UUID, Metric] = {}
+    for event in events:
+        fresh.setdefault(_event_id(run, event, series), event)
+    for key in MetricPoint.objects.filter(id__in=list(fresh)).values_list("id", flat=True):
+        del fresh[key]
+    bulk_copy(MetricPoint, list(_points(run, fresh, series)))
+    grown = [each for each in series.values() if each.count > earlier[each.id]]
+    MetricSeries.objects.bulk_create(
+        grown, update_conflicts=True, unique_fields=["id"], update_fields=["count", "last_value"]
+    )
+    renew_outlines(grown, earlier)
     return len(fresh)
 
 
-class MetricWriter:
-    """Kept for programs that use it. It writes each event as it is added, so `store_metrics` is far quicker."""
-
-    def __init__(self, run: Run, events: Sequence[AnyMetric]) -> None:
-        self._run = run
-
-    def add(self, event: AnyMetric) -> bool:
-        """False for a duplicate."""
-        return store_metrics(self._run, [event]) == 1
-
-    def save(self) -> None:
-        """`add` leaves nothing to write."""
+def _series_of(run: Run, events: Sequence[Metric]) -> Series:
+    """Those that the run does not have yet are made."""
+    keys = dict.fromkeys((name, event.phase or "") for event in events for name in event.values)
+    series = {(each.name, each.phase): each for each in run.metric_series.filter(name__in={name for name, _ in keys})}
+    new = [MetricSeries(run=run, name=key[0], phase=key[1], ids_by_step=True) for key in keys if key not in series]
+    return series | {(each.name, each.phase): each for each in MetricSeries.objects.bulk_create(new)}
 
 
-def _points(run: Run, events: dict[bytes, AnyMetric], series: Series) -> Iterator[tuple[object, ...]]:
-    """It counts each in its series."""
+def _event_id(run: Run, event: Metric, series: Series) -> UUID:
+    """The same for a repeat. Stored points depend on how it is made."""
+    # With neither a step nor an id, an equal value may well be a new measurement.
+    if event.step is None and event.event_id is None:
+        return uuid4()
+    if event.step is None or not all(series[name, event.phase or ""].ids_by_step for name in event.values):
+        return row_id(run.id, json_fingerprint(event).hex())
+    # In the order of a run's steps, so that a batch fills a few pages of the index and not one for each event.
+    content = hashlib.blake2b(run.id.bytes + metric_content(event), digest_size=9).digest()
+    return UUID(bytes=run.id.bytes[-3:] + (event.step % 2**32).to_bytes(4) + content)
+
+
+def _points(run: Run, events: dict[UUID, Metric], series: Series) -> Iterator[MetricPoint]:
+    """Counts each point in its series."""
     for key, event in events.items():
-        phase, step, source = event.phase or "", event.step, event.source
         for place, (name, value) in enumerate(event.values.items()):
-            owner = series[name, phase]
-            owner["count"] = seq = owner["count"] + 1
-            owner["last_value"] = value
+            owner = series[name, event.phase or ""]
+            owner.count += 1
+            # Adding 0.0 turns -0.0 into 0.0.
+            owner.last_value = value + 0.0
             if not math.isfinite(value):
                 run.not_finite = run.not_finite or name
             # The event's first point carries its id, and so stands for all. The others' lie beside it in the index.
-            point = (int.from_bytes(key) ^ place).to_bytes(16) if place else key
-            yield point, owner["id"], seq, step, value + 0.0, source
-
-
-def _fresh(run: Run, events: Sequence[AnyMetric], series: Series) -> dict[bytes, AnyMetric]:
-    """The events that repeat no other, by id."""
-    id_of = MetricIds(run.id, {key for key, each in series.items() if not each["ids_by_step"]}).of
-    fresh: dict[bytes, AnyMetric] = {}
-    for event in events:
-        fresh.setdefault(id_of(event), event)
-    if len(fresh) < MANY_EVENTS or _has_points_between(min(fresh), max(fresh)):
-        for key in stored_rows(MetricPoint, fresh):
-            del fresh[key]
-    return fresh
-
-
-def _has_points_between(lowest: bytes, highest: bytes) -> bool:
-    """Later steps have higher ids, so new events mostly lie in an empty stretch of the index."""
-    following = "SELECT id FROM runs_metricpoint WHERE id >= %s ORDER BY id LIMIT 1"
-    return any(key.bytes <= highest for (key,) in fetch(following, [lowest.hex()]))
-
-
-def _series_of(run: Run, events: Sequence[AnyMetric]) -> Series:
-    """Those that the run does not have yet are made."""
-    shapes = dict.fromkeys([(event.phase or "", *event.values) for event in events])
-    keys = dict.fromkeys((name, phase) for phase, *names in shapes for name in names)
-    stored = _stored_series(run, keys)
-    if new := [key for key in keys if key not in stored]:
-        MetricSeries.objects.bulk_create(
-            MetricSeries(run=run, name=name, phase=phase, ids_by_step=True) for name, phase in new
-        )
-        return _stored_series(run, keys)
-    return stored
-
-
-def _stored_series(run: Run, keys: Collection[tuple[str, str]]) -> Series:
-    rows = select_rows(MetricSeries, "run_id = %s AND name = ANY(%s)", run.id, [name for name, _ in keys])
-    return {key: row for row in rows if (key := (row["name"], row["phase"])) in keys}
+            yield MetricPoint(
+                id=UUID(int=key.int ^ place),
+                series_id=owner.id,
+                seq=owner.count,
+                step=event.step,
+                value=owner.last_value,
+                source=event.source,
+            )

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from django.db.models import F, QuerySet
 from django.db.models.functions import Coalesce
 
-from runs.actions.ingest.rows import Row
 from runs.models import MetricOutline, MetricSeries, Run
 from runs.queries.metrics import pack, thinned_series
 
@@ -25,9 +24,9 @@ def outline_runs(runs: QuerySet[Run]) -> None:
     _renew(series.filter(uncovered__gte=SLOW_OUTLINE_EVERY).values_list("id", flat=True))
 
 
-def renew_outlines(series: list[Row], earlier: dict[int, int]) -> None:
+def renew_outlines(series: list[MetricSeries], earlier: dict[int, int]) -> None:
     """`earlier` has each series' count before this batch."""
-    _renew(each["id"] for each in series if each["count"] // OUTLINE_EVERY > earlier[each["id"]] // OUTLINE_EVERY)
+    _renew(each.id for each in series if each.count // OUTLINE_EVERY > earlier[each.id] // OUTLINE_EVERY)
 
 
 def _renew(ids: Iterable[int]) -> None:

@@ -1,9 +1,10 @@
 import math
 from collections import defaultdict
 from datetime import datetime
+from typing import Any
 
 from runs.actions.ingest.curve import roll_up_curve
-from runs.actions.ingest.rows import Row, insert_rows
+from runs.actions.ingest.rows import upsert
 from runs.models import PhaseTally, Run, StepTally
 from runs.protocol.events import TaskCompleted, TaskEvent
 from runs.protocol.results import ResultRow
@@ -20,7 +21,7 @@ class Tallies:
     def __init__(self, run: Run, now: datetime) -> None:
         self._run = run
         self._now = now
-        self._added: dict[tuple[str, int | None], Row] = defaultdict(_zeros)
+        self._added: dict[tuple[str, int | None], dict[str, Any]] = defaultdict(_zeros)
         self._checkpoints: dict[str, PhaseTally] = {}
 
     def start(self, event: TaskEvent | ResultRow) -> None:
@@ -41,7 +42,7 @@ class Tallies:
 
     def save(self) -> None:
         run_id, times = self._run.id, {"first_at": self._now, "last_at": self._now}
-        phases: dict[str, Row] = {}
+        phases: dict[str, dict[str, Any]] = {}
         steps = []
         for (phase, step), added in self._added.items():
             if phase in CHECKPOINT_PHASES:
@@ -52,13 +53,13 @@ class Tallies:
                     total[counter] += added[counter]
             if step is not None:
                 steps.append({"run_id": run_id, "phase": phase, "step": step, **added})
-        insert_rows(PhaseTally, phases.values(), f"ON CONFLICT (run_id, phase) {_ADD}, last_at = EXCLUDED.last_at")
+        upsert(PhaseTally, phases.values(), f"ON CONFLICT (run_id, phase) {_ADD}, last_at = EXCLUDED.last_at")
         for tally in self._checkpoints.values():
             tally.save()
-        insert_rows(StepTally, steps, f"ON CONFLICT (run_id, phase, step) {_ADD}")
+        upsert(StepTally, steps, f"ON CONFLICT (run_id, phase, step) {_ADD}")
         roll_up_curve(run_id, [(row["phase"], row["step"]) for row in steps])
 
-    def _add_to_checkpoint(self, phase: str, step: int | None, added: Row) -> None:
+    def _add_to_checkpoint(self, phase: str, step: int | None, added: dict[str, Any]) -> None:
         if phase not in self._checkpoints:
             new = PhaseTally(run_id=self._run.id, phase=phase, step=step, first_at=self._now)
             self._checkpoints[phase] = self._run.phase_tallies.filter(phase=phase).first() or new
@@ -77,5 +78,5 @@ def _order(step: int | None) -> float:
     return math.inf if step is None else step
 
 
-def _zeros() -> Row:
+def _zeros() -> dict[str, Any]:
     return dict.fromkeys(COUNTERS, 0)
