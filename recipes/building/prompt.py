@@ -13,7 +13,16 @@ from typing import Any
 from django.core.files.storage import default_storage
 
 from environments.episodes import Split
-from environments.graders.spec import ANSWER_MARK, AnswerPlace, ChoicePart, FormatPart, GraderSpec, MathPart, PythonPart
+from environments.graders.spec import (
+    ANSWER_MARK,
+    AnswerPlace,
+    ChoicePart,
+    ExactPart,
+    FormatPart,
+    GraderSpec,
+    MathPart,
+    PythonPart,
+)
 from environments.models import TaskSet
 from environments.task_sets.stored import StoredTask
 from recipes.building.environment import ChosenTasks
@@ -39,6 +48,8 @@ LARGE_MODEL = 10**9
 THINKING_TOKENS = 8192
 # What the template and the system prompt add to a task.
 FRAME_TOKENS = 128
+# Answers are labels if there are this few, and each comes this often on average.
+MOST_LABELS, TASKS_FOR_A_LABEL = 100, 8
 
 _TOKEN = re.compile(rb" ?[A-Za-z]{1,8}| ?[^\s\d]|\s|\d")
 _NAMED_MARK = re.compile(r"\\boxed|####|<answer>")
@@ -51,6 +62,7 @@ def default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, gi
     options = given.get("template_options", {} if wants_thoughts else model.thinking_off)
     limit = given.get("max_new_tokens") or _limit(tasks, rows, model, options, given.get("max_episode_tokens"))
     system = _system(tasks, grader, rows, reasons=limit >= FEWEST_TOKENS_TO_REASON and not given.get("brevity"))
+    system = " ".join(filter(None, (system, _labels(grader, rows))))
     return Prompt(**{"system": system, "max_new_tokens": limit, "template_options": options, "brevity": False, **given})
 
 
@@ -136,6 +148,16 @@ def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reas
     if not reasons or 20 * sum("\n" in row.answer for row in rows) > len(rows):
         return ANSWER_ONLY
     return f"{REASON} {_usual_ending(grader)}"
+
+
+def _labels(grader: GraderSpec, rows: list[StoredTask]) -> str:
+    """A model that is not told that the answers are true and false would fail for saying yes."""
+    labels = sorted({row.answer for row in rows})
+    are_few = 1 < len(labels) <= min(MOST_LABELS, len(rows) / TASKS_FOR_A_LABEL)
+    are_plain = all(isinstance(part, ExactPart) and not part.separator for part in grader.deciding)
+    if grader.deciding and are_plain and are_few and max(map(estimated_tokens, labels)) <= SHORT_QUESTION_TOKENS:
+        return f"The final answer is one of: {', '.join(labels)}."
+    return ""
 
 
 def _usual_ending(grader: GraderSpec) -> str:

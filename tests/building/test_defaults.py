@@ -99,6 +99,13 @@ def test_problems_with_no_solutions_get_to_reason_too(client, member, row, asks)
     assert asks in prompt["system"]
 
 
+def test_a_few_labels_are_named_and_open_answers_are_not(client, member):
+    tasks = problems(member, lambda n: {"question": f"Is {n} even?", "answer": n % 2 == 0})
+    assert saved(client, environment=tasks)["prompt"]["system"].endswith("The final answer is one of: false, true.")
+    tasks = problems(member, lambda n: {"question": f"Who has desk {n}?", "answer": f"Person {chr(n + 900)}"})
+    assert "one of" not in saved(client, environment=tasks)["prompt"]["system"]
+
+
 def test_tasks_that_name_their_own_mark_are_not_asked_for_another(client, member):
     tasks = problems(member, lambda n: {"problem": f"{PROBLEM.format(n)} Use \\boxed{{}}.", "answer": n})
     assert saved(client, environment=tasks)["prompt"]["system"] == ""

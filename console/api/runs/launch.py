@@ -38,7 +38,8 @@ class EstimateSerializer(serializers.Serializer):
     seconds = serializers.FloatField()
     cost = MoneyField()
     price_per_hour = MoneyField()
-    hardware = serializers.CharField(help_text="Where the qualification measured the speeds.")
+    hardware = serializers.CharField(help_text="Where the speeds were measured.")
+    finished_runs = serializers.IntegerField(help_text="How many it comes from. With none, the qualification does.")
 
 
 class DetectableEffectSerializer(serializers.Serializer):
