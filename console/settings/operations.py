@@ -1,3 +1,4 @@
+import logging
 import os
 from typing import Any
 
@@ -14,12 +15,24 @@ _format = os.environ.get("HELDOUT_LOG_FORMAT") or "plain"
 if _format not in _FORMATS:
     raise ImproperlyConfigured(f"HELDOUT_LOG_FORMAT must be plain or json; got {_format!r}.")
 
+
+def _without_keys(record: logging.LogRecord) -> bool:
+    """Django names a refused or failed request by its path, which for a sign-in, invitation or shared link is a key."""
+    request = getattr(record, "request", None)
+    match = getattr(request, "resolver_match", None)
+    # A link that was copied badly has no route, and still holds its key.
+    if (path := getattr(request, "path", None)) and (match is None or "key" in match.kwargs):
+        route, logged = f"/{match.route}" if match else "(no such route)", path.encode("unicode_escape").decode()
+        record.args = tuple(route if each == logged else each for each in record.args or ())
+    return True
+
+
 # Django's default shows no error at all unless DEBUG is on.
 LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"chosen": _FORMATS[_format]},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "chosen"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "chosen", "filters": [_without_keys]}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {"workers": {"level": "INFO"}, "console.operations.traffic": {"level": "INFO"}},
 }

@@ -1,5 +1,6 @@
 """Replaces the values of a run's secrets, before anything is written to a spool."""
 
+import base64
 import json
 import re
 from collections.abc import Iterable
@@ -7,8 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 MASK = b"[secret]"
-# A shorter line of a secret that has several would match ordinary text.
-MIN_LINE_BYTES = 16
+# A shorter part of a secret, such as one of its lines, would match ordinary text.
+MIN_PART_BYTES = 16
 # All but the printable characters that JSON spells either as they are or as a `_PRINTABLE_ESCAPE`.
 _NOT_PLAIN = re.compile(rb'[^ -~]|["\\/]')
 _PRINTABLE_ESCAPE = re.compile(rb"\\u00[2-7]")
@@ -70,13 +71,20 @@ class Masker:
 
 
 def _forms(secret: str) -> set[bytes]:
-    """As given, and as JSON (once or twice), Python's `repr`, a URL and a terminal write it."""
+    """As given, and as JSON (once or twice), Python's `repr`, a URL, a terminal and base64 write it."""
     value = secret.strip()
     escaped = {json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
     escaped |= {form.replace("/", "\\/") for form in escaped}
     forms = {value, repr(value)[1:-1], quote(value, safe=""), *escaped, *(json.dumps(form)[1:-1] for form in escaped)}
-    lines = {line.strip() for line in value.splitlines() if len(line.strip()) >= MIN_LINE_BYTES}
-    return {form.encode() for form in (*forms, *lines, value.replace("\n", "\r\n")) if form}
+    lines = {line.strip() for line in value.splitlines() if len(line.strip()) >= MIN_PART_BYTES}
+    spellings = {form.encode() for form in (*forms, *lines, value.replace("\n", "\r\n")) if form}
+    return spellings | _in_base64(value.encode())
+
+
+def _in_base64(value: bytes) -> set[bytes]:
+    """Inside a longer text, as in a Basic header, it can begin at any place in a group of three bytes."""
+    middles = (value[skipped : len(value) - (len(value) - skipped) % 3] for skipped in range(3))
+    return {form for form in map(base64.b64encode, middles) if len(form) >= MIN_PART_BYTES}
 
 
 def _unfinished_at(data: bytes, form: bytes) -> int:

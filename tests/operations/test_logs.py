@@ -40,3 +40,10 @@ def test_requests_are_logged_by_route_so_that_no_key_is(db, client, settings, ca
     first, second = map(json.loads, lines)
     assert (first["method"], first["route"], first["status"], first["run"]) == ("GET", "api:run", 401, RUN)
     assert (second["route"], "private" in "".join(lines)) == ("sign-in-link", False)
+
+
+def test_a_refused_link_leaves_no_key_in_the_log(stack):
+    for path in ("sign-in/a-private-key/", "sign-in/a-private-key/).", "shared/a-private-key/"):
+        assert stack.api.post(f"/{path}").status_code in (403, 404, 405)
+    log = (stack.folder / "logs/web.log").read_text()
+    assert ("a-private-key" in log, "/sign-in/<" in log) == (False, True)

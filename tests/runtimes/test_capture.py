@@ -1,5 +1,6 @@
 """Splitting, masking and spooling give the same result wherever a read happens to end."""
 
+import base64
 import json
 from itertools import pairwise
 from urllib.parse import quote
@@ -72,6 +73,15 @@ def test_a_secret_is_masked_in_each_spelling_and_across_reads(secret, between, a
         ready, held = masker.split(held + chunk)
         log += ready
     assert log + masker.text(held) == b" ".join([between + b"[secret]"] * 4)
+
+
+@pytest.mark.parametrize("user", ["", "a:", "me:", "api:"])
+def test_a_secret_is_masked_inside_base64(user):
+    secret = "wandb-0123456789abcdef"
+    header = b"Basic " + base64.b64encode(f"{user}{secret}".encode())
+    before, after = Masker([secret]).text(header).split(b"[secret]")
+    assert len(before.removeprefix(b"Basic ")) <= 8
+    assert len(after) <= 4
 
 
 def test_a_secret_spelt_with_json_escapes_is_masked_in_an_event():
