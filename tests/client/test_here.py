@@ -207,7 +207,7 @@ def test_one_command_repeated_in_an_allocation_makes_separate_runs(shell, tmp_pa
 
 
 def test_a_launch_that_can_never_be_accepted_does_not_start_the_job(shell):
-    for options, cause in [(["--task-target", "0"], "task_target"), (["--output", "../x"], "inside this folder")]:
+    for options, cause in [(["--task-target", "0"], "Task target"), (["--output", "../x"], "inside this folder")]:
         assert cause in shell.heldout("run", "--here", *options, "--", "touch", "ran", status=2).stderr
     assert not (shell.folder / "ran").exists()
     assert shell.json("sync") == []
