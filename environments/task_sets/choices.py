@@ -26,8 +26,8 @@ _LABEL_KEYS = ("label", "labels", "key", "letter", "id")
 _TEXT_KEYS = ("text", "choices", "value", "content", "option", "choice", "answer")
 _MARK_KEYS = ("is_correct", "iscorrect", "correct", "labels", "score")
 _LABELLED = re.compile(r"\(?([A-Za-z])(?: ?\)|[.:] |[．、：])\s*(.+)|\(?(\d)(?:\)|\. )\s*(.+)", re.DOTALL)
-_LABEL_IN_TEXT = re.compile(r"(?:^|[,;]?\s+)(?=\(?[A-Za-z](?: ?\)|[.:] ))")
-_NAMED = re.compile(r"(?:(?:option|choice|answer)[ _]?)?[(\[]?(\w+?)[)\].]*", re.IGNORECASE)
+_LABEL_IN_TEXT = re.compile(r"(?:^|[,;]?(?<!\s)\s++)(?=\(?([A-Za-z])(?: ?\)|[.:] ))")
+_NAMED = re.compile(r"(?:(?:option|choice|answer)[ _]?)?[(\[]?(\w+)[)\].]*", re.IGNORECASE)
 _LOOKS_BACK = re.compile(r"\bof (?:the above|these)\W*$", re.IGNORECASE)
 
 
@@ -124,7 +124,7 @@ def column_series(columns: list[str]) -> dict[str, list[str]]:
     """Columns such as option_a, option_b or ending0, ending1, by the word that they share."""
     endings: dict[str, dict[str, str]] = defaultdict(dict)
     for column in columns:
-        if found := re.fullmatch(r"(.*?)_?(\d+|[a-z])(?:_text)?", column):
+        if found := re.fullmatch(r"(.{0,40}?)_?(\d+|[a-z])(?:_text)?", column):
             endings[found[1]][found[2]] = column
     numbers = [str(number) for number in range(len(ascii_lowercase) + 1)]
     series = {}
@@ -165,14 +165,13 @@ def _from_texts(
 
 def _split(text: str) -> list[str]:
     """Choices that are written in one cell, as in "a) 1, b) 2" or "red | blue"."""
-    labelled: list[str] = []
-    for piece in filter(None, _LABEL_IN_TEXT.split(text)):
-        if labelled and _label_and_text(piece)[0] != chr(ord("A") + len(labelled)):
-            labelled[-1] += f" {piece}"
-        else:
-            labelled.append(piece)
-    if len(labelled) > 1 and _label_and_text(text)[0] == "A":
-        return labelled
+    labels: list[re.Match[str]] = []
+    for label in _LABEL_IN_TEXT.finditer(text):
+        if label[1].upper() == chr(ord("A") + len(labels)):
+            labels.append(label)
+    if len(labels) > 1 and labels[0].start() == 0:
+        ends = [label.start() for label in labels[1:]] + [len(text)]
+        return [text[label.end() : end] for label, end in zip(labels, ends, strict=True)]
     return text.split(next((mark for mark in ("\n", "|", ";") if mark in text), ", "))
 
 

@@ -80,7 +80,8 @@ def completed(mapping: Options, options: Options, columns: list[str], rows: list
         return mapping.model_copy(update={"answer_form": form})
     if mapping.answer_list or mapping.answer_after:
         return mapping
-    examples = [(cell(row, mapping.answer), text_in(row, mapping.prompt[-1])) for row in rows]
+    answered = (row for row in rows if text_in(row, mapping.answer))
+    examples = [(cell(row, mapping.answer), text_in(row, mapping.prompt[-1])) for row in answered]
     return mapping.model_copy(update={"answer_list": list_meaning(mapping.answer, examples)})
 
 

@@ -18,7 +18,7 @@ ANSWER = (
     *("answer_key", "reward_model.ground_truth", "target", "label", "gold", "golden", "answers.text", "answers"),
     *("expected_output", "reference", "result", "ideal", "output", "solution", "response", "completion"),
     *("accepted_answers", "acceptable_answers", "possible_answers", "golden_answers", "gold_answers"),
-    *("correct_option", "correct_choice", "correct_index", "cop"),
+    *("best_answer", "correct_answers", "correct_option", "correct_choice", "correct_index", "cop"),
     *("targets", "correct", "a", "antwort", "réponse", "respuesta", "resposta", "risposta", "antwoord"),
 )
 # A column such as answer_type is about the answer, and does not hold it.
@@ -41,7 +41,7 @@ DISTRACTOR = re.compile(
 )
 ACCEPTED = {"accepted", "acceptable", "possible", "golden", "valid", "aliases", "alternatives"}
 ALIAS = re.compile(
-    r"(?:answer_)?alias(?:es)?|also_accept(?:ed)?|(?:accepted|acceptable|alternative|alternate|alt)_answers?(?:_?\d+)?"
+    r"(?:answer_)?alias(?:es)?|correct_answers|also_accept(?:ed)?|(?:accepted|acceptable|alternative|alternate|alt)_answers?(?:_?\d+)?"
 )
 SPLIT = ("split", "set", "subset", "partition")
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from environments.task_sets import names
@@ -41,11 +42,12 @@ def check_omissions(mapping: Options, options: Options, columns: list[str], rows
     if options.choices is None and not (mapping.choices or mapping.distractors) and mapping.answer:
         _check_choices(mapping, unused, rows)
     shown = [*(mapping.prompt or []), *(mapping.choices or []), mapping.system or ""]
-    doubtful = [column for column in unused if _reads_like_a_question(column, rows) and adds_to(shown, column, rows)]
+    found = (column for column in unused if _reads_like_a_question(column, rows) and adds_to(shown, column, rows))
+    doubtful = list(islice(found, 10))
     if not doubtful:
         return
     example = next(filter(None, (text_in(row, doubtful[0]) for row in rows)), "")
-    others = f" So do {', '.join(doubtful[1:10])}." * (len(doubtful) > 1)
+    others = f" So do {', '.join(doubtful[1:])}." * (len(doubtful) > 1)
     finding = f"The column {doubtful[0]} looks like part of the question, as in {quoted(example)}.{others}"
     prompt = " + ".join(mapping.prompt or [])
     if options.prompt is None:

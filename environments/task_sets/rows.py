@@ -30,7 +30,9 @@ class RowReader:
         is_split = mapping.split and not (mapping.split_by_content or mapping.evaluation_only)
         self.splits = splits_by_cell(mapping.split or "", rows) if is_split else None
         # Beside real lists, a semicolon is part of an answer.
-        self.divides = mapping.answer_list == "any" and not any(listed_in(cell(row, mapping.answer)) for row in rows)
+        self.divides = mapping.answer_list == "any" and not any(
+            listed_in(cell(row, mapping.answer)) for row in rows if text_in(row, mapping.answer)
+        )
 
     def task(self, row: Row) -> StoredTask:
         for column, what in self.unseen.items():

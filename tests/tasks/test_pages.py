@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import assert_accessible, screenshot
 from tests.support.untidy import delimited, untidy_workbook
-from tests.tasks.files import sums
+from tests.tasks.files import json_lines, sums
 from tests.tasks.test_api import REWARD
 
 
@@ -66,3 +66,22 @@ def test_import_uses_the_columns_that_are_shown_before_the_preview_has_them(brow
     expect(page.get_by_role("heading", name="Sums")).to_be_visible()
     made = member.team.task_sets.get()
     assert (made.report["mapping"]["split"], made.splits["held_out"]) == ("mine", 5)
+
+
+def test_the_page_asks_about_a_column_that_the_model_would_not_see(browse, member):
+    rows = [
+        {"setup": f"Kim has {n} figs.", "then": "She eats two.", "question": "Left?", "answer": n} for n in range(8)
+    ]
+    page = browse(member, "/tasks/new/")
+    upload(page, "Files", "figs.jsonl", json_lines(rows).encode())
+    page.get_by_role("button", name="Upload and preview").click()
+    expect(page.locator("#verdict")).to_contain_text("The column setup looks like part of the question")
+    expect(page.get_by_role("button", name="Import")).to_be_disabled()
+    screenshot(page, "tasks-asked")
+    for label, column in {"Prompt": "setup", "Followed by": "then", "And then by": "question"}.items():
+        page.get_by_label(label, exact=True).select_option(column)
+    expect(page.locator(".task-rows tr").first).to_contain_text("Kim has 0 figs. She eats two. Left?")
+    page.get_by_text("More options").click()
+    screenshot(page, "tasks-options")
+    page.get_by_role("button", name="Import 8 tasks").click()
+    expect(page.get_by_text("setup + then + question")).to_be_visible()

@@ -46,7 +46,7 @@ def _number(value: float, form: str) -> str:
     # Excel keeps fifteen digits, so 0.1 + 0.2 is 0.3.
     text = str(value) if isinstance(value, int) else number_text(float(f"{value:.15g}"))
     sign, size = "-" * (value < 0), Decimal(text).copy_abs()
-    if fraction := re.search(r"([#0?] +)?[#0?]+/(\?+|\d+)", form):
+    if fraction := re.search(r"([#0?] +)?[#0?]+/(\?+|[1-9]\d*)", form):
         return sign + _fraction(Fraction(size), fraction[2], mixed=bool(fraction[1]))
     if mask := re.fullmatch(r"\(?[0#]+(?:[-) ]+0+)+", form):
         digits = iter(f"{size:.0f}".zfill(len(re.findall("[0#]", mask[0]))))
