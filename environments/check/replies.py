@@ -17,6 +17,8 @@ from environments.host import sandbox
 from environments.host.declaration import OPENING_SECONDS
 from environments.host.process import HostProcess
 from environments.task_sets.cells import text_of
+from environments.task_sets.options import Options
+from environments.task_sets.stored import StoredTask
 from environments.task_sets.suggestion import suggest_grader
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
@@ -66,8 +68,8 @@ def read_samples(lines: Sequence[Line], grader: GraderSpec | None) -> list[Sampl
     if not lines:
         raise Refused(f"There are no replies. Give one JSON object on each line, such as {EXAMPLE}", "replies")
     submissions = [_submission(number, row) for number, row in lines]
-    ungraded = [each.expected for each, (_, row) in zip(submissions, lines, strict=True) if row.get("grader") is None]
-    grader = grader or suggest_grader(ungraded)
+    ungraded = (each for each, (_, row) in zip(submissions, lines, strict=True) if row.get("grader") is None)
+    grader = grader or suggest_grader([StoredTask("", each.expected) for each in ungraded], Options(), None)
     parsed = cache(lambda text: checked_grader(json.loads(text)))
     samples = []
     for (number, row), submission in zip(lines, submissions, strict=True):
