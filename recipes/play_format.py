@@ -7,7 +7,7 @@ from pydantic import Field, StrictBool, model_validator
 
 from environments.episodes import Reply, ToolCall
 from environments.graders.spec import GraderSpec
-from recipes.definition import Part, TaskSource
+from recipes.definition import Model, Part, TaskSource
 from runs.protocol.fields import Label
 from runs.protocol.spec import Input
 from teams.validation import Body
@@ -57,3 +57,6 @@ class Table(Part):
     grader: GraderSpec
     max_turns: int | None = None
     inputs: list[Input] = []
+    # For a Python grader.
+    system_prompt: str = ""
+    model: Model | None = None

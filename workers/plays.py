@@ -22,6 +22,8 @@ from recipes.play_format import Move, Table
 from runs.models import Worker
 from runs.protocol.text import storable
 from runs.runtimes.messages import JobError
+from teams.models import Team
+from workers.grader_checks import tokenizer_of
 from workers.pacing import Chore
 from workers.supervisor.staging import fetch_files
 
@@ -46,11 +48,11 @@ class Plays:
             for sitting in self._sittings.values():
                 sitting.called.set()
             unattended = self._worker.plays.exclude(status=PlayStatus.CLOSED).exclude(pk__in=self._sittings)
-            for play in unattended.only("table", "task_number", "worker"):
+            for play in unattended.only("table", "task_number", "worker", "member"):
                 if play.task_number:
                     _close(play.pk, INTERRUPTED)
                 else:
-                    self._sittings[play.pk] = _Sitting(play.pk, Table.model_validate(play.table))
+                    self._sittings[play.pk] = _Sitting(play.pk, Table.model_validate(play.table), play.member.team)
                     self._sittings[play.pk].start()
 
     def close(self) -> None:
@@ -61,9 +63,9 @@ class Plays:
 
 
 class _Sitting(threading.Thread):
-    def __init__(self, play_id: UUID, table: Table) -> None:
+    def __init__(self, play_id: UUID, table: Table, team: Team) -> None:
         super().__init__(name=f"play {play_id}", daemon=True)
-        self._id, self._table = play_id, table
+        self._id, self._table, self._team = play_id, table, team
         self.called = threading.Event()
         self.leaving = False
 
@@ -83,7 +85,12 @@ class _Sitting(threading.Thread):
         source, grader = self._table.source, self._table.grader.model_dump(mode="json")
         for item in self._table.inputs:
             fetch_files(item.files, inputs / item.name, threading.Event())
-        return HostedEnvironment(source.adapter, source.name, source.settings, grader, inputs=inputs)
+        tokenize = tokenizer_of(self._table.model, self._team)
+        hosted = HostedEnvironment(
+            source.adapter, source.name, source.settings, grader, inputs=inputs, system_prompt=self._table.system_prompt
+        )
+        hosted.tokenize = tokenize
+        return hosted
 
     def _serve(self, dealer: "_Dealer") -> str:
         last_move = time.monotonic()

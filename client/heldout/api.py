@@ -18,6 +18,7 @@ from heldout.connection import find_connection
 from heldout.encoding import to_json
 from heldout.errors import HeldoutError
 from heldout.reporting import event_line
+from heldout.reward_files import grader_content
 from heldout.transport import FileBody, Transport, blocks, decoded
 
 Json = dict[str, Any]
@@ -122,6 +123,21 @@ class Client:
 
     def upload(self, path: str | Path) -> Json:
         return self.send("POST", "uploads/", Path(path), "application/octet-stream", name=Path(path).name)
+
+    def upload_grader(self, path: str | Path, *others: str | Path) -> Json:
+        """A file of reward functions, with the files beside it that it imports, and with `others`."""
+        content = grader_content(Path(path), list(map(Path, others)))
+        return self.send("POST", "graders/", content, "application/octet-stream", name=Path(path).name)
+
+    def check_grader(self, replies: Iterable[Mapping[str, Any]], grader: Any = None, model: Any = None) -> Json:
+        """Try a grader on replies, each with `reply`, `expected` and perhaps `outcome`, and wait for the results."""
+        check = self.post("grader-checks/", {"replies": list(replies), "grader": grader, "model": model})
+        while check["status"] == "working":
+            time.sleep(POLL_SECONDS)
+            check = self.get(f"grader-checks/{check['id']}/")
+        if check["problem"]:
+            raise HeldoutError(check["problem"])
+        return check
 
     def send_events(self, run_id: str, events: Iterable[Mapping[str, Any]]) -> Json:
         """Report an external run's events, in batches. A rejection's `index` is its place among `events`."""

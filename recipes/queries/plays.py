@@ -61,7 +61,14 @@ def _recipe_table(member: Membership, recipe_id: str) -> Table:
     if recipe is None:
         raise Refused(f"There is no recipe {recipe_id!r}.", "recipe")
     inputs = [item for item in inputs_of(recipe) if item.name in ENVIRONMENT_INPUTS]
-    return Table(source=recipe.environment, grader=recipe.grader, max_turns=recipe.prompt.max_turns, inputs=inputs)
+    return Table(
+        source=recipe.environment,
+        grader=recipe.grader,
+        max_turns=recipe.prompt.max_turns,
+        inputs=inputs,
+        system_prompt=recipe.prompt.system,
+        model=recipe.model,
+    )
 
 
 def _catalog_table(member: Membership, entry_id: str | None) -> Table:

@@ -250,6 +250,15 @@ OWN_TASKS = [
     post("api:task-sets", MEMBER, {"files": "$task_files"}, expect=NOT_THEIR_UPLOAD),
     post("fetch-dataset", MEMBER, {"dataset": "not a name"}, expect=NO_SUCH_DATASET),
     post("api:fetch-dataset", MEMBER, {"dataset": "not a name"}, expect=NO_SUCH_DATASET),
+    post(
+        "new-grader-check",
+        MEMBER,
+        {"replies": '{"reply": "7", "expected": "7"}', "grader__kind": "last_number"},
+        query={"environment": "reasoning-gym.chain_sum"},
+    ),
+    get("grader-check", MEMBER),
+    post("api:grader-checks", MEMBER, {"replies": [{"reply": "7", "expected": "7"}]}),
+    get("api:grader-check"),
     post("upload-grader", MEMBER, {"file": "$grader_file"}),
     post("api:grader-files", MEMBER, "$grader_source"),
 ]

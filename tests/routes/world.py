@@ -9,11 +9,12 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments.actions.grader_files import store_grader_file
 from environments.actions.task_sets import create_task_set
+from environments.check.replies import grade_samples, read_samples
 from recipes.actions.drafts import create_draft
 from recipes.actions.harbor_tasks import import_tasks
 from recipes.actions.launch import launch
 from recipes.actions.team_recipes import save_recipe
-from recipes.models import Play
+from recipes.models import GraderCheck, Play
 from recipes.play_format import PlayRequest
 from recipes.queries.plays import table_for, worker_for
 from runs.actions.ingest import ingest
@@ -129,7 +130,7 @@ def _evidence(caller, run_id):
 
 
 def _own_tasks(owner):
-    tasks = f"question,answer,{TEXT}\n{TEXT},{TEXT},{TEXT}\n{TEXT},{TEXT}2,\n".encode()
+    tasks = f"question,answer,{TEXT}\n{TEXT},{TEXT},{TEXT}\n{TEXT}2,{TEXT}2,\n".encode()
     source = f"def {PRIVATE}(completions): ...".encode()
     files = [{"upload": str(store_upload(owner, TEXT, io.BytesIO(tasks)).id)}]
     return {
@@ -180,4 +181,7 @@ def _own(member):
     table = table_for(member, PlayRequest(recipe=runs.QUICKSTART))
     shown = {"status": "ready", "recipe": runs.QUICKSTART, "messages": [{"role": "user", "content": TEXT}]}
     play = Play.objects.create(member=member, worker=worker_for(table), table=table.model_dump(mode="json"), **shown)
-    return {"draft_id": str(draft.id), "play_id": str(play.id), "token_id": str(create_token(member, TEXT)[0].id)}
+    graded = grade_samples(read_samples([(1, {"reply": TEXT, "expected": TEXT, "outcome": "failed"})], None))
+    check = GraderCheck.objects.create(member=member, results=list(graded))
+    own = {"draft_id": draft, "play_id": play, "check_id": check, "token_id": create_token(member, TEXT)[0]}
+    return {name: str(row.id) for name, row in own.items()}

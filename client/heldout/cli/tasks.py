@@ -11,7 +11,6 @@ from heldout.cli.frame import Commands, Exit, add_command, connect
 from heldout.cli.options import given
 from heldout.cli.terminal import print_json, say, show, table
 from heldout.errors import ApiError, HeldoutError
-from heldout.reward_files import grader_content
 
 _COLUMN = {"metavar": "COLUMN"}
 _FLAG = {"action": "store_const", "const": True}
@@ -126,8 +125,7 @@ def list_sets(args: argparse.Namespace) -> int:
 
 
 def upload_grader(args: argparse.Namespace) -> int:
-    content = grader_content(args.file, args.others)
-    stored = connect().send("POST", "graders/", content, "application/octet-stream", name=args.file.name)
+    stored = connect().upload_grader(args.file, *args.others)
     if args.json:
         print_json(stored)
     else:

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from console.api.tasks import graders, sets
+from console.api.tasks import grader_checks, graders, sets
 
 urlpatterns = [
     path("task-sets/", sets.TaskSets.as_view(), name="task-sets"),
@@ -12,4 +12,6 @@ urlpatterns = [
     path("graders/", graders.GraderFiles.as_view(), name="grader-files"),
     path("graders/<uuid:grader_id>/", graders.GraderFileDetail.as_view(), name="grader-file"),
     path("graders/<uuid:grader_id>/file/", graders.GraderSource.as_view(), name="download-grader"),
+    path("grader-checks/", grader_checks.GraderChecks.as_view(), name="grader-checks"),
+    path("grader-checks/<uuid:check_id>/", grader_checks.GraderCheckDetail.as_view(), name="grader-check"),
 ]
