@@ -115,7 +115,7 @@ def holds_secret(output: Output) -> bool:
                     pass
         except FileNotFoundError:
             return False
-        output.holds_secret = contents.holds_secret
+        output.holds_secret = contents.holds_secret(output.key)
         output.save(update_fields=["holds_secret"])
     return output.holds_secret
 
@@ -136,7 +136,7 @@ def _receive(run_id: UUID | str, path: str, source: Readable, origin: Origin) ->
     contents = Contents(source, masker, Output.objects.filter(run_id=run_id, path=path).first())
     stored = store(f"runs/{run_id}/outputs", path, contents, origin.size, origin.location)
     output = Output(run_id=run_id, written_at=origin.written_at, writing=origin.writing, **stored.model_dump())
-    output.holds_secret, output.complete = contents.holds_secret, contents.is_complete(path)
+    output.holds_secret, output.complete = contents.holds_secret(stored.key), contents.is_complete(path)
     return output, contents
 
 

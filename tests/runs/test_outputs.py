@@ -1,5 +1,6 @@
 """Outputs as an external run sends them: whole versions, secrets and a full disk."""
 
+import gzip
 import io
 import json
 import os
@@ -58,10 +59,10 @@ def job(api, member):
     return Job(api(member))
 
 
-def archive(**files):
+def archive(compression=zipfile.ZIP_STORED, **files):
     with zipfile.ZipFile(written := io.BytesIO(), "w") as zipped:
         for name, content in files.items():
-            zipped.writestr(zipfile.ZipInfo(name), content)
+            zipped.writestr(zipfile.ZipInfo(name), content, compression)
     return written.getvalue()
 
 
@@ -162,12 +163,15 @@ def test_an_output_that_holds_a_secret_is_kept_intact_from_viewers_and_bundles(j
         "config.json": json.dumps({"key": SECRET}).encode(),
         "weights.bin": b"\xff" * (MIB - 5) + SECRET.encode() + b"\0",
         "env.txt": f"HELDOUT_TOKEN={token}".encode(),
+        "state.gz": gzip.compress(OLD + SECRET.encode()),
+        "results.zip": archive(zipfile.ZIP_DEFLATED, a=OLD, b=OLD + SECRET.encode()),
         "from-before.txt": SECRET.encode(),
     }
-    job.save(0, private | {"plain.txt": b"plain"})
+    plain = {"plain.txt": b"plain", "torn.gz": gzip.compress(OLD)[:-9], "whole.gz": gzip.compress(OLD)}
+    job.save(0, private | plain)
     assert job.put(f"{token}.txt", b"x").status_code == 400
     job.end()
-    assert job.outputs() == private | {"plain.txt": b"plain"}
+    assert job.outputs() == private | plain
     for path in private:
         for client, root in ((api(viewer), job.url), (web(viewer), f"/runs/{job.id}/")):
             Output.objects.filter(path="from-before.txt").update(holds_secret=None)
@@ -176,7 +180,7 @@ def test_an_output_that_holds_a_secret_is_kept_intact_from_viewers_and_bundles(j
     Output.objects.filter(path="from-before.txt").update(holds_secret=None)
     bundle = job.client.get(job.url + "evidence/").getvalue()
     carried = [name.rpartition("/")[2] for name in zipfile.ZipFile(io.BytesIO(bundle)).namelist() if "outputs/" in name]
-    assert carried == ["plain.txt"]
+    assert sorted(carried) == list(plain)
     assert job.client.generic("POST", "/api/v1/imports/", bundle, "application/zip").status_code == 201
 
 
