@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import cycle, islice
 
 from environments.episodes import Split, Task, TaskStream
+from runs.evidence.task_text import text_key
 from runs.protocol.digests import digest_of
-from runs.protocol.text import loosely
 
 HELD_OUT_PERCENT = 25
 QUALIFICATION_PERCENT = 5
@@ -71,8 +71,8 @@ def training_tasks(
 
     The `scored` tasks are left out, since a source with its own split may have a task on both sides.
     """
-    taken = {loosely(task.text) for task in scored}
-    stream = (task for task in distinct_tasks(environment.tasks(seed)) if loosely(task.text) not in taken)
+    taken = {text_key(task.text) for task in scored}
+    stream = (task for task in distinct_tasks(environment.tasks(seed)) if text_key(task.text) not in taken)
     usable = (task for task in stream if split_of(task, validating=validating) is Split.TRAINING)
     tasks = list(islice(cycle(usable), count))
     if len(tasks) < count:

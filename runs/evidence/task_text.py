@@ -13,6 +13,8 @@ from runs.protocol.text import loosely
 _QUESTION_FIELDS = ("question", "problem", "prompt", "messages", "instruction", "query", "task", "input", "text")
 _ASKING_ROLES = ("input", "messages", "user", "human")
 _INSTRUCTING_ROLES = ("system", "developer")
+# "2 + 2" is "2+2", but "1 23" is not "12 3".
+_SPACE_BY_A_MARK = re.compile(r" (?:(?!\w)|(?<!\w ))")
 # A template ends and begins between sentences or lines, though the questions may well share their first and last words.
 _TEMPLATE_START = re.compile(r".*(?:[.:?!]\s|\n)", re.DOTALL)
 _TEMPLATE_END = re.compile(r"(?:(?<=[.?!])\s|\n).*", re.DOTALL)
@@ -73,7 +75,7 @@ def _shared_start(texts: list[str]) -> str:
 
 
 def text_key(text: str) -> int:
-    return key_of("text", loosely(text))
+    return key_of("text", _SPACE_BY_A_MARK.sub("", loosely(text)))
 
 
 def key_of(*parts: str) -> int:

@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
@@ -15,6 +15,7 @@ from runs.queries.batches import BATCH, TRACE_BATCH, batches
 SHOWN_CHARACTERS = 400
 # A spreadsheet takes little more in one cell.
 MOST_CELL_CHARACTERS = 32_000
+INPUT_BATCH = 250
 
 
 class Exchange(NamedTuple):
@@ -62,10 +63,15 @@ def with_exchanges(run: Run, rows: Iterator[dict[str, Any]]) -> Iterator[dict[st
 
 
 def asked_in(attempts: QuerySet[Attempt], *, traces: bool = True) -> Iterator[Asked]:
-    """The tasks of these attempts, in order of arrival."""
+    """The tasks of these attempts, in order of arrival. A group's attempts come together, and are given once."""
+    traced: tuple[str, ...] = ()
+    size = BATCH
+    if traces and attempts.filter(has_trace=True).exists():
+        traced = ("trace__content__input", "trace__content__messages")
+        size = TRACE_BATCH if attempts.filter(trace__content__has_key="messages").exists() else INPUT_BATCH
     rows = attempts.annotate(task=KT("grading__task"), expected=KT("grading__expected"))
-    traced = ("trace__content__input", "trace__content__messages") if traces else ()
-    size = TRACE_BATCH if traces and attempts.filter(has_trace=True).exists() else BATCH
-    for found in batches(rows, "seq", "task_id", "task", "expected", *traced, size=size):
-        for _, task_id, task, expected, *trace in found:
-            yield Asked(task_id, task, expected, prompts_in(*trace) if any(trace) else ())
+    found = (
+        row[1:] for batch in batches(rows, "seq", "task_id", "task", "expected", *traced, size=size) for row in batch
+    )
+    for (task_id, task, expected, *trace), _ in groupby(found):
+        yield Asked(task_id, task, expected, prompts_in(*trace) if any(trace) else ())

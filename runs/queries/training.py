@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from django.db.models import Q
@@ -100,10 +100,9 @@ def _trained_keys(run: Run, job: JobManifest | None) -> Iterator[int]:
     yield from (key_of("id", task_id) for stage in (job.stages if job else []) for task_id in stage.task_ids)
     # A recipe's `task` is all of the task, whereas its prompt may be the same for many.
     attempts = asked_in(run.attempts.filter(phase=Phase.TRAINING), traces=job is None and run.kind != RunKind.MANAGED)
-    distinct = (asked for asked, _ in groupby(attempts))
-    sample = list(islice(distinct, TEMPLATE_SAMPLE))
+    sample = list(islice(attempts, TEMPLATE_SAMPLE))
     template = Template(sample)
-    for asked in chain(sample, distinct):
+    for asked in chain(sample, attempts):
         yield from _keys(asked)
         if question := template.question(asked):
             yield text_key(question)

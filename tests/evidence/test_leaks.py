@@ -55,7 +55,7 @@ def leak_of(client, run):
 @pytest.mark.parametrize("way", WAYS)
 def test_the_same_text_under_another_id_is_a_leak_however_either_side_reports_it(client, owner, way):
     for one, other in ((way, way), (way, "task"), ("input", way)):
-        run = reported_run(owner, held_out(WAYS[one]) + training(WAYS[other], text=" what IS {}\n doubled? "))
+        run = reported_run(owner, held_out(WAYS[one]) + training(WAYS[other], text=" what IS {}\n doubled ? "))
         assert "1 held-out task (such as test-7)" in leak_of(client, run)
     assert not leak_of(client, reported_run(owner, held_out(WAYS[way]) + training(WAYS[way], numbers=(100, 101))))
 
