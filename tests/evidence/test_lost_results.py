@@ -29,7 +29,7 @@ LOST = ("unavailable", "missing_evidence")
 
 
 def lines(events):
-    return "".join(map(event_line, events)).encode()
+    return "".join(event_line(event | {"source": "job"}) for event in events).encode()
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ def _count_unknown(run: Run, lines: list[bytes]) -> int:
             if isinstance(event := parse_event(line), TaskCompleted) and is_held_out_result(event):
                 results.append((row_id(run.id, *event.identity()), event))
     stored = Attempt.objects.filter(id__in={key for key, _ in results})
-    prints = dict(stored.values_list("id", "completion_fingerprint"))
-    unknown = [event.task_id for key, event in results if not (prints.get(key) and agrees(event, prints[key]))]
+    prints = {key: bytes(mark) for key, mark in stored.values_list("id", "completion_fingerprint") if mark}
+    unknown = [event.task_id for key, event in results if not (key in prints and agrees(event, prints[key]))]
     paired = set(run.attempts.filter(phase=Phase.BASELINE, task_id__in=set(unknown)).values_list("task_id", flat=True))
     return sum(task_id in paired for task_id in unknown)
