@@ -45,7 +45,7 @@ def _with_splits(files: Files, test_split: str | None) -> dict[str, Split | None
     if not (test_split or any(splits.values())):
         return dict.fromkeys(files)
     test_split = test_split or _test_split(splits)
-    kept = {name: split for name, split in splits.items() if split and split is not Split.HELD_OUT}
+    kept: dict[str, Split] = {name: split for name, split in splits.items() if split and split is not Split.HELD_OUT}
     if test_split:
         kept[test_split] = Split.HELD_OUT
     return {path: kept[name] for path, name in files.items() if name in kept}

@@ -110,7 +110,7 @@ def _choices(columns: list[str], rows: list[Row]) -> list[str]:
     for word, series in column_series(columns).items():
         answer = _like(names.ANSWER, [name for name in columns if name not in series])
         # A number may be a class and not a place, as the label of sentence1 and sentence2 is.
-        forms = list(FORMS) if word in names.MAYBE_CHOICE_WORDS else ["letter"]
+        forms = [form for form in FORMS if form == "letter" or word in names.MAYBE_CHOICE_WORDS]
         found = ((text_in(row, answer), readable_choices(row, series)) for row in rows)
         named = (each and any(each.place_of(text, form) is not None for form in forms) for text, each in found)
         if word in names.CHOICE_WORDS or (answer and most(named)):

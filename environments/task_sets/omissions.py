@@ -75,7 +75,7 @@ def _check_choices(mapping: Options, unused: list[str], rows: list[Row]) -> None
         column
         for column in lists
         if most(
-            bool(choices := readable_choices(row, [column])) and (answer in choices.texts or len(answer) == 1)
+            (choices := readable_choices(row, [column])) and (answer in choices.texts or len(answer) == 1)
             for row, answer in zip(rows, answers, strict=True)
         )
         and not most(text_in(row, mapping.answer).isdigit() and not _has_words(cell(row, column)) for row in rows)

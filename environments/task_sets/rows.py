@@ -47,8 +47,8 @@ class RowReader:
         except RecursionError:
             raise BadRow("is nested too deeply") from None
         opening = messages if len(messages) > 1 else None
-        solution = None if solution == answer else solution
-        return StoredTask(messages[-1]["content"], answer, opening, solution, columns, self._split(row))
+        whole = None if solution == answer else solution
+        return StoredTask(messages[-1]["content"], answer, opening, whole, columns, self._split(row))
 
     def _conversation(self, row: Row) -> tuple[list[Message], str]:
         """The opening, and the reply with which a conversation ends. The model must not see that one."""

@@ -71,6 +71,8 @@ def _are_codes(tasks: list[StoredTask]) -> bool:
     """7 does not answer 007, but contests write the number 25 as 025. Only the question tells which is meant."""
     padded = (task for task in tasks if re.fullmatch(r"0\d+", task.answer))
     return most(
-        len(task.answer) > 4 or _ASKS_FOR_A_CODE.search(task.prompt) or not _ASKS_FOR_A_NUMBER.search(task.prompt)
+        len(task.answer) > 4
+        or _ASKS_FOR_A_CODE.search(task.prompt)
+        or (task.prompt and not _ASKS_FOR_A_NUMBER.search(task.prompt))
         for task in padded
     )

@@ -1,8 +1,13 @@
 import hashlib
+import io
 import json
+from pathlib import Path
 
 import pytest
 
+from environments.actions.task_sets import save_task_set
+from environments.task_sets.options import Options
+from heldout.cli.tasks import OPTIONS, report_lines
 from runs.models import Run
 from teams.actions.tokens import create_token
 from tests.support.commands import HELDOUT, run_command, shell_environment
@@ -124,3 +129,21 @@ def test_the_commands_upload_and_list(live_server, transactional_db, member, tmp
     assert "Overlap with held-out tasks, left out: 1" in made.stderr
     assert tasks("ls").stdout.splitlines()[1].split() == [made.stdout.strip(), "30", "11", "sums"]
     assert tasks("grader", "mine.py").stdout.strip() == hashlib.sha256(REWARD).hexdigest()
+
+
+def test_a_set_that_the_released_version_stored_opens_unchanged(api, web, member):
+    stored = json.loads(Path(__file__).with_name("released_set.json").read_text())
+    content, report = stored["tasks"].encode(), stored["report"]
+    made = save_task_set(member, "old", "tasks.jsonl", io.BytesIO(content), splits=report["splits"], report=report)
+    url = f"{SETS}{made.id}/"
+    assert (api(member).get(url).json()["report"], api(member).get(f"{url}file/").getvalue()) == (report, content)
+    assert {task["answer"] for task in api(member).get(f"{url}tasks/").json()["results"]} == {'["UK", "Britain"]'}
+    assert "Town 3?" in web(member).get(f"/tasks/{made.id}/").text
+    assert "Prompt    question" in report_lines(report)
+
+
+def test_the_command_has_every_option_and_the_api_names_the_one_to_give(api, member):
+    assert set(OPTIONS) == set(Options.model_fields)
+    body = {"files": uploaded(api(member), "question,answer,image\nA?,1,a.png\n")}
+    assert api(member).post(SETS, body).json()["field"] == "options.text_only"
+    assert api(member).post(SETS, body | {"options": {"text_only": True}}).status_code == 201

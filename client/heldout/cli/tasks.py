@@ -18,15 +18,20 @@ OPTIONS: dict[str, Json] = {
     "prompt": {**_COLUMN, "action": "append", "help": "text or chat messages; repeat it to join columns"},
     "answer": {**_COLUMN, "help": "'' for none"},
     "answer_after": {"metavar": "MARK", "help": "the answer is what follows this, such as '####'"},
+    "answer_list": {"choices": ("any", "whole"), "help": "whether any item of a list passes, or only all of it"},
+    "aliases": {**_COLUMN, "action": "append", "help": "more accepted answers"},
     "system": {**_COLUMN, "help": "a system message for each task"},
     "solution": {**_COLUMN, "help": "a whole right reply, for a warm start"},
     "choices": {**_COLUMN, "action": "append", "help": "a column that holds a list, or repeat it for each choice"},
+    "distractors": {**_COLUMN, "action": "append", "help": "wrong choices, among which the answer is placed"},
     "answer_form": {"choices": ("letter", "text", "from_0", "from_1"), "help": "how an answer names its choice"},
     "split": {**_COLUMN, "help": "holds train, validation or test"},
     "split_by_content": {**_FLAG, "help": "ignore the split that the files give"},
     "held_out_percent": {"metavar": "N", "type": int, "help": "when content decides; default: 25"},
     "evaluation_only": {**_FLAG, "help": "hold out every task"},
     "skip_bad_rows": {**_FLAG, "help": "leave out the rows that cannot be tasks"},
+    "skip_conflicts": {**_FLAG, "help": "keep each prompt's first row, however many others have another answer"},
+    "text_only": {**_FLAG, "help": "import the text of tasks that have images, sound or tools"},
     "sheet": {"metavar": "NAME"},
     "header_row": {"metavar": "N", "type": int, "help": "0 when there is no header"},
     "delimiter": {
@@ -34,7 +39,7 @@ OPTIONS: dict[str, Json] = {
         "type": lambda text: "\t" if text in ("tab", "\\t") else text,
         "help": ", ; | or tab",
     },
-    "encoding": {"metavar": "NAME", "help": "such as cp1251"},
+    "encoding": {"metavar": "NAME", "help": "such as cp1252"},
     "decimal_mark": {"choices": ("point", "comma"), "help": "of the answers"},
 }
 LISTINGS = {
@@ -77,9 +82,9 @@ def report_lines(report: Json) -> Iterator[str]:
     splits = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in report["splits"].items() if count)
     only = " (evaluation only)" if report["evaluation_only"] else ""
     yield f"Tasks     {report['tasks']:,} from {report['rows']:,} rows: {splits}{only}"
-    for role in ("prompt", "answer", "system", "solution", "choices", "split"):
-        if columns := report["mapping"][role]:
-            yield f"{role.capitalize():<10}{columns if isinstance(columns, str) else ' + '.join(columns)}"
+    for role in ("prompt", "answer", "aliases", "system", "solution", "choices", "distractors", "split"):
+        if columns := report["mapping"].get(role):
+            yield f"{role.capitalize():<9} {columns if isinstance(columns, str) else ' + '.join(columns)}"
     if report["grader"]:
         yield f"Grader    {report['grader']['description']}"
     yield from (f"Note      {note}" for note in report["notes"])
