@@ -69,9 +69,9 @@ def asked_in(attempts: QuerySet[Attempt], *, traces: bool = True) -> Iterator[As
     if traces and attempts.filter(has_trace=True).exists():
         traced = ("trace__content__input", "trace__content__messages")
         size = TRACE_BATCH if attempts.filter(trace__content__has_key="messages").exists() else INPUT_BATCH
-    rows = attempts.annotate(task=KT("grading__task"), expected=KT("grading__expected"))
+    rows = attempts.annotate(text=KT("grading__task"), expected=KT("grading__expected"))
     found = (
-        row[1:] for batch in batches(rows, "seq", "task_id", "task", "expected", *traced, size=size) for row in batch
+        row[1:] for batch in batches(rows, "seq", "task_id", "text", "expected", *traced, size=size) for row in batch
     )
     for (task_id, task, expected, *trace), _ in groupby(found):
         yield Asked(task_id, task, expected, prompts_in(*trace) if any(trace) else ())
