@@ -8,6 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 
+from recipes.definition import Model
+from recipes.training.download import download_model
+from recipes.training.failure import JobFailure
 from runs.models import Run
 from teams.actions.secrets import set_secret
 from tests.building.own import saved
@@ -64,6 +67,17 @@ def test_a_gated_model_needs_the_teams_token_and_never_takes_the_operators(clien
     assert saved(client, model={"id": "lab/gated"})["model"] == {"id": "lab/gated", "revision": COMMIT, "gated": True}
     qualifying = client.post("/api/v1/recipes/sums/qualify/").json()
     assert Run.objects.get(pk=qualifying["id"]).specification.secrets == ["HF_TOKEN"]
+
+
+def test_a_job_downloads_with_the_teams_token_or_with_none(hub, monkeypatch, tmp_path):
+    (tmp_path / "token").write_text("hf_the_operators")
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    for token in (None, TOKEN):
+        hub.tokens.clear()
+        with pytest.raises(JobFailure):
+            download_model(Model(id="lab/absent", revision=COMMIT), token)
+        assert set(hub.tokens) == {token and f"Bearer {token}"}
 
 
 def test_what_the_hub_lacks_is_named(client, hub):

@@ -70,7 +70,9 @@ def in_training(api, module):
 
 def _is(process, module, run):
     try:
-        return module in process.cmdline() and process.environ().get("HELDOUT_RUN_ID") == run["id"]
+        # What holds the job's namespace has the command among its own arguments.
+        is_python = process.name().startswith("python")
+        return is_python and module in process.cmdline() and process.environ().get("HELDOUT_RUN_ID") == run["id"]
     except psutil.Error:
         return False
 
