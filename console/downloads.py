@@ -57,5 +57,5 @@ def draft_response(draft: Draft) -> JsonResponse:
 
 def stored_response(row: TaskSet | GraderFile) -> FileResponse:
     suffix = PurePosixPath(row.path).suffix
-    name = f"{slugify(row.name.removesuffix(suffix))[:60] or row.sha256[:12]}{suffix}"
+    name = f"{slugify(row.name.removesuffix(suffix).removesuffix('.py'))[:60] or row.sha256[:12]}{suffix}"
     return FileResponse(open_stored(row), as_attachment=True, filename=name, content_type="application/octet-stream")

@@ -59,7 +59,12 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
     )
     host = Host(worker, home)
     plays, checks = Plays(worker), GraderChecks(worker)
-    attend = Chore("attend to plays and grader checks", lambda: (plays.attend(), checks.attend()))
+
+    def attend_to_both() -> None:
+        plays.attend()
+        checks.attend()
+
+    attend = Chore("attend to plays and grader checks", attend_to_both)
     start_consumer(host, attend)
     # In case the broker has lost a wake-up.
     attend.repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)

@@ -7,6 +7,7 @@ import json
 import re
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 
 from environments.episodes import EnvironmentFailure
 
@@ -41,6 +42,6 @@ def _lists() -> tuple[set[str], re.Pattern[str]]:
 def _read(package: str, path: str) -> str:
     """Only the lists are needed. The packages' own matching is for disguised words in chat, and is far slower."""
     try:
-        return metadata.distribution(package).locate_file(path).read_text("utf-8")
+        return Path(str(metadata.distribution(package).locate_file(path))).read_text("utf-8")
     except metadata.PackageNotFoundError:
         raise EnvironmentFailure(f"This worker lacks {package}, which word tasks need. Run `make install`.") from None

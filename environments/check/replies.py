@@ -107,7 +107,7 @@ def _submission(number: int, row: Any) -> Submission:
     except RecursionError:
         raise _bad_line(number, "has an expected answer that is nested too deeply") from None
     # Only a Python function reads the rest.
-    prompt, columns, ids = (row.get(name) for name in ("prompt", "columns", "completion_ids"))
+    prompt, columns, ids = row.get("prompt", ""), row.get("columns"), row.get("completion_ids")
     is_chat = isinstance(prompt, list) and all(isinstance(each, dict) and "content" in each for each in prompt)
     return Submission(
         with_thinking_opened(storable_text(reply)),

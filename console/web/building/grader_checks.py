@@ -63,7 +63,7 @@ def _replies(request: MemberRequest) -> bytes:
 
 
 def _render(request: MemberRequest, check: GraderCheck) -> HttpResponse:
-    context = {"check": check, "problem": check.problem}
+    context: Body = {"check": check, "problem": check.problem}
     if check.results:
         counts, differing = tally(check.results), disagreements(check.results)
         listed = differing if counts["known"] or differing else check.results
