@@ -1,36 +1,57 @@
-"""A page in a visible tab, as the server sees it: it asks and waits as console/static/js/live.js does."""
+"""A page in a visible tab, as the server sees it: it polls as its htmx attributes say."""
 
+import html
+import re
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from http.client import HTTPConnection
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import requests
 
-QUICK_WAIT, SHORTEST_REST, SHORTEST_WAIT, LONGEST_WAIT = 0.9, 0.2, 2, 5
-REST = 100
-SEEN = "Heldout-Seen"
+_POLLING = re.compile(r'id="(live|progress)"[^>]* hx-get="([^"]*)" hx-trigger="every (\d+)(m?)s')
+
+
+class Poll(NamedTuple):
+    path: str
+    seconds: float
+
+
+def polls_in(page: str) -> dict[str, Poll]:
+    """By the id of the element that polls."""
+    return {
+        element: Poll(html.unescape(path), int(count) / (1000 if milli else 1))
+        for element, path, count, milli in _POLLING.findall(page)
+    }
 
 
 def updates(browser: requests.Session, url: str) -> Iterator[str]:
     """The page, and then the answer to each poll, until one says that the page can no longer change."""
     page = browser.get(url)
     page.raise_for_status()
-    yield (text := page.text)
-    address, wait, seen = urlsplit(page.url), QUICK_WAIT, None
+    yield page.text
+    polls = polls_in(page.text)
+    due = {element: time.monotonic() + poll.seconds for element, poll in polls.items()}
     cookies = "; ".join(f"{cookie.name}={cookie.value}" for cookie in browser.cookies)
-    headers = {"HX-Request": "true", "HX-Target": "live", "Cookie": cookies}
     # Not `requests`, whose own work for each poll would come out of the processor that is being measured.
-    with closing(HTTPConnection(address.netloc, timeout=600)) as server:
-        while 'id="live"' not in text or "data-live=" in text:
-            time.sleep(wait)
-            began = time.monotonic()
-            server.request("GET", address.path, headers=headers | ({SEEN: seen} if seen else {}))
+    with closing(HTTPConnection(urlsplit(page.url).netloc, timeout=600)) as server:
+        while due:
+            element = min(due, key=due.__getitem__)
+            time.sleep(max(due[element] - time.monotonic(), 0))
+            due[element] = time.monotonic() + polls[element].seconds
+            server.request(
+                "GET", polls[element].path, headers={"HX-Request": "true", "HX-Target": element, "Cookie": cookies}
+            )
             answer = server.getresponse()
-            quick_wait = max(QUICK_WAIT - (time.monotonic() - began), SHORTEST_REST)
             assert answer.status in (200, 204), f"{page.url} answered {answer.status}"
             yield (text := answer.read().decode())
-            seen = answer.headers[SEEN]
-            worked = float(answer.headers.get("Server-Timing", "dur=0").partition("dur=")[2]) / 1000
-            wait = quick_wait if seen else min(max(REST * worked, SHORTEST_WAIT), LONGEST_WAIT)
+            fresh = polls_in(text)
+            if element == "live" and "live" not in fresh:
+                return
+            # htmx starts an element's timer again when its attributes change.
+            due |= {name: time.monotonic() + poll.seconds for name, poll in fresh.items() if poll != polls.get(name)}
+            polls |= fresh
+            if answer.headers["HX-Trigger"]:
+                due["live"] = 0

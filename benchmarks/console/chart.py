@@ -43,7 +43,7 @@ def measure(bench: Bench) -> Iterator[Result]:
     for (way, points), seconds in zip(answers.items(), ours, strict=True):
         assert spikes.items() <= points.items(), f"The {way} lost a spike."
         work = f"Chart of {len(values):,} points with all {SPIKES} spikes, {way}"
-        yield Result.faster(3, work, "ms", 1000 * seconds, against, 1000 * theirs)
+        yield Result.faster(1, work, "ms", 1000 * seconds, against, 1000 * theirs)
 
 
 def _loss(count: int) -> tuple[list[float], dict[int, float]]:

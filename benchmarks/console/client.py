@@ -18,7 +18,3 @@ class Client(requests.Session):
         if not response.ok:
             raise requests.HTTPError(f"{response.url} answered {response.status_code}: {response.text[:2000]}")
         return response
-
-    def poll(self, path: str) -> requests.Response:
-        """A page's live update, as console/static/js/live.js asks for it."""
-        return self.get(path, headers={"HX-Request": "true", "HX-Target": "live"})

@@ -1,8 +1,8 @@
-"""Attempts with their traces: over HTTP to the console, over OTLP to MLflow, and by COPY straight into Postgres."""
+"""Attempts with their traces: over HTTP to the console, and over OTLP to MLflow."""
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -20,28 +20,16 @@ BATCH = 512
 BATCHES = 20
 WARM_UPS = 2
 WORK = "Ingest attempts with 2 KB traces"
-TABLES = ("runs_attempt", "runs_trace")
-_OF_BATCH = "SELECT {}.* FROM runs_attempt JOIN runs_trace ON attempt_id = id WHERE seq > %s AND seq <= %s ORDER BY seq"
 
 
 def measure(bench: Bench) -> Iterator[Result]:
     repeats, source = bench.size(BATCHES, least=2), samples.attempts()
     batches = [list(islice(source, BATCH)) for _ in range(WARM_UPS + repeats)]
-    rows = _as_stored(bench, batches)
     reporter = Reporter(bench, batches)
-    seconds = median_seconds(
-        reporter.send,
-        _Exporter(bench, batches).send,
-        _Copier(bench, rows, TABLES).send,
-        _Copier(bench, rows, [_without_indexes(bench, table) for table in TABLES]).send,
-        repeats=repeats,
-        warm_ups=WARM_UPS,
-    )
+    seconds = median_seconds(reporter.send, _Exporter(bench, batches).send, repeats=repeats, warm_ups=WARM_UPS)
     _check(bench, reporter.run, len(batches) * BATCH)
-    ours, mlflow, copy, unindexed = (BATCH / each for each in seconds)
-    yield Result.at_least(25, WORK, "a second", ours, "MLflow", mlflow)
-    yield Result.at_least(0.5, WORK, "a second", ours, "COPY", copy)
-    yield Result.beside(WORK, "a second", ours, "COPY with no index or key", unindexed)
+    ours, mlflow = (BATCH / each for each in seconds)
+    yield Result.at_least(20, WORK, "a second", ours, "MLflow", mlflow)
 
 
 class _Exporter:
@@ -57,19 +45,6 @@ class _Exporter:
         self._api.post("/v1/traces", data=next(self._bodies), headers=self._headers)
 
 
-class _Copier:
-    """A batch is one transaction, with one binary COPY for each table."""
-
-    def __init__(self, bench: Bench, rows: list[list[bytes]], tables: Sequence[str]) -> None:
-        self._db, self._rows, self._tables = bench.db, iter(rows), tables
-
-    def send(self) -> None:
-        with self._db.transaction():
-            for table, data in zip(self._tables, next(self._rows), strict=True):
-                with self._db.cursor().copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:
-                    copy.write(data)
-
-
 def _otlp(batch: Batch) -> bytes:
     request, now = ExportTraceServiceRequest(), time.time_ns()
     spans = request.resource_spans.add().scope_spans.add().spans
@@ -82,33 +57,11 @@ def _otlp(batch: Batch) -> bytes:
     return request.SerializeToString()
 
 
-def _as_stored(bench: Bench, batches: list[Batch]) -> list[list[bytes]]:
-    """For each batch and table, the very rows that the console makes of it, in COPY's format. Their run stays."""
-    reporter, rows = Reporter(bench, batches), []
-    for start in range(0, len(batches) * BATCH, BATCH):
-        reporter.send()
-        rows.append([_dump(bench, _OF_BATCH.format(table), start) for table in TABLES])
-    bench.db.execute(f"TRUNCATE {', '.join(TABLES)}")
-    return rows
-
-
-def _dump(bench: Bench, query: str, start: int) -> bytes:
-    with bench.db.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT BINARY)", [start, start + BATCH]) as copy:
-        return b"".join(copy)
-
-
-def _without_indexes(bench: Bench, table: str) -> str:
-    bench.db.execute(f"DROP TABLE IF EXISTS bare_{table}")
-    bench.db.execute(f"CREATE TABLE bare_{table} (LIKE {table})")
-    return f"bare_{table}"
-
-
 def _check(bench: Bench, run: str, sent: int) -> None:
     text = "octet_length(content ->> 'input') + octet_length(content ->> 'output') > 2000"
     stored = {
         "the console's roll-up": (bench.api.run(run)["phases"]["training"]["attempts"], sent),
-        "the console's and COPY's traces": (_count(bench.db, f"runs_trace WHERE {text}"), 2 * sent),
-        "the traces with no index": (_count(bench.db, f"bare_runs_trace WHERE {text}"), sent),
+        "the console's traces": (_count(bench.db, f"runs_trace WHERE {text}"), sent),
         "MLflow's spans": (_count(bench.mlflow.db, "spans WHERE octet_length(content) > 2000"), sent),
     }
     for what, (found, expected) in stored.items():

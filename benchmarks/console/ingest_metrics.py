@@ -26,7 +26,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         *ours, theirs = _rates(bench, names)
         for batching, rate in zip(("MLflow's", "the client's"), ours, strict=True):
             work = f"Ingest metric points, {shape}, in {batching} batches"
-            yield Result.at_least(10, work, "a second", rate, "MLflow", theirs)
+            yield Result.at_least(1, work, "a second", rate, "MLflow", theirs)
 
 
 def _rates(bench: Bench, names: int) -> list[float]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchmarks.console.bench import Bench
 from benchmarks.console.large_runs import LargeRun
 from benchmarks.console.result import Result
-from benchmarks.open_page import SEEN
+from benchmarks.open_page import polls_in
 from tests.support.waiting import wait_until
 
 SMALL, LARGE, OTHER_RUNS = 1000, 1_000_000, 9
@@ -62,14 +62,11 @@ def _costs(bench: Bench, attempts: int, others: int) -> dict[str, Cost]:
 def _while_running(bench: Bench, run: LargeRun, attempts: int) -> dict[str, View]:
     page, listing = f"/runs/{run.id}/", f"/runs/{run.id}/attempts/"
     (last,) = re.findall(r'href="([^"]*)">Last<', bench.pages.get(listing).text)
+    progress = polls_in(bench.pages.get(page).text)["progress"].path
 
     def after_an_attempt() -> dict[str, str]:
         run.report_attempt()
         return POLL
-
-    def since_the_last_poll() -> dict[str, str]:
-        seen = bench.pages.poll(page).headers[SEEN]
-        return after_an_attempt() | {SEEN: seen}
 
     return {
         "Run page": View(page, "Mean reward by step"),
@@ -77,7 +74,7 @@ def _while_running(bench: Bench, run: LargeRun, attempts: int) -> dict[str, View
         "Attempts, last page": View(html.unescape(last), f'id="attempt-{attempts}"'),
         "Attempts that were errors": View(f"{listing}?outcome=error", 'id="attempts"'),
         "Live update, whole": View(page, "Mean reward by step", after_an_attempt),
-        "Live update, counters": View(page, "Training", since_the_last_poll),
+        "Live update, counters": View(progress, "Training", after_an_attempt),
     }
 
 

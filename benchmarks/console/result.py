@@ -34,10 +34,5 @@ class Result:
         return cls(work, unit, ours, against, baseline, ours / baseline, f"≤ {times:g}×", ours <= times * baseline)
 
     @classmethod
-    def beside(cls, work: str, unit: str, ours: float, against: str, baseline: float) -> Self:
-        """For a rate that is compared only to put another in proportion."""
-        return cls(work, unit, ours, against, baseline, ours / baseline, "none", None)
-
-    @classmethod
     def under(cls, limit: float, work: str, unit: str, ours: float) -> Self:
         return cls(work, unit, ours, None, None, None, f"< {limit:g} {unit}", ours < limit)

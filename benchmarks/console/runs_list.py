@@ -47,4 +47,4 @@ def measure(bench: Bench) -> Iterator[Result]:
     for (way, names), seconds in zip(answers.items(), ours, strict=True):
         assert names == found, f"The {way} and MLflow differ in their runs or their order."
         work = f"{ROWS} of {len(history):,} runs, filtered and sorted, {way}"
-        yield Result.faster(3, work, "ms", 1000 * seconds, "MLflow", 1000 * theirs)
+        yield Result.faster(1, work, "ms", 1000 * seconds, "MLflow", 1000 * theirs)

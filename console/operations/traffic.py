@@ -12,8 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from console.timing import View
-
+View = Callable[[HttpRequest], HttpResponse]
 logger = logging.getLogger(__name__)
 
 _OWN = CollectorRegistry()

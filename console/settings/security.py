@@ -18,7 +18,6 @@ MIDDLEWARE = [
     "console.operations.traffic.count_requests",
     "console.operations.traffic.log_requests",
     "console.web.operations.any_host.answer_at_any_host",
-    "console.timing.server_timing",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

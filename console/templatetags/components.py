@@ -38,6 +38,13 @@ def progress(value: float, total: float, label: str, tone: str = "accent") -> st
 
 
 @register.simple_tag
+def polling(url: str, element_id: str = "live", trigger: str = "every 2s") -> str:
+    """The attributes with which htmx keeps the element of that id as it is at `url`."""
+    markup = 'data-live hx-get="{}" hx-trigger="{}" hx-select="#{}" hx-swap="morph" hx-sync="this:drop"'
+    return format_html(markup + ' hx-disinherit="*"', url, trigger, element_id)
+
+
+@register.simple_tag
 def tab(label: str, url: str, current: object = False, count: int | None = None, element_id: str = "") -> str:
     named = element_id and format_html(' id="{}"', element_id)
     counted = format_html(' <span class="count">{}</span>', number(count)) if count else ""

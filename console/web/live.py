@@ -5,7 +5,7 @@ from django.shortcuts import render
 
 from console.web.access import MemberRequest
 
-# The id of the element that static/js/live.js keeps up to date on these pages.
+# The id of the element that htmx polls for on these pages.
 LIVE = "live"
 
 

@@ -24,9 +24,9 @@ class PhaseProgress:
         return min(self.done / self.planned, 1) if self.planned else None
 
 
-def progress_of(run: Run, loaded: list[PhaseTally] | None = None) -> list[PhaseProgress]:
-    """The phases in order. With its tallies `loaded` or prefetched, only a resumed recipe makes a query."""
-    tallies = tallies_of(run, loaded)
+def progress_of(run: Run) -> list[PhaseProgress]:
+    """The phases in order. With its tallies prefetched, only a resumed recipe makes a query."""
+    tallies = tallies_of(run)
     phases = (phase for phase in Phase if phase in MAIN_PHASES or phase in tallies)
     return [PhaseProgress(phase, tallies.get(phase), _planned(run, phase)) for phase in phases]
 
@@ -40,9 +40,9 @@ def attempts_done(phases: list[PhaseProgress]) -> int:
     return sum(each.tally.attempts + each.tally.earlier_attempts for each in phases if each.tally)
 
 
-def tallies_of(run: Run, loaded: list[PhaseTally] | None = None) -> dict[str, PhaseTally]:
+def tallies_of(run: Run) -> dict[str, PhaseTally]:
     """Of each phase that has reported."""
-    return {tally.phase: tally for tally in (run.phase_tallies.all() if loaded is None else loaded)}
+    return {tally.phase: tally for tally in run.phase_tallies.all()}
 
 
 def _planned(run: Run, phase: Phase) -> int | None:

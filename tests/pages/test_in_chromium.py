@@ -4,7 +4,6 @@ import pytest
 from django.urls import reverse
 from playwright.sync_api import expect
 
-from console.web.runs.news import Seen
 from runs.actions.ingest import ingest
 from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
@@ -39,10 +38,10 @@ def test_an_update_keeps_focus_scroll_and_selection_and_stops_with_the_run(brows
     expect(page.locator("[data-live]")).to_have_count(0)
 
 
-def test_counters_and_the_log_s_end_arrive_without_the_whole_page(browse, owner, run, monkeypatch):
-    monkeypatch.setattr(Seen, "has_rested", lambda *_, **__: False)
+def test_counters_and_the_log_s_end_arrive_without_the_whole_page(browse, owner, run):
     report_steps(run, range(3), entropy=1)
     page = browse(owner, address("run", run))
+    page.route(f"**{address('run', run)}", lambda route: route.fulfill(status=204))
     page.wait_for_event("response", lambda answer: answer.status == 204)
     page.locator("#phase-training a").first.focus()
     report_steps(run, range(3, 5), entropy=2)
@@ -52,6 +51,19 @@ def test_counters_and_the_log_s_end_arrive_without_the_whole_page(browse, owner,
     expect(page.locator("#log-tail .terminal")).to_have_text("step 4")
     expect(page.locator("#phase-training a").first).to_be_focused()
     screenshot(page, "run-live")
+
+
+def test_the_attempts_follow_the_run_and_keep_a_search(browse, owner, run):
+    page = browse(owner, address("attempts", run))
+    report_steps(run, [1, 2])
+    expect(page.locator("[data-row]")).to_have_count(4)
+    page.get_by_role("searchbox").fill("train/2")
+    expect(page.locator("[data-row]")).to_have_count(2)
+    report_steps(run, [3, 20])
+    expect(page.locator("[data-row]")).to_have_count(4)
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    owner.delete()
+    page.wait_for_url(f"**{reverse('no-team')}")
 
 
 def test_the_log_follows_until_the_reader_scrolls_up(browse, owner, run):

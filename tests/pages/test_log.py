@@ -31,7 +31,7 @@ def rows_in(response):
 
 
 def follow_address(response):
-    return html.unescape(re.search(r'data-follow="([^"]*)"', response.content.decode())[1])
+    return html.unescape(re.search(r'id="open-rows"[^>]*hx-get="([^"]*)"', response.content.decode())[1])
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,8 @@ def test_following_sends_only_what_is_new_and_ends_with_the_run(run, client):
     finish(run)
     last = client.get(follow_address(answer))
     assert rows_in(last) == ["two"]
-    assert b"data-continues" in last.content
-    assert b"data-follow" not in last.content
+    assert "HX-Retarget" not in last
+    assert b"hx-get" not in last.content
 
 
 def test_a_follower_that_falls_behind_skips_to_the_end(run, client):
@@ -93,7 +93,7 @@ def test_a_follower_that_falls_behind_skips_to_the_end(run, client):
     url = follow_address(client.get(address("run-log", run)))
     append_log(run.id, b"more\n" * 5000 + b"last\n")
     answer = client.get(url)
-    assert b"data-continues" not in answer.content
+    assert answer["HX-Retarget"] == "#terminal"
     assert links(answer, "Earlier lines")
     assert rows_in(answer)[-1] == "last"
 

@@ -170,7 +170,7 @@ def test_a_poll_makes_a_fixed_number_of_queries(run, web, owner):
         with CaptureQueriesContext(connection) as queries:
             client.get(address("run", run), headers=POLL)
         counts.append(len(queries))
-    assert counts == [12, 12]
+    assert counts == [11, 11]
 
 
 def test_what_users_and_models_write_stays_text(web, owner):

@@ -113,7 +113,6 @@ function redrawAll() {
 }
 
 drawAll();
-document.addEventListener("live:updated", drawAll);
 document.addEventListener("htmx:afterSettle", drawAll);
 document.addEventListener("theme:changed", redrawAll);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redrawAll);

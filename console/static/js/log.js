@@ -1,8 +1,6 @@
 // Follows a log while its end is in view. Scrolling up or selecting text pauses it, so nothing moves under the reader.
-import { fetchFragment, poll } from "./live.js";
 
 const terminal = document.getElementById("terminal");
-const openRows = () => document.getElementById("open-rows");
 
 function isPaused() {
   const selection = getSelection();
@@ -13,17 +11,15 @@ function isPaused() {
 function sayWhetherFollowing() {
   const words = isPaused() ? "Paused while you read" : "Following";
   const status = document.getElementById("following");
-  const text = openRows().dataset.follow ? words : "";
+  const text = terminal.querySelector("[hx-get]") ? words : "";
   if (status.textContent !== text) status.textContent = text;
 }
 
-async function follow() {
-  const url = openRows().dataset.follow;
-  if (!url || isPaused()) return;
-  const { content: rows } = await fetchFragment(url, "terminal");
-  if (!rows.childElementCount || isPaused()) return;
-  if (rows.querySelector("[data-continues]")) openRows().replaceWith(rows);
-  else terminal.replaceChildren(rows);
+function holdWhilePaused(event) {
+  if (isPaused()) event.preventDefault();
+}
+
+function showEnd() {
   terminal.scrollTop = terminal.scrollHeight;
   sayWhetherFollowing();
 }
@@ -34,5 +30,7 @@ if (terminal) {
   sayWhetherFollowing();
   terminal.addEventListener("scroll", sayWhetherFollowing);
   document.addEventListener("selectionchange", sayWhetherFollowing);
-  poll(follow);
+  terminal.addEventListener("htmx:beforeRequest", holdWhilePaused);
+  terminal.addEventListener("htmx:beforeSwap", holdWhilePaused);
+  terminal.addEventListener("htmx:afterSwap", showEnd);
 }

@@ -1,4 +1,5 @@
-// Changes a tree in place to match another, so that focus, scroll, selection and typed text outlive an update.
+// hx-swap="morph": each element of the answer changes the one with its id in place.
+// That way focus, scroll, selection and typed text outlive an update.
 
 // Whether these are open is the reader's choice, not the server's.
 const isReaders = (element, name) => name === "open" && element.matches("details, dialog");
@@ -47,7 +48,7 @@ function findMatch(cursor, child) {
   return null;
 }
 
-export function morph(old, fresh) {
+function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
@@ -55,3 +56,16 @@ export function morph(old, fresh) {
   copyAttributes(old, fresh);
   if (!fresh.hasAttribute("data-keep")) morphChildren(old, fresh);
 }
+
+htmx.defineExtension("morph", {
+  handleSwap(style, target, fragment) {
+    if (style !== "morph") return false;
+    for (const fresh of [...fragment.children]) {
+      const old = document.getElementById(fresh.id);
+      if (!old) continue;
+      morph(old, fresh);
+      htmx.process(old);
+    }
+    return true;
+  },
+});

@@ -9,5 +9,5 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   event.target.form.requestSubmit();
 });
-document.addEventListener("live:updated", focusNextMove);
+document.addEventListener("htmx:afterSettle", focusNextMove);
 focusNextMove();

@@ -1,7 +1,7 @@
 from django.http import HttpRequest, HttpResponse
 from django.urls import resolve
 
-from console.timing import View
+from console.operations.traffic import View
 from console.web.operations.urls import urlpatterns
 
 _PATHS = {f"/{each.pattern}" for each in urlpatterns}

@@ -15,8 +15,7 @@ from console.templatetags.figures import words
 from console.web.access import MemberRequest, member_required
 from console.web.live import render_live
 from console.web.runs.address import Chip, changed, filtered, toggled
-from console.web.runs.layout import render_tab
-from console.web.runs.news import follows_news
+from console.web.runs.layout import progress_poll, render_tab
 from console.web.runs.transcript import turns_of
 from runs.models import Attempt, Run
 from runs.protocol.conversation import as_text, tools_in
@@ -34,7 +33,6 @@ _NARROWING = {"task_id": "Task", "step": "Step", "harness": "Harness"}
 
 
 @require_GET
-@follows_news()
 @member_required()
 def attempts(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
@@ -47,7 +45,7 @@ def attempts(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "filter_query": changed(request).removeprefix(request.path),
         "graded": any(row.is_graded for row in page["rows"]),
     }
-    return render_tab(request, run, "runs/attempts.html", context | page)
+    return render_tab(request, run, "runs/attempts.html", context | page | progress_poll(run))
 
 
 @require_GET

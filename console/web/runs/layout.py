@@ -15,6 +15,9 @@ from runs.models import Run
 from runs.protocol.vocabulary import RunKind, Status
 from runs.queries.progress import attempts_done, progress_of
 
+PROGRESS_MS = 800
+# The browser event that has a tab drawn whole at once.
+RUN_CHANGED = "run-changed"
 _TABS = {
     "run": "Overview",
     "attempts": "Attempts",
@@ -35,6 +38,7 @@ def render_tab(
         "run": run,
         "tabs": _tabs(request, run),
         "live_url": request.get_full_path() if can_change(run) and request.method == "GET" else None,
+        "live_trigger": "every 2s",
         "sweep_part": part_in_sweep(run),
         "can_stop": _can_stop(run),
         "can_resume": run.is_finished and not why_not_resumable(run),
@@ -42,6 +46,29 @@ def render_tab(
         "can_clone": run.kind in (RunKind.MANAGED, RunKind.CUSTOM) and not run.checks_tasks,
     }
     return render_live(request, template, shared | (context or {}), status)
+
+
+def progress_poll(run: Run, *, parts: bool = False, every_ms: int = 0) -> dict[str, Any]:
+    """Context for a tab that polls the cheap `run-progress`, and is drawn whole less often.
+
+    With `parts`, new events and log text are answered with the overview's counters and the end of the log.
+    """
+    if not can_change(run):
+        return {}
+    marks = progress_marks(run)
+    shown = marks | {"parts": "1"} if parts else {name: marks[name] for name in ("state", "events")}
+    return {
+        "progress_url": reverse("run-progress", args=[run.id], query=shown),
+        "progress_ms": max(every_ms, PROGRESS_MS),
+        "live_trigger": f"every 10s, {RUN_CHANGED}",
+    }
+
+
+def progress_marks(run: Run) -> dict[str, str]:
+    """How far a run has come. Its `state` decides which parts a tab has."""
+    facts = (run.last_seq, run.events_rejected, run.not_finite, run.concluded_at)
+    state = run.status + "".join(str(int(bool(fact))) for fact in facts)
+    return {"state": state, "events": str(run.events_accepted), "log": str(run.log_size)}
 
 
 def can_change(run: Run) -> bool:

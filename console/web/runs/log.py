@@ -5,6 +5,7 @@ from uuid import UUID
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_GET
+from django_htmx.http import reswap, retarget
 
 from console.downloads import log_response
 from console.web.access import MemberRequest, member_required
@@ -26,7 +27,7 @@ FOLLOWED_BYTES = 2 * 1024 * 1024
 def log(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
     if is_poll(request):
-        # Only the header: static/js/log.js keeps the log itself up to date.
+        # Only the header: the log polls `follow`.
         return render_tab(request, run, "runs/log.html")
     text = search_text(request)
     context = _found(run, text, whole_number(request, "from") or 0) if text else _chosen_window(request, run)
@@ -45,8 +46,10 @@ def follow(request: MemberRequest, run_id: UUID) -> HttpResponse:
     if window is None or window.end != run.log_size:
         window = window_before(run, run.log_size)
         start = window.start
-    context = {"run": run, "window": window, "start": start, "follow": can_change(run)}
-    return render(request, "runs/parts/log_rows.html", context | {"continues": window.start == resume and end > 0})
+    continues = window.start == resume and end > 0
+    context = {"run": run, "window": window, "start": start, "follow": can_change(run), "continues": continues}
+    response = render(request, "runs/parts/log_rows.html", context)
+    return response if continues else reswap(retarget(response, "#terminal"), "innerHTML")
 
 
 @require_GET

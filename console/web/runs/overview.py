@@ -3,14 +3,16 @@ from typing import Any
 from uuid import UUID
 
 from django.http import HttpResponse
-from django.template.loader import render_to_string
+from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
+from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
+from django_htmx.http import trigger_client_event
 
 from console.web.access import MemberRequest, member_required
-from console.web.runs.layout import render_tab
+from console.web.runs.address import changed
+from console.web.runs.layout import PROGRESS_MS, RUN_CHANGED, progress_marks, progress_poll, render_tab
 from console.web.runs.log_window import last_rows
-from console.web.runs.news import Seen, follows_news
 from console.web.runs.plots import health_charts, reward_chart
 from recipes.models import Qualification
 from recipes.regrade import regrader
@@ -18,14 +20,18 @@ from runs.actions.evidence.check import glance
 from runs.actions.release import is_releasable
 from runs.models import Run
 from runs.protocol.vocabulary import Phase, RunKind, Status
-from runs.queries.access import get_run
+from runs.queries.access import bare_runs_of, get_run
 from runs.queries.flags import flags_of
-from runs.queries.glimpse import glimpse_tallies
 from runs.queries.health import health_of, health_series
 from runs.queries.lineage import ancestors, line_cost
 from runs.queries.outputs import missing_outputs, unfinished_outputs, unstored_of
 from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left, tallies_of
 from runs.queries.workers import waiting_for
+
+_PROGRESS_COLUMNS = (
+    *("kind", "status", "created_at", "concluded_at", "plan", "task_target", "parent", "final_step"),
+    *("events_accepted", "events_rejected", "last_seq", "not_finite", "log_size"),
+)
 
 
 @dataclass(frozen=True)
@@ -37,24 +43,7 @@ class PhaseCard:
     absence: str = ""
 
 
-def _news(run: Run, seen: Seen) -> str:
-    """The counters and the end of the log, which cost a fraction of the whole."""
-    phases = progress_of(run, glimpse_tallies(run)) if run.events_accepted != seen.events else []
-    active = _active_phase(run, phases)
-    cards = [PhaseCard(each, each.phase == active) for each in phases if each.tally]
-    are_first = bool(cards) and not (seen.has_attempts or run.plan)
-    context = {
-        "run": run,
-        "are_first": are_first,
-        "phases": _cards(run, phases) if are_first else cards,
-        "done": attempts_done(phases),
-        "log_rows": last_rows(run) if run.log_size != seen.log_size else [],
-    }
-    return render_to_string("runs/parts/news.html", context)
-
-
 @require_GET
-@follows_news(_news)
 @member_required()
 def overview(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
@@ -72,8 +61,37 @@ def overview(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "elapsed": run.started_at and ((run.finished_at or timezone.now()) - run.started_at).total_seconds(),
         "ancestors": ancestors(run),
         "line_cost": line_cost(run),
+        **progress_poll(run, parts=True),
     }
     return render_tab(request, run, "runs/overview.html", context | (_aftermath(run) if run.is_finished else {}))
+
+
+@require_GET
+@never_cache
+@member_required()
+def progress(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    """What has changed since the `progress_marks` in the address. It costs a fraction of a whole tab."""
+    run = get_object_or_404(bare_runs_of(request.member).only(*_PROGRESS_COLUMNS), pk=run_id)
+    marks = progress_marks(run)
+    moved = {name for name, mark in marks.items() if request.GET.get(name, mark) != mark}
+    has_parts = "parts" in request.GET
+    response = HttpResponse(status=204)
+    if has_parts and moved - {"state"}:
+        phases = progress_of(run) if "events" in moved else []
+        active = _active_phase(run, phases)
+        context = {
+            "run": run,
+            "phases": [PhaseCard(each, each.phase == active) for each in phases if each.tally],
+            "done": attempts_done(phases),
+            "log_rows": last_rows(run) if "log" in moved else [],
+            # The state stays as it was, so that the page goes on asking for the whole until it has it.
+            "progress_url": changed(request, events=marks["events"], log=marks["log"]),
+            "progress_ms": PROGRESS_MS,
+        }
+        response = render(request, "runs/parts/progress.html", context)
+    if "state" in moved or (moved and not has_parts):
+        trigger_client_event(response, RUN_CHANGED)
+    return response
 
 
 def _aftermath(run: Run) -> dict[str, Any]:
@@ -90,10 +108,8 @@ def _aftermath(run: Run) -> dict[str, Any]:
 def _phase_cards(run: Run) -> list[PhaseCard]:
     """None at all for a program that reports no attempts, which the page says in one sentence instead of three."""
     phases = progress_of(run)
-    return _cards(run, phases) if run.plan or any(each.tally for each in phases) else []
-
-
-def _cards(run: Run, phases: list[PhaseProgress]) -> list[PhaseCard]:
+    if not (run.plan or any(each.tally for each in phases)):
+        return []
     active = _active_phase(run, phases)
     return [PhaseCard(each, each.phase == active, _absence(run, each.phase)) for each in phases]
 

@@ -17,6 +17,7 @@ from console.web.runs import (
 
 _of_a_run = [
     path("", overview.overview, name="run"),
+    path("progress/", overview.progress, name="run-progress"),
     path("attempts/", attempts.attempts, name="attempts"),
     path("attempts/<int:seq>/", attempts.attempt, name="attempt"),
     path("metrics/", metrics.metrics, name="run-metrics"),
