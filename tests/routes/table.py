@@ -23,6 +23,7 @@ RUN_PAGES = [
     *map(get, ("home", "runs", "workers", "spending", "run", "attempts", "attempt", "run-metrics", "run-log")),
     *map(get, ("follow-log", "download-log", "run-outputs", "download-output", "run-details", "run-rejections")),
     get("run", at=RUNNING),
+    get("run-progress", at=RUNNING, query={"events": "-1", "log": "-1", "parts": "1"}),
     get("run", at=MANAGED),
     get("run-log", query={"q": "u"}),
     get("pick-runs", query={"run": "$pair"}, expect=HIDDEN),
