@@ -22,6 +22,7 @@ NEED_AN_EXTRA = {
     "environments/graders/programs/equivalence.py": {"math_verify"},
     "environments/harnesses/proxy.py": {"uvicorn"},
     "heldout/trl.py": {"transformers"},
+    "recipes/tokenizing.py": {"tokenizers"},
 }
 
 
