@@ -11,8 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFlo
 from environments.graders.spec import GraderSpec
 from environments.harnesses.plan import HarnessPlan
 from recipes.warm_start import WarmStart
-from runs.protocol.moved import moved_from
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 
 DATA = Path(__file__).parent / "data"
 QUICKSTART = "arithmetic-135m"
@@ -181,6 +180,3 @@ def all_recipes() -> tuple[Recipe, ...]:
 
 def find_recipe(recipe_id: str) -> Recipe | None:
     return next((recipe for recipe in all_recipes() if recipe.id == recipe_id), None)
-
-
-moved_from(__name__, Grader="environments.graders.spec:GraderSpec")

@@ -12,7 +12,7 @@ from environments.adapters.extras import ADAPTER_LIBRARIES
 from environments.adapters.registry import ENTRY_POINTS
 from environments.host import sandbox
 from recipes.training.vllm_settings import sampler_setting, vllm_version
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 
 TRAINING_LABEL = "training"
 SANDBOX_LABEL = "sandbox"

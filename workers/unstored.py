@@ -16,11 +16,11 @@ from django.db.models import Q
 from django.urls.converters import UUIDConverter
 from django.utils import timezone
 
+from heldout.patterns import matches
 from runs.actions.masking import masker_for
 from runs.actions.outputs import Origin, add_late_output
 from runs.actions.unstored import UnstoredFile, finish_request
 from runs.models import Run, UnstoredFiles, Worker
-from runs.protocol.paths import matches
 from runs.runtimes.files import open_inside, stamp_of, walk
 from runs.runtimes.folder import UNDELIVERED, RunFolder, try_lock
 from runs.runtimes.masking import Masker

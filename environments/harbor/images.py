@@ -8,7 +8,7 @@ from contextlib import closing
 
 from environments.harbor.task import Files, HarborTask
 from environments.harnesses.sandbox import SandboxError, SandboxSpec
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 
 REPOSITORY = "heldout-task"
 BUILD_SECONDS = 1800

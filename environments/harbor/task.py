@@ -4,7 +4,7 @@ from functools import cached_property
 
 from pydantic import BaseModel, ConfigDict
 
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 
 TEST_SCRIPT = "test.sh"
 SOLUTION_SCRIPT = "solve.sh"

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, ValidationError
 
 from environments.harnesses.plan import Frozen, HarnessName
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 
 DATA = Path(__file__).parent / "data"
 MAX_DEFINITION_BYTES = 1024 * 1024

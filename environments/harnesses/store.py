@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from environments.harnesses.definition import Harness, HarnessError, Package, read_definition, shipped_harnesses
 from environments.harnesses.plan import SandboxKind
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 from runs.runtimes.environment import harness_folder
 from runs.runtimes.folder import write_whole
 

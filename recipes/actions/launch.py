@@ -8,7 +8,7 @@ from recipes.plans.resume import plan_resume
 from recipes.requests import Limits, parse_launch
 from runs.actions.launch import create_runs, lock_team
 from runs.models import Run
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 from runs.queries.blockers import blockers
 from teams.access import require_role
 from teams.models import Membership, Role

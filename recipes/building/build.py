@@ -19,7 +19,7 @@ from recipes.definition import Recipe, all_recipes
 from recipes.model_facts import facts_of
 from recipes.queries.harnesses import harness_blockers
 from recipes.trainer_values import LABELS
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 from runs.protocol.spec import Input
 from teams.models import Membership
 from teams.refusals import Refused, refuse_all

@@ -1,5 +1,6 @@
 from django.core.files.storage import default_storage
 
+from heldout.patterns import UNFINISHED_FOLDER
 from recipes.models import ManagedRun
 from recipes.plans.custom import needs_workers_keys
 from recipes.plans.managed import pinned_spec, wait_for_qualification
@@ -8,7 +9,6 @@ from recipes.queries.availability import availability_of
 from recipes.queries.recipes import recipe_of
 from recipes.requests import Limits
 from runs.models import Run
-from runs.protocol.paths import UNFINISHED_FOLDER
 from runs.protocol.spec import RunSpec, StoredFile
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Runtime, Status
 from runs.queries.blockers import may_use_process

@@ -16,7 +16,6 @@ from recipes.queries.availability import Availability, availability_of
 from recipes.queries.recipes import recipes_of
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Worker
-from runs.protocol.moved import moved_from
 from runs.queries.workers import online_workers
 from teams.models import Membership
 
@@ -127,6 +126,3 @@ def _missing(entry: Entry, workers: list[Worker]) -> list[str]:
     elif all(unmet):
         missing.append(str(unmet[0]))
     return missing
-
-
-moved_from(__name__, get_recipe="recipes.queries.recipes:shipped_recipe")

@@ -7,9 +7,9 @@ from posixpath import basename, dirname, normpath
 from django.core.files.storage import default_storage
 from pydantic import BaseModel, ValidationError
 
+from heldout.patterns import UNFINISHED_FOLDER
 from recipes.candidate import ADAPTER_CONFIG, Kind, NotACheckpoint, is_loaded, kind_of
 from runs.models import Output, Run
-from runs.protocol.paths import UNFINISHED_FOLDER
 
 LARGEST_CONFIG = 1024 * 1024
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from recipes.warm_start import Example, to_imitate
 from runs.models import Attempt, Run
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
 from runs.queries.batches import TRACE_BATCH, in_order
 from runs.queries.lineage import ancestors

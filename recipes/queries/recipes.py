@@ -43,12 +43,6 @@ def get_recipe(member: Membership, recipe_id: str) -> Recipe:
     raise Http404
 
 
-def shipped_recipe(recipe_id: str) -> Recipe:
-    if recipe := find_recipe(recipe_id):
-        return recipe
-    raise Http404
-
-
 def versions_of(team: Team, recipe_id: str) -> QuerySet[TeamRecipe]:
     """Newest first. A shipped recipe has none."""
     return (

@@ -7,7 +7,7 @@ from recipes.training.candidate_sampler import CandidateSampler
 from recipes.training.failure import JobFailure
 from recipes.training.scoring import close_phase, run_baseline, score
 from recipes.training.session import Session
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 from runs.protocol.vocabulary import Phase
 
 logger = logging.getLogger(__name__)

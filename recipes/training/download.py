@@ -9,7 +9,7 @@ from recipes.candidate import ADAPTER_CONFIG, CANDIDATE_INPUT, MODEL_CONFIG
 from recipes.definition import Model
 from recipes.training.failure import JobFailure
 from recipes.training.files import input_folder, sha256_of
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 
 # No pickles and no code. Repositories also hold ONNX copies, which are larger than the model.
 MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]

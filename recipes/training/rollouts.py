@@ -9,7 +9,6 @@ from environments.episodes import Judgement, Message, Reply, Task, Tool
 from environments.host.episode import HostedEpisode
 from recipes.training.sampler import Completion, Decoding
 from runs.protocol.events import Usage
-from runs.protocol.moved import moved_from
 
 
 @dataclass
@@ -86,6 +85,3 @@ class Rollout:
 class Driver(Protocol):
     def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
         """`attempts` rollouts of each task, group after group. A rollout's `group` is its task's place in `tasks`."""
-
-
-moved_from(__name__, RolloutDriver="recipes.training.in_process:RolloutDriver")

@@ -10,8 +10,8 @@ from recipes.training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, BASELINE, Sav
 from recipes.training.files import sha256_of, write_output
 from recipes.training.reporter import Event, PhaseReporter
 from recipes.training.session import Session
+from runs.protocol.digests import digest_of
 from runs.protocol.manifest import Conditions
-from runs.protocol.results import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
 
 logger = logging.getLogger(__name__)

@@ -19,7 +19,6 @@ from recipes.training.rollouts import Driver, Rollout
 from recipes.training.sampler import Decoding, Sampler
 from recipes.training.task_plan import TaskPlan
 from runs.protocol.manifest import GRADING_RULES, MANIFEST_PATH, JobManifest
-from runs.protocol.moved import moved_from
 from runs.protocol.vocabulary import Phase
 
 # A harness's name, or None for the environment's own episodes.
@@ -111,10 +110,3 @@ class Session:
             },
             "sampler": self.sampler.name,
         }
-
-
-moved_from(
-    __name__,
-    environment_of="recipes.training.in_process:environment_of",
-    plan_tasks="recipes.training.in_process:plan_tasks",
-)

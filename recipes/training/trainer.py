@@ -30,7 +30,6 @@ from recipes.training.ranks.leader import Ranks
 from recipes.training.ranks.share import Figures
 from recipes.training.rollouts import Rollout, Row
 from recipes.training.shortcuts import why_stock_update
-from runs.protocol.moved import moved_from
 
 Batch = dict[str, Any]
 # Given the current weights, the step's number from 1, and its tasks.
@@ -212,10 +211,3 @@ def _no_rollouts(*_: object) -> list[Rollout]:
 
 def _rollout_reward(reward: list[float | None], **_: object) -> list[float | None]:
     return reward
-
-
-moved_from(
-    __name__,
-    TOKENS_PER_PASS="recipes.training.passes:TOKENS_PER_PASS",
-    trl_columns="recipes.training.in_process:trl_columns",
-)

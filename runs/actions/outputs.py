@@ -11,6 +11,7 @@ from django.core.files.storage import default_storage
 from django.db import transaction
 from django.utils import timezone
 
+from heldout.patterns import UNFINISHED_FOLDER
 from runs.actions.ingest import lock_open_run
 from runs.actions.ingest.lock import lock_run
 from runs.actions.masking import masker_for
@@ -18,7 +19,7 @@ from runs.actions.output_contents import Contents
 from runs.actions.storage import BLOCK_BYTES, Readable, store
 from runs.models import EarlierOutput, Output, Run
 from runs.models.files import OutputVersion
-from runs.protocol.paths import LATER_FOLDER, UNFINISHED_FOLDER, inner_path
+from runs.protocol.paths import LATER_FOLDER, inner_path
 from runs.protocol.vocabulary import RunKind, Status
 from runs.queries.unfinished_saves import plan_rollback
 from teams.models import Membership

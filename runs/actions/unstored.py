@@ -9,8 +9,8 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from heldout.patterns import matches
 from runs.models import Run, UnstoredFiles
-from runs.protocol.paths import matches
 from teams.access import require_role
 from teams.actions.audit import record
 from teams.models import Membership, Role

@@ -2,8 +2,8 @@
 
 from runs.evidence.comparison import Unavailable
 from runs.evidence.wording import counted
+from runs.protocol.digests import digest_of
 from runs.protocol.manifest import CandidateRecord, JobManifest
-from runs.protocol.results import digest_of
 from runs.protocol.vocabulary import Phase
 
 

@@ -10,8 +10,9 @@ from runs.evidence.record import Record
 from runs.evidence.replay import check_replay
 from runs.evidence.sides import Side
 from runs.evidence.wording import counted, some_of
+from runs.protocol.digests import digest_of
 from runs.protocol.manifest import GRADING_RULES, JobManifest
-from runs.protocol.results import ResultRow, ResultsDigest, digest_of
+from runs.protocol.results import ResultRow, ResultsDigest
 from runs.protocol.vocabulary import MAIN_PHASES, Outcome, Phase
 
 Regrade = Callable[[ResultRow], Outcome | None]

@@ -16,7 +16,6 @@ from pydantic import (
 )
 
 from runs.protocol.limits import MAX_GRADING_CHARACTERS, MAX_REWARD
-from runs.protocol.moved import moved_from
 from runs.protocol.vocabulary import Outcome, Phase
 
 MAX_NAME_BYTES = 256
@@ -159,8 +158,3 @@ class Metric(BaseModel):
 
 
 Event = TaskStarted | TaskCompleted | Metric
-
-
-moved_from(
-    __name__, parse_event="runs.protocol.parsing:parse_event", fingerprint="runs.protocol.fingerprints:json_fingerprint"
-)

@@ -1,9 +1,6 @@
 """The rule for every path that names something inside a run's folder."""
 
-from heldout.patterns import UNFINISHED_FOLDER, matches
 from runs.protocol.text import storable_text
-
-__all__ = ["LATER_FOLDER", "UNFINISHED_FOLDER", "inner_path", "matches"]
 
 MAX_PATH_BYTES = 1024
 # Where a file goes that is stored after its run has ended, if an output has its name already.

@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from runs.protocol.digests import digest_of
 from runs.protocol.events import Grading, Usage
-from runs.protocol.moved import moved_from
 from runs.protocol.vocabulary import Outcome, Phase
 
 
@@ -48,6 +47,3 @@ class ResultsDigest:
 
     def hexdigest(self) -> str:
         return f"{self._sum:064x}"
-
-
-moved_from(__name__, canonical_json="runs.protocol.digests:canonical_json")

@@ -1,7 +1,6 @@
 """What the pages' charts need, in a number of queries and rows that does not grow with the run."""
 
 from runs.models import MetricSeries
-from runs.protocol.moved import moved_from
 from runs.queries.metrics import Point, thinned_series
 
 CURVE_POINTS = 400
@@ -9,6 +8,3 @@ CURVE_POINTS = 400
 
 def points_by_series(series: list[MetricSeries], most: int = CURVE_POINTS) -> dict[int, list[Point]]:
     return thinned_series([each.id for each in series], most)
-
-
-moved_from(__name__, step_buckets="runs.queries.reward_curve:step_buckets")

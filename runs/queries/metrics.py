@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 
 from django.db import connection
 
-from runs.models import MetricSeries, Run, StepTally
-from runs.protocol.vocabulary import Phase
-
 # The most that a series is thinned to. An outline holds as many.
 CHART_POINTS = 1000
 
@@ -35,19 +32,6 @@ class Point(NamedTuple):
     seq: int
     step: int | None
     value: float
-
-
-def series_of(run: Run) -> list[MetricSeries]:
-    return list(run.metric_series.order_by("name", "phase"))
-
-
-def points_of(series: MetricSeries, most: int = CHART_POINTS) -> list[Point]:
-    return thinned_series([series.id], most)[series.id]
-
-
-def reward_curve(run: Run, phase: Phase = Phase.TRAINING) -> list[StepTally]:
-    """One tally for each step, from the attempts themselves and not from what the job says of them."""
-    return list(run.step_tallies.filter(phase=phase).order_by("step"))
 
 
 def thinned_series(ids: list[int], most: int = CHART_POINTS) -> dict[int, list[Point]]:

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.utils import timezone
 
+from heldout.patterns import UNFINISHED_FOLDER, matches
 from runs.evidence.record import OutputEntry
 from runs.models import Run, UnstoredFiles
-from runs.protocol.paths import UNFINISHED_FOLDER, matches
 from runs.protocol.vocabulary import RunKind
 from runs.queries.sealed import Sealed
 from runs.queries.workers import online_workers

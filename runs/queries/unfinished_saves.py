@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from posixpath import basename, dirname
 
+from heldout.patterns import UNFINISHED_FOLDER
 from runs.models import EarlierOutput, Output, Run
 from runs.models.files import OutputVersion
-from runs.protocol.paths import UNFINISHED_FOLDER
 
 # From one save to the next, a checkpoint's size hardly changes.
 SHRUNK = 0.9

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from django.core.files.storage import default_storage
 
+from heldout.patterns import matches
 from recipes.compile import JobRequest
 from runs.actions.claim import claim_run
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
 from runs.models import Run, Worker
-from runs.protocol.paths import matches
 from tests.building.own import SMALL, save_tiny_model, saved
 from tests.support.runs import finish, mark_qualified
 from tests.training import jobs

@@ -7,7 +7,8 @@ import pytest
 from environments.episodes import Reply
 from environments.host.play import recite
 from recipes.training.replay import replay_for
-from runs.protocol.results import ResultRow, digest_of
+from runs.protocol.digests import digest_of
+from runs.protocol.results import ResultRow
 from tests.evidence.builders import ScriptedJob, comparison, exported, managed_launch
 from tests.support.runs import completion
 

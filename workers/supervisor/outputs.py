@@ -12,11 +12,11 @@ from typing import BinaryIO, NamedTuple
 
 from heldout.capture.log import MEBIBYTE
 from heldout.capture.open_files import OpenFiles
-from heldout.patterns import names
+from heldout.patterns import matches, names
 from runs.actions.outputs import Origin, remove_output, store_output
 from runs.actions.storage import StorageFull
 from runs.models import Output
-from runs.protocol.paths import inner_path, matches
+from runs.protocol.paths import inner_path
 from runs.runtimes.files import open_inside, stamp_of, walk
 from runs.runtimes.folder import RunFolder
 from runs.runtimes.masking import Masker

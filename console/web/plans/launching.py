@@ -16,7 +16,7 @@ from recipes.queries.draft_review import allowance_of
 from recipes.queries.preview import CHANGED_SHARE, Preview, preview
 from recipes.queries.sweeps import part_in_sweep
 from runs.models import Run
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 from teams.refusals import Refused
 
 # Drawn once with each form, and sent back with it.

@@ -8,7 +8,7 @@ from typing import Any
 from environments.adapters.servers.http import Server
 from environments.adapters.servers.options import ServerOptions
 from environments.episodes import EnvironmentFailure, Split
-from runs.protocol.results import digest_of
+from runs.protocol.digests import digest_of
 
 LARGEST_SPLIT = 1_000_000
 
