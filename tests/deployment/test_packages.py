@@ -19,7 +19,7 @@ NEED_AN_EXTRA = {
     "environments/adapters/textarena/adapter.py": {"textarena"},
     "environments/adapters/textarena/words.py": {"textarena"},
     "environments/catalog/generate.py": {"reasoning_gym"},
-    "environments/graders/programs/equivalence.py": {"math_verify"},
+    "environments/graders/programs/equivalence.py": {"math_verify", "sympy"},
     "environments/harnesses/proxy.py": {"uvicorn"},
     "heldout/trl.py": {"transformers"},
     "recipes/tokenizing.py": {"tokenizers"},
