@@ -9,7 +9,7 @@ from functools import cache
 from environments.graders.markup import compile_rewrites, rewritten, without_emphasis, without_latex
 
 MAX_DIGITS = 400
-_SCALE_NAMES = {
+_SCALE_NAMES: dict[int | Fraction, str] = {
     10**2: "hundred hundreds",
     10**3: "thousand thousands tausend mil mille тыс тысяч тысячи тысяча",
     10**5: "lakh lakhs",

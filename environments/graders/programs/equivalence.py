@@ -74,9 +74,9 @@ def _values(parsed: Any) -> Iterator[Any]:
         yield value
 
 
-def _shape(relation: Any) -> Iterator[Any]:
+def _shape(parsed: Any) -> Iterator[Any]:
     """Of the difference of its sides, which stays the same when both are multiplied or a term changes sides."""
-    first, *others = (_at(relation.lhs - relation.rhs, point) for point in range(3))
+    first, *others = (_at(parsed.lhs - parsed.rhs, point) for point in range(3))
     return (other / first for other in others)
 
 
