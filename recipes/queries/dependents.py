@@ -1,5 +1,6 @@
 """What depends on something that is about to be deleted."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -143,11 +144,8 @@ def _notes_on_run(run: Run) -> Iterator[str]:
     if hasattr(run, "evidence") and run.evidence.share_id:
         yield "The link to its report stops working."
     yield "Its charges and its audit entries stay, and it still counts as a look at its held-out tasks."
-    spec = run.specification if run.spec else None
-    files = [*(file for item in spec.inputs for file in item.files), spec.code and spec.code.archive] if spec else []
-    if uploads := set(
-        run.team.uploads.filter(key__in=[file.key for file in files if file]).values_list("path", flat=True)
-    ):
+    spec = json.dumps(run.spec)
+    if uploads := {path for path, key in run.team.uploads.values_list("path", "key") if key in spec}:
         yield f"The uploads that it was given stay until they are deleted too: {some_of(uploads)}."
     taught = run.team.recipes.filter(inputs__contains=[{"name": WARM_START_FOLDER, "origin": f"run {run.id}"}])
     if names := set(taught.values_list("name", flat=True)):

@@ -9,6 +9,7 @@ from console.filters.audit import VERBS, AuditFilter
 from console.templatetags.figures import money, words
 from console.web.access import MemberRequest, member_required
 from console.web.runs.address import filtered, paged, toggled
+from runs.models import Run
 from teams.models import AuditEntry
 from teams.queries import audit_log, count_by_subject
 
@@ -16,6 +17,7 @@ from teams.queries import audit_log, count_by_subject
 @dataclass(frozen=True)
 class Line:
     entry: AuditEntry
+    of_deleted_run: bool
 
     @property
     def verb(self) -> str:
@@ -49,5 +51,7 @@ def audit(request: MemberRequest) -> HttpResponse:
     if chosen := request.GET.get("action"):
         counts.setdefault(chosen, 0)
     chips = [toggled(request, "action", name, words(name), count or None) for name, count in counts.items()]
-    lines = [Line(entry) for entry in page["rows"]]
+    gone = Run.with_deleted.filter(team=request.member.team, deleted_at__isnull=False)
+    deleted = set(map(str, gone.values_list("id", flat=True)))
+    lines = [Line(entry, entry.target in deleted) for entry in page["rows"]]
     return render(request, "teams/audit.html", page | {"lines": lines, "chips": chips})

@@ -128,6 +128,8 @@ def _not_checked(bundle: Bundle, findings: Findings, comparison: Comparison) -> 
     if findings.signer and not findings.signer.trusted:
         yield "Who signed it. Anyone can make a key: pass the console's own with --public-key."
     yield from (f"{check.name}: {check.detail}" for check in comparison.checks if check.result == "skipped")
+    if comparison.earlier:
+        yield "How many earlier looks there were, and leaks by text or through other runs. They are the signer's word."
     if comparison.reason == "not_finished":
         yield "The results. The run did not succeed, so the bundle makes no claim about them."
     for why, words in _OMISSIONS.items():
