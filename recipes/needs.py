@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-from environments.adapters.extras import ADAPTER_LIBRARIES
 from environments.adapters.hosts import AddressRefused, check_settings
-from environments.adapters.reasoning_gym_families import families
-from environments.adapters.registry import ADAPTERS
+from environments.adapters.registry import BUILT_IN, adapter_named
 from environments.graders.spec import GraderSpec, MathPart, PythonPart
 from recipes.definition import TaskSource
 from recipes.runtime import SANDBOX_LABEL, adapter_label
@@ -13,12 +11,12 @@ from recipes.runtime import SANDBOX_LABEL, adapter_label
 
 def unmet_need(source: TaskSource, grader: GraderSpec, labels: Mapping[str, str]) -> str | None:
     """Why a worker with these labels cannot host the environment."""
-    adapter = source.adapter
-    if adapter_label(adapter) not in labels:
-        if adapter in ADAPTER_LIBRARIES:
-            return f"No online worker has {ADAPTER_LIBRARIES[adapter]}. Install the `{adapter}` extra on one."
-        if adapter not in ADAPTERS:
-            return f"No online worker has the adapter {adapter}. Install its package on one."
+    adapter = adapter_named(source.adapter)
+    if adapter_label(adapter.name) not in labels:
+        if adapter.libraries:
+            return f"No online worker has {adapter.libraries[0]}. Install the `{adapter.name}` extra on one."
+        if adapter.name not in BUILT_IN:
+            return f"No online worker has the adapter {adapter.name}. Install its package on one."
     if _executes_code(source, grader) and SANDBOX_LABEL not in labels:
         return "Its grading executes code, and no online worker has a sandbox. Install bubblewrap on one."
     try:
@@ -29,6 +27,6 @@ def unmet_need(source: TaskSource, grader: GraderSpec, labels: Mapping[str, str]
 
 
 def _executes_code(source: TaskSource, grader: GraderSpec) -> bool:
-    family = families().get(source.name) if source.adapter == "reasoning_gym" else None
+    family = adapter_named(source.adapter).family(source.name)
     scorer = family is not None and family.executes_replies
     return scorer or any(isinstance(part, MathPart | PythonPart) for part in grader.parts)

@@ -8,8 +8,7 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from environments.adapters.extras import ADAPTER_LIBRARIES
-from environments.adapters.registry import ENTRY_POINTS
+from environments.adapters.registry import ENTRY_POINTS, built_in_adapters
 from environments.host import sandbox
 from recipes.training.vllm_settings import sampler_setting, vllm_version
 from runs.protocol.digests import digest_of
@@ -17,6 +16,7 @@ from runs.protocol.digests import digest_of
 TRAINING_LABEL = "training"
 SANDBOX_LABEL = "sandbox"
 REQUIRED_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers", "reasoning-gym")
+ADAPTER_LIBRARIES = {adapter.name: adapter.libraries[0] for adapter in built_in_adapters() if adapter.libraries}
 # Where they are installed, their versions decide grades and tokens too.
 OTHER_LIBRARIES = (*ADAPTER_LIBRARIES.values(), "math-verify", "openenv", "pint")
 ROOT = Path(__file__).parent.parent
@@ -34,7 +34,6 @@ JOB_SOURCES = (
     "environments/harnesses/**/*.py",
     "environments/harnesses/data/*.toml",
     "environments/host/*.py",
-    "environments/task_sets/adapter.py",
     "environments/task_sets/stored.py",
     "environments/splits.py",
 )

@@ -29,7 +29,7 @@ def register(commands: "Commands") -> None:
 
 
 def run_check(args: argparse.Namespace) -> int:
-    from environments.adapters.sources import source_problem
+    from environments.adapters.registry import source_problem
     from environments.check import check_environment
     from environments.episodes import EnvironmentFailure
     from environments.graders.spec import GraderSpec

@@ -1,4 +1,4 @@
-from environments.catalog.entries import all_entries, find_entry
+from environments.catalog.entries import adapter_of, all_entries, family_of, find_entry
 from environments.catalog.schema import Entry
 
-__all__ = ["Entry", "all_entries", "find_entry"]
+__all__ = ["Entry", "adapter_of", "all_entries", "family_of", "find_entry"]

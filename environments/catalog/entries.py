@@ -1,16 +1,18 @@
-"""Reads the catalog from its data files, once."""
+"""Reads the catalog once: each adapter's own entries, and those of the projects that have no adapter."""
 
 import json
 import tomllib
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from environments.catalog.schema import Entry, Project
+from environments.adapters.base import Adapter
+from environments.adapters.registry import FOLDER, built_in_adapters
+from environments.catalog.schema import Entry
+from environments.check.findings import Family
 
 DATA = Path(__file__).parent / "data"
-# Written by `python -m environments.catalog.generate`, since the libraries must not run in the web process.
-GENERATED = DATA / "generated.json"
 
 
 def all_entries() -> list[Entry]:
@@ -24,31 +26,50 @@ def find_entry(entry_id: str) -> Entry | None:
 @cache
 def labels() -> dict[str, dict[str, str]]:
     """For each way to classify an entry, its values and what pages call them."""
-    return {**_read(DATA / "labels.toml"), "project": {key: project.name for key, project in _projects().items()}}
+    projects = {entry.project.id: entry.project.name for entry in all_entries()}
+    return {**_read(DATA / "labels.toml"), "project": projects}
 
 
-@cache
-def _projects() -> dict[str, Project]:
-    return {key: Project(id=key, **fields) for key, fields in _read(DATA / "projects.toml").items()}
+def adapter_of(entry: Entry) -> Adapter | None:
+    """None for an entry that is only a reference."""
+    return next((adapter for adapter in built_in_adapters() if adapter.project == entry.project.id), None)
+
+
+def family_of(entry: Entry) -> Family | None:
+    adapter = adapter_of(entry)
+    return adapter.family(entry.family) if adapter else None
 
 
 @cache
 def _entries() -> dict[str, Entry]:
-    phrases = _read(DATA / "phrases.toml")
-    generated = json.loads(GENERATED.read_text(encoding="utf-8"))
-    entries = {}
-    for path in sorted((DATA / "entries").glob("*.toml")):
-        tables = _read(path)
+    projects = _read(DATA / "projects.toml")
+    found = [fields for adapter in built_in_adapters() for fields in _adapter_entries(adapter)]
+    for fields in _entries_in(sorted(DATA.glob("entries/*.toml"))):
+        found.append(fields | {"project": projects[fields["project"]] | {"id": fields["project"]}})
+    return {fields["id"]: _entry(fields) for fields in found}
+
+
+def _adapter_entries(adapter: Adapter) -> Iterator[dict[str, Any]]:
+    folder = FOLDER / adapter.name
+    main, examples = folder / "catalog.toml", folder / "generated.json"
+    if main.exists():
+        project = _read(main)["project"] | {"id": adapter.project}
+        generated = json.loads(examples.read_bytes()) if examples.exists() else {}
+        for fields in _entries_in([main, *sorted(folder.glob("catalog/*.toml"))]):
+            yield fields | generated.get(fields["id"], {}) | {"project": project}
+
+
+def _entries_in(paths: list[Path]) -> Iterator[dict[str, Any]]:
+    phrases: dict[str, str] = {}
+    for tables in map(_read, paths):
+        tables.pop("project", None)
+        phrases |= tables.pop("phrases", {})
         shared = tables.pop("shared", {})
-        for entry_id, fields in tables.items():
-            entries[entry_id] = _entry(entry_id, _expanded(shared | fields, phrases) | generated.get(entry_id, {}))
-    return entries
+        yield from (_expanded(shared | fields, phrases) | {"id": entry_id} for entry_id, fields in tables.items())
 
 
-def _entry(entry_id: str, fields: dict[str, Any]) -> Entry:
-    project = _projects()[fields["project"]]
-    inherited = {"licence": project.licence, "access": project.access}
-    return Entry.model_validate({**inherited, **fields, "id": entry_id, "project": project})
+def _entry(fields: dict[str, Any]) -> Entry:
+    return Entry.model_validate({key: fields["project"][key] for key in ("licence", "access")} | fields)
 
 
 def _expanded(value: Any, phrases: dict[str, str]) -> Any:

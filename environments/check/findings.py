@@ -1,6 +1,6 @@
 """What the environment check says."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -35,6 +35,20 @@ class CheckReport(BaseModel):
     def problem(self) -> str | None:
         """Why the environment is unsound, if it is."""
         return " ".join(finding.detail for finding in self.findings if finding.result == "failed") or None
+
+
+class Family(BaseModel):
+    """One generator of tasks, as a survey of its library found it."""
+
+    # The settings that JSON can express, with their defaults.
+    settings: dict[str, Any]
+    # The library's curriculum, easiest first: for each level, the settings that it changes.
+    levels: dict[str, dict[str, Any]]
+    executes_replies: bool
+    # At the default settings. None if the family could not give its tasks.
+    check: CheckReport | None
+    # Why it is kept out, if it is.
+    unsound: str | None
 
 
 def finding(key: str, result: Result, detail: str) -> Finding:

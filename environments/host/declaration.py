@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from environments.adapters.registry import ADAPTERS, adapter_class
+from environments.adapters.registry import BUILT_IN, adapter_class
 from environments.episodes import EnvironmentFailure, Traits
 from environments.host.process import HostProcess
 from environments.host.wire import traits_from
@@ -12,7 +12,7 @@ OPENING_SECONDS = 180
 
 
 def traits_of(adapter: str, name: str, settings: dict[str, Any]) -> Traits:
-    if adapter in ADAPTERS:
+    if adapter in BUILT_IN:
         return adapter_class(adapter).declare(name, settings)
     # A third party's code must not run in the caller, which may be the web process.
     host = HostProcess(Traits(), confine=False)

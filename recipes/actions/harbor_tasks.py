@@ -7,8 +7,8 @@ from django.core.files.storage import default_storage
 from pydantic import Field, StrictBool
 
 from environments.actions.task_sets import save_task_set
+from environments.adapters.harbor import ADAPTER
 from environments.episodes import Split
-from environments.harbor.adapter import ADAPTER
 from environments.harbor.report import REPORT_PATH, CheckSettings
 from environments.harbor.stored import TASKS_PATH
 from environments.queries.harbor import report_of
@@ -59,7 +59,7 @@ def keep_checked_tasks(run: Run) -> None:
             asked.name or "Harbor tasks",
             TASKS_PATH,
             content,
-            adapter=ADAPTER,
+            adapter=ADAPTER.name,
             origin=_origin(run.specification.code) + (f" at {commit[:12]}" if commit else ""),
             splits=splits,
             report=found,

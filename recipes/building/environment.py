@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from environments.adapters.base import Adapter
 from environments.adapters.hosts import AddressRefused, check_settings
-from environments.adapters.reasoning_gym_families import families
-from environments.adapters.registry import ADAPTERS, adapter_class, adapter_names
-from environments.adapters.sources import source_problem
-from environments.catalog import Entry, find_entry
+from environments.adapters.registry import adapter_class, adapter_named, adapter_names, source_problem
+from environments.catalog import Entry, adapter_of, find_entry
 from environments.episodes import EnvironmentFailure
-from environments.harbor.suite import generator as suite
 from environments.models import TaskSet
 from environments.queries.task_sets import find_task_set, source_of
 from recipes.building.choices import EnvironmentChoice
@@ -28,37 +26,31 @@ class ChosenTasks:
     task_set: TaskSet | None = None
 
     @property
+    def declared(self) -> Adapter:
+        return adapter_named(self.adapter)
+
+    @property
     def entry(self) -> Entry | None:
-        return find_entry(f"{self.adapter.replace('_', '-')}.{self.name}")
+        return find_entry(f"{self.declared.project}.{self.name}")
 
     @property
     def shipped(self) -> Recipe | None:
         """The shipped recipe that comes closest, from which defaults are taken."""
         alike = [recipe for recipe in all_recipes() if recipe.environment.adapter == self.adapter]
         same = [recipe for recipe in alike if recipe.environment.name == self.name and not self.task_set]
-        # Reasoning Gym's families and a server's environments have too little in common.
-        return next(iter(same if self.adapter in ("reasoning_gym", *SERVERS) else [*same, *alike]), None)
+        return next(iter([*same, *alike] if self.declared.shares_defaults else same), None)
 
     @property
     def settings(self) -> dict[str, Any]:
         """Unless others are given. A server's address is never guessed."""
         shipped = self.shipped
-        if shipped is None or shipped.environment.name != self.name or self.adapter in SERVERS:
+        if shipped is None or shipped.environment.name != self.name or self.declared.protocol:
             return {}
         return shipped.environment.settings
 
     @property
     def levels(self) -> dict[str, dict[str, Any]]:
-        if self.adapter == "reasoning_gym" and self.name in families():
-            return families()[self.name].levels
-        is_suite = self.adapter == "harbor" and not self.task_set
-        return {level: {"difficulty": level} for level in suite.LEVELS} if is_suite else {}
-
-
-def adapter_of(entry: Entry) -> str | None:
-    """None for an entry that is only a reference."""
-    adapter = entry.project.id.replace("-", "_")
-    return adapter if adapter in ADAPTERS else None
+        return {} if self.task_set else self.declared.levels(self.name)
 
 
 def chosen_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:
@@ -72,14 +64,14 @@ def chosen_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:
         entry = find_entry(choice.catalog)
         if entry is None:
             raise Refused(f"The catalog has no environment {choice.catalog!r}.", "environment.catalog")
-        adapter, name = adapter_of(entry), entry.family or name
-        if adapter is None:
+        if (declared := adapter_of(entry)) is None:
             raise Refused(
                 f"Heldout has no adapter for {entry.name}. Run it as a custom command.", "environment.catalog"
             )
+        adapter, name = declared.name, entry.family or name
     if adapter == "task_set":
         raise Refused("A task set is chosen by its own name, with no adapter.", "environment.adapter")
-    return ChosenTasks(str(adapter), name or (suite.SUITE if adapter == "harbor" else ""))
+    return ChosenTasks(str(adapter), name or adapter_named(str(adapter)).default_name)
 
 
 def task_source(tasks: ChosenTasks, choice: EnvironmentChoice) -> TaskSource:
@@ -93,10 +85,10 @@ def task_source(tasks: ChosenTasks, choice: EnvironmentChoice) -> TaskSource:
         # Its tasks have been counted.
         if (source.adapter, source.name, source.settings) == (tasks.adapter, tasks.name, settings):
             return source
-    if tasks.adapter == "harbor":
-        return TaskSource(**suite.source(settings))
+    if own := tasks.declared.source(tasks.name, settings):
+        return TaskSource(**own)
     entry = tasks.entry
-    label = f"{entry.project.name if entry else SERVERS.get(tasks.adapter, tasks.adapter)}: {tasks.name}"
+    label = f"{entry.project.name if entry else tasks.declared.protocol or tasks.adapter}: {tasks.name}"
     only = bool(entry and entry.evaluation_only)
     return TaskSource(adapter=tasks.adapter, name=tasks.name, label=label, settings=settings, evaluation_only=only)
 
@@ -116,10 +108,10 @@ def _check(tasks: ChosenTasks, settings: dict[str, Any]) -> None:
         raise Refused(problem, "environment.settings")
     try:
         check_settings(settings)
-        if tasks.adapter in SERVERS:
+        if tasks.declared.protocol:
             adapter_class(tasks.adapter).declare(tasks.name, settings)
-        elif tasks.adapter == "harbor":
-            validated(suite.SuiteSettings, settings)
+        if tasks.declared.settings_model:
+            validated(tasks.declared.settings_model, settings)
     except AddressRefused as refusal:
         raise Refused(str(refusal), "environment.settings.url") from None
     except EnvironmentFailure as failure:

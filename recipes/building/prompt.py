@@ -33,7 +33,6 @@ from teams.refusals import Conflict
 REASON = "Work it out step by step."
 ANSWER_ONLY = "Reply with only the final answer."
 ONE_MOVE = "Reply with one move at a time, in the form that the instructions give."
-GAMES = ("textarena", "miniwob")
 
 SAMPLED_TASKS = 5000
 # Under a lower limit, a model is not asked to reason.
@@ -57,7 +56,7 @@ _NAMED_MARK = re.compile(r"\\boxed|####|<answer>")
 
 def default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, given: Mapping[str, Any]) -> Prompt:
     """`given` are the fields that were chosen, which the others then suit."""
-    rows = _training_rows(tasks.task_set) if tasks.task_set and tasks.adapter == "task_set" else []
+    rows = _training_rows(tasks.task_set) if tasks.task_set and not tasks.declared.needs_harness else []
     wants_thoughts = any(isinstance(part, FormatPart) and "think" in part.tags for part in grader.parts)
     options = given.get("template_options", {} if wants_thoughts else model.thinking_off)
     limit = given.get("max_new_tokens") or _limit(tasks, rows, model, options, given.get("max_episode_tokens"))
@@ -93,11 +92,11 @@ def _limit(
 ) -> int:
     question = _longest(map(_opening, rows))
     solutions = [row.solution for row in rows if row.solution]
-    if tasks.adapter == "harbor":
+    if tasks.declared.needs_harness:
         least = COMMAND_TOKENS
     elif 2 * len(solutions) > len(rows):
         least = SOLVED_TOKENS
-    elif tasks.adapter in GAMES or (rows and question <= SHORT_QUESTION_TOKENS):
+    elif tasks.declared.replies == "move" or (rows and question <= SHORT_QUESTION_TOKENS):
         least = SHORT_TOKENS
     else:
         least = UNSOLVED_TOKENS
@@ -126,9 +125,9 @@ def _opening(row: StoredTask) -> str:
 
 
 def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reasons: bool) -> str:
-    if tasks.adapter in GAMES:
+    if tasks.declared.replies == "move":
         return ONE_MOVE
-    if grader.kind == "environment" and tasks.adapter != "reasoning_gym":
+    if grader.kind == "environment" and tasks.declared.replies != "answer":
         # It gives its own instructions, and judges by them.
         return ""
     if grader.example:

@@ -5,10 +5,10 @@ from enum import StrEnum
 
 from django.http import Http404
 
-from environments.adapters.reasoning_gym_families import Family, families
-from environments.catalog import Entry, all_entries, find_entry
+from environments.adapters.registry import BUILT_IN, adapter_named
+from environments.catalog import Entry, adapter_of, all_entries, family_of, find_entry
+from environments.check.findings import Family
 from environments.graders.spec import GraderSpec
-from recipes.building.environment import adapter_of
 from recipes.definition import Recipe, TaskSource
 from recipes.models import SavedEnvironment
 from recipes.needs import unmet_need
@@ -54,7 +54,7 @@ class Listing:
 
     @property
     def family(self) -> Family | None:
-        return _family(self.entry)
+        return family_of(self.entry)
 
     @property
     def unsound(self) -> str | None:
@@ -103,23 +103,19 @@ def get_listing(member: Membership, entry_id: str) -> Listing:
 
 def entry_of(recipe: Recipe) -> Entry | None:
     source = recipe.environment
-    project = source.adapter.replace("_", "-")
+    project = adapter_named(source.adapter).project
     # A server's environments, Harbor's suites and MiniWoB's pages are not all listed one by one.
-    unlisted = "url" in source.settings or source.adapter in ("harbor", "miniwob")
+    unlisted = "url" in source.settings or source.adapter in BUILT_IN
     return find_entry(f"{project}.{source.name}") or (find_entry(project) if unlisted else None)
 
 
-def _family(entry: Entry) -> Family | None:
-    return families().get(entry.family) if adapter_of(entry) == "reasoning_gym" else None
-
-
 def _missing(entry: Entry, workers: list[Worker]) -> list[str]:
-    missing, adapter, family = [*entry.project.missing, *entry.missing], adapter_of(entry), _family(entry)
+    missing, adapter, family = [*entry.project.missing, *entry.missing], adapter_of(entry), family_of(entry)
     if adapter is None:
         return missing or [f"An adapter for {entry.project.name}."]
     if family and family.unsound:
         missing.append("Tasks and a scorer that pass the environment check.")
-    source = TaskSource(adapter=adapter, name=entry.family, label=entry.name)
+    source = TaskSource(adapter=adapter.name, name=entry.family, label=entry.name)
     unmet = [unmet_need(source, OWN_JUDGEMENT, worker.labels) for worker in workers]
     if not workers:
         missing.append(f"An online worker that has {entry.project.name} and the train extra.")

@@ -4,6 +4,7 @@ from uuid import UUID
 from django.db.models import Count, Q, QuerySet
 from django.shortcuts import get_object_or_404
 
+from environments.adapters.registry import adapter_named
 from environments.graders.spec import GraderSpec
 from recipes.building.choices import EnvironmentChoice
 from recipes.building.defaults import default_choices
@@ -51,7 +52,7 @@ def answered(play: Play) -> Play:
 
 def table_for(member: Membership, request: PlayRequest) -> Table:
     table = _recipe_table(member, request.recipe) if request.recipe else _catalog_table(member, request.environment)
-    if table.source.adapter == "harbor":
+    if adapter_named(table.source.adapter).needs_harness:
         raise Conflict(NEEDS_A_HARNESS)
     return table
 

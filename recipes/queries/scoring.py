@@ -1,7 +1,6 @@
 """What an evaluation's `environment` stands for: tasks, with the grader that goes with them."""
 
-from environments.adapters.sources import source_problem
-from environments.catalog import find_entry
+from environments.catalog import adapter_of, find_entry
 from environments.graders.spec import GraderSpec
 from environments.models import TaskSet
 from environments.queries.task_sets import find_task_set, source_of, suggested_grader
@@ -29,12 +28,12 @@ def scoring_recipe(team: Team, name: str) -> tuple[Recipe, ChosenTasks | None]:
         raise Refused(f"There is no recipe, task set or catalog entry {name!r}.", FIELD)
     if recipe := next((recipe for recipe in all_recipes() if entry_of(recipe) is entry), None):
         return recipe, ChosenTasks(recipe.environment.adapter, recipe.environment.name)
-    project, _, family = entry.id.partition(".")
-    if project != "reasoning-gym":
+    adapter, family = adapter_of(entry), entry.family
+    if not (adapter and family and adapter.replies == "answer"):
         raise Refused(f"{entry.name} has no recipe here. Build one for it, and name that.", FIELD)
-    if problem := source_problem("reasoning_gym", family, {}):
+    if problem := adapter.problem(family, {}):
         raise Refused(problem, FIELD)
-    source = TaskSource(adapter="reasoning_gym", name=family, label=f"Reasoning Gym: {family}")
+    source = TaskSource(adapter=adapter.name, name=family, label=f"{entry.project.name}: {family}")
     return _bare(source, GraderSpec(kind="environment")), ChosenTasks(source.adapter, family)
 
 

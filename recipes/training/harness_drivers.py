@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
 
+from environments.adapters.harbor.adapter import harbor_task
 from environments.episodes import Message, Reply, Task
-from environments.harbor.adapter import harbor_task
 from environments.harnesses import capture
 from environments.harnesses.arena import Arena, Played, open_arena
 from environments.harnesses.definition import HarnessError, misfit

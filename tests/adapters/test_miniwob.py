@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from environments.adapters.miniwob.solutions import SOLVERS
+from environments.adapters.miniwob.adapter import SOLVERS
 from environments.adapters.registry import open_environment
 from environments.episodes import EnvironmentFailure, Reply
 from environments.host.client import HostedEnvironment

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sse_starlette import ServerSentEvent
 
 from environments.adapters.registry import open_environment
-from environments.adapters.servers.http import server_events
+from environments.adapters.servers import server_events
 from environments.episodes import EnvironmentFailure, Reply, Split
 from environments.host.client import HostedEnvironment
 from environments.splits import scored_tasks, training_tasks

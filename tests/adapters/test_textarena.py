@@ -7,8 +7,8 @@ from importlib import metadata
 import pytest
 
 from environments.adapters.registry import open_environment
-from environments.adapters.textarena.games import GAMES, LEFT_OUT
-from environments.adapters.textarena.solutions import SOLVERS
+from environments.adapters.textarena import GAMES, LEFT_OUT
+from environments.adapters.textarena.game import SOLVERS
 from environments.episodes import EnvironmentFailure, Judgement, Reply
 from environments.graders import GRADERS
 from environments.host.client import HostedEnvironment

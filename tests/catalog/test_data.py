@@ -2,17 +2,20 @@ import json
 import subprocess
 import sys
 
+from environments.adapters.registry import FOLDER
 from environments.catalog import all_entries
-from environments.catalog.entries import GENERATED, labels
+from environments.catalog.entries import labels
 from recipes.definition import all_recipes
 from recipes.queries.catalog import entry_of
 
 
 def test_the_examples_are_what_the_library_generates_for_every_family(tmp_path):
     fresh = tmp_path / "generated.json"
-    subprocess.run([sys.executable, "-m", "environments.catalog.generate", fresh], check=True)
+    subprocess.run([sys.executable, "-m", "environments.adapters.reasoning_gym.examples", fresh], check=True)
     generated = json.loads(fresh.read_text("utf-8"))
-    assert generated == json.loads(GENERATED.read_text("utf-8")), "Run python -m environments.catalog.generate"
+    assert generated == json.loads((FOLDER / "reasoning_gym" / "generated.json").read_bytes()), (
+        "Run python -m environments.adapters.reasoning_gym.examples"
+    )
     assert set(generated) == {entry.id for entry in all_entries() if entry.project.id == "reasoning-gym"}
     assert set(generated) == {entry.id for entry in all_entries() if entry.example.kind == "generated"}
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from environments.adapters.textarena.games import GAMES
+from environments.adapters.textarena import GAMES
 from environments.catalog import all_entries
 from environments.check.findings import NAMES
 from recipes.models import Qualification

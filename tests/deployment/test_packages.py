@@ -16,9 +16,8 @@ PACKAGES = ("console", "workers", "recipes", "environments", "runs", "teams")
 # Outside recipes/training, the only code that may import what the plain install lacks.
 NEED_AN_EXTRA = {
     "environments/adapters/miniwob/browser.py": {"playwright"},
+    "environments/adapters/reasoning_gym/examples.py": {"reasoning_gym"},
     "environments/adapters/textarena/adapter.py": {"textarena"},
-    "environments/adapters/textarena/words.py": {"textarena"},
-    "environments/catalog/generate.py": {"reasoning_gym"},
     "environments/graders/programs/equivalence.py": {"math_verify", "sympy"},
     "environments/harnesses/proxy.py": {"uvicorn"},
     "heldout/trl.py": {"transformers"},

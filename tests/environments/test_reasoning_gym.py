@@ -7,11 +7,11 @@ from itertools import islice
 import pytest
 
 from environments.adapters.offensive_words import is_offensive
-from environments.adapters.reasoning_gym import DATASET_SIZE, EVALUATING, EXECUTING, PARSING, ReasoningGym
-from environments.adapters.reasoning_gym_families import families
-from environments.adapters.reasoning_gym_library import dataset_maker, family_modules, load_family
-from environments.adapters.sources import source_problem
-from environments.check.survey import survey
+from environments.adapters.reasoning_gym import families
+from environments.adapters.reasoning_gym.adapter import DATASET_SIZE, EVALUATING, EXECUTING, PARSING, ReasoningGym
+from environments.adapters.reasoning_gym.library import dataset_maker, family_modules, load_family
+from environments.adapters.reasoning_gym.survey import survey
+from environments.adapters.registry import source_problem
 from environments.episodes import EnvironmentFailure, Reply
 from environments.host.client import HostedEnvironment
 from environments.host.play import recite, repeat, solve
@@ -155,7 +155,9 @@ def test_the_stored_results_are_what_the_survey_finds(name):
         """How many tasks are counted depends on the machine's speed."""
         return family.settings, family.levels, [finding.result for finding in family.check.findings]
 
-    assert lasting(survey(name)) == lasting(families()[name]), "Run python -m environments.check.survey"
+    assert lasting(survey(name)) == lasting(families()[name]), (
+        "Run python -m environments.adapters.reasoning_gym.survey"
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from environments.adapters.harbor.adapter import harbor_task
 from environments.episodes import Split
-from environments.harbor.adapter import harbor_task
 from environments.harbor.check import check_folders
 from environments.harbor.report import CheckJob
 from environments.host.client import HostedEnvironment

@@ -5,8 +5,8 @@ from itertools import islice
 
 import pytest
 
+from environments.adapters.harbor.adapter import HarborEnvironment, harbor_task
 from environments.episodes import Split
-from environments.harbor.adapter import HarborEnvironment, harbor_task
 from environments.harbor.folders import read_task
 from environments.harbor.soundness import flaw_of
 from environments.harbor.suite.__main__ import write_task

@@ -9,14 +9,13 @@ from django.utils.text import slugify
 
 from console.web.access import MemberRequest
 from console.web.plans.launch_form import Body
-from environments.adapters.reasoning_gym_families import families
-from environments.adapters.registry import ADAPTERS, adapter_names
-from environments.catalog import all_entries, find_entry
+from environments.adapters.registry import BUILT_IN, adapter_names, built_in_adapters
+from environments.catalog import adapter_of, all_entries, family_of, find_entry
 from environments.queries.task_sets import find_task_set, task_sets_of
 from recipes.actions.team_recipes import RESERVED
 from recipes.building.choices import EnvironmentChoice
 from recipes.building.defaults import default_choices
-from recipes.building.environment import SERVERS, ChosenTasks, adapter_of, chosen_tasks
+from recipes.building.environment import ChosenTasks, chosen_tasks
 from recipes.building.files import choices_of
 from recipes.definition import Recipe, find_recipe
 from recipes.models import TeamRecipe
@@ -73,15 +72,15 @@ def start_of(request: MemberRequest) -> Start | None:
 
 
 def task_choices(team: Team) -> list[tuple[str, list[tuple[str, str]]]]:
-    groups: dict[str, list[tuple[str, str]]] = {
-        "Your task sets": [(str(each.id), each.label) for each in task_sets_of(team).defer("report")],
-        "Coding agents": [("harbor", "Heldout's file and data tasks, in a harness")],
-        "Servers": [(adapter, f"An {title} server") for adapter, title in SERVERS.items()],
-        "Installed adapters": [(name, name) for name in adapter_names() if name not in ADAPTERS],
-    }
-    unsound = {f"reasoning-gym.{name}" for name, family in families().items() if family.unsound}
+    groups = {"Your task sets": [(str(each.id), each.label) for each in task_sets_of(team).defer("report")]}
+    for adapter in built_in_adapters():
+        if adapter.offer:
+            group, label = adapter.offer
+            groups.setdefault(group, []).append((adapter.name, label))
+    groups["Installed adapters"] = [(name, name) for name in adapter_names() if name not in BUILT_IN]
     for entry in sorted(all_entries(), key=lambda entry: entry.name.lower()):
-        if entry.family and adapter_of(entry) and entry.id not in unsound:
+        family = family_of(entry)
+        if entry.family and adapter_of(entry) and not (family and family.unsound):
             groups.setdefault(entry.project.name, []).append((entry.id, entry.name))
     return [(title, options) for title, options in groups.items() if options]
 

@@ -8,7 +8,6 @@ from console.web.access import MemberRequest, member_required
 from console.web.building.form import BuilderForm
 from console.web.building.start import start_of, task_choices
 from console.web.editing import Shown, stale_error
-from environments.adapters.reasoning_gym_families import families
 from recipes.actions.deletion import remove_recipe
 from recipes.actions.qualify import qualify
 from recipes.actions.team_recipes import save_recipe
@@ -38,7 +37,7 @@ def new_recipe(request: MemberRequest) -> HttpResponse:
             except Refused as refusal:
                 form.refuse(refusal)
                 status = refusal.status
-    family = families().get(start.tasks.name) if start and start.tasks.adapter == "reasoning_gym" else None
+    family = start and start.tasks.declared.family(start.tasks.name)
     context = {"start": start, "form": form, "shown": shown, "family": family, "task_choices": task_choices(team)}
     return render(request, "building/builder.html", context | {"refused": status != 200}, status=status)
 

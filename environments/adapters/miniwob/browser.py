@@ -1,7 +1,10 @@
-"""Chromium, with a tab for each open episode. Playwright drives it, so it needs no matching ChromeDriver."""
+"""Chromium, and a MiniWoB++ page in one of its tabs, read as numbered lines of text."""
 
+import json
 import os
 import shutil
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -61,3 +64,107 @@ class Browser:
         self._context = browser.new_context(offline=True, locale="en-US", timezone_id="UTC")
         self._context.set_default_timeout(milliseconds)
         self._idle = []
+
+
+# The page's clock would end the episode while the model thinks. Some pages set a limit of their own, so the timer is
+# cancelled, and not lengthened. `core.EP_TIMER` keeps its number, without which the page pays nothing.
+# The focus goes back to the top, from wherever the last episode left it.
+BEGIN = """seed => {
+    core.endEpisode(0);
+    document.body.tabIndex = -1;
+    document.body.focus();
+    document.body.removeAttribute("tabindex");
+    if (window.jQuery) jQuery.fx.off = true;
+    Math.seedrandom(seed);
+    core.setDataMode("train");
+    core.startEpisodeReal();
+    clearTimeout(core.EP_TIMER);
+    core.clearTimer();
+    return WOB_TASK_READY;
+}"""
+READ = """() => {
+    if (WOB_DONE_GLOBAL) return JSON.stringify({reward: WOB_RAW_REWARD_GLOBAL});
+    const root = core.getDOMInfo(), said = core.getUtterance();
+    for (const info of Object.values(core.flattenDOMInfo(root))) {
+        const element = core.previousDOMInfo[info.ref];
+        if (element instanceof HTMLSelectElement) {
+            info.children = [];
+            info.value = Array.from(element.selectedOptions, option => option.text).join(", ");
+            info.options = Array.from(element.options, option => option.text);
+        }
+    }
+    return JSON.stringify({instruction: said.utterance ?? said, root});
+}"""
+CHOOSE = """([ref, text]) => {
+    const list = core.previousDOMInfo[ref];
+    const option = Array.from(list.options ?? []).find(option => option.text === text);
+    if (!option) return false;
+    option.selected = true;
+    list.dispatchEvent(new Event("change", {bubbles: true}));
+    return true;
+}"""
+
+
+class Page:
+    def __init__(self, tab: Any, seed: int) -> None:
+        self.tab = tab
+        if not tab.evaluate(BEGIN, seed):
+            tab.wait_for_function("WOB_TASK_READY")
+        self.read()
+
+    def read(self) -> None:
+        seen = json.loads(self.tab.evaluate(READ))
+        # From -1 to 1 and not scaled by time. None until the page has ended the episode.
+        self.reward: float | None = seen.get("reward")
+        self.instruction: str = seen.get("instruction", "")
+        self.elements = list(_elements(seen["root"])) if "root" in seen else []
+
+    @property
+    def text(self) -> str:
+        return "\n".join(f"[{ref}] {description}" for ref, description in self.elements)
+
+    def click(self, ref: int) -> None:
+        self.tab.evaluate("ref => core.elementClick(ref)", ref)
+
+    def type(self, ref: int, text: str) -> None:
+        """Over what the field holds."""
+        self.tab.evaluate("ref => { core.elementClick(ref); core.previousDOMInfo[ref].select?.(); }", ref)
+        self.tab.keyboard.type(text)
+
+    def select(self, ref: int, text: str) -> bool:
+        return self.tab.evaluate(CHOOSE, [ref, text])
+
+    def press(self, key: str) -> None:
+        self.tab.keyboard.press(key)
+
+
+def _elements(element: dict[str, Any]) -> Iterator[tuple[int, str]]:
+    """The leaves. Text between elements takes its parent's number, and is joined again where the layout broke it."""
+    if not element["children"]:
+        yield element["ref"], _description(element)
+    for is_text, children in groupby(element["children"], key=lambda child: child["tag"] == "t"):
+        if is_text:
+            yield element["ref"], _description(element | {"text": " ".join(child["text"] for child in children)})
+        else:
+            for child in children:
+                yield from _elements(child)
+
+
+def _description(element: dict[str, Any]) -> str:
+    words, value = [element["tag"].lower().replace("_", " ")], element.get("value")
+    if text := " ".join(element.get("text", "").split()):
+        words.append(_quoted(text))
+    elif value is None and (name := element["id"] or element["classes"]) and isinstance(name, str):
+        # An icon has nothing else to go by.
+        words.append(f"({name})")
+    if isinstance(value, bool):
+        words.append("checked" if value else "unchecked")
+    elif value:
+        words.append(f"value {_quoted(value)}")
+    if "options" in element:
+        words.append(f"options {', '.join(map(_quoted, element['options']))}")
+    return " ".join(words)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

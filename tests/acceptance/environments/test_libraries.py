@@ -4,7 +4,7 @@ from importlib import metadata
 from itertools import islice
 
 from environments.adapters.registry import open_environment
-from environments.adapters.textarena.games import GAMES
+from environments.adapters.textarena import GAMES
 from environments.episodes import Reply
 
 DRAWS = 10
