@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
+import msgspec
 from django.db import connection, models
 from psycopg.types.json import JsonbDumper
 
@@ -23,7 +24,7 @@ def bulk_copy(model: type[models.Model], objects: Collection[models.Model]) -> N
     columns = [field.attname for field in model._meta.fields]
     values = attrgetter(*columns)
     with connection.cursor() as cursor, connection.wrap_database_errors:
-        cursor.adapters.register_dumper(dict, JsonbDumper)
+        cursor.adapters.register_dumper(dict, _Jsonb)
         with cursor.copy(f"COPY {model._meta.db_table} ({_quoted(columns)}) FROM STDIN") as copy:
             for each in objects:
                 copy.write_row(values(each))
@@ -40,6 +41,11 @@ def upsert(model: type[models.Model], rows: Collection[dict[str, Any]], on_confl
             f"SELECT {columns} FROM jsonb_populate_recordset(NULL::{table}, %s) {on_conflict}",
             [json.dumps(list(rows), default=str)],
         )
+
+
+class _Jsonb(JsonbDumper):
+    def dump(self, obj: object) -> bytes:
+        return msgspec.json.encode(obj)
 
 
 def _quoted(columns: Collection[str]) -> str:
