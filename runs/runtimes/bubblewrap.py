@@ -29,11 +29,9 @@ GPU_DRIVER = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 
 # The sandbox has only a loopback of its own. This opens the proxy's port there and hands the socket out to us.
 _OPEN_PROXY_PORT = f"""
-import os, signal, socket, sys
+import os, socket, sys
 with socket.socket(fileno=int(sys.argv[1])) as keeper, socket.create_server(("127.0.0.1", {PROXY_PORT})) as listener:
     socket.send_fds(keeper, [b"."], [listener.fileno()])
-for number in signal.SIGPIPE, signal.SIGXFSZ:
-    signal.signal(number, signal.SIG_DFL)
 os.execv(sys.argv[2], sys.argv[2:])
 """
 
