@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictBool, StrictInt
 
 from environments.harnesses.offer import required_labels
-from recipes.definition import Model, Openable, Part, Recipe, optional
+from recipes.definition import MAX_STEPS, MAX_TASKS, MAX_TOKENS, Model, Overridable, Part, Recipe, optional
 from recipes.qualification_report import QUALIFICATION_PATH
 from recipes.warm_start import WARM_START_OUTPUTS
 from runs.protocol.manifest import MANIFEST_PATH
@@ -16,9 +16,7 @@ from runs.protocol.vocabulary import Phase, Runtime
 Mode = Literal["train_and_compare", "evaluate"]
 SweepRole = Literal["baseline", "arm", "winner"]
 
-MAX_TASKS = 100_000
-MAX_STEPS = 100_000
-Tokens = Annotated[StrictInt, Field(ge=1, le=2**20)]
+Tokens = Annotated[StrictInt, Field(ge=1, le=MAX_TOKENS)]
 # NumPy, which the trainer seeds, takes 32 bits.
 MAX_SEED = 2**32 - 1
 BASELINE_PATH = "checkpoints/baseline.json"
@@ -45,7 +43,7 @@ class Settings(Part):
     # In place of the recipe's, in every phase.
     max_new_tokens: Tokens | None = optional()
     # Values for the trainer settings that the recipe declares open.
-    overrides: dict[Openable, int | float] = optional({})
+    overrides: dict[Overridable, int | float] = optional({})
     # The run's part in a sweep. All three keep the validation tasks out of training.
     sweep: SweepRole | None = optional()
 

@@ -1,36 +1,56 @@
-"""A recipe fixes everything about a managed run but its size and seed. The files in data/ hold the shipped ones."""
+"""A recipe fixes everything about a managed run but its size and seed. The files in data/ hold the shipped ones.
+
+A field with a title is a setting. The file, the API's body, a launch's overrides and the forms take its type, range,
+label and help from here. Stored recipes are read with these ranges too, so never narrow one.
+"""
 
 import tomllib
+from dataclasses import dataclass
 from functools import cache
 from math import ceil
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, Strict, model_validator
+from pydantic.fields import FieldInfo
 
 from environments.graders.spec import GraderSpec
 from environments.harnesses.plan import HarnessPlan
 from recipes.warm_start import WarmStart
 from runs.protocol.digests import digest_of
+from runs.protocol.fields import Label
 
 DATA = Path(__file__).parent / "data"
 QUICKSTART = "arithmetic-135m"
 MAX_GPUS = 16
-
-Openable = Literal[
-    "learning_rate",
-    "lora_rank",
-    "lora_alpha",
-    "prompts_per_step",
-    "samples_per_prompt",
-    "temperature",
-    "kl_coefficient",
-]
+MAX_TASKS = 100_000
+MAX_STEPS = 100_000
+MAX_TOKENS = 2**20
+# Marks a number of the trainer's that a launch may override or sweep, if the recipe lists it in `open`.
+OVERRIDABLE = object()
 
 
-def optional(default: Any = None) -> Any:
+@dataclass(frozen=True)
+class InputLimit:
+    """Binds only what people give. A default that is derived from long tasks may exceed it."""
+
+    limit: Any
+
+
+def optional(default: Any = None, **options: Any) -> Any:
     """A field that is left out of a dump while it has its default, so that older recipes keep their digests."""
-    return Field(default=default, exclude_if=lambda value: value == default)
+    return Field(default=default, exclude_if=lambda value: value == default, **options)
+
+
+def settings_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {name: field for name, field in model.model_fields.items() if field.title}
+
+
+def input_type(field: FieldInfo) -> Any:
+    """The type of a setting in a request, where "8" and `true` are not numbers."""
+    limits = [each.limit if isinstance(each, InputLimit) else each for each in field.metadata]
+    is_scalar = field.annotation in (int, float, bool, int | None)
+    return Annotated[(field.annotation, Strict() if is_scalar else Field(), *limits)]
 
 
 def round_limit(tokens: float) -> int:
@@ -85,17 +105,26 @@ class TaskSource(Part):
 
 
 class Prompt(Part):
-    system: str
-    # For one reply.
-    max_new_tokens: PositiveInt
-    # Passed to the model's chat template.
-    template_options: dict[str, Any] = {}
+    system: Annotated[str, InputLimit(Field(max_length=100_000))] = Field(
+        title="System prompt", description="By default, it asks for the answer where the grader looks for it."
+    )
+    max_new_tokens: Annotated[int, InputLimit(Field(le=MAX_TOKENS))] = Field(
+        ge=1,
+        title="Tokens in a reply",
+        description="By default, it fits the tasks and the model. A reply that is cut off fails.",
+    )
     # An episode that reaches either has failed. The tokens are those of the whole conversation.
-    max_turns: PositiveInt | None = optional()
-    max_episode_tokens: PositiveInt | None = optional()
-    # Whether ending within the limit is part of the task. If not, a recipe whose replies are mostly cut off does not
-    # qualify. The builder always sets it, to false by default. A recipe that lacks it keeps qualifying as it did.
-    brevity: bool = optional(True)
+    max_turns: int | None = optional(ge=1, le=10_000, title="Turns in an episode")
+    max_episode_tokens: int | None = optional(ge=1, le=MAX_TOKENS, title="Tokens in an episode")
+    template_options: dict[Label, Any] = Field(
+        default={},
+        max_length=200,
+        title="Options of the chat template",
+        description="By default, thinking is turned off where the model's template allows that.",
+        examples=[{"enable_thinking": True}],
+    )
+    # The builder's default is false. It is true here because the digests of recipes that lack it depend on that.
+    brevity: bool = optional(True, title="Brevity is the aim: qualify even if most replies are cut off")
 
     def with_limit(self, max_new_tokens: int | None) -> "Prompt":
         """A launch's own limit. What the recipe says about brevity was said of another."""
@@ -104,18 +133,44 @@ class Prompt(Part):
         return self.model_copy(update={"max_new_tokens": max_new_tokens, "brevity": False})
 
 
-class Trainer(Part):
+class TrainerSettings(Part):
+    """Give a new one its default with `optional`, or every recipe's digest changes."""
+
     algorithm: Literal["GRPO"] = "GRPO"
-    learning_rate: PositiveFloat
-    lora_rank: PositiveInt
-    lora_alpha: PositiveInt
-    prompts_per_step: PositiveInt
-    samples_per_prompt: Annotated[int, Field(ge=2)]
-    temperature: PositiveFloat = 1.0
-    kl_coefficient: NonNegativeFloat = 0.0
-    checkpoint_steps: PositiveInt = 10
-    # What a launch may override. It changes nothing that a job does, so no dump or digest has it.
-    open: list[Openable] = Field(default=[], exclude=True)
+    learning_rate: Annotated[float, OVERRIDABLE] = Field(
+        gt=0, le=1, title="Learning rate", description="By default, it follows the model's size."
+    )
+    # 512 is the largest that vLLM serves.
+    lora_rank: Annotated[int, OVERRIDABLE] = Field(ge=1, le=512, title="LoRA rank")
+    lora_alpha: Annotated[int, OVERRIDABLE] = Field(ge=1, le=4096, title="LoRA alpha")
+    prompts_per_step: Annotated[int, OVERRIDABLE] = Field(ge=1, le=4096, title="Prompts per step")
+    samples_per_prompt: Annotated[int, OVERRIDABLE] = Field(ge=2, le=1024, title="Samples per prompt")
+    temperature: Annotated[float, OVERRIDABLE] = Field(default=1.0, ge=0.01, le=5, title="Temperature")
+    kl_coefficient: Annotated[float, OVERRIDABLE] = Field(default=0.0, ge=0, le=10, title="KL coefficient")
+    checkpoint_steps: int = Field(default=10, ge=1, le=MAX_STEPS, title="Steps between checkpoints")
+
+
+# The label of each overridable setting, by its name.
+LABELS = {name: str(each.title) for name, each in TrainerSettings.model_fields.items() if OVERRIDABLE in each.metadata}
+Overridable: Any = Literal[tuple(LABELS)]
+
+
+class Trainer(TrainerSettings):
+    # It changes nothing that a job does, so no dump or digest has it.
+    open: list[Overridable] = Field(
+        default=[],
+        exclude=True,
+        max_length=50,
+        title="Open settings",
+        description="A launch may override or sweep these.",
+        json_schema_extra={"x-labels": {**LABELS}},
+    )
+
+    @property
+    def in_words(self) -> list[tuple[str, Any]]:
+        """Each setting's label, as it reads inside a sentence, and its value."""
+        labelled = ((str(each.title), getattr(self, name)) for name, each in settings_of(TrainerSettings).items())
+        return [(label[0].lower() + label[1:] if label.split()[0].istitle() else label, n) for label, n in labelled]
 
     @property
     def attempts_per_step(self) -> int:
@@ -124,16 +179,17 @@ class Trainer(Part):
 
 class RecipeRuntime(Part):
     # "any" takes CUDA where there is one, else the CPU.
-    device: Literal["any", "cuda"]
+    device: Literal["any", "cuda"] = Field(
+        title="Runs on", json_schema_extra={"x-labels": {"any": "A CPU or a CUDA GPU", "cuda": "A CUDA GPU"}}
+    )
     description: str
-    grace_seconds: PositiveInt = 30
-    # Of one worker, with a process for each. On a CPU, as many processes share its cores.
-    gpus: Annotated[int, Field(ge=1, le=MAX_GPUS)] = optional(1)
+    gpus: int = optional(1, ge=1, le=MAX_GPUS, title="GPUs", description="Of one worker. On a CPU, as many processes.")
+    grace_seconds: int = Field(default=30, ge=1, le=3600, title="Seconds to save on a stop")
 
 
 class Size(Part):
-    tasks: PositiveInt
-    steps: PositiveInt
+    tasks: int = Field(ge=1, le=MAX_TASKS, title="Tasks")
+    steps: int = Field(ge=1, le=MAX_STEPS, title="Steps")
 
 
 class Recipe(Part):
@@ -162,9 +218,8 @@ class Recipe(Part):
         return digest_of(self.model_dump(mode="json"))
 
     def in_full(self) -> dict[str, Any]:
-        """With the open settings, which a dump leaves out."""
-        fields = self.model_dump(mode="json")
-        return fields | {"trainer": fields["trainer"] | {"open": self.trainer.open}}
+        """With all of the trainer's settings, some of which a dump leaves out."""
+        return self.model_dump(mode="json") | {"trainer": dict(self.trainer)}
 
     @property
     def trainable(self) -> bool:
@@ -174,7 +229,8 @@ class Recipe(Part):
 @cache
 def all_recipes() -> tuple[Recipe, ...]:
     """The shipped ones. Those that run anywhere come first."""
-    recipes = (Recipe.model_validate(tomllib.loads(path.read_text("utf-8"))) for path in DATA.glob("*.toml"))
+    files = (tomllib.loads(path.read_text("utf-8")) for path in DATA.glob("*.toml"))
+    recipes = (Recipe.model_validate(file | {"trainer": {"open": list(LABELS)} | file["trainer"]}) for file in files)
     return tuple(sorted(recipes, key=lambda recipe: (recipe.runtime.device != "any", recipe.id)))
 
 

@@ -7,9 +7,9 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, WithJsonSchema, model_validator
 
-from recipes.compile import MAX_SEED, MAX_STEPS, Mode, Tokens
-from recipes.definition import Openable, optional
-from recipes.trainer_values import LABELS, Overrides
+from recipes.compile import MAX_SEED, Mode, Tokens
+from recipes.definition import LABELS, MAX_STEPS, optional
+from recipes.trainer_values import Overrides
 from runs.protocol.fields import Dollars, Label, Notes, Seconds, Tags
 from runs.protocol.paths import inner_path
 from runs.protocol.text import storable
@@ -110,7 +110,7 @@ class RecipeSettings(Body):
     validation_tasks: Annotated[StrictInt, Field(ge=1)] | None = optional()
 
     @property
-    def values(self) -> dict[Openable, list[int | float]]:
+    def values(self) -> dict[str, list[int | float]]:
         return {name: values for name in LABELS if (values := getattr(self.overrides, name, None))}
 
     @property

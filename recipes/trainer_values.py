@@ -1,33 +1,15 @@
-"""The range of each trainer setting that a recipe may open, and the values that a launch gives them."""
+"""The values that a launch gives to a recipe's open settings."""
 
 from itertools import product
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
-from recipes.definition import Openable, optional
+from recipes.definition import LABELS, Trainer, input_type, optional, settings_of
 from teams.validation import Body
 
 MAX_ARMS = 32
-LABELS: dict[Openable, str] = {
-    "learning_rate": "Learning rate",
-    "lora_rank": "LoRA rank",
-    "lora_alpha": "LoRA alpha",
-    "prompts_per_step": "Prompts per step",
-    "samples_per_prompt": "Samples per prompt",
-    "temperature": "Temperature",
-    "kl_coefficient": "KL coefficient",
-}
-
-LearningRate = Annotated[float, Field(strict=True, gt=0, le=1)]
-# The largest that vLLM serves.
-LoraRank = Annotated[StrictInt, Field(ge=1, le=512)]
-LoraAlpha = Annotated[StrictInt, Field(ge=1, le=4096)]
-PromptsPerStep = Annotated[StrictInt, Field(ge=1, le=4096)]
-SamplesPerPrompt = Annotated[StrictInt, Field(ge=2, le=1024)]
-Temperature = Annotated[float, Field(strict=True, ge=0.01, le=5)]
-KlCoefficient = Annotated[float, Field(strict=True, ge=0, le=10)]
-Choice = dict[Openable, int | float]
+Choice = dict[str, int | float]
 
 
 def _listed(value: Any) -> Any:
@@ -49,19 +31,20 @@ Values = Annotated[
 ]
 
 
-class Overrides(Body):
-    """A number, or a list of numbers. Several values make a sweep, with an arm for each combination."""
+_OVERRIDES: dict[str, Any] = {
+    name: (Values[input_type(field)] | None, optional(title=field.title))  # type: ignore[misc]
+    for name, field in settings_of(Trainer).items()
+    if name in LABELS
+}
+Overrides: Any = create_model(
+    "Overrides",
+    __base__=Body,
+    __doc__="A number, or a list of numbers. Several values make a sweep, with an arm for each combination.",
+    **_OVERRIDES,
+)
 
-    learning_rate: Values[LearningRate] | None = optional()
-    lora_rank: Values[LoraRank] | None = optional()
-    lora_alpha: Values[LoraAlpha] | None = optional()
-    prompts_per_step: Values[PromptsPerStep] | None = optional()
-    samples_per_prompt: Values[SamplesPerPrompt] | None = optional()
-    temperature: Values[Temperature] | None = optional()
-    kl_coefficient: Values[KlCoefficient] | None = optional()
 
-
-def combinations(values: dict[Openable, list[int | float]]) -> list[Choice]:
+def combinations(values: dict[str, list[int | float]]) -> list[Choice]:
     return [dict(zip(values, each, strict=True)) for each in product(*values.values())]
 
 

@@ -21,10 +21,10 @@ class WarmStart(BaseModel, extra="forbid", frozen=True):
     run: Annotated[str | None, Field(max_length=36)] = None
     # Of the dataset that was made from `run`. It is filled in when the recipe is saved.
     sha256: Annotated[str | None, Field(pattern=r"^[0-9a-f]{64}$")] = None
-    examples: Annotated[int, Field(ge=1, le=MAX_EXAMPLES, description="The most conversations to train on.")] = 256
-    epochs: Annotated[int, Field(ge=1, le=100)] = 1
-    batch_size: Annotated[int, Field(ge=1, le=1024)] = 8
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 3e-4
+    examples: Annotated[int, Field(ge=1, le=MAX_EXAMPLES, title="Most examples")] = 256
+    epochs: Annotated[int, Field(ge=1, le=100, title="Epochs")] = 1
+    batch_size: Annotated[int, Field(ge=1, le=1024, title="Batch size")] = 8
+    learning_rate: Annotated[float, Field(gt=0, le=1, title="Warm start's learning rate")] = 3e-4
 
     @model_validator(mode="after")
     def _names_its_source(self) -> Self:

@@ -1,7 +1,7 @@
 """Turns a request's body into a typed value, or into refusals that name their fields as the pages do."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -11,7 +11,6 @@ MOST_PROBLEMS = 20
 MOST_QUOTED_CHARACTERS = 80
 # Any other field's label is its name, with spaces for underscores.
 LABELS = {
-    "checkpoint_steps": "steps between checkpoints",
     "config": "configuration",
     "cpus": "processor cores",
     "disk_mb": "disk quota (MiB)",
@@ -20,15 +19,11 @@ LABELS = {
     "git_url": "git URL",
     "gpus": "GPUs",
     "grace_seconds": "grace period",
-    "kl_coefficient": "KL coefficient",
-    "lora_alpha": "LoRA alpha",
-    "lora_rank": "LoRA rank",
     "max_characters": "most characters",
     "max_episode_tokens": "tokens in an episode",
     "max_new_tokens": "tokens in a reply",
     "max_turns": "turns in an episode",
     "memory_mb": "memory limit (MiB)",
-    "open": "open settings",
     "pass_at": "passing score",
     "setup_command": "set-up command",
     "sha256": "uploaded file",
@@ -37,6 +32,8 @@ LABELS = {
 }
 # Tables that only group fields, whose labels are clear without them.
 _GROUPS = {"code", "controls", "overrides", "prompt", "runtime", "settings", "trainer"}
+# Tables whose fields are labelled by their titles.
+_TITLED = {"overrides", "trainer"}
 # Tables whose keys are the user's own.
 _ENTRIES = {"config": "configuration key", "env": "environment variable", "template_options": "template option"}
 _CAUSES = {
@@ -68,7 +65,7 @@ def validated(model: type[B], body: object) -> B:
     try:
         return model.model_validate(body)
     except ValidationError as error:
-        refuse_all([_refusal(problem, body) for problem in error.errors(include_url=False)[:MOST_PROBLEMS]])
+        refuse_all([_refusal(problem, model, body) for problem in error.errors(include_url=False)[:MOST_PROBLEMS]])
         raise
 
 
@@ -87,10 +84,19 @@ def label_of(path: Sequence[str | int]) -> str:
     return label[:1].upper() + label[1:]
 
 
-def _refusal(problem: Mapping[str, Any], body: object) -> Refused:
+def _with_titles(path: list[str | int], annotation: Any) -> Iterator[str | int]:
+    for parent, key in zip((None, *path), path, strict=False):
+        fields = (getattr(each, "model_fields", {}).get(key) for each in (annotation, *get_args(annotation)))
+        field = next(filter(None, fields), None)
+        annotation = field and field.annotation
+        yield field.title if field and field.title and parent in _TITLED else key
+
+
+def _refusal(problem: Mapping[str, Any], model: type[BaseModel], body: object) -> Refused:
     """`field` is for programs, and keeps every part of the path."""
     location = [part for part in problem["loc"] if part != "[key]"]
     path = list(_as_given(location, body, is_missing=problem["type"] == "missing"))
+    path = list(_with_titles(path, model))
     if problem["type"] == "extra_forbidden":
         place = label_of(path[:-1])
         sentence = f"{place}{': ' if place else ''}{_quoted(location[-1])} is not a known field."

@@ -11,10 +11,22 @@ ANSWER_MARK = "{answer}"
 
 Amount = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False)]
 TagName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
-# required: needed for a pass. gate: the same, and the reward is 0 without it. shaping: only adds to the reward.
 Role = Literal["required", "gate", "shaping"]
-# Divides the expected answer into several, any of which passes.
-Separator = Annotated[str, Field(min_length=1, max_length=20)] | None
+_ROLES = {"required": "Needed for a pass", "gate": "Gate: no reward without it", "shaping": "Only adds to the reward"}
+_PLACES = {
+    "reply": "The whole reply",
+    "last_line": "Its last line",
+    "boxed": "In \\boxed{}",
+    "tag": "In a tag",
+    "after": "After a marker",
+    "pattern": "Where a pattern finds it",
+}
+Separator = Annotated[
+    Annotated[str, Field(min_length=1, max_length=20)] | None,
+    Field(title="Separator", description="Between several right answers, if a task has them."),
+]
+IgnoreCase = Annotated[bool, Field(title="Ignore case")]
+OptionalPattern = Annotated[Pattern | None, Field(title="Pattern")]
 
 
 def _unset(value: object) -> bool:
@@ -29,9 +41,12 @@ class _Model(BaseModel):
 class AnswerPlace(_Model):
     """Where in a reply the answer is."""
 
-    place: Literal["reply", "last_line", "boxed", "tag", "after", "pattern"] = "reply"
-    # The tag's name, the marker that the answer follows, or the pattern.
-    text: Annotated[str, Field(min_length=1, max_length=2000)] | None = None
+    place: Literal["reply", "last_line", "boxed", "tag", "after", "pattern"] = Field(
+        default="reply", title="Where the answer is", json_schema_extra={"x-labels": {**_PLACES}}
+    )
+    text: Annotated[str, Field(min_length=1, max_length=2000)] | None = Field(
+        default=None, title="Tag, marker or pattern", examples=["answer"]
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -45,69 +60,74 @@ class AnswerPlace(_Model):
 
 
 class _Part(_Model):
-    role: Role = "required"
-    weight: Annotated[float, Field(ge=-1000, le=1000, allow_inf_nan=False)] = 1.0
+    # The builder shows each field that has a title. That of `kind` names the check.
+    role: Role = Field(default="required", title="Role", json_schema_extra={"x-labels": {**_ROLES}})
+    weight: Annotated[float, Field(ge=-1000, le=1000, allow_inf_nan=False, title="Weight")] = 1.0
 
 
 class ExactPart(_Part):
-    kind: Literal["exact"] = "exact"
-    ignore_case: bool = True
-    ignore_punctuation: bool = False
+    kind: Literal["exact"] = Field(default="exact", title="Exact text")
+    ignore_case: IgnoreCase = True
+    ignore_punctuation: bool = Field(default=False, title="Ignore punctuation")
     separator: Separator = None
 
 
 class NumericPart(_Part):
-    kind: Literal["numeric"] = "numeric"
-    absolute_tolerance: Amount = 0.0
-    # A share of the expected value: 0.01 is one percent.
-    relative_tolerance: Amount = 0.0
+    kind: Literal["numeric"] = Field(default="numeric", title="Number")
+    absolute_tolerance: Amount = Field(default=0.0, title="Absolute tolerance")
+    relative_tolerance: Amount = Field(default=0.0, title="Relative tolerance", description="0.01 is one percent.")
     # Whether an answer must name a unit when the expected one does. A unit that is named must always fit.
-    require_unit: bool = False
+    require_unit: bool = Field(default=False, title="The unit must be named")
     # Of the replies.
-    decimal_mark: Literal["point", "comma"] = "point"
+    decimal_mark: Literal["point", "comma"] = Field(
+        default="point",
+        title="Decimal mark",
+        json_schema_extra={"x-labels": {"point": "Point: 1,234.5", "comma": "Comma: 1.234,5"}},
+    )
     separator: Annotated[Separator, Field(exclude_if=_unset)] = None
 
 
 class ChoicePart(_Part):
-    kind: Literal["choice"] = "choice"
-    letters: Annotated[str, Field(pattern=r"^[A-Z]{2,26}$")] = "ABCDEFGHIJ"
+    kind: Literal["choice"] = Field(default="choice", title="Multiple choice")
+    letters: Annotated[str, Field(pattern=r"^[A-Z]{2,26}$", title="Letters")] = "ABCDEFGHIJ"
 
 
 class RegexPart(_Part):
-    kind: Literal["regex"] = "regex"
+    kind: Literal["regex"] = Field(default="regex", title="Regular expression")
     # Must be found in the answer, and its first group must be the expected answer.
     # Without it, each task's expected answer is the pattern, and must match all of the answer.
-    pattern: Pattern | None = None
-    ignore_case: bool = False
+    pattern: OptionalPattern = None
+    ignore_case: IgnoreCase = False
 
 
 class MathPart(_Part):
-    kind: Literal["math"] = "math"
+    kind: Literal["math"] = Field(default="math", title="Mathematical equivalence")
     separator: Annotated[Separator, Field(exclude_if=_unset)] = None
 
 
 class FormatPart(_Part):
     """The form of the whole reply. With nothing set, it only asks that the answer is in its place."""
 
-    kind: Literal["format"] = "format"
+    kind: Literal["format"] = Field(default="format", title="Format of the reply")
     # The reply is these elements, each once, in this order.
-    tags: Annotated[list[TagName], Field(max_length=8)] = []
-    valid_json: bool = False
-    pattern: Pattern | None = None
-    max_characters: Annotated[int, Field(ge=1)] | None = None
+    tags: Annotated[
+        list[TagName], Field(max_length=8, title="Tags, in order", description="Such as think, answer.")
+    ] = []
+    valid_json: bool = Field(default=False, title="Must be valid JSON")
+    pattern: OptionalPattern = None
+    max_characters: Annotated[int, Field(ge=1)] | None = Field(default=None, title="Most characters")
 
 
 class PythonPart(_Part):
-    kind: Literal["python"] = "python"
+    kind: Literal["python"] = Field(default="python", title="Python function")
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-    function: Annotated[str, Field(pattern=r"^[^\W\d]\w{0,127}$")]
+    function: Annotated[str, Field(pattern=r"^[^\W\d]\w{0,127}$", title="Function")]
     # Whether prompts and completions are strings, as TRL gives them for a dataset that is not conversational.
-    plain_text: bool = False
+    plain_text: bool = Field(default=False, title="Pass it text, not messages")
     # Whether the prompts begin with the recipe's system prompt, as well as with the task's own.
-    with_system_prompt: Annotated[bool, Field(exclude_if=_unset)] = False
-    # The least score that counts as a pass.
-    pass_at: Annotated[float, Field(allow_inf_nan=False)] = 1.0
-    timeout_seconds: Annotated[float, Field(gt=0, le=600)] = 10.0
+    with_system_prompt: Annotated[bool, Field(exclude_if=_unset, title="Pass it the system prompt too")] = False
+    pass_at: Annotated[float, Field(allow_inf_nan=False, title="Passes from a score of")] = 1.0
+    timeout_seconds: Annotated[float, Field(gt=0, le=600, title="Seconds allowed")] = 10.0
 
 
 TextPart = ExactPart | NumericPart | ChoicePart | RegexPart

@@ -25,12 +25,12 @@ class Frozen(BaseModel):
 class Limits(Frozen):
     """For one rollout. There is one set, so that training and evaluation cannot differ."""
 
-    turns: Annotated[int, Field(ge=1, le=1000, description="Calls to the model, side calls included.")] = 20
-    seconds: Annotated[int, Field(ge=1, le=86_400, description="For the harness, less its waits for the model.")] = 600
-    cpus: Annotated[int, Field(ge=1, le=256, description="Processor cores.")] = 2
-    memory_mb: Annotated[int, Field(ge=16, le=2**20, description="Memory, in MiB.")] = 2048
-    disk_mb: Annotated[int, Field(ge=1, le=2**20, description="Files written, in MiB.")] = 1024
-    processes: Annotated[int, Field(ge=16, le=16_384, description="Processes and threads.")] = 512
+    turns: Annotated[int, Field(ge=1, le=1000, title="Calls to the model", description="Side calls included.")] = 20
+    seconds: int = Field(default=600, ge=1, le=86_400, title="Seconds", description="Without waits for the model.")
+    cpus: Annotated[int, Field(ge=1, le=256, title="Processor cores")] = 2
+    memory_mb: Annotated[int, Field(ge=16, le=2**20, title="Memory, in MiB")] = 2048
+    disk_mb: Annotated[int, Field(ge=1, le=2**20, title="Files written, in MiB")] = 1024
+    processes: Annotated[int, Field(ge=16, le=16_384, title="Processes and threads")] = 512
 
 
 class HarnessPlan(Frozen):
@@ -40,7 +40,7 @@ class HarnessPlan(Frozen):
     sandbox: SandboxKind = "bubblewrap"
     image: Annotated[str | None, Field(max_length=256, description="With Docker: for tasks that name none.")] = None
     limits: Limits = Limits()
-    concurrency: Annotated[int, Field(ge=1, le=256, description="Sandboxes at a time.")] = 8
+    concurrency: Annotated[int, Field(ge=1, le=256, title="Sandboxes at a time")] = 8
 
     @model_validator(mode="after")
     def _image_is_for_docker(self) -> Self:

@@ -15,10 +15,9 @@ from recipes.building.choices import ModelChoice, RecipeChoices
 from recipes.building.defaults import TABLES, default_choices, learning_rate_for, prompt_for, quickstart
 from recipes.building.environment import chosen_tasks, task_source
 from recipes.building.model import ChosenModel, chosen_model
-from recipes.definition import Recipe, all_recipes
+from recipes.definition import LABELS, Recipe, all_recipes
 from recipes.model_facts import facts_of
 from recipes.queries.harnesses import harness_blockers
-from recipes.trainer_values import LABELS
 from runs.protocol.digests import digest_of
 from runs.protocol.spec import Input
 from teams.models import Membership

@@ -1,21 +1,18 @@
 """What a team says to build a recipe: the body of the API's request, the builder's form, and a file."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 from uuid import UUID
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
+from pydantic import AfterValidator, BaseModel, Field, create_model, model_validator
 
 from environments.graders.spec import GraderSpec
 from environments.harnesses.plan import HarnessPlan
-from recipes import trainer_values as ranges
-from recipes.compile import MAX_STEPS, MAX_TASKS, Tokens
-from recipes.definition import MAX_GPUS, Openable
+from recipes.definition import Prompt, RecipeRuntime, Size, Trainer, input_type, settings_of
 from recipes.warm_start import WarmStart
 from runs.protocol.fields import Label
 from teams.validation import Body
 
-Steps = Annotated[StrictInt, Field(ge=1, le=MAX_STEPS)]
 Table = Annotated[dict[Label, Any], Field(max_length=200)]
 
 
@@ -55,40 +52,19 @@ class EnvironmentChoice(Body):
         return self
 
 
-class PromptChoice(Body):
-    system: Annotated[str, Field(max_length=100_000)] | None = None
-    max_new_tokens: Tokens | None = None
-    max_turns: Annotated[StrictInt, Field(ge=1, le=10_000)] | None = None
-    max_episode_tokens: Tokens | None = None
-    template_options: Table | None = None
-    brevity: Annotated[
-        StrictBool | None, Field(description="Short replies are the aim, so it qualifies even if most are cut off.")
-    ] = None
+def _choice_of(name: str, model: type[BaseModel]) -> Any:
+    """The settings of one of a recipe's tables, each of which may be left out."""
+    fields: dict[str, Any] = {
+        key: (input_type(field) | None, Field(None, title=field.title, description=field.description))
+        for key, field in settings_of(model).items()
+    }
+    return create_model(name, __base__=Body, **fields)
 
 
-class TrainerChoice(Body):
-    learning_rate: ranges.LearningRate | None = None
-    lora_rank: ranges.LoraRank | None = None
-    lora_alpha: ranges.LoraAlpha | None = None
-    prompts_per_step: ranges.PromptsPerStep | None = None
-    samples_per_prompt: ranges.SamplesPerPrompt | None = None
-    temperature: ranges.Temperature | None = None
-    kl_coefficient: ranges.KlCoefficient | None = None
-    checkpoint_steps: Steps | None = None
-    open: Annotated[list[Openable] | None, Field(description="What a launch may override.", max_length=50)] = None
-
-
-class RuntimeChoice(Body):
-    device: Literal["any", "cuda"] | None = None
-    gpus: Annotated[StrictInt, Field(ge=1, le=MAX_GPUS, description="Of one worker. On a CPU, processes.")] | None = (
-        None
-    )
-    grace_seconds: Annotated[StrictInt, Field(ge=1, le=3600)] | None = None
-
-
-class SizeChoice(Body):
-    tasks: Annotated[StrictInt, Field(ge=1, le=MAX_TASKS)] | None = None
-    steps: Steps | None = None
+PromptChoice: Any = _choice_of("PromptChoice", Prompt)
+TrainerChoice: Any = _choice_of("TrainerChoice", Trainer)
+RuntimeChoice: Any = _choice_of("RuntimeChoice", RecipeRuntime)
+SizeChoice: Any = _choice_of("SizeChoice", Size)
 
 
 class RecipeChoices(Body):

@@ -8,7 +8,7 @@ from environments.queries.task_sets import source_of, suggested_grader
 from recipes.building.environment import SERVERS, ChosenTasks
 from recipes.building.files import choices_of
 from recipes.building.prompt import default_prompt
-from recipes.definition import QUICKSTART, Prompt, Recipe, TaskSource, all_recipes, find_recipe
+from recipes.definition import LABELS, QUICKSTART, Prompt, Recipe, TaskSource, all_recipes, find_recipe
 from recipes.model_facts import ModelFacts
 
 TABLES = ("trainer", "runtime", "defaults", "qualification")
@@ -28,7 +28,7 @@ def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
     shipped = tasks.shipped
     start = choices_of(shipped or quickstart())
     choices = {name: start[name] for name in ("model", "grader", "harnesses", *TABLES) if name in start}
-    choices["trainer"]["open"] = quickstart().trainer.open
+    choices["trainer"]["open"] = list(LABELS)
     del choices["trainer"]["learning_rate"]
     # Another game's or page's recipe knows the sizes, but its words are for its own rules.
     if not _same_rules(tasks):

@@ -2,12 +2,12 @@
 
 import json
 import tomllib
+from copy import deepcopy
 from typing import Any, Literal
 
 import tomlkit
 
-from recipes.building.choices import RuntimeChoice, TrainerChoice
-from recipes.definition import Model, Recipe, TaskSource
+from recipes.definition import Model, Part, Recipe, TaskSource, settings_of
 from recipes.queries.recipes import name_of
 from runs.protocol.text import storable
 from teams.refusals import Conflict, Refused, TooLarge
@@ -31,7 +31,6 @@ def read_recipe_file(content: bytes) -> Any:
 
 def choices_of(recipe: Recipe) -> dict[str, Any]:
     """The `RecipeChoices` that give this recipe, with nothing left to a default."""
-    whole = recipe.in_full()
     choices = {
         "id": name_of(recipe.id),
         "title": recipe.title,
@@ -39,13 +38,13 @@ def choices_of(recipe: Recipe) -> dict[str, Any]:
         "model": _model(recipe.model),
         "environment": _environment(recipe.environment),
         "grader": recipe.grader.model_dump(mode="json", exclude_none=True),
-        "prompt": recipe.prompt.model_dump(mode="json", exclude_none=True) | {"brevity": recipe.prompt.brevity},
-        "trainer": {name: whole["trainer"][name] for name in TrainerChoice.model_fields},
+        "prompt": _settings(recipe.prompt),
+        "trainer": _settings(recipe.trainer),
         "warm_start": recipe.warm_start and recipe.warm_start.model_dump(exclude_none=True, exclude={"sha256"}),
         "harnesses": recipe.harnesses and recipe.harnesses.model_dump(exclude_none=True),
-        "runtime": {name: getattr(recipe.runtime, name) for name in RuntimeChoice.model_fields},
-        "defaults": whole["defaults"],
-        "qualification": whole["qualification"],
+        "runtime": _settings(recipe.runtime),
+        "defaults": _settings(recipe.defaults),
+        "qualification": _settings(recipe.qualification),
     }
     return {name: value for name, value in choices.items() if value is not None}
 
@@ -57,6 +56,10 @@ def recipe_text(recipe: Recipe, kind: Format) -> str:
         return tomlkit.dumps(choices_of(recipe))
     except (TypeError, ValueError):
         raise Conflict("One of this recipe's settings is null, which TOML cannot hold. Export it as JSON.") from None
+
+
+def _settings(table: Part) -> dict[str, Any]:
+    return {name: deepcopy(value) for name in settings_of(type(table)) if (value := getattr(table, name)) is not None}
 
 
 def _model(model: Model) -> dict[str, Any]:

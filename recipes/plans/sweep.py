@@ -4,8 +4,8 @@ from decimal import ROUND_DOWN, Decimal
 from math import prod
 from uuid import UUID
 
-from recipes.compile import MAX_TASKS, JobRequest
-from recipes.definition import Recipe
+from recipes.compile import JobRequest
+from recipes.definition import MAX_TASKS, Recipe
 from recipes.models import ManagedRun, Sweep
 from recipes.plans.estimate import estimate_of
 from recipes.plans.managed import asked_job, launch_problems, manage, note_estimate, wait_for_qualification

@@ -10,9 +10,8 @@ from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 
 from recipes.compile import JobRequest
-from recipes.definition import Openable
+from recipes.definition import LABELS
 from recipes.models import ManagedRun, Sweep
-from recipes.trainer_values import LABELS
 from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import LIMIT_REASONS, Phase, RunKind, Status
 from runs.queries.comparison import comparison_of
@@ -76,7 +75,7 @@ class Standings:
         return self.winner.run.status if all(run.is_finished for run in self.runs) else "running"
 
     @property
-    def varied(self) -> list[Openable]:
+    def varied(self) -> list[str]:
         return [name for name in LABELS if len({arm.job.settings.overrides.get(name) for arm in self.arms}) > 1]
 
     @property

@@ -6,8 +6,8 @@ import argparse
 
 from heldout.cli.following import started
 from heldout.cli.frame import Commands, add_command, connect
-from heldout.cli.options import add_following, add_labels, add_limits, given
-from heldout.cli.sweeps import override, overrides_of
+from heldout.cli.options import add_following, add_labels, add_limits, given, pair
+from heldout.cli.sweeps import overrides_of
 
 
 def register(commands: Commands) -> None:
@@ -22,7 +22,7 @@ def register(commands: Commands) -> None:
         "--set",
         dest="overrides",
         metavar="NAME=VALUES",
-        type=override,
+        type=pair,
         action="append",
         help="an open trainer setting; several values, as in learning_rate=1e-4,3e-4, make a sweep",
     )
@@ -42,8 +42,8 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
 def launch(args: argparse.Namespace) -> int:
     body = given(args, "recipe", "mode", "spending_limit", "time_limit", "name", "tags", "notes")
     body["settings"] = given(args, "tasks", "steps", "seed", "traces", "max_new_tokens", "validation_tasks")
-    if overrides := getattr(args, "overrides", None):
-        body["settings"]["overrides"] = overrides_of(overrides)
-    body["controls"] = given(args, "seeds", "random_rewards")
     client = connect()
+    if overrides := getattr(args, "overrides", None):
+        body["settings"]["overrides"] = overrides_of(client, args.recipe, overrides)
+    body["controls"] = given(args, "seeds", "random_rewards")
     return started(client, client.launch(body, idempotency_key=args.idempotency_key), args)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import argparse
 import re
+from urllib.parse import quote
 
-from heldout.api import Json
+from heldout.api import Client, Json
 from heldout.cli.frame import Commands, Exit, add_command, connect, find_run
-from heldout.cli.options import pair
 from heldout.cli.summary import UNKNOWN
 from heldout.cli.terminal import print_json, show, table
-from heldout.errors import HeldoutError
-
-_WHOLE = ("lora_rank", "lora_alpha", "prompts_per_step", "samples_per_prompt")
+from heldout.errors import ApiError, HeldoutError
 
 
 def register(commands: Commands) -> None:
@@ -21,21 +19,31 @@ def register(commands: Commands) -> None:
     parser.add_argument("--stop", action="store_true", help="stop all its runs")
 
 
-def override(text: str) -> tuple[str, list[float]]:
-    name, typed = pair(text)
-    name = name.strip().replace("-", "_")
-    if name not in _WHOLE and re.search(r"(?<![0-9.e-])[0-9]+,[0-9]+(?![0-9.e])", typed):
-        raise argparse.ArgumentTypeError(f"{typed!r} is ambiguous: write each value with a point, as in 0.5,1.0")
-    try:
-        return name, [int(value) if value.isdecimal() else float(value) for value in re.split(r"[,\s]+", typed.strip())]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{typed!r} must be a number, or several with commas between them") from None
-
-
-def overrides_of(given: list[tuple[str, list[float]]]) -> dict[str, list[float]]:
-    if len(dict(given)) < len(given):
+def overrides_of(client: Client, recipe_id: str, given: list[tuple[str, str]]) -> dict[str, list[float]]:
+    typed = {name.strip().replace("-", "_"): text for name, text in given}
+    if len(typed) < len(given):
         raise HeldoutError("Give each setting once, with commas between its values.")
-    return dict(given)
+    for name, text in typed.items():
+        if re.search(r"(?<![0-9.e-])[0-9]+,[0-9]+(?![0-9.e])", text) and _takes_decimals(client, recipe_id, name):
+            raise HeldoutError(f"{text!r} is ambiguous: write each value with a point, as in 0.5,1.0")
+    return {name: _numbers(text) for name, text in typed.items()}
+
+
+def _takes_decimals(client: Client, recipe_id: str, name: str) -> bool:
+    try:
+        return not isinstance(client.get(f"recipes/{quote(recipe_id, safe='@')}/")["trainer"].get(name), int)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        # The launch is then refused, with the recipes that there are.
+        return False
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [int(value) if value.isdecimal() else float(value) for value in re.split(r"[,\s]+", text.strip())]
+    except ValueError:
+        raise HeldoutError(f"{text!r} must be a number, or several with commas between them") from None
 
 
 def sweep(args: argparse.Namespace) -> int:

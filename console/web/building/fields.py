@@ -1,18 +1,26 @@
-from django import forms
+from typing import Any
 
-from console.web.building.widgets import ProseField, count, flag, number, one_of, several_of
+from django import forms
+from pydantic import BaseModel
+
+from console.web.building.widgets import ProseField, fields_of, one_of
 from console.web.plans.launch_form import text_field
 from console.web.plans.lists import ConfigField, code_box
-from recipes.trainer_values import LABELS
+from environments.graders.spec import AnswerPlace
+from environments.harnesses.plan import HarnessPlan, Limits
+from recipes.definition import Prompt, RecipeRuntime, Size, Trainer
+from recipes.warm_start import WarmStart
 
-PLACES = [
-    ("reply", "The whole reply"),
-    ("last_line", "Its last line"),
-    ("boxed", "In \\boxed{}"),
-    ("tag", "In a tag"),
-    ("after", "After a marker"),
-    ("pattern", "Where a pattern finds it"),
-]
+# By the prefix of their fields' names.
+TABLES: dict[str, type[BaseModel]] = {
+    "grader__answer__": AnswerPlace,
+    "prompt__": Prompt,
+    "trainer__": Trainer,
+    "warm_start__": WarmStart,
+    "harnesses__": HarnessPlan,
+    "harnesses__limits__": Limits,
+    "runtime__": RecipeRuntime,
+}
 WARM_STARTS = [("", "None"), ("solutions", "The reference solutions"), ("run", "A run's passed attempts")]
 
 
@@ -37,55 +45,19 @@ class RecipeFields(forms.Form):
     model__id = text_field("Model", "Qwen/Qwen3-0.6B", "With safetensors weights and a chat template.")
     model__revision = text_field("Revision", "main", "A branch, tag or commit. It is saved as a commit.")
 
-    grader__answer__place = one_of("Where the answer is", PLACES)
-    grader__answer__text = text_field("Tag, marker or pattern", "answer", max_length=2000)
     grader__example = ProseField("A reply that passes", "With {answer} for the answer, if a format hides how.")
-
-    prompt__system = ProseField("System prompt", "Left empty, it asks for the answer where the grader looks for it.")
-    no_system = flag("Use no system prompt")
-    prompt__max_new_tokens = count(
-        "Tokens in a reply", "Left empty, it fits the tasks and the model. A reply that is cut off fails."
-    )
-    prompt__brevity = flag("Brevity is the aim: qualify even if most replies are cut off")
-    prompt__max_turns = count("Turns in an episode")
-    prompt__max_episode_tokens = count("Tokens in an episode")
-    prompt__template_options = ConfigField(
-        label="Options of the chat template",
-        required=False,
-        widget=code_box("enable_thinking = true", 2),
-        help_text="Left empty, thinking is turned off where the model's template allows that.",
-    )
-
-    trainer__learning_rate = number(LABELS["learning_rate"], "Left empty, it follows the model's size.")
-    trainer__lora_rank = count(LABELS["lora_rank"])
-    trainer__lora_alpha = count(LABELS["lora_alpha"])
-    trainer__prompts_per_step = count(LABELS["prompts_per_step"])
-    trainer__samples_per_prompt = count(LABELS["samples_per_prompt"])
-    trainer__temperature = number(LABELS["temperature"])
-    trainer__kl_coefficient = number(LABELS["kl_coefficient"])
-    trainer__checkpoint_steps = count("Steps between checkpoints")
-    trainer__open = several_of("Open settings", LABELS.items(), "A launch may override or sweep these.")
-
+    no_system = forms.BooleanField(label="Use no system prompt", required=False)
     warm_start__source = one_of("Learn first from", WARM_STARTS, widget=forms.RadioSelect)
-    warm_start__examples = count("Most examples")
-    warm_start__epochs = count("Epochs")
-    warm_start__batch_size = count("Batch size")
-    warm_start__learning_rate = number("Warm start's learning rate")
-
     harnesses__sandbox = one_of("Sandbox", [("bubblewrap", "bubblewrap"), ("docker", "Docker")])
     harnesses__image = text_field("Image", help_text="For tasks that name none.", max_length=256)
-    harnesses__concurrency = count("Sandboxes at a time")
-    harnesses__limits__turns = count("Calls to the model")
-    harnesses__limits__seconds = count("Seconds")
-    harnesses__limits__cpus = count("Processor cores")
-    harnesses__limits__memory_mb = count("Memory, in MiB")
-    harnesses__limits__disk_mb = count("Files written, in MiB")
-    harnesses__limits__processes = count("Processes and threads")
 
-    runtime__device = one_of("Runs on", [("any", "A CPU or a CUDA GPU"), ("cuda", "A CUDA GPU")])
-    runtime__gpus = count("GPUs", "Of one worker. On a CPU, as many processes.")
-    runtime__grace_seconds = count("Seconds to save on a stop")
-    defaults__tasks = count("Held-out tasks of a launch")
-    defaults__steps = count("Steps of a launch")
-    qualification__tasks = count("Tasks of the qualification")
-    qualification__steps = count("Steps of the qualification")
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        for prefix, model in TABLES.items():
+            self.fields |= fields_of(model, prefix)
+        for prefix, owner in (("defaults__", "a launch"), ("qualification__", "the qualification")):
+            for name, field in fields_of(Size, prefix).items():
+                field.label, self.fields[name] = f"{field.label} of {owner}", field
+        self.fields["defaults__tasks"].label = "Held-out tasks of a launch"
+        system = self.fields["prompt__system"]
+        self.fields["prompt__system"] = ProseField(str(system.label), str(system.help_text))

@@ -15,6 +15,7 @@ from environments.queries.grader_files import grader_files_of
 from recipes.building.build import SELF_JUDGING
 from recipes.building.environment import SERVERS
 from recipes.building.model import offered_folders, trained_runs
+from recipes.definition import settings_of
 from recipes.queries.harnesses import harness_choices
 from recipes.warm_start import WarmStart
 from runs.models import Run
@@ -166,9 +167,7 @@ class BuilderForm(RecipeFields):
     def sections(self) -> dict[str, list[forms.BoundField]]:
         return {
             "trainer": [field for field in self.with_prefix("trainer__") if field.name != "trainer__open"],
-            "warm_start": [
-                self[f"warm_start__{name}"] for name in ("examples", "epochs", "batch_size", "learning_rate")
-            ],
+            "warm_start": [self[f"warm_start__{name}"] for name in settings_of(WarmStart)],
             "limits": self.with_prefix("harnesses__limits__"),
             "sizes": self.with_prefix("defaults__", "qualification__", "runtime__"),
         }

@@ -4,57 +4,29 @@ from typing import Any, get_args
 
 from django import forms
 
-from console.web.building.widgets import count, flag, number, one_of
-from console.web.plans.launch_form import Body, given, text_field
-from console.web.plans.lists import ListField
+from console.web.building.widgets import fields_of, one_of
+from console.web.plans.launch_form import Body, given
 from environments.graders.spec import MAX_PARTS, Part
 
-KINDS = {
-    "exact": "Exact text",
-    "numeric": "Number",
-    "choice": "Multiple choice",
-    "regex": "Regular expression",
-    "math": "Mathematical equivalence",
-    "format": "Format of the reply",
-    "python": "Python function",
-}
-ROLES = [
-    ("required", "Needed for a pass"),
-    ("gate", "Gate: no reward without it"),
-    ("shaping", "Only adds to the reward"),
-]
-FIELDS_OF = {model.model_fields["kind"].default: set(model.model_fields) for model in get_args(get_args(Part)[0])}
+MODELS = {model.model_fields["kind"].default: model for model in get_args(get_args(Part)[0])}
+KINDS = {kind: model.model_fields["kind"].title for kind, model in MODELS.items()}
+FIELDS_OF = {kind: set(model.model_fields) for kind, model in MODELS.items()}
 SPARE_PARTS = 4
 
 
 class PartForm(forms.Form):
     use_required_attribute = False
 
-    kind = one_of("Check", [("", "No further check"), *KINDS.items()])
-    role = one_of("Role", ROLES, initial="required")
-    weight = number("Weight")
-    function = one_of("Function")
-    pass_at = number("Passes from a score of")
-    timeout_seconds = number("Seconds allowed")
-    absolute_tolerance = number("Absolute tolerance")
-    relative_tolerance = number("Relative tolerance", "0.01 is one percent.")
-    decimal_mark = one_of("Decimal mark", [("point", "Point: 1,234.5"), ("comma", "Comma: 1.234,5")])
-    letters = text_field("Letters", "ABCDEFGHIJ")
-    pattern = text_field("Pattern", max_length=2000)
-    tags = ListField(label="Tags, in order", required=False, help_text="Such as think, answer.")
-    max_characters = count("Most characters")
-    separator = text_field("Separator", help_text="Between several right answers, if a task has them.")
-    require_unit = flag("The unit must be named")
-    ignore_case = flag("Ignore case", initial=True)
-    ignore_punctuation = flag("Ignore punctuation")
-    plain_text = flag("Pass it text, not messages")
-    with_system_prompt = flag("Pass it the system prompt too", initial=True)
-    valid_json = flag("Must be valid JSON")
-
     def __init__(self, *args: Any, functions: list[tuple[str, str]], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        for model in MODELS.values():
+            for name, field in fields_of(model).items():
+                # A field that kinds share goes after those of their own.
+                self.fields[name] = self.fields.pop(name, field)
+        self.order_fields(sorted(self.fields, key=lambda name: isinstance(self.fields[name], forms.BooleanField)))
+        self.fields["kind"] = one_of("Check", [("", "No further check"), *KINDS.items()])
         self.fields["function"] = one_of("Function", functions or [("", "None has been uploaded")])
-        self.fields["weight"].initial = 1
+        self.initial = {"role": "required", "weight": 1, "with_system_prompt": True} | dict(self.initial)
 
     @property
     def options(self) -> list[tuple[forms.BoundField, str]]:

@@ -1,24 +1,48 @@
-"""Short ways to declare the builder's many fields. None is required, since the action knows the defaults."""
+"""The builder's form fields. None is required, since the action knows the defaults."""
 
 from collections.abc import Iterable
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
+import tomlkit
 from django import forms
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from console.web.fields import CountField
+from console.web.plans.launch_form import text_field
+from console.web.plans.lists import ConfigField, ListField, code_box
 from console.web.plans.numbers import NumberField
+from recipes.definition import settings_of
 
 
-def count(label: str, help_text: str = "") -> forms.Field:
-    return CountField(label=label, required=False, help_text=help_text)
+def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, forms.Field]:
+    return {prefix + name: _form_field(field) for name, field in settings_of(model).items()}
 
 
-def number(label: str, help_text: str = "") -> forms.Field:
-    return NumberField(label=label, required=False, help_text=help_text)
+def _form_field(field: FieldInfo) -> forms.Field:
+    """It only reads what was typed. The model checks the range."""
+    label, help_text, kind = str(field.title), field.description or "", _plain_type(field.annotation)
+    options: dict[str, Any] = {"label": label, "help_text": help_text, "required": False}
+    choices = cast(dict[str, Any], field.json_schema_extra or {}).get("x-labels", {}).items()
+    example = field.examples[0] if field.examples else field.default
+    if kind is Literal:
+        return one_of(label, choices or [(each, each) for each in get_args(field.annotation)], help_text)
+    if kind is list:
+        return several_of(label, choices, help_text) if choices else ListField(**options)
+    if kind is dict:
+        return ConfigField(widget=code_box(tomlkit.dumps(example).strip(), 2), **options)
+    if kind is str:
+        return text_field(label, example if isinstance(example, str) else "", help_text, max_length=2000)
+    if kind is bool:
+        return forms.BooleanField(initial=field.default, **options)
+    return CountField(**options) if kind is int else NumberField(**options)
 
 
-def flag(label: str, initial: bool = False) -> forms.Field:
-    return forms.BooleanField(label=label, required=False, initial=initial)
+def _plain_type(annotation: Any) -> Any:
+    """Without its limits, its item type and None."""
+    origin = get_origin(annotation)
+    return _plain_type(get_args(annotation)[0]) if origin in (Annotated, Union, UnionType) else origin or annotation
 
 
 def one_of(label: str, choices: Iterable[Any] = (), help_text: str = "", **options: Any) -> forms.ChoiceField:

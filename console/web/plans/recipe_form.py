@@ -3,11 +3,10 @@ from django import forms
 from console.web.fields import CountField
 from console.web.plans.launch_form import MODES, Body, LimitedForm
 from console.web.plans.numbers import NumbersField
-from recipes.compile import MAX_SEED, MAX_STEPS, default_mode, largest_task_count
-from recipes.definition import Recipe
+from recipes.compile import MAX_SEED, default_mode, largest_task_count
+from recipes.definition import LABELS, MAX_STEPS, Recipe
 from recipes.queries.preview import CHANGED_SHARE
 from recipes.requests import MAX_SEEDS
-from recipes.trainer_values import LABELS
 from teams.models import Membership
 
 SUGGESTED_LIMIT = "1.00"

@@ -11,8 +11,8 @@ from console.web.runs.address import paged
 from console.web.runs.layout import can_change
 from recipes.actions.evidence import checked
 from recipes.actions.sweeps import stop_sweep
+from recipes.definition import LABELS
 from recipes.queries.sweeps import Part, get_sweep, standings_of, sweeps_of
-from recipes.trainer_values import LABELS
 from runs.protocol.vocabulary import Phase
 from runs.queries.lineage import ancestors
 from runs.queries.reward_curve import step_buckets
