@@ -66,8 +66,9 @@ def card_response(run: Run) -> StreamingHttpResponse:
 
 def checkpoint_response(member: Membership, run: Run, folder: str | None) -> StreamingHttpResponse:
     """By default the trained adapter, which comes with its card, or else the first checkpoint."""
-    trained, folders = trained_by(checked(run)), [checkpoint.path for checkpoint in checkpoints_of(run)]
-    folder = normpath(folder or (trained.folder if trained else next(iter(folders), ".")))
+    trained = trained_by(checked(run))
+    folders = [*([trained.folder] if trained else []), *(checkpoint.path for checkpoint in checkpoints_of(run))]
+    folder = normpath(folder or next(iter(folders), "."))
     if folder not in map(normpath, folders):
         raise Conflict(f"{run.name} has no checkpoint in that folder. `heldout pull` fetches its outputs.", "path")
     outputs = outputs_in(run, folder)

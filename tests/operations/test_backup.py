@@ -103,7 +103,8 @@ def test_a_backup_shows_one_moment_of_a_job_that_replaces_its_output(heldout, ow
 
     def job():
         if len(opened) == 1:
-            store_output(run.id, "state.bin", io.BytesIO(b"second"))
+            # The version of a file that has only grown is deleted at once.
+            store_output(run.id, "state.bin", io.BytesIO(b"first, second"))
         ingest(run.id, [completion("training", f"task-{len(opened)}")])
         connection.close()
 
@@ -118,7 +119,8 @@ def test_a_backup_shows_one_moment_of_a_job_that_replaces_its_output(heldout, ow
     backup = tmp_path / "backup"
     assert heldout("backup", backup)[0] == 0
     files = {
-        output.key: content for output, content in zip(run.outputs.order_by("path"), (b"notes", b"second"), strict=True)
+        output.key: content
+        for output, content in zip(run.outputs.order_by("path"), (b"notes", b"first, second"), strict=True)
     }
     assert stored_in(backup / "files") == files
     assert all(key in "".join(rows_of(backup, "runs_output")) for key in files)
