@@ -14,12 +14,15 @@ import pytest
 import safetensors.numpy
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from recipes.actions.launch import resume
 from runs.actions.output_contents import Contents
-from runs.actions.outputs import Origin, store_output
+from runs.actions.outputs import Origin, settle_outputs, store_output
 from runs.models import EarlierOutput, Output, Run
+from runs.protocol.vocabulary import Status
 from runs.runtimes.masking import Masker
 from teams.actions.secrets import set_secret
 from tests.support.jobs import small_file_system
+from tests.support.runs import finish, make_worker, queued_run, start
 
 SECRET = 'sk-"live"/0123456789'
 OLD, NEW, TORN = b"1" * 100, b"2" * 100, b"2" * 40
@@ -133,6 +136,22 @@ def test_earlier_versions_are_few_and_go_when_the_run_succeeds(
         job.end()
     assert job.outputs() == {"s-8/a": NEW, "last": b""}
     assert len(list(temporary_storage.glob("runs/*/outputs/*"))) == 2
+
+
+def test_a_resumed_run_whose_first_save_is_torn_hands_on_what_it_was_handed(member):
+    make_worker()
+    first = start(queued_run(member))
+    for path, content in PAIR.items():
+        store_output(first.id, path, io.BytesIO(content))
+    finish(first, Status.STOPPED, "user")
+    first.refresh_from_db()
+    second = start(resume(member, first, {}))
+    for path, content in {"c/a": NEW, "c/b": TORN}.items():
+        store_output(second.id, path, io.BytesIO(content))
+    settle_outputs(second.id, Status.FAILED, 1)
+    finish(second, Status.FAILED, "It crashed.")
+    second.refresh_from_db()
+    assert resume(member, second, {}).specification.resume == second.specification.resume
 
 
 def test_releasing_a_lost_run_brings_its_checkpoint_back(job, api, owner):
