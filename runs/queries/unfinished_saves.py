@@ -75,7 +75,7 @@ class _Saves:
             saved_at[_top(whole.path)] = max(whole.written_at, saved_at.get(_top(whole.path), whole.written_at))
         for path, new, old in self._rewritten():
             moment = saved_at.get(_top(path))
-            if moment and abs(old.written_at - moment) < abs(new.written_at - moment):
+            if moment and _is_nearer(old, new, moment):
                 found.add(path)
         return found
 
@@ -138,8 +138,11 @@ class _Saves:
         for path, new, old in self._rewritten():
             files, near = companions[dirname(path)], (new.written_at - old.written_at) / 2
             first = bisect_left(files, old.written_at - near, key=lambda file: file.written_at)
-            if first < len(files) and files[first].written_at < old.written_at + near:
-                yield [path], files[first]
+            for other in files[first : first + 1]:
+                # Where a save is slow, its own first files are near the last save too.
+                is_new = _is_nearer(self._earlier.get(other.path, other), other, old.written_at)
+                if other.written_at < old.written_at + near and not is_new:
+                    yield [path], other
 
 
 def _pattern(name: str) -> str:
@@ -148,6 +151,10 @@ def _pattern(name: str) -> str:
 
 def _top(path: str) -> str:
     return path.partition("/")[0] if "/" in path else ""
+
+
+def _is_nearer(one: OutputVersion, other: OutputVersion, moment: datetime) -> bool:
+    return abs(one.written_at - moment) < abs(other.written_at - moment)
 
 
 def _order(file: OutputVersion) -> tuple[datetime, int, str]:

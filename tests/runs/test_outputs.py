@@ -78,6 +78,8 @@ SAVES = {
     "saved in the handler": ([{"m": OLD}, {"m": (NEW, OPEN)}], 0, {"m": NEW}, []),
     "smaller on purpose": ([{"m": OLD}, {"m": TORN}], 0, {"m": TORN}, []),
     "crash after a save": ([PAIR, {"c/a": NEW, "c/b": NEW}], 1, {"c/a": NEW, "c/b": NEW}, []),
+    "crash after a slow save": ([PAIR, {"c/a": NEW}, {}, {"c/b": NEW}], 1, {"c/a": NEW, "c/b": NEW}, []),
+    "slow save torn": ([PAIR, {"c/a": NEW}, {}, {"c/b": TORN}], 1, PAIR, ["c/a", "c/b"]),
     "deleted": ([PAIR, {"c/a": GONE, "c/b": GONE}], 1, PAIR, []),
     "deleted and half written": ([PAIR, {"c/a": GONE, "c/b": GONE}, {"c/a": NEW}], 1, PAIR, ["c/a"]),
     "second file torn": ([PAIR, {"c/a": NEW, "c/b": TORN}], 143, PAIR, ["c/a", "c/b"]),
