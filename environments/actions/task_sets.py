@@ -66,7 +66,7 @@ def create_task_set(member: Membership, body: object) -> tuple[TaskSet, bool]:
     if report.error:
         field = f"options.{report.option}" if report.option else "files"
         raise Refused(report.error, field, also=[Refused(each, "files") for each in report.bad_rows.examples[1:]])
-    return _keep(
+    task_set, created = _keep(
         member,
         request.name or default_name(uploads),
         TASKS_FILE,
@@ -76,6 +76,11 @@ def create_task_set(member: Membership, body: object) -> tuple[TaskSet, bool]:
         evaluation_only=report.evaluation_only,
         report=report.model_dump(mode="json", exclude={"sample"}),
     )
+    # The same tasks may have been kept with a grader that suits them less. Saved recipes have their own copy.
+    if task_set.report.get("grader") != report.grader:
+        task_set.report["grader"] = report.grader
+        task_set.save(update_fields=["report"])
+    return task_set, created
 
 
 def save_task_set(member: Membership, name: str, path: str, source: Readable, **fields: Any) -> TaskSet:

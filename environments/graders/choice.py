@@ -6,6 +6,7 @@ from functools import partial
 from environments.graders.markup import without_emphasis, without_latex
 from environments.graders.stated import SENTENCE_END, Mark, Statement, given_answer
 
+_LOOK_AHEAD = 400
 _OPTION = r"(?:(?i:option|choice|letter|answer|la opción|opción|la|l'option|die option|вариант) |选项)"
 _OPEN = r"[\s:(\[\"'「【]{0,6}"
 # A letter that stands alone: not in a word, an abbreviation, a formula, or a unit such as °C.
@@ -19,15 +20,20 @@ _OPENING = re.compile(
     rf"{_OPTION}?{_OPEN}(?:([A-Z]){_APART}|([a-z])(?=[)\]\"]|[.,]?$|[.,] | because| since))"
 )
 _ALSO = re.compile(
-    rf"[)\]\"]? ?(?:[,/&和与]|,? ?(?:and|y|et|und|и)\b) ?{_OPTION}?\(?([A-Z]){_APART}"
+    rf"[)\]\"]? ?(?:[,;|/&和与]|,? ?(?:and|y|et|und|и)\b)? ?{_OPTION}?\(?([A-Z]|[a-z](?=\W*$)){_APART}"
     r"(?!\)? (?!and\b|or\b|are\b|both\b)[a-z])"
+)
+# Choices that are written out one after another, on one line or on several.
+_NEXT_CHOICE = re.compile(
+    r"[).:] [^\n]*\n\(?([A-Z])[).:] |\) [^\n.,()]{1,80} and \(?([A-Z])\) |\W?\n([A-Z])\W?(?:\n|$)"
 )
 _HEDGE = re.compile(
     r"(?:\b(?i:or|ou|oder|o|или|maybe|possibly|perhaps|(?:could|might|may)(?: also)? be) |或者?|または)"
     rf"{_OPTION}?\(?([A-Z]){_APART}(?:(?<![AI])|{_GOES_ON})"
 )
 _DENIED = re.compile(
-    r"(?:\b(?i:not|neither|eliminat\w+|exclud\w+|rul\w+ out|reject\w*|rather than|nicht)|n't|不[是选])(?: be)? ?"
+    r"(?:\b(?i:(?:can)?not|neither|eliminat\w+|exclud\w+|rul\w+ out|reject\w*|rather than|nicht"
+    r"|consider|look at|check|examine|evaluate|analy[sz]e)|n't|不[是选]|排除)(?: be)? ?"
     rf"{_OPTION}?\(?[A-Z]\b\)?(?:(?:,| n?or| and) \(?[A-Z]\b\)?)*"
     r"|\(?\b[A-Z]\)? is(?: wrong| incorrect| false|(?: not|n't) (?:correct|right|true|the))"
 )
@@ -50,6 +56,8 @@ _CLOSING = re.compile(
     r"|(?:\b(?i:is|be|so|thus|hence|therefore|say|leaves|es|est|ist|é|also|donc)|'s) |(?=[(\[])"
     rf"|{_OPTION})[(\[]?{_CAPITAL}(?:[^\w]|です|입니다|项)*$"
 )
+# The last line writes out one choice, as the end of a sentence.
+_WRITTEN_OUT = re.compile(r"\b(?:is|be):?\s+\(?([A-Z])(?:\)|(?<=\s[A-Z])\.) (?:(?!\. |\b[A-Z][).] )[^\n?])*$")
 
 
 def choice_in(text: str, letters: str, mark: Mark | None = None) -> str | None:
@@ -67,15 +75,15 @@ def _marked(statement: Statement, letters: str) -> str | None:
     letter, rest = opening[1] or opening[2].upper(), text[opening.end() :]
     # In the middle of a sentence, the article would have no capital.
     may_be_a_word = opening[1] == "I" or (opening[1] == "A" and statement.mark != "phrase")
-    if may_be_a_word and not re.match(_GOES_ON, rest):
+    if may_be_a_word and not re.match(rf"{_GOES_ON}(?! [A-Z\d])", rest):
         return None
     if statement.mark == "box" and not re.match(r"$|[).:,\]]| [-(a-z]", rest):
         return None
     rest = _NAMED.sub("…", _DENIED.sub("…", rest))
-    also = _ALSO.match(rest)
-    return (
-        _only({letter, *(also.groups() if also else ()), *_HEDGE.findall(rest)}, letters) if letter in letters else ""
-    )
+    lines = _DENIED.sub("…", _plain(statement.rest[:_LOOK_AHEAD]))
+    beside = [_ALSO.match(rest), _NEXT_CHOICE.match(lines, opening.end())]
+    others = {each.upper() for found in beside if found for each in found.groups("")}
+    return _only({letter, *others, *_HEDGE.findall(rest)}, letters) if letter in letters else ""
 
 
 def _unmarked(reply: str, letters: str) -> str | None:
@@ -88,10 +96,12 @@ def _unmarked(reply: str, letters: str) -> str | None:
         # "A or B" and "from A to B" end in a letter too. "A is too small, so B" has one more, and concludes.
         concluded = re.split(r"\b(?i:so|thus|hence|therefore|but)\b", last)[-1]
         named = {closing[1], *re.findall(_CAPITAL + rf"(?:(?<![AI])|{_GOES_ON})", concluded)}
-        if len(sentences) > 1 and _ITEM.fullmatch(sentences[-2].strip()):
-            named |= items
+        if len(sentences) > 1 and (listed := re.fullmatch(r"(?:- )?\(?([A-Z])[).:]?", sentences[-2].strip())):
+            named |= {listed[1], *items}
     elif affirmed := {one or other for one, other in _AFFIRMED.findall(text)}:
         named = affirmed
+    elif written_out := _WRITTEN_OUT.search(text[-_LOOK_AHEAD:]):
+        named = {written_out[1]}
     elif opening := re.match(
         rf"{_OPTION}?\(?([A-Z])(?!\)? is (?!correct|right))(?:[).:,]\s|\)|\n| - | \(| because| since)", text
     ):

@@ -29,13 +29,16 @@ _REASON = re.compile(r",? (?:because|since|which|as|where|when|for)\b.*|\.$", re
 _BY_THE_WAY = re.compile(
     rf"(?s) (?:for|when|where|if) (?:{FORMULA.pattern.removeprefix('(?s)')})|(?<= )\$[a-z]\$(?= \w)"
 )
-_DENIAL = re.compile(r"(?:\bnot|n't)(?: be)? $")
+_DENIAL = re.compile(r"(?:\b(?:can)?not|n't)(?: be)? $")
 _UNIT = re.compile(r"(?<=[^\s,=(])(?:\\[,; ]|[ ~])*\\(?:text|mathrm|mbox)\{ *([A-Za-z./ ]{1,30})\}(?:\^\{?\d\}?)?$")
 _CHANGES_THE_AMOUNT = {*SCALE_WORDS, "or", "not", "more", "less", "squared", "cubed", "percent", "i", "e"}
 _BASE = re.compile(r"(?<=[0-9A-F])_\{?(\d+)\}?")
 _TIME = re.compile(r"\d{1,2}:\d\d(?::\d\d)?(?: ?[AaPp]\.?[Mm]\.?)?")
 _AS_LATEX = compile_rewrites(
     (r" (?:square |cubic )?(?:[cmk]m|kg|units|degrees|radians|inches|feet|meters|dollars)$", ""),
+    (r" ?°[CF]$", ""),
+    (r"\^\((-?\d+)\)", r"^{\1}"),
+    (r"(?<=\d) x (?=10\^)", "×"),
     (r"(?<!\\)(?:sqrt|√) ?(?:\(([^()]*)\)|(\d+(?:\.\d+)?|[a-z]))", lambda found: f"\\sqrt{{{found[1] or found[2]}}}"),
     (r"(?<![\\A-Za-z])(sin|cos|tan|log|ln|exp|pi)\b", r"\\\1"),
     (
@@ -156,8 +159,10 @@ def _unmarked(reply: str) -> str | None:
         if _DENIAL.search(text[: formulas[first].start()][-20:]):
             return ""
         return ", ".join([*map(inside, formulas[first:-1]), _with_scale(formulas[-1])])
-    last_line = text.rpartition("\n")[2]
+    last_line = text.rpartition("\n")[2].removeprefix("- ")
     clause = _LAST_CLAUSE.match(last_line)
+    if clause and _DENIAL.search(last_line[: clause.start(1)][-20:] + " "):
+        return ""
     ending = _bare(clause[1] if clause else last_line)
     return ending if _is_formula(ending) and re.search(r"\d|\\", ending) else _NUMBERS.unmarked(reply)
 

@@ -60,6 +60,7 @@ _CHARACTERS = compile_rewrites(
     (r"(?![0-9])\d", lambda found: str(unicodedata.digit(found[0]))),
 )
 _EMPHASIS = compile_rewrites(
+    (r"(?m)^> (?=\*\*)", ""),
     (r"(?<=[0-9a-z)])\*\*(-?\d+(?:\.\d+)?|(?=\())(?!\*)", lambda found: f"^{{{found[1]}}}" if found[1] else "^"),
     (r"(?<=[0-9A-Za-z)}])(?:\*| \* )(?=-?[0-9A-Za-z(\\$])", " × "),
     (r"(?<![\^*])\*+|`+|(?<![\w}\\)])_+|_+(?![\w{\\(])|</?[a-z][a-z0-9]{0,9}>", ""),

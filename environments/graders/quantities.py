@@ -11,12 +11,15 @@ from environments.graders.markup import compile_rewrites, rewritten, without_emp
 MAX_DIGITS = 400
 _SCALE_NAMES: dict[int | Fraction, str] = {
     10**2: "hundred hundreds",
-    10**3: "thousand thousands tausend mil mille тыс тысяч тысячи тысяча",
+    10**3: "thousand thousands tausend mil mille тыс тысяч тысячи тысяча mila duizend tysięcy ribu nghìn ألف آلاف",
     10**5: "lakh lakhs",
-    10**6: "million millions millionen millones millón milhões milioni mio mn млн миллион миллиона миллионов",
+    10**6: "million millions millionen millones millón milhão milhões milione milioni miljoen milion milionów milyon "
+    "juta triệu mio mn млн миллион миллиона миллионов مليون ملايين",
     10**7: "crore crores",
-    10**9: "billion billions milliard milliards milliarde milliarden mrd bn млрд",
+    10**9: "billion billions milliard milliards milliarde milliarden mrd bn млрд "
+    "miliardo miliardi miljard miliar milyar bilhão bilhões tỷ миллиард миллиарда миллиардов مليار",
     10**12: "trillion trillions",
+    10**15: "quadrillion quadrillions",
     Fraction(1, 2): "half halves",
     Fraction(1, 3): "thirds",
     Fraction(1, 10): "tenths",
@@ -26,7 +29,9 @@ _SCALE_NAMES: dict[int | Fraction, str] = {
 SCALE_WORDS = {name: Fraction(scale) for scale, names in _SCALE_NAMES.items() for name in names.split()}
 # These multiply: 3千万 is thirty million.
 _SCALE_CHARACTERS = (
-    {"百": 100, "千": 10**3, "천": 10**3} | dict.fromkeys("万萬만", 10**4) | dict.fromkeys("亿億억", 10**8)
+    {"百": 100, "千": 10**3, "천": 10**3, "兆": 10**12}
+    | dict.fromkeys("万萬만", 10**4)
+    | dict.fromkeys("亿億억", 10**8)
 )
 _SCALE_LETTERS = {"k": 10**3, "m": 10**6, "b": 10**9}
 _NAMES = {
@@ -45,7 +50,7 @@ _CJK_UNIT = r"小时|時間|分钟|[千厘毫]?[米克升]|公[里斤]|[元円�
 # Words that go on with the sentence, and so are not the number's unit.
 _PROSE = (
     r"(?:a|as|at|am|and|or|to|is|was|for|of|on|so|if|the|but|which|that|when|since|because|after|each|total"
-    r"|equals|plus|minus|out|over|squared|cubed|ou|oder|или)\b|in [a-z\d]"
+    r"|equals|plus|minus|out|over|squared|cubed|ou|oder|или)\b|in [a-z\d]|(?:times|choose|mod|point) \d"
 )
 _DECIMAL = {"point": r"\.", "comma": "[,.]"}
 _GROUP_MARKS = {"point": ", '", "comma": ". '"}
@@ -62,11 +67,16 @@ _SPELLINGS = compile_rewrites(
     (r"^\(([$€£]?\d[\d.,]*%?)\)$|^(\d[\d.,]*)-$", lambda found: f"-{found[1] or found[2]}"),
     (r"(?<=\d) ?[x·] ?(?=\d)", " × "),
     (r"(?:°|degrees?) ?(?:([CF])\b|(?i:(c)elsius|(f)ahrenheit))", _degrees),
-    (r"(?i)(?:\b(?:negative|minus|moins|menos|минус) |负|負|零下|マイナス|마이너스 ?)(?=[$€£]?\d)", "-"),
+    (
+        r"(?i)(?:\b(?:negative|minus|moins|menos?|минус) |负|負|零下|マイナス|(?<![ぁ-ヿ])ー|마이너스 ?)(?=[$€£]?\d)",
+        "-",
+    ),
     # Apart from its number, a dash is a sign only where it can be neither a bullet nor a subtraction.
     (r"(^(?!.*\n)|[=≈:(] ?|\b(?:is|be|to|equals|get) )- (?=[$€£]?\.?\d)", r"\1-"),
     (r"\b(USD|EUR|GBP|JPY|INR|Rs)\.? ?(?=\d)", lambda found: SYMBOLS[found[1].lower()]),
     (r"\^\(([-+]?\d+)\)", r"^\1"),
+    (r"(?<![\w.,-])(\d[\d.]{0,9}(?: ?°[CF]?| degrees?)?) below zero", r"-\1"),
+    (r"(?<![\d.])(\d{1,9})分之(\d+)", r"\2/\1"),
     (r"百分之(\d[\d.]*)", r"\1%"),
 )
 

@@ -46,7 +46,7 @@ _DISOWNED = re.compile(
     r"(?i)\b(?:scratch that|my mistake|I made an? (?:mistake|error)|that(?:'s| is| was) (?:wrong|incorrect|not right))"
 )
 _RETRACTION = re.compile(
-    r"(?i)(?:^|[.!?,\n-])\s{0,3}(?:but |oh,? |hmm,? )?(?:wait\b|actually,|no,|sorry\b|oops\b|correction\b"
+    r"(?i)(?:^|[.!?,\n-])\s{0,3}(?:but |no |oh,? |hmm,? )?(?:wait\b|actually,|no,|sorry\b|oops\b|correction\b"
     rf"|on second thought|{_DISOWNED.pattern.removeprefix('(?i)')})"
 )
 _CORRECTION = re.compile(r"(?i)[^\d]{0,60}?\b(?:it(?:'s| is| should be)|should be|I meant?|make that)\b")

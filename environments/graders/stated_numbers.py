@@ -19,6 +19,7 @@ _LEAD_IN = re.compile(
     r"(?i)(?:[\s:\"'(\[≈~→]|\(?[A-J][).] |\b(?:about|approximately|roughly|around|exactly|just|simply|equal to"
     r"|therefore|thus|then|still|indeed)\b,?|[a-z] ?=|约)*"
 )
+_IN_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 # "Answer: 16 eggs are laid a day, so..." only opens the working.
 _SENTENCE_GOES_ON = re.compile(r"(?: (?!because|since|which|as\b)[^\W\d]+){3}")
 _CALCULATION = re.compile(r"[^,.;]{0,12}?(?:[=≈→]|\bequals\b)|\)? ?[-+×÷*/^] ?[\d($]")
@@ -50,15 +51,17 @@ _CONCLUDES = re.compile(
 _OPERATOR = r"[-+×÷*/]"
 _PART_BEFORE = re.compile(
     rf"(?:[\^√∛±∓≠≤≥_]|\\[A-Za-z]+|\b(?:sqrt|log|ln|sin|cos|tan|mod|root of|power of|plus|divided by|multiplied by)"
+    r"|\b(?:half of|twice)|(?:\bis|:) (?:at least|at most|over|under|above|below)|(?:\\infty|∞),"
     rf"|(?:[\d)π%]|\b[A-Za-z]) ?{_OPERATOR}|[×÷]|\d times|分之|不是"
-    r"|(?:\bnot|n't)(?: be| equal to)?|\b(?:less|more|greater|fewer) than|!=) ?\(?$"
-    r"|(?:[A-Za-z)]\(|\d[.:(']|[\w)]/|[-|]|[A-Za-z]-)$"
+    r"|(?:\b(?:can)?not|n't|\bnever)(?: be| equal(?: to)?)?|\b(?:less|more|greater|fewer) than|!=) ?\(?$"
+    r"|(?:[-A-Za-z)\]]\(|\d (?:choose|point) |\d[.:(']|[\w)]/|[-|]|[A-Za-z]-)$"
 )
 _PART_AFTER = re.compile(
     rf"\)?(?:[\^_(|]|[.:/']\d|\.\\|/(?![a-z]{{2}}|[hs]\b)| ?(?:[√∛±α-λν-ω]|\\[A-Za-z])"
     rf"| ?{_OPERATOR} ?(?:[\d($√\\α-ω]|[A-Za-z]\b(?! [a-z]))"
-    r"| (?:squared|cubed|factorial|plus|minus|and a half|or (?:more|less|fewer|so))\b"
-    r"| is(?: not|n't) (?:right|correct|the)| is (?:wrong|incorrect))"
+    r"| (?:squared|cubed|factorial|plus|minus|and a (?:half|third|quarter)|or (?:more|less|fewer|so))\b"
+    r"| (?:times|choose|mod|point) \d| to the power|, ?[-+]?(?:\\infty|∞)"
+    r"| is(?: not|n't) (?:right|correct|possible|valid|the)| is (?:wrong|incorrect|impossible))"
 )
 # Of 2x or 3i, the letter is no unit.
 _VARIABLE = re.compile(r"\d(?:[a-fi-jn-ru-z]|pi|xy|ab| (?:[inxyz]|pi|sqrt))(?:\^-?\d)?$")
@@ -79,15 +82,17 @@ class NumberReader:
         return given_answer(reply, self.marked, self.unmarked, mark)
 
     def marked(self, statement: Statement) -> str | None:
+        text = plain_numbers(statement.text)
+        if (word := text.lower().removesuffix(".")) in _IN_WORDS:
+            return str(_IN_WORDS.index(word))
         if statement.mark == "box":
-            return self._boxed(plain_numbers(statement.text))
+            return self._boxed(text)
         if (
             statement.mark == "label"
             and len(_LIST_MARKER.findall(statement.rest)) > 1
             and _LIST_MARKER.match(statement.text)
         ):
             return None
-        text = plain_numbers(statement.text)
         found = quantities_in(text, self.decimal_mark)
         if not found or not _LEAD_IN.fullmatch(text, 0, found[0].start):
             return None

@@ -139,6 +139,10 @@ def _settle_decimals(candidates: list[Candidate], delimiter: str | None, report:
     mark, answers = report.mapping.decimal_mark, [(each.task.answer, each.place) for each in candidates]
     if mark == "comma" or (mark is None and delimiter is not None and uses_decimal_commas(answers, delimiter)):
         report.mapping = report.mapping.model_copy(update={"decimal_mark": "comma"})
+        # A workbook's cell stays as its author saw it. Its number cells have points, which mark no thousands.
+        if delimiter == "":
+            report.notes.append("The answers have decimal commas. A reply may give 3,5 or 3.5.")
+            return
         report.notes.append("The answers have decimal commas, which became points: 3,5 is 3.5. A reply may use either.")
         for task in (each.task for each in candidates):
             written, task.answer = task.answer, OR.join(map(with_point, task.answer.split(OR)))

@@ -110,6 +110,7 @@ def is_split(text: str) -> bool:
 
 def split_named(text: str) -> Split | None:
     """From a cell, a sheet's name or a path, such as data/train-00001.parquet. None if it names none, or several."""
-    words = re.findall("[a-z]+", re.sub("(held|hold).out", r"\1out", text.casefold()))
+    text = re.sub("(?<=[a-z])(?=Test|Train)", " ", text).casefold()
+    words = re.findall("[a-z]+", re.sub("(held|hold).out", r"\1out", text))
     found = {_SPLIT_BY_WORD[word[1]] for word in map(_SPLIT_WORD.fullmatch, words) if word}
     return found.pop() if len(found) == 1 else None

@@ -53,7 +53,8 @@ def uses_decimal_commas(answers: list[tuple[str, str]], delimiter: str) -> bool:
         return False
     for_comma = next((each for each in commas if not _WITH_POINT.fullmatch(each[0])), None)
     for_point = any(_WITH_POINT.fullmatch(answer) and not _WITH_COMMA.fullmatch(answer) for answer, _ in answers)
-    if for_comma and not for_point:
+    # A workbook, which has no delimiter, gives its number cells a point in every language.
+    if for_comma and not (for_point and delimiter):
         return True
     if not for_comma and (for_point or delimiter != ";"):
         return False

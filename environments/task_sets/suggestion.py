@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import takewhile
 from string import ascii_uppercase
 
+from environments.graders.choice import choice_in
 from environments.graders.numeric import expected_quantities
 from environments.graders.spec import ChoicePart, ExactPart, GraderSpec, MathPart, NumericPart, Part
 from environments.task_sets.cells import most
@@ -13,9 +14,12 @@ from environments.task_sets.stored import StoredTask
 
 LONGEST_FORMULA = 300
 _LETTER = re.compile(r"\(?([A-Z])\)?")
+_KEY = re.compile(r"(?:option |choice )?\(?([a-z])(?:\)?\.?|[).:] .+)", re.IGNORECASE)
 _LISTED = re.compile(r"(?:^|\s)\(?([A-Z])[).:] ")
 _FORMULA = re.compile(r"\\(?!text\b)[a-z]{2}|\^[{(\w-]|sqrt\(|[√π∞]|^[a-z] ?= ?\S|^-?\d*[a-z](?: ?[-+*/] ?\d+[a-z]?)+$")
 _TIME_OR_DATE = re.compile(r"\d{1,2}:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?|\d{1,4}([-/.])\d\d?\1\d{1,4}")
+# As numbers, 1.10.2 and 1.1.2 would be equal. Groups of three are thousands.
+_VERSION = re.compile(r"(?!\d{1,3}(?:\.\d{3})+$)\d+(?:\.\d+){2,}")
 _ASKS_FOR_A_NUMBER = re.compile(r"[\d$]|\b(?:how many|how much|find|compute|calculate)\b", re.IGNORECASE)
 _ASKS_FOR_A_CODE = re.compile(r"\b(?:code|zip|pin|id|phone|binary|bits?|string|reversed?|zeros)\b", re.IGNORECASE)
 
@@ -44,11 +48,11 @@ def _part(tasks: list[StoredTask], mapping: Options, separator: str | None) -> P
 
 def _letters(tasks: list[StoredTask]) -> str:
     """Up to the last that any prompt offers, so that a reply cannot hedge with one that is never right."""
-    found = [letter[1] for task in tasks if (letter := _LETTER.fullmatch(task.answer))]
+    found = list(filter(None, map(_key, tasks)))
     # Published sets have a few broken keys.
     if len(found) < 0.98 * len(tasks):
         return ""
-    offers = {frozenset(_LISTED.findall(task.prompt)) for task in tasks}
+    offers = set(map(_offered, tasks))
     count = max(len(list(takewhile(offered.__contains__, ascii_uppercase))) for offered in offers)
     last = max(found)
     # With no such choice on offer, T, F or N is a word's first letter.
@@ -56,10 +60,22 @@ def _letters(tasks: list[StoredTask]) -> str:
     return ascii_uppercase[: max(count, ascii_uppercase.index(last) + 1, 4)] if is_choice else ""
 
 
+def _offered(task: StoredTask) -> frozenset[str]:
+    return frozenset(_LISTED.findall(task.prompt.upper() if task.answer.lstrip("(")[:1].islower() else task.prompt))
+
+
+def _key(task: StoredTask) -> str:
+    """One such as b, "Option B" or "B. Paris" is a key only where the prompt offers that choice."""
+    if letter := _LETTER.fullmatch(task.answer):
+        return letter[1]
+    key = found[1].upper() if (found := _KEY.fullmatch(task.answer)) else ""
+    return key if key and {"A", "B", key} <= _offered(task) and choice_in(task.answer, ascii_uppercase) == key else ""
+
+
 def _kind(answer: str) -> str:
     if answer.isdecimal():
         return "number"
-    if len(answer) > LONGEST_FORMULA or _TIME_OR_DATE.fullmatch(answer):
+    if len(answer) > LONGEST_FORMULA or _TIME_OR_DATE.fullmatch(answer) or _VERSION.fullmatch(answer):
         return "words"
     if _FORMULA.search(answer):
         return "formula"

@@ -21,6 +21,7 @@ from environments.graders.spec import (
     FormatPart,
     GraderSpec,
     MathPart,
+    NumericPart,
     PythonPart,
 )
 from environments.models import TaskSet
@@ -56,10 +57,13 @@ _NAMED_MARK = re.compile(r"\\boxed|####|<answer>")
 
 def default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, given: Mapping[str, Any]) -> Prompt:
     """`given` are the fields that were chosen, which the others then suit."""
-    rows = _training_rows(tasks.task_set) if tasks.task_set and not tasks.declared.needs_harness else []
+    rows = _sample(tasks.task_set) if tasks.task_set and not tasks.declared.needs_harness else []
+    training = [row for row in rows if row.split is Split.TRAINING]
+    # A set with nothing to train on must still say in what form it wants its answers.
+    rows = training or rows
     wants_thoughts = any(isinstance(part, FormatPart) and "think" in part.tags for part in grader.parts)
     options = given.get("template_options", {} if wants_thoughts else model.thinking_off)
-    limit = given.get("max_new_tokens") or _limit(tasks, rows, model, options, given.get("max_episode_tokens"))
+    limit = given.get("max_new_tokens") or _limit(tasks, training, model, options, given.get("max_episode_tokens"))
     system = _system(tasks, grader, rows, reasons=limit >= FEWEST_TOKENS_TO_REASON and not given.get("brevity"))
     system = " ".join(filter(None, (system, _labels(grader, rows))))
     return Prompt(**{"system": system, "max_new_tokens": limit, "template_options": options, "brevity": False, **given})
@@ -77,12 +81,10 @@ def estimated_tokens(text: str) -> int:
     return len(_TOKEN.findall(text.encode(errors="replace")))
 
 
-def _training_rows(task_set: TaskSet) -> list[StoredTask]:
-    """An even sample. Nothing is fitted to a held-out task."""
+def _sample(task_set: TaskSet) -> list[StoredTask]:
     try:
         with default_storage.open(task_set.key) as file:
-            rows = (StoredTask.from_line(line) for line in islice(file, 0, None, ceil(task_set.tasks / SAMPLED_TASKS)))
-            return [row for row in rows if row.split is Split.TRAINING]
+            return list(map(StoredTask.from_line, islice(file, 0, None, ceil(task_set.tasks / SAMPLED_TASKS))))
     except FileNotFoundError:
         raise Conflict(f"The storage no longer has the tasks of {task_set.name}.", "environment") from None
 
@@ -150,9 +152,11 @@ def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reas
 
 
 def _labels(grader: GraderSpec, rows: list[StoredTask]) -> str:
-    """A model that is not told that the answers are true and false would fail for saying yes."""
+    """A model that is not told that the answers are positive and negative would fail for saying good."""
     labels = sorted({row.answer for row in rows})
     are_few = 1 < len(labels) <= min(MOST_LABELS, len(rows) / TASKS_FOR_A_LABEL)
+    if are_few and labels == ["0", "1"] and any(isinstance(part, NumericPart) for part in grader.deciding):
+        return "The final answer is 1 or 0. To a question of yes or no, 1 is yes."
     are_plain = all(isinstance(part, ExactPart) and not part.separator for part in grader.deciding)
     if grader.deciding and are_plain and are_few and max(map(estimated_tokens, labels)) <= SHORT_QUESTION_TOKENS:
         return f"The final answer is one of: {', '.join(labels)}."

@@ -106,6 +106,12 @@ def test_a_few_labels_are_named_and_open_answers_are_not(client, member):
     assert "one of" not in saved(client, environment=tasks)["prompt"]["system"]
 
 
+@pytest.mark.parametrize(("labels", "told"), [(("sad", "glad"), "one of: glad, sad."), ((0, 1), "1 is yes.")])
+def test_a_set_that_is_only_evaluated_on_names_its_labels_too(client, member, labels, told):
+    tasks = tasks_named(member, "moods", test=({"question": f"Day {n}?", "answer": labels[n % 2]} for n in range(30)))
+    assert saved(client, environment=tasks)["prompt"]["system"].endswith(told)
+
+
 def test_tasks_that_name_their_own_mark_are_not_asked_for_another(client, member):
     tasks = problems(member, lambda n: {"problem": f"{PROBLEM.format(n)} Use \\boxed{{}}.", "answer": n})
     assert saved(client, environment=tasks)["prompt"]["system"] == ""

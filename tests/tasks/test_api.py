@@ -24,6 +24,16 @@ def grader_from(client, source):
     return client.post("/api/v1/graders/?name=mine.py", source, content_type="application/octet-stream")
 
 
+def test_importing_the_same_tasks_again_renews_the_suggested_grader(api, member, temporary_storage):
+    client = api(member)
+    body = {"files": uploaded(client, as_csv(PAIRS), "quiz.csv")}
+    made = client.post(SETS, body).json()
+    kept = member.team.task_sets.get()
+    member.team.task_sets.update(report=kept.report | {"grader": {"parts": [{"kind": "exact"}]}})
+    assert client.post(SETS, body).json() == made
+    assert member.team.task_sets.get().report == kept.report
+
+
 def test_a_set_is_previewed_imported_once_browsed_and_deleted(
     api, member, temporary_storage, django_capture_on_commit_callbacks
 ):

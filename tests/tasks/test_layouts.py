@@ -212,8 +212,14 @@ def test_the_other_rows_of_the_cases_are_right_too():
         (rows(question="A@?", choices=[*NAMES, "dune", "elm"], answer="A"), ["A"], ["A or E"]),
         (rows(question="A@?", answer="14:30"), ["14:30"], ["14 30"]),
         (workbook({"S": [("question", "answer"), ("A?", "2,5"), ("B?", 3)]}), ["2,5", "2.5"], ["25", "2, 5"]),
+        (rows(question="Is @ so?", answer=True), ["Yes", "Yes, it is.", "Answer: true"], ["No", "Yes or no"]),
+        (rows(question="A@? a) x b) y", answer="b"), ["B", "b) y"], ["a"]),
+        (rows(question="A@?\nA. x\nB. y", answer="B. y"), ["B", "Answer: B. y"], ["A"]),
+        (rows(question="A@?\nA. x\nB. y", answer="Option B"), ["B", "Option B"], ["A"]),
+        (rows(question="Who wrote @?", answer="A. Smith"), ["A. Smith"], ["A. Jones"]),
+        (rows(question="Which version is @?", answer="1.10.2"), ["1.10.2"], ["1.1.2"]),
     ],
-    ids=range(16),
+    ids=range(22),
 )
 def test_the_suggested_grader_passes_the_right_replies_alone(content, right, wrong):
     assert passing(content, right + wrong) == right

@@ -186,7 +186,18 @@ def test_an_option_settles_it(name, options, pairs):
         (date(1977, 3, 1), "mm/yyyy", "03/1977"),
         (date(1969, 7, 20), 'dddd", "mmmm d, yyyy', "Sunday, July 20, 1969"),
         (datetime(2026, 2, 1, 9, 5), "m/d/yy h:mm", "2026-02-01 9:05"),
-        ("2,5", "@", "2.5"),
+        ("2,5", "@", "2,5"),
+        (1 / 3, "General", "0.333333333333333"),
+        (-0.001, "0.00", "0.00"),
+        (-5.25, "0.00;(0.0)", "-5.3"),
+        (0, '"Yes";"Yes";"No"', "No"),
+        (0, '0.00;-0.00;"-"', "0"),
+        (1500, '[>=1000000]0.0,,"M";[>=1000]0.0,"K";0', "1.5K"),
+        (15, '[>=1000000]0.0,,"M";[>=1000]0.0,"K";0', "15"),
+        (2125551234, "[<=9999999]###-####;(###) ###-####", "(212) 555-1234"),
+        (3, '"Q"0', "Q3"),
+        (12.5, '"CHF "0.00', "12.50"),
+        (12, '0 "a;b"', "12 a;b"),
         (0.07, "0%", "7%"),
         (0.75, "# ?/?", "3/4"),
         (date(2026, 2, 1), "dd/mm/yyyy", "2026-02-01"),
@@ -196,6 +207,11 @@ def test_an_option_settles_it(name, options, pairs):
 )
 def test_an_excel_cell_is_what_its_author_saw(value, number_format, text):
     assert pairs_in(workbook({"S": [ROWS[0], ("A?", value)]}, {"B2": number_format})) == [("A?", text)]
+
+
+def test_a_text_cell_with_a_comma_changes_no_number_beside_it():
+    content = workbook({"S": [ROWS[0], ("A?", "2,5"), ("B?", 1.234), ("C?", 0.5)]})
+    assert pairs_in(content) == [("A?", "2,5"), ("B?", "1.234"), ("C?", "0.5")]
 
 
 @pytest.mark.parametrize("reader", ["parquet", "workbook"])

@@ -1,5 +1,6 @@
 """The text that a spreadsheet shows for a value, which its number format decides."""
 
+import operator
 import re
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Decimal, localcontext
@@ -19,6 +20,17 @@ MAX_FORMAT = 255
 _LITERAL = re.compile(r'"([^"]*)"|\\(.)')
 # Colours, locales, currencies and padding. [h], [m] and [s] are elapsed time.
 _DECORATION = re.compile(r"\[(?![hms]+])[^]]*]|[_*].", re.IGNORECASE)
+_SECTION = re.compile(r'(?:^|;)((?:"[^"]*"|[\\_*].|[^;])*)')
+_CONDITION = re.compile(r"\[(<=|>=|<>|[<>=])(-?\d+(?:\.\d+)?)]")
+_COMPARE = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "=": operator.eq,
+    "<>": operator.ne,
+}
+_DIGITS = re.compile(r'(?:[0-9#?],*|General)(?=(?:[^"]*"[^"]*")*[^"]*$)', re.IGNORECASE)
 _DATE_TOKEN = re.compile(r'"[^"]*"|\\.|\[[hms]+]|AM/PM|A/P|y+|m+|d+|h+|s+|\.0+|.', re.IGNORECASE)
 _NAMES = {"mmm": "%b", "mmmm": "%B", "ddd": "%a", "dddd": "%A", "yy": "%y", "yyyy": "%Y", "am/pm": "%p", "a/p": "%p"}
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
@@ -27,14 +39,30 @@ _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 def shown(value: Any, number_format: str) -> str:
     if isinstance(value, str):
         return unescape(value)
-    form = _DECORATION.sub("", number_format[:MAX_FORMAT]).partition(";")[0]
+    sections = _SECTION.findall(number_format[:MAX_FORMAT])
     if isinstance(value, date | time | timedelta):
-        return _moment(value, form)
+        return _moment(value, _DECORATION.sub("", sections[0]))
     if isinstance(value, bool) or not isinstance(value, int | float):
         return text_of(value)
-    # A unit is kept. A currency sign and thousands separators, which change no value, are not.
-    unit = _unquoted(re.split(r'(?:[0-9#?],*|General)(?=(?:[^"]*"[^"]*")*[^"]*$)', form)[-1])
-    return _number(value, form) + (unit.rstrip() if re.search(r"[^\W\d]|[%°]", unit) else "")
+    form = _DECORATION.sub("", _section_for(value, sections))
+    before, *rest = map(_unquoted, _DIGITS.split(form))
+    if not rest and re.search(r"\w", before):
+        return before.strip()
+    # A unit or a name, as in Q3, is kept. A currency and thousands separators, which change no value, are not.
+    name = before.lstrip() if re.fullmatch(r" *[^\W\d]+[ -]?", before) and not re.search("[.,]", form) else ""
+    unit = rest[-1].rstrip() if rest and re.search(r"[^\W\d]|[%°]", rest[-1]) else ""
+    return name + _number(value, form) + unit
+
+
+def _section_for(value: float, sections: list[str]) -> str:
+    """They are for positive numbers, negative ones and zero, unless they have conditions. A last one is for text."""
+    sections = [each for each in sections[:3] if "@" not in each] or [""]
+    usual = [value > 0 or (value == 0 and len(sections) < 3), value < 0 or len(sections) < 3, True]
+    for section, applies in zip(sections, usual, strict=False):
+        condition = _CONDITION.search(section)
+        if _COMPARE[condition[1]](value, float(condition[2])) if condition else applies:
+            return section
+    return sections[0]
 
 
 def _unquoted(form: str) -> str:
@@ -48,7 +76,7 @@ def _number(value: float, form: str) -> str:
     sign, size = "-" * (value < 0), Decimal(text).copy_abs()
     if fraction := re.search(r"([#0?] +)?[#0?]+/(\?+|[1-9]\d*)", form):
         return sign + _fraction(Fraction(size), fraction[2], mixed=bool(fraction[1]))
-    if mask := re.fullmatch(r"\(?[0#]+(?:[-) ]+0+)+", form):
+    if mask := re.fullmatch(r"\(?[0#]+(?:[-) ]+[0#]+)+", form):
         digits = iter(f"{size:.0f}".zfill(len(re.findall("[0#]", mask[0]))))
         return sign + re.sub("[0#]", lambda _: next(digits), mask[0]) + "".join(digits)
     if not (found := re.search(r"([0#?](?:,?[0#?])*)(?:\.([0#?]*))?(,*)(E[-+])?", form, re.IGNORECASE)):
@@ -59,6 +87,7 @@ def _number(value: float, form: str) -> str:
             mantissa, _, power = f"{size:.{len(decimals)}E}".partition("E")
             return f"{sign}{mantissa}E{int(power) if size else 0:+03}"
         whole, _, part = f"{size.scaleb(2 * ('%' in form) - 3 * thousands):.{len(decimals)}f}".partition(".")
+    sign *= bool((whole + part).strip("0"))
     part = part.rstrip("0").ljust(decimals.count("0"), "0")
     return f"{sign}{whole.zfill(zeros)}{'.' * bool(part)}{part}"
 
