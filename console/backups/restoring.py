@@ -17,7 +17,7 @@ from runs.protocol.vocabulary import Status
 MAY_HAVE_RUN = "It was queued in the backup from which this console was restored, and may have run since."
 
 
-def restore_backup(backup: Backup, contents: Contents, folder: DataFolder, *, start_queued: bool = False) -> None:
+def restore_backup(backup: Backup, contents: Contents, folder: DataFolder, *, start_queued: bool) -> None:
     """The database comes last, in one transaction, so a restore that was cut short can be run again."""
     if own_tables():
         raise ServiceError(

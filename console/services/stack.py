@@ -36,7 +36,7 @@ class Stack:
     token: str
     sign_in_link: str
     keeper: Keeper
-    lock: IO[str] | None = None
+    lock: IO[str]
 
     def serve(self, seconds: float = float("inf")) -> None:
         # This process may idle for weeks, through restarts of the database.
@@ -54,8 +54,7 @@ class Stack:
 
     def keep_folder(self) -> None:
         """For the next stack of this process. A backup would otherwise take the folder, to start its database."""
-        if self.lock:
-            keep_through_exec(self.lock)
+        keep_through_exec(self.lock)
 
 
 @contextlib.contextmanager

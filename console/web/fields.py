@@ -24,11 +24,10 @@ _DOUBLE_QUOTED = r'"(?:\\.|[^"\\])*"'
 _QUOTED = re.compile(rf"\\.|{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}", re.DOTALL)
 
 
-def add_refusal(form: forms.BaseForm, refusal: Refused, names: dict[str, str] | None = None) -> None:
-    """Show an action's problems beside their fields. `names` maps the action's field names to the form's."""
+def add_refusal(form: forms.BaseForm, refusal: Refused) -> None:
+    """Show an action's problems beside their fields."""
     for problem in refusal.problems:
-        name = (names or {}).get(problem.field or "", problem.field)
-        form.add_error(name if name in form.fields else None, problem.message)
+        form.add_error(problem.field if problem.field in form.fields else None, problem.message)
 
 
 class _Typed(forms.Field):

@@ -1,4 +1,4 @@
 from environments.graders.grade import Grade, Grader, Submission
-from environments.graders.text import GRADERS, GraderKind, TextGrader
+from environments.graders.text import GRADERS, TextGrader
 
-__all__ = ["GRADERS", "Grade", "Grader", "GraderKind", "Submission", "TextGrader"]
+__all__ = ["GRADERS", "Grade", "Grader", "Submission", "TextGrader"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Submission
 from environments.graders.numeric import expected_quantities, same_numbers
@@ -10,8 +9,6 @@ from environments.graders.reading import answer_in
 from environments.graders.spec import NumericPart
 from environments.graders.stated_numbers import NumberReader
 from runs.protocol.vocabulary import Outcome
-
-GraderKind = Literal["last_number"]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ class Qualification(models.Model):
 
     managed = models.OneToOneField(ManagedRun, models.CASCADE, primary_key=True, related_name="qualification")
     passed = models.BooleanField()
-    # One {"name", "passed", "detail", "blocking"} for each check. Older records lack the last.
+    # One {"name", "passed", "detail", "blocking"} for each check.
     checks = models.JSONField()
     # The job's `QualificationReport`, which holds its speeds. Null if the job wrote none.
     report = models.JSONField(null=True)
@@ -16,5 +16,5 @@ class Qualification(models.Model):
 
     @property
     def failure(self) -> str | None:
-        failed = (check for check in self.checks if not check["passed"] and check.get("blocking", True))
+        failed = (check for check in self.checks if not check["passed"] and check["blocking"])
         return next((check["detail"] for check in failed), None)

@@ -67,12 +67,12 @@ def plan_qualification(recipe: Recipe, availability: Availability, most: Decimal
     return manage(run, job, availability)
 
 
-def recipe_named(team: Team, name: str, field: str = "recipe") -> Recipe:
+def recipe_named(team: Team, name: str) -> Recipe:
     if recipe := recipe_of(team, name):
         return recipe
     known = [recipe.id for recipe in recipes_of(team)]
     listed = ", ".join(known[:LISTED_RECIPES]) + (" and others" if len(known) > LISTED_RECIPES else "")
-    raise Refused(f"There is no recipe {name!r}. The recipes are {listed}.", field)
+    raise Refused(f"There is no recipe {name!r}. The recipes are {listed}.", "recipe")
 
 
 def asked_job(team: Team, launch: RecipeLaunch) -> JobRequest:

@@ -1,6 +1,8 @@
 from decimal import Decimal
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 
 from recipes.models import Qualification
 from runs.models import Run
@@ -47,7 +49,11 @@ def test_an_unqualified_recipe_has_no_estimate_and_does_not_launch(web, member):
 
 def test_a_failed_qualification_shows_its_cause(web, member, qualified):
     check = {"name": "The model loads", "passed": False, "detail": "<b>The model</b> could not be downloaded."}
-    Qualification.objects.update(passed=False, checks=[check])
+    warning = {"name": "Replies end in time", "passed": False, "blocking": False, "detail": "Most are cut off."}
+    Qualification.objects.update(passed=False, checks=[warning, check])
+    # The first release stored its checks without `blocking`.
+    import_module("recipes.migrations.0007_blocking_checks").mark_checks_as_blocking(apps, None)
+    assert [each["blocking"] for each in Qualification.objects.get().checks] == [False, True]
     for url in ("/recipes/", PAGE):
         assert "<b>The model</b> could not be downloaded." in text_of(web(member).get(url))
 
