@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from environments.graders.comparing import accepted, agrees, narrowed
-from environments.graders.description import demand
 from environments.graders.executing import Executor, Score
 from environments.graders.formulas import formula_in, same_formula
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
@@ -20,6 +19,7 @@ from environments.graders.spec import (
     Part,
     PythonPart,
     RegexPart,
+    demand,
 )
 from runs.protocol.limits import MAX_GRADING_CHARACTERS
 from runs.protocol.text import storable_text

@@ -1,4 +1,4 @@
-"""How a recipe says what its grader is. It is data only, so a stranger's may be read."""
+"""How a recipe says what its grader is, and the same in words. It is data only, so a stranger's may be read."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -159,8 +159,6 @@ class GraderSpec(_Model):
         if self.kind == "composed" and not any(part.weight for part in self.parts):
             raise ValueError("needs a part with a weight, or every reward is 0")
         if not self.description:
-            from environments.graders.description import describe
-
             object.__setattr__(self, "description", describe(self))
         return self
 
@@ -172,3 +170,71 @@ class GraderSpec(_Model):
     def files(self) -> list[str]:
         """The hashes of the uploaded files that it runs."""
         return sorted({part.sha256 for part in self.parts if isinstance(part, PythonPart)})
+
+
+_OPENING = "Passes a reply that ends its turn and "
+FIXED = {
+    "last_number": "Passes a reply that ends its turn and whose last number equals the expected answer.",
+    "environment": "The environment judges each attempt itself.",
+}
+PLACES = {
+    "reply": "",
+    "last_line": " The answer is the reply's last line.",
+    "boxed": " The answer is in the last \\boxed{{}}.",
+    "tag": " The answer is in the last <{}> element.",
+    "after": " The answer follows the last “{}”.",
+    "pattern": " The answer is what {} finds.",
+}
+
+
+def is_generated(description: str) -> bool:
+    return description in FIXED.values() or description.startswith(_OPENING)
+
+
+def describe(grader: GraderSpec) -> str:
+    if grader.kind in FIXED:
+        return FIXED[grader.kind]
+    text = f"{_OPENING}{' and '.join(map(demand, grader.deciding))}."
+    if grader.answer:
+        text += PLACES[grader.answer.place].format(grader.answer.text)
+    for part in grader.parts:
+        if part.role == "shaping" and isinstance(part, PythonPart):
+            text += f" Reward only: {part.weight:g} times the score of {part.function}."
+        elif part.role == "shaping":
+            text += f" Reward only: {part.weight:+g} if it {demand(part)}."
+    return text[:4000]
+
+
+def demand(part: Part) -> str:
+    """Ends the sentence "It passes a reply that ..."."""
+    match part:
+        case ExactPart():
+            return "gives the expected text" + (", in any case" if part.ignore_case else "")
+        case NumericPart():
+            return f"gives the expected number{' with its unit' if part.require_unit else ''}{_within(part)}"
+        case ChoicePart():
+            return "picks the expected choice"
+        case RegexPart():
+            return f"matches {part.pattern or 'the expected pattern'}"
+        case MathPart():
+            return "is mathematically equal to the expected answer"
+        case FormatPart():
+            return " and ".join(_forms(part)) or "has its answer in place"
+        case PythonPart():
+            return f"scores at least {part.pass_at:g} with {part.function}"
+
+
+def _within(part: NumericPart) -> str:
+    margins = [f"{part.absolute_tolerance:g}"] if part.absolute_tolerance else []
+    margins += [f"{part.relative_tolerance * 100:g}%"] if part.relative_tolerance else []
+    return f" within {' or '.join(margins)}" if margins else ""
+
+
+def _forms(part: FormatPart) -> list[str]:
+    forms = {
+        f"consists of {' then '.join(f'<{tag}>' for tag in part.tags)}": part.tags,
+        "is valid JSON": part.valid_json,
+        f"has the form {part.pattern}": part.pattern,
+        f"has at most {part.max_characters} characters": part.max_characters,
+    }
+    return [words for words, asked in forms.items() if asked]

@@ -1,17 +1,14 @@
 """The Docker image that a task runs in."""
 
 import io
-import os
 import tarfile
 import threading
-from contextlib import closing
 
 from environments.harbor.task import Files, HarborTask
 from environments.harnesses.sandbox import SandboxError, SandboxSpec
 from runs.protocol.digests import digest_of
 
 REPOSITORY = "heldout-task"
-BUILD_SECONDS = 1800
 NEEDS_DOCKER = "Its Dockerfile does more than copy files, so it needs the Docker sandbox."
 # The rollouts of a group start together, and would all build the same image.
 _BUILDING = threading.Lock()
@@ -26,19 +23,11 @@ def image_for(task: HarborTask, spec: SandboxSpec) -> str | None:
 
 
 def _built(context: Files) -> str:
-    import docker
-    from docker.errors import DockerException
+    from runs.runtimes.container import build_image
 
     tag = f"{REPOSITORY}:{digest_of({path: file.model_dump(mode='json') for path, file in context.items()})[:32]}"
-    try:
-        with _BUILDING, closing(docker.from_env(timeout=BUILD_SECONDS)) as engine:
-            if not engine.images.list(name=tag):
-                network = os.environ.get("HELDOUT_DOCKER_NETWORK", "none")
-                engine.images.build(
-                    fileobj=_tar(context), custom_context=True, tag=tag, forcerm=True, network_mode=network
-                )
-    except (DockerException, OSError) as error:
-        raise SandboxError(f"Its image could not be built: {str(error).rstrip('.')}.") from None
+    with _BUILDING:
+        build_image(tag, _tar(context), SandboxError)
     return tag
 
 

@@ -9,7 +9,8 @@ from environments.episodes import Judgement
 from environments.harbor.images import image_for
 from environments.harbor.rewards import NoReward, read_reward
 from environments.harbor.task import SOLUTION_SCRIPT, TEST_SCRIPT, File, HarborTask, Script
-from environments.harnesses.sandbox import Finished, Sandbox, SandboxError, SandboxSpec, open_sandbox
+from environments.harnesses.backends import open_sandbox
+from environments.harnesses.sandbox import Finished, Sandbox, SandboxError, SandboxSpec
 from runs.protocol.vocabulary import Outcome
 
 VERIFIER_LOGS = "/logs/verifier"

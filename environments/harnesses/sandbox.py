@@ -6,8 +6,7 @@ import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -15,6 +14,7 @@ from typing import BinaryIO
 from environments.harnesses.plan import Limits, SandboxKind
 from heldout.capture.log import MEBIBYTE
 from runs.runtimes.environment import ROLLOUTS_VARIABLE
+from runs.runtimes.sandbox import Mount
 
 HOME = "/home/agent"
 # Where a sandbox sees what is being handed to it.
@@ -121,6 +121,10 @@ class Sandbox(ABC):
         """From any thread: the running command, and each later one, ends with a SandboxError."""
         self._interrupted.set()
 
+    @property
+    def read_only(self) -> list[Mount]:
+        return [Mount(source, target) for target, source in {INBOX: self.inbox, **self.spec.mounts}.items()]
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -179,17 +183,3 @@ def private_folder() -> tempfile.TemporaryDirectory[str]:
     """In a run it is inside the run's folder, which is removed even after a crash."""
     parent = os.environ.get(ROLLOUTS_VARIABLE)
     return tempfile.TemporaryDirectory(prefix="heldout-rollout-", dir=parent, ignore_cleanup_errors=True)
-
-
-@contextmanager
-def open_sandbox(spec: SandboxSpec) -> Iterator[Sandbox]:
-    if spec.kind == "docker":
-        from environments.harnesses.docker_sandbox import DockerSandbox as Kind
-    else:
-        from environments.harnesses.bubblewrap_sandbox import BubblewrapSandbox as Kind  # type: ignore[assignment]
-    with private_folder() as folder:
-        sandbox = Kind(spec, Path(folder))
-        try:
-            yield sandbox
-        finally:
-            sandbox.close()

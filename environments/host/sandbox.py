@@ -10,9 +10,8 @@ import heldout
 from runs.runtimes import bubblewrap
 from runs.runtimes.environment import CERTIFICATES, DEFAULTS, LIBRARIES, inherited
 from runs.runtimes.processes import RUN_VARIABLE
+from runs.runtimes.sandbox import Mount
 
-# Unlike a job, the command is not the first process. Bubblewrap's own is, and it collects the orphans.
-ISOLATION = tuple(option for option in bubblewrap.ISOLATION if option != "--as-pid-1")
 ROOT = Path(__file__).parents[2]
 PACKAGES = (ROOT / "environments", ROOT / "runs", Path(heldout.__file__).parent)
 NO_SANDBOX = "No sandbox is available here. Install bubblewrap, and allow it to create user namespaces."
@@ -34,12 +33,9 @@ def confined(
 
     It ends, with all that it has started, when the thread that started it does.
     """
-    options = [*ISOLATION, *bubblewrap.KERNEL, "--tmpfs", "/tmp", *bubblewrap.read_only_system()]
-    if network:
-        options += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
-    for option, paths in (("--ro-bind-try", [*_python_paths(), *readable]), ("--bind", writable)):
-        options += [word for path in paths for word in (option, str(path), str(path))]
-    return [bubblewrap.bwrap() or "bwrap", *options, "--remount-ro", "/", "--chdir", "/tmp", "--", *command]
+    shown = [Mount(path, str(path)) for path in (*_python_paths(), *map(Path, readable)) if path.exists()]
+    shown += [Mount(Path(path), str(path), writable=True) for path in writable]
+    return bubblewrap.command(bubblewrap.options("/tmp", above=shown, network=network, init=True), command)
 
 
 def environment(variables: Mapping[str, str] | None = None, *, home: str = "/tmp") -> dict[str, str]:

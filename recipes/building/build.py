@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from environments.graders.description import describe, is_generated
-from environments.graders.spec import GraderSpec
+from environments.adapters.registry import adapter_named
+from environments.graders.spec import GraderSpec, describe, is_generated
 from environments.models import GraderFile, TaskSet
 from environments.queries.grader_files import files_used_by, grader_inputs
 from environments.queries.harbor import sandbox_problems
@@ -25,7 +25,6 @@ from teams.refusals import Refused, refuse_all
 
 PLACES = {"any": "on CUDA when there is one, else on the CPU", "cuda": "on a CUDA GPU"}
 SHARED_PLACES = {"any": "on {0} CUDA GPUs, or else in {0} processes on the CPU", "cuda": "on {0} CUDA GPUs"}
-SELF_JUDGING = ("harbor", "miniwob", "open_reward_standard", "textarena")
 
 
 @dataclass(frozen=True)
@@ -101,19 +100,20 @@ def _size_problems(recipe: Recipe) -> Iterator[Refused]:
 
 
 def _harness_problems(recipe: Recipe) -> Iterator[Refused]:
-    plan, is_harbor = recipe.harnesses, recipe.environment.adapter == "harbor"
-    if is_harbor and plan is None:
+    plan, needs_harness = recipe.harnesses, adapter_named(recipe.environment.adapter).needs_harness
+    if needs_harness and plan is None:
         yield Refused("Harbor tasks are played by a harness, so choose at least one.", "harnesses.evaluation")
-    if plan and not is_harbor:
+    if plan and not needs_harness:
         yield Refused("Harnesses play Harbor tasks, and this environment has none.", "harnesses")
     yield from (Refused(sentence, "harnesses") for sentence in harness_blockers(recipe))
 
 
 def _training_problems(recipe: Recipe, model: ChosenModel) -> Iterator[Refused]:
     source, own_judgement = recipe.environment, recipe.grader.kind == "environment"
-    if source.adapter in SELF_JUDGING and not own_judgement:
+    judge = adapter_named(source.adapter).judge
+    if judge == "environment" and not own_judgement:
         yield Refused(f"{source.label} judges its own episodes, so the grader must be environment.", "grader.kind")
-    if source.adapter == "task_set" and own_judgement:
+    if judge == "grader" and own_judgement:
         yield Refused("A task set has no judgement of its own, so choose a grader.", "grader.kind")
     if recipe.trainer.lora_rank < model.least_rank:
         sentence = f"The adapter to continue has rank {model.least_rank}, so the rank cannot be lower."

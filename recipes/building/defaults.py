@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from environments.adapters.registry import adapter_named
 from environments.graders.spec import GraderSpec
 from environments.queries.task_sets import source_of, suggested_grader
-from recipes.building.environment import SERVERS, ChosenTasks
+from recipes.building.environment import ChosenTasks
 from recipes.building.files import choices_of
 from recipes.building.prompt import default_prompt
 from recipes.definition import LABELS, QUICKSTART, Prompt, Recipe, TaskSource, all_recipes, find_recipe
@@ -39,10 +40,10 @@ def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
         scored = held_out if source["evaluation_only"] else source["qualification_tasks"]
         choices["defaults"]["tasks"] = max(1, min(choices["defaults"]["tasks"], held_out))
         choices["qualification"]["tasks"] = max(1, min(choices["qualification"]["tasks"], scored))
-    if tasks.task_set and tasks.adapter == "task_set":
+    if tasks.task_set and tasks.declared.judge == "grader":
         grader = suggested_grader(tasks.task_set)
         choices["grader"] = grader and grader.model_dump(mode="json", exclude_none=True)
-    if tasks.task_set and tasks.adapter == "harbor":
+    if tasks.task_set and tasks.declared.needs_harness:
         checked = tasks.task_set.report
         # A plan in Docker needs an image, and the check may have had none.
         names = ("limits", "sandbox", "image") if checked["image"] else ("limits",)
@@ -67,7 +68,8 @@ def prompt_for(
 
 def learning_rate_for(tasks: ChosenTasks, model: ModelFacts) -> float:
     """Larger models need smaller steps."""
-    for recipe in (tasks.shipped, *(each for each in all_recipes() if each.environment.adapter == "reasoning_gym")):
+    usual = quickstart().environment.adapter
+    for recipe in (tasks.shipped, *(each for each in all_recipes() if each.environment.adapter == usual)):
         if recipe and recipe.model.id == model.name:
             return recipe.trainer.learning_rate
     if model.parameters is None:
@@ -80,7 +82,7 @@ def _is_for(recipe: Recipe, source: TaskSource, grader: GraderSpec, model: Model
     own = recipe.environment
     named = (own.adapter, own.name, recipe.grader.kind, recipe.model.id)
     # A server's settings are its address.
-    same_settings = own.settings == source.settings or own.adapter in SERVERS
+    same_settings = own.settings == source.settings or bool(adapter_named(own.adapter).protocol)
     return same_settings and named == (source.adapter, source.name, grader.kind, model.name)
 
 

@@ -16,8 +16,6 @@ from teams.models import Team
 from teams.refusals import Refused, refuse_all
 from teams.validation import validated
 
-SERVERS = {"openenv": "OpenEnv", "open_reward_standard": "Open Reward Standard"}
-
 
 @dataclass(frozen=True)
 class ChosenTasks:

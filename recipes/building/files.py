@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import tomlkit
 
+from environments.adapters.registry import adapter_named
 from recipes.definition import Model, Part, Recipe, TaskSource, settings_of
 from recipes.queries.recipes import name_of
 from runs.protocol.text import storable
@@ -69,6 +70,6 @@ def _model(model: Model) -> dict[str, Any]:
 
 
 def _environment(source: TaskSource) -> dict[str, Any]:
-    if source.adapter in ("task_set", "harbor") and "sha256" in source.settings:
+    if adapter_named(source.adapter).reads_task_sets and "sha256" in source.settings:
         return {"task_set": source.settings["sha256"]}
     return {"adapter": source.adapter, "name": source.name, "settings": source.settings}

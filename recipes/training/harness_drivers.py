@@ -124,9 +124,9 @@ def _fitting(program: Installed, window: Window) -> Installed:
 def _provenance(plan: HarnessPlan, programs: dict[str, Installed]) -> dict[str, object]:
     sandbox = {"kind": plan.sandbox, "network": "none", "limits": plan.limits.model_dump()}
     if plan.image:
-        from environments.harnesses.docker_sandbox import image_id
+        from runs.runtimes.container import pulled_image
 
-        sandbox["image"] = {"name": plan.image, "id": image_id(plan.image)}
+        sandbox["image"] = {"name": plan.image, "id": pulled_image(plan.image, SandboxError)["id"]}
     return {"sandbox": sandbox, "harnesses": {name: _described(program) for name, program in programs.items()}}
 
 

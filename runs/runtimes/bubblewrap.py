@@ -1,4 +1,4 @@
-"""The bubblewrap runtime: the host's programs, read-only, in namespaces of their own."""
+"""Bubblewrap, and the runtime that runs a job in it. No other module knows its flags."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ from runs.runtimes.environment import CERTIFICATES, PRIVATE_VARIABLE, host_varia
 from runs.runtimes.gpus import device_of
 from runs.runtimes.interpreter import place_python
 from runs.runtimes.process import ProcessJob
-from runs.runtimes.sandbox import Layout
+from runs.runtimes.sandbox import Layout, Mount
 
 PROXY_PORT = 3128
-ISOLATION = ("--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL")
+ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 KERNEL = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys/devices/system")
 SETTINGS = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "nsswitch.conf", "os-release", "passwd")
@@ -41,10 +42,49 @@ def bwrap() -> str | None:
     return shutil.which("bwrap", path=host_variables()["PATH"])
 
 
+def command(flags: Sequence[str], words: Sequence[str]) -> list[str]:
+    return [bwrap() or "bwrap", *flags, "--", *words]
+
+
+def options(
+    workdir: str,
+    *,
+    below: Sequence[Mount] = (),
+    above: Iterable[Mount] = (),
+    variables: Mapping[str, str] | None = None,
+    private: Path | None = None,
+    gpu_ids: Sequence[str] = (),
+    network: bool = False,
+    init: bool = False,
+    anonymous: bool = False,
+) -> list[str]:
+    """A sandbox with the host's programs, read-only, a /tmp of its own and no capability.
+
+    `below` is mounted before the host's programs and `above` after them. With `init`, bubblewrap is the first process
+    and collects the orphans. With `anonymous`, the command sees neither the host's name nor bubblewrap's variables.
+    """
+    flags = [*ISOLATION, *KERNEL] if init else [*ISOLATION, "--as-pid-1", *KERNEL]
+    if anonymous:
+        flags += ["--hostname", "sandbox", "--clearenv"]
+    if all(mount.target != "/tmp" for mount in below):
+        flags += ["--tmpfs", "/tmp"]
+    flags += [*_binds(below), *_read_only_system(private)]
+    if network:
+        flags += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
+    if gpu_ids:
+        flags += ["--ro-bind", "/sys", "/sys"]
+        for path in (*GPU_DRIVER, *map(device_of, gpu_ids)):
+            flags += ["--dev-bind-try", path, path]
+    flags += _binds(above)
+    for name, value in (variables or {}).items():
+        flags += ["--setenv", name, value]
+    return [*flags, "--chdir", workdir, "--remount-ro", "/"]
+
+
 def is_available() -> bool:
     """Being installed is not enough: many hosts and containers forbid the namespaces."""
     try:
-        trial = [bwrap() or "bwrap", *ISOLATION, *KERNEL, *read_only_system(), "/bin/sh", "-c", ":"]
+        trial = command(options("/"), ["/bin/sh", "-c", ":"])
         return subprocess.run(trial, capture_output=True, timeout=30).returncode == 0
     except (OSError, subprocess.SubprocessError):
         return False
@@ -62,34 +102,28 @@ class BubblewrapJob(ProcessJob):
         inside += self.namespace_command()
         # The job's variables go by file: on the command line anyone could read its secrets, and in bubblewrap's own
         # environment a variable such as LD_PRELOAD would act outside the sandbox.
-        with theirs, tempfile.TemporaryFile(dir=self.folder.root) as options:
-            options.write(b"".join(os.fsencode(option) + b"\0" for option in self._options()))
-            options.seek(0)
-            command = [bwrap() or "bwrap", "--args", str(options.fileno()), "--", *inside]
+        with theirs, tempfile.TemporaryFile(dir=self.folder.root) as file:
+            file.write(b"".join(os.fsencode(option) + b"\0" for option in self._options()))
+            file.seek(0)
+            confined = command(["--args", str(file.fileno())], inside)
             marker = {processes.RUN_VARIABLE: str(self.assignment.run_id)}
-            self.spawn(command, marker, stdout, stderr, [options.fileno(), theirs.fileno()])
+            self.spawn(confined, marker, stdout, stderr, [file.fileno(), theirs.fileno()])
 
     def _options(self) -> list[str]:
         layout = Layout(self.assignment, self.folder)
-        options = [*ISOLATION, *KERNEL, "--chdir", layout.seen_as(self.folder.work)]
-        for mount in layout.mounts():
-            options += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-        options += read_only_system(self.assignment.private) + self._gpu_devices()
         base = (
             host_variables(layout.seen_as(self.folder.programs))
             | proxy_variables(PROXY_PORT)
             | dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1")
         )
         environment = job_environment(self.assignment, self.folder, self.secrets, base, layout.seen_as)
-        for name, value in (environment | {"CUDA_VISIBLE_DEVICES": ",".join(self.assignment.gpu_ids)}).items():
-            options += ["--setenv", name, value]
-        return [*options, "--remount-ro", "/"]
-
-    def _gpu_devices(self) -> list[str]:
-        if not self.assignment.gpu_ids:
-            return []
-        devices = [*GPU_DRIVER, *map(device_of, self.assignment.gpu_ids)]
-        return ["--ro-bind", "/sys", "/sys", *(word for path in devices for word in ("--dev-bind-try", path, path))]
+        return options(
+            layout.seen_as(self.folder.work),
+            below=layout.mounts(),
+            variables=environment | {"CUDA_VISIBLE_DEVICES": ",".join(self.assignment.gpu_ids)},
+            private=self.assignment.private,
+            gpu_ids=self.assignment.gpu_ids,
+        )
 
     def _serve_proxy(self, channel: socket.socket) -> None:
         with channel:
@@ -105,7 +139,11 @@ def system_paths() -> list[str]:
     return [path for path in paths if not any(Path(other) in Path(path).parents for other in paths)]
 
 
-def read_only_system(private: Path | None = None) -> list[str]:
+def _binds(mounts: Iterable[Mount]) -> list[str]:
+    return [word for path, at, writable in mounts for word in ("--bind" if writable else "--ro-bind", str(path), at)]
+
+
+def _read_only_system(private: Path | None) -> list[str]:
     """Without the console's data, which may lie under /usr or in this Python. A job's variables say where it is.
 
     So do a worker's own, for what it hosts outside any job.

@@ -1,40 +1,44 @@
-"""The Docker runtime."""
+"""Docker: images, confined containers, and the runtime that runs a job in one. No other module calls its API."""
 
 import logging
 import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any, BinaryIO
 from uuid import UUID
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound
-from docker.types import DeviceRequest, LogConfig, Mount
+from docker.types import DeviceRequest, LogConfig
 
 from heldout.capture.log import Log
 from runs.runtimes.environment import PROXIES, inherited, job_environment
 from runs.runtimes.job import Job
 from runs.runtimes.messages import JobError
 from runs.runtimes.processes import marked, signal_at_exit
-from runs.runtimes.sandbox import Layout, under_first_process
+from runs.runtimes.sandbox import Layout, Mount, under_first_process
 
 RUN_LABEL = "heldout.run"
 MAX_PROCESSES = 16_384
 # Data loaders and NCCL need far more than Docker's 64 MB. It is used only as needed, and counts as memory.
 SHARED_MEMORY = "16g"
 ENGINE_SECONDS = 60
+BUILD_SECONDS = 1800
 RETRY_SECONDS = 0.5
+CPU_PERIOD = 100_000
 ENGINE_ERRORS = (DockerException, OSError)
-CONFINED: dict[str, Any] = {
-    "cap_drop": ["ALL"],
-    "security_opt": ["no-new-privileges"],
-    # Docker's own log would hold the secrets unmasked, and has no limit.
-    "log_config": LogConfig(type="none"),
-}
+NO_ANSWER = "Docker stopped answering"
 logger = logging.getLogger(__name__)
+
+# What to raise when the engine fails, with a sentence for the user.
+Failure = type[Exception]
+
+
+def _connect(seconds: int = ENGINE_SECONDS) -> docker.DockerClient:
+    return docker.from_env(timeout=seconds)
 
 
 def is_available() -> bool:
@@ -42,7 +46,7 @@ def is_available() -> bool:
     if not os.environ.get("DOCKER_HOST"):
         return False
     try:
-        with closing(docker.from_env(timeout=5)) as engine:
+        with closing(_connect(5)) as engine:
             return bool(engine.ping())
     except ENGINE_ERRORS as error:
         logger.warning("Docker is not offered, because the engine at DOCKER_HOST cannot be used: %s", error)
@@ -53,7 +57,7 @@ def kill_containers(run_id: UUID) -> bool:
     """Whether any was running. Only the engine can tell, so this waits until it answers."""
     found = False
     while True:
-        with suppress(*ENGINE_ERRORS), closing(docker.from_env(timeout=ENGINE_SECONDS)) as engine:
+        with suppress(*ENGINE_ERRORS), closing(_connect()) as engine:
             if not (running := engine.api.containers(filters={"label": f"{RUN_LABEL}={run_id}"})):
                 return found
             found = True
@@ -64,52 +68,190 @@ def kill_containers(run_id: UUID) -> bool:
 
 
 def remove_containers(run_id: UUID) -> None:
-    with suppress(*ENGINE_ERRORS), closing(docker.from_env(timeout=ENGINE_SECONDS)) as engine:
+    with suppress(*ENGINE_ERRORS), closing(_connect()) as engine:
         for container in engine.api.containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):
             engine.api.remove_container(container["Id"], force=True, v=True)
 
 
-def written_bytes(api: docker.APIClient, container_id: str) -> int:
-    with suppress(*ENGINE_ERRORS):
-        return sum(container.get("SizeRw", 0) for container in api.containers(size=True, filters={"id": container_id}))
-    return 0
+def pulled_image(name: str, failure: Failure, log: Log | None = None) -> dict[str, str]:
+    """Its name, id and digest. It is pulled only if the engine lacks it."""
+    with _engine(f"The image {name} could not be pulled", failure) as engine:
+        try:
+            image = engine.images.get(name)
+        except ImageNotFound:
+            if log:
+                log.note(f"Pulling the image {name}.")
+            image = engine.images.pull(name)
+    digest = next(iter(image.attrs.get("RepoDigests") or []), image.id).rpartition("@")[2]
+    return {"name": name, "id": image.id, "digest": digest}
+
+
+def build_image(tag: str, context: BinaryIO, failure: Failure) -> None:
+    """From a tar file, unless the engine has the tag already."""
+    with _engine("Its image could not be built", failure, BUILD_SECONDS) as engine:
+        if not engine.images.list(name=tag):
+            network = os.environ.get("HELDOUT_DOCKER_NETWORK", "none")
+            engine.images.build(fileobj=context, custom_context=True, tag=tag, forcerm=True, network_mode=network)
+
+
+class Container:
+    """It has no capability and can gain none. With `tied`, its input ends when this process does."""
+
+    def __init__(
+        self,
+        image_id: str,
+        entrypoint: list[str],
+        failure: Failure,
+        *,
+        run_id: UUID | str | None,
+        user: str,
+        mounts: Iterable[Mount],
+        memory_mb: int | None,
+        processes: int,
+        cpus: int | None = None,
+        gpu_ids: Sequence[str] = (),
+        shared_memory: str | None = None,
+        network: str = "none",
+        hostname: str | None = None,
+        workdir: str | None = None,
+        variables: Mapping[str, str] | None = None,
+        tied: bool = False,
+    ) -> None:
+        self._failure, self._tied = failure, tied
+        memory = f"{memory_mb}m" if memory_mb else None
+        with _explained("The container could not be created", failure), ExitStack() as opened:
+            self._api = opened.enter_context(closing(_connect())).api
+            host = self._api.create_host_config(
+                cap_drop=["ALL"],
+                security_opt=["no-new-privileges"],
+                # Docker's own log would hold the secrets unmasked, and has no limit.
+                log_config=LogConfig(type="none"),
+                network_mode=network,
+                mounts=[docker.types.Mount(m.target, str(m.source), "bind", read_only=not m.writable) for m in mounts],
+                mem_limit=memory,
+                memswap_limit=memory,
+                pids_limit=processes,
+                cpu_period=cpus and CPU_PERIOD,
+                cpu_quota=cpus and cpus * CPU_PERIOD,
+                shm_size=shared_memory,
+                device_requests=[DeviceRequest(device_ids=list(gpu_ids), capabilities=[["gpu"]])] if gpu_ids else [],
+                auto_remove=tied,
+            )
+            self._id = self._api.create_container(
+                image_id,
+                entrypoint=entrypoint,
+                user=user,
+                hostname=hostname,
+                working_dir=workdir,
+                environment=variables,
+                labels={RUN_LABEL: str(run_id)} if run_id else {},
+                host_config=host,
+                stdin_open=tied,
+                detach=not tied,
+                # The SDK would add the worker's proxies, with their passwords.
+                use_config_proxy=network != "none",
+            )["Id"]
+            self._opened = opened.pop_all()
+
+    def copy_output(self, stdout: int, stderr: int) -> threading.Thread:
+        """Call it before `start`. The thread ends with the container."""
+        with _explained("The container could not be started", self._failure):
+            return _copying(self._api.attach(self._id, stream=True, demux=True), stdout, stderr)
+
+    def start(self) -> int:
+        """The id of its first process, on the engine's host."""
+        with _explained("The container could not be started", self._failure):
+            if self._tied:
+                self._opened.enter_context(closing(self._api.attach_socket(self._id, {"stdin": 1, "stream": 1})))
+            self._api.start(self._id)
+            return int(self._api.inspect_container(self._id)["State"]["Pid"])
+
+    def wait(self) -> int:
+        with _explained(NO_ANSWER, self._failure):
+            return int(self._api.wait(self._id)["StatusCode"])
+
+    def run(self, words: list[str]) -> None:
+        with _explained(NO_ANSWER, self._failure):
+            self._api.exec_start(self._api.exec_create(self._id, words))
+
+    def spawn(
+        self, words: list[str], variables: dict[str, str], workdir: str, output: BinaryIO
+    ) -> tuple[str, threading.Thread]:
+        """The command's id for `exit_code`, and the thread that copies what it prints."""
+        with _explained("Docker could not run a command", self._failure):
+            command = self._api.exec_create(self._id, words, environment=variables, workdir=workdir)["Id"]
+            return command, _copying_to_file(self._api.exec_start(command, stream=True), output)
+
+    def exit_code(self, command: str) -> int | None:
+        with _explained(NO_ANSWER, self._failure):
+            state = self._api.exec_inspect(command)
+        return None if state["Running"] else state["ExitCode"]
+
+    def terminate(self) -> None:
+        with suppress(*ENGINE_ERRORS):
+            self._api.kill(self._id, "SIGTERM")
+
+    def is_over_memory(self) -> bool:
+        with suppress(*ENGINE_ERRORS):
+            return bool(self._api.inspect_container(self._id)["State"]["OOMKilled"])
+        return False
+
+    def written_bytes(self) -> int:
+        with suppress(*ENGINE_ERRORS):
+            return sum(each.get("SizeRw", 0) for each in self._api.containers(size=True, filters={"id": self._id}))
+        return 0
+
+    def remove(self) -> None:
+        with self._opened:
+            with suppress(*ENGINE_ERRORS):
+                self._api.remove_container(self._id, force=True, v=True)
+            # If the engine had begun to remove it, the request above was refused.
+            with suppress(*ENGINE_ERRORS):
+                self._api.wait(self._id, ENGINE_SECONDS, condition="removed")
 
 
 class ContainerJob(Job):
-    _engine: docker.DockerClient
-    _container: Any
+    _container: Container
     _copying: threading.Thread
     _signalling: threading.Thread | None = None
 
     def prepare(self, log: Log) -> dict[str, Any]:
-        with explained("Docker could not be reached"):
-            self._engine = docker.from_env(timeout=ENGINE_SECONDS)
-        with explained(f"The image {self.spec.image} could not be pulled"):
-            image = self._image(log)
-        with explained("The container could not be created"):
-            self._container = self._engine.containers.create(image.id, **self._settings())
-        if self.assignment.docker_network == "none":
+        assignment, layout = self.assignment, Layout(self.assignment, self.folder)
+        image = pulled_image(str(self.spec.image), JobError, log)
+        # The user has no entry in the image's /etc/passwd, and torch asks for its name.
+        base = inherited(*PROXIES) | {"USER": "heldout"}
+        variables = job_environment(assignment, self.folder, self.secrets, base, layout.seen_as)
+        self._container = Container(
+            image["id"],
+            under_first_process(self.command("python3"), self.spec.grace_seconds),
+            JobError,
+            run_id=assignment.run_id,
+            # The worker must be able to read and delete what the job writes.
+            user=f"{os.getuid()}:{os.getgid()}",
+            mounts=layout.mounts(),
+            memory_mb=self.spec.memory_mb,
+            processes=MAX_PROCESSES,
+            gpu_ids=assignment.gpu_ids,
+            shared_memory=SHARED_MEMORY,
+            network=assignment.docker_network,
+            workdir=layout.seen_as(self.folder.work),
+            variables=variables | {"NVIDIA_VISIBLE_DEVICES": ",".join(assignment.gpu_ids) or "void"},
+        )
+        if assignment.docker_network == "none":
             log.note("This container has no network. The operator can give it one with HELDOUT_DOCKER_NETWORK.")
-        digest = next(iter(image.attrs.get("RepoDigests") or []), image.id).rpartition("@")[2]
-        return {"image": {"name": self.spec.image, "id": image.id, "digest": digest}}
+        return {"image": image}
 
     def start(self, stdout: int, stderr: int) -> None:
-        with explained("The container could not be started"):
-            frames = self._container.attach(stream=True, demux=True)
-            self._copying = threading.Thread(target=_copy, args=[frames, stdout, stderr], daemon=True)
-            self._copying.start()
-            self._container.start()
-            self._container.reload()
-        # The id is the engine's host's. In a worker that is itself in a container, it could be another process's.
-        if (first := self._container.attrs["State"]["Pid"]) in (each.pid for each in marked(self.assignment.run_id)):
+        self._copying = self._container.copy_output(stdout, stderr)
+        # In a worker that is itself in a container, the id could be another process's.
+        if (first := self._container.start()) in (each.pid for each in marked(self.assignment.run_id)):
             with suppress(ProcessLookupError):
                 signal_at_exit(first, signal.SIGUSR2)
 
     def wait(self) -> int:
-        with explained("Docker stopped answering"):
-            code = self._container.wait()["StatusCode"]
+        code = self._container.wait()
         self._copying.join()
-        return int(code)
+        return code
 
     def terminate(self) -> None:
         # On a thread, because an engine that hangs must not delay the SIGKILL.
@@ -118,61 +260,52 @@ class ContainerJob(Job):
             self._signalling.start()
 
     def is_over_memory(self) -> bool:
-        with suppress(*ENGINE_ERRORS):
-            return bool(self._engine.api.inspect_container(self._container.id)["State"]["OOMKilled"])
-        return False
+        return self._container.is_over_memory()
 
     def hidden_disk_usage(self) -> int:
-        return written_bytes(self._engine.api, self._container.id)
+        return self._container.written_bytes()
 
     def _signal(self) -> None:
-        with suppress(*ENGINE_ERRORS):
-            self._container.kill("SIGTERM")
+        self._container.terminate()
         time.sleep(RETRY_SECONDS)
 
-    def _image(self, log: Log) -> Any:
-        try:
-            return self._engine.images.get(self.spec.image)
-        except ImageNotFound:
-            log.note(f"Pulling the image {self.spec.image}.")
-            return self._engine.images.pull(self.spec.image)
 
-    def _settings(self) -> dict[str, Any]:
-        assignment, layout = self.assignment, Layout(self.assignment, self.folder)
-        # The user has no entry in the image's /etc/passwd, and torch asks for its name.
-        base = inherited(*PROXIES) | {"USER": "heldout"}
-        environment = job_environment(assignment, self.folder, self.secrets, base, layout.seen_as)
-        memory = f"{self.spec.memory_mb}m" if self.spec.memory_mb else None
-        gpus = [DeviceRequest(device_ids=assignment.gpu_ids, capabilities=[["gpu"]])] if assignment.gpu_ids else []
-        return {
-            "entrypoint": under_first_process(self.command("python3"), self.spec.grace_seconds),
-            "environment": environment | {"NVIDIA_VISIBLE_DEVICES": ",".join(assignment.gpu_ids) or "void"},
-            "working_dir": layout.seen_as(self.folder.work),
-            "mounts": [Mount(at, str(path), "bind", read_only=not writable) for path, at, writable in layout.mounts()],
-            "labels": {RUN_LABEL: str(assignment.run_id)},
-            # The worker must be able to read and delete what the job writes.
-            "user": f"{os.getuid()}:{os.getgid()}",
-            **CONFINED,
-            "network_mode": assignment.docker_network,
-            "mem_limit": memory,
-            "memswap_limit": memory,
-            "pids_limit": MAX_PROCESSES,
-            "shm_size": SHARED_MEMORY,
-            "device_requests": gpus,
-            "detach": True,
-        }
+def _copying(frames: Iterator[tuple[bytes | None, bytes | None]], stdout: int, stderr: int) -> threading.Thread:
+    def copy() -> None:
+        with suppress(*ENGINE_ERRORS):
+            for frame in frames:
+                for data, descriptor in zip(frame, (stdout, stderr), strict=True):
+                    while data:
+                        data = data[os.write(descriptor, data) :]
+
+    (thread := threading.Thread(target=copy, daemon=True)).start()
+    return thread
 
 
-def _copy(frames: Iterator[tuple[bytes | None, bytes | None]], stdout: int, stderr: int) -> None:
-    with suppress(*ENGINE_ERRORS):
-        for frame in frames:
-            for data, descriptor in zip(frame, (stdout, stderr), strict=True):
-                while data:
-                    data = data[os.write(descriptor, data) :]
+def _copying_to_file(chunks: Any, output: BinaryIO) -> threading.Thread:
+    def copy() -> None:
+        # The caller may close the file first, which is a ValueError here.
+        with suppress(*ENGINE_ERRORS, ValueError), closing(chunks):
+            for chunk in chunks:
+                output.write(chunk)
+                output.flush()
+
+    (thread := threading.Thread(target=copy, daemon=True)).start()
+    return thread
 
 
 @contextmanager
-def explained(what: str, failure: type[Exception] = JobError) -> Iterator[None]:
+def _engine(what: str, failure: Failure, seconds: int = ENGINE_SECONDS) -> Iterator[docker.DockerClient]:
+    if not os.environ.get("DOCKER_HOST"):
+        raise failure("Docker is used only where DOCKER_HOST names an engine.")
+    with _explained("Docker could not be reached", failure):
+        engine = _connect(seconds)
+    with _explained(what, failure), closing(engine):
+        yield engine
+
+
+@contextmanager
+def _explained(what: str, failure: Failure) -> Iterator[None]:
     try:
         yield
     except ENGINE_ERRORS as error:

@@ -32,7 +32,7 @@ exit $code
 class Mount(NamedTuple):
     source: Path
     target: str
-    writable: bool
+    writable: bool = False
 
 
 class Layout:

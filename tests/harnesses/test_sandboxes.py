@@ -8,14 +8,16 @@ from uuid import uuid4
 import psutil
 import pytest
 
+from environments.harnesses.backends import open_sandbox
 from environments.harnesses.plan import Limits
-from environments.harnesses.sandbox import SandboxSpec, open_sandbox
+from environments.harnesses.sandbox import SandboxSpec
 from tests.support.docker_engine import IMAGE
 from tests.support.waiting import wait_until
 
 HOLDER = """
 import sys
-from environments.harnesses.sandbox import SandboxSpec, open_sandbox
+from environments.harnesses.sandbox import SandboxSpec
+from environments.harnesses.backends import open_sandbox
 with open_sandbox(SandboxSpec(sys.argv[1], image=sys.argv[2])) as sandbox:
     sandbox.run(sys.argv[3], 600)
 """

@@ -12,8 +12,6 @@ from console.web.building.start import Start
 from console.web.building.widgets import one_of, several_of
 from console.web.plans.launch_form import Body, given
 from environments.queries.grader_files import grader_files_of
-from recipes.building.build import SELF_JUDGING
-from recipes.building.environment import SERVERS
 from recipes.building.model import offered_folders, trained_runs
 from recipes.definition import settings_of
 from recipes.queries.harnesses import harness_choices
@@ -39,11 +37,11 @@ class BuilderForm(RecipeFields):
         self._add_choices(team)
         unused = {
             "environment__": tasks.task_set,
-            "environment__name": tasks.entry or tasks.adapter == "harbor",
-            "environment__url": tasks.adapter not in SERVERS,
+            "environment__name": tasks.entry or tasks.declared.default_name,
+            "environment__url": not tasks.declared.protocol,
             "environment__level": not tasks.levels,
-            "grader__": tasks.adapter in SELF_JUDGING,
-            "harnesses__": tasks.adapter != "harbor",
+            "grader__": tasks.declared.judge == "environment",
+            "harnesses__": not tasks.declared.needs_harness,
         }
         for name in self._under(unused):
             del self.fields[name]
@@ -63,7 +61,7 @@ class BuilderForm(RecipeFields):
 
     def _add_choices(self, team: Team) -> None:
         tasks, harnesses = self.start.tasks, harness_choices()
-        kinds = [each for each in GRADER_KINDS.items() if each[0] != "environment" or tasks.adapter != "task_set"]
+        kinds = [each for each in GRADER_KINDS.items() if each[0] != "environment" or tasks.declared.judge != "grader"]
         ended = team.runs.filter(phase_tallies__phase="training", phase_tallies__passed__gt=0).exclude(ingested_at=None)
         self.fields |= {
             "environment__level": one_of(

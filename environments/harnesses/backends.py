@@ -1,31 +1,52 @@
-"""A rollout's sandbox in bubblewrap. Each command gets namespaces of its own, over the same folders."""
+"""A rollout's sandbox in bubblewrap or in Docker."""
 
 import itertools
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 import psutil
 
 from environments.harnesses.plan import Limits
-from environments.harnesses.sandbox import INBOX, Command, Sandbox, SandboxError, SandboxSpec, over_disk
+from environments.harnesses.sandbox import Command, Sandbox, SandboxError, SandboxSpec, over_disk, private_folder
 from heldout.capture.log import MEBIBYTE
-from runs.runtimes import processes
-from runs.runtimes.bubblewrap import ISOLATION, KERNEL, SYSTEM, bwrap, read_only_system, system_paths
+from runs.runtimes import bubblewrap, processes
 from runs.runtimes.files import disk_usage
 from runs.runtimes.process import uses_more_memory
+from runs.runtimes.sandbox import Mount
 
 # The worker's Python comes last, for tasks that need one on a host that has no other.
 PATH = f"/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:{Path(sys.executable).parent}"
 # The host's, or the sandbox's own. A task cannot have them.
-RESERVED = {"/", "/etc", "/proc", "/dev", "/heldout", *(f"/{PurePosixPath(path).parts[1]}" for path in SYSTEM)}
+RESERVED = {
+    "/",
+    "/etc",
+    "/proc",
+    "/dev",
+    "/heldout",
+    *(f"/{PurePosixPath(path).parts[1]}" for path in bubblewrap.SYSTEM),
+}
 # The shell clears away orphans while it waits. When it exits, the kernel ends all the others before bubblewrap returns.
-_FIRST_PROCESS = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
+_BUBBLEWRAP_PROCESS = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
+# It lasts as long as our connection to its input, so a crash here ends the container. `wait` clears away orphans.
+_CONTAINER_PROCESS = ["/bin/sh", "-c", "exec 3<&0; while :; do cat <&3 >/dev/null & wait $! && exit; done"]
+# The engine walks the container's files for this.
+DISK_CHECK_SECONDS = 5
+OUTPUT_SECONDS = 60
 _sandboxes = itertools.count()
+
+
+@contextmanager
+def open_sandbox(spec: SandboxSpec) -> Iterator[Sandbox]:
+    kind = DockerSandbox if spec.kind == "docker" else BubblewrapSandbox
+    with private_folder() as folder, closing(kind(spec, Path(folder))) as sandbox:
+        yield sandbox
 
 
 def top_folder(path: str) -> str:
@@ -38,11 +59,15 @@ def _bound_folders(spec: SandboxSpec) -> list[str]:
     Bubblewrap would follow a link that one command had put there, but a mount point cannot be swapped for one.
     """
     tops = set(map(top_folder, spec.writable))
-    ways = {str(parent) for path in (*system_paths(), *spec.mounts) for parent in PurePosixPath(path).parents}
+    ways = {
+        str(parent) for path in (*bubblewrap.system_paths(), *spec.mounts) for parent in PurePosixPath(path).parents
+    }
     return sorted(tops | {path for path in ways if top_folder(path) in tops})
 
 
 class BubblewrapSandbox(Sandbox):
+    """Each command gets namespaces of its own, over the same folders."""
+
     def __init__(self, spec: SandboxSpec, folder: Path) -> None:
         super().__init__(spec, folder)
         self._files = folder / "files"
@@ -58,13 +83,14 @@ class BubblewrapSandbox(Sandbox):
         """No process outlasts its command, so there are only the files, which `open_sandbox` removes."""
 
     def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command:
-        command = [
-            bwrap() or "bwrap",
-            *self._options({"PATH": PATH} | env),
-            "--",
-            *_FIRST_PROCESS,
-            *words,
-        ]
+        options = bubblewrap.options(
+            self.spec.workdir,
+            below=[Mount(self._files / path[1:], path, writable=True) for path in self._bound],
+            above=self.read_only,
+            variables={"PATH": PATH} | env,
+            anonymous=True,
+        )
+        command = bubblewrap.command(options, [*_BUBBLEWRAP_PROCESS, *words])
         marker = {name: value for name, value in os.environ.items() if name == processes.RUN_VARIABLE}
         # A child starts on the cores of the thread that made it.
         ours = os.sched_getaffinity(0)
@@ -78,17 +104,6 @@ class BubblewrapSandbox(Sandbox):
         finally:
             os.sched_setaffinity(0, ours)
         return _Confined(child, self.spec.limits, self._files)
-
-    def _options(self, env: dict[str, str]) -> list[str]:
-        options = [*ISOLATION, *KERNEL, "--hostname", "sandbox", "--clearenv"]
-        for path in self._bound:
-            options += ["--bind", str(self._files / path[1:]), path]
-        options += read_only_system()
-        for target, source in {INBOX: self.inbox, **self.spec.mounts}.items():
-            options += ["--ro-bind", str(source), target]
-        for name, value in env.items():
-            options += ["--setenv", name, value]
-        return [*options, "--chdir", self.spec.workdir, "--remount-ro", "/"]
 
 
 class _Confined(Command):
@@ -134,3 +149,65 @@ def _threads(process: psutil.Process) -> int:
         return process.num_threads()
     except psutil.Error:
         return 0
+
+
+class DockerSandbox(Sandbox):
+    """One container, in which each command is executed."""
+
+    def __init__(self, spec: SandboxSpec, folder: Path) -> None:
+        # Loading the Docker SDK would be billed to every run.
+        from runs.runtimes.container import Container, pulled_image
+
+        super().__init__(spec, folder)
+        if not spec.image:
+            raise SandboxError("A Docker sandbox needs an image.")
+        self.container = Container(
+            pulled_image(spec.image, SandboxError)["id"],
+            _CONTAINER_PROCESS,
+            SandboxError,
+            run_id=os.environ.get(processes.RUN_VARIABLE),
+            # Tasks are written for root. It has no capability, and can write nowhere on the host.
+            user="0:0",
+            mounts=self.read_only,
+            memory_mb=spec.limits.memory_mb,
+            processes=spec.limits.processes,
+            cpus=spec.limits.cpus,
+            hostname="sandbox",
+            tied=True,
+        )
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.container.start()
+            self.container.run(["mkdir", "-p", *spec.writable])
+            on_failure.pop_all()
+
+    def close(self) -> None:
+        self.container.remove()
+
+    def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command:
+        return _Executed(self, words, env, output)
+
+
+class _Executed(Command):
+    def __init__(self, sandbox: DockerSandbox, words: list[str], env: dict[str, str], output: BinaryIO) -> None:
+        self._container, self._limits, self._checked = sandbox.container, sandbox.spec.limits, time.monotonic()
+        self._id, self._copying = self._container.spawn(words, env, sandbox.spec.workdir, output)
+
+    def wait(self, seconds: float) -> int | None:
+        self._copying.join(seconds)
+        code = self._container.exit_code(self._id)
+        if code is None and not self._copying.is_alive():
+            time.sleep(seconds / 10)
+        return code
+
+    def breach(self) -> str | None:
+        """The kernel enforces the other limits."""
+        if time.monotonic() - self._checked < DISK_CHECK_SECONDS:
+            return None
+        self._checked = time.monotonic()
+        return over_disk(self._limits) if self._container.written_bytes() > self._limits.disk_mb * MEBIBYTE else None
+
+    def end(self) -> None:
+        # The signal reaches every process of the container but the first.
+        self._container.run(["/bin/sh", "-c", "kill -KILL -1"])
+        self._copying.join(OUTPUT_SECONDS)
