@@ -40,9 +40,13 @@ _LARGER_UNIT = re.compile(
 # "72 clips in 2 months" gives 72.
 _CIRCUMSTANCE = re.compile(
     r"(?:\b(?:in|over|after|during|within|per|across|among|out of|every)"
-    r"|\b(?:for|on|from|of|with|at)(?= (?:the|all|those|these|his|her|their) ))"
+    r"|(?<!enough )\bfor"
+    r"|\b(?:on|from|of|with|at)(?= (?:the|all|those|these|his|her|their) ))"
     r"(?: (?:the|all|those|these|his|her|their|first|next|last|entire))* $"
 )
+# So does "It takes 72 minutes to fill 2 tanks".
+_NEED = re.compile(r"\b(?:takes?|took|needs?|needed|requires?)(?: [a-z]+)? $")
+_PURPOSE = re.compile(r"(?: (?!and |so |but )[a-z]+){0,6} to [a-z]+(?: the| all)* ")
 # Without one of these, the numbers that follow a result only describe it: "= 8 rows of 5 stars".
 _CONCLUDES = re.compile(
     r"[,;:→≈]|\b(?:so|thus|hence|therefore|then|which|is|are|or|but|\w+ing|answer|total)\b|[^\x00-\u024f]"
@@ -51,7 +55,7 @@ _CONCLUDES = re.compile(
 _OPERATOR = r"[-+×÷*/]"
 _PART_BEFORE = re.compile(
     rf"(?:[\^√∛±∓≠≤≥_]|\\[A-Za-z]+|\b(?:sqrt|log|ln|sin|cos|tan|mod|root of|power of|plus|divided by|multiplied by)"
-    r"|\b(?:half of|twice)|(?:\bis|:) (?:at least|at most|over|under|above|below)|(?:\\infty|∞),"
+    r"|\b(?:half of|twice)|(?:answer is|:) (?:at least|at most|over|under|above|below)|(?:\\infty|∞),"
     rf"|(?:[\d)π%]|\b[A-Za-z]) ?{_OPERATOR}|[×÷]|\d times|分之|不是"
     r"|(?:\b(?:can)?not|n't|\bnever)(?: be| equal(?: to)?)?|\b(?:less|more|greater|fewer) than|!=) ?\(?$"
     r"|(?:[-A-Za-z)\]]\(|\d (?:choose|point) |\d[.:(']|[\w)]/|[-|]|[A-Za-z]-)$"
@@ -150,7 +154,7 @@ class NumberReader:
                 return [each for each in found if each.start < after.start]
         if reason := _REASON.search(text[own[0].end : own[-1].end]):
             found = [each for each in found if each.start < own[0].end + reason.start()]
-        while len(found) > 1 and found[-2].start >= start and _CIRCUMSTANCE.search(_before(text, found[-1].start)):
+        while len(found) > 1 and found[-2].start >= start and _is_circumstance(text, *found[-2:]):
             found = found[:-1]
         return self._without_rounding(text, found)
 
@@ -161,6 +165,11 @@ class NumberReader:
             if exact.is_fraction and is_close and text[exact.end : rounded.start].strip() in ("=", "≈"):
                 return found[:-1]
         return found
+
+
+def _is_circumstance(text: str, one: Quantity, other: Quantity) -> bool:
+    is_purpose = _NEED.search(_before(text, one.start)) and _PURPOSE.fullmatch(text, one.end, other.start)
+    return bool(is_purpose or _CIRCUMSTANCE.search(_before(text, other.start)))
 
 
 def _are_beside(text: str, one: Quantity, other: Quantity) -> bool:

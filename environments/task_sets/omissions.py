@@ -17,6 +17,7 @@ _MEDIA_NAME = re.compile(
     r"(?:_?\d+|_(?:id|path|url|file|name|filename|bytes|base64|data)s?)?"
 )
 _MEDIA_FILE = re.compile(r"\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg|wav|mp[34]|flac|ogg|webm)(?:\?\S*)?$", re.IGNORECASE)
+_EMBEDDED = re.compile(r"!\[[^][\n]{0,200}]\([^)\s]|<image[ _]?\d*>")
 _TOOLS = {"tools", "functions", "function", "apis", "available_tools", "tool_definitions", "tool_schemas"}
 # Scripts that put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{8}")
@@ -31,7 +32,11 @@ def unseen_columns(mapping: Options, columns: list[str], rows: list[Row]) -> dic
         is_prompt = column in (mapping.prompt or [])
         if column in _TOOLS and not is_prompt and any(isinstance(structure_in(each), list | dict) for each in values):
             found[column] = "tools"
-        elif (most if is_prompt else any)(map(_is_media, values)) or (_MEDIA_NAME.fullmatch(column) and not is_prompt):
+        elif (
+            most(_is_media(each) or any(map(_EMBEDDED.search, _texts(each))) for each in values)
+            if is_prompt
+            else any(map(_is_media, values)) or _MEDIA_NAME.fullmatch(column)
+        ):
             found[column] = "an image, sound or video"
     return found
 

@@ -90,6 +90,7 @@ REFUSED = {
     "no answer": ('question,answer\n"A\nB?",1\n\nC?,\n', "Row 4 has no answer in the column answer"),
     "no prompt": ("question,answer\nA?,1\n,2\n", "Row 3 has no prompt in the column question"),
     "a formula's error": ("question,answer\nA?,1\nB?,#DIV/0!\n", "Row 3 has the spreadsheet error #DIV/0!"),
+    "a figure in the question": ("question,answer\nWhat is in ![it](a.png) here?,1\n", "Row 2 has an image"),
     "rounded by Excel": ("question,answer\nA?,1.23457E+15\n", "Row 2 has the answer 1.23457E+15"),
     "1/2 made a date": (workbook({"S": [ROWS[0], ("A?", date(2026, 1, 2))]}, {"B2": "d-mmm"}), "Row 2 has a date"),
     "thousands or decimals": ("question;answer\nA?;1,234\n", "Row 2 has the answer “1,234”, where the comma may"),
