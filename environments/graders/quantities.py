@@ -117,9 +117,9 @@ def _grammar(decimal_mark: str) -> re.Pattern[str]:
         r"(?:10\^(?P<power>[-+]?\d{1,3})(?!\d|\.\d)"
         rf"|(?:(?P<whole>{whole})|(?<![\w.,])(?=\.\d))(?:{point}(?P<decimals>\d+))?"
         r"(?:(?:[eE]| ?× ?10\^)(?P<exponent>[-+]?\d{1,3})(?!\d|\.\d)"
-        rf"|/(?P<divisor>{whole})(?!{point}\d))?)"
-        # Without a currency, M, B and K are units.
-        rf"(?: ?(?P<scale>(?:(?i:(?:{words})(?: (?:{words}))?)|k|(?(currency)[KMBm]|(?!)))(?![^\W\d])"
+        rf"|(?:/| / )(?P<divisor>{whole})(?!{point}\d))?)"
+        # Apart from the digits and with no currency, M, B and K are units.
+        rf"(?: ?(?P<scale>(?:(?i:(?:{words})(?: (?:{words}))?)|k|(?(currency)[KMBm]|(?<=\d)[KMB]))(?![^\W\d])"
         rf"|[{''.join(_SCALE_CHARACTERS)}]{{1,3}}(?![米克瓦卡焦帕分])))?"
         rf"(?: ?(?!{_PROSE})(?P<unit>%|{_CURRENCY}(?!\d)|per cent|{_CJK_UNIT}|{_UNIT_WORD}(?:[/·]{_UNIT_WORD}){{0,3}}"
         r"(?![\dA-Za-z_])|[hm](?=\d)))?",

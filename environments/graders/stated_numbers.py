@@ -64,7 +64,7 @@ _PART_AFTER = re.compile(
     rf"\)?(?:[\^_(|]|[.:/']\d|\.\\|/(?![a-z]{{2}}|[hs]\b)| ?(?:[√∛±α-λν-ω]|\\[A-Za-z])"
     rf"| ?{_OPERATOR} ?(?:[\d($√\\α-ω]|[A-Za-z]\b(?! [a-z]))"
     r"| (?:squared|cubed|factorial|plus|minus|and a (?:half|third|quarter)|or (?:more|less|fewer|so))\b"
-    r"| (?:times|choose|mod|point) \d| to the power|, ?[-+]?(?:\\infty|∞)"
+    r"| than [a-z]\b(?! [a-z])| (?:times|choose|mod|point) \d| to the power|, ?[-+]?(?:\\infty|∞)"
     r"| is(?: not|n't) (?:right|correct|possible|valid|the)| is (?:wrong|incorrect|impossible))"
 )
 # Of 2x or 3i, the letter is no unit.
