@@ -1,9 +1,25 @@
+import hashlib
+import json
+
 from django.db import migrations, models
 from django.db.models import CASCADE
 
-from runs.evidence.looks import looks_taken
-from runs.evidence.task_text import key_of
-from runs.queries.looks import environment_of
+
+# These three are the application's rules as they were at this migration, which must not change with it.
+def looks_taken(steps, final_step):
+    return len(steps) + (final_step is not None and final_step not in steps and bool(steps - {None}))
+
+
+def key_of(*parts):
+    return int.from_bytes(hashlib.blake2b("\0".join(parts).encode(), digest_size=8).digest(), "big", signed=True)
+
+
+def environment_of(spec):
+    job = (spec or {}).get("job", {})
+    if "recipe" not in job or job.get("qualification") or job["settings"].get("sweep") in ("baseline", "arm"):
+        return None
+    canonical = json.dumps(job["recipe"]["environment"], sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()
 
 
 def count_the_looks_so_far(apps, schema_editor):
