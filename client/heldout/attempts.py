@@ -36,6 +36,7 @@ class Attempt:
     ) -> None:
         if phase not in PHASES:
             raise ValueError(f"phase must be one of {', '.join(PHASES)}; got {phase!r}.")
+        self.phase, self.task_id, self.step = phase, task_id, step
         identity = {"phase": phase, "task_id": task_id, "step": step, "harness": harness, "group": group}
         # The console reads 7 and "7" as one name.
         self.number = PROCESS.next_attempt(tuple(str(scalar(part)) for part in identity.values()))
@@ -66,6 +67,10 @@ class Attempt:
     def complete(self) -> None:
         duration = None if self._started is None else round((time.monotonic() - self._started) * 1000, 3)
         emit({"kind": "task_completed", "duration_ms": duration, **self._fields, **self._result, **self._identity})
+
+    def repeat_as(self, phase: str) -> None:
+        """Report the same result in another phase too."""
+        emit({"kind": "task_completed", **self._fields, **self._result, **self._identity, "phase": phase})
 
 
 @contextmanager

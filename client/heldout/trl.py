@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import inspect
 from collections import Counter
@@ -24,7 +25,7 @@ class HeldoutCallback(TrainerCallback):
     """Reports what the trainer logs as metrics. `track` reports a reward function's results as attempts.
 
     `evaluate()` before the first update is the baseline, and after training the evaluation. What the trainer scores
-    while it trains, as with `eval_steps`, is validation.
+    while it trains, as with `eval_steps`, is validation. The last step's stands in for an evaluation that never comes.
     """
 
     def __init__(self, *, traces: bool = True, id_column: str | None = None) -> None:
@@ -37,16 +38,28 @@ class HeldoutCallback(TrainerCallback):
         self._scored_phase: str | None = None
         # How many completions all ranks have sampled for each step.
         self._sampled: Counter[int] = Counter()
+        # By step: validation on the held-out tasks, which is the evaluation if the script ends without another.
+        self._stand_ins: dict[int, list[Attempt]] = {}
 
     def on_init_end(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
         self._model, self._args = model, args
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
         self._model, self._args = model, args
-        self._phases.begin_training()
+        self._phases.begin_training(state.global_step)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._phases.in_training = False
+        if state.global_step not in self._stand_ins or args.load_best_model_at_end:
+            self._stand_ins = {}
+        else:
+            atexit.register(self._report_stand_ins)
+
+    def _report_stand_ins(self) -> None:
+        for attempts in self._stand_ins.values():
+            for attempt in attempts:
+                attempt.repeat_as("evaluation")
+        self._stand_ins = {}
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         scored, self._scored_phase = self._scored_phase, None
@@ -95,6 +108,14 @@ class HeldoutCallback(TrainerCallback):
         finally:
             for attempt in attempts:
                 attempt.complete()
+                self._note(attempt)
+
+    def _note(self, attempt: Attempt) -> None:
+        if attempt.phase == "evaluation":
+            self._stand_ins = {}
+        elif attempt.phase == "validation" and attempt.step and self._phases.may_stand_in(str(attempt.task_id)):
+            self._stand_ins = {attempt.step: self._stand_ins.get(attempt.step, [])}
+            self._stand_ins[attempt.step].append(attempt)
 
     def _attempts(self, batch: dict[str, Any]) -> list[Attempt]:
         if self._model is None:
@@ -130,11 +151,17 @@ class _Phases:
         self._held_out: set[str | None] = set()
         # The script scored no baseline, so `eval_on_start` and the last step's evaluation are all that there may be.
         self._left_to_trainer = False
+        # Training goes on from a checkpoint, and an earlier start scored the baseline.
+        self._baseline_elsewhere = False
         # The last step at which an evaluation during training counted for the verdict.
         self._counted_step: int | None = None
 
-    def begin_training(self) -> None:
+    def begin_training(self, step: int) -> None:
         self.in_training, self._left_to_trainer = True, not self._held_out
+        self._baseline_elsewhere = bool(step) and not self._held_out
+
+    def may_stand_in(self, task: str) -> bool:
+        return self.in_training and (task in self._held_out or self._baseline_elsewhere)
 
     def place(self, task: str | None, args: Any, state: Any) -> tuple[str, int | None]:
         """The phase and step of an attempt that is not trained on."""

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from datasets import Dataset
@@ -111,3 +112,25 @@ def test_choosing_the_best_checkpoint_by_held_out_tasks_counts_as_looking(script
     trainer.train()
     trainer.evaluate(HELD_OUT)
     assert judged() == counted
+
+
+@pytest.mark.parametrize("final", [False, True])
+def test_the_last_steps_scores_stand_in_for_an_evaluation_that_never_comes(script, judged, monkeypatch, final):
+    at_exit = []
+    monkeypatch.setattr("heldout.trl.atexit", SimpleNamespace(register=at_exit.append))
+    trainer = script.trainer()
+    trainer.evaluate()
+    trainer.train()
+    if final:
+        trainer.evaluate()
+    at_exit.pop()()
+    assert script.attempts() == {("baseline", 0): 4, ("validation", 1): 4, ("validation", 2): 4, ("evaluation", 2): 4}
+    assert judged() == (2, 1)
+
+
+def test_the_documented_script_needs_no_eval_steps(script, judged):
+    trainer = script.trainer(eval_strategy="no")
+    trainer.evaluate()
+    trainer.train()
+    trainer.evaluate()
+    assert judged() == (2, 1)
