@@ -108,6 +108,8 @@ def ago(moment: datetime) -> str:
 @figure
 def rate(tally: Tally) -> str:
     """A pass rate, with its denominator and its errors."""
+    if getattr(tally, "mixed", False):
+        return percent(None)
     errors = f", {tally.errors:,} error{'s' * (tally.errors != 1)}" if tally.errors else ""
     counts = f"{tally.passed:,}/{tally.graded:,}" if tally.graded else "none graded"
     return format_html('{} <span class="muted">{}{}</span>', percent(tally.pass_rate), counts, errors)

@@ -176,6 +176,9 @@ class _Reading:
         watch = audit.watch if audit else iter
         self.baseline = Side(watch(rows(Phase.BASELINE)))
         self.evaluation = Side(watch(rows(Phase.EVALUATION)), last_look=True)
+        # Earlier evidence keeps the verdict that it had.
+        if not audit and record.checkpoints_mixed is not None and self.baseline.tasks and self.evaluation.tasks:
+            self.baseline.drop_restarts(self.evaluation.attempts_per_task())
         self.training = Training(watch(rows(Phase.TRAINING)), self._is_held_out)
 
     def check(self, checks: _Checks) -> None:
@@ -260,6 +263,12 @@ def _none_lost(record: Record) -> str:
             f"The console rejected or lost {counted(record.results_lost, 'event')} that could be held-out results, so "
             "what it has may not be the final model's. The run's rejected events give the causes. A program that "
             "evaluates more than once must give each evaluation its own step.",
+        )
+    if record.checkpoints_mixed:
+        raise Unavailable(
+            "different_settings",
+            "The tasks were evaluated more than once, and no steps say which results are the final model's. "
+            "Give each evaluation its own step, and the last one counts.",
         )
     return "No event that could have been one was rejected."
 

@@ -60,6 +60,8 @@ class Record(Document):
     attempts: dict[Phase, Count] = {}
     # Events that may have been held-out results, and are not among those lines. None if they were not counted.
     results_lost: Count | None = None
+    # The last evaluation's lines may be of an earlier checkpoint, or of several. None if that was not looked into.
+    checkpoints_mixed: bool | None = None
     outputs: list[OutputEntry] = []
     # All training that the weights may have been through, that of the runs which this one resumes included.
     stages: list[Stage] = []

@@ -59,6 +59,23 @@ class Side:
             for attempt in tasks[task_id]:
                 self._add(task_id, attempt)
 
+    def drop_restarts(self, wanted: int) -> None:
+        """A restarted job repeats its attempts under the same numbers. Of those, the first `wanted` results count.
+
+        The first, because a later start may have loaded a checkpoint. Ranks repeat numbers too, but on both sides.
+        """
+        if not any(len(tries) > wanted for tries in self.tasks.values()):
+            return
+        tasks = self.tasks
+        self._clear()
+        for task_id, tries in tasks.items():
+            for harness in dict.fromkeys(each.harness for each in tries):
+                own = [each for each in tries if each.harness == harness]
+                if len({each.number for each in own}) <= wanted < len(own):
+                    own = _first_results(own, wanted)
+                for attempt in own:
+                    self._add(task_id, attempt)
+
     def _clear(self) -> None:
         self.tasks = Tries()
         # Noted on the way in, because unpacking every attempt takes time.
@@ -79,3 +96,8 @@ class Side:
         self.steps.add(row.step)
         if row.step != self.step:
             self._earlier_tasks.add(row.task_id)
+
+
+def _first_results(tries: list[Try], wanted: int) -> list[Try]:
+    """An attempt that the restart cut short has no result, and gives way to its repeat."""
+    return sorted(tries, key=lambda each: each.value(by_reward=False) is None)[:wanted]

@@ -92,6 +92,8 @@ class Run(models.Model):
     batch_refused = models.BooleanField(default=False, db_default=False)
     # The highest `seq` given to an attempt.
     last_seq = models.BigIntegerField(default=0)
+    # What that was when training was last heard of.
+    trained_after = models.BigIntegerField(default=0, db_default=0)
     # The name of the first metric or reward that was not finite.
     not_finite = models.TextField(null=True)
     last_heard_at = models.DateTimeField(null=True)

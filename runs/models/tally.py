@@ -43,11 +43,23 @@ class PhaseTally(Tally):
     # That last step, and the completions at the steps before it.
     step = models.BigIntegerField(null=True)
     earlier_attempts = models.BigIntegerField(default=0, db_default=0)
+    # Where training came between evaluations with no step, the figures are of the attempts after this `seq`.
+    after_seq = models.BigIntegerField(default=0, db_default=0)
+    # The counts may be of an earlier checkpoint, or of several, so they give no score.
+    mixed = models.BooleanField(default=False, db_default=False)
     first_at = models.DateTimeField(null=True)
     last_at = models.DateTimeField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "phase"], name="one_tally_per_phase")]
+
+    @property
+    def pass_rate(self) -> float | None:
+        return None if self.mixed else super().pass_rate
+
+    @property
+    def mean_reward(self) -> float | None:
+        return None if self.mixed else super().mean_reward
 
 
 class StepTally(Tally):

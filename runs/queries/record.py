@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from django.core.files.storage import default_storage
-from django.db.models import Count, Max, Min
+from django.db.models import Count, Max, Min, Q
 from django.utils import timezone
 
 from heldout.protocol import without_arguments
@@ -37,6 +37,7 @@ def record_of(run: Run) -> Record:
         run=RunFacts.model_validate(facts),
         attempts={phase: counts.get(phase, 0) for phase in Phase if phase in MAIN_PHASES or phase in counts},
         results_lost=run.results_lost + run.batch_refused,
+        checkpoints_mixed=run.phase_tallies.filter(Q(mixed=True) | Q(after_seq__gt=0)).exists(),
         outputs=[
             OutputEntry(path=path, file=file, size=outputs[path].size, sha256=outputs[path].sha256)
             for path, file in output_files(list(outputs)).items()

@@ -14,6 +14,8 @@ from runs.actions.webhooks.outbox import deliver_webhooks
 from runs.models import Run
 from runs.models.webhook import Delivery, Webhook
 from runs.protocol.vocabulary import Status
+from tests.evidence.builders import reported_run
+from tests.evidence.test_checkpoints import scored
 from tests.support.runs import completion, external_run, finish, make_worker, queued_run, start
 
 
@@ -192,3 +194,13 @@ def test_tests_are_tried_once_and_limited(api, hook, owner, receiver):
     answers = [caller.post(url) for _ in range(11)]
     assert (answers[0].json()["status"], answers[0].json()["response_status"]) == ("failed", 500)
     assert answers[-1].status_code == 429 and len(receiver.messages) == 10
+
+
+def test_an_ending_and_its_report_have_the_last_checkpoints_score(api, web, hook, receiver, owner):
+    hook()
+    run = reported_run(
+        owner, scored("baseline", 30) + scored("evaluation", 80, step=1) + scored("evaluation", 21, step=2)
+    )
+    assert topics(receiver) == ["run.ended"]
+    assert "difference -0.0900" in receiver.messages[0].json["data"]["message"]
+    assert re.search(r"Evaluation</dt><dd>21(\.0)?%", web(owner).get(f"/runs/{run.id}/report/").text)

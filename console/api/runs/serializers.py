@@ -32,6 +32,7 @@ class CheckpointTallySerializer(TallySerializer):
 
     step = serializers.IntegerField(allow_null=True, help_text="Null for attempts with no step, which come last.")
     earlier_attempts = serializers.IntegerField(help_text="Completions at earlier steps, which the figures leave out.")
+    mixed = serializers.BooleanField(help_text="The counts may not be the last checkpoint's, so both rates are null.")
 
 
 class EventCountsSerializer(serializers.Serializer):

@@ -120,7 +120,8 @@ def _chip_groups(request: MemberRequest, run: Run) -> list[list[Chip]]:
 
 def _counts(request: MemberRequest, run: Run) -> dict[tuple[str, str], int] | None:
     narrowing = {name: value for name in ("q", *_NARROWING) if (value := request.GET.get(name))}
-    if not narrowing:
+    # No tally has the earlier ones of several evaluations with no step.
+    if not narrowing and not any(tally.after_seq for tally in run.phase_tallies.all()):
         return _tallied(run)
     rows = AttemptFilter(narrowing, run.attempts.order_by("seq")).qs.values_list("phase", "outcome")
     counts = Counter((phase, outcome or IN_PROGRESS) for phase, outcome in rows[: MOST_COUNTED + 1])

@@ -27,6 +27,8 @@ def load_rows(run: Run, bundle: Bundle, record: Record) -> None:
             copy_results(run, results)
         _require_distinct(run, phase)
     tell_planner_of(run)
+    if record.checkpoints_mixed:
+        run.phase_tallies.filter(phase=Phase.EVALUATION).update(mixed=True)
     for phase in Phase:
         if (path := layout.TRACES[phase]) in bundle.sizes:
             for traces in _batches(lines_of(bundle, path, TraceLine), 50):

@@ -9,6 +9,7 @@ from django.utils import timezone
 from runs.actions.evidence.check import settle_if_changed
 from runs.actions.evidence.history import keep_training, note_looks, sealing_lock
 from runs.actions.evidence.inheriting import inherit_baseline
+from runs.actions.ingest.unstepped import check_unstepped
 from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import fingerprint, sign
@@ -16,7 +17,7 @@ from runs.evidence.bundle.layout import Digest, Hasher, digest_blocks, document_
 from runs.evidence.managed import Regrader
 from runs.evidence.record import Record, ResultLine
 from runs.models import Document, Evidence, Run
-from runs.protocol.vocabulary import UNFINISHED, Phase
+from runs.protocol.vocabulary import UNFINISHED, Phase, RunKind
 from runs.queries.changes import change_documents
 from runs.queries.looks import earlier_looks
 from runs.queries.record import provenance_of, record_of
@@ -34,6 +35,8 @@ def seal(run_id: UUID | str, regrader: Regrader) -> None:
         return
     inherit_baseline(run)
     tell_planner_of(run)
+    if run.kind != RunKind.MANAGED:
+        check_unstepped(run)
     note_looks(run)
     with transaction.atomic(), connection.cursor() as cursor:
         # Not the run's row, which would keep anyone from renaming or archiving it for as long as this takes.

@@ -12,6 +12,7 @@ from heldout.protocol import MAX_EVENT_BYTES
 from runs.actions.ingest.attempts import AttemptWriter
 from runs.actions.ingest.lock import lock_open_run, require_open
 from runs.actions.ingest.metrics import store_metrics
+from runs.actions.ingest.unstepped import EvaluationOrder
 from runs.models import Rejection, Run
 from runs.protocol.events import Event, EventError
 from runs.protocol.parsing import may_be_held_out_result, parse_event
@@ -22,7 +23,7 @@ KEPT_REJECTIONS = 1000
 EXCERPT_CHARACTERS = 300
 _COLUMNS = [
     *("events_accepted", "events_duplicate", "events_rejected", "events_repeated", "results_lost", "batch_refused"),
-    *("last_seq", "not_finite", "last_heard_at"),
+    *("last_seq", "trained_after", "not_finite", "last_heard_at"),
 ]
 # By their places in the batch.
 Parsed = dict[int, Event]
@@ -91,21 +92,27 @@ def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestRepo
     metrics = [event for event in events.values() if event.kind == "metric"]
     report.accepted = store_metrics(run, metrics)
     report.duplicates = len(metrics) - report.accepted
-    if len(metrics) == len(events):
-        return
-    tasks = {index: event for index, event in events.items() if event.kind != "metric"}
-    attempts = AttemptWriter(run, list(tasks.values()), now)
-    for index, event in tasks.items():
+    has_new_metrics = report.accepted > 0
+    tasks = [event for event in events.values() if event.kind != "metric"]
+    attempts, order = AttemptWriter(run, tasks, now) if tasks else None, EvaluationOrder(run)
+    for index, event in events.items():
+        if event.kind == "metric" or attempts is None:
+            order.note(event, is_new=has_new_metrics)
+            continue
         try:
             is_new = attempts.add(event, oversized=len(_encoded(items[index])) > MAX_EVENT_BYTES)
         except EventError as error:
             report.rejected.append({"index": index, "error": str(error)})
+            order.note_rejected(event)
         else:
             report.accepted += is_new
             report.duplicates += not is_new
+            order.note(event, is_new=is_new)
             if run.batch_refused and is_new and is_held_out_result(event):
                 run.batch_refused = False
-    attempts.save()
+    if attempts:
+        attempts.save()
+        order.save()
 
 
 def is_held_out_result(event: Event) -> bool:

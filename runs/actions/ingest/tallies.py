@@ -70,6 +70,7 @@ class Tallies:
             return
         if is_later := step != tally.step:
             tally.step, tally.earlier_attempts = step, tally.earlier_attempts + tally.attempts
+            tally.mixed = False
         for counter in COUNTERS:
             setattr(tally, counter, added[counter] + (0 if is_later else getattr(tally, counter)))
 
