@@ -14,7 +14,7 @@ from runs.actions.ingest.lock import lock_open_run, require_open
 from runs.actions.ingest.metrics import store_metrics
 from runs.actions.ingest.unstepped import EvaluationOrder
 from runs.models import Rejection, Run
-from runs.protocol.events import Event, EventError
+from runs.protocol.events import Event, EventError, TaskEvent
 from runs.protocol.parsing import may_be_held_out_result, parse_event
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import HELD_OUT_PHASES
@@ -93,7 +93,7 @@ def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestRepo
     report.accepted = store_metrics(run, metrics)
     report.duplicates = len(metrics) - report.accepted
     has_new_metrics = report.accepted > 0
-    tasks = [event for event in events.values() if event.kind != "metric"]
+    tasks: list[TaskEvent] = [event for event in events.values() if event.kind != "metric"]
     attempts, order = AttemptWriter(run, tasks, now) if tasks else None, EvaluationOrder(run)
     for index, event in events.items():
         if event.kind == "metric" or attempts is None:

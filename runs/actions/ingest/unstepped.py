@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
 from django.db.models import Avg, Case, Count, F, FloatField, Max, Min, Q, QuerySet, Sum, When
 
@@ -121,5 +122,5 @@ def _unstepped(run: Run) -> QuerySet[Attempt]:
     return run.attempts.filter(phase=Phase.EVALUATION, step=None)
 
 
-def _by_task(attempts: QuerySet[Attempt]) -> QuerySet[Attempt, dict[str, float]]:
+def _by_task(attempts: QuerySet[Attempt]) -> QuerySet[Any, Any]:
     return attempts.values("task_id", "harness").annotate(tries=Count("seq"), first=Min("seq"), last=Max("seq"))
