@@ -23,7 +23,7 @@ class Game(Episode):
         self._rules, self._seed = rules, seed
         self._generator = random.Random(seed).getstate()
         with self._own_generator():
-            self.env = make()
+            self.env: Any = make()
             self.env.reset(num_players=1, seed=seed)
         self.opening = self._news()
 
