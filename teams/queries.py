@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from django.db.models import CharField, Count, F, Func, QuerySet, Value
+from django.db.models import CharField, Count, F, Func, Q, QuerySet, Value
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
@@ -47,7 +47,10 @@ def secret_names(team: Team) -> list[str]:
 
 
 def audit_log(member: Membership) -> QuerySet[AuditEntry]:
-    return member.team.audit_entries.order_by("-id")
+    """Sign-ins tell where a person is, and when, so others' are for owners only."""
+    entries = member.team.audit_entries.order_by("-id")
+    others_sign_ins = Q(action__startswith="account.") & ~Q(actor=member.user.username)
+    return entries if member.is_owner else entries.exclude(others_sign_ins)
 
 
 def count_by_subject(entries: QuerySet[AuditEntry]) -> dict[str, int]:

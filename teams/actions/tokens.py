@@ -1,3 +1,4 @@
+import math
 from datetime import timedelta
 from uuid import UUID
 
@@ -20,12 +21,22 @@ LAST_USED_PRECISION = timedelta(minutes=1)
 
 
 @transaction.atomic
-def create_token(member: Membership, name: str, days: int | None = DEFAULT_DAYS) -> tuple[Token, str]:
-    """The stored token and its key, which cannot be had again. With no `days`, it never expires."""
+def create_token(
+    member: Membership, name: str, days: int | None = DEFAULT_DAYS, *, maker: Token | None = None
+) -> tuple[Token, str]:
+    """The stored token and its key, which cannot be had again. With no `days`, it never expires.
+
+    It never outlives `maker`, the token that asks for it, or one that has leaked could renew itself for ever.
+    """
     if days is not None and not 1 <= days <= MAX_DAYS:
         raise Refused(f"A token lasts from 1 to {MAX_DAYS:,} days, or never expires.", "days")
     key = new_key(TOKEN_PREFIX)
     expires_at = timezone.now() + timedelta(days=days) if days else None
+    if maker and maker.expires_at:
+        if expires_at is None:
+            raise Refused("A token that expires cannot create one that does not. Use the Account page.", "days")
+        expires_at = min(expires_at, maker.expires_at)
+        days = math.ceil((expires_at - timezone.now()) / timedelta(days=1))
     token = member.tokens.create(name=clean_name(name), digest=key_digest(key), prefix=key[:10], expires_at=expires_at)
     record(member, "token.create", token.name, prefix=token.prefix, days=days or "unlimited")
     return token, key

@@ -126,6 +126,16 @@ def test_sign_ins_sign_outs_and_lock_outs_are_audited_in_each_team(client, owner
         ]
 
 
+def test_only_owners_see_where_others_sign_in(api, web, owner, member, viewer):
+    addresses = {owner: "192.0.2.1", member: "192.0.2.2", viewer: "192.0.2.3"}
+    for each, address in addresses.items():
+        Client().post(sign_in_link(each), REMOTE_ADDR=address)
+    for each, own in addresses.items():
+        for text in (api(each).get("/api/v1/audit-log/?q=192.0.2").text, web(each).get("/team/audit/").text):
+            seen = [address for address in addresses.values() if address in text]
+            assert seen == (list(addresses.values()) if each == owner else [own])
+
+
 def test_a_preview_neither_spends_a_link_nor_gets_a_session(client, owner):
     link, previewer = sign_in_link(owner), Client(enforce_csrf_checks=True)
     previewer.head(link)

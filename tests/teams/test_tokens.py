@@ -31,6 +31,7 @@ def test_a_token_is_shown_once_stored_as_a_hash_and_revocable(web, viewer):
 
 def test_a_token_lasts_90_days_unless_told_otherwise(api, web, owner):
     caller, browser = api(owner), web(owner)
+    Token.objects.update(expires_at=None)
     for name, body in {"a": {}, "b": {"days": 2}, "c": {"days": None}}.items():
         caller.post("/api/v1/tokens/", {"name": name} | body)
     for name, days in {"d": "7", "e": "never"}.items():
@@ -39,6 +40,19 @@ def test_a_token_lasts_90_days_unless_told_otherwise(api, web, owner):
     days = [each.expires_at and round((each.expires_at - each.created_at) / timedelta(days=1)) for each in tokens]
     assert days == [90, 2, None, 7, None]
     assert {caller.post("/api/v1/tokens/", {"name": "x", "days": n}).status_code for n in (0, 10**9, "1")} == {400}
+
+
+def test_no_token_outlives_the_one_that_made_it(api, owner):
+    caller, end = api(owner), timezone.now() + timedelta(days=3)
+    Token.objects.update(expires_at=end)
+    for body in ({"name": "a"}, {"name": "b", "days": 365}, {"name": "c", "days": 1}):
+        assert caller.post("/api/v1/tokens/", body).status_code == 201
+    assert caller.post("/api/v1/account/teams/", {"name": "side project"}).status_code == 201
+    refused = caller.post("/api/v1/tokens/", {"name": "d", "days": None})
+    assert (refused.status_code, refused.json()["field"]) == (400, "days")
+    ends = dict(Token.objects.values_list("name", "expires_at"))
+    assert ends.pop("c") < end and ends == dict.fromkeys(("tests", "a", "b", "First token"), end)
+    assert AuditEntry.objects.get(target="b").detail["days"] == 3
 
 
 def test_an_expired_token_is_refused_and_says_so(api, web, owner):

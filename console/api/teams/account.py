@@ -14,7 +14,7 @@ from console.api.base import ApiView, ListView, idempotent
 from teams.actions.invitations import accept_invitation
 from teams.actions.passwords import confirm_password, set_password
 from teams.actions.teams import create_team
-from teams.actions.tokens import DEFAULT_DAYS, MAX_DAYS, create_token, revoke_token
+from teams.actions.tokens import DEFAULT_DAYS, MAX_DAYS, create_token, find_token, revoke_token
 from teams.models import Membership, Role, Token
 from teams.queries import memberships_of, tokens_of
 from teams.validation import Body, validated
@@ -31,7 +31,7 @@ class AccountSerializer(serializers.Serializer):
 
 
 class EnteredTeamSerializer(AccountSerializer):
-    token = serializers.CharField(help_text=f"A token for that team, which lasts {DEFAULT_DAYS} days. {SHOWN_ONCE}")
+    token = serializers.CharField(help_text=f"A token for that team, for up to {DEFAULT_DAYS} days. {SHOWN_ONCE}")
 
 
 class TokenSerializer(serializers.Serializer):
@@ -100,7 +100,7 @@ class Teams(ListView):
     @transaction.atomic
     def post(self, request: Request) -> Response:
         """Create a team and become its owner. For owners."""
-        return _entered(create_team(self.member, validated(Named, self.body).name))
+        return _entered(create_team(self.member, validated(Named, self.body).name), find_token(self.token))
 
 
 class Join(ApiView):
@@ -112,7 +112,7 @@ class Join(ApiView):
     def post(self, request: Request) -> Response:
         """Accept an invitation to another team."""
         key = validated(Acceptance, self.body).url.strip().rstrip("/").rpartition("/")[2]
-        return _entered(accept_invitation(self.member.user, key))
+        return _entered(accept_invitation(self.member.user, key), find_token(self.token))
 
 
 class Tokens(ListView):
@@ -128,8 +128,9 @@ class Tokens(ListView):
     @extend_schema(request=NewToken, responses={201: CreatedTokenSerializer})
     @idempotent
     def post(self, request: Request) -> Response:
-        """A new token for this user in this team."""
-        token, key = create_token(self.member, **validated(NewToken, self.body).model_dump())
+        """A new token for this user in this team. It expires no later than the token that asks for it."""
+        asked = validated(NewToken, self.body)
+        token, key = create_token(self.member, asked.name, asked.days, maker=find_token(self.token))
         return Response({**TokenSerializer(token).data, "token": key}, status=201)
 
 
@@ -143,5 +144,6 @@ class TokenDetail(ApiView):
         return Response(status=204)
 
 
-def _entered(member: Membership) -> Response:
-    return Response({**AccountSerializer(member).data, "token": create_token(member, "First token")[1]}, status=201)
+def _entered(member: Membership, maker: Token | None) -> Response:
+    _, key = create_token(member, "First token", maker=maker)
+    return Response({**AccountSerializer(member).data, "token": key}, status=201)
