@@ -4,8 +4,10 @@ import json
 import sys
 
 import pytest
+import requests
 
 from tests.support.jobs import outputs_of
+from tests.support.stack import SIGN_IN_LINK, sign_in
 from tests.support.waiting import wait_until
 
 # Saves a folder, and is in the middle of the second file of its next save when Stop comes.
@@ -56,16 +58,39 @@ def test_files_that_were_not_declared_wait_on_the_worker_until_they_are_stored(s
     wait_until(lambda: not (stack.folder / "unstored" / run["id"]).exists())
 
 
-def test_kept_files_go_when_they_are_discarded_or_their_time_is_up(stack):
+def test_kept_files_go_when_they_are_discarded_or_their_time_is_up_or_their_run_is_deleted(stack):
     api = stack.api
-    discarded, expired = [api.wait(run)["id"] for run in [api.launch(command="echo 1 >model.pt") for _ in range(2)]]
-    kept = [stack.folder / "unstored" / run for run in (discarded, expired)]
+    runs = [api.wait(run)["id"] for run in [api.launch(command="echo 1 >model.pt") for _ in range(3)]]
+    discarded, expired, deleted = runs
+    kept = [stack.folder / "unstored" / run for run in runs]
     wait_until(lambda: all([path.name for path in each.rglob("*") if path.is_file()] == ["model.pt"] for each in kept))
     assert stack.heldout("store", discarded, "--discard").returncode == 0
+    assert stack.heldout("delete", deleted).returncode == 0
     stack.sql("UPDATE runs_unstoredfiles SET kept_until = now() WHERE run_id = %s", expired)
     wait_until(lambda: not any(folder.exists() for folder in kept))
     assert api.read(f"runs/{expired}/unstored/")["expired"]
     assert api.post(f"runs/{expired}/unstored/").status_code == 409
+
+
+def test_resume_names_a_checkpoint_that_was_not_stored_and_hands_it_on_once_it_is(stack):
+    api, session = stack.api, requests.Session()
+    run = api.wait(api.launch(command='cat "$HELDOUT_RESUME/last.pt" || { echo weights >last.pt; exit 1; }'))["id"]
+    sign_in(session, SIGN_IN_LINK.search(stack.heldout("adduser", "owner").stdout)[0])
+    assert "store them first" in session.get(f"{stack.url}/runs/{run}/resume/").text
+    assert "such as last.pt" in stack.heldout("resume", run, "-f").stderr
+    assert stack.heldout("store", run).returncode == 0
+    again = stack.heldout("resume", run, "-f")
+    assert again.returncode == 0 and "not stored" not in again.stderr
+
+
+def test_a_viewer_pulls_all_but_the_outputs_that_hold_a_secret(stack, tmp_path):
+    api, viewer = stack.api, stack.heldout("adduser", "puller", "--team", "default", "--role", "viewer")
+    assert api.put("secrets/PULLED/", json={"value": "key-0123456789abcdef"}).ok
+    script = "echo $PULLED >config.json; echo weights >model.pt"
+    run = api.wait(api.launch(command=script, secrets=["PULLED"], outputs=["*"]))
+    pulled = stack.heldout("pull", run["id"], "-o", tmp_path, env={"HELDOUT_TOKEN": viewer.stdout.split()[-1]})
+    assert pulled.returncode == 2 and "config.json holds" in pulled.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["model.pt"]
 
 
 def test_a_stop_in_the_middle_of_a_save_resumes_from_the_save_before(stack, tmp_path):

@@ -8,7 +8,7 @@ from heldout.cli.following import follow, started
 from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, connect, find_run
 from heldout.cli.options import add_following, add_limits, given
 from heldout.cli.summary import state_of
-from heldout.cli.terminal import print_json, show
+from heldout.cli.terminal import print_json, say, show
 from heldout.errors import HeldoutError
 
 
@@ -39,9 +39,15 @@ def stop(args: argparse.Namespace) -> int:
 
 def resume(args: argparse.Namespace) -> int:
     client = connect()
-    path = f"runs/{find_run(client, args.run)['id']}/resume/"
+    parent = find_run(client, args.run)["id"]
     limits = given(args, "spending_limit", "time_limit")
     if args.no_time_limit and limits.setdefault("time_limit", None):
         raise HeldoutError("Give either --time-limit or --no-time-limit.")
-    run = client.post(path, limits, idempotency_key=args.idempotency_key)
+    unstored = client.unstored_files(parent)
+    run = client.post(f"runs/{parent}/resume/", limits, idempotency_key=args.idempotency_key)
+    if unstored["count"] and not unstored["expired"]:
+        say(
+            f"The new run does not get the files that were not stored, such as {unstored['files'][0]['path']}.",
+            f"To go on from those, stop it, run `heldout store {parent[:8]}`, and resume again.",
+        )
     return started(client, run, args, with_log=run["kind"] == "custom")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from datetime import datetime
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +14,7 @@ from heldout.api import Client, Json
 from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, connect, find_run
 from heldout.cli.terminal import print_json, say, show, table
 from heldout.digests import sha256_of
-from heldout.errors import HeldoutError
+from heldout.errors import ApiError, HeldoutError
 from heldout.patterns import UNFINISHED_FOLDER, matches
 
 NAMED = 10
@@ -75,16 +76,26 @@ def pull(args: argparse.Namespace) -> int:
     outputs = _chosen(list(client.rows(route, limit=1000)), [*args.patterns, *([f"{adapter}/*"] if adapter else [])])
     # Every file is judged before any is written.
     targets = [_target(folder, output, args.force) for output in outputs]
+    refusals = []
     for output, target in zip(outputs, targets):
         if target:
             target.parent.mkdir(parents=True, exist_ok=True)
-            client.download(route + quote(output["path"]), target, sha256=output["sha256"])
+            try:
+                client.download(route + quote(output["path"]), target, sha256=output["sha256"])
+            except ApiError as error:
+                # A file that is kept from a viewer must not cost them the rest.
+                if error.status != HTTPStatus.FORBIDDEN:
+                    raise
+                refusals.append(str(error))
+                continue
         if not args.json:
             show(str(folder / output["path"]))
     if adapter:
         _pull_card(client, run_id, folder / adapter / "README.md", args)
     page = client.get(route, limit=1)
     say(*output_notes(run_id, page))
+    if refusals:
+        raise HeldoutError("\n".join([*refusals, "Any other outputs were downloaded."]))
     if args.json:
         print_json({"folder": str(folder), "files": outputs, "missing": page["missing"]})
     elif not outputs and not page["left_out"]:

@@ -27,6 +27,7 @@ from runs.models import Run
 from runs.protocol.billing import money_text
 from runs.queries.access import get_run
 from runs.queries.lineage import line_cost
+from runs.queries.outputs import unstored_of
 from teams.models import Role
 from teams.refusals import Refused
 from teams.validation import validated
@@ -88,6 +89,7 @@ def resume_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "key": key,
         "obstacle": why_not_resumable(run),
         "line_cost": line_cost(run),
+        "unstored": unstored_of(run),
         "api_call": api_call(request, body, f"runs/{run.id}/resume/"),
     }
 
