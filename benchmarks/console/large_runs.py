@@ -21,7 +21,7 @@ _ATTEMPTS = """
         has_trace, completion_fingerprint, received_at)
     SELECT hash::uuid, %(run)s::uuid, seq, phase, split || task, attempt, step, outcome,
         CASE outcome WHEN 'passed' THEN 1 WHEN 'failed' THEN 0 END, 200 + luck,
-        jsonb_build_object('task', concat('What is ', task, ' + 17?'), 'expected', (task + 17)::text,
+        jsonb_build_object('task', concat(split, task, ': what is ', task, ' + 17?'), 'expected', (task + 17)::text,
             'answer', (task + 17 + (outcome <> 'passed')::int)::text, 'reason', NULL, 'truncated', false,
             'reply_sha256', CASE WHEN phase <> 'training' THEN hash || hash END),
         seq %% 100 = 0, decode(hash, 'hex'), now()
@@ -62,8 +62,9 @@ _TALLIES = """
         RETURNING *
     )
     INSERT INTO runs_phasetally (run_id, phase, passed, failed, scored, errors, in_progress, rewarded, reward_sum,
-        first_at, last_at)
-    SELECT run_id, phase, sum(passed), sum(failed), 0, sum(errors), 0, sum(rewarded), sum(reward_sum), now(), now()
+        first_at, last_at, step)
+    SELECT run_id, phase, sum(passed), sum(failed), 0, sum(errors), 0, sum(rewarded), sum(reward_sum), now(), now(),
+        CASE WHEN phase = 'evaluation' THEN max(step) END
     FROM steps GROUP BY run_id, phase
 """
 _COUNTERS = "UPDATE runs_run SET last_seq = %(seeded)s, events_accepted = %(seeded)s WHERE id = ANY(%(runs)s::uuid[])"
@@ -115,7 +116,8 @@ class LargeRun:
         api, began = self._bench.api, time.monotonic()
         api.post(f"runs/{self.id}/finish/", json={"status": "succeeded"}, timeout=3600).raise_for_status()
         print(f"    sealed in {time.monotonic() - began:.0f} s", file=sys.stderr)
-        assert api.read(f"runs/{self.id}/comparison/")["pairs"]
+        comparison = api.read(f"runs/{self.id}/comparison/")
+        assert comparison["pairs"], comparison["detail"]
 
     def _report(self, events: list[dict[str, Any]], run_id: str | None = None) -> None:
         answer = self._bench.api.post(f"runs/{run_id or self.id}/events/", json=events).json()
