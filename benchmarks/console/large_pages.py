@@ -16,8 +16,8 @@ from benchmarks.open_page import polls_in
 from tests.support.waiting import wait_until
 
 SMALL, LARGE, OTHER_RUNS = 1000, 1_000_000, 9
-# So many are about the most that a view of a finished run still checks, which makes them its slowest case.
-MOST_TASKS = 4000
+# So many are about the most that every view of a finished run still checks, which makes them its slowest case.
+MOST_TASKS = 1000
 WARM_UPS, REPEATS, COUNTINGS = 10, 40, 5
 POLL = {"HX-Request": "true", "HX-Target": "live"}
 _STATEMENT = re.compile(r"^[^\[\n]*\[(\d+)\] LOG: +(?:statement|execute [^:]*): (.*)", re.MULTILINE)

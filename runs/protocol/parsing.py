@@ -2,12 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Annotated
 
+import msgspec
 from pydantic import Field, TypeAdapter, ValidationError
 
 from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError
-from runs.protocol.text import storable
+from runs.protocol.text import MAX_DEPTH, storable
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 _KIND, _PHASE = (re.compile(rb"""["']%s["']\s*:\s*["'](\w*)["']""" % name) for name in (b"kind", b"phase"))
@@ -30,7 +32,7 @@ def may_be_held_out_result(line: bytes) -> bool:
 def parse_event(raw: object) -> Event:
     """Validate one event, given as the bytes of its JSON or already decoded."""
     try:
-        body = storable(_decode(raw) if isinstance(raw, bytes) else raw)
+        body = _decode(raw) if isinstance(raw, bytes) else storable(raw)
     except RecursionError:
         raise EventError("The event is nested too deeply.") from None
     if not isinstance(body, dict):
@@ -46,8 +48,12 @@ def parse_event(raw: object) -> Event:
 
 
 def _decode(line: bytes) -> object:
+    # Strict JSON with no NUL and little depth can be stored as it is, and nearly every line is that.
+    if b"\\u0000" not in line and line.count(b"[") + line.count(b"{") <= MAX_DEPTH:
+        with suppress(ValueError):
+            return msgspec.json.decode(line)
     try:
-        return json.loads(line.decode(errors="replace"), strict=False)
+        return storable(json.loads(line.decode(errors="replace"), strict=False))
     except ValueError as error:
         raise EventError(f"Not JSON: {error}.") from None
 

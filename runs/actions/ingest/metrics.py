@@ -24,7 +24,7 @@ def store_metrics(run: Run, events: Sequence[Metric]) -> int:
         fresh.setdefault(_event_id(run, event, series), event)
     for key in MetricPoint.objects.filter(id__in=list(fresh)).values_list("id", flat=True):
         del fresh[key]
-    bulk_copy(MetricPoint, list(_points(run, fresh, series)))
+    bulk_copy(MetricPoint, _points(run, fresh, series))
     grown = [each for each in series.values() if each.count > earlier[each.id]]
     MetricSeries.objects.bulk_create(
         grown, update_conflicts=True, unique_fields=["id"], update_fields=["count", "last_value"]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from operator import attrgetter
 from typing import Any
 from uuid import UUID
@@ -17,10 +17,11 @@ def row_id(run_id: UUID, *identity: object) -> UUID:
     return UUID(bytes=hashlib.blake2b(json.dumps(identity).encode(), digest_size=16, key=run_id.bytes).digest())
 
 
-def bulk_copy(model: type[models.Model], objects: Collection[models.Model]) -> None:
-    """A faster `bulk_create`, for objects that have their primary keys. A JSON field holds a dictionary or None."""
-    if not objects:
-        return
+def bulk_copy(model: type[models.Model], objects: Iterable[models.Model]) -> None:
+    """A faster `bulk_create`, for objects that have their primary keys. A JSON field holds a dictionary or None.
+
+    Postgres stores each while a generator makes the next. The generator must make no query.
+    """
     columns = [field.attname for field in model._meta.fields]
     values = attrgetter(*columns)
     with connection.cursor() as cursor, connection.wrap_database_errors:
