@@ -46,7 +46,11 @@ class LiveRun:
 
     @cached_property
     def job(self) -> psutil.Process:
-        return psutil.Process(int(wait_until(lambda: self.noted("pid"), what=f"run {self.id} to start")[0]))
+        """Found by its record's path, since its own process id is that of a namespace. Its wrappers have children."""
+        wait_until(lambda: self.noted("ready"), what=f"run {self.id} to start")
+        named = (each for each in psutil.process_iter(["cmdline"]) if str(self._record) in (each.info["cmdline"] or []))
+        (job,) = (each for each in named if not each.children())
+        return job
 
     def noted(self, what: str) -> list[float]:
         return [float(value) for value in re.findall(rf"{what} (\S+)\n", self._record.read_text())]

@@ -6,7 +6,6 @@ period, so that every run is still live when the last is stopped.
 
 import itertools
 import json
-import os
 import random
 import signal
 import sys
@@ -44,7 +43,7 @@ def attempt(number: int) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: note("sigterm", time.monotonic()))
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-    note("pid", os.getpid())
+    note("ready", time.monotonic())
     signal.sigwait([signal.SIGUSR1])
     for number in itertools.count():
         # Uneven, so that no job stays in step with its supervisor or its page.
