@@ -40,7 +40,7 @@ class AttemptWriter:
         self._run = run
         self._tallies = Tallies(run, now)
         self._now = now
-        self._ids = {event.identity(): row_id(run.id, *event.identity()) for event in events}
+        self._ids = {identity: row_id(run.id, *identity) for identity in map(TaskEvent.identity, events)}
         self._stored = Attempt.objects.in_bulk(self._ids.values())
         self._had_trace = {key for key, attempt in self._stored.items() if attempt.has_trace}
         self._changed: dict[UUID, Attempt] = {}
@@ -68,13 +68,15 @@ class AttemptWriter:
         return True
 
     def save(self) -> None:
-        bulk_copy(Attempt, self._new.values())
+        if self._new:
+            bulk_copy(Attempt, self._new.values())
         Attempt.objects.bulk_create(
             self._changed.values(), batch_size=1000, update_conflicts=True, unique_fields=["id"], update_fields=CHANGING
         )
-        traces = [{"attempt_id": key, "content": content} for key, content in self._traces.items()]
-        bulk_copy(Trace, [Trace(**trace) for trace in traces if trace["attempt_id"] not in self._had_trace])
-        upsert(Trace, [trace for trace in traces if trace["attempt_id"] in self._had_trace], _MERGE)
+        merged = [{"attempt_id": key, "content": self._traces.pop(key)} for key in self._had_trace & set(self._traces)]
+        upsert(Trace, merged, _MERGE)
+        if self._traces:
+            bulk_copy(Trace, (Trace(attempt_id=key, content=content) for key, content in self._traces.items()))
         self._tallies.save()
 
     def _new_attempt(self, key: UUID, event: TaskEvent) -> Attempt:
