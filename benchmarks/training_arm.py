@@ -17,21 +17,20 @@ from trl import GRPOTrainer
 
 from environments.episodes import Reply
 from recipes.compile import JobRequest
-from recipes.training.adapters import lora_config
-from recipes.training.chat import Chat
-from recipes.training.download import download_model
-from recipes.training.generate_sampler import GenerateSampler
-from recipes.training.hardware import Hardware, claim_hardware
-from recipes.training.learning import run_training
-from recipes.training.policy import Policy, load_policy
-from recipes.training.sampler_choice import open_sampler
-from recipes.training.sampling_model import SamplingModel
-from recipes.training.scoring import GREEDY, run_evaluation
-from recipes.training.session import Session, Workspace
-from recipes.training.task_plan import TaskPlan, environment_of, plan_tasks
-from recipes.training.trainer import grpo_config
-from recipes.training.tree_sampler import TreeSampler
 from runs.protocol.vocabulary import Outcome
+from training.adapters import lora_config
+from training.chat import Chat
+from training.download import download_model
+from training.loop import run_training
+from training.policy import Hardware, Policy, claim_hardware, load_policy
+from training.samplers.choice import open_sampler
+from training.samplers.generate import GenerateSampler
+from training.samplers.model import SamplingModel
+from training.samplers.tree import TreeSampler
+from training.scoring import GREEDY, run_evaluation
+from training.session import Session, Workspace
+from training.task_plan import TaskPlan, environment_of, plan_tasks
+from training.trainer import grpo_config
 
 Figures = dict[str, Any]
 

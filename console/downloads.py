@@ -1,24 +1,42 @@
-"""Responses that carry what a job or a user wrote. A browser must save or show them as text, and never run them."""
-
+from collections.abc import Iterator
 from pathlib import PurePosixPath
+from posixpath import basename, normpath
 
 from django.core.files.storage import default_storage
-from django.http import FileResponse, HttpResponse, JsonResponse, StreamingHttpResponse
+from django.db.models import QuerySet
+from django.http import FileResponse, HttpRequest, HttpResponse, JsonResponse, StreamingHttpResponse
+from django.urls import reverse
 from django.utils.text import slugify
+from zipstream import ZipStream
 
 from environments.models import GraderFile, TaskSet
-from environments.queries.tasks import open_stored
-from recipes.building.files import Format, recipe_text
+from environments.queries import open_stored, trajectories, zipped
+from recipes.actions.conclude import checked, seal_if_due
+from recipes.building.choices import Format, recipe_text
 from recipes.definition import Recipe
 from recipes.models import Draft
-from recipes.queries.drafts import exported, title_of
+from recipes.queries.recipes import exported, title_of
+from recipes.queries.trained import checkpoints_of, examples_of, get_trained, outputs_in, trained_by
+from recipes.regrade import regrader
+from recipes.usage import CARD_NAME, model_card
+from runs.actions.evidence.export import bundle_name, current_report, export_bundle, share_key
 from runs.actions.outputs import require_readable
-from runs.models import Output, Run
+from runs.actions.storage import BLOCK_BYTES
+from runs.evidence.bundle.attestation import pem_of
+from runs.evidence.bundle.layout import in_blocks, output_files, table_blocks
+from runs.evidence.report import POLICY, csv_blocks
+from runs.models import Attempt, Output, Run
+from runs.queries.access import get_attempt
+from runs.queries.changes import with_exchanges
 from runs.queries.logs import read_log, require_log
+from runs.queries.results import result_values
+from runs.queries.sealed import signing_key
 from teams.models import Membership
 from teams.refusals import Conflict, Refused
 
 
+# MERGED downloads.py: Responses that carry what a job or a user wrote. A browser must save or show them as text, and
+# MERGED never run them.
 def output_response(member: Membership, output: Output) -> FileResponse:
     require_readable(member, output)
     try:
@@ -59,3 +77,97 @@ def stored_response(row: TaskSet | GraderFile) -> FileResponse:
     suffix = PurePosixPath(row.path).suffix
     name = f"{slugify(row.name.removesuffix(suffix).removesuffix('.py'))[:60] or row.sha256[:12]}{suffix}"
     return FileResponse(open_stored(row), as_attachment=True, filename=name, content_type="application/octet-stream")
+
+
+# MERGED exports.py: A run's evidence as downloads, for pages and the API alike.
+ZIP, CSV, JSON_LINES, PEM = "application/zip", "text/csv", "application/jsonl", "application/x-pem-file"
+MARKDOWN = "text/markdown"
+
+
+def bundle_response(run: Run, outputs: str | None) -> StreamingHttpResponse:
+    wanted = {"true": True, "1": True, "false": False, "0": False}.get((outputs or "true").lower())
+    if wanted is None:
+        raise Refused("outputs must be true or false.", "outputs")
+    return _download(export_bundle(seal_if_due(run), regrader, outputs=wanted), ZIP, f"{bundle_name(run)}.zip")
+
+
+def csv_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
+    rows = result_values(attempts)
+    if attempts.filter(has_trace=True).exists():
+        rows = with_exchanges(run, rows)
+    return _download(csv_blocks(rows), f"{CSV}; charset=utf-8", f"attempts-{run.id}.csv")
+
+
+def json_lines_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
+    return _download(table_blocks(result_values(attempts)), JSON_LINES, f"attempts-{run.id}.jsonl")
+
+
+def dataset_response(run: Run) -> StreamingHttpResponse:
+    return _download(in_blocks(each.line() for each in examples_of(run)), JSON_LINES, f"dataset-{run.id}.jsonl")
+
+
+def card_response(run: Run) -> StreamingHttpResponse:
+    card = model_card(get_trained(checked(run))).encode()
+    return _download(iter([card]), f"{MARKDOWN}; charset=utf-8", CARD_NAME)
+
+
+def checkpoint_response(member: Membership, run: Run, folder: str | None) -> StreamingHttpResponse:
+    """By default the trained adapter, which comes with its card, or else the first checkpoint."""
+    trained = trained_by(checked(run))
+    folders = [*([trained.folder] if trained else []), *(checkpoint.path for checkpoint in checkpoints_of(run))]
+    folder = normpath(folder or next(iter(folders), "."))
+    if folder not in map(normpath, folders):
+        raise Conflict(f"{run.name} has no checkpoint in that folder. `heldout pull` fetches its outputs.", "path")
+    outputs = outputs_in(run, folder)
+    for output in outputs.values():
+        require_readable(member, output)
+        if not default_storage.exists(output.key):
+            raise Conflict(f"{output.path} was stored, but the storage no longer has it.")
+    archive, name = ZipStream(sized=True), f"{slugify(basename(folder))[:60] or 'model'}-{str(run.id)[:8]}"
+    for path, file in output_files(list(outputs)).items():
+        archive.add(_stored_blocks(outputs[path].key), f"{name}/{basename(file)}", size=outputs[path].size)
+    if trained and folder == trained.folder and CARD_NAME not in outputs:
+        archive.add(model_card(trained).encode(), f"{name}/{CARD_NAME}")
+    response = _download(iter(archive), ZIP, f"{name}.zip")
+    response["Content-Length"] = len(archive)
+    return response
+
+
+def _stored_blocks(key: str) -> Iterator[bytes]:
+    with default_storage.open(key) as stored:
+        yield from iter(lambda: stored.read(BLOCK_BYTES), b"")
+
+
+def trajectory_response(run: Run, seq: int) -> StreamingHttpResponse:
+    name, content = next(trajectories(run, run.attempts.filter(pk=get_attempt(run, seq).pk)))
+    return _download(iter([content]), "application/json", name)
+
+
+def trajectories_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
+    return _download(zipped(trajectories(run, attempts)), ZIP, f"trajectories-{run.id}.zip")
+
+
+def report_response(run: Run) -> HttpResponse:
+    """The report has a style of its own, which the pages' policy forbids. The sandbox gives it no origin."""
+    headers = {
+        "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'; sandbox",
+        "Content-Disposition": f'inline; filename="report-{run.id}.html"',
+        "Cache-Control": "no-store",
+        "Referrer-Policy": "no-referrer",
+        "X-Robots-Tag": "noindex",
+    }
+    return HttpResponse(current_report(seal_if_due(run), regrader), headers=headers)
+
+
+def public_key_response() -> HttpResponse:
+    headers = {"Content-Disposition": 'attachment; filename="heldout-public-key.pem"'}
+    return HttpResponse(pem_of(signing_key().public_key()), PEM, headers=headers)
+
+
+def share_url(request: HttpRequest, member: Membership, run: Run) -> str | None:
+    key = share_key(member, run)
+    return key and request.build_absolute_uri(reverse("shared-report", args=[key]))
+
+
+def _download(blocks: Iterator[bytes], media_type: str, name: str) -> StreamingHttpResponse:
+    return StreamingHttpResponse(blocks, media_type, headers={"Content-Disposition": f'attachment; filename="{name}"'})

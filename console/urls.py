@@ -9,23 +9,8 @@ from runs.actions.storage import StorageFull, is_disk_full
 
 urlpatterns = [
     path("api/v1/", include("console.api.urls")),
-    *(
-        path("", include(f"console.web.{area}.urls"))
-        for area in (
-            "runs",
-            "building",
-            "plans",
-            "sweeps",
-            "evidence",
-            "harbor",
-            "results",
-            "catalog",
-            "tasks",
-            "deletion",
-            "teams",
-            "operations",
-        )
-    ),
+    path("", include("console.web.urls")),
+    path("", include("console.web.probes")),
 ]
 
 

@@ -3,7 +3,7 @@ import os
 from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver
 
-from runs.runtimes.loading import loading_for_good
+from runs.runtimes.processes import loading_for_good
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "console.settings")
 with loading_for_good():

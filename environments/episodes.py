@@ -7,9 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from environments.graders import Grade, Grader, Submission
-from runs.protocol.digests import digest_of
-from runs.protocol.limits import MAX_GRADING_CHARACTERS
-from runs.protocol.text import storable_text
+from runs.protocol.text import MAX_GRADING_CHARACTERS, digest_of, storable_text
 from runs.protocol.vocabulary import Outcome
 
 # As OpenAI's API has it: {"type": "function", "function": {"name", "description", "parameters"}}.

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 from environments.episodes import Split, Task, TaskStream
 from runs.evidence.task_text import text_key
-from runs.protocol.digests import digest_of
+from runs.protocol.text import digest_of
 
 HELD_OUT_PERCENT = 25
 QUALIFICATION_PERCENT = 5

@@ -1,18 +1,53 @@
-"""Turns a recipe and its settings into the same run specification that a custom command becomes."""
-
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictBool, StrictInt
+from pydantic import BaseModel, Field, StrictBool, StrictInt
 
 from environments.harnesses.offer import required_labels
-from recipes.definition import MAX_STEPS, MAX_TASKS, MAX_TOKENS, Model, Overridable, Part, Recipe, optional
-from recipes.qualification_report import QUALIFICATION_PATH
-from recipes.warm_start import WARM_START_OUTPUTS
+from recipes.definition import (
+    MAX_STEPS,
+    MAX_TASKS,
+    MAX_TOKENS,
+    WARM_START_OUTPUTS,
+    Model,
+    Overridable,
+    Part,
+    Recipe,
+    optional,
+)
 from runs.protocol.manifest import MANIFEST_PATH
 from runs.protocol.spec import WORKER_PYTHON, Input, RunSpec
 from runs.protocol.vocabulary import Phase, Runtime
 
+# MERGED qualification_report.py: What a qualification job found, as it writes it to its outputs.
+QUALIFICATION_PATH = "qualification.json"
+
+
+class QualificationCheck(BaseModel):
+    name: str
+    passed: bool
+    detail: str
+    # One that is not is a warning: it may fail, and the recipe still qualifies.
+    blocking: bool = True
+
+    @property
+    def blocks(self) -> bool:
+        return self.blocking and not self.passed
+
+
+class QualificationReport(BaseModel):
+    checks: list[QualificationCheck]
+    # Starting Python and loading the model. Downloading it is left out, since a worker does that once.
+    setup_seconds: float
+    # For one held-out task in one phase.
+    seconds_per_task: float
+    seconds_per_step: float
+    hardware: str
+    # Of the files of a model that has no revision.
+    model_digest: str | None = None
+
+
+# MERGED compile.py: Turns a recipe and its settings into the same run specification that a custom command becomes.
 Mode = Literal["train_and_compare", "evaluate"]
 SweepRole = Literal["baseline", "arm", "winner"]
 
@@ -20,7 +55,7 @@ Tokens = Annotated[StrictInt, Field(ge=1, le=MAX_TOKENS)]
 # NumPy, which the trainer seeds, takes 32 bits.
 MAX_SEED = 2**32 - 1
 BASELINE_PATH = "checkpoints/baseline.json"
-JOB_COMMAND = [WORKER_PYTHON, "-I", "-u", "-m", "recipes.training.job"]
+JOB_COMMAND = [WORKER_PYTHON, "-I", "-u", "-m", "training.job"]
 JOB_ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -125,3 +160,36 @@ def default_mode(recipe: Recipe) -> Mode:
 def largest_task_count(recipe: Recipe) -> int:
     """The same in both modes, because both score the held-out split."""
     return min(recipe.environment.held_out_tasks or MAX_TASKS, MAX_TASKS)
+
+
+# MERGED candidate.py: What a checkpoint is, judged by the names of its files. Nothing here loads one.
+CANDIDATE_INPUT = "candidate"
+ADAPTER_CONFIG, ADAPTER_FILE, MODEL_CONFIG = "adapter_config.json", "adapter_model.safetensors", "config.json"
+# No pickles and no code.
+_LOADABLE = (".json", ".safetensors", ".txt", ".model", ".jinja")
+_PICKLED = ("adapter_model.bin", "pytorch_model")
+
+Kind = Literal["adapter", "model"]
+
+
+class NotACheckpoint(ValueError):
+    """The message is a clause that follows the checkpoint's name."""
+
+
+def is_loaded(name: str) -> bool:
+    return name.endswith(_LOADABLE) and not name.startswith((".", "optimizer", "trainer_state"))
+
+
+def kind_of(names: Collection[str]) -> Kind:
+    """A folder that holds both is an adapter, as it is to transformers."""
+    if ADAPTER_CONFIG in names and ADAPTER_FILE in names:
+        return "adapter"
+    whole = any(name.startswith("model") and name.endswith(".safetensors") for name in names)
+    if whole and MODEL_CONFIG in names and ADAPTER_CONFIG not in names:
+        return "model"
+    if any(name.startswith(_PICKLED) for name in names) and not whole:
+        raise NotACheckpoint("holds its weights as a pickle, which can run code. Save it again as safetensors")
+    raise NotACheckpoint(
+        f"is not a checkpoint. An adapter has {ADAPTER_CONFIG} and {ADAPTER_FILE}, "
+        f"and a whole model has {MODEL_CONFIG} and model*.safetensors"
+    )

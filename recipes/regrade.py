@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from environments.graders.saved import saved_judge
-from runs.protocol.manifest import JobManifest
-from runs.protocol.results import ResultRow
+from environments.graders.comparing import saved_judge
+from runs.protocol.manifest import JobManifest, ResultRow
 from runs.protocol.vocabulary import Outcome
 
 

@@ -1,5 +1,3 @@
-"""The kinds of launch body. Pages build the same bodies that scripts send."""
-
 import json
 import re
 from typing import Annotated, Any, Literal, Self
@@ -7,16 +5,19 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, WithJsonSchema, model_validator
 
+from environments.episodes import Reply, ToolCall
+from environments.graders.spec import GraderSpec
 from recipes.compile import MAX_SEED, Mode, Tokens
-from recipes.definition import LABELS, MAX_STEPS, optional
+from recipes.definition import LABELS, MAX_STEPS, Model, Part, TaskSource, optional
 from recipes.trainer_values import Overrides
-from runs.protocol.fields import Dollars, Label, Notes, Seconds, Tags
-from runs.protocol.paths import inner_path
+from runs.protocol.fields import Dollars, Label, Notes, Seconds, Tags, inner_path
+from runs.protocol.spec import Input
 from runs.protocol.text import storable
 from runs.protocol.vocabulary import Runtime
 from teams.refusals import Refused, TooLarge
 from teams.validation import Body, validated
 
+# MERGED requests.py: The kinds of launch body. Pages build the same bodies that scripts send.
 MAX_BODY_BYTES = 1024 * 1024
 MAX_SEEDS = 10
 # Linux refuses a longer argument or variable, and would do so only after the run had been billed.
@@ -249,3 +250,108 @@ def parse_launch(body: object) -> AnyLaunch:
         raise TooLarge("A launch body is limited to 1 MiB. Send large values as an input.")
     # NaN in a `config` is common, and is kept by name.
     return validated(_KINDS[kinds[0]], storable(body))
+
+
+# MERGED draft_format.py: A draft's choices, as the API takes them and as a file holds them.
+FORMAT = "heldout.draft"
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 1024 * 1024
+
+_Blank = BeforeValidator(lambda value: None if isinstance(value, str) and not value.strip() else value)
+
+
+class DraftChoices(Body):
+    """Any of them may be left open while planning."""
+
+    name: Annotated[Label | None, _Blank] = None
+    environment: Annotated[Label | None, _Blank, Field(description="The id of a catalog entry.")] = None
+    recipe: Annotated[Label | None, _Blank, Field(description="Null plans a run of your own command.")] = None
+    mode: Mode = "train_and_compare"
+    model_label: Annotated[Label | None, _Blank] = None
+    task_target: Annotated[StrictInt, Field(ge=1, le=10**12)] | None = None
+    spending_limit: Dollars | None = None
+    notes: Notes = ""
+
+
+class Seen(Body):
+    version: Annotated[StrictInt | None, Field(description="The version that you read. A newer one gives 409.")] = None
+
+
+class DraftChange(DraftChoices, Seen):
+    """Only the fields that are sent change."""
+
+
+class DraftFile(DraftChoices):
+    format: Literal["heldout.draft"]
+    format_version: Literal[1]
+
+
+def read_file(content: bytes) -> Any:
+    if len(content) > MAX_FILE_BYTES:
+        raise TooLarge("A draft file is limited to 1 MiB.")
+    try:
+        return storable(json.loads(content))
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"The file is not JSON: {error}.") from None
+
+
+def choices_in(document: object) -> DraftChoices:
+    """The format is looked at first, since the fields of another format or version would only mislead."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise Refused(f'This is not a draft that Heldout exported: it lacks "format": "{FORMAT}".', "format")
+    version = document.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        sentence = f"This draft has format version {version}, and this console reads {FORMAT_VERSION}. Upgrade Heldout."
+        raise Refused(sentence, "format_version")
+    return validated(DraftFile, document)
+
+
+# MERGED play_format.py: What a person at an environment asks for, and what a worker is told about it.
+MAX_REPLY_CHARACTERS = 100_000
+
+
+class PlayRequest(Body):
+    environment: Annotated[Label | None, Field(description="The id of a catalog entry.")] = None
+    recipe: Annotated[Label | None, Field(description="Plays the recipe's environment, with its grader.")] = None
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> Self:
+        if bool(self.environment) == bool(self.recipe):
+            raise ValueError("needs either environment or recipe")
+        return self
+
+
+class Move(Body):
+    reply: Annotated[str | None, Field(max_length=MAX_REPLY_CHARACTERS)] = None
+    tool: Annotated[Label | None, Field(description="The name of a tool to call.")] = None
+    arguments: Annotated[dict[str, Any], Field(description="With `tool`.")] = {}
+    reference: Annotated[StrictBool, Field(description="Let the environment's scripted player reply.")] = False
+    next_task: StrictBool = False
+
+    @model_validator(mode="after")
+    def _one_move(self) -> Self:
+        kinds = (self.reply is not None, bool(self.tool), self.reference, self.next_task)
+        if sum(kinds) != 1 or (self.arguments and not self.tool):
+            raise ValueError("needs exactly one of a reply, a tool call, the reference move and the next task")
+        if len(json.dumps(self.arguments)) > MAX_REPLY_CHARACTERS:
+            raise ValueError(f"has arguments of more than {MAX_REPLY_CHARACTERS:,} characters")
+        return self
+
+    def as_reply(self, turn: int) -> Reply:
+        if not self.tool:
+            return Reply(self.reply or "")
+        arguments = json.dumps(self.arguments, ensure_ascii=False)
+        call = ToolCall(id=f"call_{turn}", type="function", function={"name": self.tool, "arguments": arguments})
+        return Reply("", tool_calls=[call])
+
+
+class Table(Part):
+    """All that a worker needs to host a play."""
+
+    source: TaskSource
+    grader: GraderSpec
+    max_turns: int | None = None
+    inputs: list[Input] = []
+    # For a Python grader.
+    system_prompt: str = ""
+    model: Model | None = None

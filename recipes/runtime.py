@@ -1,18 +1,54 @@
-"""What a worker would run a recipe with. It is read without importing torch, so that workers stay small."""
-
 import hashlib
 import os
 import platform
 import subprocess
+import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from environments.adapters.registry import ENTRY_POINTS, built_in_adapters
-from environments.host import sandbox
-from recipes.training.vllm_settings import sampler_setting, vllm_version
-from runs.protocol.digests import digest_of
+from environments.adapters.hosts import AddressRefused, check_settings
+from environments.adapters.registry import BUILT_IN, ENTRY_POINTS, adapter_named, built_in_adapters
+from environments.graders.spec import GraderSpec, MathPart, PythonPart
+from environments.host import process
+from recipes.definition import TaskSource
+from runs.protocol.text import digest_of
 
+# MERGED vllm_settings.py: What a worker's operator has said about vLLM. Workers read this too, so it imports neither
+# MERGED torch nor vLLM.
+# The sizes of adapter slot that vLLM offers.
+RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_PRINT_VERSION = "from importlib import metadata; print(metadata.version('vllm'))"
+
+
+def sampler_setting() -> str:
+    return os.environ.get("HELDOUT_SAMPLER") or "auto"
+
+
+def named_python() -> str | None:
+    """The interpreter of an environment that has vLLM to itself."""
+    named = os.environ.get("HELDOUT_VLLM_PYTHON")
+    return str(Path(named).expanduser()) if named else None
+
+
+def vllm_python() -> str:
+    return named_python() or sys.executable
+
+
+def vllm_version() -> str | None:
+    """Of the vLLM that a job would start."""
+    try:
+        if python := named_python():
+            query = [python, "-I", "-c", _PRINT_VERSION]
+            return subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.strip() or None
+        return metadata.version("vllm")
+    except (metadata.PackageNotFoundError, OSError, subprocess.SubprocessError):
+        return None
+
+
+# MERGED runtime.py: What a worker would run a recipe with. It is read without importing torch, so that workers stay
+# MERGED small.
 TRAINING_LABEL = "training"
 SANDBOX_LABEL = "sandbox"
 REQUIRED_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers", "reasoning-gym")
@@ -21,11 +57,9 @@ ADAPTER_LIBRARIES = {adapter.name: adapter.libraries[0] for adapter in built_in_
 OTHER_LIBRARIES = (*ADAPTER_LIBRARIES.values(), "math-verify", "openenv", "pint")
 ROOT = Path(__file__).parent.parent
 JOB_SOURCES = (
-    "recipes/training/**/*.py",
-    "recipes/candidate.py",
+    "training/**/*.py",
     "recipes/compile.py",
     "recipes/definition.py",
-    "recipes/warm_start.py",
     "environments/adapters/**/*.py",
     "environments/check/*.py",
     "environments/episodes.py",
@@ -46,7 +80,7 @@ def worker_labels() -> dict[str, str]:
     gpu = _gpu_name()
     labels = {"device": "cuda" if gpu else "cpu"}
     if libraries.keys() >= set(REQUIRED_LIBRARIES):
-        labels |= _adapter_labels(libraries) | ({SANDBOX_LABEL: "bubblewrap"} if sandbox.is_available() else {})
+        labels |= _adapter_labels(libraries) | ({SANDBOX_LABEL: "bubblewrap"} if process.is_available() else {})
         runtime = {"libraries": libraries, "hardware": gpu or processor_name(), "source": source_digest()}
         labels[TRAINING_LABEL] = digest_of(runtime | {"sampler": sampler_setting(), "labels": labels})
     return labels
@@ -95,3 +129,28 @@ def _gpu_name() -> str | None:
         return subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.strip() or None
     except (OSError, subprocess.SubprocessError):
         return None
+
+
+# MERGED needs.py: What a recipe needs of a worker besides the training libraries, by the labels that
+# MERGED recipes/runtime.py gives one.
+def unmet_need(source: TaskSource, grader: GraderSpec, labels: Mapping[str, str]) -> str | None:
+    """Why a worker with these labels cannot host the environment."""
+    adapter = adapter_named(source.adapter)
+    if adapter_label(adapter.name) not in labels:
+        if adapter.libraries:
+            return f"No online worker has {adapter.libraries[0]}. Install the `{adapter.name}` extra on one."
+        if adapter.name not in BUILT_IN:
+            return f"No online worker has the adapter {adapter.name}. Install its package on one."
+    if _executes_code(source, grader) and SANDBOX_LABEL not in labels:
+        return "Its grading executes code, and no online worker has a sandbox. Install bubblewrap on one."
+    try:
+        check_settings(source.settings)
+    except AddressRefused as refusal:
+        return str(refusal)
+    return None
+
+
+def _executes_code(source: TaskSource, grader: GraderSpec) -> bool:
+    family = adapter_named(source.adapter).family(source.name)
+    scorer = family is not None and family.executes_replies
+    return scorer or any(isinstance(part, MathPart | PythonPart) for part in grader.parts)

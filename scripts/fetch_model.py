@@ -4,15 +4,15 @@ import os
 import sys
 
 from recipes.definition import find_recipe
-from recipes.training.failure import JobFailure
 from scripts.steps import say
+from training.workspace import JobFailure
 
 TRIES = 3
 
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from recipes.training.download import download_model
+    from training.download import download_model
 
     recipe = find_recipe("arithmetic-135m")
     assert recipe

@@ -12,8 +12,7 @@ ONE_FOR_EACH_API = ("pi", "codex", "claude-code", "gemini-cli")
 def main(names: list[str]) -> None:
     os.environ["HELDOUT_HARNESSES"] = str(FOLDER)
     from environments.harnesses.definition import HarnessError
-    from environments.harnesses.install import install
-    from environments.harnesses.store import harness_named, installation_of
+    from environments.harnesses.install import harness_named, install, installation_of
 
     try:
         for harness in map(harness_named, names):

@@ -1,11 +1,14 @@
-"""Random keys that are shown once and stored only as a hash, and keys derived from the console's own."""
-
+import base64
 import hashlib
 import secrets
 
+from cryptography.fernet import Fernet, InvalidToken
 from django.utils.crypto import salted_hmac
 
+from teams.refusals import Conflict
 
+
+# MERGED keys.py: Random keys that are shown once and stored only as a hash, and keys derived from the console's own.
 def new_key(prefix: str = "") -> str:
     return prefix + secrets.token_urlsafe(32)
 
@@ -18,3 +21,22 @@ def key_digest(key: str) -> str:
 def derived_key(purpose: str) -> bytes:
     """32 bytes for one purpose. All come from `SECRET_KEY`, so there is one thing to back up and give to workers."""
     return salted_hmac("heldout.derived_key", purpose, algorithm="sha256").digest()
+
+
+# MERGED encryption.py: Values that must be read back, and that a copy of the database alone must not give away.
+def encrypt(text: str) -> bytes:
+    return _cipher().encrypt(text.encode())
+
+
+def decrypt(ciphertext: bytes | memoryview, described_as: str) -> str:
+    try:
+        return _cipher().decrypt(bytes(ciphertext)).decode()
+    except InvalidToken:
+        raise Conflict(
+            f"{described_as} was stored under another secret key. "
+            "Give this machine the console's HELDOUT_SECRET_KEY, or enter the value again."
+        ) from None
+
+
+def _cipher() -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(derived_key("secrets")))

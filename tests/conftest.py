@@ -1,7 +1,7 @@
 import pytest
 from django.conf import settings
 
-from runs.runtimes.loading import loading_for_good
+from runs.runtimes.processes import loading_for_good
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [

@@ -11,8 +11,7 @@ import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from console.services.addresses import embedded_database_url
-from console.services.folder import DataFolder
+from console.services.folder import DataFolder, embedded_database_url
 
 for _name in list(os.environ):
     if _name.startswith(("REDIS_URL", "DOCKER_", "HELDOUT_")) and not _name.startswith("HELDOUT_TEST_"):

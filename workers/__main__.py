@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import django
 
-from runs.runtimes.loading import loading_for_good
+from runs.runtimes.processes import loading_for_good
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()

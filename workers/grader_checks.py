@@ -13,7 +13,7 @@ from django.db import connection
 
 from environments.check.replies import grade_samples, read_samples
 from environments.episodes import EnvironmentFailure
-from environments.graders.opening import GRADER_INPUT
+from environments.graders.composed import GRADER_INPUT
 from environments.hub import team_token
 from recipes.actions.grader_checks import FOR_MORE, Job
 from recipes.definition import Model
@@ -21,10 +21,10 @@ from recipes.models import GraderCheck
 from recipes.tokenizing import ReplyTokenizer
 from runs.models import Worker
 from runs.protocol.text import storable
-from runs.runtimes.messages import JobError
+from runs.runtimes.folder import JobError
 from teams.models import Team
-from workers.pacing import Chore
-from workers.supervisor.staging import fetch_files
+from workers.outages import Chore
+from workers.supervisor.supervisor import fetch_files
 
 MOST_MINUTES = 5
 logger = logging.getLogger(__name__)

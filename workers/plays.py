@@ -14,18 +14,17 @@ from django.db import connection
 from django.db.models import QuerySet
 
 from environments.episodes import EnvironmentFailure, Split, Task
-from environments.host.client import HostedEnvironment
-from environments.host.episode import HostedEpisode
+from environments.host.client import HostedEnvironment, HostedEpisode
 from environments.splits import distinct_tasks, split_of
 from recipes.models import Play, PlayStatus
-from recipes.play_format import Move, Table
+from recipes.requests import Move, Table
 from runs.models import Worker
 from runs.protocol.text import storable
-from runs.runtimes.messages import JobError
+from runs.runtimes.folder import JobError
 from teams.models import Team
 from workers.grader_checks import tokenizer_of
-from workers.pacing import Chore
-from workers.supervisor.staging import fetch_files
+from workers.outages import Chore
+from workers.supervisor.supervisor import fetch_files
 
 IDLE_MINUTES = 10
 LEAVING_SECONDS = 5

@@ -1,5 +1,4 @@
-"""A worker's life, from its registration to its shutdown."""
-
+import logging
 import os
 import signal
 import threading
@@ -9,22 +8,61 @@ from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
+from celery.worker import WorkController
 from django.conf import settings
+from django.db import close_old_connections
 
 from environments.harnesses.offer import advertised
 from recipes.runtime import worker_labels
-from runs.actions.presence import change_offer, go_offline, heartbeat, register_worker
+from runs.actions.launch import WAKE_TASK, queue_of
+from runs.actions.workers import change_offer, go_offline, heartbeat, register_worker
+from runs.runtimes.environment import find_gpus
 from runs.runtimes.folder import try_lock
-from runs.runtimes.gpus import find_gpus
 from runs.runtimes.registry import available_runtimes
 from workers import unstored
-from workers.consumer import start_consumer
+from workers.celery import app
 from workers.grader_checks import GraderChecks
 from workers.host import Host
-from workers.pacing import Chore, beat_seconds
+from workers.outages import Chore, beat_seconds
 from workers.plays import Plays
 from workers.reconciler.duties import start_reconciler
 
+# MERGED consumer.py: The worker's Celery consumer. Its one task carries no data, so losing or repeating a message
+# MERGED does no harm.
+RESTART_PAUSE_SECONDS = 1
+logger = logging.getLogger(__name__)
+
+
+def start_consumer(host: Host, attend: Chore) -> None:
+    """On a thread, so that a broker that is away can hold up neither the heartbeat nor a shutdown."""
+    claim = Chore("claim a run", host.claim_runs)
+
+    @app.task(name=WAKE_TASK)
+    def wake() -> None:
+        close_old_connections()
+        claim.attempt()
+        attend.attempt()
+
+    threading.Thread(target=_consume, args=[host], name="celery", daemon=True).start()
+
+
+def _consume(host: Host) -> None:
+    while True:
+        WorkController(
+            app=app,
+            hostname=f"heldout@{host.worker.name}",
+            queues=[queue_of(host.worker)],
+            pool_cls="solo",
+            concurrency=1,
+            without_heartbeat=True,
+            without_mingle=True,
+            without_gossip=True,
+        ).start()
+        logger.warning("The Celery consumer stopped, and is being restarted.")
+        time.sleep(RESTART_PAUSE_SECONDS)
+
+
+# MERGED worker.py: A worker's life, from its registration to its shutdown.
 TICK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 5
 UNSTORED_SECONDS = 2

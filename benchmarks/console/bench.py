@@ -13,9 +13,8 @@ import psycopg
 
 from benchmarks.console.client import Client
 from benchmarks.console.mlflow_server import MlflowServer
-from console.services.addresses import embedded_database_url
-from console.services.folder import DataFolder
-from console.services.web import MOST_PROCESSES
+from console.services.folder import DataFolder, embedded_database_url
+from console.services.servers import MOST_PROCESSES
 from tests.support.commands import Foreground
 from tests.support.live_api import LiveApi
 from tests.support.stack import Stack, sign_in

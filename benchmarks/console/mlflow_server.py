@@ -7,7 +7,7 @@ import psycopg
 import requests
 
 from benchmarks.console.client import Client
-from console.services.web import Endpoint
+from console.services.servers import Endpoint
 from scripts.install_mlflow import HOME
 from tests.support.commands import Foreground
 from tests.support.stack import Stack

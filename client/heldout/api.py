@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from heldout.capture.oversized import EventBuffer
-from heldout.connection import find_connection
-from heldout.encoding import to_json
+from heldout.capture.lines import EventBuffer
 from heldout.errors import HeldoutError
-from heldout.reporting import event_line
-from heldout.reward_files import grader_content
-from heldout.transport import FileBody, Transport, blocks, decoded
+from heldout.files import grader_content
+from heldout.reporting import event_line, to_json
+from heldout.transport import FileBody, Transport, blocks, decoded, find_connection
 
 Json = dict[str, Any]
 JSON_LINES = "application/x-ndjson"

@@ -1,18 +1,92 @@
-"""The job's side of the event protocol. docs/events.md is the reference."""
-
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import hashlib
+import json
+import numbers
 import os
+import socket
 import sys
-from collections.abc import Mapping
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from heldout.encoding import number, scalar, to_json
-from heldout.process import PROCESS
 from heldout.protocol import PREFIXES
 
+
+# MERGED encoding.py: JSON for the values that training code really holds: NumPy and torch numbers, paths, dataclasses.
+def plain(value: Any) -> Any:
+    """A NumPy or torch value as Python numbers and lists. Anything else is returned as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def scalar(value: Any) -> Any:
+    """Like `plain`, and an array of one element stands for that element."""
+    value = plain(value)
+    while isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return value
+
+
+def number(value: Any) -> Any:
+    """Like `scalar`, and True and False count as 1 and 0."""
+    value = scalar(value)
+    return int(value) if isinstance(value, bool) else value
+
+
+def to_json(value: Any, *, sort_keys: bool = False) -> str:
+    """One line of ASCII, so that no locale or lone surrogate can spoil it."""
+    return json.dumps(_simplified(value), separators=(",", ":"), sort_keys=sort_keys)
+
+
+def _simplified(value: Any) -> Any:
+    value = plain(value)
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key if isinstance(key, str) else str(plain(key)): _simplified(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_simplified(item) for item in value]
+    if isinstance(value, (numbers.Real, Decimal)):
+        return float(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+# MERGED process.py: What each reporting process keeps to itself. A forked child starts afresh, so it never repeats
+# MERGED its parent.
+class Process:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID")
+        place = socket.gethostname()[:64] + (f"-rank{rank[:12]}" if rank else "")
+        # Containers repeat host names and process ids, and scripts seed `random`, so the last part is the system's.
+        self.source = f"{place}-{os.getpid()}-{os.urandom(4).hex()}"
+        # Reentrant, because a SIGTERM handler may report while the code that it interrupted holds the lock.
+        self.lock = threading.RLock()
+        self._attempts: Counter[tuple[object, ...]] = Counter()
+
+    def next_attempt(self, identity: tuple[object, ...]) -> int:
+        with self.lock:
+            self._attempts[identity] += 1
+            return self._attempts[identity]
+
+
+PROCESS = Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=PROCESS.reset)
+
+
+# MERGED reporting.py: The job's side of the event protocol. docs/events.md is the reference.
 if sys.platform != "win32":
     import fcntl
 
@@ -69,3 +143,79 @@ def _appended(line: str) -> bool:
     except OSError:
         return False
     return True
+
+
+# MERGED attempts.py: One try at one task, numbered and timed.
+PHASES = ("baseline", "training", "validation", "evaluation")
+NO_RESULT = "The attempt ended without a result."
+
+
+def task_id(content: Any) -> str:
+    """An id made from the task's content, so that it is the same in every phase, process and run."""
+    return hashlib.sha256(to_json(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Attempt:
+    """Use `attempt()`, unless the work does not fit in a `with` block: then call `result` and `complete`."""
+
+    def __init__(
+        self,
+        phase: str,
+        task_id: str | int,
+        *,
+        step: int | None = None,
+        harness: str | None = None,
+        group: str | int | None = None,
+        **fields: Any,
+    ) -> None:
+        if phase not in PHASES:
+            raise ValueError(f"phase must be one of {', '.join(PHASES)}; got {phase!r}.")
+        self.phase, self.task_id, self.step = phase, task_id, step
+        identity = {"phase": phase, "task_id": task_id, "step": step, "harness": harness, "group": group}
+        # The console reads 7 and "7" as one name.
+        self.number = PROCESS.next_attempt(tuple(str(scalar(part)) for part in identity.values()))
+        self._identity = {**identity, "attempt": self.number, "source": PROCESS.source}
+        self._fields = fields
+        self._result: dict[str, Any] = {"outcome": "error", "message": NO_RESULT}
+        self._started: float | None = None
+
+    def start(self) -> None:
+        self._started = time.monotonic()
+        emit({"kind": "task_started", **self._identity})
+
+    def result(self, *, passed: bool | None = None, reward: float | None = None, **fields: Any) -> None:
+        """`passed` gives the outcome passed or failed; a reward alone gives scored. `fields` go into the event."""
+        if passed is None and reward is None:
+            raise ValueError("A result needs passed=True or False, a reward, or both.")
+        verdict = scalar(passed)
+        if verdict not in (None, True, False):
+            raise ValueError(f"passed must be True or False; got {passed!r}. Give a score as reward.")
+        outcome = "scored" if verdict is None else "passed" if verdict else "failed"
+        self._fields.update(fields)
+        self._result = {"outcome": outcome, "reward": reward}
+
+    def error(self, message: str) -> None:
+        """The infrastructure failed, so this attempt is missing data. It is not the model's failure."""
+        self._result = {"outcome": "error", "reward": None, "message": message}
+
+    def complete(self) -> None:
+        duration = None if self._started is None else round((time.monotonic() - self._started) * 1000, 3)
+        emit({"kind": "task_completed", "duration_ms": duration, **self._fields, **self._result, **self._identity})
+
+    def repeat_as(self, phase: str) -> None:
+        """Report the same result in another phase too."""
+        emit({"kind": "task_completed", **self._fields, **self._result, **self._identity, "phase": phase})
+
+
+@contextmanager
+def attempt(phase: str, task_id: str | int, **fields: Any) -> Iterator[Attempt]:
+    """Report the block as one attempt. An exception makes it an `error`, and is raised again."""
+    current = Attempt(phase, task_id, **fields)
+    current.start()
+    try:
+        yield current
+    except BaseException as error:
+        current.error(f"{type(error).__name__}: {error}")
+        raise
+    finally:
+        current.complete()

@@ -12,9 +12,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from heldout.attempts import Attempt, task_id
-from heldout.encoding import number
-from heldout.reporting import metrics
+from heldout.reporting import Attempt, metrics, number, task_id
 
 RewardFunction = Callable[..., Any]
 Passes = Callable[[float], bool]

@@ -1,9 +1,11 @@
 import json
 from collections.abc import Callable
+from decimal import Decimal
 from functools import wraps
 from typing import Any, cast
 
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
+from rest_framework import serializers
 from rest_framework.generics import GenericAPIView
 from rest_framework.mixins import ListModelMixin
 from rest_framework.permissions import SAFE_METHODS
@@ -12,11 +14,14 @@ from rest_framework.response import Response
 from rest_framework.utils.encoders import JSONEncoder
 
 from console.submissions import Once
+from runs.protocol.spec import money_text
+from runs.protocol.text import json_number
 from teams.access import require_role
 from teams.models import Membership, Role
 from teams.refusals import Refused
 
 
+# MERGED base.py:
 class ApiView(GenericAPIView):
     # The least role for anything but reading. An action may ask for more.
     write_role = Role.MEMBER
@@ -72,3 +77,16 @@ def idempotent(post: Callable[..., Response]) -> Callable[..., Response]:
             return response
 
     return once_for_each_key
+
+
+# MERGED fields.py:
+@extend_schema_field({"type": "string", "description": "US dollars, as a decimal.", "examples": ["0.0123"]})
+class MoneyField(serializers.Field):
+    def to_representation(self, value: Decimal) -> str:
+        return money_text(value)
+
+
+@extend_schema_field({"type": ["number", "string"], "description": "NaN, Infinity and -Infinity come as strings."})
+class AnyNumberField(serializers.Field):
+    def to_representation(self, value: float) -> float | str:
+        return json_number(value)

@@ -1,5 +1,3 @@
-"""A backup is a folder. `SHA256SUMS` lists every other file in it, as `sha256sum --check` reads them."""
-
 import hashlib
 import os
 from collections.abc import Iterator
@@ -10,8 +8,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from console.services.errors import ServiceError
+from console.services.folder import ServiceError
 
+# MERGED layout.py: A backup is a folder. `SHA256SUMS` lists every other file in it, as `sha256sum --check` reads them.
 CONTENTS = "backup.json"
 SECRET_KEY = "secret_key"
 SUMS = "SHA256SUMS"

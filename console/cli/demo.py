@@ -2,8 +2,7 @@ import argparse
 import contextlib
 
 from console.cli.options import DEFAULT_PORT, Commands, add_address, add_data_dir, add_offer, count
-from console.services.errors import ServiceError
-from console.services.folder import DataFolder
+from console.services.folder import DataFolder, ServiceError
 
 
 def register(commands: Commands) -> None:
@@ -18,8 +17,8 @@ def register(commands: Commands) -> None:
 
 
 def demo(args: argparse.Namespace) -> int:
+    from console.services.servers import Offer
     from console.services.stack import running_stack
-    from console.services.worker import Offer
 
     folder = DataFolder.locate(args.data_dir)
     port = _usual_or_any_port(args.host) if args.port is None else args.port
@@ -37,7 +36,7 @@ def demo(args: argparse.Namespace) -> int:
 
 
 def _usual_or_any_port(host: str) -> int:
-    from console.services.web import Endpoint
+    from console.services.servers import Endpoint
 
     try:
         return Endpoint.free(host, DEFAULT_PORT).port

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from heldout.cli.frame import Commands, Exit, add_command
-from heldout.cli.terminal import print_json, show
+from heldout.cli.base import Commands, Exit, add_command, print_json, show
 from heldout.errors import HeldoutError
-from heldout.reward_files import grader_content
+from heldout.files import grader_content
 
 if TYPE_CHECKING:
     from environments.check.replies import Sample
@@ -39,7 +38,7 @@ def register(commands: Commands) -> None:
 def grade(args: argparse.Namespace) -> int:
     from environments.check.replies import checked_grader, grade_samples, read_lines, read_samples
     from environments.episodes import EnvironmentFailure
-    from environments.graders.opening import GRADER_INPUT
+    from environments.graders.composed import GRADER_INPUT
     from recipes.tokenizing import ReplyTokenizer
     from teams.refusals import Refused
 

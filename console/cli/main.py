@@ -3,23 +3,9 @@
 import argparse
 import sys
 
-from console.cli import (
-    adduser,
-    backup,
-    demo,
-    doctor,
-    environments,
-    grade,
-    harness,
-    prune,
-    restart,
-    tasks,
-    up,
-    verify,
-    worker,
-)
-from console.services.errors import ServiceError
-from heldout.cli import commands as client
+from console.cli import demo, environments, grade, operations, serve, tasks, verify
+from console.services.folder import ServiceError
+from heldout.cli import main as client
 
 
 def main() -> int:
@@ -27,22 +13,7 @@ def main() -> int:
         prog="heldout", description="Reinforcement learning on language models, with evidence of improvement."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (
-        demo,
-        up,
-        restart,
-        worker,
-        doctor,
-        backup,
-        prune,
-        harness,
-        adduser,
-        environments,
-        tasks,
-        grade,
-        verify,
-        client,
-    ):
+    for module in (demo, serve, operations, environments, tasks, grade, verify, client):
         module.register(commands)
     args = parser.parse_args()
     try:

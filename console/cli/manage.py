@@ -6,8 +6,7 @@ import os
 from django.core.management import execute_from_command_line
 
 from console.services.database import running_database
-from console.services.errors import ServiceError
-from console.services.folder import DataFolder
+from console.services.folder import DataFolder, ServiceError
 
 NEED_DATABASE = {
     *("changepassword", "clearsessions", "createsuperuser", "dbshell", "dumpdata", "flush", "inspectdb", "loaddata"),

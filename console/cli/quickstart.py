@@ -12,11 +12,10 @@ from django.utils.html import strip_tags
 from rich.console import Console
 
 from console.services.access import sign_in_link
-from console.services.errors import ServiceError
+from console.services.folder import ServiceError
 from console.services.stack import Stack
 from console.templatetags.figures import duration, money, points, rate
-from recipes.actions.launch import launch
-from recipes.actions.qualify import qualify
+from recipes.actions.launch import launch, qualify
 from recipes.definition import QUICKSTART, Recipe, find_recipe
 from recipes.queries.availability import availability_of
 from runs.models import Run
@@ -24,7 +23,7 @@ from runs.protocol.vocabulary import UNFINISHED, Status
 from runs.queries.comparison import comparison_of
 from runs.queries.progress import progress_of, seconds_left
 from runs.queries.workers import waiting_for
-from teams.actions.accounts import first_owner
+from teams.actions.teams import first_owner
 from teams.models import Membership
 from teams.refusals import Refused
 

@@ -4,9 +4,7 @@ import argparse
 from pathlib import Path
 
 from heldout.cli import tasks as client
-from heldout.cli.frame import Commands, Exit, add_command
-from heldout.cli.options import given
-from heldout.cli.terminal import print_json, say, show, table
+from heldout.cli.base import Commands, Exit, add_command, given, print_json, say, show, table
 from heldout.errors import HeldoutError
 
 
@@ -20,7 +18,7 @@ def register(commands: Commands) -> None:
 def check(args: argparse.Namespace) -> int:
     from environments.task_sets.importing import import_tasks
     from environments.task_sets.options import Options
-    from environments.task_sets.sources import Source, check_sizes
+    from environments.task_sets.readers.formats import Source, check_sizes
     from environments.task_sets.table import Unreadable
     from teams.refusals import Refused
     from teams.validation import validated

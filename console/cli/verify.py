@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from console.cli.options import Commands
-    from runs.evidence.bundle.findings import Findings
+    from runs.evidence.bundle.verify import Findings
     from runs.evidence.comparison import Comparison
 
 SOUND, NOT_SOUND, NOT_A_BUNDLE = 0, 1, 2

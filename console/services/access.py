@@ -7,8 +7,7 @@ from django.conf import settings
 from django.urls import reverse
 
 from console.services.folder import DataFolder
-from teams.actions.sign_in_links import create_sign_in_key
-from teams.actions.tokens import create_token, find_token
+from teams.actions.credentials import create_sign_in_key, create_token, find_token
 from teams.models import Membership
 
 CONNECTION_FILE = "connection.json"

@@ -1,25 +1,23 @@
-"""Django and its database, for a command. Nothing here loads the settings before the folder is chosen."""
-
 import contextlib
 import os
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import django
+import psycopg
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import Error, OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from console.services.addresses import Addresses
-from console.services.errors import ServiceError
-from console.services.folder import DataFolder
-from console.services.keeper import Keeper, say
-from console.services.leftovers import end_leftovers
-from console.services.locks import try_lock
+from console.services.folder import Addresses, DataFolder, ServiceError, try_lock
 from console.services.postgres import Postgres
-from runs.runtimes.loading import loading_for_good
+from console.services.supervision import Interrupts, Keeper, end_leftovers, say
+from runs.runtimes.processes import loading_for_good
 
+# MERGED database.py: Django and its database, for a command. Nothing here loads the settings before the folder is
+# MERGED chosen.
 _SCHEMA_LOCK = "hashtextextended('heldout: schema', 0)"
 
 
@@ -98,3 +96,25 @@ def require_console(folder: DataFolder) -> None:
             f"No console has its data in {folder.path}; name its folder with --data-dir, "
             "or set DATABASE_URL and HELDOUT_SECRET_KEY."
         )
+
+
+# MERGED maintenance.py: What the commands share that work on a console's data, whether or not it is running.
+@contextmanager
+def opened_console(folder: DataFolder) -> Iterator[None]:
+    require_console(folder)
+    with running_database(folder):
+        load_django(folder)
+        connect()
+        with steady_schema():
+            yield
+
+
+@contextmanager
+def explained(work: str) -> Iterator[None]:
+    # So that SIGTERM clears up as Ctrl-C does, and leaves no Postgres that the command started.
+    Interrupts()
+    try:
+        yield
+    except (OSError, Error, psycopg.Error) as error:
+        cause = str(error).partition("\n")[0]
+        raise ServiceError(f"The {work} failed ({cause}); put that right, and run it again.") from None

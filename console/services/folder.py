@@ -1,16 +1,25 @@
-"""The data folder: everything a console keeps, and the private places that belong to it."""
-
+import contextlib
+import fcntl
 import hashlib
+import json
 import os
 import re
 import secrets
 import stat
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import IO
+from urllib.parse import parse_qs, quote, urlsplit
 
-from console.services.errors import ServiceError
 
+# MERGED errors.py:
+class ServiceError(Exception):
+    """Something the operator has to put right. The message is one sentence, printed without a traceback."""
+
+
+# MERGED folder.py: The data folder: everything a console keeps, and the private places that belong to it.
 # A socket's whole path must fit in about 100 bytes, and goes unquoted into URLs and Postgres's settings.
 _FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
 
@@ -91,3 +100,90 @@ class DataFolder:
     def ensure_secret_key(self) -> None:
         if not self.secret_key():
             self.write("secret_key", secrets.token_urlsafe(50) + "\n")
+
+
+# MERGED locks.py: Locks that the system releases when their holder ends, however it ends.
+_KEPT = "HELDOUT_KEPT_LOCK"
+
+
+def try_lock(path: Path) -> IO[str] | None:
+    """The open file, which holds the lock until it is closed, or None if another process has it."""
+    file = path.open("a+")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+def keep_through_exec(lock: IO[str]) -> None:
+    """Closing `lock` no longer releases it. The program that this process becomes has it from `kept_lock`."""
+    copy = os.dup(lock.fileno())
+    os.set_inheritable(copy, True)
+    os.environ[_KEPT] = str(copy)
+
+
+def kept_lock() -> IO[str] | None:
+    if not (number := os.environ.pop(_KEPT, None)):
+        return None
+    os.set_inheritable(int(number), False)
+    return os.fdopen(int(number), "a+")
+
+
+# MERGED addresses.py: Where a console's parts are. `heldout up` records this, so that other commands need only the
+# MERGED data folder.
+FILE = "addresses.json"
+FILESYSTEM_BROKER = "filesystem://"
+POSTGRES_ROLE = "heldout"
+POSTGRES_PORT = 5432
+
+
+@dataclass(frozen=True)
+class Addresses:
+    # None means the embedded server, whose socket moves with the folder.
+    database_url: str | None = None
+    redis_url: str | None = None
+    embedded_redis: bool = False
+    public_url: str = "http://127.0.0.1:8000"
+
+    @classmethod
+    def of(cls, folder: DataFolder) -> "Addresses":
+        recorded = cls(**json.loads(folder.read(FILE) or "{}"))
+        return cls(
+            database_url=os.environ.get("DATABASE_URL") or recorded.database_url,
+            redis_url=os.environ.get("REDIS_URL") or recorded.redis_url,
+            embedded_redis=recorded.embedded_redis,
+            public_url=(os.environ.get("HELDOUT_PUBLIC_URL") or recorded.public_url).rstrip("/"),
+        )
+
+    @contextlib.contextmanager
+    def on_trial(self, folder: DataFolder) -> Iterator[None]:
+        """Records them, but puts the earlier ones back on a failure: a mistyped URL must not mislead later commands."""
+        earlier = folder.read(FILE) or "{}"
+        folder.write(FILE, json.dumps(asdict(self)))
+        try:
+            yield
+        except BaseException:
+            folder.write(FILE, earlier)
+            raise
+
+    def database(self, folder: DataFolder) -> str:
+        return self.database_url or embedded_database_url(folder)
+
+    def broker(self, folder: DataFolder) -> str:
+        if self.redis_url:
+            return _with_certificate_check(self.redis_url)
+        return f"redis+socket://{folder.sockets}/redis" if self.embedded_redis else FILESYSTEM_BROKER
+
+
+def _with_certificate_check(url: str) -> str:
+    """Celery's library checks no certificate unless the address asks it to."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss" or "ssl_cert_reqs" in parse_qs(parts.query):
+        return url
+    return parts._replace(query="&".join(filter(None, (parts.query, "ssl_cert_reqs=required")))).geturl()
+
+
+def embedded_database_url(folder: DataFolder) -> str:
+    return f"postgres://{POSTGRES_ROLE}@{quote(str(folder.sockets / 'postgres'), safe='')}:{POSTGRES_PORT}/postgres"

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from console.services.errors import ServiceError
-from console.services.folder import DataFolder
+from console.services.folder import DataFolder, ServiceError
 
 LARGEST_LOG = 20 * 2**20
 

@@ -1,30 +1,26 @@
-"""A whole console in the foreground: database, broker, web server and worker."""
-
 import contextlib
+import json
 import os
+import secrets
+import signal
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any, NoReturn
 
+import psutil
 from django.db import OperationalError, connection
 
-from console.services.addresses import Addresses
-from console.services.broker import check_broker
 from console.services.database import load_django, migrate
-from console.services.errors import ServiceError
-from console.services.folder import DataFolder
-from console.services.interrupts import Interrupts
-from console.services.keeper import Keeper, say
-from console.services.leftovers import end_leftovers
-from console.services.locks import keep_through_exec, kept_lock, try_lock
+from console.services.folder import Addresses, DataFolder, ServiceError, keep_through_exec, kept_lock, try_lock
 from console.services.postgres import Postgres
-from console.services.redis import Redis, find_redis
+from console.services.servers import Endpoint, Offer, Reconciler, Redis, Web, Worker, check_broker, find_redis
 from console.services.service import kill_group
-from console.services.web import Endpoint, Web
-from console.services.worker import Offer, Reconciler, Worker
+from console.services.supervision import CLOCK_SLACK_SECONDS, Interrupts, Keeper, end_leftovers, say
 
+# MERGED stack.py: A whole console in the foreground: database, broker, web server and worker.
 TICK_SECONDS = 0.1
 WATCH_SECONDS = 0.5
 DATABASE_WAIT_SECONDS = 2
@@ -122,7 +118,7 @@ def _start_stores(keeper: Keeper, endpoint: Endpoint) -> None:
 
 def _open(keeper: Keeper, endpoint: Endpoint, lock: IO[str]) -> Stack:
     from console.services.access import sign_in_link, write_connection
-    from teams.actions.accounts import first_owner
+    from teams.actions.teams import first_owner
 
     while True:
         try:
@@ -151,3 +147,64 @@ def _stop_jobs(keeper: Keeper, worker: Worker, interrupts: Interrupts) -> None:
         process.wait(worker.stop_seconds)
     kill_group(process.pid)
     process.wait()
+
+
+# MERGED restarts.py: `heldout up` starts again as the same process, so that whatever watches it, systemd or a
+# MERGED container, sees no exit.
+# Present while an `up` is ready and will heed the signal, which would kill any other process.
+RECORD = "up.json"
+SIGNAL = signal.SIGUSR1
+
+
+class RestartRequests:
+    """Only the holder of the folder's lock may enter it."""
+
+    def __init__(self, folder: DataFolder) -> None:
+        self.folder = folder
+        self.received = False
+        # Before any part starts: after `start_again` the signal is ignored, and jobs would inherit that.
+        signal.signal(SIGNAL, self._receive)
+
+    def __enter__(self) -> "RestartRequests":
+        record = {"pid": os.getpid(), "created": psutil.Process().create_time(), "start": secrets.token_hex(8)}
+        self.folder.write(RECORD, json.dumps(record))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        (self.folder.path / RECORD).unlink(missing_ok=True)
+
+    def _receive(self, *_: object) -> None:
+        self.received = True
+
+
+def start_again(*more_arguments: str) -> NoReturn:
+    # A handler would not outlast the exec, and a second request would then kill the process.
+    signal.signal(SIGNAL, signal.SIG_IGN)
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], *more_arguments])
+
+
+def restart(folder: DataFolder) -> None:
+    """Returns once the console is ready again."""
+    before = _record(folder)
+    if not (before and _is_alive(before)):
+        raise ServiceError(f"No `heldout up` is ready on {folder.path}; start one, or name its folder with --data-dir.")
+    os.kill(before["pid"], SIGNAL)
+    while _record(folder) in (before, None):
+        if not _is_alive(before):
+            raise ServiceError(
+                "The console did not start again; `heldout up` printed why. The next one takes over its jobs."
+            )
+        time.sleep(TICK_SECONDS)
+
+
+def _record(folder: DataFolder) -> dict[str, Any] | None:
+    return json.loads(folder.read(RECORD) or "null")
+
+
+def _is_alive(record: dict[str, Any]) -> bool:
+    try:
+        process = psutil.Process(record["pid"])
+        is_same = abs(process.create_time() - record["created"]) < CLOCK_SLACK_SECONDS
+        return bool(is_same and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False

@@ -10,8 +10,7 @@ from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 
-from console.services.errors import ServiceError
-from console.services.folder import DataFolder
+from console.services.folder import DataFolder, ServiceError
 from runs.models import LogChunk, Output, Upload
 from teams.keys import derived_key
 

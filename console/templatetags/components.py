@@ -1,17 +1,22 @@
-"""The parts that pages are built from."""
-
+from collections.abc import Iterable
+from decimal import Decimal
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from django import template
 from django.forms import BoundField, Form
 from django.template.loader import render_to_string
-from django.utils.html import format_html
+from django.urls import reverse
+from django.utils.html import format_html, format_html_join
 from lucide.templatetags.lucide import lucide
 
-from console.templatetags.figures import known, number
+from console.templatetags.figures import known, number, words
 from console.web.charts import Chart
+from runs.models.attempt import Tally
+from runs.queries.spending import Spending
+from teams.queries import memberships_of
 
+# MERGED components.py: The parts that pages are built from.
 register = template.Library()
 
 Context = dict[str, Any]
@@ -128,3 +133,113 @@ def code(text: str, label: str = "to the clipboard") -> Context:
 @register.inclusion_tag("components/chart.html")
 def chart(chart: Chart, tall: bool = False) -> Context:
     return {"chart": chart, "tall": tall}
+
+
+# MERGED bars.py: Stacked bars. They are SVG because the content security policy allows no widths in a style attribute.
+class Part(NamedTuple):
+    name: str
+    tone: str
+    size: int
+
+
+@register.filter
+def outcomes(tally: Tally) -> list[Part]:
+    """Those that have occurred."""
+    parts = (
+        Part("passed", "fill-good", tally.passed),
+        Part("failed", "fill-bad", tally.failed),
+        Part("scored", "info", tally.scored),
+        Part("error", "fill-warn", tally.errors),
+        Part("in_progress", "faint", tally.in_progress),
+    )
+    return [part for part in parts if part.size]
+
+
+@register.simple_tag
+def outcome_bar(tally: Tally, planned: int | None) -> str:
+    """Filled as far as the phase has come."""
+    return _bar([(part.tone, part.size) for part in outcomes(tally)], planned or 0)
+
+
+@register.simple_tag
+def budget_bar(spending: Spending) -> str:
+    return _bar([("accent", spending.spent), ("faint", spending.reserved)], spending.budget or 0)
+
+
+def _bar(parts: Iterable[tuple[str, int | Decimal]], whole: int | Decimal) -> str:
+    rectangles, end = [], 0.0
+    for tone, size in parts:
+        rectangles.append((tone, end, float(size)))
+        end += float(size)
+    # Decoration: the figures beside a bar say the same.
+    markup = '<svg class="bar" viewBox="0 0 {} 1" preserveAspectRatio="none" aria-hidden="true">{}</svg>'
+    drawn = format_html_join("", '<rect class="{}" x="{}" width="{}" height="1"/>', rectangles)
+    return format_html(markup, max(end, float(whole)) or 1, drawn)
+
+
+# MERGED navigation.py:
+_GROUPS = (
+    (("home", "Home", "house"), ("runs", "Runs", "activity"), ("sweeps", "Sweeps", "git-fork")),
+    (
+        ("recipes", "Recipes", "flask-conical"),
+        ("task-sets", "Own tasks", "table-2"),
+        ("catalog", "Catalog", "library"),
+        ("drafts", "Drafts", "file-pen"),
+    ),
+    (("workers", "Workers", "server"), ("spending", "Spending", "wallet"), ("team", "Team", "users")),
+    (("api:docs", "API docs", "braces"),),
+)
+
+
+@register.inclusion_tag("components/navigation.html", takes_context=True)
+def navigation(context: dict[str, Any]) -> dict[str, Any]:
+    """The current section is the one whose address the page's address starts with."""
+    groups = [
+        [{"name": name, "url": reverse(name), "label": label, "icon": icon} for name, label, icon in group]
+        for group in _GROUPS
+    ]
+    path = context["request"].path
+    within = [link["url"] for group in groups for link in group if link["name"] != "home"]
+    return {"groups": groups, "current": next((url for url in within if path.startswith(url)), path)}
+
+
+@register.inclusion_tag("components/account_menu.html", takes_context=True)
+def account_menu(context: dict[str, Any]) -> dict[str, Any]:
+    request = context["request"]
+    member = getattr(request, "member", None)
+    memberships = request.memberships if member else memberships_of(request.user)
+    others = sorted((other for other in memberships if other != member), key=lambda other: other.team.name.casefold())
+    return {"user": request.user, "member": member, "others": others}
+
+
+# MERGED states.py: One look for each word of the shared vocabulary, on every page.
+_LOOKS = {
+    # A run's status.
+    "queued": ("neutral", "circle-dashed"),
+    "running": ("info", "circle-play"),
+    "stopping": ("warn", "circle-pause"),
+    "succeeded": ("neutral", "circle-check"),
+    "failed": ("bad", "circle-x"),
+    "stopped": ("neutral", "circle-stop"),
+    "lost": ("warn", "unplug"),
+    # An attempt's outcome.
+    "passed": ("good", "check"),
+    "scored": ("info", "hash"),
+    "error": ("warn", "triangle-alert"),
+    "in_progress": ("neutral", "circle-dashed"),
+    # A check that did not pass, and does not block.
+    "warning": ("warn", "triangle-alert"),
+    # A verdict. Green is kept for this, since finishing is not improving.
+    "improved": ("good", "trending-up"),
+    "regressed": ("bad", "trending-down"),
+    "inconclusive": ("neutral", "equal-approximately"),
+    # Trust.
+    "verified": ("accent", "shield-check"),
+    "self_reported": ("neutral", "message-square"),
+    "imported": ("neutral", "import"),
+}
+
+
+@register.filter
+def state(name: str) -> str:
+    return badge(words(name), *_LOOKS.get(name, ("neutral", "")))

@@ -1,5 +1,3 @@
-"""How numbers, money and times are written. A value that is not known is named, never drawn as zero."""
-
 import math
 import re
 from collections.abc import Callable
@@ -13,9 +11,15 @@ from django.utils import timezone
 from django.utils.html import conditional_escape, escape, format_html
 from django.utils.safestring import mark_safe
 
-from runs.models.tally import Tally
+from runs.evidence import wording
+from runs.evidence.comparison import Cause, Comparison, Trust
+from runs.evidence.report import interval_plot
+from runs.models import Run
+from runs.models.attempt import Tally
 from runs.protocol.text import json_number
+from runs.queries.comparison import comparison_of, original_trust
 
+# MERGED figures.py: How numbers, money and times are written. A value that is not known is named, never drawn as zero.
 register = template.Library()
 
 MINUS = "−"
@@ -126,3 +130,37 @@ def words(name: str) -> str:
 def with_code(sentence: str) -> str:
     """Sentences that the API also sends put commands in backticks."""
     return mark_safe(re.sub("`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+
+
+# MERGED evidence.py: A comparison in the same words as its report.
+register.filter("original_trust", original_trust)
+register.filter("score", wording.score_text)
+register.filter("change", wording.change_text)
+register.filter("p_value", wording.p_text)
+register.filter("score_interval", wording.interval_text)
+register.filter("transfer_note", wording.transfer_text)
+
+
+@register.filter
+def change_interval(interval: tuple[float, float] | None, measure: str | None) -> str:
+    return wording.interval_text(interval, measure, of_change=True)
+
+
+@register.filter
+def cause(name: Cause) -> str:
+    return wording.CAUSES[name]
+
+
+@register.filter
+def trust_note(trust: Trust | None) -> str:
+    return wording.TRUST[trust]
+
+
+@register.filter
+def comparison(run: Run) -> Comparison:
+    return Comparison.model_validate(comparison_of(run))
+
+
+@register.inclusion_tag("evidence/parts/interval.html")
+def interval(comparison: Comparison) -> dict[str, Any]:
+    return {"comparison": comparison, "plot": interval_plot(comparison)}

@@ -1,5 +1,3 @@
-"""The way into every page: who is asking, for which team, and what happens when an action says no."""
-
 import hashlib
 import re
 from collections.abc import Callable
@@ -24,6 +22,7 @@ from teams.models import Membership, Role, User
 from teams.queries import memberships_of
 from teams.refusals import Forbidden, Refused
 
+# MERGED access.py: The way into every page: who is asking, for which team, and what happens when an action says no.
 SESSION_TEAM = "team"
 # A form that carries this field acts for the team it was drawn for, even if another tab has since switched.
 FORM_TEAM = "acting_team"
@@ -182,3 +181,18 @@ def _show_refusal(request: MemberRequest, refusal: Refused) -> HttpResponse:
         return redirect(back)
     context = {"refusal": refusal, "forbidden": isinstance(refusal, Forbidden), "back": back}
     return render(request, "teams/refused.html", context, status=refusal.status)
+
+
+# MERGED live.py:
+# The id of the element that htmx polls for on these pages.
+LIVE = "live"
+
+
+def is_poll(request: MemberRequest) -> bool:
+    return request.htmx.target == LIVE
+
+
+def render_live(request: MemberRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
+    """For a template that extends `frame`: one URL gives the page, or to a poll only its content."""
+    frame = "fragment.html" if is_poll(request) else "base.html"
+    return render(request, template, {"frame": frame, **context}, status=status)

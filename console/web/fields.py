@@ -1,16 +1,20 @@
-"""Form fields that take what people type, or say exactly what is ambiguous about it."""
-
+import csv
+import json
+import math
 import re
 import shlex
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 from django import forms
 
-from runs.protocol.billing import money_text
 from runs.protocol.fields import MAX_DOLLARS
+from runs.protocol.spec import money_text
+from runs.protocol.text import MAX_DEPTH, storable, storable_text
 from teams.refusals import Refused
 
+# MERGED fields.py: Form fields that take what people type, or say exactly what is ambiguous about it.
 _GROUPED = r"(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)"
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -183,3 +187,177 @@ def _leaves_a_quote_open(text: str) -> bool:
 def _needs_shell(text: str, unquoted: str) -> bool:
     expands = any(part.startswith('"') and re.search("[$`]", part) for part in _QUOTED.findall(text))
     return expands or bool(re.search(r"[|&;<>()$`*?\n]|(?:^|\s)[#~]|^\w+=", unquoted))
+
+
+# MERGED lists.py: Form fields that hold several values in one box.
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+_QUOTED_VALUE = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*')\s*(?:#.*)?""")
+
+
+def code_box(placeholder: str, rows: int = 3) -> forms.Textarea:
+    attrs = {"rows": rows, "class": "mono", "spellcheck": "false", "autocapitalize": "off", "placeholder": placeholder}
+    return forms.Textarea(attrs)
+
+
+class ListField(forms.Field):
+    """Items separated by commas. One that holds a comma is quoted, as in CSV."""
+
+    def to_python(self, value: Any) -> list[str]:
+        try:
+            rows = list(csv.reader(storable_text(value or "").split("\n"), skipinitialspace=True))
+        except csv.Error:
+            raise forms.ValidationError("This cannot be read as a list. Separate short items with commas.") from None
+        return [item.strip() for row in rows for item in row if item.strip()]
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        return ", ".join('"' + item.replace('"', '""') + '"' if re.search('^"|,', item) else item for item in value)
+
+
+class LinesField(forms.Field):
+    """One item a line, whatever it holds."""
+
+    def to_python(self, value: Any) -> list[str]:
+        return [line.strip() for line in storable_text(value or "").split("\n") if line.strip()]
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+
+class _PairsField(forms.Field):
+    """One name and value a line. Empty lines and comments are skipped."""
+
+    pair: re.Pattern[str]
+    shape: str
+
+    def to_python(self, value: Any) -> dict[str, Any]:
+        pairs: dict[str, Any] = {}
+        for number, line in _lines(value or ""):
+            match = self.pair.fullmatch(line)
+            try:
+                if match is None:
+                    raise ValueError(f"is not of the form {self.shape}")
+                if match["name"] in pairs:
+                    raise ValueError(f"sets {match['name']} a second time")
+                pairs[match["name"]] = self.read(match["value"])
+            except ValueError as error:
+                raise forms.ValidationError(f"Line {number} {error}.") from None
+        return pairs
+
+    def read(self, text: str) -> Any:
+        if quoted := _QUOTED_VALUE.fullmatch(text):
+            return _unquoted(quoted[1])
+        if text.startswith(("'", '"')):
+            raise ValueError("has a quote that is not closed at its end. Write a line break as \\n in double quotes")
+        if text.startswith(("“", "‘")):
+            raise ValueError("has curly quotes. Use ' or \"")
+        if re.search(r"\s#", text):
+            raise ValueError("is ambiguous: the # could start a comment or belong to the value. Quote the value")
+        return text
+
+
+class VariablesField(_PairsField):
+    """Environment variables, as a .env file or a shell writes them."""
+
+    pair = re.compile(r"(?:export\s+)?(?P<name>[^\s=]+)\s*=\s*(?P<value>.*)")
+    shape = "NAME=value"
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return "\n".join(f"{name}={_quoted_if_needed(text)}" for name, text in value.items())
+
+
+class ConfigField(_PairsField):
+    """A JSON object, or lines such as `lr = 1e-5` and `model: small`."""
+
+    pair = re.compile(r"(?P<name>[^=:]+?)\s*[=:]\s*(?P<value>.+)")
+    shape = "name = value (nested values need a JSON object)"
+
+    def to_python(self, value: Any) -> dict[str, Any]:
+        text = (value or "").removeprefix("\ufeff")
+        try:
+            config = json.loads(text) if text.lstrip().startswith("{") else super().to_python(text)
+            # The config is one level down in a launch body.
+            return storable(config, depth=1)
+        except RecursionError:
+            raise forms.ValidationError(f"This is nested more than {MAX_DEPTH} levels deep.") from None
+        except ValueError as error:
+            raise forms.ValidationError(f"This begins like JSON, but cannot be read as JSON. {error}.") from None
+
+    def read(self, text: str) -> Any:
+        if re.fullmatch(r"-?[0-9.]+(,[0-9.]*)+", text):
+            raise ValueError(f"is ambiguous: “{text}” could be a number or text. Leave out the comma, or quote it")
+        try:
+            return _PYTHON_WORDS[text] if text in _PYTHON_WORDS else json.loads(text)
+        except ValueError:
+            return float(text) if re.fullmatch(r"-?\.[0-9]+", text) else super().read(text)
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return json.dumps(value, indent=2, ensure_ascii=False) if value else ""
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(text.removeprefix("\ufeff").split("\n"), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            yield number, line.strip()
+
+
+def _unquoted(text: str) -> str:
+    if text.startswith("'"):
+        return text[1:-1]
+    try:
+        return json.loads(text, strict=False)
+    except ValueError:
+        raise ValueError("has a backslash that escapes nothing. Double it, or use single quotes") from None
+
+
+def _quoted_if_needed(text: str) -> str:
+    return text if re.fullmatch(r"[\w./:,=@+-]*", text) else json.dumps(text, ensure_ascii=False)
+
+
+# MERGED numbers.py: Form fields for numbers that are often written with an exponent, such as learning rates.
+class NumberField(forms.Field):
+    """An int or a float, as typed. The action that takes it knows its range."""
+
+    def widget_attrs(self, widget: forms.Widget) -> dict[str, Any]:
+        return {"autocomplete": "off", "spellcheck": "false"}
+
+    def to_python(self, value: Any) -> Any:
+        text = "" if value is None else str(value).strip()
+        return _number(text) if text else None
+
+    def prepare_value(self, value: Any) -> Any:
+        return str(value).removesuffix(".0") if isinstance(value, float) else value
+
+
+class NumbersField(NumberField):
+    """One or more, separated by commas or spaces."""
+
+    def __init__(self, *, whole: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self.whole = whole
+
+    def to_python(self, value: Any) -> list[int | float]:
+        text = self.prepare_value(value) or ""
+        if not self.whole and (pair := re.search(r"(?<![0-9.e-])[0-9]+,[0-9]+(?![0-9.e])", text)):
+            advice = "Write decimals with a point, and put a space after each comma."
+            raise forms.ValidationError(f"“{pair[0]}” is ambiguous: it could be one number or two. {advice}")
+        return [_number(each) for each in re.split(r"[,;\s]+", text) if each]
+
+    def prepare_value(self, value: Any) -> Any:
+        if isinstance(value, int | float):
+            value = [value]
+        return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _number(text: str) -> int | float:
+    text = text.replace("−", "-")
+    if re.fullmatch(r"-?[0-9]{1,18}", text):
+        return int(text)
+    if re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", text, re.IGNORECASE) and math.isfinite(float(text)):
+        return float(text)
+    raise forms.ValidationError(f"“{text[:40]}” is not a number. Write it like 16, 0.5 or 3e-4.")

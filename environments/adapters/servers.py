@@ -27,7 +27,7 @@ from environments.episodes import (
     Turn,
 )
 from environments.graders.reading import without_thinking
-from runs.protocol.digests import digest_of
+from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome
 from runs.runtimes.environment import inherited
 

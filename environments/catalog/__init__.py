@@ -1,4 +1,3 @@
-from environments.catalog.entries import adapter_of, all_entries, family_of, find_entry
-from environments.catalog.schema import Entry
+from environments.catalog.entries import Entry, adapter_of, all_entries, family_of, find_entry
 
 __all__ = ["Entry", "adapter_of", "all_entries", "family_of", "find_entry"]

@@ -1,17 +1,91 @@
-"""Reads the catalog once: each adapter's own entries, and those of the projects that have no adapter."""
-
 import json
 import tomllib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from environments.adapters.base import Adapter
 from environments.adapters.registry import FOLDER, built_in_adapters
-from environments.catalog.schema import Entry
 from environments.check.findings import Family
 
+# MERGED schema.py: What the catalog's data files may say. Status is absent on purpose: it is derived from what this
+# MERGED console can do.
+Text = Annotated[str, Field(min_length=1)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Link(_Part):
+    label: Text
+    url: Annotated[str, Field(pattern=r"^https://")]
+
+
+class Example(_Part):
+    kind: Literal["generated", "illustration"] = "illustration"
+    prompt: Text
+    # Null where the library keeps no reference answer and checks a reply by rule.
+    answer: str | None
+    # The library, version and seed that produced a generated example.
+    source: str | None = None
+
+
+class Project(_Part):
+    id: Text
+    name: Text
+    # What the entries were checked against.
+    checked: Text
+    licence: Text
+    access: Text
+    # What Heldout lacks to run the project's environments itself.
+    missing: list[Text] = []
+    traps: list[Text] = []
+    links: list[Link] = Field(min_length=1)
+
+
+class Entry(_Part):
+    id: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9._-]*$")]
+    name: Text
+    project: Project
+    task: Text
+    category: Text
+    goals: list[Text] = Field(min_length=1)
+    summary: Text
+    grading: Text
+    example: Example
+    # Heldout's own graders that read and pass the reference answers of generated tasks.
+    graders: list[str] = []
+    evaluation_only: bool = False
+    licence: Text
+    access: Text
+    missing: list[Text] = []
+    traps: list[Text] = []
+    links: list[Link] = []
+
+    @property
+    def family(self) -> str:
+        """The entry's name inside its project."""
+        return self.id.partition(".")[2]
+
+    @property
+    def default_mode(self) -> str:
+        return "evaluate" if self.evaluation_only else "train_and_compare"
+
+    @property
+    def all_traps(self) -> list[str]:
+        return [*self.traps, *self.project.traps]
+
+    @property
+    def all_links(self) -> list[Link]:
+        return [*self.links, *self.project.links]
+
+
+# MERGED entries.py: Reads the catalog once: each adapter's own entries, and those of the projects that have no
+# MERGED adapter.
 DATA = Path(__file__).parent / "data"
 
 

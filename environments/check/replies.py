@@ -10,16 +10,15 @@ from typing import Any
 
 from environments.episodes import Traits
 from environments.graders import Grade, Grader, Submission
-from environments.graders.opening import most_seconds, open_grader
+from environments.graders.composed import most_seconds, open_grader
 from environments.graders.reading import with_thinking_opened
 from environments.graders.spec import GraderSpec
-from environments.host import sandbox
-from environments.host.declaration import OPENING_SECONDS
-from environments.host.process import HostProcess
-from environments.task_sets.cells import text_of
+from environments.host import process
+from environments.host.process import OPENING_SECONDS, HostProcess
 from environments.task_sets.options import Options
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.suggestion import suggest_grader
+from environments.task_sets.table import text_of
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
 from teams.refusals import Refused
@@ -27,7 +26,7 @@ from teams.validation import validated
 
 EXAMPLE = '{"reply": "It is 12.", "expected": "12", "outcome": "passed"}'
 KNOWN_OUTCOMES = (Outcome.PASSED, Outcome.FAILED, Outcome.ERROR)
-NO_SANDBOX = f"This grader executes code, so it needs a sandbox. {sandbox.NO_SANDBOX}"
+NO_SANDBOX = f"This grader executes code, so it needs a sandbox. {process.NO_SANDBOX}"
 
 # A line's number, and its JSON.
 Line = tuple[int, Any]
@@ -131,7 +130,7 @@ def grade_samples(
     samples: Sequence[Sample], inputs: Path | None = None, tokenize: Callable[[str], list[int] | None] | None = None
 ) -> Generator[dict[str, Any], None, None]:
     """Each reply alone, as an evaluation grades it. A grader that executes code runs in the sandbox."""
-    host = HostProcess(Traits(), confine=True, inputs=inputs) if runs_code(samples) and sandbox.is_available() else None
+    host = HostProcess(Traits(), confine=True, inputs=inputs) if runs_code(samples) and process.is_available() else None
     graders: dict[int, Grader | None] = {}
     try:
         for sample in samples:

@@ -1,15 +1,34 @@
-"""The parts that only compare text. The offline verifier runs these on a stranger's answers."""
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
 
 from environments.graders.choice import choice_in
 from environments.graders.exact import same_text, text_in
 from environments.graders.formulas import formula_in
-from environments.graders.grade import GraderFailed
-from environments.graders.numeric import numbers_in, same_numbers
-from environments.graders.patterns import MAX_PATTERN_CHARACTERS, compiled, first_match
-from environments.graders.spec import ChoicePart, ExactPart, MathPart, NumericPart, Part, RegexPart, TextPart
+from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
+from environments.graders.numeric import expected_quantities, numbers_in, same_numbers
+from environments.graders.reading import MAX_ANSWER_CHARACTERS, answer_in
+from environments.graders.spec import (
+    MAX_PATTERN_CHARACTERS,
+    ChoicePart,
+    ExactPart,
+    FormatPart,
+    GraderSpec,
+    MathPart,
+    NumericPart,
+    Part,
+    RegexPart,
+    TextPart,
+    compiled,
+    first_match,
+)
 from environments.graders.stated import Mark
+from environments.graders.stated_numbers import NumberReader
+from runs.protocol.vocabulary import Outcome
 
 
+# MERGED comparing.py: The parts that only compare text. The offline verifier runs these on a stranger's answers.
 def accepted(expected: str, part: Part) -> list[str]:
     """The answers of which any passes."""
     separator = getattr(part, "separator", None)
@@ -60,3 +79,77 @@ def _matches(answer: str, expected: str, part: RegexPart) -> bool:
     if found is None or not compiled(part.pattern).groups:
         return found is not None
     return same_text(found, expected, ExactPart(ignore_case=part.ignore_case))
+
+
+# MERGED text.py: Graders with no settings. They never execute a reply, so the offline verifier may run them too.
+@dataclass(frozen=True)
+class TextGrader:
+    """Reading an answer is apart from judging it, because evidence keeps the answer and may not keep the reply."""
+
+    read: Callable[[str], str | None]
+    agrees: Callable[[str, str], bool]
+    reads_columns: bool = False
+
+    def judge(self, answer: str | None, expected: str, truncated: bool) -> tuple[Outcome, str]:
+        """The outcome, and the reason for it."""
+        if truncated:
+            return Outcome.FAILED, CUT_OFF
+        if answer is None:
+            return Outcome.FAILED, NO_ANSWER
+        if self.agrees(answer, expected):
+            return Outcome.PASSED, "The answer equals the expected one."
+        return Outcome.FAILED, "The answer differs from the expected one."
+
+    def grade(self, submission: Submission) -> Grade:
+        answer = self.read(submission.reply)
+        outcome, reason = self.judge(answer, submission.expected, submission.truncated)
+        return Grade(outcome, float(outcome is Outcome.PASSED), answer, reason)
+
+    def grade_group(self, group: Sequence[Submission]) -> list[Grade]:
+        return list(map(self.grade, group))
+
+    def right_reply(self, expected: str) -> str:
+        return expected
+
+
+def _last_number(reply: str) -> str | None:
+    return NumberReader().read(answer_in(reply, None) or "")
+
+
+def _same_number(answer: str, expected: str) -> bool:
+    return len(expected_quantities(expected, NumericPart())) == 1 and same_numbers(answer, expected, NumericPart())
+
+
+GRADERS: dict[str, TextGrader] = {"last_number": TextGrader(read=_last_number, agrees=_same_number)}
+
+
+# MERGED saved.py: Judges a saved answer again. Nothing is executed, and the time is bounded, whatever the
+# MERGED specification says.
+# From the answer, the expected answer, and whether the reply was cut off.
+Judge = Callable[[str | None, str, bool], Outcome]
+
+
+def saved_judge(settings: object) -> Judge | None:
+    """None unless text comparisons alone decide what passes."""
+    if isinstance(settings, dict) and (fixed := GRADERS.get(str(settings.get("kind")))):
+        return lambda answer, expected, truncated: fixed.judge(answer, expected, truncated)[0]
+    try:
+        spec = GraderSpec.model_validate(settings)
+    except ValidationError:
+        return None
+    # A reply of the wrong form was saved with no answer.
+    deciding = [part for part in spec.deciding if not isinstance(part, FormatPart)]
+    parts = [part for part in deciding if isinstance(part, TextPart)]
+    if spec.kind != "composed" or parts != deciding:
+        return None
+
+    def judge(answer: str | None, expected: str, truncated: bool) -> Outcome:
+        if truncated or answer is None:
+            return Outcome.FAILED
+        try:
+            passed = all(agrees(answer[-MAX_ANSWER_CHARACTERS:], expected, part) for part in parts)
+        except GraderFailed:
+            return Outcome.ERROR
+        return Outcome.PASSED if passed else Outcome.FAILED
+
+    return judge

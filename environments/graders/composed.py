@@ -1,13 +1,14 @@
-"""Several parts as one grader: the reward is their weighted sum, and a pass needs every part that decides."""
-
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 
-from environments.graders.comparing import accepted, agrees, narrowed
-from environments.graders.executing import Executor, Score
+from environments.graders.comparing import GRADERS, accepted, agrees, narrowed
+from environments.graders.executing import LOAD_SECONDS, MATH_SECONDS, Executor, Score
 from environments.graders.formulas import formula_in, same_formula
-from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
+from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Grader, GraderFailed, Submission
 from environments.graders.numeric import as_a_reply
 from environments.graders.reading import MARKS, answer_in, has_form, placed
 from environments.graders.spec import (
@@ -21,11 +22,12 @@ from environments.graders.spec import (
     RegexPart,
     demand,
 )
-from runs.protocol.limits import MAX_GRADING_CHARACTERS
-from runs.protocol.text import storable_text
+from runs.protocol.text import MAX_GRADING_CHARACTERS, storable_text
 from runs.protocol.vocabulary import Outcome
 
 
+# MERGED composed.py: Several parts as one grader: the reward is their weighted sum, and a pass needs every part that
+# MERGED decides.
 @dataclass(frozen=True)
 class _Score:
     part: Part
@@ -173,3 +175,26 @@ def _is_only_a_pattern(expected: str, part: Part) -> bool:
 
 def _name(part: Part) -> str:
     return part.function if isinstance(part, PythonPart) else part.kind
+
+
+# MERGED opening.py: Turns a specification into something that grades.
+GRADER_INPUT = "grader"
+
+
+def open_grader(spec: GraderSpec, system_prompt: str = "", host_has_network: bool = False) -> Grader | None:
+    """None when the environment judges by itself."""
+    if spec.kind == "composed":
+        files = Path(os.environ.get("HELDOUT_INPUTS", ""), GRADER_INPUT)
+        return Composed(spec, _executor(files, system_prompt, host_has_network))
+    return GRADERS.get(spec.kind)
+
+
+# Graders share their processes, since Math-Verify takes seconds to start.
+_executor = cache(Executor)
+
+
+def most_seconds(spec: GraderSpec) -> float:
+    """The longest that the parts which run code may take over one attempt, with their loading."""
+    limits = [part.timeout_seconds for part in spec.parts if isinstance(part, PythonPart)]
+    limits += [MATH_SECONDS for part in spec.parts if isinstance(part, MathPart)]
+    return sum(LOAD_SECONDS + limit for limit in limits)

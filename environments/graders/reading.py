@@ -3,8 +3,7 @@
 import json
 import re
 
-from environments.graders.patterns import compiled, first_match
-from environments.graders.spec import AnswerPlace, FormatPart
+from environments.graders.spec import AnswerPlace, FormatPart, compiled, first_match
 from environments.graders.stated import Mark, last_boxed, line_after
 
 # Of a longer answer, the end counts. This bounds the work that one saved answer can cause.

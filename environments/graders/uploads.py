@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from heldout.reward_files import imported_paths, packed
+from heldout.files import imported_paths, packed
 
 MAX_GRADER_MIB = 1
 MAX_FILES = 200

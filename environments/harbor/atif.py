@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from runs.protocol.conversation import Call, Said, conversation_in, tools_in
 from runs.protocol.events import Usage
-from runs.protocol.results import ResultRow
+from runs.protocol.manifest import ResultRow
 from runs.protocol.text import storable
 
 SCHEMA_VERSION = "ATIF-v1.6"

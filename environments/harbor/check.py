@@ -10,10 +10,20 @@ from pathlib import Path
 import heldout
 from environments.episodes import Split
 from environments.harbor.folders import read_task, task_folders
-from environments.harbor.report import MAX_TASKS, REPORT_PATH, Checked, CheckJob, CheckSettings, Report
-from environments.harbor.soundness import flaw_of
-from environments.harbor.stored import TASKS_PATH, Entry, write_set
-from environments.harbor.task import HarborTask, Unsupported
+from environments.harbor.task import (
+    MAX_TASKS,
+    REPORT_PATH,
+    TASKS_PATH,
+    Checked,
+    CheckJob,
+    CheckSettings,
+    Entry,
+    HarborTask,
+    Report,
+    Unsupported,
+    write_set,
+)
+from environments.harbor.trial import flaw_of
 from environments.harnesses.sandbox import SandboxSpec
 from environments.task_sets.splitting import assign_splits
 from runs.protocol.text import storable_text

@@ -1,18 +1,192 @@
-"""Finds and reads Harbor task folders. Nothing in them is run."""
-
+import json
 import os
 import posixpath
 import re
+import shlex
 import stat
+import tomllib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Annotated, Any
 
-from environments.harbor.configuration import Configuration, read_configuration
-from environments.harbor.dockerfile import Image, read_dockerfile
+from pydantic import BaseModel, Field, ValidationError
+
 from environments.harbor.task import SOLUTION_SCRIPT, TEST_SCRIPT, WORKDIR, File, Files, HarborTask, Script, Unsupported
 from heldout.capture.log import MEBIBYTE
 from runs.protocol.text import storable_text
 
+# MERGED configuration.py: A task's task.toml: the settings that are used, and those that ask for what a sandbox does
+# MERGED not have.
+MAX_SECONDS = 86_400
+_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+
+
+class _Section(BaseModel):
+    timeout_sec: Annotated[float, Field(gt=0)] = 600
+    env: dict[str, str] = {}
+    user: str | int | None = None
+    network_mode: str | None = None
+
+    @property
+    def seconds(self) -> float:
+        return min(self.timeout_sec, MAX_SECONDS)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: _resolved(value) for name, value in self.env.items()}
+
+
+class _Verifier(_Section):
+    environment_mode: str | None = None
+    environment: Any = None
+    collect: Any = None
+
+
+class _Environment(_Section):
+    docker_image: str | None = None
+    workdir: str | None = None
+    os: str = "linux"
+    gpus: int | None = None
+    tpu: Any = None
+    mcp_servers: Any = None
+    skills_dir: Any = None
+    healthcheck: Any = None
+
+
+class Configuration(BaseModel):
+    agent: _Section = _Section()
+    verifier: _Verifier = _Verifier()
+    solution: _Section = _Section()
+    environment: _Environment = _Environment()
+    steps: Any = None
+
+    def needs(self) -> Iterator[str]:
+        environment, verifier = self.environment, self.verifier
+        asked = {
+            "several steps": self.steps,
+            "an operating system other than Linux": environment.os.lower() != "linux",
+            "a GPU or TPU": environment.gpus or environment.tpu,
+            "MCP servers": environment.mcp_servers,
+            "agent skills": environment.skills_dir,
+            "a running service (a healthcheck)": environment.healthcheck,
+            "a separate verifier": verifier.environment_mode == "separate" or verifier.environment or verifier.collect,
+            "a user other than root": {self.agent.user, verifier.user} - {None, "root", 0, "0"},
+            "allowed hosts": "allowlist" in (environment.network_mode, self.agent.network_mode, verifier.network_mode),
+        }
+        yield from (need for need, is_asked in asked.items() if is_asked)
+        for value in (*environment.env.values(), *verifier.env.values(), *self.solution.env.values()):
+            if (template := _TEMPLATE.fullmatch(value)) and template[2] is None:
+                yield f"the host's variable {template[1]}"
+
+
+def read_configuration(text: str) -> Configuration:
+    try:
+        return Configuration.model_validate(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise Unsupported(f"Its task.toml is not TOML: {error}.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Unsupported(f"In its task.toml, {'.'.join(map(str, first['loc']))} is wrong: {first['msg']}.") from None
+
+
+def _resolved(value: str) -> str:
+    """A task gets a template's default, and never one of the worker's variables."""
+    template = _TEMPLATE.fullmatch(value)
+    return template[2] if template else value
+
+
+# MERGED dockerfile.py: What a task's Dockerfile amounts to. One that only places files needs no image to be built,
+# MERGED and so no Docker.
+_IGNORED = {"CMD", "EXPOSE", "LABEL", "MAINTAINER"}
+_HEREDOC = re.compile(r"""<<-?(["']?)([A-Za-z_]\w*)\1.*?\n\t*\2$""", re.DOTALL | re.MULTILINE)
+
+
+class _NeedsBuilding(Exception):
+    pass
+
+
+@dataclass
+class Image:
+    base: str | None = None
+    workdir: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
+    needs_building: bool = False
+
+
+def read_dockerfile(text: str, context: Files) -> Image:
+    image, instructions = Image(needs_building=".dockerignore" in context), _instructions(text)
+    last_stage = max((index for index, (name, _) in enumerate(instructions) if name == "FROM"), default=None)
+    if last_stage is None:
+        raise Unsupported("Its Dockerfile has no FROM line.")
+    image.needs_building |= last_stage > 0
+    _refuse_unsupported(dict(instructions[last_stage:]))
+    for name, argument in instructions[last_stage:]:
+        try:
+            _apply(image, name, argument, context)
+        except (_NeedsBuilding, ValueError):
+            image.needs_building = True
+    return image
+
+
+def _instructions(text: str) -> list[tuple[str, str]]:
+    lines = [line for line in _HEREDOC.sub("<<", text).splitlines() if line.strip() and line.strip()[0] != "#"]
+    joined = re.sub(r"\\[ \t]*\n", " ", "\n".join(lines))
+    return [(name.upper(), rest.strip()) for name, rest in re.findall(r"^[ \t]*(\S+)(.*)$", joined, re.MULTILINE)]
+
+
+def _refuse_unsupported(last: dict[str, str]) -> None:
+    if last.get("ENTRYPOINT", "[]") != "[]":
+        raise Unsupported("Its Dockerfile has an ENTRYPOINT, and a sandbox keeps no service running.")
+    if last.get("USER", "root").partition(":")[0] not in ("root", "0"):
+        raise Unsupported("Its Dockerfile changes the USER, and a sandbox has one user.")
+
+
+def _apply(image: Image, name: str, argument: str, context: Files) -> None:
+    if name in _IGNORED:
+        return
+    if "$" in argument or "<<" in argument or argument.startswith("--"):
+        raise _NeedsBuilding
+    words = [str(word) for word in json.loads(argument)] if argument.startswith("[") else shlex.split(argument)
+    if name == "FROM" and words:
+        image.base = words[0]
+    elif name == "WORKDIR" and words:
+        image.workdir = _absolute(image.workdir, " ".join(words))
+    elif name == "ENV" and words:
+        image.env |= dict(word.split("=", 1) for word in words) if "=" in words[0] else {words[0]: " ".join(words[1:])}
+    elif name == "COPY" and len(words) > 1:
+        _copy(image, words[:-1], words[-1], context)
+    else:
+        raise _NeedsBuilding
+
+
+def _absolute(workdir: str | None, path: str) -> str:
+    return "/" + posixpath.normpath(posixpath.join(workdir or "/", path)).lstrip("/")
+
+
+def _copy(image: Image, sources: list[str], destination: str, context: Files) -> None:
+    target = _absolute(image.workdir, destination)
+    folders = (WORKDIR, "/tmp", image.workdir or "/", *image.files)
+    is_folder = destination.endswith("/") or any(
+        each.startswith(f"{target}/") or (each == target and each not in image.files) for each in folders
+    )
+    for source in sources:
+        pattern = [part for part in _absolute("/", source).split("/") if part]
+        found = {path: path.split("/") for path in context if _begins_with(path.split("/"), pattern)}
+        if not found:
+            raise Unsupported(f"Its Dockerfile copies {source}, which is not in the environment folder.")
+        for path, parts in found.items():
+            inner = parts[len(pattern) :] or (parts[-1:] if is_folder else [])
+            image.files[posixpath.join(target, *inner)] = context[path]
+
+
+def _begins_with(parts: list[str], pattern: list[str]) -> bool:
+    return len(parts) >= len(pattern) and all(map(fnmatchcase, parts, pattern))
+
+
+# MERGED folders.py: Finds and reads Harbor task folders. Nothing in them is run.
 MAX_TASK_MIB = 256
 _COMPOSE = ("docker-compose.yaml", "docker-compose.yml")
 _LITTER = re.compile(r"\.git|__MACOSX|__pycache__|\.DS_Store|\._.*|Thumbs\.db")

@@ -1,11 +1,19 @@
-"""One Harbor task, reduced to what a rollout needs. It is the same whether read from a folder or generated."""
-
+import zipfile
+from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt, TypeAdapter, model_validator
 
-from runs.protocol.digests import digest_of
+from environments.episodes import Split, Task
+from environments.harnesses.definition import Frozen, Limits, SandboxKind
+from environments.splits import HELD_OUT_PERCENT
+from runs.protocol.fields import inner_path
+from runs.protocol.text import digest_of
 
+# MERGED task.py: One Harbor task, reduced to what a rollout needs. It is the same whether read from a folder or
+# MERGED generated.
 TEST_SCRIPT = "test.sh"
 SOLUTION_SCRIPT = "solve.sh"
 WORKDIR = "/app"
@@ -64,3 +72,99 @@ class HarborTask(_Part):
             return None
         script = self.solution.files[SOLUTION_SCRIPT].content.decode(errors="replace")
         return (script.partition("\n")[2] if script.startswith("#!") else script).strip()
+
+
+# MERGED stored.py: A checked set of tasks as one zip: an index, and a file for each task. The same tasks give the
+# MERGED same bytes.
+TASKS_PATH = "tasks.zip"
+_INDEX = "index.json"
+
+
+class Entry(BaseModel):
+    digest: str
+    instruction: str
+    split: Split | None = None
+
+    @property
+    def task(self) -> Task:
+        state = f"files {self.digest[:16]}"
+        return Task(self.instruction, "", data={"digest": self.digest}, state=state, split=self.split)
+
+
+_ENTRIES = TypeAdapter(list[Entry])
+
+
+def write_set(path: Path, entries: list[Entry], tasks: Iterable[HarborTask], sandbox: str) -> None:
+    """`sandbox` describes where they were checked, so that a check in another gives another set."""
+    with zipfile.ZipFile(path, "w") as zipped:
+        zipped.comment = sandbox.encode()
+        zipped.writestr(zipfile.ZipInfo(_INDEX), _ENTRIES.dump_json(entries), zipfile.ZIP_DEFLATED)
+        for task in tasks:
+            zipped.writestr(zipfile.ZipInfo(task.content_digest), task.model_dump_json(), zipfile.ZIP_DEFLATED)
+
+
+def read_entries(path: Path) -> list[Entry]:
+    with zipfile.ZipFile(path) as zipped:
+        return _ENTRIES.validate_json(zipped.read(_INDEX))
+
+
+def read_stored_task(path: Path, digest: str) -> HarborTask:
+    with zipfile.ZipFile(path) as zipped:
+        return HarborTask.model_validate_json(zipped.read(digest))
+
+
+# MERGED report.py: What a check of task folders is asked to do, and what it found.
+REPORT_PATH = "report.json"
+MAX_TASKS = 20_000
+
+
+class CheckSettings(Frozen):
+    path: Annotated[
+        Annotated[str, AfterValidator(inner_path)] | None, Field(description="The folder to look in. By default, all.")
+    ] = None
+    sandbox: SandboxKind = "bubblewrap"
+    image: Annotated[str | None, Field(max_length=256, description="With Docker: for tasks that name none.")] = None
+    limits: Limits = Limits()
+    held_out_percent: Annotated[StrictInt, Field(ge=1, le=90)] = HELD_OUT_PERCENT
+    evaluation_only: Annotated[StrictBool, Field(description="Hold out every task, and never train on one.")] = False
+
+    @model_validator(mode="after")
+    def _image_is_for_docker(self) -> Self:
+        if self.image and self.sandbox != "docker":
+            raise ValueError("takes an image only if its sandbox is docker")
+        return self
+
+
+class CheckJob(CheckSettings):
+    # The engine builds an image with no limits, and fetches a Dockerfile's URLs from the host's own network.
+    may_build: bool = False
+
+
+class Checked(BaseModel):
+    # The folder's path.
+    name: str
+    # These two are None for a task that is left out, and the reason is None for one that is used.
+    task_id: str | None = None
+    split: Split | None = None
+    reason: str | None = None
+
+    @property
+    def summary(self) -> str:
+        return (self.reason or "").partition("\n")[0]
+
+    @property
+    def detail(self) -> str:
+        """What the scripts printed."""
+        return (self.reason or "").partition("\n")[2]
+
+
+class Report(BaseModel):
+    tasks: list[Checked]
+
+    @property
+    def used(self) -> list[Checked]:
+        return [task for task in self.tasks if task.reason is None]
+
+    @property
+    def left_out(self) -> list[Checked]:
+        return [task for task in self.tasks if task.reason is not None]

@@ -1,18 +1,86 @@
-"""The steps around an agent's work: a sandbox that holds the task, and then the verifier."""
-
+import io
+import json
+import math
+import re
+import tarfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import PurePosixPath
+from statistics import fmean
 
 from environments.episodes import Judgement
-from environments.harbor.images import image_for
-from environments.harbor.rewards import NoReward, read_reward
-from environments.harbor.task import SOLUTION_SCRIPT, TEST_SCRIPT, File, HarborTask, Script
+from environments.harbor.task import SOLUTION_SCRIPT, TEST_SCRIPT, File, Files, HarborTask, Script
 from environments.harnesses.backends import open_sandbox
 from environments.harnesses.sandbox import Finished, Sandbox, SandboxError, SandboxSpec
+from runs.protocol.text import MAX_REWARD, digest_of
 from runs.protocol.vocabulary import Outcome
 
+# MERGED images.py: The Docker image that a task runs in.
+REPOSITORY = "heldout-task"
+NEEDS_DOCKER = "Its Dockerfile does more than copy files, so it needs the Docker sandbox."
+# The rollouts of a group start together, and would all build the same image.
+_BUILDING = threading.Lock()
+
+
+def image_for(task: HarborTask, spec: SandboxSpec) -> str | None:
+    if spec.kind == "docker":
+        return task.image or (_built(task.build) if task.build else spec.image)
+    if task.build:
+        raise SandboxError(NEEDS_DOCKER)
+    return None
+
+
+def _built(context: Files) -> str:
+    from runs.runtimes.container import build_image
+
+    tag = f"{REPOSITORY}:{digest_of({path: file.model_dump(mode='json') for path, file in context.items()})[:32]}"
+    with _BUILDING:
+        build_image(tag, _tar(context), SandboxError)
+    return tag
+
+
+def _tar(files: Files) -> io.BytesIO:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for path, file in files.items():
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(file.content), 0o755 if file.executable else 0o644
+            tar.addfile(member, io.BytesIO(file.content))
+    buffer.seek(0)
+    return buffer
+
+
+# MERGED rewards.py: What a Harbor verifier's rewards amount to, here or in a job folder.
+class NoReward(ValueError):
+    """The verifier left no usable reward. That is an error, and never a zero."""
+
+
+def read_reward(name: str, content: bytes) -> float:
+    text = content.decode(errors="replace")
+    try:
+        return reward_of(json.loads(text) if name.endswith(".json") else float(text))
+    except (ValueError, RecursionError):
+        raise NoReward(f"The tests wrote {text.strip()[:80]!r} to {name}, which is not a reward.") from None
+
+
+def reward_of(rewards: object) -> float:
+    """Of several named rewards, the one named `reward`, or else their mean."""
+    if isinstance(rewards, dict):
+        values = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
+    else:
+        values = [rewards]
+    if not values or not all(_is_usable(value) for value in values):
+        raise NoReward("The verifier's reward is not a finite number.")
+    return fmean(values)
+
+
+def _is_usable(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) <= MAX_REWARD and math.isfinite(value)
+
+
+# MERGED trial.py: The steps around an agent's work: a sandbox that holds the task, and then the verifier.
 VERIFIER_LOGS = "/logs/verifier"
 REWARD_FILES = ("reward.json", "reward.txt")
 QUOTED_CHARACTERS = 2000
@@ -79,3 +147,36 @@ def _reward(tests: Finished, sandbox: Sandbox) -> float:
         if (content := sandbox.read(f"{VERIFIER_LOGS}/{name}")) is not None:
             return read_reward(name, content)
     raise NoReward(f"The tests wrote neither reward.json nor reward.txt in {VERIFIER_LOGS}.")
+
+
+# MERGED soundness.py: A task is used only if its solution scores 1 and doing nothing scores 0.
+_DOWNLOADS = re.compile(rb"^[^#\n]*\b(apt(-get)? (update|install)|pip3? install|uvx|npm install|curl|wget)\b", re.M)
+NO_NETWORK = "Its scripts download tools, and a sandbox has no network. Install them in the task's image. "
+
+
+def flaw_of(task: HarborTask, spec: SandboxSpec) -> str | None:
+    """Why the task cannot be used in such a sandbox, or None. Each of the two trials has a fresh one."""
+    try:
+        with task_sandbox(task, spec) as sandbox:
+            solution = solve(task, sandbox)
+            solved = verify(task, sandbox)
+        if solved.reward != 1:
+            reason = _hint(task) + _scored("Its solution", solved, 1)
+            ending = f"was ended at {solution.limit}" if solution.limit else f"exited with {solution.exit_code}"
+            return reason if solution.exit_code == 0 else with_output(f"{reason}\nThe solution {ending}.", solution)
+        with task_sandbox(task, spec) as sandbox:
+            idle = verify(task, sandbox)
+    except SandboxError as error:
+        return _hint(task) + str(error)
+    return None if idle.reward == 0 else _scored("Doing nothing", idle, 0)
+
+
+def _scored(who: str, judgement: Judgement, wanted: int) -> str:
+    score = "gets no reward" if judgement.reward is None else f"scores {judgement.reward:g}"
+    return f"{who} {score}, and must score {wanted}.\n{judgement.reason}"
+
+
+def _hint(task: HarborTask) -> str:
+    """Offline, such a script writes a reward of 0, which looks like a wrong answer."""
+    scripts = [file for path, file in (task.tests.files | task.solution.files).items() if path.endswith(".sh")]
+    return NO_NETWORK if any(_DOWNLOADS.search(file.content) for file in scripts) else ""

@@ -13,13 +13,13 @@ from typing import BinaryIO
 
 import psutil
 
-from environments.harnesses.plan import Limits
+from environments.harnesses.definition import Limits
 from environments.harnesses.sandbox import Command, Sandbox, SandboxError, SandboxSpec, over_disk, private_folder
 from heldout.capture.log import MEBIBYTE
 from runs.runtimes import bubblewrap, processes
 from runs.runtimes.files import disk_usage
+from runs.runtimes.job import Mount
 from runs.runtimes.process import uses_more_memory
-from runs.runtimes.sandbox import Mount
 
 # The worker's Python comes last, for tasks that need one on a host that has no other.
 PATH = f"/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:{Path(sys.executable).parent}"

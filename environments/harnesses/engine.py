@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from environments.harbor.task import HarborTask
-from environments.harnesses.store import Installed
+from environments.harnesses.install import Installed
 
 # A batch is complete when every rollout waits for the model, or when no call has come for this long.
 PATIENCE_SECONDS = 3

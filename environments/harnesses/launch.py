@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from environments.harnesses.definition import fill
+from environments.harnesses.install import Installed
 from environments.harnesses.sandbox import HOME, Finished, Sandbox, Watch
-from environments.harnesses.store import Installed
 
 MODEL = "policy"
 SOCKET_NAME = "socket"

@@ -4,9 +4,8 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
-from environments.harnesses.definition import Api, Harness
-from environments.harnesses.plan import HarnessPlan, SandboxKind
-from environments.harnesses.store import Check, installation_of, known_harnesses
+from environments.harnesses.definition import Api, Harness, HarnessPlan, SandboxKind
+from environments.harnesses.install import Check, installation_of, known_harnesses
 
 QUALIFIED = "qualified"
 

@@ -17,10 +17,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from environments.harnesses.capture import plain
 from environments.harnesses.definition import HarnessError
 from environments.harnesses.engine import Answer, Engine, Json, Line, TooLong
 from environments.harnesses.launch import MODEL, SOCKET_NAME
-from environments.harnesses.messages import plain
 
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
 _ALIAS = "openenv_harness"

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from environments.harnesses.plan import Limits, SandboxKind
+from environments.harnesses.definition import Limits, SandboxKind
 from heldout.capture.log import MEBIBYTE
 from runs.runtimes.environment import ROLLOUTS_VARIABLE
-from runs.runtimes.sandbox import Mount
+from runs.runtimes.job import Mount
 
 HOME = "/home/agent"
 # Where a sandbox sees what is being handed to it.

@@ -1,23 +1,62 @@
-"""An environment in a process of its own. Everything but the adapters themselves reaches environments through this."""
-
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from environments.episodes import EnvironmentFailure, Judgement, Reply, Task, Traits, Turn
-from environments.graders.opening import most_seconds
+from environments.episodes import EnvironmentFailure, Judgement, Message, Reply, Task, Tool, Traits, Turn
+from environments.graders.composed import most_seconds
 from environments.graders.spec import GraderSpec
-from environments.host import sandbox
-from environments.host.connection import Answer, Connection
-from environments.host.declaration import traits_of
-from environments.host.episode import HostedEpisode
+from environments.host import process
+from environments.host.process import Answer, Connection, traits_of
 from environments.host.wire import messages_from, response_from, task_from
 from runs.protocol.vocabulary import Outcome
 
+
+# MERGED episode.py: An episode as the host's client knows it: all that was said and paid, and how it ended.
+@dataclass(eq=False)
+class HostedEpisode:
+    """Only `HostedEnvironment` changes it."""
+
+    task: Task
+    number: int
+    # Which of the environment's successive processes holds it.
+    generation: int = 0
+    tools: list[Tool] = field(default_factory=list)
+    # Whether it is a single question, whose grader can judge a group's replies together.
+    is_question: bool = False
+    # The episodes that were judged together with it, itself among them.
+    group: list["HostedEpisode"] = field(default_factory=list, repr=False)
+    # The whole conversation, from the opening on.
+    messages: list[Message] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)
+    # What each reply was paid on the spot, if anything. This runs in step with `replies`.
+    rewards: list[float | None] = field(default_factory=list)
+    # Why it was stopped before the environment had ended it.
+    stopped: str | None = None
+    judgement: Judgement | None = None
+
+    @property
+    def ending(self) -> Judgement:
+        assert self.judgement is not None, "The episode is still open."
+        return self.judgement
+
+    def record(self, reply: Reply, response: Turn | Judgement) -> None:
+        turn = response if isinstance(response, Turn) else response.last_turn or Turn([])
+        self.replies.append(reply)
+        self.rewards.append(turn.reward)
+        self.messages += [reply.message, *turn.messages]
+        if isinstance(response, Judgement):
+            self.judgement = response
+
+    def unfinished(self, reason: str) -> Judgement:
+        return Judgement(Outcome.FAILED, float(sum(filter(None, self.rewards))), None, reason)
+
+
+# MERGED client.py: An environment in a process of its own. Everything but the adapters themselves reaches
+# MERGED environments through this.
 FIRST_BATCH, LARGEST_BATCH = 32, 512
 OWN_JUDGEMENT = {"kind": "environment"}
 # A function that fails on a group is given each reply alone, and then the group of those that it could score.
@@ -50,8 +89,8 @@ class HostedEnvironment:
         code_seconds = most_seconds(grader_spec)
         traits = replace(traits, timeout_seconds=traits.timeout_seconds + code_seconds)
         traits = replace(traits, executes_replies=traits.executes_replies or code_seconds > 0)
-        if traits.executes_replies and not sandbox.is_available():
-            raise EnvironmentFailure(f"Grading {name} executes code, so it needs a sandbox. {sandbox.NO_SANDBOX}")
+        if traits.executes_replies and not process.is_available():
+            raise EnvironmentFailure(f"Grading {name} executes code, so it needs a sandbox. {process.NO_SANDBOX}")
         opening = {"adapter": adapter, "name": name, "settings": self.settings, "grader": self.grader}
         self._connection = Connection(opening | {"system_prompt": system_prompt}, traits, inputs)
         self._numbers = count()
@@ -207,3 +246,55 @@ def _read(answer: Answer, parse: Callable[[Any], T]) -> T | Judgement:
     except (ValueError, TypeError, KeyError) as error:
         reason = f"The environment's answer is not valid: {error}."
     return Judgement(Outcome.ERROR, None, None, reason)
+
+
+# MERGED play.py: Plays whole episodes without a model.
+# The next reply of each open episode, or None to stop it. An episode comes with its task's place in the list.
+Players = Callable[[dict[HostedEpisode, int]], list[Reply | None]]
+
+SOLUTION_TURNS = 2000
+
+
+def play(hosted: HostedEnvironment, tasks: Sequence[Task], players: Players, max_turns: int) -> list[HostedEpisode]:
+    """An ended episode for each task."""
+    episodes: list[HostedEpisode] = []
+    for wave in hosted.waves(tasks):
+        started = hosted.start(wave)
+        for _ in range(max_turns):
+            going = {each: place for place, each in enumerate(started, len(episodes)) if not each.judgement}
+            if not going:
+                break
+            replies = dict(zip(going, players(going), strict=True))
+            hosted.stop([episode for episode in going if replies[episode] is None], "The player had nothing to say.")
+            said = {episode: reply for episode, reply in replies.items() if reply}
+            hosted.step(list(said), list(said.values()))
+        hosted.stop(started, f"The episode had not ended after {max_turns} turns.")
+        episodes += started
+    return episodes
+
+
+def solve(hosted: HostedEnvironment, tasks: Sequence[Task], max_turns: int = SOLUTION_TURNS) -> list[HostedEpisode]:
+    """By the adapter's scripted player. Where it has none, the episode has no `replies`."""
+    return play(hosted, tasks, lambda going: hosted.advise(list(going)), max_turns)
+
+
+def repeat(hosted: HostedEnvironment, tasks: Sequence[Task], reply: Reply, max_turns: int) -> list[HostedEpisode]:
+    """By a player that says the same on every turn."""
+    return play(hosted, tasks, lambda going: [reply for _ in going], max_turns)
+
+
+def recite(hosted: HostedEnvironment, tasks: Sequence[Task], scripts: Sequence[Sequence[Reply]]) -> list[HostedEpisode]:
+    """By players that give their task's script, whatever they are told, and then stop."""
+
+    def players(going: dict[HostedEpisode, int]) -> list[Reply | None]:
+        return [next(iter(scripts[place][len(episode.replies) :]), None) for episode, place in going.items()]
+
+    return play(hosted, tasks, players, max(map(len, scripts), default=0))
+
+
+def replay(hosted: HostedEnvironment, episodes: Sequence[HostedEpisode]) -> list[HostedEpisode]:
+    """A score may depend on the rest of its group, so whole groups are played again."""
+    whole = list(dict.fromkeys(member for episode in episodes for member in episode.group or [episode]))
+    played = recite(hosted, [episode.task for episode in whole], [episode.replies for episode in whole])
+    again = dict(zip(whole, played, strict=True))
+    return [again[episode] for episode in episodes]

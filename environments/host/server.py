@@ -139,7 +139,7 @@ def _grader(spec: dict[str, Any], system_prompt: str = "", has_network: bool = F
     if spec.get("kind") in ("environment", *GRADERS):
         return GRADERS.get(spec["kind"])
     # These would double the time that every other host takes to start.
-    from environments.graders.opening import open_grader
+    from environments.graders.composed import open_grader
     from environments.graders.spec import GraderSpec
 
     return open_grader(GraderSpec.model_validate(spec), system_prompt, has_network)

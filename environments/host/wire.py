@@ -6,8 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from environments.episodes import EnvironmentFailure, Judgement, Message, Split, Task, Traits, Turn
-from runs.protocol.limits import MAX_REWARD
-from runs.protocol.text import storable_text
+from runs.protocol.text import MAX_REWARD, storable_text
 from runs.protocol.vocabulary import Outcome
 
 MAX_LINE_BYTES = 64 * 1024 * 1024

@@ -8,10 +8,9 @@ from environments.graders.numeric import expected_quantities
 from environments.graders.spec import NumericPart
 from environments.graders.stated import last_boxed
 from environments.task_sets import names
-from environments.task_sets.cells import most, text_of
-from environments.task_sets.conversations import structure_in
+from environments.task_sets.choices import structure_in
 from environments.task_sets.options import AnswerList
-from environments.task_sets.table import BadRow, Unreadable, quoted
+from environments.task_sets.table import BadRow, Unreadable, most, quoted, text_of
 
 BOXED = "\\boxed"
 MARKS = ("The answer is:", "####", BOXED, "Final answer:", "Final Answer:")

@@ -8,21 +8,26 @@ from itertools import islice
 
 from environments.episodes import Split
 from environments.task_sets.answers import OR, separator_for
-from environments.task_sets.cells import most
-from environments.task_sets.limits import MAX_ROWS, MAX_TASK_CHARACTERS, MAX_UNPACKED_MIB, MEBIBYTE
 from environments.task_sets.mapping import columns_in, completed, guessed
 from environments.task_sets.names import OFFICEQA
 from environments.task_sets.omissions import check_omissions
-from environments.task_sets.options import Options
-from environments.task_sets.repeats import Candidate, check_conflicts, distinct
-from environments.task_sets.report import Report
+from environments.task_sets.options import Options, Report
+from environments.task_sets.readers.formats import Source, SourceRow, rows_of
 from environments.task_sets.rows import RowReader
-from environments.task_sets.sources import Source, SourceRow, rows_of
-from environments.task_sets.splitting import LEAST_TO_TRAIN, assign_splits
+from environments.task_sets.splitting import LEAST_TO_TRAIN, Candidate, assign_splits, check_conflicts, distinct
 from environments.task_sets.spreadsheets import doubtful_rows, uses_decimal_commas, with_point
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.suggestion import suggest_grader
-from environments.task_sets.table import BadRow, Unreadable, quoted
+from environments.task_sets.table import (
+    MAX_ROWS,
+    MAX_TASK_CHARACTERS,
+    MAX_UNPACKED_MIB,
+    MEBIBYTE,
+    BadRow,
+    Unreadable,
+    most,
+    quoted,
+)
 
 LONG_ANSWER_WORDS = 25
 SAMPLE_TASKS = 10

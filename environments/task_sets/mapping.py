@@ -6,14 +6,21 @@ from typing import Any
 
 from environments.task_sets import names
 from environments.task_sets.answers import list_meaning, listed_in, mark_in
-from environments.task_sets.cells import Row, cell, is_filled, most, text_in
-from environments.task_sets.choices import FORMS, column_series, form_of, readable_choices
-from environments.task_sets.conversations import is_conversation, last_reply
-from environments.task_sets.limits import MAX_COLUMNS
+from environments.task_sets.choices import FORMS, column_series, form_of, is_conversation, last_reply, readable_choices
 from environments.task_sets.omissions import adds_to
 from environments.task_sets.options import Options
 from environments.task_sets.splitting import split_column
-from environments.task_sets.table import Unreadable, column_key, quoted
+from environments.task_sets.table import (
+    MAX_COLUMNS,
+    Row,
+    Unreadable,
+    cell,
+    column_key,
+    is_filled,
+    most,
+    quoted,
+    text_in,
+)
 
 # An object with more keys than this, over all rows, has data for its keys and not fields.
 MAX_FIELDS = 100

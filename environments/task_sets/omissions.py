@@ -6,11 +6,9 @@ from itertools import islice
 from typing import Any
 
 from environments.task_sets import names
-from environments.task_sets.cells import Row, cell, is_filled, most, text_in
-from environments.task_sets.choices import readable_choices
-from environments.task_sets.conversations import structure_in
+from environments.task_sets.choices import readable_choices, structure_in
 from environments.task_sets.options import Options
-from environments.task_sets.table import Unreadable, quoted
+from environments.task_sets.table import Row, Unreadable, cell, is_filled, most, quoted, text_in
 
 _MEDIA_NAME = re.compile(
     r"(?:decoded_|question_)?(?:image|img|picture|photo|screenshot|diagram|audio|video)s?"

@@ -5,16 +5,14 @@ from typing import Any
 
 from environments.episodes import Message, Split
 from environments.task_sets.answers import OR, accepted_in, after, listed_in
-from environments.task_sets.cells import Row, cell, is_filled, most, plain, single, text_in, text_of
-from environments.task_sets.choices import choices_in, mixed
-from environments.task_sets.conversations import conversation_in, last_reply
+from environments.task_sets.choices import choices_in, conversation_in, last_reply, mixed
 from environments.task_sets.names import CONTEXT
 from environments.task_sets.omissions import unseen_columns
 from environments.task_sets.options import Options
 from environments.task_sets.splitting import splits_by_cell
 from environments.task_sets.stored import StoredTask
-from environments.task_sets.table import BadRow, quoted
-from runs.protocol.limits import MAX_GRADING_CHARACTERS
+from environments.task_sets.table import BadRow, Row, cell, is_filled, most, plain, quoted, single, text_in, text_of
+from runs.protocol.text import MAX_GRADING_CHARACTERS
 
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!|DATE!)")
 _ROUNDED_BY_EXCEL = re.compile(r"\d[.,]\d{5}E\+\d\d")

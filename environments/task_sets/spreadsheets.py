@@ -3,10 +3,9 @@
 import math
 import re
 
-from environments.task_sets.cells import text_in
 from environments.task_sets.options import Options
-from environments.task_sets.sources import SourceRow
-from environments.task_sets.table import BadRow, Unreadable, quoted
+from environments.task_sets.readers.formats import SourceRow
+from environments.task_sets.table import BadRow, Unreadable, quoted, text_in
 
 _BEFORE, _AFTER = r"[-+−]?(?:(?:€|R\$) ?)?", r"(?:[eE][-+]?\d+)?(?: ?[%€]| (?:°|[^\W\d])[^\s,.]{0,11})?"
 _WITH_COMMA = re.compile(_BEFORE + r"(?:\d+|[1-9]\d{0,2}(?:[. \u202f]\d{3})+)(?:,\d+)?" + _AFTER)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from environments.episodes import Message, Split, Task
-from runs.protocol.digests import canonical_json
+from runs.protocol.text import canonical_json
 
 TASKS_INPUT = "tasks"
 TASKS_FILE = "tasks.jsonl"

@@ -8,9 +8,9 @@ from string import ascii_uppercase
 from environments.graders.choice import choice_in
 from environments.graders.numeric import expected_quantities
 from environments.graders.spec import ChoicePart, ExactPart, GraderSpec, MathPart, NumericPart, Part
-from environments.task_sets.cells import most
 from environments.task_sets.options import Options
 from environments.task_sets.stored import StoredTask
+from environments.task_sets.table import most
 
 LONGEST_FORMULA = 300
 _LETTER = re.compile(r"\(?([A-Z])\)?")

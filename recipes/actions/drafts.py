@@ -1,24 +1,22 @@
-"""Planning needs no role, because it allocates no compute and reserves no money."""
-
 from typing import Any
 
 from django.db import transaction
 from django.shortcuts import get_object_or_404
 
-from environments.catalog import find_entry
+from environments.catalog import Entry, find_entry
 from recipes.actions.launch import launch
-from recipes.draft_format import DraftChange, DraftChoices, Seen, choices_in
-from recipes.models import Draft
+from recipes.models import Draft, SavedEnvironment
 from recipes.queries.catalog import entry_of
-from recipes.queries.draft_review import contradictions
-from recipes.queries.drafts import drafts_of, launch_body
-from recipes.queries.recipes import recipe_of
+from recipes.queries.preview import contradictions
+from recipes.queries.recipes import drafts_of, launch_body, recipe_of
+from recipes.requests import DraftChange, DraftChoices, Seen, choices_in
 from runs.models import Run
 from teams.access import require_role
 from teams.models import Membership, Role
 from teams.refusals import Conflict, Refused, refuse_all
 from teams.validation import validated
 
+# MERGED drafts.py: Planning needs no role, because it allocates no compute and reserves no money.
 MAX_DRAFTS = 10_000
 
 
@@ -91,3 +89,12 @@ def _require_known(member: Membership, choices: dict[str, Any]) -> None:
         raise Refused(f"The catalog has no environment {choices['environment']!r}.", "environment")
     if choices.get("recipe") and not recipe_of(member.team, choices["recipe"]):
         raise Refused(f"There is no recipe {choices['recipe']!r}.", "recipe")
+
+
+# MERGED saved.py:
+def set_saved(member: Membership, entry: Entry, saved: bool) -> None:
+    row: dict[str, Any] = {"user": member.user, "team": member.team, "environment": entry.id}
+    if saved:
+        SavedEnvironment.objects.get_or_create(**row)
+    else:
+        SavedEnvironment.objects.filter(**row).delete()

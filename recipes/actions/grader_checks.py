@@ -10,13 +10,13 @@ from pydantic import Field
 
 from environments.check.replies import Line, checked_grader, grade_samples, read_samples, runs_code
 from environments.graders.spec import GraderSpec
-from environments.queries.grader_files import grader_inputs
+from environments.queries import grader_inputs
+from recipes.building.build import chosen_model
 from recipes.building.choices import ModelChoice
-from recipes.building.model import chosen_model
 from recipes.definition import Model, Part
 from recipes.models import GraderCheck
 from recipes.runtime import SANDBOX_LABEL, TRAINING_LABEL
-from runs.actions.wake import wake_workers
+from runs.actions.launch import wake_workers
 from runs.models import Worker
 from runs.protocol.spec import StoredFile
 from runs.protocol.text import MAX_DEPTH, storable

@@ -4,9 +4,9 @@ from django.db import transaction
 from django.shortcuts import get_object_or_404
 
 from recipes.models import Play, PlayStatus
-from recipes.play_format import Move, PlayRequest
 from recipes.queries.plays import plays_of, table_for, why_closed, worker_for
-from runs.actions.wake import wake_workers
+from recipes.requests import Move, PlayRequest
+from runs.actions.launch import wake_workers
 from runs.protocol.text import MAX_DEPTH, storable
 from teams.access import require_role
 from teams.models import Membership, Role

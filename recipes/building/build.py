@@ -1,28 +1,132 @@
-"""Makes a whole recipe of a team's choices, and refuses those that could never qualify."""
-
+import tempfile
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from django.db.models import QuerySet
+
 from environments.adapters.registry import adapter_named
 from environments.graders.spec import GraderSpec, describe, is_generated
 from environments.models import GraderFile, TaskSet
-from environments.queries.grader_files import files_used_by, grader_inputs
-from environments.queries.harbor import sandbox_problems
-from environments.queries.task_sets import input_of
-from recipes.actions.datasets import pin_warm_start
+from environments.queries import files_used_by, grader_inputs, input_of, sandbox_problems
 from recipes.building.choices import ModelChoice, RecipeChoices
 from recipes.building.defaults import TABLES, default_choices, learning_rate_for, prompt_for, quickstart
 from recipes.building.environment import chosen_tasks, task_source
-from recipes.building.model import ChosenModel, chosen_model
-from recipes.definition import LABELS, Recipe, all_recipes
-from recipes.model_facts import facts_of
-from recipes.queries.harnesses import harness_blockers
-from runs.protocol.digests import digest_of
+from recipes.definition import (
+    DATASET_NAME,
+    LABELS,
+    MAX_EXAMPLES,
+    WARM_START_FOLDER,
+    Example,
+    Model,
+    Recipe,
+    StartingAdapter,
+    WarmStart,
+    all_recipes,
+)
+from recipes.hub import facts_of, pinned_model
+from recipes.queries.availability import harness_blockers
+from recipes.queries.trained import ended_run, examples_of, trained_by
+from runs.actions.storage import store_upload
+from runs.models import Run, Worker
+from runs.protocol.manifest import MANIFEST_PATH
 from runs.protocol.spec import Input
-from teams.models import Membership
-from teams.refusals import Refused, refuse_all
+from runs.protocol.text import digest_of
+from runs.protocol.vocabulary import Status
+from teams.models import Membership, Team
+from teams.refusals import Conflict, Refused, refuse_all
 
+# MERGED datasets.py: Fixes a warm start's dataset when its recipe is saved, so that nothing which later befalls the
+# MERGED run can change it.
+FIELD = "warm_start.run"
+# The job leaves out the tasks that its own environment holds back, so it is given more than it needs.
+SPARE = 2
+
+
+def pin_warm_start(member: Membership, warm_start: WarmStart) -> tuple[WarmStart, Input | None]:
+    if warm_start.run is None:
+        return warm_start.model_copy(update={"sha256": None}), None
+    run = ended_run(member, warm_start.run, FIELD, "attempts")
+    try:
+        examples = examples_of(run)
+    except Conflict as refusal:
+        raise Conflict(refusal.message, FIELD) from None
+    system = _recipes_system_prompt(run)
+    # The latest, because they come from the best model.
+    lines = deque((_portable(each, system).line() for each in examples), min(SPARE * warm_start.examples, MAX_EXAMPLES))
+    if not lines:
+        sentence = "Its passed attempts are at held-out tasks, or their traces hold no prompt and reply."
+        raise Conflict(f"{run.name} has nothing to learn from. {sentence}", FIELD)
+    with tempfile.TemporaryFile() as file:
+        file.writelines(lines)
+        file.seek(0)
+        stored = store_upload(member, DATASET_NAME, file).as_stored_file()
+    pinned = warm_start.model_copy(update={"run": str(run.id), "sha256": stored.sha256})
+    return pinned, Input(name=WARM_START_FOLDER, files=[stored], origin=f"run {run.id}")
+
+
+def _recipes_system_prompt(run: Run) -> str | None:
+    manifest = run.evidence.manifest if hasattr(run, "evidence") else None
+    prompt = (manifest or {}).get("recipe", {}).get("prompt")
+    return str(prompt.get("system", "")) if isinstance(prompt, dict) else None
+
+
+def _portable(example: Example, system: str | None) -> Example:
+    """Without the source's system prompt: the job puts its own recipe's there, as in a rollout. A harness's stays."""
+    first, *rest = example.messages
+    if example.harness or first["role"] != "system":
+        return example
+    own = "" if system is None else str(first.get("content")).removeprefix(system).lstrip("\n")
+    return example.model_copy(update={"messages": [*([first | {"content": own}] if own else []), *rest]})
+
+
+# MERGED model.py: Turns a team's choice of model into one that cannot change under its recipe.
+ADAPTER_INPUT = "adapter"
+
+
+@dataclass(frozen=True)
+class ChosenModel:
+    model: Model
+    # The files and the rank of the adapter that it starts from.
+    adapter: Input | None = None
+    least_rank: int = 1
+
+
+def offered_folders() -> list[str]:
+    return sorted({folder for folders in Worker.objects.values_list("folders", flat=True) for folder in folders})
+
+
+def trained_runs(team: Team) -> QuerySet[Run]:
+    """Those whose adapter a recipe can start from, newest first."""
+    sound = team.runs.filter(status=Status.SUCCEEDED, evidence__comparison__trust="verified")
+    return sound.filter(managed__mode="train_and_compare", managed__is_qualification=False).order_by("-created_at")
+
+
+def chosen_model(team: Team, choice: ModelChoice) -> ChosenModel:
+    if choice.id:
+        return ChosenModel(pinned_model(team, choice.id, choice.revision))
+    if choice.folder:
+        if choice.folder not in (offered := offered_folders()):
+            known = f"They offer: {', '.join(offered)}." if offered else "The operator sets HELDOUT_INPUT_FOLDERS."
+            raise Refused(f"No worker offers a folder named {choice.folder!r}. {known}", "model.folder")
+        return ChosenModel(Model(id=choice.folder, folder=choice.folder))
+    if not team.runs.filter(pk=str(choice.run)).exists():
+        raise Refused(f"The team has no run {choice.run}.", "model.run")
+    run = trained_runs(team).filter(pk=str(choice.run)).first()
+    trained = trained_by(run) if run else None
+    if run is None or trained is None:
+        raise Conflict("Only a recipe's run that trained to its end, and was verified, can be continued.", "model.run")
+    outputs = run.outputs.filter(path__startswith=f"{trained.folder}/") | run.outputs.filter(path=MANIFEST_PATH)
+    files = [output.as_stored_file() for output in outputs.order_by("path")]
+    return ChosenModel(
+        trained.recipe.model.model_copy(update={"adapter": StartingAdapter(run=str(run.id), sha256=trained.sha256)}),
+        Input(name=ADAPTER_INPUT, files=files, origin=f"run {run.id}"),
+        trained.recipe.trainer.lora_rank,
+    )
+
+
+# MERGED build.py: Makes a whole recipe of a team's choices, and refuses those that could never qualify.
 PLACES = {"any": "on CUDA when there is one, else on the CPU", "cuda": "on a CUDA GPU"}
 SHARED_PLACES = {"any": "on {0} CUDA GPUs, or else in {0} processes on the CPU", "cuda": "on {0} CUDA GPUs"}
 

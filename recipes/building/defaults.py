@@ -1,17 +1,196 @@
-"""What a recipe has where its builder said nothing."""
-
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from math import ceil
 from typing import Any
 
-from environments.adapters.registry import adapter_named
-from environments.graders.spec import GraderSpec
-from environments.queries.task_sets import source_of, suggested_grader
-from recipes.building.environment import ChosenTasks
-from recipes.building.files import choices_of
-from recipes.building.prompt import default_prompt
-from recipes.definition import LABELS, QUICKSTART, Prompt, Recipe, TaskSource, all_recipes, find_recipe
-from recipes.model_facts import ModelFacts
+from django.core.files.storage import default_storage
 
+from environments.adapters.registry import adapter_named
+from environments.episodes import Split
+from environments.graders.spec import (
+    ANSWER_MARK,
+    AnswerPlace,
+    ChoicePart,
+    ExactPart,
+    FormatPart,
+    GraderSpec,
+    MathPart,
+    NumericPart,
+    PythonPart,
+)
+from environments.models import TaskSet
+from environments.queries import source_of, suggested_grader
+from environments.task_sets.stored import StoredTask
+from recipes.building.choices import choices_of
+from recipes.building.environment import ChosenTasks
+from recipes.definition import LABELS, QUICKSTART, Prompt, Recipe, TaskSource, all_recipes, find_recipe, round_limit
+from recipes.hub import ModelFacts
+from teams.refusals import Conflict
+
+# MERGED prompt.py: The prompt and the reply limit that suit some tasks, their grader and a model.
+# MERGED
+# MERGED A reply that is cut off fails. So a limit that is too low turns a comparison into one of brevity, while one
+# MERGED that is too
+# MERGED high costs only the time of the replies that never end.
+REASON = "Work it out step by step."
+ANSWER_ONLY = "Reply with only the final answer."
+ONE_MOVE = "Reply with one move at a time, in the form that the instructions give."
+
+SAMPLED_TASKS = 5000
+# Under a lower limit, a model is not asked to reason.
+FEWEST_TOKENS_TO_REASON = 128
+# The least that a reply gets. A move or a question of a few words needs little. Worked solutions show how long
+# the reasoning is, and without them it may be that of a competition problem.
+SHORT_TOKENS, SOLVED_TOKENS, UNSOLVED_TOKENS, COMMAND_TOKENS = 256, 512, 1024, 512
+SHORT_QUESTION_TOKENS = 24
+# Models are wordier than reference solutions, and those of this size or more are wordier still.
+HEADROOM = 1.5
+LARGE_MODEL = 10**9
+THINKING_TOKENS = 8192
+# What the template and the system prompt add to a task.
+FRAME_TOKENS = 128
+# Answers are labels if there are this few, and each comes this often on average.
+MOST_LABELS, TASKS_FOR_A_LABEL = 100, 8
+
+_TOKEN = re.compile(rb" ?[A-Za-z]{1,8}| ?[^\s\d]|\s|\d")
+_NAMED_MARK = re.compile(r"\\boxed|####|<answer>")
+
+
+def default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, given: Mapping[str, Any]) -> Prompt:
+    """`given` are the fields that were chosen, which the others then suit."""
+    rows = _sample(tasks.task_set) if tasks.task_set and not tasks.declared.needs_harness else []
+    training = [row for row in rows if row.split is Split.TRAINING]
+    # A set with nothing to train on must still say in what form it wants its answers.
+    rows = training or rows
+    wants_thoughts = any(isinstance(part, FormatPart) and "think" in part.tags for part in grader.parts)
+    options = given.get("template_options", {} if wants_thoughts else model.thinking_off)
+    limit = given.get("max_new_tokens") or _limit(tasks, training, model, options, given.get("max_episode_tokens"))
+    system = _system(tasks, grader, rows, reasons=limit >= FEWEST_TOKENS_TO_REASON and not given.get("brevity"))
+    system = " ".join(filter(None, (system, _labels(grader, rows))))
+    return Prompt(**{"system": system, "max_new_tokens": limit, "template_options": options, "brevity": False, **given})
+
+
+def for_another_model(prompt: Prompt, model: ModelFacts) -> Prompt:
+    """A recipe's prompt, for a model whose thinking its limit may not allow for."""
+    options = model.thinking_off | prompt.template_options
+    needed = _within(THINKING_TOKENS, model.context, 0) if model.thinks(options) else 0
+    return prompt.with_limit(max(prompt.max_new_tokens, needed)).model_copy(update={"template_options": options})
+
+
+def estimated_tokens(text: str) -> int:
+    """About as many as a small vocabulary needs: one for each digit, sign, short word or byte of another script."""
+    return len(_TOKEN.findall(text.encode(errors="replace")))
+
+
+def _sample(task_set: TaskSet) -> list[StoredTask]:
+    try:
+        with default_storage.open(task_set.key) as file:
+            return list(map(StoredTask.from_line, islice(file, 0, None, ceil(task_set.tasks / SAMPLED_TASKS))))
+    except FileNotFoundError:
+        raise Conflict(f"The storage no longer has the tasks of {task_set.name}.", "environment") from None
+
+
+def _limit(
+    tasks: ChosenTasks, rows: list[StoredTask], model: ModelFacts, options: Mapping[str, Any], episode: int | None
+) -> int:
+    question = _longest(map(_opening, rows))
+    solutions = [row.solution for row in rows if row.solution]
+    if tasks.declared.needs_harness:
+        least = COMMAND_TOKENS
+    elif 2 * len(solutions) > len(rows):
+        least = SOLVED_TOKENS
+    elif tasks.declared.replies == "move" or (rows and question <= SHORT_QUESTION_TOKENS):
+        least = SHORT_TOKENS
+    else:
+        least = UNSOLVED_TOKENS
+    reference = max(_longest(solutions), _longest(row.answer for row in rows))
+    wanted = round_limit(
+        max(least if (model.parameters or LARGE_MODEL) < LARGE_MODEL else 2 * least, HEADROOM * reference)
+    )
+    if model.thinks(options):
+        wanted = max(wanted, THINKING_TOKENS)
+    return _within(wanted, min(filter(None, (model.context, episode)), default=None), question)
+
+
+def _within(limit: int, context: int | None, question: int) -> int:
+    """Where the longest questions fill the context, the shorter ones still get room."""
+    return limit if context is None else min(limit, max(context - question - FRAME_TOKENS, ceil(context / 4)))
+
+
+def _longest(texts: Iterable[str]) -> int:
+    """The tokens that 99% of them fit in."""
+    lengths = sorted(map(estimated_tokens, texts))
+    return lengths[len(lengths) * 99 // 100] if lengths else 0
+
+
+def _opening(row: StoredTask) -> str:
+    return "\n".join(str(message.get("content")) for message in row.messages) if row.messages else row.prompt
+
+
+def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reasons: bool) -> str:
+    if tasks.declared.replies == "move":
+        return ONE_MOVE
+    if grader.kind == "environment" and tasks.declared.replies != "answer":
+        # It gives its own instructions, and judges by them.
+        return ""
+    if grader.example:
+        return f"Reply in this form:\n{grader.example.replace(ANSWER_MARK, 'the final answer')}"
+    forms = [part for part in grader.parts if isinstance(part, FormatPart)]
+    if tags := next((form.tags for form in forms if form.tags), None):
+        return _in_tags(tags, grader.answer)
+    if any(form.valid_json for form in forms):
+        return "Reply with JSON only."
+    reasons = reasons and not any(form.max_characters for form in forms if form in grader.deciding)
+    if grader.answer and grader.answer.place != "reply":
+        return " ".join(filter(None, (REASON * reasons, _ending(grader.answer))))
+    reads_its_own_way = any(isinstance(part, PythonPart) or getattr(part, "pattern", None) for part in grader.deciding)
+    if reads_its_own_way or 2 * sum(bool(_NAMED_MARK.search(_opening(row))) for row in rows) > len(rows):
+        # Another form than the one that the grader or the tasks have in mind would only compete with it.
+        return ""
+    if not reasons or 20 * sum("\n" in row.answer for row in rows) > len(rows):
+        return ANSWER_ONLY
+    return f"{REASON} {_usual_ending(grader)}"
+
+
+def _labels(grader: GraderSpec, rows: list[StoredTask]) -> str:
+    """A model that is not told that the answers are positive and negative would fail for saying good."""
+    labels = sorted({row.answer for row in rows})
+    are_few = 1 < len(labels) <= min(MOST_LABELS, len(rows) / TASKS_FOR_A_LABEL)
+    if are_few and labels == ["0", "1"] and any(isinstance(part, NumericPart) for part in grader.deciding):
+        return "The final answer is 1 or 0. To a question of yes or no, 1 is yes."
+    are_plain = all(isinstance(part, ExactPart) and not part.separator for part in grader.deciding)
+    if grader.deciding and are_plain and are_few and max(map(estimated_tokens, labels)) <= SHORT_QUESTION_TOKENS:
+        return f"The final answer is one of: {', '.join(labels)}."
+    return ""
+
+
+def _usual_ending(grader: GraderSpec) -> str:
+    """With no place set, a grader reads any of these."""
+    if grader.kind == "environment":
+        return _ending(AnswerPlace(place="tag", text="answer"))
+    if any(isinstance(part, MathPart) for part in grader.deciding):
+        return _ending(AnswerPlace(place="boxed"))
+    is_choice = any(isinstance(part, ChoicePart) for part in grader.deciding)
+    return _ending(AnswerPlace(place="after", text="Answer:"), "the letter of your choice" if is_choice else "")
+
+
+def _ending(where: AnswerPlace, answer: str = "") -> str:
+    answer = answer or "the final answer"
+    return {
+        "last_line": f"End your reply with a line that holds only {answer}.",
+        "boxed": f"Put {answer} in \\boxed{{}}.",
+        "tag": f"Put {answer} between <{where.text}> and </{where.text}>.",
+        "after": f'End your reply with a line that has "{where.text}" and then only {answer}.',
+    }.get(where.place, "")
+
+
+def _in_tags(tags: list[str], where: AnswerPlace | None) -> str:
+    form = "\n".join(f"<{tag}>...</{tag}>" for tag in tags)
+    return f"Reply in this form:\n{form}\n{_ending(where) if where else ''}".strip()
+
+
+# MERGED defaults.py: What a recipe has where its builder said nothing.
 TABLES = ("trainer", "runtime", "defaults", "qualification")
 # The quickstart's rate and size. From there the rate falls about as the shipped recipes' do.
 HIGHEST_RATE, SMALLEST_MODEL, RATE_EXPONENT = 3e-4, 135e6, 2 / 3

@@ -9,7 +9,7 @@ from environments.adapters.registry import adapter_class, adapter_named, adapter
 from environments.catalog import Entry, adapter_of, find_entry
 from environments.episodes import EnvironmentFailure
 from environments.models import TaskSet
-from environments.queries.task_sets import find_task_set, source_of
+from environments.queries import find_task_set, source_of
 from recipes.building.choices import EnvironmentChoice
 from recipes.definition import Recipe, TaskSource, all_recipes
 from teams.models import Team

@@ -1,27 +1,132 @@
-"""Plans the evaluation of a checkpoint against its base. It trains nothing, so it waits for no qualification."""
+from posixpath import basename
 
-from environments.queries.task_sets import input_of
-from recipes.building.defaults import prompt_for
+from environments.catalog import adapter_of, find_entry
+from environments.graders.spec import GraderSpec
+from environments.models import TaskSet
+from environments.queries import find_task_set, input_of, source_of, suggested_grader
+from recipes.building.defaults import for_another_model, prompt_for, quickstart
 from recipes.building.environment import ChosenTasks
-from recipes.building.prompt import for_another_model
-from recipes.candidate import CANDIDATE_INPUT
-from recipes.compile import JobRequest, Settings
-from recipes.definition import Model, Prompt, Recipe
-from recipes.model_facts import ModelFacts, facts_of
+from recipes.compile import CANDIDATE_INPUT, JobRequest, NotACheckpoint, Settings, is_loaded, kind_of
+from recipes.definition import WARM_START_FOLDER, Model, Prompt, Recipe, RecipeRuntime, Size, TaskSource, all_recipes
+from recipes.hub import ModelFacts, facts_of, pinned_model
 from recipes.plans.managed import manage, size_problems
 from recipes.plans.plan import Plan, described_run, spending_limit_of
-from recipes.plans.weights import pinned_weights
 from recipes.queries.availability import Availability, availability_of
-from recipes.queries.recipes import MODEL_INPUT
-from recipes.queries.scoring import scoring_recipe
-from recipes.requests import CandidateLaunch, EvaluationSettings
-from recipes.warm_start import WARM_START_FOLDER
-from runs.evidence.wording import WARNINGS
+from recipes.queries.catalog import entry_of
+from recipes.queries.recipes import MODEL_INPUT, recipe_of
+from recipes.queries.trained import checkpoints_of, ended_run, outputs_in
+from recipes.requests import CandidateLaunch, EvaluationSettings, WeightsSource
+from runs.evidence.wording import WARNINGS, some_of
+from runs.models import Run
+from runs.protocol.spec import Input, StoredFile
 from runs.protocol.vocabulary import RunKind
-from teams.models import Membership
+from teams.models import Membership, Team
 from teams.refusals import Conflict, Refused
 
 
+# MERGED weights.py: Turns the place where a checkpoint is into a model that a job can check by its hashes.
+def pinned_weights(member: Membership, source: WeightsSource, name: str, field: str) -> tuple[Model, list[Input]]:
+    """Files that are not on the hub appear at `$HELDOUT_INPUTS/<name>`."""
+    if source.id:
+        return pinned_model(member.team, source.id, source.revision, f"{field}.id", whole=field == "base"), []
+    if source.folder:
+        item = Input(name=name, folder=source.folder, origin=f"folder {source.folder}")
+        return Model(id=source.folder, folder=source.folder), [item]
+    label, files = _of_run(member, source, field) if source.run else _uploaded(member, source, field)
+    try:
+        kind = kind_of(files)
+    except NotACheckpoint as error:
+        raise Refused(f"The {field}, {label}, {error}.", field) from None
+    if field == "base" and kind == "adapter":
+        raise Refused(f"The base, {label}, is an adapter. Give the model that it was trained on.", field)
+    loaded = [file.model_copy(update={"path": path}) for path, file in sorted(files.items()) if is_loaded(path)]
+    model = Model(id=label[:200], files={file.path: file.sha256 for file in loaded})
+    return model, [Input(name=name, files=loaded, origin=label)]
+
+
+def _uploaded(member: Membership, source: WeightsSource, field: str) -> tuple[str, dict[str, StoredFile]]:
+    uploads = list(member.team.uploads.filter(pk__in=source.uploads))
+    if unknown := set(source.uploads) - {upload.pk for upload in uploads}:
+        raise Refused(f"The team has no upload {min(unknown)}.", f"{field}.uploads")
+    files = {basename(upload.path): upload.as_stored_file() for upload in uploads}
+    if len(files) < len(uploads):
+        raise Refused("Two of the files have the same name.", f"{field}.uploads")
+    return f"upload {source.path}" if source.path else "an upload", files
+
+
+def _of_run(member: Membership, source: WeightsSource, field: str) -> tuple[str, dict[str, StoredFile]]:
+    run = ended_run(member, source.run, f"{field}.run")
+    folder = _only_checkpoint(run, field) if source.path is None else source.path
+    outputs = outputs_in(run, folder)
+    if not outputs:
+        raise Refused(f"{run.name} has no outputs in {folder!r}. {_choices(run)}", f"{field}.path")
+    label = f"run:{str(run.id)[:8]}/{folder}".rstrip("/.")
+    return label, {name: output.as_stored_file() for name, output in outputs.items()}
+
+
+def _only_checkpoint(run: Run, field: str) -> str:
+    found = checkpoints_of(run)
+    top = [each.path for each in found if each.path.count("/") == found[0].path.count("/")]
+    if len(top) != 1:
+        raise Refused(f"Say which of the outputs of {run.name} to use. {_choices(run)}", f"{field}.path")
+    return top[0]
+
+
+def _choices(run: Run) -> str:
+    paths = [each.path or "." for each in checkpoints_of(run)]
+    return f"Its checkpoints are {some_of(paths)}." if paths else "It has no checkpoint in safetensors."
+
+
+# MERGED scoring.py: What an evaluation's `environment` stands for: tasks, with the grader that goes with them.
+FIELD = "environment"
+USUAL_TASKS = 200
+CHECKED_TASKS = 16
+
+
+def scoring_recipe(team: Team, name: str) -> tuple[Recipe, ChosenTasks | None]:
+    """With the tasks, unless a recipe was named. Their prompt is then still to be fitted to the model."""
+    if recipe := recipe_of(team, name):
+        return recipe, None
+    if task_set := find_task_set(team, name):
+        return _of_task_set(task_set), ChosenTasks(task_set.adapter, task_set.name, task_set)
+    entry = find_entry(name)
+    if entry is None:
+        raise Refused(f"There is no recipe, task set or catalog entry {name!r}.", FIELD)
+    if recipe := next((recipe for recipe in all_recipes() if entry_of(recipe) is entry), None):
+        return recipe, ChosenTasks(recipe.environment.adapter, recipe.environment.name)
+    adapter, family = adapter_of(entry), entry.family
+    if not (adapter and family and adapter.replies == "answer"):
+        raise Refused(f"{entry.name} has no recipe here. Build one for it, and name that.", FIELD)
+    if problem := adapter.problem(family, {}):
+        raise Refused(problem, FIELD)
+    source = TaskSource(adapter=adapter.name, name=family, label=f"{entry.project.name}: {family}")
+    return _bare(source, GraderSpec(kind="environment")), ChosenTasks(source.adapter, family)
+
+
+def _of_task_set(task_set: TaskSet) -> Recipe:
+    if grader := suggested_grader(task_set):
+        return _bare(TaskSource(**source_of(task_set)), grader)
+    raise Refused(f"{task_set.name} has no answers to grade by. Build a recipe for it, and name that.", FIELD)
+
+
+def _bare(source: TaskSource, grader: GraderSpec) -> Recipe:
+    """On the quickstart, whose trainer an evaluation never reads."""
+    tasks = min(source.held_out_tasks or USUAL_TASKS, USUAL_TASKS)
+    own = {
+        "id": "evaluation",
+        "title": source.label,
+        "summary": "Scores a checkpoint against its base model.",
+        "environment": source,
+        "grader": grader,
+        "runtime": RecipeRuntime(device="any", description="On CUDA when there is one, else on the CPU."),
+        "defaults": Size(tasks=tasks, steps=1),
+        "qualification": Size(tasks=CHECKED_TASKS, steps=1),
+    }
+    return quickstart().model_copy(update=own)
+
+
+# MERGED candidate.py: Plans the evaluation of a checkpoint against its base. It trains nothing, so it waits for no
+# MERGED qualification.
 def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
     named, tasks = scoring_recipe(member.team, launch.environment)
     base, inputs = pinned_weights(member, launch.base, MODEL_INPUT, "base") if launch.base else (named.model, [])

@@ -3,14 +3,14 @@
 from uuid import UUID
 
 from environments.catalog import find_entry
-from heldout.patterns import matches
+from heldout.files import matches
 from recipes.plans.plan import Plan, described_run, spending_limit_of
-from recipes.queries.ended import ended_run
+from recipes.queries.trained import ended_run
 from recipes.requests import CodeSource, CommandLaunch, ExternalLaunch, InputSource, SelfReportedLaunch
 from runs.models import Run
 from runs.protocol.spec import Code, Input, RunSpec, StoredFile, as_typed
 from runs.protocol.vocabulary import RunKind, Runtime
-from runs.queries.blockers import may_use_process
+from runs.queries.spending import may_use_process
 from teams.models import Membership
 from teams.refusals import Forbidden, Refused
 

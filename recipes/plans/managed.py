@@ -17,16 +17,13 @@ from recipes.compile import (
 )
 from recipes.definition import Recipe
 from recipes.models import Arm, ManagedRun
-from recipes.plans.estimate import estimate_of, phase_seconds, speeds_of
-from recipes.plans.plan import Plan, described_run, spending_limit_of
-from recipes.queries.availability import Availability, availability_of
-from recipes.queries.harnesses import harness_blockers
+from recipes.plans.plan import Plan, described_run, estimate_of, phase_seconds, speeds_of, spending_limit_of
+from recipes.queries.availability import Availability, availability_of, harness_blockers
 from recipes.queries.recipes import inputs_of, recipe_of, recipes_of
 from recipes.requests import RecipeLaunch
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
-from runs.protocol.billing import PRECISION, cost_of, money_text
-from runs.protocol.spec import Input
+from runs.protocol.spec import PRECISION, Input, cost_of, money_text
 from runs.protocol.vocabulary import RunKind
 from teams.models import Membership, Team
 from teams.refusals import Conflict, Refused

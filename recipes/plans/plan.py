@@ -1,14 +1,23 @@
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from statistics import median
 
+from django.db.models import Avg, F, Q, Sum
+
+from recipes.compile import JobRequest, QualificationReport, Settings, default_mode, planned_attempts
+from recipes.definition import Recipe
 from recipes.models import ManagedRun, Sweep
+from recipes.queries.availability import Availability
 from recipes.requests import Launch, Limits
-from runs.models import Run
-from runs.protocol.vocabulary import RunKind
+from runs.models import MetricPoint, Run
+from runs.protocol.spec import cost_of
+from runs.protocol.vocabulary import Phase, RunKind, Status
 from teams.models import Membership
 from teams.refusals import Refused
 
 
+# MERGED plan.py:
 @dataclass(frozen=True)
 class Estimate:
     """Worker time and cost over all of a launch's runs."""
@@ -49,3 +58,128 @@ def described_run(kind: RunKind, launch: Launch, default_name: str) -> Run:
         tags=list(dict.fromkeys(launch.tags)),
         notes=launch.notes,
     )
+
+
+# MERGED estimate.py: Time and cost: from the recipe's finished runs on the same runtime, and until there is one from
+# MERGED its qualification.
+# MERGED
+# MERGED A qualification overstates both. Its batches are small, and its steps are the first, when replies are at
+# MERGED their longest.
+SEARCHED_RUNS, USED_RUNS = 20, 5
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds. Setup is whatever does not grow with the tasks or the steps."""
+
+    setup: float
+    baseline_task: float
+    evaluation_task: float
+    # Of a step with the recipe's own number of attempts, on average over the steps that are asked for.
+    step: float
+
+
+def speeds_of(availability: Availability) -> QualificationReport | None:
+    record = availability.qualification
+    return QualificationReport.model_validate(record.report) if record and record.passed else None
+
+
+def phase_seconds(job: JobRequest, availability: Availability) -> dict[Phase, float]:
+    """Empty until the recipe has qualified."""
+    speeds = speeds_of(availability)
+    if speeds is None:
+        return {}
+    measured = Pace(speeds.setup_seconds, speeds.seconds_per_task, speeds.seconds_per_task, speeds.seconds_per_step)
+    paces = _paces(_similar_runs(job, availability), job.settings.steps) or [measured]
+    estimates = [_at_pace(job, pace) for pace in paces]
+    return {phase: median(each[phase] for each in estimates) for phase in estimates[0]}
+
+
+def estimate_of(jobs: Sequence[JobRequest], availability: Availability) -> Estimate | None:
+    speeds = speeds_of(availability)
+    if speeds is None:
+        return None
+    seconds = sum(sum(phase_seconds(job, availability).values()) for job in jobs)
+    price, runs = availability.price_for(jobs[0].recipe), len(_similar_runs(jobs[0], availability))
+    return Estimate(seconds, cost_of(seconds, price), price, speeds.hardware, runs)
+
+
+def default_estimate(recipe: Recipe, availability: Availability) -> Estimate | None:
+    settings = Settings(**recipe.defaults.model_dump())
+    return estimate_of([JobRequest(recipe=recipe, mode=default_mode(recipe), settings=settings)], availability)
+
+
+def _at_pace(job: JobRequest, pace: Pace) -> dict[Phase, float]:
+    # An arm takes over its sweep's baseline, and the winner its arm's training.
+    baseline = 0 if job.settings.sweep == "arm" else job.settings.tasks * pace.baseline_task
+    seconds = {Phase.BASELINE: pace.setup + baseline}
+    if job.trains:
+        steps = planned_attempts(job)[Phase.TRAINING] / job.recipe.trainer.attempts_per_step
+        scoring = job.settings.tasks * pace.evaluation_task
+        warm_start = scoring if job.recipe.warm_start else 0
+        seconds |= {Phase.TRAINING: warm_start + steps * pace.step, Phase.EVALUATION: scoring}
+    return seconds
+
+
+def _similar_runs(job: JobRequest, availability: Availability) -> list[tuple[Run, JobRequest]]:
+    """The newest of those that did all their own work and come closest to the job."""
+    finished = ManagedRun.objects.filter(
+        recipe_id=job.recipe.id,
+        recipe_digest=job.recipe.digest,
+        runtime_digest=availability.runtime_digest or "",
+        is_qualification=False,
+        sweep=None,
+        run__parent=None,
+        run__status=Status.SUCCEEDED,
+        run__ingested_at__isnull=False,
+    )
+    newest = finished.select_related("run").prefetch_related("run__phase_tallies").order_by("-run__finished_at")
+    found = [(each.run, each.job) for each in newest[:SEARCHED_RUNS]]
+    found = [(run, earlier) for run, earlier in found if _is_comparable(run, earlier, job)]
+    best = max((_likeness(earlier, job) for _, earlier in found), default=None)
+    return [(run, earlier) for run, earlier in found if _likeness(earlier, job) == best][:USED_RUNS]
+
+
+def _is_comparable(run: Run, earlier: JobRequest, job: JobRequest) -> bool:
+    """A run that is smaller than a qualification, when a larger one is asked for, says even less than that does."""
+    theirs, ours, least = earlier.settings, job.settings, job.recipe.qualification
+    enough_tasks = theirs.tasks >= min(ours.tasks, least.tasks)
+    enough_steps = not job.trains or theirs.steps >= min(ours.steps, least.steps)
+    alike = earlier.candidate is None and earlier.tuned_recipe.prompt == job.tuned_recipe.prompt
+    return alike and enough_tasks and enough_steps and _spans(run).keys() >= planned_attempts(job).keys()
+
+
+def _likeness(earlier: JobRequest, job: JobRequest) -> tuple[float, bool, bool]:
+    """First how much of the job's size it covers. With random rewards no update is skipped, so steps take longer."""
+    theirs, ours = earlier.settings, job.settings
+    covered = min(theirs.tasks / ours.tasks, 1) + (min(theirs.steps / ours.steps, 1) if job.trains else 0)
+    return covered, theirs.random_rewards == ours.random_rewards, theirs.overrides == ours.overrides
+
+
+def _spans(run: Run) -> dict[str, float]:
+    """From each phase's first event to its last."""
+    timed = [(tally.phase, tally.first_at, tally.last_at) for tally in run.phase_tallies.all()]
+    return {phase: (last - first).total_seconds() for phase, first, last in timed if first and last}
+
+
+def _paces(runs: list[tuple[Run, JobRequest]], steps: int) -> list[Pace]:
+    """Steps get quicker as replies get shorter. So the first `steps` count, and any more go as the last half did."""
+    points = MetricPoint.objects.filter(series__run__in=[run for run, _ in runs], series__name="step_seconds")
+    sums = points.values("series__run").annotate(
+        whole=Sum("value"),
+        early=Sum("value", filter=Q(step__lte=steps), default=0),
+        late=Avg("value", filter=Q(step__gt=F("series__run__final_step") / 2), default=0),
+    )
+    by_run = {row["series__run"]: row for row in sums}
+    paces = []
+    for run, job in runs:
+        spans = _spans(run)
+        assert run.started_at and run.finished_at
+        training = by_run.get(run.id, {"whole": 0, "early": 0, "late": 0})
+        asked = training["early"] + max(steps - job.settings.steps, 0) * training["late"]
+        batch = job.tuned_recipe.trainer.attempts_per_step / job.recipe.trainer.attempts_per_step
+        before, after = spans[Phase.BASELINE], spans.get(Phase.EVALUATION, 0)
+        scoring = before + after * (2 if job.recipe.warm_start else 1)
+        setup = max((run.finished_at - run.started_at).total_seconds() - scoring - training["whole"], 0)
+        paces.append(Pace(setup, before / job.settings.tasks, after / job.settings.tasks, asked / steps / batch))
+    return paces

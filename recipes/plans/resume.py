@@ -1,6 +1,6 @@
 from django.core.files.storage import default_storage
 
-from heldout.patterns import UNFINISHED_FOLDER
+from heldout.files import UNFINISHED_FOLDER
 from recipes.models import ManagedRun
 from recipes.plans.custom import needs_workers_keys
 from recipes.plans.managed import pinned_spec, wait_for_qualification
@@ -11,7 +11,7 @@ from recipes.requests import Limits
 from runs.models import Run
 from runs.protocol.spec import RunSpec, StoredFile
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Runtime, Status
-from runs.queries.blockers import may_use_process
+from runs.queries.spending import may_use_process
 from teams.models import Membership
 from teams.refusals import Conflict, Forbidden
 

@@ -7,14 +7,13 @@ from uuid import UUID
 from recipes.compile import JobRequest
 from recipes.definition import MAX_TASKS, Recipe
 from recipes.models import ManagedRun, Sweep
-from recipes.plans.estimate import estimate_of
 from recipes.plans.managed import asked_job, launch_problems, manage, note_estimate, wait_for_qualification
-from recipes.plans.plan import Plan, described_run, spending_limit_of
+from recipes.plans.plan import Plan, described_run, estimate_of, spending_limit_of
 from recipes.queries.availability import availability_of
 from recipes.requests import RecipeLaunch
 from recipes.trainer_values import MAX_ARMS, combinations, in_words
 from runs.models import Run
-from runs.protocol.billing import PRECISION, shortest_run_seconds
+from runs.protocol.spec import PRECISION, shortest_run_seconds
 from runs.protocol.vocabulary import RunKind
 from teams.models import Membership
 from teams.refusals import Refused, refuse_all

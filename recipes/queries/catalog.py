@@ -1,5 +1,3 @@
-"""The catalog as one member sees it. A status is worked out from adapters, graders, workers and qualifications."""
-
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -7,19 +5,21 @@ from django.http import Http404
 
 from environments.adapters.registry import BUILT_IN, adapter_named
 from environments.catalog import Entry, adapter_of, all_entries, family_of, find_entry
-from environments.check.findings import Family
+from environments.check.findings import NAMES, Family, Finding
 from environments.graders.spec import GraderSpec
+from recipes.compile import QualificationCheck
 from recipes.definition import Recipe, TaskSource
 from recipes.models import SavedEnvironment
-from recipes.needs import unmet_need
 from recipes.queries.availability import Availability, availability_of
 from recipes.queries.recipes import recipes_of
-from recipes.runtime import TRAINING_LABEL
+from recipes.runtime import TRAINING_LABEL, unmet_need
 from runs.models import Worker
 from runs.queries.workers import online_workers
 from teams.models import Membership
 
 
+# MERGED catalog.py: The catalog as one member sees it. A status is worked out from adapters, graders, workers and
+# MERGED qualifications.
 class Standing(StrEnum):
     RECIPE = "recipe"
     RUNNABLE = "runnable"
@@ -122,3 +122,30 @@ def _missing(entry: Entry, workers: list[Worker]) -> list[str]:
     elif all(unmet):
         missing.append(str(unmet[0]))
     return missing
+
+
+# MERGED checks.py: What the environment check has found, for an entry of the catalog.
+_KEYS = {name: key for key, name in NAMES.items()}
+
+
+@dataclass(frozen=True)
+class EnvironmentCheck:
+    # The recipe whose qualification made the check. None for the one that ships with Heldout, at default settings.
+    recipe: str | None
+    findings: list[Finding]
+
+
+def checks_of(listing: Listing) -> list[EnvironmentCheck]:
+    """Only a qualification has a model, so only it can say whether there is something to learn."""
+    shipped = listing.family and listing.family.check
+    checks = [EnvironmentCheck(None, shipped.findings)] if shipped else []
+    for recipe, availability in listing.recipes:
+        stored = availability.qualification.checks if availability.qualification else []
+        if findings := [_finding(QualificationCheck(**check)) for check in stored if check["name"] in _KEYS]:
+            checks.append(EnvironmentCheck(recipe.id, findings))
+    return checks
+
+
+def _finding(check: QualificationCheck) -> Finding:
+    result = "passed" if check.passed else "failed" if check.blocks else "warning"
+    return Finding(key=_KEYS[check.name], name=check.name, result=result, detail=check.detail)

@@ -9,10 +9,9 @@ from django.db.models import Q, QuerySet
 from django.shortcuts import get_object_or_404
 
 from environments.models import GraderFile, TaskSet
-from recipes.definition import Recipe
+from recipes.definition import WARM_START_FOLDER, Recipe
 from recipes.models import ManagedRun, TeamRecipe
 from recipes.queries.recipes import get_recipe, name_of, versions_of
-from recipes.warm_start import WARM_START_FOLDER
 from runs.evidence.wording import counted, some_of
 from runs.models import Run, Upload
 from runs.protocol.spec import Input

@@ -10,10 +10,9 @@ from recipes.building.choices import EnvironmentChoice
 from recipes.building.defaults import default_choices
 from recipes.building.environment import chosen_tasks, task_source
 from recipes.models import Play, PlayStatus
-from recipes.needs import unmet_need
-from recipes.play_format import PlayRequest, Table
 from recipes.queries.recipes import inputs_of, recipe_of
-from recipes.runtime import TRAINING_LABEL
+from recipes.requests import PlayRequest, Table
+from recipes.runtime import TRAINING_LABEL, unmet_need
 from runs.models import Worker
 from runs.queries.workers import online_workers
 from teams.models import Membership

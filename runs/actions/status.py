@@ -1,14 +1,25 @@
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from datetime import UTC, date, datetime, timedelta
+from decimal import ROUND_DOWN, Decimal
 from typing import Any
 from uuid import UUID
 
-from django.db.models.functions import Now
+from django.db import transaction
+from django.db.models.functions import Coalesce, Now
 
-from runs.models import Run
+from runs.actions.launch import wake_workers
+from runs.actions.outputs import settle_outputs
+from runs.models import Charge, Run
+from runs.protocol.spec import cost_of
 from runs.protocol.text import storable_text
-from runs.protocol.vocabulary import UNFINISHED, Status
+from runs.protocol.vocabulary import UNFINISHED, RunKind, Status, StopReason
+from teams.access import require_role
+from teams.actions.audit import record
+from teams.models import Membership, Role
+from teams.refusals import Conflict
 
 
+# MERGED status.py:
 def change_status(
     run_id: UUID | str, *, expect: Collection[Status], to: Status, reason: str | None = None, **columns: Any
 ) -> bool:
@@ -21,3 +32,85 @@ def change_status(
 def end_in_queue(run_id: UUID | str, to: Status, reason: str) -> bool:
     """No process ever existed, so there is nothing to release or to wait for."""
     return change_status(run_id, expect=[Status.QUEUED], to=to, reason=reason, released_at=Now(), ingested_at=Now())
+
+
+# MERGED stop.py:
+@transaction.atomic
+def request_stop(member: Membership, run: Run) -> None:
+    """Stop a queued run at once; ask a running one to stop. Asking again, or too late, changes nothing."""
+    require_role(member, Role.MEMBER)
+    if stop_run(run):
+        record(member, "run.stop", run.id, name=run.name)
+    run.refresh_from_db()
+
+
+def stop_run(run: Run) -> bool:
+    """For a caller that has checked who is asking. False if there was nothing to stop."""
+    return end_in_queue(run.id, Status.STOPPED, StopReason.USER) or _ask(run)
+
+
+def _ask(run: Run) -> bool:
+    # A lost external run may speak again, and must then learn of the request.
+    waiting = Run.objects.filter(pk=run.id, kind=RunKind.EXTERNAL, status=Status.LOST, ingested_at=None)
+    asked = change_status(run.id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=StopReason.USER)
+    return asked or bool(waiting.update(stop_requested=StopReason.USER))
+
+
+# MERGED release.py:
+def is_releasable(run: Run) -> bool:
+    return run.status == Status.LOST and run.ingested_at is None
+
+
+@transaction.atomic
+def release(member: Membership, run: Run) -> None:
+    """An owner vouches that a lost run's worker is gone. It frees slot, GPUs and money, and closes the evidence."""
+    require_role(member, Role.OWNER)
+    run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))
+    if not is_releasable(run):
+        raise Conflict("Only a lost run that has not reported its end can be released.")
+    settle_outputs(run.id, Status.LOST, None)
+    Run.objects.filter(pk=run.pk).update(released_at=Coalesce("released_at", Now()), ingested_at=Now())
+    record(member, "run.release", run.id, name=run.name)
+    wake_workers()
+    run.refresh_from_db()
+
+
+# MERGED charges.py:
+MILLISECOND = Decimal("0.001")
+
+
+def charge(run: Run, seconds: float) -> None:
+    """Set the run's cost and charges to `seconds` since its claim. The caller holds the run's lock, and saves it."""
+    assert run.started_at and run.price_per_hour is not None
+    price, total = run.price_per_hour, Decimal(seconds).quantize(MILLISECOND, ROUND_DOWN)
+    charges = [
+        # The difference of two running totals, so that rounding never makes the months disagree with the cost.
+        Charge(
+            run=run,
+            worker_id=run.worker_id,
+            month=month,
+            seconds=end - start,
+            price_per_hour=price,
+            amount=cost_of(end, price) - cost_of(start, price),
+        )
+        for month, start, end in _months(run.started_at, total)
+    ]
+    Charge.objects.bulk_create(
+        charges, update_conflicts=True, unique_fields=["run", "month"], update_fields=["seconds", "amount"]
+    )
+    before, run.cost = run.cost, cost_of(total, price)
+    if before and run.cost < before:
+        run.charges.filter(month__gt=charges[-1].month).delete()
+
+
+def _months(started_at: datetime, total: Decimal) -> Iterator[tuple[date, Decimal, Decimal]]:
+    """Each calendar month, with the seconds since the claim at which its share starts and ends."""
+    month, start = started_at.astimezone(UTC).date().replace(day=1), Decimal(0)
+    while True:
+        following = (month + timedelta(days=31)).replace(day=1)
+        until = datetime(following.year, following.month, 1, tzinfo=UTC) - started_at
+        end = min(total, until // timedelta(milliseconds=1) * MILLISECOND)
+        yield month, start, end
+        if end == total:
+            return
+        month, start = following, end

@@ -1,5 +1,3 @@
-"""Streams into Django's storage in flat memory, hashing exactly the bytes that are stored."""
-
 import errno
 import hashlib
 import math
@@ -8,14 +6,23 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from django.core.files import File
+from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, default_storage
+from django.db import transaction
+from django.utils import timezone
 
+from runs.actions.ingest import lock_open_run
+from runs.models import LogChunk, Upload
+from runs.protocol.fields import inner_path
 from runs.protocol.spec import StoredFile
-from teams.refusals import Refused
+from teams.access import require_role
+from teams.models import Membership, Role
+from teams.refusals import Conflict, Refused
 
+# MERGED storage.py: Streams into Django's storage in flat memory, hashing exactly the bytes that are stored.
 BLOCK_BYTES = 1024 * 1024
 # The database and the logs often share the storage's disk, so files leave this much of it free, or a tenth if less.
 RESERVE_BYTES = 1024**3
@@ -108,3 +115,38 @@ def _link(key: str, content: _Hashing, original: Path | None) -> str:
         return default_storage.save(key, _Link(None, str(link)))
     finally:
         link.unlink(missing_ok=True)
+
+
+# MERGED uploads.py:
+def store_upload(member: Membership, name: str, source: Readable, size: int = 0) -> Upload:
+    require_role(member, Role.MEMBER)
+    try:
+        name = inner_path(name)
+    except ValueError as error:
+        raise Refused(f"An upload's name {error}.", "name") from None
+    stored = store(f"teams/{member.team_id}/uploads", name, source, size)
+    # The same file keeps its id, so that a launch repeated with its idempotency key has the same body.
+    earlier = member.team.uploads.filter(path=name, sha256=stored.sha256).first()
+    if earlier and default_storage.exists(earlier.key):
+        default_storage.delete(stored.key)
+        return earlier
+    return Upload.objects.create(team=member.team, **stored.model_dump())
+
+
+# MERGED logs.py:
+@transaction.atomic
+def append_log(run_id: UUID | str, data: bytes, offset: int | None = None) -> int:
+    """Returns the log's new size. With the `offset` at which `data` begins, sending it again changes nothing."""
+    run = lock_open_run(run_id)
+    if offset is not None:
+        if offset > run.log_size:
+            raise Conflict(f"The log holds {run.log_size} bytes, so nothing can be added at {offset}.", "offset")
+        data = data[run.log_size - offset :]
+    if data:
+        # Never the same key twice: a write to S3 that was given up may still arrive, after the one that replaced it.
+        key = default_storage.save(f"runs/{run.id}/log/{run.log_size:016d}-{uuid4().hex[:8]}", ContentFile(data))
+        LogChunk.objects.create(run=run, offset=run.log_size, size=len(data), key=key)
+        run.log_size += len(data)
+        run.last_heard_at = timezone.now()
+        run.save(update_fields=["log_size", "last_heard_at"])
+    return run.log_size

@@ -5,20 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from runs.evidence.comparison import Check, Comparison, Trust, Unavailable
-from runs.evidence.explanation import explain
+from runs.evidence.explanation import Training, explain
 from runs.evidence.looks import Level, level_of
-from runs.evidence.managed import Audit, Regrader, Skipped
+from runs.evidence.managed import WARM_START_CHECK, Audit, Regrader, Skipped, check_warm_start, warm_start_score
 from runs.evidence.pairing import Pairing, pair, require_same_settings, require_shared_tasks
 from runs.evidence.record import Record, ResultLine
 from runs.evidence.sides import Side
 from runs.evidence.statistics import ALPHA, LEAST_RESAMPLED_P
-from runs.evidence.training import Training
-from runs.evidence.transfer import transfer_of
-from runs.evidence.verdict import decide
-from runs.evidence.warm_start import WARM_START_CHECK, check_warm_start, warm_start_score
+from runs.evidence.verdict import decide, transfer_of
 from runs.evidence.wording import WARNINGS, counted, put_in_words, some_of, unavailable
-from runs.protocol.manifest import GRADING_RULES, JobManifest
-from runs.protocol.results import ResultRow
+from runs.protocol.manifest import GRADING_RULES, JobManifest, ResultRow
 from runs.protocol.vocabulary import Phase, RunKind, Status
 
 # One phase's attempts, in order of arrival.

@@ -1,17 +1,19 @@
-"""Why the score changed, and the signs that a change is not what it seems."""
-
 from array import array
 from collections import Counter
-from math import comb, fsum
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import comb, fsum, sqrt
 from statistics import fmean
 from typing import get_args
 
 from runs.evidence.comparison import Cause, Comparison, Constant, PassAtK, Share, WarningCode
 from runs.evidence.pairing import Pairing
-from runs.evidence.tries import Try
+from runs.evidence.sides import Try
+from runs.protocol.manifest import ResultRow
 from runs.protocol.vocabulary import Outcome
 
 
+# MERGED explanation.py: Why the score changed, and the signs that a change is not what it seems.
 def explain(comparison: Comparison, pairing: Pairing, reward_rose: bool, managed: bool = False) -> None:
     """Fill in the figures that need no test, and the warnings."""
     if not pairing.pairs:
@@ -100,3 +102,55 @@ def _chance(tries: list[Try], k: int) -> float:
     """That k of these attempts, drawn without replacement, hold a pass: the unbiased estimate of pass@k."""
     failed = sum(each.outcome == Outcome.FAILED for each in tries)
     return 1 - comb(failed, k) / comb(len(tries), k)
+
+
+# MERGED training.py: What a comparison needs from the training attempts, in memory that does not grow with their
+# MERGED number.
+# Attempts that name no step are taken in order, so many to a step.
+STEPLESS_BATCH = 8
+RISE_IN_STANDARD_ERRORS = 2
+
+
+@dataclass(slots=True)
+class _Rewards:
+    count: int = 0
+    total: float = 0
+    squares: float = 0
+
+
+class Training:
+    def __init__(self, rows: Iterable[ResultRow], is_held_out: Callable[[ResultRow], bool]) -> None:
+        self.leaked: set[str] = set()
+        self.attempts = 0
+        self.harnesses: set[str | None] = set()
+        self._steps: dict[int, _Rewards] = {}
+        for row in rows:
+            if is_held_out(row):
+                self.leaked.add(row.task_id)
+            if row.reward is not None and row.outcome not in (None, Outcome.ERROR):
+                step = self.attempts // STEPLESS_BATCH if row.step is None else row.step
+                rewards = self._steps.setdefault(step, _Rewards())
+                rewards.count += 1
+                rewards.total += row.reward
+                rewards.squares += row.reward**2
+            self.attempts += 1
+            self.harnesses.add(row.harness)
+
+    def curve(self) -> list[tuple[int, float]]:
+        return [(step, rewards.total / rewards.count) for step, rewards in sorted(self._steps.items())]
+
+    def reward_rose(self) -> bool:
+        """Whether the last third of the steps paid more than the first third, by more than noise."""
+        steps = [rewards for _, rewards in sorted(self._steps.items())]
+        if len(steps) < 2:
+            return False
+        third = max(len(steps) // 3, 1)
+        (early, early_variance), (late, late_variance) = _mean(steps[:third]), _mean(steps[-third:])
+        return late - early > RISE_IN_STANDARD_ERRORS * sqrt(early_variance + late_variance) + 1e-9
+
+
+def _mean(steps: list[_Rewards]) -> tuple[float, float]:
+    """The mean reward, and the variance of that mean."""
+    count = sum(step.count for step in steps)
+    mean = fsum(step.total for step in steps) / count
+    return mean, max(fsum(step.squares for step in steps) / count - mean**2, 0) / count

@@ -1,20 +1,61 @@
-"""Holds a managed job to its manifest. It sees each row once, as the assessment reads it."""
-
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import fsum
 
-from runs.evidence.candidate import check_candidate
-from runs.evidence.comparison import Comparison, CutOff, Unavailable
-from runs.evidence.pairing import Pairing
+from runs.evidence.comparison import Comparison, CutOff, Unavailable, WarmStartScore
+from runs.evidence.pairing import Pairing, pair
 from runs.evidence.record import Record
-from runs.evidence.replay import check_replay
 from runs.evidence.sides import Side
+from runs.evidence.verdict import gain_of
 from runs.evidence.wording import counted, some_of
-from runs.protocol.digests import digest_of
-from runs.protocol.manifest import GRADING_RULES, JobManifest
-from runs.protocol.results import ResultRow, ResultsDigest
+from runs.protocol.manifest import (
+    GRADING_RULES,
+    CandidateRecord,
+    JobManifest,
+    ResultRow,
+    ResultsDigest,
+    WarmStartRecord,
+)
+from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import MAIN_PHASES, Outcome, Phase
 
+
+# MERGED candidate.py: The evidence check for a checkpoint that Heldout scored, but did not train.
+def check_candidate(job: JobManifest, candidate: CandidateRecord) -> str:
+    digest = digest_of(candidate.files)
+    before, after = (
+        getattr(job.phases.get(phase), "adapter_sha256", None) for phase in (Phase.BASELINE, Phase.EVALUATION)
+    )
+    if not candidate.files or after != digest:
+        raise Unavailable("evidence_mismatch", "The weights that were evaluated are not the candidate's.")
+    if before is not None:
+        raise Unavailable("evidence_mismatch", "The baseline was scored with an adapter, not on the base model.")
+    files = counted(len(candidate.files), "file")
+    return f"Evaluation loaded the {candidate.kind} {candidate.id}: {files} with the digest {digest[:16]}."
+
+
+# MERGED replay.py: Where grading means running an environment, the job replays its episodes. This holds the rows to
+# MERGED that replay.
+NO_REPLAY = "The recipe's grader is not one of Heldout's text comparisons, and the job recorded no replay."
+
+
+def check_replay(job: JobManifest, digests: Mapping[Phase, ResultsDigest], judged: int) -> tuple[bool, str]:
+    """Whether all `judged` attempts were replayed, and a sentence. Raises `Unavailable` if replay disagreed."""
+    replays = {phase: record.replay for phase, record in job.phases.items() if record.replay}
+    for phase, replay in replays.items():
+        if replay.differing or replay.results_digest != digests[phase].hexdigest():
+            tasks = f" for {some_of(replay.differing)}" if replay.differing else ""
+            raise Unavailable("evidence_mismatch", f"Replay gave other {phase} results than the saved ones{tasks}.")
+    replayed = sum(replay.replayed for replay in replays.values())
+    agreed = "replayed on the worker, in a new process, and got the same outcome and reward"
+    if replayed and replayed == judged:
+        return True, f"{counted(replayed, 'episode')} {'was' if replayed == 1 else 'were'} {agreed}."
+    reason = next((replay.reason for replay in replays.values() if replay.reason), NO_REPLAY)
+    if not replayed:
+        return False, f"No episode was graded again. {reason}"
+    return False, f"Only {replayed:,} of {counted(judged, 'episode')} were {agreed}. {reason}"
+
+
+# MERGED managed.py: Holds a managed job to its manifest. It sees each row once, as the assessment reads it.
 Regrade = Callable[[ResultRow], Outcome | None]
 Regrader = Callable[[JobManifest], Regrade | None]
 
@@ -193,3 +234,55 @@ class Audit:
 def _mark(value: object) -> int:
     """A digest, in half the memory of its text."""
     return int(digest_of(value), 16)
+
+
+# MERGED warm_start.py: The score after a warm start. It splits a run's gain in two, so that GRPO gets no credit for
+# MERGED what it was given.
+WARM_START_CHECK = "The warm start was scored like the baseline"
+
+
+def check_warm_start(record: Record, job: JobManifest, baseline: Side, regrade: Regrade | None) -> str:
+    warm = job.warm_start
+    if warm is None:
+        raise Unavailable("missing_evidence", "The recipe has a warm start, but the manifest has no score after it.")
+    if not any(stage.kind == "supervised" and stage.run_id == warm.run_id and stage.task_ids for stage in job.stages):
+        raise Unavailable("missing_evidence", "The manifest does not list the tasks that the warm start trained on.")
+    _check_adapter(record, warm)
+    if warm.conditions != getattr(job.phases.get(Phase.BASELINE), "conditions", None):
+        raise Unavailable("different_settings", "The warm start was scored under other settings than the baseline.")
+    if differing := _attempts(Side(warm.results)) ^ _attempts(baseline):
+        tasks = some_of({task_id for task_id, *_ in differing})
+        raise Unavailable("different_tasks", f"The warm start and the baseline differ in their attempts at {tasks}.")
+    if misgraded := _misgraded(warm, baseline, regrade):
+        raise Unavailable("evidence_mismatch", f"Grading the warm start again gives another result for {misgraded}.")
+    return f"{counted(len(warm.results), 'attempt')} with {warm.adapter.path}, SHA-256 {warm.adapter.sha256[:16]}."
+
+
+def warm_start_score(examples: int, baseline: Side, warm: Side, evaluation: Side, alpha: float) -> WarmStartScore:
+    return WarmStartScore(
+        examples=examples, supervised=gain_of(pair(baseline, warm), alpha), grpo=gain_of(pair(warm, evaluation), alpha)
+    )
+
+
+def _check_adapter(record: Record, warm: WarmStartRecord) -> None:
+    stored = next((output for output in record.outputs if output.path == warm.adapter.path), None)
+    if stored is None:
+        raise Unavailable("missing_evidence", "The warm start's adapter is not among the run's outputs.")
+    if stored.sha256 != warm.adapter.sha256:
+        raise Unavailable("evidence_mismatch", f"The warm start that was scored is not the saved {stored.path}.")
+
+
+def _attempts(side: Side) -> set[tuple[str, int, str | None, int]]:
+    """With each task's count, so that a repeated attempt shows."""
+    return {(task_id, len(tries), each.harness, each.number) for task_id, tries in side.tasks.items() for each in tries}
+
+
+def _misgraded(warm: WarmStartRecord, baseline: Side, regrade: Regrade | None) -> str:
+    wrong = set()
+    for row in warm.results:
+        if row.outcome in (None, Outcome.ERROR):
+            continue
+        expected = {each.expected for each in baseline.tasks[row.task_id]} - {None}
+        if row.grading is None or expected - {row.grading.expected} or (regrade and regrade(row) != row.outcome):
+            wrong.add(row.task_id)
+    return some_of(wrong)

@@ -7,8 +7,7 @@ from pydantic import AwareDatetime, Field, ValidationInfo, model_validator
 
 from runs.evidence.comparison import Document, Earlier
 from runs.protocol.events import MAX_REWARD, Name, Number, Step
-from runs.protocol.manifest import JobManifest, Stage
-from runs.protocol.results import ResultRow
+from runs.protocol.manifest import JobManifest, ResultRow, Stage
 from runs.protocol.vocabulary import Phase, RunKind, Status
 
 FORMAT_VERSION = 1

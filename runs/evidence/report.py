@@ -1,7 +1,10 @@
-"""`report.html`: one file, with no script and nothing to fetch, that says what the evidence shows."""
-
+import csv
+import io
 import json
 import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -11,11 +14,58 @@ from markupsafe import escape
 
 from runs.evidence import wording
 from runs.evidence.assessment import Assessment, Rows
-from runs.evidence.changes import Kind, changed_pairs, changes_of
-from runs.evidence.drawing import curve_plot, interval_plot
+from runs.evidence.bundle.layout import in_blocks
+from runs.evidence.comparison import Comparison
+from runs.evidence.pairing import Kind, changed_pairs, changes_of
 from runs.evidence.record import Record
 from runs.protocol.vocabulary import Phase
 
+# MERGED drawing.py: Coordinates for the two pictures that a page and a report draw as SVG.
+_MOST_POINTS = 400
+
+
+@dataclass(frozen=True)
+class IntervalPlot:
+    """Each is a percentage of the picture's width."""
+
+    zero: float
+    low: float
+    point: float
+    high: float
+
+
+@dataclass(frozen=True)
+class CurvePlot:
+    # For a `polyline` in a box of 100 by 100.
+    points: str
+    first_step: int
+    last_step: int
+    lowest: float
+    highest: float
+
+
+def interval_plot(comparison: Comparison) -> IntervalPlot | None:
+    if comparison.interval is None or comparison.difference is None:
+        return None
+    low, high = comparison.interval
+    left, span = min(low, 0), max(high, 0) - min(low, 0)
+    values = (0, low, comparison.difference, high)
+    return IntervalPlot(*(round(12 + 76 * (value - left) / span, 2) if span else 50 for value in values))
+
+
+def curve_plot(curve: list[tuple[int, float]]) -> CurvePlot | None:
+    if len(curve) < 2:
+        return None
+    first, last = curve[0][0], curve[-1][0]
+    lowest, highest = min(0, *(reward for _, reward in curve)), max(reward for _, reward in curve)
+    points = " ".join(
+        f"{100 * (step - first) / (last - first):.2f},{100 - 100 * (reward - lowest) / (highest - lowest or 1):.2f}"
+        for step, reward in curve[:: len(curve) // _MOST_POINTS + 1]
+    )
+    return CurvePlot(points, first, last, lowest, highest)
+
+
+# MERGED report.py: `report.html`: one file, with no script and nothing to fetch, that says what the evidence shows.
 EXAMPLES = 10
 _TITLES = re.compile("(<title>|<h1>)[^<]*(?= · Heldout report</title>|</h1>)".encode())
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
@@ -79,3 +129,32 @@ def plain(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {plain(item)}" for name, item in value.items())
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+# MERGED spreadsheet.py: Attempts as CSV. Text stays text in a spreadsheet, and numbers stay numbers.
+COLUMNS = (
+    *("phase", "task_id", "attempt", "step", "harness", "group", "source", "outcome", "reward", "duration_ms"),
+    *("task", "expected", "answer", "truncated", "reason", "message", "note", "seq"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def csv_blocks(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    return in_blocks(_lines(attempts))
+
+
+def _lines(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    yield ",".join(COLUMNS).encode() + b"\r\n"
+    for attempt in attempts:
+        values, line = (attempt["grading"] or {}) | attempt, io.StringIO()
+        # Quoting all text keeps it in one cell where the spreadsheet splits at semicolons or tabs too.
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(_cell(values.get(name)) for name in COLUMNS)
+        yield line.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    # Spreadsheets skip leading spaces, and some take a full-width sign for the plain one.
+    start = unicodedata.normalize("NFKC", value.lstrip()[:1])
+    return f"'{value}" if start.startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r", "\n")) else value

@@ -4,6 +4,7 @@ from runs.models.run import Run
 from runs.protocol.events import Grading
 
 
+# MERGED attempt.py:
 class Attempt(models.Model):
     """One try at one task. Its start and its completion share the row, whichever arrives first."""
 
@@ -33,7 +34,7 @@ class Attempt(models.Model):
     completion_fingerprint = models.BinaryField(null=True)
     received_at = models.DateTimeField()
 
-    # Not columns: `runs.queries.asked.with_texts` puts them here for a list.
+    # Not columns: `runs.queries.changes.with_texts` puts them here for a list.
     task: str | None = None
     reply: str | None = None
 
@@ -60,3 +61,141 @@ class Trace(models.Model):
     attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="trace")
     # Whichever of input, output, verifier and messages were reported.
     content = models.JSONField()
+
+
+# MERGED metric.py:
+class MetricSeries(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="metric_series", db_index=False)
+    name = models.CharField(max_length=256)
+    # Empty when the event named no phase. Phases never share a series.
+    phase = models.CharField(max_length=10, default="")
+    count = models.BigIntegerField(default=0)
+    last_value = models.FloatField(null=True)
+    # False for a series that an earlier version began. Its points' ids are made as they were then, so repeats match.
+    ids_by_step = models.BooleanField(db_default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "name", "phase"], name="one_series_per_name")]
+
+
+class MetricPoint(models.Model):
+    # A hash of the event where it can be told from a repeat; otherwise random.
+    id = models.UUIDField(primary_key=True)
+    # Checking the key for each point took two thirds of Postgres's time. The transaction that adds points also writes
+    # their series' row, so none can be without one.
+    series = models.ForeignKey(MetricSeries, models.CASCADE, related_name="points", db_index=False, db_constraint=False)
+    # Order of arrival within the series, from 1.
+    seq = models.BigIntegerField()
+    step = models.BigIntegerField(null=True)
+    # NaN and the infinities are kept as they are.
+    value = models.FloatField()
+    source = models.CharField(max_length=256, null=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["series", "seq"], name="points_in_order")]
+
+
+class MetricOutline(models.Model):
+    """A long series, thinned ahead of time, so that a chart reads only this and the points that came after it."""
+
+    series = models.OneToOneField(MetricSeries, models.CASCADE, primary_key=True, related_name="outline")
+    # How many of the series' points it stands for.
+    count = models.BigIntegerField()
+    # As `runs.queries.metrics.pack` writes them.
+    points = models.BinaryField()
+
+
+# MERGED tally.py: Counters that move in the ingest transaction, so that no page counts attempts.
+class Tally(models.Model):
+    phase = models.CharField(max_length=10)
+    passed = models.BigIntegerField(default=0)
+    failed = models.BigIntegerField(default=0)
+    scored = models.BigIntegerField(default=0)
+    errors = models.BigIntegerField(default=0)
+    in_progress = models.BigIntegerField(default=0)
+    # Over the attempts that have a reward and are not errors.
+    rewarded = models.BigIntegerField(default=0)
+    reward_sum = models.FloatField(default=0)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def attempts(self) -> int:
+        return self.graded + self.scored + self.errors
+
+    @property
+    def graded(self) -> int:
+        return self.passed + self.failed
+
+    @property
+    def pass_rate(self) -> float | None:
+        return self.passed / self.graded if self.graded else None
+
+    @property
+    def mean_reward(self) -> float | None:
+        return self.reward_sum / self.rewarded if self.rewarded else None
+
+
+class PhaseTally(Tally):
+    """Of a whole phase. In `CHECKPOINT_PHASES`, only of its last step; attempts with no step come after all steps."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="phase_tallies", db_index=False)
+    # That last step, and the completions at the steps before it.
+    step = models.BigIntegerField(null=True)
+    earlier_attempts = models.BigIntegerField(default=0, db_default=0)
+    # Where training came between evaluations with no step, the figures are of the attempts after this `seq`.
+    after_seq = models.BigIntegerField(default=0, db_default=0)
+    # The counts may be of an earlier checkpoint, or of several, so they give no score.
+    mixed = models.BooleanField(default=False, db_default=False)
+    first_at = models.DateTimeField(null=True)
+    last_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "phase"], name="one_tally_per_phase")]
+
+    @property
+    def pass_rate(self) -> float | None:
+        return None if self.mixed else super().pass_rate
+
+    @property
+    def mean_reward(self) -> float | None:
+        return None if self.mixed else super().mean_reward
+
+
+class StepTally(Tally):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="step_tallies", db_index=False)
+    step = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "phase", "step"], name="one_tally_per_step")]
+
+
+class SpanTally(models.Model):
+    """Neighbouring steps of a long phase, added up, so that its curve has a bounded number of points to read."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="span_tallies", db_index=False)
+    phase = models.CharField(max_length=10)
+    # It covers `width` steps from `number * width`. The width is the same throughout a phase, and doubles as it grows.
+    width = models.BigIntegerField()
+    number = models.BigIntegerField()
+    # How many of those steps were reported, and the last of them.
+    steps = models.BigIntegerField()
+    step = models.BigIntegerField()
+    passed = models.BigIntegerField()
+    failed = models.BigIntegerField()
+    rewarded = models.BigIntegerField()
+    reward_sum = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "phase", "number"], name="one_tally_per_span")]
+
+
+# MERGED rejection.py:
+class Rejection(models.Model):
+    """An event that was not accepted. The run counts them all and keeps the first ones."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="rejections")
+    error = models.TextField()
+    excerpt = models.TextField()
+    received_at = models.DateTimeField(auto_now_add=True)

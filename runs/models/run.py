@@ -1,15 +1,48 @@
+import math
 import uuid
+from decimal import Decimal
 
 from django.conf import settings
 from django.db import models
 
 from runs.evidence.bundle.layout import LOG
-from runs.models.worker import Worker
 from runs.protocol.spec import RunSpec
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Status
 from teams.models import Team
 
 
+# MERGED worker.py:
+class Worker(models.Model):
+    """A machine's offer to execute runs. Workers are the operator's, and serve every team."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    name = models.CharField(max_length=200)
+    # For each slot.
+    price_per_hour = models.DecimalField(max_digits=15, decimal_places=6)
+    slots = models.PositiveIntegerField(default=1)
+    # One {"id", "name", "memory_mb"} for each GPU.
+    gpus = models.JSONField(default=list)
+    runtimes = models.JSONField(default=list)
+    # The names of the read-only folders that runs may take as inputs.
+    folders = models.JSONField(default=list)
+    # Text to text; matched against `RunSpec.requires`.
+    labels = models.JSONField(default=dict)
+    # One `environments.harnesses.offer.Offer` for each installed harness.
+    harnesses = models.JSONField(default=list)
+    draining = models.BooleanField(default=False)
+    # On the database's clock. Null once the worker has shut down.
+    heartbeat_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def slots_for(self, gpus: int) -> int:
+        """How many slots' worth of the machine that many GPUs are. No GPU is more than one slot."""
+        return min(gpus, math.ceil(gpus * self.slots / len(self.gpus))) if gpus and self.gpus else 1
+
+    def price_for(self, gpus: int) -> Decimal:
+        return self.price_per_hour * self.slots_for(gpus)
+
+
+# MERGED run.py:
 class NotDeleted(models.Manager["Run"]):
     def get_queryset(self) -> "models.QuerySet[Run]":
         return super().get_queryset().filter(deleted_at=None)
@@ -141,3 +174,46 @@ class PendingDeletion(models.Model):
 
     key = models.TextField(null=True)
     run = models.OneToOneField(Run, models.CASCADE, null=True, related_name="+")
+
+
+# MERGED rank_exit.py:
+class RankExit(models.Model):
+    """How one rank of an external run ended. The run finishes when every rank of one restart has a row."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="rank_exits", db_index=False)
+    restart = models.PositiveIntegerField()
+    rank = models.PositiveIntegerField()
+    # As the rank reported it.
+    status = models.CharField(max_length=12)
+    exit_code = models.IntegerField(null=True)
+    reason = models.TextField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "restart", "rank"], name="one_exit_per_rank")]
+
+
+# MERGED spool_position.py:
+class SpoolPosition(models.Model):
+    """How much of one sender's events or log text is stored, so that whatever is sent twice counts once."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="spool_positions", db_index=False)
+    name = models.CharField(max_length=200)
+    position = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "name"], name="one_position_per_spool")]
+
+
+# MERGED charge.py:
+class Charge(models.Model):
+    """What one run cost on one worker in one calendar month (UTC). It grows while the run executes."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="charges", db_index=False)
+    worker = models.ForeignKey(Worker, models.PROTECT, related_name="charges")
+    month = models.DateField()
+    seconds = models.DecimalField(max_digits=15, decimal_places=3)
+    price_per_hour = models.DecimalField(max_digits=15, decimal_places=6)
+    amount = models.DecimalField(max_digits=15, decimal_places=6)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "month"], name="one_charge_per_month")]

@@ -15,7 +15,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from runs.protocol.limits import MAX_GRADING_CHARACTERS, MAX_REWARD
+from runs.protocol.text import MAX_GRADING_CHARACTERS, MAX_REWARD
 from runs.protocol.vocabulary import Outcome, Phase
 
 MAX_NAME_BYTES = 256

@@ -1,11 +1,12 @@
-"""Value types that request bodies share, with their limits."""
-
 import re
 from decimal import Decimal
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StrictInt, StringConstraints, WithJsonSchema
 
+from runs.protocol.text import storable_text
+
+# MERGED fields.py: Value types that request bodies share, with their limits.
 MAX_DOLLARS = 100_000_000
 MAX_SECONDS = 366 * 24 * 3600
 
@@ -31,3 +32,19 @@ Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64)]
 Tags = Annotated[list[Tag], Field(max_length=50)]
 Notes = Annotated[str, Field(max_length=100_000)]
+
+
+# MERGED paths.py: The rule for every path that names something inside a run's folder.
+MAX_PATH_BYTES = 1024
+# Where a file goes that is stored after its run has ended, if an output has its name already.
+LATER_FOLDER = "_later/"
+
+
+def inner_path(path: str) -> str:
+    """The path without `.` parts or doubled slashes. Raises ValueError if it could leave the folder."""
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if path.startswith("/") or ".." in parts or not parts:
+        raise ValueError("must be a relative path inside the run's folder, without '..'")
+    if storable_text(path) != path or len(path.encode()) > MAX_PATH_BYTES:
+        raise ValueError(f"must be valid text of at most {MAX_PATH_BYTES} bytes")
+    return "/".join(parts)

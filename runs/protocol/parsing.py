@@ -1,5 +1,4 @@
-"""From the bytes that a job sent to a valid event, or to the cause of its rejection."""
-
+import hashlib
 import json
 import re
 from contextlib import suppress
@@ -8,9 +7,10 @@ from typing import Annotated
 import msgspec
 from pydantic import Field, TypeAdapter, ValidationError
 
-from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError
+from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError, Metric, TaskEvent
 from runs.protocol.text import MAX_DEPTH, storable
 
+# MERGED parsing.py: From the bytes that a job sent to a valid event, or to the cause of its rejection.
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 _KIND, _PHASE = (re.compile(rb"""["']%s["']\s*:\s*["'](\w*)["']""" % name) for name in (b"kind", b"phase"))
 _OUTCOME = re.compile(rb"""["']outcome["']""")
@@ -67,3 +67,75 @@ def _describe(error: ValidationError) -> str:
         return f"{field}: is required."
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     return f"{field}: {cause}; got {repr(problem['input'])[:80]}."
+
+
+# MERGED batches.py: Cuts a request's body into events without parsing them, so that one that cannot be parsed costs
+# MERGED only itself.
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
+_DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
+# The decoder cannot stop early, so a body that could hold more elements than this would cost it too much memory.
+_MOST_COMMAS = 1_000_000
+NOT_AN_ARRAY = "The body must be a JSON array of events."
+UNBALANCED = "The body is not one whole JSON array: its brackets or quotes do not match."
+
+
+def array_elements(body: bytes, most: int) -> list[bytes]:
+    """The text of each element. It stops early once there are more than `most`."""
+    body = body.removeprefix(b"\xef\xbb\xbf").strip()
+    if not body.startswith(b"["):
+        raise ValueError(NOT_AN_ARRAY)
+    if len(body) <= 2 * _MOST_COMMAS or body.count(b",") <= _MOST_COMMAS:
+        with suppress(ValueError, RecursionError):
+            return list(map(bytes, _ELEMENTS.decode(body)[: most + 1]))
+    return _cut_at_commas(body, most)
+
+
+def _cut_at_commas(body: bytes, most: int) -> list[bytes]:
+    """Slower, but it needs only brackets and quotes to match, so it takes NaN and elements that are not JSON."""
+    elements, start, depth = [], 1, 0
+    for token in _TOKEN.finditer(body):
+        mark = body[token.start()]
+        depth += _DEPTH.get(mark, 0)
+        if depth == 0 or (depth == 1 and mark == ord(",")):
+            if element := body[start : token.start()].strip():
+                elements.append(element)
+            start = token.end()
+        if depth == 0 or len(elements) > most:
+            break
+    if len(elements) <= most and (depth or start != len(body) or not body.endswith(b"]")):
+        raise ValueError(UNBALANCED)
+    return elements
+
+
+# MERGED fingerprints.py: Hashes that are equal for a repeat that agrees, whatever its spacing or key order. Stored
+# MERGED rows depend on them.
+_LATER_FIELDS = ("usage", "tools")
+_PACKED = msgspec.msgpack.Encoder(enc_hook=vars, order="deterministic").encode
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False, default=vars).encode
+
+
+def fingerprint(event: TaskEvent) -> bytes:
+    """Over MessagePack, which copies text where JSON must escape it."""
+    try:
+        packed = _PACKED({name: value for name, value in vars(event).items() if value is not None})
+    except OverflowError:  # It has no integers beyond 64 bits.
+        return json_fingerprint(event)
+    return hashlib.blake2b(packed, digest_size=16).digest()
+
+
+def agrees(event: TaskEvent, stored: bytes) -> bool:
+    """An event sent before an upgrade and again after it is still a duplicate."""
+    return stored == fingerprint(event) or stored == json_fingerprint(event)
+
+
+def metric_content(event: Metric) -> bytes:
+    return _PACKED((event.values, event.step, event.phase, event.source, event.event_id))
+
+
+def json_fingerprint(event: TaskEvent | Metric) -> bytes:
+    """What earlier versions stored for every event."""
+    content = vars(event)
+    if "tools" in content:
+        content = {name: value for name, value in content.items() if value is not None or name not in _LATER_FIELDS}
+    return hashlib.blake2b(_SORTED_JSON(content).encode(), digest_size=16).digest()

@@ -1,12 +1,12 @@
-"""What a worker needs to execute a run. Recipes and custom commands both become one of these."""
-
 import shlex
+from decimal import ROUND_DOWN, Decimal
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from runs.protocol.vocabulary import Runtime
 
+# MERGED spec.py: What a worker needs to execute a run. Recipes and custom commands both become one of these.
 # As the first word of a command, stands for the interpreter that runs the worker.
 WORKER_PYTHON = "{python}"
 
@@ -69,3 +69,29 @@ class RunSpec(_Part):
     job: dict[str, Any] = {}
     # The kind of the sandboxes that the job opens itself. They are ended with it.
     rollout_runtime: Runtime | None = Field(default=None, exclude_if=lambda value: value is None)
+
+
+# MERGED billing.py: The arithmetic between money and time, shared by launch checks, supervisors and estimates.
+PRECISION = Decimal("0.000001")
+# SIGKILL comes this long before a limit, so that the last process is gone when the limit is reached.
+KILL_MARGIN_SECONDS = 2
+
+
+def cost_of(seconds: float | Decimal, price_per_hour: Decimal) -> Decimal:
+    return (Decimal(seconds) * price_per_hour / 3600).quantize(PRECISION, ROUND_DOWN)
+
+
+def seconds_bought(limit: Decimal, price_per_hour: Decimal) -> float | None:
+    """None on a free worker, where money sets no deadline."""
+    return float(limit * 3600 / price_per_hour) if price_per_hour else None
+
+
+def shortest_run_seconds(grace_seconds: int) -> int:
+    """One second of work, the grace period and the margin."""
+    return 1 + grace_seconds + KILL_MARGIN_SECONDS
+
+
+def money_text(amount: Decimal) -> str:
+    """Cents always, and smaller digits only where there are any: 1.00, 0.0123."""
+    whole, _, fraction = f"{amount.quantize(PRECISION):f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0').ljust(2, '0')}"

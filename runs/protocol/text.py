@@ -1,9 +1,10 @@
-"""Postgres refuses NUL, lone surrogates and (in JSON) NaN, and one of them would fail a whole batch."""
-
+import hashlib
+import json
 import math
 import re
 from typing import Any
 
+# MERGED text.py: Postgres refuses NUL, lone surrogates and (in JSON) NaN, and one of them would fail a whole batch.
 MAX_DEPTH = 100
 _PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -42,3 +43,22 @@ def storable(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [storable(item, depth + 1) for item in value]
     return value
+
+
+# MERGED limits.py: The limits on events that environments must keep to as well.
+MAX_GRADING_CHARACTERS = 65_536
+# Rewards are summed in doubles, so larger ones could make a mean overflow.
+MAX_REWARD = 1e100
+
+
+# MERGED digests.py: Hashes of JSON values. This needs no pydantic, whose import would be most of an environment
+# MERGED host's start.
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+
+
+def canonical_json(value: Any) -> bytes:
+    return _CANONICAL.encode(value).encode()
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(canonical_json(value)).hexdigest()

@@ -1,14 +1,15 @@
-"""The only ways from a request to a run or its files. Another team's are not found."""
-
+from decimal import Decimal
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import OuterRef, QuerySet, Subquery
 from django.shortcuts import get_object_or_404
 
 from runs.models import Attempt, Output, Run
+from runs.models.webhook import Delivery, Webhook
 from teams.models import Membership
 
 
+# MERGED access.py: The only ways from a request to a run or its files. Another team's are not found.
 def bare_runs_of(member: Membership) -> QuerySet[Run]:
     """Without their evidence and tallies, which `runs.queries.lists` adds to one page of them."""
     return Run.objects.filter(team=member.team_id)
@@ -29,3 +30,34 @@ def get_output(run: Run, path: str) -> Output:
 
 def get_attempt(run: Run, seq: int) -> Attempt:
     return get_object_or_404(run.attempts.select_related("trace"), seq=seq)
+
+
+# MERGED lineage.py:
+def ancestors(run: Run, *, deleted: bool = False) -> list[Run]:
+    """The runs that this one resumes, oldest first."""
+    line: list[Run] = []
+    while run.parent:
+        run = run.parent
+        line.insert(0, run)
+    return [each for each in line if deleted or not each.deleted_at]
+
+
+def line_cost(run: Run) -> Decimal | None:
+    """What this run and all that it resumes have cost."""
+    costs = [each.cost for each in (*ancestors(run, deleted=True), run) if each.cost is not None]
+    return sum(costs, Decimal(0)) if run.cost is not None else None
+
+
+# MERGED webhooks.py:
+def webhooks_of(member: Membership) -> QuerySet[Webhook]:
+    """Each with `last_status`: that of its latest delivery, or None."""
+    latest = Delivery.objects.filter(webhook=OuterRef("pk")).order_by("-created_at").values("status")[:1]
+    return member.team.webhooks.annotate(last_status=Subquery(latest)).order_by("created_at")
+
+
+def get_webhook(member: Membership, webhook_id: UUID) -> Webhook:
+    return get_object_or_404(webhooks_of(member), pk=webhook_id)
+
+
+def deliveries_of(webhook: Webhook) -> QuerySet[Delivery]:
+    return webhook.deliveries.select_related("run").order_by("-created_at")

@@ -6,10 +6,10 @@ from django.db.models import Count, Q, QuerySet, Sum
 
 from runs.evidence.comparison import Earlier, EarlierRun
 from runs.models import Look, LookKey, Run
-from runs.protocol.digests import digest_of
+from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import UNFINISHED, Phase, RunKind, Status
+from runs.queries.access import ancestors
 from runs.queries.comparison import comparison_of
-from runs.queries.lineage import ancestors
 from teams.models import Team
 
 LISTED_RUNS = 50

@@ -1,5 +1,3 @@
-"""A metric's points as a chart needs them, in one query whose cost does not grow with the series."""
-
 import math
 import struct
 import sys
@@ -10,6 +8,10 @@ from typing import Any, NamedTuple
 
 from django.db import connection
 
+from runs.models import MetricSeries, Run
+from runs.protocol.vocabulary import Phase
+
+# MERGED metrics.py: A metric's points as a chart needs them, in one query whose cost does not grow with the series.
 # The most that a series is thinned to. An outline holds as many.
 CHART_POINTS = 1000
 
@@ -81,3 +83,63 @@ def _extremes(seqs: Sequence[int], values: list[float], most: int) -> list[int]:
             kept.add(start + stretch.index(max(stretch)))
         start = end
     return sorted(kept)
+
+
+# MERGED curves.py: What the pages' charts need, in a number of queries and rows that does not grow with the run.
+CURVE_POINTS = 400
+
+
+def points_by_series(series: list[MetricSeries], most: int = CURVE_POINTS) -> dict[int, list[Point]]:
+    return thinned_series([each.id for each in series], most)
+
+
+# MERGED reward_curve.py: A run's tallies by step, in one query whose cost does not grow with the run.
+MOST_BUCKETS = 400
+
+# Sums, so that a bucket's rate weighs each of its attempts equally. A phase with no spans is short, or was stored
+# before there were any.
+_BUCKETS = """
+    SELECT phase, step, steps, passed, failed, rewarded, reward_sum FROM runs_spantally WHERE run_id = %(run)s
+    UNION ALL
+    SELECT each.phase, sums.* FROM unnest(%(phases)s::text[]) AS each (phase), LATERAL (
+        SELECT max(step), count(*), sum(passed)::bigint, sum(failed)::bigint, sum(rewarded)::bigint, sum(reward_sum)
+        FROM (
+            SELECT *, ntile(%(most)s) OVER (ORDER BY step) AS bucket FROM runs_steptally
+            WHERE run_id = %(run)s AND phase = each.phase
+                AND NOT EXISTS (SELECT FROM runs_spantally WHERE run_id = %(run)s AND phase = each.phase)
+        ) AS numbered
+        GROUP BY bucket
+    ) AS sums
+    ORDER BY step
+"""
+
+
+class Bucket(NamedTuple):
+    """It stands for the `steps` reported steps that end at its own."""
+
+    phase: str
+    step: int
+    steps: int
+    passed: int
+    failed: int
+    rewarded: int
+    reward_sum: float
+
+    @property
+    def graded(self) -> int:
+        return self.passed + self.failed
+
+    @property
+    def pass_rate(self) -> float | None:
+        return self.passed / self.graded if self.graded else None
+
+    @property
+    def mean_reward(self) -> float | None:
+        return self.reward_sum / self.rewarded if self.rewarded else None
+
+
+def step_buckets(run: Run) -> list[Bucket]:
+    """Of every phase, in order of step."""
+    with connection.cursor() as cursor:
+        cursor.execute(_BUCKETS, {"run": run.id, "phases": [phase.value for phase in Phase], "most": MOST_BUCKETS})
+        return list(map(Bucket._make, cursor.fetchall()))

@@ -11,12 +11,12 @@ from heldout.protocol import without_arguments
 from runs.evidence.bundle.layout import output_files
 from runs.evidence.record import OutputEntry, Record, RunFacts
 from runs.models import Run
-from runs.protocol.billing import money_text
 from runs.protocol.manifest import MANIFEST_PATH, JobManifest, Stage
+from runs.protocol.spec import money_text
 from runs.protocol.text import storable
 from runs.protocol.vocabulary import MAIN_PHASES, Phase, RunKind
-from runs.queries.lineage import ancestors
-from runs.queries.report import public_name
+from runs.queries.access import ancestors
+from runs.queries.sealed import public_name
 
 # A variable's value may be a credential, and a storage key means nothing elsewhere.
 _PRIVATE: dict[str, Any] = {

@@ -1,22 +1,24 @@
-"""The files of a run's bundle as they are today, beside what was signed."""
-
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.core.files.storage import default_storage
 
-from runs.evidence.assessment import Harm
+from runs.evidence.assessment import Assessment, Harm
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import BadAttestation, read_attestation
 from runs.evidence.bundle.layout import Digest, digest_blocks, table_blocks
-from runs.evidence.record import Record
+from runs.evidence.record import Record, ResultLine
+from runs.evidence.report import render_report, shown_tasks
 from runs.models import Run
-from runs.protocol.vocabulary import Phase
+from runs.protocol.spec import as_typed
+from runs.protocol.vocabulary import Phase, RunKind
+from runs.queries.changes import with_exchanges
 from runs.queries.logs import read_log
 from runs.queries.results import metric_values, result_values, trace_values
 from teams.keys import derived_key
 
+# MERGED sealed.py: The files of a run's bundle as they are today, beside what was signed.
 BLOCK_BYTES = 1024 * 1024
 
 
@@ -125,3 +127,19 @@ class Sealed:
     @cached_property
     def _output_keys(self) -> dict[str, str]:
         return dict(self.run.outputs.values_list("path", "key"))
+
+
+# MERGED report.py:
+def report_of(run: Run, record: Record, assessment: Assessment, signer: str) -> bytes:
+    shown = run.attempts.filter(task_id__in=shown_tasks(assessment))
+
+    def rows(phase: Phase) -> Iterator[ResultLine]:
+        return map(ResultLine.model_validate, with_exchanges(run, result_values(shown.filter(phase=phase))))
+
+    return render_report(record, assessment, rows, signer)
+
+
+def public_name(run: Run) -> str:
+    """For whoever is outside the team. A run that was given no name has its command line, which may hold a secret."""
+    is_unnamed = run.kind == RunKind.CUSTOM and run.name == as_typed(run.specification.command)
+    return f"Custom run {run.id.hex[:8]}" if is_unnamed else run.name

@@ -2,14 +2,21 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
+from django.conf import settings
 from django.db.models import F, QuerySet, Subquery, Sum
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from runs.models import Charge, Run
-from teams.models import Team
+from runs.protocol.spec import money_text, shortest_run_seconds
+from runs.protocol.vocabulary import RunKind, Runtime
+from runs.queries.workers import lacks, limit_problem, online_workers
+from teams.models import Membership, Team
+from teams.queries import secret_names
+from teams.refusals import Conflict, Forbidden, Refused
 
 
+# MERGED spending.py:
 @dataclass(frozen=True)
 class Spending:
     month: date
@@ -46,3 +53,66 @@ def spending_of(team: Team) -> Spending:
     )
     spent, reserved = totals.values_list("spent", "reserved").get(pk=team.pk)
     return Spending(month, team.monthly_budget, spent or Decimal(0), reserved or Decimal(0))
+
+
+# MERGED blockers.py: What stands between planned runs and their launch. A preview lists these; a launch refuses on
+# MERGED them.
+def may_use_process(member: Membership) -> bool:
+    """Whether the member's code may run with the worker's own rights, which reach every team's data."""
+    opened = settings.ALLOW_PROCESS_RUNTIME
+    return opened == "1" or (member.team.is_operator and (member.is_owner or opened == "operator"))
+
+
+def blockers(member: Membership, runs: list[Run]) -> list[Refused]:
+    executed = [run for run in runs if run.kind != RunKind.EXTERNAL]
+    problems = [problem for run in executed for problem in _access_problems(member, run)]
+    # A qualification that the others wait for has a limit of its own. They share the one that was asked for.
+    awaited = {run.waits_for_id for run in executed}
+    if sharing := [run for run in executed if run.id not in awaited]:
+        problems += _limit_problems(sharing)
+    problems += budget_problems(member.team, _reserved(executed))
+    return list({problem.message: problem for problem in problems}.values())
+
+
+def budget_problems(team: Team, amount: Decimal) -> list[Refused]:
+    spending = spending_of(team)
+    if spending.budget is None or spending.available is None or amount <= spending.available:
+        return []
+    sentence = (
+        f"This reserves ${money_text(amount)}, but ${money_text(spending.available)} of the team's monthly budget of "
+        f"${money_text(spending.budget)} is left: ${money_text(spending.spent)} is spent and "
+        f"${money_text(spending.reserved)} is reserved by other runs."
+    )
+    return [Conflict(sentence, "spending_limit")]
+
+
+def _reserved(runs: list[Run]) -> Decimal:
+    return sum((run.spending_limit or Decimal(0) for run in runs), Decimal(0))
+
+
+def _access_problems(member: Membership, run: Run) -> list[Refused]:
+    spec = run.specification
+    problems: list[Refused] = []
+    is_users_command = run.kind == RunKind.CUSTOM and not run.checks_tasks
+    if is_users_command and spec.runtime == Runtime.PROCESS and not may_use_process(member):
+        sentence = "A plain process can read whatever the worker can, so it is for owners of the operator's team only."
+        problems.append(Forbidden(f"{sentence} Choose bubblewrap or docker.", "runtime"))
+    known = secret_names(member.team)
+    problems += [
+        Refused(f"The team has no secret named {name}.", "secrets") for name in spec.secrets if name not in known
+    ]
+    return problems
+
+
+def _limit_problems(runs: list[Run]) -> list[Refused]:
+    """The runs of one launch differ only in their shares, so the smallest decides."""
+    run = min(runs, key=lambda each: each.spending_limit or 0)
+    if run.spending_limit is None:
+        return [Refused("Set a spending limit: this team has no default one.", "spending_limit")]
+    spec = run.specification
+    if run.time_limit is not None and run.time_limit < (least := shortest_run_seconds(spec.grace_seconds)):
+        sentence = f"{run.time_limit} seconds are too few for a grace period of {spec.grace_seconds} seconds."
+        return [Refused(f"{sentence} Allow at least {least}, or shorten the grace period.", "time_limit")]
+    problems = [limit_problem(run, worker, _reserved(runs)) for worker in online_workers() if not lacks(spec, worker)]
+    # One worker that can keep the limits is enough; with none that fits, the run waits and says so.
+    return [problem for problem in problems[:1] if problem] if all(problems) else []

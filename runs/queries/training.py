@@ -12,9 +12,9 @@ from runs.evidence.task_text import Asked, Template, key_of, text_key
 from runs.models import Output, Run, TrainingRecord
 from runs.protocol.manifest import JobManifest
 from runs.protocol.vocabulary import Phase, RunKind
-from runs.queries.asked import asked_in
-from runs.queries.batches import BATCH
-from runs.queries.lineage import ancestors
+from runs.queries.access import ancestors
+from runs.queries.changes import asked_in
+from runs.queries.results import BATCH
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

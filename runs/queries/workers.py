@@ -6,8 +6,7 @@ from django.db.models import BooleanField, Count, ExpressionWrapper, Q, QuerySet
 from django.db.models.functions import Coalesce, Now
 
 from runs.models import Run, Worker
-from runs.protocol.billing import cost_of, money_text, seconds_bought, shortest_run_seconds
-from runs.protocol.spec import RunSpec
+from runs.protocol.spec import RunSpec, cost_of, money_text, seconds_bought, shortest_run_seconds
 from runs.protocol.vocabulary import Runtime, Status
 from teams.refusals import Refused
 

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Literal, NamedTuple
 
 from heldout.capture.log import MEBIBYTE
-from runs.runtimes.messages import JobError
+from runs.runtimes.folder import JobError
 
 MAX_ENTRIES = 200_000
 MAX_LINK_BYTES = 4096

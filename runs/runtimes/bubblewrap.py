@@ -13,12 +13,18 @@ from typing import Any
 
 from heldout.capture.log import Log
 from runs.runtimes import processes
+from runs.runtimes.code import place_python
 from runs.runtimes.egress import Proxy, proxy_variables
-from runs.runtimes.environment import CERTIFICATES, PRIVATE_VARIABLE, host_variables, inherited, job_environment
-from runs.runtimes.gpus import device_of
-from runs.runtimes.interpreter import place_python
+from runs.runtimes.environment import (
+    CERTIFICATES,
+    PRIVATE_VARIABLE,
+    device_of,
+    host_variables,
+    inherited,
+    job_environment,
+)
+from runs.runtimes.job import Layout, Mount
 from runs.runtimes.process import ProcessJob
-from runs.runtimes.sandbox import Layout, Mount
 
 PROXY_PORT = 3128
 ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")

@@ -1,9 +1,13 @@
-"""Puts a run's code in its work folder, and says what exactly it was."""
-
 import json
+import os
+import shlex
 import shutil
+import site
 import subprocess
-from contextlib import ExitStack
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +17,10 @@ from runs.runtimes.archives import unpack
 from runs.runtimes.egress import local_proxy
 from runs.runtimes.environment import PROXIES, host_variables, inherited
 from runs.runtimes.files import stamp_of, walk
-from runs.runtimes.folder import RunFolder, write_whole
-from runs.runtimes.messages import Assignment, JobError
+from runs.runtimes.folder import Assignment, JobError, RunFolder, write_whole
 from runs.runtimes.processes import RUN_VARIABLE
 
+# MERGED code.py: Puts a run's code in its work folder, and says what exactly it was.
 TOKEN_SECRET = "GIT_TOKEN"
 _CREDENTIALS = f'credential.helper=!f() {{ echo username=oauth2; echo "password=${TOKEN_SECRET}"; }}; f'
 
@@ -98,3 +102,39 @@ class _Git:
             cause = " ".join(done.stderr.decode(errors="replace").split())[:500].rstrip(".")
             raise JobError(f"The code could not be fetched with git: {cause}.")
         return done.stdout.decode().strip()
+
+
+# MERGED interpreter.py: A job's own `python`: it has the worker's libraries, and what the job installs stays out of
+# MERGED the worker's.
+_HEAD_BYTES = 1024
+
+
+def place_python(folder: RunFolder) -> None:
+    """A virtual environment over the worker's. It names none of its own paths, which differ in a sandbox."""
+    programs, root = folder.programs, folder.programs.parent
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(root)}))
+    packages.mkdir(parents=True)
+    programs.mkdir()
+    (root / "pyvenv.cfg").write_text(f"home = {sys.base_prefix}/bin\ninclude-system-site-packages = false\n")
+    layers = (f"import site; site.addsitedir({path!a})\n" for path in site.getsitepackages())
+    (packages / "worker.pth").write_text("".join(layers))
+    for name in ("python", "python3", f"python3.{sys.version_info.minor}"):
+        (programs / name).symlink_to(sys.executable)
+    _pass_scripts_on(programs)
+
+
+def _pass_scripts_on(programs: Path) -> None:
+    """The first line of `pip` or `torchrun` names the worker's interpreter, so each is run through the job's."""
+    theirs, launcher = Path(sys.executable).parent, programs / ".launcher"
+    launcher.write_text(f'#!/bin/sh\nexec "${{0%/*}}/python" {shlex.quote(str(theirs))}/"${{0##*/}}" "$@"\n')
+    launcher.chmod(0o755)
+    for name in _python_scripts(theirs):
+        (programs / name).symlink_to(launcher.name)
+
+
+def _python_scripts(programs: Path) -> Iterator[str]:
+    for path in programs.iterdir():
+        with suppress(OSError), path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+            if head.startswith(b"#!") and os.fsencode(programs / "python") in head:
+                yield path.name

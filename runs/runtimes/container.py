@@ -16,10 +16,9 @@ from docker.types import DeviceRequest, LogConfig
 
 from heldout.capture.log import Log
 from runs.runtimes.environment import PROXIES, inherited, job_environment
-from runs.runtimes.job import Job
-from runs.runtimes.messages import JobError
+from runs.runtimes.folder import JobError
+from runs.runtimes.job import Job, Layout, Mount, under_first_process
 from runs.runtimes.processes import marked, signal_at_exit
-from runs.runtimes.sandbox import Layout, Mount, under_first_process
 
 RUN_LABEL = "heldout.run"
 MAX_PROCESSES = 16_384

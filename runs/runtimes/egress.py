@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from runs.runtimes.messages import Assignment
+from runs.runtimes.folder import Assignment
 
 MAX_CONNECTIONS = 256
 MAX_HEAD_BYTES = 64 * 1024

@@ -1,16 +1,19 @@
-"""A job's environment. It is built up from an allow-list, so nothing of the console's gets in by accident."""
-
+import csv
 import os
+import re
+import subprocess
 import sys
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from runs.protocol.vocabulary import Runtime
-from runs.runtimes.folder import RunFolder
-from runs.runtimes.messages import Assignment
+from runs.runtimes.folder import Assignment, JobError, RunFolder
 from runs.runtimes.processes import RUN_VARIABLE
 
+# MERGED environment.py: A job's environment. It is built up from an allow-list, so nothing of the console's gets in
+# MERGED by accident.
 DOWNLOADS = ("HF_ENDPOINT", "HF_HUB_*_TIMEOUT", "HF_HUB_DISABLE_*", "HF_HUB_ENABLE_*", "HF_HUB_OFFLINE")
 LOCALE = ("LANG", "LANGUAGE", "LC_*", "TZ")
 CERTIFICATES = ("SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
@@ -87,3 +90,29 @@ def job_environment(
         "PYTHONPATH": os.pathsep.join(filter(None, (chosen.get("PYTHONPATH"), seen_as(folder.client)))),
         **({} if spec.resume is None else {"HELDOUT_RESUME": seen_as(folder.resume)}),
     }
+
+
+# MERGED gpus.py: The host's NVIDIA GPUs. A GPU's id is its UUID, which CUDA and Docker both take and which no
+# MERGED reordering changes.
+def find_gpus() -> list[dict[str, Any]]:
+    """Only those in the worker's own CUDA_VISIBLE_DEVICES, if it has one."""
+    table = _ask("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [
+        {"id": uuid, "name": name, "memory_mb": int(memory) if memory.isdigit() else None}
+        for index, uuid, name, memory in csv.reader(table.splitlines(), skipinitialspace=True)
+        if visible is None or {index, uuid} & set(visible.replace(" ", "").split(","))
+    ]
+
+
+def device_of(gpu_id: str) -> str:
+    if found := re.search(r"Minor Number\s*:\s*(\d+)", _ask("--query", f"--id={gpu_id}")):
+        return f"/dev/nvidia{found[1]}"
+    raise JobError(f"The device of the GPU {gpu_id} could not be found with nvidia-smi.")
+
+
+def _ask(*arguments: str) -> str:
+    try:
+        return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, check=True, timeout=30).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""

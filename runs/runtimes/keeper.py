@@ -1,29 +1,189 @@
-"""The job's parent: a small process with no database, which ends the job on time whatever else has failed.
-
-It takes `Orders` from the supervisor on stdin, rings its `Bell` for output, and leaves an `Ending` in the run's folder.
-"""
-
+import json
+import logging
 import math
 import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from heldout.capture.log import Log
-from runs.protocol.billing import KILL_MARGIN_SECONDS
+from heldout.capture.log import MEBIBYTE, Log
+from runs.protocol.spec import KILL_MARGIN_SECONDS
 from runs.protocol.vocabulary import LIMIT_REASONS, StopReason
 from runs.runtimes import processes
-from runs.runtimes.bell import ring
-from runs.runtimes.execution import Execution
-from runs.runtimes.folder import RunFolder
-from runs.runtimes.job import LINGER_SECONDS
-from runs.runtimes.messages import Ending, Orders
-from runs.runtimes.quotas import Quotas, breach_of
-from runs.runtimes.registry import clear_job, kill_job
+from runs.runtimes.capture import Capture, Masker
+from runs.runtimes.code import place_client, place_code
+from runs.runtimes.files import disk_usage, open_inside
+from runs.runtimes.folder import Assignment, Ending, JobError, Orders, RunFolder, ring, write_whole
+from runs.runtimes.job import LINGER_SECONDS, Job
+from runs.runtimes.registry import clear_job, job_class, kill_job
 
+# MERGED execution.py: One job from its preparation to its exit, on a thread, so that nothing slow can delay a
+# MERGED deadline.
+MAX_REASON_CHARACTERS = 2000
+# More than the longest secret, so that cutting the sentence cannot leave half of one unmasked.
+MAX_FAILURE_BYTES = 256 * 1024
+LAST_OUTPUT_SECONDS = 30
+logger = logging.getLogger(__name__)
+
+
+class Execution:
+    def __init__(
+        self,
+        assignment: Assignment,
+        folder: RunFolder,
+        log: Log,
+        secrets: dict[str, str],
+        on_output: Callable[[], None] = lambda: None,
+        on_exit: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.job = job_class(assignment.spec.runtime)(assignment, folder, secrets)
+        self.masker = Masker(secrets.values())
+        self.capture = Capture(folder, log, self.masker, on_output)
+        self.started = False
+        self.exited = threading.Event()
+        self.exit_code: int | None = None
+        self._error: str | None = None
+        self._folder = folder
+        self._log = log
+        self._on_exit = on_exit
+        self._cancelled = False
+        self._starting = threading.Lock()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def cancel(self) -> None:
+        """Once this returns, the job has either started or never will."""
+        with self._starting:
+            self._cancelled = True
+
+    def close(self) -> None:
+        """Call when the last process is gone."""
+        if self.started:
+            self.exited.wait(LAST_OUTPUT_SECONDS)
+        self.capture.close()
+
+    def failure(self) -> str | None:
+        """Why a job that ended by itself has failed, if it has."""
+        if self._error is None and self.exit_code == 0:
+            return None
+        sentence = self._error or self._own_words() or _exit_sentence(self.exit_code or 0)
+        return self.masker.sentence(sentence).strip()[:MAX_REASON_CHARACTERS]
+
+    def _run(self) -> None:
+        try:
+            self._prepare()
+            with self._starting:
+                if self._cancelled:
+                    return
+                self.job.start(self.capture.stdout, self.capture.stderr)
+                self.started = True
+            self.exit_code = self.job.wait()
+        except JobError as error:
+            self._error = str(error)
+        except Exception as error:
+            logger.exception("Run %s could not be executed.", self.job.assignment.run_id)
+            self._error = f"The worker could not execute the job: {error}."
+        finally:
+            self.exited.set()
+            self._on_exit()
+
+    def _prepare(self) -> None:
+        assignment, folder = self.job.assignment, self._folder
+        folder.job_file.write_text(json.dumps(assignment.spec.job))
+        place_client(folder)
+        code = place_code(assignment, folder, self.job.secrets)
+        found = {"code": code, **self.job.prepare(self._log)}
+        write_whole(folder.provenance, json.dumps(_provenance(assignment) | found))
+
+    def _own_words(self) -> str:
+        file = open_inside(self._folder.report, self._folder.failure_file.name)
+        if file is not None:
+            with file, suppress(OSError):
+                return file.read(MAX_FAILURE_BYTES).decode(errors="replace").strip()
+        return ""
+
+
+def _exit_sentence(code: int) -> str:
+    name = next((f" ({number.name})" for number in signal.Signals if code == 128 + number), "")
+    return f"The command exited with code {code}{name}."
+
+
+def _provenance(assignment: Assignment) -> dict[str, Any]:
+    described = {"name": True, "origin": True, "files": {"__all__": {"path", "sha256", "size"}}}
+    return {
+        "worker": assignment.worker,
+        "runtime": assignment.spec.runtime,
+        "gpus": assignment.gpu_ids,
+        "inputs": [item.model_dump(include=described) for item in assignment.spec.inputs],  # type: ignore[arg-type]
+    }
+
+
+# MERGED quotas.py: Holds a job to its disk and memory limits.
+SHORTEST_PAUSE = 0.5
+LONGEST_PAUSE = 30
+# Until the longest pause is reached, looking at a job's files takes at most 1% of one core.
+PAUSE_PER_SECOND_OF_WORK = 100
+# Work that Docker or a network disk does for us shows only as waiting.
+PAUSE_PER_SECOND_OF_WAITING = 10
+# A job that is far from its disk quota needs no look before it could have reached it at this many bytes a second.
+FASTEST_WRITING = 8 * 1024 * MEBIBYTE
+FAR_PAUSE = 5
+
+
+class Look:
+    """Times one look at a job's files, to say how long to pause before the next."""
+
+    def __init__(self) -> None:
+        self._worked, self._waited = time.thread_time(), time.monotonic()
+
+    def pause(self) -> float:
+        for_work = PAUSE_PER_SECOND_OF_WORK * (time.thread_time() - self._worked)
+        for_waiting = PAUSE_PER_SECOND_OF_WAITING * (time.monotonic() - self._waited)
+        return min(max(SHORTEST_PAUSE, for_work, for_waiting), LONGEST_PAUSE)
+
+
+def breach_of(job: Job) -> str | None:
+    return _breach(job, _room(job))
+
+
+def _room(job: Job) -> int:
+    return job.assignment.disk_mb * MEBIBYTE - sum(map(disk_usage, job.folder.writable)) - job.hidden_disk_usage()
+
+
+def _breach(job: Job, room: int) -> str | None:
+    if job.is_over_memory():
+        limit = f"its memory limit of {job.spec.memory_mb} MiB" if job.spec.memory_mb else "the host's free memory"
+        return f"The job used more than {limit}."
+    if room < 0:
+        return f"The job wrote more than its disk quota of {job.assignment.disk_mb} MiB."
+    return None
+
+
+class Quotas:
+    def __init__(self, job: Job) -> None:
+        self.breach: str | None = None
+        self._job = job
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        pause = SHORTEST_PAUSE
+        while self.breach is None:
+            time.sleep(pause)
+            look = Look()
+            self.breach = _breach(self._job, room := _room(self._job))
+            safe = 0 if self._job.spec.memory_mb else min(room / FASTEST_WRITING, FAR_PAUSE)
+            pause = max(look.pause(), safe)
+
+
+# MERGED keeper.py: The job's parent: a small process with no database, which ends the job on time whatever else has
+# MERGED failed.
+# MERGED
+# MERGED It takes `Orders` from the supervisor on stdin, rings its `Bell` for output, and leaves an `Ending` in the
+# MERGED run's folder.
 TICK_SECONDS = 0.1
 WATCH_SECONDS = 0.5
 ALIVE_SECONDS = 1

@@ -12,6 +12,7 @@ import psutil
 
 from heldout.capture.log import MEBIBYTE, Log
 from runs.runtimes import processes
+from runs.runtimes.code import place_python
 from runs.runtimes.environment import (
     ENVIRONMENTS,
     PRIVATE_VARIABLE,
@@ -23,10 +24,8 @@ from runs.runtimes.environment import (
     rollout_variables,
     worker_model_cache,
 )
-from runs.runtimes.interpreter import place_python
-from runs.runtimes.job import Job
-from runs.runtimes.messages import JobError
-from runs.runtimes.sandbox import under_first_process
+from runs.runtimes.folder import JobError
+from runs.runtimes.job import Job, under_first_process
 
 # The first process is a shell, which starts the command with Ctrl-C ignored. A script may need that to end a child.
 _EXECUTE = """

@@ -1,18 +1,19 @@
-"""Finds and ends the processes of one run, however they have tried to get away."""
-
 import ctypes
 import fcntl
+import gc
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from uuid import UUID
 
 import psutil
 
+# MERGED processes.py: Finds and ends the processes of one run, however they have tried to get away.
 RUN_VARIABLE = "HELDOUT_RUN_ID"
 _UNSHARE = [shutil.which("unshare") or "unshare", "--pid", "--kill-child", "--mount-proc", "--propagation=slave"]
 _PR_SET_PDEATHSIG = 1
@@ -108,3 +109,15 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     except psutil.Error:
         return False
+
+
+# MERGED loading.py:
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """For a process's large imports. All that they load stays, so no collection need walk through it, now or later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

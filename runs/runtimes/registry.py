@@ -1,15 +1,14 @@
-"""The runtimes, and what is done to a job whichever of them it runs in.
-
-The Docker SDK is imported only where it is used, because loading it would be billed to every run.
-"""
-
+from heldout.capture.log import Log
 from runs.protocol.vocabulary import Runtime
 from runs.runtimes import bubblewrap, processes
+from runs.runtimes.folder import Assignment, Ending, RunFolder
 from runs.runtimes.job import Job
-from runs.runtimes.messages import Assignment
 from runs.runtimes.process import ProcessJob
 
 
+# MERGED registry.py: The runtimes, and what is done to a job whichever of them it runs in.
+# MERGED
+# MERGED The Docker SDK is imported only where it is used, because loading it would be billed to every run.
 def job_class(runtime: Runtime) -> type[Job]:
     if runtime == Runtime.DOCKER:
         from runs.runtimes.container import ContainerJob
@@ -42,3 +41,24 @@ def clear_job(assignment: Assignment) -> None:
         from runs.runtimes.container import remove_containers
 
         remove_containers(assignment.run_id)
+
+
+# MERGED orphans.py:
+KEEPER_DIED = "The process that kept the job died or froze, so the job was ended."
+HOST_FAILED = "The job and the processes that watched it ended without a report, as when a host restarts."
+
+
+def bury(folder: RunFolder, *, own: bool) -> None:
+    """See that nothing is left of a job whose keeper is gone, and that it has an ending. `own`: we started it."""
+    assignment = folder.assignment()
+    if folder.ending():
+        # A git that the keeper started in its last moment may have escaped it.
+        processes.kill_all(assignment.run_id, own=own)
+    else:
+        found = kill_job(assignment, own=own)
+        seconds = assignment.elapsed() if found else folder.last_alive()
+        sentence = KEEPER_DIED if found or own else HOST_FAILED
+        folder.reserve.unlink(missing_ok=True)
+        Log(folder.log, assignment.log_limit_mb).note(sentence)
+        folder.end(Ending(seconds=seconds, lost=sentence))
+    clear_job(assignment)

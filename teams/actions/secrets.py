@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404
 
 from teams.access import require_role
 from teams.actions.audit import record
-from teams.encryption import decrypt, encrypt
+from teams.keys import decrypt, encrypt
 from teams.models import Membership, Role, Secret, Team
 from teams.refusals import Conflict, Refused
 

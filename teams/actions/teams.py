@@ -5,11 +5,13 @@ from django.db import IntegrityError, transaction
 
 from teams.access import require_role
 from teams.actions.audit import record
-from teams.models import Membership, Role, Team
-from teams.names import clean_name
+from teams.actions.members import set_role
+from teams.models import AuditEntry, Membership, Role, Team, User
+from teams.names import clean_name, clean_username
 from teams.refusals import Conflict, Forbidden, Refused
 
 
+# MERGED teams.py:
 class TeamChanges(TypedDict, total=False):
     name: str
     monthly_budget: Decimal | None
@@ -74,3 +76,82 @@ def _text(value: object) -> str | None:
     if isinstance(value, Decimal):
         return f"{value.normalize():f}"
     return None if value is None else str(value)
+
+
+# MERGED accounts.py: What the operator does from the command line, where there is no signed-in actor.
+FIRST_OWNER = "owner"
+OPERATOR_TEAM = "default"
+# No username can hold brackets, so no account can pass for the operator in the audit log.
+OPERATOR = "(operator)"
+
+
+@transaction.atomic
+def add_user(
+    username: str, team_name: str | None = None, role: Role | None = None, *, new_team: bool = False
+) -> tuple[Membership, list[str]]:
+    """Create whichever of user, team and membership is missing. Returns a sentence for each thing that it did.
+
+    What is left out stays as it is, so a username alone changes nothing.
+    """
+    notes: list[str] = []
+    user = _user(clean_username(username), notes)
+    team = _own_team(user) if team_name is None else _team(clean_name(team_name, "team name"), user, new_team, notes)
+    Team.objects.select_for_update(no_key=True).get(pk=team.pk)
+    member = team.memberships.filter(user=user).first()
+    if member is None:
+        if role is None:
+            raise Refused(f"{user.username} is not in {team.name} yet. Give --role to add them.")
+        member = team.memberships.create(user=user, role=role)
+        _record(member, "member.add", role=role)
+    elif role and member.role != role:
+        notes.append(f"Changed the role of {user.username} from {member.role} to {role}.")
+        _record(member, "member.role", **{"from": member.role, "to": role})
+        set_role(member, role)
+    return member, notes
+
+
+def first_owner() -> Membership:
+    owners = Membership.objects.filter(team__is_operator=True, role=Role.OWNER).order_by("created_at")
+    team = Team.objects.filter(is_operator=True).first()
+    return owners.first() or add_user(FIRST_OWNER, team.name if team else OPERATOR_TEAM, Role.OWNER)[0]
+
+
+def _user(username: str, notes: list[str]) -> User:
+    if user := User.objects.filter(username=username).first():
+        return user
+    # Taking the one for the other would hand a newcomer someone else's account.
+    if alike := User.objects.filter(username__iexact=username).first():
+        raise Conflict(f"There is already a user {alike.username}. Use that spelling for them, or choose another name.")
+    notes.append(f"Created the user {username}.")
+    return User.objects.create_user(username)
+
+
+def _own_team(user: User) -> Team:
+    member = user.memberships.order_by("created_at").first()
+    if member is None:
+        raise Refused(f"No team has a user {user.username}. Check the name, or give --team and --role to add them.")
+    return member.team
+
+
+def _team(name: str, user: User, new_team: bool, notes: list[str]) -> Team:
+    if team := Team.objects.filter(name=name).first():
+        if new_team:
+            raise Conflict(f"There is already a team named {name}. Leave out --new-team to add someone to it.")
+        return team
+    if alike := Team.objects.filter(name__iexact=name).first():
+        raise Conflict(f"There is already a team named {alike.name}. Use that spelling, or choose another name.")
+    rename = AuditEntry.objects.filter(action="team.rename", detail__from__iexact=name).order_by("id").last()
+    if rename and not new_team:
+        renamed = f"The team {name} is now named {rename.team.name}."
+        if not rename.team.memberships.filter(user=user).exists():
+            raise Conflict(f"{renamed} Give that name, or --new-team to create another {name}.")
+        notes.append(renamed)
+        return rename.team
+    notes.append(f"Created the team {name}.")
+    return Team.objects.create(name=name, is_operator=not Team.objects.exists())
+
+
+def _record(member: Membership, action: str, **detail: str) -> None:
+    AuditEntry.objects.create(
+        team=member.team, actor=OPERATOR, action=action, target=member.user.username, detail=detail
+    )

@@ -2,7 +2,7 @@ import json
 from itertools import islice
 
 from environments.episodes import Reply
-from environments.host.play import repeat, solve
+from environments.host.client import repeat, solve
 
 
 def first(environment, count, seed=0):

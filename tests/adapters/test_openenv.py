@@ -9,8 +9,7 @@ import pytest
 from environments.adapters.registry import open_environment
 from environments.episodes import EnvironmentFailure, Reply, Split
 from environments.graders import GRADERS
-from environments.host.client import HostedEnvironment
-from environments.host.play import play, repeat
+from environments.host.client import HostedEnvironment, play, repeat
 from tests.adapters.playing import assert_script_passes_and_silence_fails, calling, first, played, results
 
 QUESTIONS = [{"prompt": "What is 84 divided by 2?", "expected": "42"}]

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 from runs.models import Run
-from teams.actions.tokens import create_token
+from teams.actions.credentials import create_token
 from tests.support.browser import assert_accessible, screenshot
 
 

@@ -3,8 +3,8 @@ import io
 
 import pytest
 
-from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
+from runs.actions.storage import append_log
 from tests.support.runs import external_run, finish
 
 

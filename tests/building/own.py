@@ -2,8 +2,8 @@
 
 import io
 
-from environments.actions.task_sets import create_task_set
-from runs.actions.uploads import store_upload
+from environments.actions import create_task_set
+from runs.actions.storage import store_upload
 
 SUMS = [(f"{a}+{b}=", a + b) for a in range(1, 11) for b in range(1, 9)]
 # Few and short enough for a model with random weights.

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from environments.actions.grader_files import store_grader_file
+from environments.actions import store_grader_file
+from recipes.compile import QUALIFICATION_PATH
 from recipes.definition import all_recipes
-from recipes.qualification_report import QUALIFICATION_PATH
 from runs.models import Run, Worker
 from tests.building.own import saved, task_set_of
 from tests.evidence.builders import ScriptedJob, managed_run

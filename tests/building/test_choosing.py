@@ -5,7 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
-from environments.actions.grader_files import store_grader_file
+from environments.actions import store_grader_file
 from runs.models import Run
 from runs.protocol.vocabulary import Status
 from tests.building.own import saved, task_set_of

@@ -1,6 +1,6 @@
 import json
 
-from teams.actions.tokens import create_token
+from teams.actions.credentials import create_token
 from tests.client.conftest import offline  # noqa: F401
 from tests.support.runs import mark_qualified
 

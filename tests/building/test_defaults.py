@@ -8,20 +8,20 @@ from importlib.resources import files
 import pytest
 from transformers import AutoTokenizer
 
-from environments.actions.task_sets import create_task_set
+from environments.actions import create_task_set
 from environments.graders import Submission
-from environments.graders.opening import open_grader
+from environments.graders.composed import open_grader
 from environments.graders.spec import GraderSpec
-from recipes.building.prompt import estimated_tokens
+from recipes.building.defaults import estimated_tokens
 from recipes.definition import all_recipes, find_recipe
-from recipes.model_facts import ModelFacts
-from recipes.training.download import download_model
-from runs.actions.uploads import store_upload
+from recipes.hub import ModelFacts
+from runs.actions.storage import store_upload
 from runs.models import Run, Worker
 from tests.building.own import saved
 from tests.plans.forms import fields_of
 from tests.support.runs import QUICKSTART
 from tests.training.tiny import tiny_tokenizer
+from training.download import download_model
 
 TEMPLATES = files("trl") / "chat_templates"
 SEVEN_BILLION = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}

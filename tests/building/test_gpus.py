@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from runs.actions.claim import claim_run
+from runs.actions.workers import claim_run
 from runs.models import Run, Worker
 from runs.queries.workers import waiting_for
 from tests.building.own import saved

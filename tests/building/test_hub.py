@@ -9,11 +9,11 @@ import pytest
 from huggingface_hub import constants
 
 from recipes.definition import Model
-from recipes.training.download import download_model
-from recipes.training.failure import JobFailure
 from runs.models import Run
 from teams.actions.secrets import set_secret
 from tests.building.own import saved
+from training.download import download_model
+from training.workspace import JobFailure
 
 COMMIT, TOKEN = "ab" * 20, "hf_the_teams_own"
 FILES = {"lab/gated": "model.safetensors", "lab/pickled": "pytorch_model.bin", "lab/lora": "adapter_config.json"}

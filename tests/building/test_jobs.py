@@ -8,11 +8,11 @@ from pathlib import Path
 
 from django.core.files.storage import default_storage
 
-from heldout.patterns import matches
+from heldout.files import matches
 from recipes.compile import JobRequest
-from runs.actions.claim import claim_run
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
+from runs.actions.workers import claim_run
 from runs.models import Run, Worker
 from tests.building.own import SMALL, save_tiny_model, saved
 from tests.support.runs import finish, mark_qualified

@@ -3,7 +3,7 @@ import io
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from environments.actions.grader_files import store_grader_file
+from environments.actions import store_grader_file
 from recipes.definition import find_recipe
 from recipes.queries.recipes import recipe_of
 from runs.models import Run

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from environments.actions.grader_files import store_grader_file
+from environments.actions import store_grader_file
 from runs.models import Worker
 from tests.building.own import SMALL, save_tiny_model, saved
 from tests.building.test_jobs import one_thread, work  # noqa: F401

@@ -16,7 +16,7 @@ from tests.support.browser import assert_accessible, screenshot
 from tests.support.runs import QUICKSTART, make_worker
 from tests.support.waiting import wait_until
 from workers import plays as hosting
-from workers.pacing import Chore
+from workers.outages import Chore
 
 PLAYS = "/api/v1/plays/"
 STARTING = 180_000

@@ -9,9 +9,10 @@ from django.db.models import F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runs.actions.external import mark_idle_lost, reports
+from runs.actions import external
+from runs.actions.external import mark_idle_lost
 from runs.models import Run
-from runs.protocol.batches import array_elements
+from runs.protocol.parsing import array_elements
 from teams.actions.secrets import set_secret
 from tests.support.runs import completion, make_worker, queued_run
 
@@ -153,10 +154,10 @@ def test_secrets_and_the_token_are_masked(run, member):
 
 
 def test_a_log_is_cut_once_at_its_limit(run, monkeypatch):
-    monkeypatch.setattr(reports, "MAX_LOG_BYTES", 6)
+    monkeypatch.setattr(external, "MAX_LOG_BYTES", 6)
     for text in (b"abcd", b"efgh", b"ijkl"):
         assert run.raw("log-text/", text).status_code == 200
-    assert run.log() == b"abcdef" + reports.LOG_CUT
+    assert run.log() == b"abcdef" + external.LOG_CUT
 
 
 def test_outputs_are_replaced_removed_and_kept_inside(api, member):

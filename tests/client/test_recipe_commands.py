@@ -6,7 +6,7 @@ import pytest
 
 from environments.episodes import Reply
 from runs.models import Run
-from teams.actions.tokens import create_token
+from teams.actions.credentials import create_token
 from tests.evidence.builders import ScriptedJob, make_available, trained
 from tests.support.runs import QUICKSTART
 

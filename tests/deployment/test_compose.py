@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from console.services.addresses import embedded_database_url
-from console.services.folder import DataFolder
+from console.services.folder import DataFolder, embedded_database_url
 from tests.deployment.test_packages import PACKAGES
 from tests.support.commands import ROOT, run_command
 

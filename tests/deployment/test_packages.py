@@ -12,8 +12,8 @@ from tests.support.installations import PINNED, Installation, build_wheel, outpu
 from tests.support.jobs import event_line
 from tests.support.runs import QUICKSTART
 
-PACKAGES = ("console", "workers", "recipes", "environments", "runs", "teams")
-# Outside recipes/training, the only code that may import what the plain install lacks.
+PACKAGES = ("console", "workers", "training", "recipes", "environments", "runs", "teams")
+# Outside training, the only code that may import what the plain install lacks.
 NEED_AN_EXTRA = {
     "environments/adapters/miniwob/browser.py": {"playwright"},
     "environments/adapters/reasoning_gym/examples.py": {"reasoning_gym"},
@@ -64,7 +64,7 @@ def test_the_wheel_holds_every_file_of_the_product_and_no_other(wheel):
 def test_the_plain_install_has_every_library_but_those_of_the_extras(wheel, plain):
     assert not plain.packages() & {"torch", "transformers", "trl", "peft", "reasoning-gym", "pytest"}
     with zipfile.ZipFile(wheel) as archive:
-        files = [name for name in archive.namelist() if name.endswith(".py") and "recipes/training/" not in name]
+        files = [name for name in archive.namelist() if name.endswith(".py") and not name.startswith("training/")]
         # Also what a function imports only when it is called.
         imported = {name: libraries_of(archive.read(name)) for name in files}
     probe = "import sys, importlib.util as u; print(*(name for name in sys.argv[1:] if not u.find_spec(name)))"

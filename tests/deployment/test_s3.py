@@ -19,9 +19,8 @@ from urllib3 import HTTPConnectionPool
 
 from recipes.actions.deletion import delete
 from runs.actions.deletion import finish_deletions
-from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
-from runs.actions.storage import StorageUnavailable, store
+from runs.actions.storage import StorageUnavailable, append_log, store
 from runs.models import PendingDeletion
 from runs.queries.logs import read_log
 from tests.support import runs
@@ -36,7 +35,7 @@ def use_bucket(s3, settings, monkeypatch):
     def use(**changes):
         for name, value in (s3.env | changes).items():
             monkeypatch.setenv(name, value)
-        settings.STORAGES = runpy.run_path(ROOT / "console/settings/storage.py")["STORAGES"]
+        settings.STORAGES = runpy.run_path(ROOT / "console/settings.py")["STORAGES"]
 
     return use
 

@@ -5,9 +5,9 @@ from django.db import connection
 
 from console.services import stack
 from console.services.folder import DataFolder
-from console.services.keeper import Keeper
-from console.services.web import Endpoint
-from teams.actions.tokens import find_token
+from console.services.servers import Endpoint
+from console.services.supervision import Keeper
+from teams.actions.credentials import find_token
 
 
 def test_a_start_outlasts_the_loss_of_its_database_connection(transactional_db, tmp_path, monkeypatch):

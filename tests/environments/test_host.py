@@ -13,10 +13,9 @@ import pytest
 
 from environments.adapters.registry import adapter_names
 from environments.episodes import EnvironmentFailure, Judgement, Reply, Task, Turn
-from environments.host import sandbox
-from environments.host.client import LOST, HostedEnvironment
-from environments.host.play import repeat, solve
-from runs.protocol.limits import MAX_GRADING_CHARACTERS
+from environments.host import process as sandbox
+from environments.host.client import LOST, HostedEnvironment, repeat, solve
+from runs.protocol.text import MAX_GRADING_CHARACTERS
 from runs.protocol.vocabulary import Outcome
 from runs.runtimes.processes import marked
 from tests.support.toy_environment import say

@@ -13,8 +13,7 @@ from environments.adapters.reasoning_gym.library import dataset_maker, family_mo
 from environments.adapters.reasoning_gym.survey import survey
 from environments.adapters.registry import source_problem
 from environments.episodes import EnvironmentFailure, Reply
-from environments.host.client import HostedEnvironment
-from environments.host.play import recite, repeat, solve
+from environments.host.client import HostedEnvironment, recite, repeat, solve
 from environments.splits import Split, scored_tasks, training_tasks
 from tests.support.commands import run_command
 

@@ -14,13 +14,12 @@ from environments.graders import GRADERS
 from recipes.actions.launch import launch
 from recipes.models import ManagedRun, Qualification
 from runs.actions.ingest import ingest
-from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
+from runs.actions.storage import append_log
 from runs.evidence.bundle.attestation import read_attestation, sign
 from runs.evidence.bundle.layout import digest_blocks, tag_files
-from runs.protocol.digests import digest_of
-from runs.protocol.manifest import GRADING_RULES
-from runs.protocol.results import ResultRow, ResultsDigest
+from runs.protocol.manifest import GRADING_RULES, ResultRow, ResultsDigest
+from runs.protocol.text import digest_of
 from tests.support.runs import QUICKSTART, completion, external_run, finish, make_worker, mark_qualified, start
 
 BUNDLE = Path(__file__).parents[1] / "fixtures" / "bundle-v1.zip"

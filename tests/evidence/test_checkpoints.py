@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 from django.db import connection
 
-from heldout.cli.summary import describe
+from heldout.cli.following import describe
 from runs.actions.ingest import ingest
 from runs.models import PhaseTally
 from tests.evidence.builders import comparison, exported, files_of, imported, paired, reported_run, resigned

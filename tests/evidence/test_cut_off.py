@@ -3,7 +3,7 @@
 import pytest
 
 from environments.episodes import Reply
-from recipes.actions.reproduce import reproduce
+from recipes.actions.launch import reproduce
 from runs.models import Run
 from tests.evidence import builders
 from tests.evidence.builders import ScriptedJob, comparison, exported, make_available, managed_launch

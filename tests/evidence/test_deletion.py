@@ -16,12 +16,11 @@ from django.utils import timezone
 from recipes.actions.launch import resume
 from recipes.actions.team_recipes import save_recipe
 from runs.actions import deletion
-from runs.actions.charges import charge
 from runs.actions.deletion import finish_deletions
 from runs.actions.ingest import ingest
-from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
-from runs.actions.uploads import store_upload
+from runs.actions.status import charge
+from runs.actions.storage import append_log, store_upload
 from runs.models import Attempt, Look, PendingDeletion, Run, TrainingRecord
 from tests.building.own import task_set_of
 from tests.evidence.builders import ScriptedJob, comparison, exported, managed_run, paired, reported_run

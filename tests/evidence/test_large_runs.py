@@ -11,9 +11,9 @@ from runs.actions.evidence import recheck, seal, sealing
 from runs.actions.ingest import ingest
 from runs.evidence.assessment import assess
 from runs.models import Document, MetricPoint, Run, Trace
-from runs.protocol.results import ResultRow, reply_digest
+from runs.protocol.manifest import ResultRow, reply_digest
 from runs.queries import changes
-from runs.queries.batches import in_order
+from runs.queries.results import in_order
 from tests.evidence.builders import comparison, exported, managed_run, paired, reported_run
 from tests.evidence.test_simulation import RECORD
 from tests.support.runs import external_run

@@ -8,7 +8,7 @@ from recipes.actions.launch import resume
 from runs.actions.evidence.pruning import prune
 from runs.actions.ingest import ingest
 from runs.actions.outputs import Origin, add_late_output, store_output
-from runs.actions.uploads import store_upload
+from runs.actions.storage import store_upload
 from tests.evidence.builders import comparison, exported, paired, reported_run
 from tests.support.runs import completion, finish, make_worker, queued_run, start
 

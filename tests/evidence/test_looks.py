@@ -6,10 +6,10 @@ import threading
 import pytest
 from django.db import connection
 
-from heldout.cli.summary import describe
+from heldout.cli.following import describe
 from recipes.actions.launch import resume
 from runs.actions.ingest import ingest
-from runs.evidence.power import detectable_effect
+from runs.evidence.looks import detectable_effect
 from tests.evidence.builders import (
     ScriptedJob,
     comparison,

@@ -5,16 +5,15 @@ import random
 
 import pytest
 
-from console.api.external import reports
-from heldout.capture.spool import Spool
-from heldout.here.feeds import FileFeed
+from console.api import external
+from heldout.capture.log import Spool
+from heldout.here.delivery import FileFeed
 from heldout.protocol import REWRITTEN
 from heldout.reporting import event_line
 from runs.models import Run
 from runs.protocol.parsing import may_be_held_out_result
-from runs.runtimes.capture import EventsFile
+from runs.runtimes.capture import EventsFile, Masker
 from runs.runtimes.folder import RunFolder
-from runs.runtimes.masking import Masker
 from tests.client.test_external_api import External
 from tests.evidence.builders import exported, imported
 from tests.evidence.test_checkpoints import scored
@@ -114,7 +113,7 @@ def test_a_line_of_the_client_shows_its_phase_wherever_it_is_torn():
 def test_a_refused_batch_counts_until_it_is_sent_again(run, monkeypatch, limit, sent_again):
     with monkeypatch.context() as patch:
         if limit:
-            patch.setattr(reports, limit, 0)
+            patch.setattr(external, limit, 0)
         body = json.dumps(WORSE).encode()
         assert run.raw("events/", body if limit else body[:-9]).status_code == (413 if limit else 400)
     run.post("events/", [*WORSE * sent_again, {"kind": "metric", "values": {"loss": 1}}])

@@ -7,7 +7,7 @@ import json
 import pytest
 from django.test import Client
 
-from heldout.cli.summary import describe
+from heldout.cli.following import describe
 from heldout.protocol import without_arguments
 from runs.actions.ingest import ingest
 from tests.evidence.builders import exported, files_of, imported, managed_run, paired, reported_run

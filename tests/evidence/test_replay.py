@@ -5,12 +5,12 @@ from itertools import islice
 import pytest
 
 from environments.episodes import Reply
-from environments.host.play import recite
-from recipes.training.replay import replay_for
-from runs.protocol.digests import digest_of
-from runs.protocol.results import ResultRow
+from environments.host.client import recite
+from runs.protocol.manifest import ResultRow
+from runs.protocol.text import digest_of
 from tests.evidence.builders import ScriptedJob, comparison, exported, managed_launch
 from tests.support.runs import completion
+from training.reporter import replay_for
 
 GRADES = "Saved answers, graded again, agree"
 

@@ -12,11 +12,10 @@ import pytest
 
 from runs.evidence.assessment import assess
 from runs.evidence.comparison import Earlier
-from runs.evidence.looks import level_at
-from runs.evidence.power import detectable_effect
+from runs.evidence.looks import detectable_effect, level_at
 from runs.evidence.record import Record, RunFacts
 from runs.evidence.statistics import mcnemar
-from runs.protocol.results import ResultRow
+from runs.protocol.manifest import ResultRow
 
 FACTS = RunFacts(id="trial", name="trial", kind="external", status="succeeded")
 RECORD = Record(sealed_at=datetime(2030, 1, 1, tzinfo=UTC), run=FACTS)

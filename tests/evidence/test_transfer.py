@@ -5,7 +5,7 @@ import json
 import pytest
 
 from runs.evidence.statistics import wilson
-from runs.protocol.digests import digest_of
+from runs.protocol.text import digest_of
 from tests.evidence.builders import (
     ScriptedJob,
     comparison,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from heldout.cli.summary import describe
+from heldout.cli.following import describe
 from runs.actions.ingest import ingest
 from tests.evidence.builders import comparison, exported, imported, reported_run
 from tests.evidence.test_checkpoints import phases_of, scored

@@ -4,7 +4,7 @@ from decimal import Decimal
 import psutil
 import pytest
 
-from runs.protocol.billing import KILL_MARGIN_SECONDS
+from runs.protocol.spec import KILL_MARGIN_SECONDS
 from tests.support.jobs import event_line, processes_of
 from tests.support.waiting import wait_until
 

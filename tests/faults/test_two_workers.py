@@ -4,7 +4,7 @@ import signal
 import pytest
 from celery import Celery
 
-from runs.actions.wake import WAKE_TASK
+from runs.actions.launch import WAKE_TASK
 from tests.support.jobs import SAVES, outputs_of
 from tests.support.waiting import wait_until
 

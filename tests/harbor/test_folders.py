@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from environments.harbor.dockerfile import read_dockerfile
-from environments.harbor.folders import read_task, task_folders
+from environments.harbor.folders import read_dockerfile, read_task, task_folders
 from environments.harbor.task import File, Unsupported
 from tests.harbor.builders import TASK, read, task, write
 

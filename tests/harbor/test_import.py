@@ -11,7 +11,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from environments.adapters.harbor.adapter import harbor_task
 from environments.episodes import Split
 from environments.harbor.check import check_folders
-from environments.harbor.report import CheckJob
+from environments.harbor.task import CheckJob
 from environments.host.client import HostedEnvironment
 from environments.splits import scored_tasks
 from runs.actions.outputs import store_output

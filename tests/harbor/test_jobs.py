@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from environments.harbor.atif import trajectory_of
-from environments.harbor.job_results import MODELS_OWN
+from environments.harbor.jobs import MODELS_OWN
 from heldout.cli.harbor import _pack_jobs
-from runs.protocol.results import ResultRow
+from runs.protocol.manifest import ResultRow
 from scripts import install_harbor
 from teams.actions.secrets import set_secret
 from tests.evidence.builders import comparison, managed_run, zipped

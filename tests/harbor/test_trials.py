@@ -8,10 +8,9 @@ import pytest
 from environments.adapters.harbor.adapter import HarborEnvironment, harbor_task
 from environments.episodes import Split
 from environments.harbor.folders import read_task
-from environments.harbor.soundness import flaw_of
 from environments.harbor.suite.__main__ import write_task
 from environments.harbor.suite.generator import FAMILIES, LEVELS, generate
-from environments.harbor.trial import task_sandbox, verify
+from environments.harbor.trial import flaw_of, task_sandbox, verify
 from environments.harnesses.sandbox import SandboxSpec
 from environments.splits import scored_tasks, training_tasks
 from tests.harbor.builders import REWARD, read

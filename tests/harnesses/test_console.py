@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from environments.harnesses.definition import HarnessPlan
 from environments.harnesses.offer import advertised
-from environments.harnesses.plan import HarnessPlan
 from recipes.definition import find_recipe
 from recipes.plans import managed
 from tests.support.browser import assert_accessible, screenshot

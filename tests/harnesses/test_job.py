@@ -3,14 +3,14 @@
 import pytest
 
 from environments.harbor.check import check_folders
-from environments.harbor.report import CheckJob
+from environments.harbor.task import CheckJob
 from recipes.definition import Recipe, find_recipe
-from recipes.training.checkpoints import saved_baseline
-from recipes.training.failure import SamplerFailure
-from recipes.training.tree_sampler import TreeSampler
 from tests.harbor.builders import task, write
 from tests.training.conftest import empty_hub, one_thread, tiny_hub  # noqa: F401
 from tests.training.jobs import request_for, run
+from training.checkpoints import saved_baseline
+from training.samplers.tree import TreeSampler
+from training.workspace import SamplerFailure
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")
 # It rewrites its history, so each rollout has two rows.

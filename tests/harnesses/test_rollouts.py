@@ -6,10 +6,9 @@ import pytest
 
 from environments.harbor.suite.generator import generate
 from environments.harnesses import engine as batching
-from environments.harnesses.check import check_task
+from environments.harnesses.check import check_task, scripted_answer, scripted_policy, shell_call
 from environments.harnesses.definition import Shell, shipped_harnesses
 from environments.harnesses.engine import TooLong
-from environments.harnesses.scripted import scripted_answer, scripted_policy, shell_call
 from scripts.install_harnesses import ONE_FOR_EACH_API
 from tests.support.harnesses import image_with_bash, play
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from environments.harnesses.backends import open_sandbox
-from environments.harnesses.plan import Limits
+from environments.harnesses.definition import Limits
 from environments.harnesses.sandbox import SandboxSpec
 from tests.support.docker_engine import IMAGE
 from tests.support.waiting import wait_until

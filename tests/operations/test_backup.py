@@ -15,13 +15,13 @@ import pytest
 from django.core.files.storage import FileSystemStorage, default_storage
 from django.db import connection
 
-from console.backups import taking
+from console.backups import copying
 from console.backups.layout import Backup
 from console.services import database
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
-from runs.actions.uploads import store_upload
-from teams.actions.tokens import create_token
+from runs.actions.storage import store_upload
+from teams.actions.credentials import create_token
 from tests.evidence.builders import exported, files_of, managed_run, reported_run
 from tests.support.live_api import LiveApi
 from tests.support.runs import completion, external_run, queued_run
@@ -225,7 +225,7 @@ def test_a_restore_keeps_files_that_are_there_and_takes_only_an_earlier_schema(t
 
 
 def test_a_migration_waits_for_a_backup(heldout, marked_storage, monkeypatch, tmp_path):
-    happened, dump_tables = [], taking.dump_tables
+    happened, dump_tables = [], copying.dump_tables
     monkeypatch.setattr(database, "is_migrated", lambda: False)
     monkeypatch.setattr(database, "say", lambda _: happened.append("waited"))
     monkeypatch.setattr(database, "call_command", lambda *_, **__: happened.append("migrated"))
@@ -237,7 +237,7 @@ def test_a_migration_waits_for_a_backup(heldout, marked_storage, monkeypatch, tm
         happened.append("dumped")
         return tables
 
-    monkeypatch.setattr(taking, "dump_tables", while_a_console_starts)
+    monkeypatch.setattr(copying, "dump_tables", while_a_console_starts)
     with ThreadPoolExecutor(1) as starting:
         assert heldout("backup", tmp_path / "backup")[0] == 0
         starting.submit(lambda: connection.close())

@@ -6,7 +6,7 @@ from django.utils import timezone
 from recipes.regrade import regrader
 from runs.actions.evidence import recheck
 from runs.models import Run, Worker
-from teams.encryption import encrypt
+from teams.keys import encrypt
 from teams.models import Secret
 from tests.evidence.builders import managed_run
 from tests.support.runs import queued_run, start

@@ -3,7 +3,7 @@ import shutil
 from django.db import OperationalError, connection
 from django.db.migrations.recorder import MigrationRecorder
 
-from console.operations import readiness
+from console.operations import monitoring
 from tests.evidence.builders import reported_run
 
 
@@ -47,7 +47,7 @@ def test_probes_and_scrapes_may_name_any_host_but_nothing_else_may(db, client, s
 
 
 def test_not_ready_until_the_migrations_are_applied(db, client):
-    readiness._require_migrations.cache_clear()
+    monitoring._require_migrations.cache_clear()
     recorder = MigrationRecorder(connection)
     recorder.record_unapplied("sessions", "0001_initial")
     assert probe(client, "/readyz")[1]["database"] is False

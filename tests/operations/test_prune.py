@@ -7,8 +7,7 @@ from django.utils import timezone
 
 from recipes.regrade import regrader
 from runs.actions.evidence import recheck
-from runs.actions.logs import append_log
-from runs.actions.storage import StorageUnavailable
+from runs.actions.storage import StorageUnavailable, append_log
 from runs.models import Run, Trace
 from tests.evidence.builders import comparison, exported, files_of, imported, managed_run, reported_run
 from tests.support.runs import completion, external_run

@@ -5,8 +5,8 @@ from django.urls import reverse
 from playwright.sync_api import expect
 
 from runs.actions.ingest import ingest
-from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
+from runs.actions.storage import append_log
 from runs.protocol.vocabulary import Status
 from tests.pages.reading import address, report_steps
 from tests.support.browser import assert_accessible, screenshot

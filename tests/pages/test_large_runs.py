@@ -9,9 +9,9 @@ from django.test.utils import CaptureQueriesContext
 
 from runs.actions.evidence import check
 from runs.actions.ingest import ingest
-from runs.actions.ingest.outlines import outline_live_runs
+from runs.actions.ingest.metrics import outline_live_runs
 from runs.models import MetricOutline, SpanTally
-from runs.queries.reward_curve import MOST_BUCKETS, step_buckets
+from runs.queries.metrics import MOST_BUCKETS, step_buckets
 from tests.pages.reading import address, links, text_of
 from tests.support.runs import completion, external_run, finish
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from console.web.runs.terminal import Screen, coloured
-from runs.actions.logs import append_log
+from console.web.runs.log import Screen, coloured
+from runs.actions.storage import append_log
 from runs.models import LogChunk, Run
-from runs.queries import log_search
+from runs.queries import logs
 from runs.queries.logs import BLOCK_BYTES
 from tests.pages.reading import address, links, text_of
 from tests.support.runs import finish, queued_run, start
@@ -122,7 +122,7 @@ def test_search_leads_to_the_line(run, client):
 
 
 def test_a_search_that_stops_early_says_so_and_goes_on(run, client, monkeypatch):
-    monkeypatch.setattr(log_search, "SEARCHED_BYTES", BLOCK_BYTES)
+    monkeypatch.setattr(logs, "SEARCHED_BYTES", BLOCK_BYTES)
     append_log(run.id, b"hit\n" * 250 + b"x" * (5 * BLOCK_BYTES - 1001) + b"hit\n" + b"y\n" * BLOCK_BYTES + b"hit")
     pages = [client.get(address("run-log", run), {"q": "hit"})]
     while more := links(pages[-1], "Search further"):

@@ -8,8 +8,8 @@ import pytest
 from django.contrib.sessions.models import Session
 
 from runs.actions.ingest import ingest
-from runs.actions.logs import append_log
-from runs.actions.stop import request_stop
+from runs.actions.status import request_stop
+from runs.actions.storage import append_log
 from teams.models import User
 from tests.pages.reading import address, report_steps, text_of
 from tests.support.runs import queued_run, start

@@ -10,9 +10,9 @@ from django.test.utils import CaptureQueriesContext
 
 from recipes.actions.launch import launch, resume
 from runs.actions.ingest import ingest
-from runs.actions.logs import append_log
 from runs.actions.outputs import store_output
 from runs.actions.status import change_status
+from runs.actions.storage import append_log
 from runs.models import Run
 from runs.protocol.vocabulary import Status
 from tests.pages.reading import POLL, address, links, report_steps, text_of

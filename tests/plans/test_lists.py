@@ -7,7 +7,7 @@ from django.forms import ValidationError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from console.web.plans.lists import ConfigField, VariablesField
+from console.web.fields import ConfigField, VariablesField
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 names = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,8}", fullmatch=True)

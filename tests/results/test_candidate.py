@@ -8,7 +8,7 @@ import torch
 from peft import IA3Config, LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
-from runs.actions.uploads import store_upload
+from runs.actions.storage import store_upload
 from tests.evidence.builders import comparison, exported, reported_run
 from tests.results.working import LIMIT, launched, sevens, sums, work
 from tests.support.runs import QUICKSTART, completion, make_worker

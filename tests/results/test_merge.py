@@ -1,11 +1,11 @@
 import pytest
 
-from recipes.training.merge import merge
 from runs.models import Run
 from tests.building.own import SMALL, save_tiny_model, saved, task_set_of
 from tests.building.test_jobs import work
 from tests.results.working import LIMIT, launched, staged
 from tests.support.runs import make_worker, mark_qualified
+from training.merge import merge
 
 
 def test_a_folder_is_merged_only_while_it_holds_the_model_that_was_trained(member, client, tmp_path, monkeypatch):

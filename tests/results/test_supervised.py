@@ -10,18 +10,17 @@ from trl.chat_template_utils import qwen3_chat_template
 
 from environments.episodes import Task
 from environments.host.client import HostedEnvironment
-from recipes.definition import Prompt
-from recipes.training import passes
-from recipes.training.adapters import lora_config
-from recipes.training.chat import Chat
-from recipes.training.demonstrations import rows_of
-from recipes.training.episode_driver import EpisodeDriver
-from recipes.training.rollouts import Row
-from recipes.training.sampler import Decoding
-from recipes.training.supervised import RowTrainer, labelled, sft_config
-from recipes.warm_start import Example, WarmStart, to_imitate
+from recipes.definition import Example, Prompt, WarmStart, to_imitate
 from tests.training.test_rollouts import END, TOOL, call
 from tests.training.tiny import randomise_adapter, tiny_policy, tiny_recipe
+from training import packing
+from training.adapters import lora_config
+from training.chat import Chat
+from training.demonstrations import rows_of
+from training.episodes import EpisodeDriver
+from training.rollouts import Row
+from training.samplers.base import Decoding
+from training.warm_start import RowTrainer, labelled, sft_config
 
 DECODING = Decoding(80, 1.0, frozenset({2}))
 
@@ -67,7 +66,7 @@ def test_each_reply_in_a_harness_is_learnt_once_after_the_prompt_that_the_harnes
 
 @pytest.mark.parametrize("kind", ["llama", "lfm2"])
 def test_loss_and_gradients_equal_the_stock_trainers_however_a_batch_is_divided(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "TOKENS_PER_PASS", 8)
+    monkeypatch.setattr(packing, "TOKENS_PER_PASS", 8)
     shared = [4, 5, 6, 7, 8]
     rows = [
         Row([9, 4], [5, 1], [1, 1]),

@@ -13,7 +13,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from runs.models import Run
-from teams.actions.tokens import create_token
+from teams.actions.credentials import create_token
 from tests.evidence.builders import ADAPTER, comparison, managed_run, reported_run
 from tests.results.working import LIMIT, launched, staged, sums, team_recipe, work
 from tests.support.runs import make_worker

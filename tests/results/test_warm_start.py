@@ -8,18 +8,17 @@ import pytest
 
 from environments.episodes import Split, Task
 from environments.splits import split_of
-from recipes.training.demonstrations import inherited_examples
-from recipes.training.failure import JobFailure, SamplerFailure
-from recipes.training.steps import Steps
-from recipes.training.supervised import RowTrainer
-from recipes.training.warm_start import SupervisedSteps
-from recipes.warm_start import Example, WarmStart
+from recipes.definition import Example, WarmStart
 from runs.models import Run
 from tests.evidence.builders import comparison, exported, files_of, imported, reported_run, resigned
 from tests.results.working import LIMIT, launched, sevens, team_recipe, work
 from tests.support.runs import completion, make_worker
 from tests.training.guessing import guessing_recipe
 from tests.training.jobs import request_for, run
+from training.demonstrations import inherited_examples
+from training.loop import Steps
+from training.warm_start import RowTrainer, SupervisedSteps
+from training.workspace import JobFailure, SamplerFailure
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")
 

@@ -4,16 +4,16 @@ import io
 import threading
 from types import SimpleNamespace
 
-from environments.actions.task_sets import create_task_set
-from heldout.patterns import matches
+from environments.actions import create_task_set
+from heldout.files import matches
 from recipes.actions.team_recipes import save_recipe
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
-from runs.actions.uploads import store_upload
+from runs.actions.storage import store_upload
 from runs.models import Run
 from tests.support import runs
 from tests.training import jobs
-from workers.supervisor.staging import stage
+from workers.supervisor.supervisor import stage
 
 LIMIT = {"spending_limit": "10"}
 

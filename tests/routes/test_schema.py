@@ -21,7 +21,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.core.control import SkipTest
 from schemathesis.specs.openapi import checks
 
-from teams.actions.tokens import create_token
+from teams.actions.credentials import create_token
 from tests.routes.calls import OWNER, filled
 from tests.routes.table import CALLS
 

@@ -11,7 +11,7 @@ from django.db import connection, transaction
 from django.test import Client
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
-from teams.actions.tokens import create_token
+from teams.actions.credentials import create_token
 from tests.routes.calls import filled
 
 CSRF = "c" * 32

@@ -7,28 +7,24 @@ from urllib.parse import urlsplit
 
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from environments.actions.grader_files import store_grader_file
-from environments.actions.task_sets import create_task_set
+from environments.actions import create_task_set, store_grader_file
 from environments.check.replies import grade_samples, read_samples
 from recipes.actions.drafts import create_draft
-from recipes.actions.harbor_tasks import import_tasks
+from recipes.actions.harbor import import_tasks
 from recipes.actions.launch import launch
 from recipes.actions.team_recipes import save_recipe
 from recipes.models import GraderCheck, Play
-from recipes.play_format import PlayRequest
 from recipes.queries.plays import table_for, worker_for
+from recipes.requests import PlayRequest
 from runs.actions.ingest import ingest
-from runs.actions.logs import append_log
-from runs.actions.outputs import store_output
+from runs.actions.outputs import UnstoredFile, record_unstored, store_output
 from runs.actions.status import change_status
-from runs.actions.unstored import UnstoredFile, record_unstored
-from runs.actions.uploads import store_upload
+from runs.actions.storage import append_log, store_upload
 from runs.actions.webhooks.manage import create_webhook, send_test
 from runs.protocol.vocabulary import Status
-from teams.actions.invitations import invite
+from teams.actions.credentials import create_sign_in_key, create_token
+from teams.actions.members import invite
 from teams.actions.secrets import set_secret
-from teams.actions.sign_in_links import create_sign_in_key
-from teams.actions.tokens import create_token
 from teams.models import Role, User
 from tests.evidence.builders import managed_run, zipped
 from tests.harbor.builders import trial

@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 from django.db import connection
 
-from runs.actions.ingest import ingest, outlines
+from runs.actions.ingest import ingest, metrics
 from runs.models import MetricOutline, MetricPoint
 from runs.protocol.text import json_number
 from tests.evidence.builders import exported, imported
@@ -19,7 +19,7 @@ def report(run, values, batch=1000, name="loss"):
     events = [{"kind": "metric", "step": 2**62 + n, "values": {name: json_number(v)}} for n, v in enumerate(values)]
     for start in range(0, len(events), batch):
         ingest(run.id, events[start : start + batch])
-        outlines.outline_live_runs()
+        metrics.outline_live_runs()
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_chart_reads_no_point_that_its_outline_covers(run, read):
 
 
 def test_a_flood_is_outlined_without_the_reconciler(run, monkeypatch):
-    monkeypatch.setattr(outlines, "OUTLINE_EVERY", 300)
+    monkeypatch.setattr(metrics, "OUTLINE_EVERY", 300)
     for steps in (range(299), range(299, 310), range(310, 599)):
         ingest(run.id, [{"kind": "metric", "step": step, "values": {"loss": 1}} for step in steps])
     assert MetricOutline.objects.get().count == 310

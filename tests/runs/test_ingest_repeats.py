@@ -8,14 +8,13 @@ from django.db import DataError, transaction
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from runs.actions.delivery import deliver_events
 from runs.actions.ingest import ingest
 from runs.actions.ingest.rows import bulk_copy
+from runs.actions.outputs import deliver_events
 from runs.models import Attempt, MetricPoint, Run
 from runs.protocol.events import EventError
-from runs.protocol.fingerprints import fingerprint
-from runs.protocol.parsing import parse_event
-from runs.runtimes.masking import Masker
+from runs.protocol.parsing import fingerprint, parse_event
+from runs.runtimes.capture import Masker
 from teams.actions.secrets import set_secret
 from tests.support.runs import completion, external_run
 

@@ -12,8 +12,7 @@ import pytest
 
 from runs.protocol.spec import RunSpec
 from runs.runtimes import processes
-from runs.runtimes.folder import RunFolder
-from runs.runtimes.messages import Assignment, Orders
+from runs.runtimes.folder import Assignment, Orders, RunFolder
 from tests.support.docker_engine import IMAGE
 from tests.support.waiting import wait_until
 

@@ -10,7 +10,7 @@ import pytest
 
 from runs.protocol.spec import Code, StoredFile
 from runs.runtimes.archives import unpack
-from runs.runtimes.messages import JobError
+from runs.runtimes.folder import JobError
 
 
 def tar_of(*entries):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from runs.protocol.vocabulary import StopReason
-from runs.runtimes.messages import Deadline
+from runs.runtimes.folder import Deadline
 from tests.support.jobs import SAVES, STUBBORN
 from tests.support.waiting import wait_until
 

@@ -9,8 +9,8 @@ import pytest
 
 from runs.protocol.vocabulary import StopReason
 from runs.runtimes.container import ENGINE_SECONDS, MAX_PROCESSES
-from runs.runtimes.messages import Deadline
-from runs.runtimes.orphans import bury
+from runs.runtimes.folder import Deadline
+from runs.runtimes.registry import bury
 from tests.support.docker_engine import IMAGE
 from tests.support.jobs import STUBBORN
 from tests.support.waiting import wait_until

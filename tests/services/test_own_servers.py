@@ -3,10 +3,8 @@
 import pytest
 import redis
 
-from console.services.addresses import Addresses
-from console.services.broker import check_broker
-from console.services.errors import ServiceError
-from console.services.folder import DataFolder
+from console.services.folder import Addresses, DataFolder, ServiceError
+from console.services.servers import check_broker
 from tests.support.waiting import wait_until
 
 

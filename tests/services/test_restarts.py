@@ -4,8 +4,8 @@ import signal
 
 import psutil
 
-from console.services.locks import try_lock
-from console.services.postgres_binaries import bundled_binaries
+from console.services.folder import try_lock
+from console.services.postgres import bundled_binaries
 from tests.support.stack import is_alive
 from tests.support.waiting import wait_until
 

@@ -8,12 +8,11 @@ import sys
 import tarfile
 from pathlib import Path
 
-from environments.harnesses.arena import open_arena
-from environments.harnesses.check import check_task
+from environments.harnesses.check import SCRIPTED_WINDOW, check_task, scripted_policy
+from environments.harnesses.definition import HarnessPlan
 from environments.harnesses.engine import Trial
-from environments.harnesses.plan import HarnessPlan
-from environments.harnesses.scripted import SCRIPTED_WINDOW, scripted_policy
-from environments.harnesses.store import installed
+from environments.harnesses.install import installed
+from environments.harnesses.runner import open_arena
 from scripts.install_harnesses import FOLDER
 from tests.support.commands import ROOT
 from tests.support.docker_engine import IMAGE

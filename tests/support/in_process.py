@@ -9,9 +9,9 @@ from django.test import Client
 from rest_framework.test import APIClient
 
 from console.services.folder import DataFolder
-from console.services.keeper import Keeper
 from console.services.postgres import Postgres
-from teams.actions.tokens import create_token
+from console.services.supervision import Keeper
+from teams.actions.credentials import create_token
 from teams.models import Membership, Role, Team, User
 
 

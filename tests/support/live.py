@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from console.services.postgres_binaries import bundled_binaries
+from console.services.postgres import bundled_binaries
 from tests.support.commands import ROOT, run_command, shell_environment
 from tests.support.stack import Stack
 

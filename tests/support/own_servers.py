@@ -11,8 +11,7 @@ import psutil
 import pytest
 from django.db import connection
 
-from console.services.redis import find_redis
-from console.services.web import Endpoint
+from console.services.servers import Endpoint, find_redis
 from tests.support.waiting import wait_until
 
 

@@ -8,8 +8,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from recipes.actions.conclude import conclude
-from recipes.actions.launch import launch
-from recipes.actions.qualify import qualify
+from recipes.actions.launch import launch, qualify
 from recipes.models import Qualification
 from recipes.queries.recipes import recipe_of
 from runs.actions.status import change_status

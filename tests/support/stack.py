@@ -12,10 +12,9 @@ from urllib.parse import urlsplit
 import psutil
 import psycopg
 
-from console.services.addresses import Addresses
-from console.services.folder import DataFolder
-from console.services.leftovers import RECORD
+from console.services.folder import Addresses, DataFolder
 from console.services.service import kill_group
+from console.services.supervision import RECORD
 from tests.support.commands import HELDOUT, Foreground, run_command, shell_environment
 from tests.support.live_api import LiveApi
 from tests.support.waiting import wait_until

@@ -7,8 +7,8 @@ import pytest
 from environments.episodes import Reply
 from recipes.actions.conclude import conclude_pending
 from recipes.compile import BASELINE_PATH
-from runs.actions.claim import claim_run
 from runs.actions.status import change_status
+from runs.actions.workers import claim_run
 from runs.models import Run, Worker
 from tests.evidence.builders import ADAPTER, ScriptedJob, comparison, make_available
 from tests.plans.forms import api_body_of, fields_of, submit, text_of

@@ -1,7 +1,7 @@
 """Reward files as people write them for TRL and verl. They are made up."""
 
 from environments.graders.uploads import reward_file, stored_name
-from heldout.reward_files import grader_content
+from heldout.files import grader_content
 
 FILES = {
     "factory.py": """

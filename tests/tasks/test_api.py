@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from environments.actions.task_sets import save_task_set
+from environments.actions import save_task_set
 from environments.task_sets.options import Options
 from heldout.cli.tasks import OPTIONS, report_lines
 from runs.models import Run
-from teams.actions.tokens import create_token
+from teams.actions.credentials import create_token
 from tests.support.commands import HELDOUT, run_command, shell_environment
 from tests.support.runs import queued_run
 from tests.support.untidy import untidy_csv
@@ -66,7 +66,7 @@ def test_a_set_is_previewed_imported_once_browsed_and_deleted(
 
 
 def test_a_bad_row_beyond_the_preview_stops_the_import(api, member, monkeypatch):
-    monkeypatch.setattr("environments.actions.task_sets.PREVIEW_ROWS", 20)
+    monkeypatch.setattr("environments.actions.PREVIEW_ROWS", 20)
     client = api(member)
     body = {"files": uploaded(client, as_csv([*PAIRS, ("Last?", "")]))}
     preview = client.post(f"{SETS}preview/", body).json()

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from environments.check.replies import grade_samples, read_lines, read_samples
-from environments.host import sandbox
+from environments.host import process
 from teams.refusals import Refused
 from tests.support.commands import HELDOUT, run_command, shell_environment
 from tests.tasks.files import json_lines
@@ -88,7 +88,7 @@ def test_a_bad_line_is_named(line, words):
 
 
 def test_without_a_sandbox_no_code_is_executed(monkeypatch):
-    monkeypatch.setattr(sandbox, "is_available", lambda: False)
+    monkeypatch.setattr(process, "is_available", lambda: False)
     rows = [{"reply": "7", "expected": "7", "grader": MATH}, {"reply": "7", "expected": "7"}]
     math, plain = grade_samples(read_samples(list(enumerate(rows)), None))
     assert (math["outcome"], plain["outcome"], "Install bubblewrap" in math["reason"]) == ("error", "passed", True)

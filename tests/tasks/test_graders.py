@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from environments.graders import Submission
-from environments.graders.opening import open_grader
-from environments.graders.saved import saved_judge
+from environments.graders.comparing import saved_judge
+from environments.graders.composed import open_grader
 from environments.graders.spec import GraderSpec
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)

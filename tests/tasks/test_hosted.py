@@ -5,8 +5,7 @@ import hashlib
 import pytest
 
 from environments.episodes import EnvironmentFailure, Reply
-from environments.host.client import HostedEnvironment
-from environments.host.play import solve
+from environments.host.client import HostedEnvironment, solve
 from environments.splits import Split, scored_tasks, training_tasks
 from tests.tasks.files import as_csv, json_lines, read, sums
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from environments.graders import Submission
-from environments.graders.opening import open_grader
+from environments.graders.composed import open_grader
 from environments.graders.spec import GraderSpec
 from runs.protocol.vocabulary import Outcome
 from tests.support.untidy import delimited, workbook

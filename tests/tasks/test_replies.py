@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from environments.graders import Submission
-from environments.graders.opening import open_grader
-from environments.graders.saved import saved_judge
+from environments.graders.comparing import saved_judge
+from environments.graders.composed import open_grader
 from environments.graders.spec import GraderSpec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

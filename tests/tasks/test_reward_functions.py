@@ -11,8 +11,7 @@ import pytest
 from environments.episodes import Reply
 from environments.graders.uploads import BadUpload, reward_file
 from environments.host import client
-from environments.host.client import HostedEnvironment
-from environments.host.play import replay
+from environments.host.client import HostedEnvironment, replay
 from tests.tasks.files import json_lines, read
 from tests.tasks.reward_files import FILES, staged, written
 

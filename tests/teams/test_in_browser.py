@@ -1,11 +1,11 @@
 from playwright.sync_api import expect
 
+from runs.actions.webhooks.delivery import deliver_webhooks
 from runs.actions.webhooks.manage import create_webhook, send_test
-from runs.actions.webhooks.outbox import deliver_webhooks
-from teams.actions.invitations import invite
+from teams.actions.credentials import create_token
+from teams.actions.members import invite
 from teams.actions.secrets import set_secret
 from teams.actions.teams import create_team
-from teams.actions.tokens import create_token
 from teams.models import Role
 from tests.support.browser import assert_accessible, screenshot
 from tests.support.runs import finish, make_worker, queued_run, start

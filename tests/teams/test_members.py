@@ -7,7 +7,7 @@ from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
-from teams.actions.accounts import add_user, first_owner
+from teams.actions.teams import add_user, first_owner
 from teams.models import Invitation, Role, Team, User
 from teams.refusals import Conflict, Refused
 from tests.support.runs import external_run

@@ -8,7 +8,7 @@ from django.test import Client
 from django.utils import timezone
 
 from console.services.access import sign_in_link
-from console.web.teams import sessions
+from console.web import account
 from teams.actions.teams import create_team
 from teams.models import SignInLink
 from tests.teams.conftest import PASSWORD
@@ -200,7 +200,7 @@ def test_a_fresh_link_stands_in_for_a_forgotten_password_once(client, owner, wit
 
 def test_an_old_session_from_a_link_needs_the_current_password(client, owner, with_password, monkeypatch):
     client.post(sign_in_link(with_password(owner)))
-    monkeypatch.setattr(sessions, "RECOVERY_SECONDS", 0)
+    monkeypatch.setattr(account, "RECOVERY_SECONDS", 0)
     assert client.post("/account/password/", NEW).status_code == 400
 
 

@@ -9,8 +9,8 @@ from django.utils import timezone
 from standardwebhooks import Webhook as Verifier
 from standardwebhooks import WebhookVerificationError
 
-from runs.actions.webhooks import outbox
-from runs.actions.webhooks.outbox import deliver_webhooks
+from runs.actions.webhooks import delivery as outbox
+from runs.actions.webhooks.delivery import deliver_webhooks
 from runs.models import Run
 from runs.models.webhook import Delivery, Webhook
 from runs.protocol.vocabulary import Status

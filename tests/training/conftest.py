@@ -3,11 +3,11 @@ import torch
 from huggingface_hub import constants
 
 from recipes.definition import find_recipe
-from recipes.training import phases
-from recipes.training.download import download_model
 from tests.support.adapters import install_adapter
 from tests.training.guessing import SOURCE
 from tests.training.tiny import CPU, tiny_policy
+from training import phases
+from training.download import download_model
 
 
 @pytest.fixture(scope="session")

@@ -6,13 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from recipes.compile import JobRequest, Settings
-from recipes.qualification_report import QualificationReport
-from recipes.training import job
-from runs.protocol.manifest import JobManifest
+from recipes.compile import JobRequest, QualificationReport, Settings
+from runs.protocol.manifest import JobManifest, ResultRow, ResultsDigest
 from runs.protocol.parsing import parse_event
-from runs.protocol.results import ResultRow, ResultsDigest
 from tests.training.tiny import tiny_recipe
+from training import job
 
 
 @dataclass

@@ -8,7 +8,7 @@ import pytest
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
-from heldout.process import PROCESS
+from heldout.reporting import PROCESS
 from heldout.trl import HeldoutCallback
 from tests.evidence.builders import comparison, reported_run
 from tests.training.tiny import tiny_policy

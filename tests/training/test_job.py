@@ -8,14 +8,14 @@ import torch
 from peft import AutoPeftModelForCausalLM
 
 from recipes.regrade import regrader
-from recipes.training import phases
-from recipes.training.chat import Chat
-from recipes.training.failure import JobFailure
-from recipes.training.hardware import claim_hardware
-from runs.protocol.results import ResultRow
+from runs.protocol.manifest import ResultRow
 from tests.training.guessing import guessing_recipe
 from tests.training.jobs import request_for, run
 from tests.training.tiny import CPU, END, OTHER_END, tiny_policy, tiny_recipe, tiny_tokenizer
+from training import phases
+from training.chat import Chat
+from training.policy import claim_hardware
+from training.workspace import JobFailure
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")
 HEALTH = {"reward", "no_contrast_share", "truncation_rate", "completion_length", "entropy", "tokens_per_second"}
@@ -154,7 +154,7 @@ def test_a_model_that_cannot_be_downloaded_fails_with_a_sentence(left, tiny_hub,
 
 
 def test_the_download_is_tried_before_any_training_library_is_imported():
-    code = "import sys, recipes.training.job; assert not {'torch', 'transformers', 'trl'} & set(sys.modules)"
+    code = "import sys, training.job; assert not {'torch', 'transformers', 'trl'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -10,24 +10,24 @@ import pytest
 import torch
 from peft import get_peft_model
 
-from recipes.training import passes, phases
-from recipes.training.adapters import lora_config
-from recipes.training.failure import JobFailure, SamplerFailure
-from recipes.training.policy import load_policy
-from recipes.training.ranks import group, processes
-from recipes.training.ranks.leader import Ranks
-from recipes.training.ranks.processes import start_followers
-from recipes.training.rollouts import Row
-from recipes.training.sampler import Decoding
-from recipes.training.supervised import RowTrainer, sft_config
-from recipes.training.trainer import RolloutTrainer
-from recipes.warm_start import WarmStart
+from recipes.definition import WarmStart
 from tests.building.own import SMALL, save_tiny_model, saved, task_set_of
 from tests.building.test_jobs import GRADER, work
 from tests.support.runs import make_worker, mark_qualified
 from tests.training.jobs import Finished, request_for
 from tests.training.test_update import MIXED, NO_CONTRAST, assert_same_training, ours, trained
 from tests.training.tiny import CPU, END, randomise_adapter, tiny_policy, tiny_recipe
+from training import packing, phases
+from training.adapters import lora_config
+from training.policy import load_policy
+from training.ranks import group, processes
+from training.ranks.leader import Ranks
+from training.ranks.processes import start_followers
+from training.rollouts import Row
+from training.samplers.base import Decoding
+from training.trainer import RolloutTrainer
+from training.warm_start import RowTrainer, sft_config
+from training.workspace import JobFailure, SamplerFailure
 
 SAMPLER = partial(phases._sampler, request_for(), None)
 ONE_USEFUL_ROW = ([5, 6], [([7, END], 1), ([], 0), ([], 0), ([], 0)])
@@ -63,7 +63,7 @@ class TestSharing:
     @pytest.mark.parametrize(("kind", "settings"), [("llama", {}), ("llama", {"kl_coefficient": 0.1}), ("lfm2", {})])
     def test_the_update_equals_that_of_one_process(self, kind, settings, ranks, policies, tmp_path, monkeypatch):
         # The leader takes many passes, and the follower one. Then neither has work, and then only the follower.
-        monkeypatch.setattr(passes, "TOKENS_PER_PASS", 12)
+        monkeypatch.setattr(packing, "TOKENS_PER_PASS", 12)
         steps = [MIXED, [NO_CONTRAST] * 4, [ONE_USEFUL_ROW, *[NO_CONTRAST] * 3], MIXED[::-1]]
         (leader, alone), recipe = policies(kind), tiny_recipe(**settings)
         expected = trained(ours(alone, recipe, steps, tmp_path))
@@ -109,7 +109,7 @@ class TestSharing:
 
     @pytest.mark.usefixtures("ranks")
     def test_the_processes_listen_only_on_the_loopback(self):
-        [follower] = [each for each in psutil.Process().children() if "recipes.training.ranks" in each.cmdline()]
+        [follower] = [each for each in psutil.Process().children() if "training.ranks" in each.cmdline()]
         assert {connection.laddr.ip for connection in follower.net_connections()} == {"127.0.0.1"}
 
 

@@ -6,11 +6,11 @@ import psutil
 import pytest
 
 from environments.host.client import HostedEnvironment
-from recipes.training import phases
-from recipes.training.steps import Steps
 from tests.training.guessing import guessing_recipe
 from tests.training.jobs import request_for, run
 from tests.training.tiny import CPU
+from training import phases
+from training.loop import Steps
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")
 

@@ -8,11 +8,10 @@ from trl.chat_template_utils import qwen2_5_chat_template, qwen3_chat_template
 from environments.episodes import Task
 from environments.host.client import HostedEnvironment
 from recipes.definition import Prompt
-from recipes.training.chat import Chat
-from recipes.training.episode_driver import EpisodeDriver
-from recipes.training.health import health_of
-from recipes.training.sampler import Decoding
-from recipes.training.tool_text import read_tool_calls
+from training.chat import Chat, read_tool_calls
+from training.episodes import EpisodeDriver
+from training.loop import health_of
+from training.samplers.base import Decoding
 
 END = "<|im_end|>"
 DECODING = Decoding(40, 1.0, frozenset({2}))

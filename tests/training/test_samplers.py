@@ -8,18 +8,17 @@ from scipy.stats import chisquare
 
 from environments.splits import Split, scored_tasks
 from recipes.definition import find_recipe
-from recipes.training import prefix_cache, tree_sampler
-from recipes.training.adapters import lora_config
-from recipes.training.chat import Chat
-from recipes.training.generate_sampler import GenerateSampler
-from recipes.training.policy import load_policy
-from recipes.training.sampler import Decoding
-from recipes.training.sampler_choice import open_sampler
-from recipes.training.sampling_model import SamplingModel
-from recipes.training.shortcuts import PACKABLE_MODELS
-from recipes.training.task_plan import environment_of
-from recipes.training.tree_sampler import TreeSampler
 from tests.training.tiny import CPU, END, OTHER_END, SYMBOLS, randomise_adapter, tiny_policy, tiny_recipe
+from training.adapters import lora_config
+from training.chat import Chat
+from training.policy import PACKABLE_MODELS, load_policy
+from training.samplers import tree
+from training.samplers.base import Decoding
+from training.samplers.choice import open_sampler
+from training.samplers.generate import GenerateSampler
+from training.samplers.model import SamplingModel
+from training.samplers.tree import TreeSampler
+from training.task_plan import environment_of
 
 STOPS = frozenset({END, OTHER_END})
 SAMPLERS = {"tree": TreeSampler, "static": lambda model: TreeSampler(model, True), "generate": GenerateSampler}
@@ -142,9 +141,9 @@ def test_a_later_turn_computes_only_its_new_tokens_until_the_weights_change(comp
 
 @pytest.mark.parametrize(("name", "kept_slots"), [("tree", 1000), ("static", 1000), ("tree", 40), ("tree", 10)])
 def test_conversations_keep_the_models_logprobs_across_turns_waves_and_a_full_cache(name, kept_slots, monkeypatch):
-    monkeypatch.setattr(prefix_cache, "CPU_BYTES", kept_slots * 256)
-    monkeypatch.setattr(tree_sampler, "WAVE_TOKENS", 20)
-    monkeypatch.setattr(tree_sampler, "CHUNK", 5)
+    monkeypatch.setattr(tree, "CPU_BYTES", kept_slots * 256)
+    monkeypatch.setattr(tree, "WAVE_TOKENS", 20)
+    monkeypatch.setattr(tree, "CHUNK", 5)
     model, chance = tiny_policy().model, random.Random(1)
     sampler, prompts = SAMPLERS[name](model), prompts_of(7)
     for _ in range(3):
@@ -180,7 +179,7 @@ def test_a_model_with_convolutions_is_sampled_by_generate(tmp_path):
 def test_under_a_high_limit_fewer_replies_share_the_cache_and_come_out_the_same(name, monkeypatch):
     model, prompts, decoding = tiny_policy().model, prompts_of(8), Decoding(9, 0, STOPS)
     for bound in ("WAVE_REPLY_TOKENS", "FIXED_WAVE_REPLY_TOKENS"):
-        monkeypatch.setattr(tree_sampler, bound, 20)
+        monkeypatch.setattr(tree, bound, 20)
     sampler = SAMPLERS[name](model)
     assert [len(ends) for _, ends in sampler._waves(prompts, decoding.max_new_tokens)] == [2] * 4
     replies = [completion.token_ids for completion in sampler.sample(prompts, decoding)]

@@ -11,14 +11,14 @@ import pytest
 from environments.episodes import Split, Task
 from environments.splits import scored_tasks
 from recipes.definition import Model, StartingAdapter
-from recipes.training import download
-from recipes.training.failure import JobFailure
-from recipes.training.policy import load_policy
-from recipes.training.task_plan import plan_tasks
 from runs.protocol.manifest import JobManifest, Stage
 from tests.training import guessing
 from tests.training.jobs import request_for, run
 from tests.training.tiny import CPU
+from training import download
+from training.policy import load_policy
+from training.task_plan import plan_tasks
+from training.workspace import JobFailure
 
 pytestmark = pytest.mark.usefixtures("tiny_hub", "guessing")
 # A replay would start a process in every phase.

@@ -6,10 +6,10 @@ import pytest
 from transformers import AutoTokenizer
 
 from environments.graders import Submission
-from environments.graders.opening import open_grader
+from environments.graders.composed import open_grader
 from environments.graders.spec import GraderSpec
 from recipes.definition import Prompt
-from recipes.training.chat import Chat
+from training.chat import Chat
 
 QUESTION = [{"role": "user", "content": "What is 5 + 7?"}]
 FORM = {"parts": [{"kind": "numeric"}, {"kind": "format", "tags": ["think", "answer"]}]}

@@ -9,15 +9,14 @@ from trl import GRPOTrainer
 
 from environments.episodes import Judgement, Task
 from recipes.definition import find_recipe
-from recipes.training import passes
-from recipes.training.adapters import lora_config
-from recipes.training.policy import load_policy
-from recipes.training.prefix_tree import PrefixTree
-from recipes.training.rollouts import Rollout, Row
-from recipes.training.shortcuts import PACKABLE_MODELS
-from recipes.training.trainer import RolloutTrainer, grpo_config
 from runs.protocol.vocabulary import Outcome
 from tests.training.tiny import CPU, END, randomise_adapter, tiny_policy, tiny_recipe
+from training import packing
+from training.adapters import lora_config
+from training.packing import PrefixTree
+from training.policy import PACKABLE_MODELS, load_policy
+from training.rollouts import Rollout, Row
+from training.trainer import RolloutTrainer, grpo_config
 
 # A prompt, and for each attempt its tokens and reward. A negative token is the environment's, and None is an error.
 DUPLICATES = ([5, 6, 7, 8], [([9, 10, END], 1), ([9, 10, END], 1), ([9, 10, END], 0), ([9, 11, 12, 13, 14, 15], 0)])
@@ -107,7 +106,7 @@ def assert_same_training(actual, expected):
     ],
 )
 def test_loss_gradients_and_weights_equal_stock_trls(kind, settings, tokens_per_pass, tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "TOKENS_PER_PASS", tokens_per_pass)
+    monkeypatch.setattr(packing, "TOKENS_PER_PASS", tokens_per_pass)
     # The second step has nothing to learn from, and momentum must still move the weights.
     recipe, steps = tiny_recipe(**settings), [MIXED, [NO_CONTRAST] * 4, MIXED[::-1]]
     actual, expected = (trained(make(tiny_policy(kind), recipe, steps, tmp_path)) for make in (ours, stock))
@@ -138,7 +137,7 @@ def test_a_prompt_longer_than_a_pass_is_still_computed_once_for_its_group():
     prompt = list(range(1500))
     rows = [(Row(prompt, [attempt] * 100, [1] * 100, [0.0] * 100), 1.0) for attempt in range(8)]
     other = (Row(prompt[::-1], [0], [1], [0.0]), 1.0)
-    found = [(len(each.rows), each.size, each.is_long) for each in passes.passes_of([*rows, other], packed=True)]
+    found = [(len(each.rows), each.size, each.is_long) for each in packing.passes_of([*rows, other], packed=True)]
     assert found == [(8, 2300, True), (1, 1501, False)]
 
 

@@ -13,12 +13,12 @@ import pytest
 import torch
 
 from recipes.runtime import TRAINING_LABEL, worker_labels
-from recipes.training.failure import JobFailure, SamplerFailure
-from recipes.training.tree_sampler import TreeSampler
-from recipes.training.vllm_sampler import GIBIBYTE, gpu_share
-from recipes.training.vllm_settings import uses_vllm
 from tests.training.jobs import request_for, run
 from tests.training.test_resume import run_until
+from training.samplers.choice import uses_vllm
+from training.samplers.tree import TreeSampler
+from training.samplers.vllm import GIBIBYTE, gpu_share
+from training.workspace import JobFailure, SamplerFailure
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_a_server_that_does_not_start_fails_the_run_with_its_cause(install, tiny
 def test_the_server_and_its_children_end_with_a_job_that_is_killed(install, tmp_path):
     os.mkfifo(report := tmp_path / "report")
     python = install(f"trap '' TERM; sleep 900 & echo $$ $! $VLLM_RPC_BASE_PATH >{report}; wait")
-    code = f"from recipes.training.vllm_server import VllmServer; VllmServer({python!r}, [], {{}})"
+    code = f"from training.samplers.vllm import VllmServer; VllmServer({python!r}, [], {{}})"
     with subprocess.Popen([sys.executable, "-c", code]) as job:
         server, child, sockets = report.read_text().split()
         job.kill()

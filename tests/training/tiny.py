@@ -5,8 +5,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from recipes.definition import find_recipe
-from recipes.training.hardware import Hardware
-from recipes.training.policy import Policy
+from training.policy import Hardware, Policy
 
 CPU = Hardware("cpu", torch.float32, 1, "a test's CPU")
 PAD, END, OTHER_END = 0, 1, 2

@@ -11,17 +11,13 @@ from types import SimpleNamespace
 import pytest
 from django.db import DataError, ProgrammingError, connection
 
-from runs.actions import delivery
-from runs.actions.claim import claim_run
-from runs.actions.ending import record_exit
-from runs.actions.lease import renew
+from runs.actions import outputs
+from runs.actions.workers import claim_run, record_exit, renew
 from runs.models import Run
-from runs.runtimes.folder import RunFolder
-from runs.runtimes.messages import Ending
-from runs.runtimes.orphans import bury
+from runs.runtimes.folder import Ending, RunFolder
+from runs.runtimes.registry import bury
 from tests.support.runs import COMMAND, completion, make_worker, queued_run
-from workers.assignments import assignment_of
-from workers.host import Host
+from workers.host import Host, assignment_of
 from workers.supervisor.spools import Spools
 
 
@@ -137,12 +133,12 @@ def test_events_wait_for_a_migration_that_the_new_code_needs(run, folder):
 
 
 def test_an_event_that_the_database_refuses_costs_only_itself(run, folder, monkeypatch):
-    def ingest(run, lines, also_save, real=delivery.ingest_locked):
+    def ingest(run, lines, also_save, real=outputs.ingest_locked):
         if any(isinstance(line, bytes) and b'"3"' in line for line in lines):
             raise DataError
         real(run, lines, also_save)
 
-    monkeypatch.setattr(delivery, "ingest_locked", ingest)
+    monkeypatch.setattr(outputs, "ingest_locked", ingest)
     folder.events.append(b"\n".join(json.dumps(completion("baseline", str(task))).encode() for task in range(7)))
     Spools(run.id, folder).deliver(last=True)
     run.refresh_from_db()

@@ -9,7 +9,7 @@ from runs.models import Run
 from runs.protocol.vocabulary import Status
 from tests.plans.forms import submit
 from tests.support.runs import COMMAND, finish, make_worker, queued_run, start
-from workers.assignments import assignment_of
+from workers.host import assignment_of
 
 TRAINING_SCRIPT = """
 import os, sys, torch

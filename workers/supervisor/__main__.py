@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from runs.runtimes.folder import RunFolder
-from runs.runtimes.loading import loading_for_good
-from workers.supervisor.link import KeeperLink
+from runs.runtimes.processes import loading_for_good
+from workers.supervisor.supervisor import KeeperLink
 
 if __name__ == "__main__":
     mode, path = sys.argv[1:]

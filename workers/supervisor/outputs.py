@@ -11,18 +11,16 @@ from posixpath import dirname
 from typing import BinaryIO, NamedTuple
 
 from heldout.capture.log import MEBIBYTE
-from heldout.capture.open_files import OpenFiles
-from heldout.patterns import matches, names
+from heldout.files import OpenFiles, matches, names
 from runs.actions.outputs import Origin, remove_output, store_output
 from runs.actions.storage import StorageFull
 from runs.models import Output
-from runs.protocol.paths import inner_path
+from runs.protocol.fields import inner_path
+from runs.runtimes.capture import Masker
 from runs.runtimes.files import open_inside, stamp_of, walk
-from runs.runtimes.folder import RunFolder
-from runs.runtimes.masking import Masker
-from runs.runtimes.messages import Assignment
+from runs.runtimes.folder import Assignment, RunFolder
+from runs.runtimes.keeper import Look
 from runs.runtimes.processes import RUN_VARIABLE
-from runs.runtimes.quotas import Look
 from workers.unstored import written_at
 
 MAX_OUTPUTS = 10_000

@@ -8,13 +8,12 @@ from uuid import UUID
 from psycopg.errors import FeatureNotSupported, UndefinedColumn, UndefinedTable
 
 from heldout.capture.log import MEBIBYTE
-from runs.actions.delivery import deliver_events, delivered_offsets, record_provenance
-from runs.actions.logs import append_log
-from runs.actions.storage import is_disk_full
+from runs.actions.outputs import deliver_events, delivered_offsets, record_provenance
+from runs.actions.storage import append_log, is_disk_full
 from runs.protocol.events import EventError
 from runs.runtimes.folder import RunFolder
 from teams.refusals import Conflict
-from workers.pacing import OUTAGES
+from workers.outages import OUTAGES
 
 LOG_CHUNK_BYTES = 8 * MEBIBYTE
 BATCH_BYTES = MEBIBYTE

@@ -1,37 +1,154 @@
-"""Stands between one run's folder and the database. Every step can be repeated, by this process or a later one."""
-
+import hashlib
 import logging
+import math
+import os
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
+from django.core.files.storage import default_storage
 from django.db import connection, transaction
 
 from heldout.capture.log import MEBIBYTE, Log
 from recipes.actions.conclude import conclude_if_quick
-from runs.actions.ending import record_ending, record_exit, was_released_by_owner
-from runs.actions.lease import orders_of, renew
-from runs.actions.masking import masker_for
-from runs.actions.unstored import UnstoredFile, record_unstored
+from runs.actions.outputs import UnstoredFile, masker_for, record_unstored
+from runs.actions.workers import orders_of, record_ending, record_exit, renew, was_released_by_owner
 from runs.models import Run, UnstoredFiles
+from runs.protocol.spec import KILL_MARGIN_SECONDS, RunSpec, StoredFile
 from runs.protocol.vocabulary import RunKind, Status, StopReason
-from runs.runtimes.capture import EventsFile
-from runs.runtimes.folder import RunFolder
-from runs.runtimes.masking import Masker
-from runs.runtimes.messages import Ending, JobError
+from runs.runtimes import processes
+from runs.runtimes.archives import path_inside
+from runs.runtimes.capture import EventsFile, Masker
+from runs.runtimes.folder import START_SECONDS, Assignment, Bell, Ending, JobError, Orders, RunFolder
+from runs.runtimes.registry import bury
+from teams.actions.secrets import reveal
 from teams.refusals import Conflict, Refused
 from workers import unstored
-from workers.assignments import deadline_of
-from workers.connections import allow_long_transaction, guard_connections
-from workers.pacing import Chore, beat_seconds
-from workers.supervisor.link import KeeperLink
+from workers.host import deadline_of
+from workers.outages import Chore, allow_long_transaction, beat_seconds, guard_connections
 from workers.supervisor.outputs import NO_ROOM, Outputs
 from workers.supervisor.spools import Spools
-from workers.supervisor.staging import secrets_of, stage
 
+# MERGED link.py: The supervisor's end of the pipe to the keeper.
+TICK_SECONDS = 0.1
+LONGEST_SLEEP_SECONDS = 5
+
+
+class KeeperLink:
+    """Without `start` there is no pipe: the keeper, if it lives, has seen its supervisor die and is ending the job."""
+
+    def __init__(self, folder: RunFolder, *, start: bool) -> None:
+        self.assignment = folder.assignment()
+        self.started_here = start
+        self._folder = folder
+        self._orders = Orders(deadline=self.assignment.deadline)
+        self._writing = threading.Lock()
+        self._bell = Bell()
+        self._keeper = self._start() if start else None
+        os.close(self._bell.rope)
+        # Loading Django is billed, and can take much of a small limit. This early, the run cannot have been given up.
+        if start and not _needs_staging(self.assignment.spec) and self.assignment.elapsed() < START_SECONDS / 2:
+            self.order(secrets={})
+
+    def order(self, **changes: Any) -> None:
+        with self._writing:
+            before, self._orders = self._orders, self._orders.model_copy(update=changes)
+            if self._orders != before and self._keeper and self._keeper.stdin:
+                with suppress(BrokenPipeError):
+                    self._keeper.stdin.write(self._orders.model_dump_json().encode() + b"\n")
+                    self._keeper.stdin.flush()
+
+    def wait_for_output(self, seconds: float) -> None:
+        """Without a keeper to say that there is some, it does not wait."""
+        self._bell.wait(seconds)
+
+    def wait(self) -> None:
+        """Returns when the last process is gone and the folder holds an ending."""
+        if self._keeper:
+            self._wait_for(self._keeper)
+        else:
+            while self._folder.has_keeper():
+                time.sleep(TICK_SECONDS)
+        bury(self._folder, own=self.started_here)
+        processes.reap()
+
+    def _wait_for(self, keeper: subprocess.Popen[bytes]) -> None:
+        """On a thread, because `wait` with a timeout would wake twenty times a second."""
+        waiting = threading.Thread(target=keeper.wait, daemon=True)
+        waiting.start()
+        while waiting.is_alive():
+            if self._is_overdue():
+                keeper.kill()
+            waiting.join(min(max(self._seconds_until_overdue(), TICK_SECONDS), LONGEST_SLEEP_SECONDS))
+
+    def _seconds_until_overdue(self) -> float:
+        deadline = self._orders.deadline
+        return deadline.seconds + KILL_MARGIN_SECONDS / 2 - self.assignment.elapsed() if deadline else math.inf
+
+    def _is_overdue(self) -> bool:
+        """The keeper should have killed the job by now, so it must be frozen."""
+        late = self._seconds_until_overdue() < 0
+        return late and not self._folder.killing.exists() and bool(processes.marked(self.assignment.run_id))
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        processes.adopt_orphans()
+        lock = self._folder.lock_as_keeper()
+        assert lock is not None, "a run is started once"
+        rope = self._bell.rope
+        command = [sys.executable, "-P", "-m", "runs.runtimes.keeper", str(self._folder.root), str(rope)]
+        try:
+            return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[lock, rope], start_new_session=True)
+        finally:
+            os.close(lock)
+
+
+def _needs_staging(spec: RunSpec) -> bool:
+    return bool(spec.secrets or spec.inputs or spec.resume is not None or (spec.code and spec.code.archive))
+
+
+# MERGED staging.py: Copies a run's code, inputs and earlier outputs from storage into its folder.
+def secrets_of(assignment: Assignment) -> dict[str, str]:
+    if not assignment.spec.secrets:
+        return {}
+    return reveal(Run.objects.get(pk=assignment.run_id).team, assignment.spec.secrets)
+
+
+def stage(spec: RunSpec, folder: RunFolder, cancelled: threading.Event) -> None:
+    if spec.code and spec.code.archive:
+        _fetch(spec.code.archive, folder.archive, cancelled)
+    places = [(folder.inputs / item.name, item.files) for item in spec.inputs if not item.folder]
+    for root, files in places + ([] if spec.resume is None else [(folder.resume, spec.resume)]):
+        fetch_files(files, root, cancelled)
+
+
+def fetch_files(files: list[StoredFile], root: Path, cancelled: threading.Event) -> None:
+    root.mkdir(exist_ok=True)
+    for file in files:
+        _fetch(file, path_inside(root, file.path, "An input"), cancelled)
+
+
+def _fetch(file: StoredFile, target: Path, cancelled: threading.Event) -> None:
+    digest = hashlib.sha256()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with default_storage.open(file.key) as source, target.open("wb") as copy:
+            while not cancelled.is_set() and (block := source.read(MEBIBYTE)):
+                digest.update(block)
+                copy.write(block)
+    except OSError as error:
+        raise JobError(f"{file.path} could not be copied from storage: {error.strerror or error}.") from None
+    if digest.hexdigest() != file.sha256:
+        raise JobError(f"The stored copy of {file.path} does not match its hash, so the job was not started.")
+
+
+# MERGED supervisor.py: Stands between one run's folder and the database. Every step can be repeated, by this process
+# MERGED or a later one.
 BEAT_SECONDS = 1
 RENEWAL_SECONDS = 5
 SPOOL_LOOK_SECONDS = 0.25

@@ -11,11 +11,20 @@ from typing import Any
 from urllib.parse import quote
 
 from heldout.api import Client, Json
-from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, connect, find_run
-from heldout.cli.terminal import print_json, say, show, table
-from heldout.digests import sha256_of
+from heldout.cli.base import (
+    Commands,
+    Exit,
+    add_command,
+    add_run_argument,
+    connect,
+    find_run,
+    print_json,
+    say,
+    show,
+    table,
+)
 from heldout.errors import ApiError, HeldoutError
-from heldout.patterns import UNFINISHED_FOLDER, matches
+from heldout.files import UNFINISHED_FOLDER, matches, sha256_of
 
 NAMED = 10
 ROUTES = {"zip": "evidence/", "csv": "attempts.csv", "jsonl": "attempts.jsonl", "dataset": "dataset.jsonl"}

@@ -1,17 +1,198 @@
-"""Waiting for a run, and telling a person or a script how it ended."""
-
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 
 from heldout.api import Client, Json, is_over
+from heldout.cli.base import Exit, LogText, connect, print_json, safe, say, show, table, width, write
 from heldout.cli.files import output_notes
-from heldout.cli.frame import Exit, connect
-from heldout.cli.log_printer import LogPrinter
-from heldout.cli.progress import Progress
-from heldout.cli.summary import describe, state_of
-from heldout.cli.terminal import print_json, say, show
 
+
+# MERGED log_printer.py:
+class LogPrinter:
+    """Prints what is new in a run's log: exactly to a file or pipe, and made harmless to a terminal."""
+
+    def __init__(self, client: Client, *, as_json: bool = False) -> None:
+        self._client = client
+        self._as_json = as_json
+        self._text = LogText()
+        self._offset = 0
+        self._on_terminal = sys.stdout.isatty() and not as_json
+        self.mid_line = False
+
+    def catch_up(self, run: Json) -> None:
+        for piece in self._client.log(run["id"], self._offset, run["log_size"]):
+            start, self._offset = self._offset, self._offset + len(piece)
+            if self._as_json:
+                final = is_over(run) and self._offset == run["log_size"]
+                print_json({"offset": start, "text": self._text.plain(piece, final=final)})
+            elif self._on_terminal:
+                write(sys.stdout, self._text.for_terminal(piece))
+            else:
+                sys.stdout.buffer.write(piece)
+                sys.stdout.flush()
+            self.mid_line = not (self._as_json or piece.endswith(b"\n"))
+
+    def close(self) -> None:
+        if self._on_terminal:
+            write(sys.stdout, "\x1b[0m" + "\n" * self.mid_line)
+            self.mid_line = False
+
+
+# MERGED summary.py: A run in words. What is not known is never printed as zero.
+UNKNOWN = "-"
+_STOPPED = {
+    "user": "by a user",
+    "spending_limit": "at its spending limit",
+    "time_limit": "at its time limit",
+    "shutdown": "because its worker was shut down",
+}
+_EARLIER_RUNS = 5
+_CELLS = ("fixed", "regressed", "both_passed", "both_failed")
+
+
+def state_of(run: Json) -> str:
+    if run["status"] == "stopped":
+        return f"stopped {_STOPPED.get(run['reason'], '')}".strip()
+    cause = run["reason"] or run["waiting_for"]
+    return f"{run['status']}: {cause}" if cause else run["status"]
+
+
+def cost_of(run: Json) -> str:
+    return UNKNOWN if run["cost"] is None else f"${run['cost']}"
+
+
+def spending_of(run: Json) -> str:
+    return "not known" if run["cost"] is None else f"{cost_of(run)} of ${run['spending_limit']}"
+
+
+def describe(run: Json, link: str, comparison: Json | None) -> list[str]:
+    events = "{accepted:,} accepted, {duplicates:,} duplicates, {rejected:,} rejected".format(**run["events"])
+    facts = [("Run", run["name"]), ("Link", link), ("Status", state_of(run)), ("Cost", spending_of(run))]
+    facts += [("Resumes", run["resumes"])] if run["resumes"] else []
+    facts += [("Events", events), *(("Warning", flag["message"]) for flag in run["flags"])]
+    if trust := run.get("original_trust"):
+        facts.append(("Imported", f"{trust.replace('_', '-')} on its own console"))
+    if run.get("results_lost"):
+        facts.append(("Warning", "Held-out results were rejected or lost, so the figures may not be the last."))
+    return [*table(facts), "", *_phases(run), *(["", *table(_comparison(comparison))] if comparison else [])]
+
+
+def _phases(run: Json) -> list[str]:
+    reported = {name: tally for name, tally in run["phases"].items() if tally["attempts"] or tally["in_progress"]}
+    if not reported:
+        return ["No attempts have been reported."]
+    heading = ("PHASE", "ATTEMPTS", "PASS RATE", "MEAN REWARD", "ERRORS", "IN PROGRESS")
+    return table([heading, *(_phase(name, tally) for name, tally in reported.items())])
+
+
+def _phase(name: str, tally: Json) -> tuple[object, ...]:
+    share = f"{tally['passed']:,}/{tally['passed'] + tally['failed']:,}"
+    rate = UNKNOWN if tally["pass_rate"] is None else f"{tally['pass_rate']:.1%} ({share})"
+    reward = UNKNOWN if tally["mean_reward"] is None else f"{tally['mean_reward']:.4g}"
+    label = name if tally.get("step") is None else f"{name}, step {tally['step']}"
+    return label, f"{tally['attempts']:,}", rate, reward, f"{tally['errors']:,}", f"{tally['in_progress']:,}"
+
+
+def _comparison(comparison: Json) -> list[tuple[str, str]]:
+    basis = comparison["reason"] or comparison["trust"] or "not checked"
+    facts = [("Verdict", f"{comparison['verdict']} ({basis.replace('_', ' ')})")]
+    if comparison["difference"] is not None:
+        facts += [("Change", _change(comparison)), ("Tasks", _tasks(comparison))]
+    if (comparison.get("look") or 1) > 1:
+        facts.append(("Look", f"{comparison['look']:,} at these tasks, so the level is {comparison['alpha']:.3g}"))
+        facts += _earlier(comparison["earlier"])
+    if warm := comparison.get("warm_start"):
+        stages = (("Warm start", warm["supervised"]), ("GRPO", warm["grpo"]))
+        facts += [(name, f"{_change(gain)} ({gain['verdict']})") for name, gain in stages if gain["pairs"]]
+    warnings = [each["message"] if isinstance(each, dict) else each for each in comparison["warnings"]]
+    return [*facts, *(("Warning", warning) for warning in warnings)]
+
+
+def _earlier(earlier: Json) -> list[tuple[str, str]]:
+    listed = earlier["latest"][-_EARLIER_RUNS:]
+    facts = [
+        ("Earlier run", f"{run['id']} ({'deleted' if run['deleted'] else run['verdict'] or 'not sealed'})")
+        for run in listed
+    ]
+    more = earlier["runs"] - len(listed)
+    return [*facts, ("Earlier runs", f"and {more:,} before those")] if more else facts
+
+
+def _change(comparison: Json) -> str:
+    parts = [f"{comparison['difference']:+.4f}"]
+    if comparison["interval"]:
+        parts.append("interval {:+.4f} to {:+.4f}".format(*comparison["interval"]))
+    if comparison["p_value"] is not None:
+        parts.append(f"p = {comparison['p_value']:.3g}")
+    return ", ".join(parts)
+
+
+def _tasks(comparison: Json) -> str:
+    counts = [(comparison[name], name.replace("_", " ")) for name in ("pairs", *_CELLS, "missing")]
+    return ", ".join(f"{count:,} {name}" for count, name in counts if count is not None)
+
+
+# MERGED progress.py: Where a run has got to, on standard error: a bar on a terminal, and otherwise a line for each
+# MERGED tenth.
+BAR_CELLS = 20
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._drawn = False
+        self._stage: object = None
+
+    def update(self, run: Json) -> None:
+        phase, done, planned = _position(run)
+        if self._on_terminal:
+            write(sys.stderr, f"\r\x1b[K{_fitted(safe(_line(run)))}")
+            self._drawn = True
+        elif (stage := (state_of(run), phase, planned and min(10 * done // planned, 10))) != self._stage:
+            self._stage = stage
+            say(_line(run))
+
+    def clear(self) -> None:
+        if self._drawn:
+            write(sys.stderr, "\r\x1b[K")
+            self._drawn = False
+
+
+def _position(run: Json) -> tuple[str | None, int, int | None]:
+    """The last phase to have begun, its completed attempts, and how many are planned."""
+    for phase, tally in reversed(run["phases"].items()):
+        if phase != "validation" and (tally["attempts"] or tally["in_progress"]):
+            return phase, tally["attempts"], run["plan"].get(phase, run["task_target"])
+    return None, 0, None
+
+
+def _line(run: Json) -> str:
+    phase, done, planned = _position(run)
+    parts = [state_of(run)]
+    if phase and planned:
+        bar = "#" * min(BAR_CELLS * done // planned, BAR_CELLS)
+        parts.append(f"{phase} [{bar:-<{BAR_CELLS}}] {done:,}/{planned:,}")
+    elif phase:
+        parts.append(f"{phase}, {done:,} done")
+    if run["seconds_left"] is not None:
+        parts.append("about {}:{:02} left".format(*divmod(round(run["seconds_left"]), 60)))
+    if run["cost"] is not None:
+        parts.append(spending_of(run))
+    return "  ".join([*parts, *(flag["message"] for flag in run["flags"])])
+
+
+def _fitted(line: str) -> str:
+    """A line that wraps cannot be drawn over."""
+    room = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+    line = line[:room]
+    while width(line) > room:
+        line = line[:-1]
+    return line
+
+
+# MERGED following.py: Waiting for a run, and telling a person or a script how it ended.
 # Long enough for the console to be restarted under a run.
 OUTAGE_SECONDS = 600
 

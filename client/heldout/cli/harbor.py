@@ -10,14 +10,26 @@ import zipfile
 from pathlib import Path
 
 from heldout.api import Client, Json
-from heldout.attempts import PHASES
+from heldout.cli.base import (
+    Commands,
+    Exit,
+    add_command,
+    add_limits,
+    add_run_argument,
+    connect,
+    find_run,
+    given,
+    positive,
+    print_json,
+    say,
+    show,
+    table,
+)
 from heldout.cli.files import save
 from heldout.cli.following import follow, print_run
-from heldout.cli.frame import Commands, Exit, add_command, add_run_argument, connect, find_run
-from heldout.cli.options import add_limits, given, positive
-from heldout.cli.packing import add_include, pack
-from heldout.cli.terminal import print_json, say, show, table
+from heldout.cli.run import add_include, pack
 from heldout.errors import HeldoutError
+from heldout.reporting import PHASES
 
 _OF_A_TRIAL = (
     "config.json",

@@ -1,16 +1,97 @@
-"""`launch`: a run of a recipe."""
-
 from __future__ import annotations
 
 import argparse
+import re
+from pathlib import Path
+from urllib.parse import quote
 
-from heldout.cli.following import started
-from heldout.cli.frame import Commands, add_command, connect
-from heldout.cli.options import add_following, add_labels, add_limits, given, pair
-from heldout.cli.sweeps import overrides_of
+from heldout.api import Client, Json
+from heldout.cli.base import (
+    Commands,
+    Exit,
+    add_command,
+    add_following,
+    add_labels,
+    add_limits,
+    connect,
+    find_run,
+    given,
+    pair,
+    print_json,
+    say,
+    show,
+    table,
+)
+from heldout.cli.following import UNKNOWN, follow, started, state_of
+from heldout.errors import ApiError, HeldoutError
 
 
-def register(commands: Commands) -> None:
+# MERGED sweeps.py: `sweep`: the table of a launch that gave a setting several values.
+def _register_sweeps(commands: Commands) -> None:
+    parser = add_command(commands, "sweep", sweep, "show a sweep's arms and its winner, or stop it")
+    parser.add_argument("sweep", metavar="SWEEP", help="its link, or the id that `launch` gave")
+    parser.add_argument("--stop", action="store_true", help="stop all its runs")
+
+
+def overrides_of(client: Client, recipe_id: str, given: list[tuple[str, str]]) -> dict[str, list[float]]:
+    typed = {name.strip().replace("-", "_"): text for name, text in given}
+    if len(typed) < len(given):
+        raise HeldoutError("Give each setting once, with commas between its values.")
+    for name, text in typed.items():
+        if re.search(r"(?<![0-9.e-])[0-9]+,[0-9]+(?![0-9.e])", text) and _takes_decimals(client, recipe_id, name):
+            raise HeldoutError(f"{text!r} is ambiguous: write each value with a point, as in 0.5,1.0")
+    return {name: _numbers(text) for name, text in typed.items()}
+
+
+def _takes_decimals(client: Client, recipe_id: str, name: str) -> bool:
+    try:
+        return not isinstance(client.get(f"recipes/{quote(recipe_id, safe='@')}/")["trainer"].get(name), int)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        # The launch is then refused, with the recipes that there are.
+        return False
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [int(value) if value.isdecimal() else float(value) for value in re.split(r"[,\s]+", text.strip())]
+    except ValueError:
+        raise HeldoutError(f"{text!r} must be a number, or several with commas between them") from None
+
+
+def sweep(args: argparse.Namespace) -> int:
+    client = connect()
+    path = f"sweeps/{find_run(client, args.sweep)['id']}/"
+    found = client.post(f"{path}stop/") if args.stop else client.get(path)
+    if args.json:
+        print_json(found)
+    else:
+        show(*describe_sweep(found))
+    return Exit.OK
+
+
+def describe_sweep(found: Json) -> list[str]:
+    cost = f"${found['cost']} of ${found['spending_limit']}"
+    facts = [("Sweep", found["name"]), ("Status", found["status"]), ("Cost", cost)]
+    if found["decision"]:
+        facts.append(("Winner" if found["chosen"] else "No winner", found["decision"]))
+    heading = ("RUN", "", *(name.upper() for name in found["varied"]), "STATUS", "VALIDATION", "ERRORS")
+    rows = [_row(found, arm) for arm in (found["baseline"], *found["arms"])]
+    return [*table(facts), "", *table([heading, *rows])]
+
+
+def _row(found: Json, arm: Json) -> tuple[object, ...]:
+    role = "baseline" if arm is found["baseline"] else "winner" if arm["run"] == found["chosen"] else "arm"
+    values, score = (arm["overrides"].get(name, UNKNOWN) for name in found["varied"]), arm["validation"]
+    if score is None:
+        return arm["run"][:8], role, *values, arm["status"], UNKNOWN, UNKNOWN
+    passed = f"{score['passed']:,}/{score['passed'] + score['failed']:,}"
+    return arm["run"][:8], role, *values, arm["status"], passed, score["errors"]
+
+
+# MERGED launch.py: `launch`: a run of a recipe.
+def _register_launch(commands: Commands) -> None:
     parser = add_command(commands, "launch", launch, "train with a recipe, and compare the result with its base model")
     parser.add_argument("recipe", metavar="RECIPE", help="such as arithmetic-135m")
     add_scoring(parser)
@@ -47,3 +128,152 @@ def launch(args: argparse.Namespace) -> int:
         body["settings"]["overrides"] = overrides_of(client, args.recipe, overrides)
     body["controls"] = given(args, "seeds", "random_rewards")
     return started(client, client.launch(body, idempotency_key=args.idempotency_key), args)
+
+
+# MERGED evaluate.py: `evaluate`: a recipe's base model alone, or any checkpoint against its base.
+OF_A_CANDIDATE = ("base", "environment", "system")
+PLACES = "a folder here, run:ID[/PATH], folder:NAME, or OWNER/NAME[@REVISION] on the hub"
+# What a worker loads. An optimizer's state is larger than the weights, and is of no use to it.
+LOADED = (".json", ".safetensors", ".txt", ".model", ".jinja")
+UNNEEDED = (".", "optimizer", "trainer_state")
+
+
+def _register_evaluate(commands: Commands) -> None:
+    parser = add_command(
+        commands, "evaluate", evaluate, "score a checkpoint against its base, or a recipe's base model"
+    )
+    parser.add_argument("recipe", metavar="RECIPE", nargs="?", help="such as arithmetic-135m")
+    add_scoring(parser)
+    group = parser.add_argument_group("a checkpoint against its base")
+    group.add_argument("--candidate", metavar="CHECKPOINT", help=f"an adapter or a whole model: {PLACES}")
+    group.add_argument("--base", metavar="MODEL", help="in any of the same places; default: the recipe's")
+    group.add_argument("--environment", metavar="E", help="a recipe, a task set or a catalog entry")
+    group.add_argument("--system", metavar="TEXT", help="the system prompt of both sides")
+    add_following(parser)
+    parser.set_defaults(mode="evaluate")
+
+
+def evaluate(args: argparse.Namespace) -> int:
+    if args.candidate is None:
+        if args.recipe is None or given(args, *OF_A_CANDIDATE) or args.fail_unless_improved:
+            raise HeldoutError(
+                "Give --candidate and --environment for a comparison, or only a recipe for its base model."
+            )
+        return launch(args)
+    if bool(args.recipe) == bool(args.environment):
+        raise HeldoutError("Name the tasks once, with --environment: a recipe, a task set or a catalog entry.")
+    client = connect()
+    body = given(args, "spending_limit", "time_limit", "name", "tags", "notes")
+    body["environment"] = args.environment or args.recipe
+    body["settings"] = given(args, "tasks", "traces", "system", "max_new_tokens")
+    places = given(args, "base", "candidate")
+    # Every place is judged before anything is uploaded.
+    found = {name: _source(client, place) for name, place in places.items()}
+    body.update({name: _uploaded(client, each) if isinstance(each, Path) else each for name, each in found.items()})
+    return started(client, client.launch(body, idempotency_key=args.idempotency_key), args)
+
+
+def _source(client: Client, place: str) -> Json | Path:
+    kind, colon, rest = place.partition(":")
+    if colon and kind == "folder":
+        return {"folder": rest}
+    if colon and kind == "run":
+        reference, _, path = rest.partition("/")
+        return {"run": find_run(client, reference)["id"], "path": path or None}
+    local = Path(place).expanduser()
+    if local.exists():
+        return _checkpoint(local if local.is_dir() else local.parent)
+    if place.startswith((".", "/", "~")) or (place.count("/") != 1 and not colon):
+        raise HeldoutError(f"There is no folder {place}. A checkpoint is {PLACES}.")
+    hub_id, _, revision = place.partition("@")
+    return {"id": hub_id, "revision": revision or None}
+
+
+def _checkpoint(folder: Path) -> Path:
+    if any(path.suffix == ".safetensors" for path in _files(folder)):
+        return folder
+    if any(folder.glob("*model*.bin")):
+        raise HeldoutError(f"{folder} holds its weights as a pickle, which can run code. Save it again as safetensors.")
+    inner = sorted({str(path.parent) for path in folder.glob("*/*.safetensors")})
+    hint = f" Did you mean {' or '.join(inner[-3:])}?" if inner else ""
+    raise HeldoutError(f"{folder} holds no safetensors weights.{hint}")
+
+
+def _files(folder: Path) -> list[Path]:
+    named = (path for path in folder.iterdir() if path.name.endswith(LOADED) and not path.name.startswith(UNNEEDED))
+    return sorted(path for path in named if path.is_file())
+
+
+def _uploaded(client: Client, folder: Path) -> Json:
+    files = _files(folder)
+    say(f"Uploading {len(files):,} files of {folder} ({sum(path.stat().st_size for path in files):,} bytes).")
+    return {"uploads": [client.upload(path)["id"] for path in files], "path": folder.resolve().name}
+
+
+# MERGED reproduce.py: `reproduce`: runs a bundle's recipe again, and says task by task how far the results agree.
+LISTED_TASKS = 50
+CELL_CHARACTERS = 48
+
+
+def _register_reproduce(commands: Commands) -> None:
+    parser = add_command(commands, "reproduce", reproduce, "run a bundle's recipe again, and compare task by task")
+    parser.add_argument("bundle", metavar="BUNDLE", type=Path, help="a zip made by `heldout export`")
+    add_limits(parser)
+    parser.add_argument("--fail-unless-same", action="store_true", help="exit 5 unless every task's outcome agrees")
+
+
+def reproduce(args: argparse.Namespace) -> int:
+    client = connect()
+    original = client.send("POST", "imports/", args.bundle, "application/zip")
+    limits = given(args, "spending_limit", "time_limit")
+    run = client.post(f"runs/{original['id']}/reproduce/", limits, idempotency_key=args.idempotency_key)
+    say(client.link(run["id"]))
+    run = follow(run)
+    succeeded = run["status"] == "succeeded"
+    agreement = client.get(f"runs/{run['id']}/agreement/", **{"with": original["id"]}) if succeeded else None
+    if args.json:
+        print_json({**run, "original": original["id"], "agreement": agreement})
+    else:
+        show(*(_report(agreement) if agreement else [state_of(run)]))
+    if agreement is None:
+        return Exit.NOT_SUCCEEDED
+    return Exit.DISAGREES if args.fail_unless_same and not _same(agreement) else Exit.OK
+
+
+def _same(agreement: Json) -> bool:
+    phases = agreement["phases"].values()
+    apart = sum(each["shared"] - each["same_outcome"] + each["only_run"] + each["only_other"] for each in phases)
+    return any(each["shared"] for each in phases) and not apart
+
+
+def _report(agreement: Json) -> list[str]:
+    columns = ("shared", "same_outcome", "same_reply", "only_other", "only_run")
+    heading = ("PHASE", "SHARED TASKS", "SAME OUTCOME", "SAME REPLY", "ONLY IN BUNDLE", "ONLY HERE")
+    phases = [(name, *(_cell(counts[column]) for column in columns)) for name, counts in agreement["phases"].items()]
+    lines = ["The verdict is {run} here, and {other} in the bundle.".format(**agreement["verdicts"]), ""]
+    lines += table([heading, *phases])
+    if apart := [task for task in agreement["tasks"] if not task["agrees"]]:
+        lines += ["", *table([("PHASE", "TASK", "IN THE BUNDLE", "HERE"), *map(_task, apart[:LISTED_TASKS])])]
+    if len(apart) > LISTED_TASKS:
+        lines.append(f"{len(apart) - LISTED_TASKS:,} more tasks differ. --json lists them all.")
+    return lines
+
+
+def _task(task: Json) -> tuple[str, ...]:
+    return task["phase"], _cell(task["task"] or task["task_id"]), _result(task["other"]), _result(task["run"])
+
+
+def _result(result: Json) -> str:
+    return f"score {result['score']:g}, answer {_cell(result['answer'])}"
+
+
+def _cell(value: object) -> str:
+    text = UNKNOWN if value is None else " ".join(str(value).split())
+    return text if len(text) <= CELL_CHARACTERS else text[: CELL_CHARACTERS - 3] + "..."
+
+
+def register(commands: Commands) -> None:
+    _register_launch(commands)
+    _register_evaluate(commands)
+    _register_sweeps(commands)
+    _register_reproduce(commands)

@@ -7,10 +7,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from heldout.api import Client, Json
+from heldout.cli.base import Commands, Exit, add_command, add_limits, connect, given, print_json, say, show, table
 from heldout.cli.following import follow
-from heldout.cli.frame import Commands, Exit, add_command, connect
-from heldout.cli.options import add_limits, given
-from heldout.cli.terminal import print_json, say, show, table
 from heldout.errors import ApiError, HeldoutError
 
 

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from heldout.api import Client, Json
-from heldout.cli.frame import Commands, Exit, add_command, connect
-from heldout.cli.options import given
-from heldout.cli.terminal import print_json, say, show, table
+from heldout.cli.base import Commands, Exit, add_command, connect, given, print_json, say, show, table
 from heldout.errors import ApiError, HeldoutError
 
 _COLUMN = {"metavar": "COLUMN"}

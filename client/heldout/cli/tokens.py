@@ -5,9 +5,7 @@ from __future__ import annotations
 import argparse
 
 from heldout.api import Json
-from heldout.cli.frame import Commands, Exit, add_command, connect
-from heldout.cli.options import positive
-from heldout.cli.terminal import local_time, print_json, say, show, table
+from heldout.cli.base import Commands, Exit, add_command, connect, local_time, positive, print_json, say, show, table
 from heldout.errors import HeldoutError
 
 

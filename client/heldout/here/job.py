@@ -1,20 +1,134 @@
-"""Runs the user's command to its end, and leaves no process of it behind."""
-
 from __future__ import annotations
 
 import os
+import re
+import select
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from heldout.api import Json
+from heldout.capture.lines import StreamSplitter
+from heldout.capture.log import Log
+from heldout.files import processes_with
 from heldout.here.folder import SpoolFolder
-from heldout.here.processes import MARK, any_left, signal_job
-from heldout.here.recorder import Recorder
 
+# MERGED processes.py: A job's processes: its process group and, on Linux, whatever left the group but still carries
+# MERGED the job's mark.
+MARK = "HELDOUT_JOB"
+
+
+def marked(job_name: str) -> list[int]:
+    return processes_with(MARK, job_name)
+
+
+def signal_job(group: int, job_name: str, number: int) -> None:
+    """Each process gets the signal once, since a second one often means "stop at once"."""
+    with suppress(OSError):
+        os.killpg(group, number)
+    for pid in marked(job_name):
+        with suppress(OSError):
+            if os.getpgid(pid) != group:
+                os.kill(pid, number)
+
+
+def any_left(group: int, job_name: str) -> bool:
+    # Where there is no /proc, the group is all that can be seen. Where there is, the group would count the dead too.
+    if Path("/proc/self/environ").exists():
+        return bool(marked(job_name))
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    return True
+
+
+# MERGED recorder.py: Passes what a job prints on to the terminal, and writes its log and events to the spool.
+CHUNK_BYTES = 1024 * 1024
+LOG_LIMIT_MIB = 256
+
+
+class Recorder:
+    def __init__(self, folder: SpoolFolder) -> None:
+        place = folder.placement
+        self.log = Log(folder.log, LOG_LIMIT_MIB)
+        # Why something was not recorded.
+        self.fault: str | None = None
+        self._events = folder.printed
+        self._label = f"[rank {place.rank}] ".encode() if place.ranks > 1 else b""
+        self._mid_line = False
+        self._lock = threading.Lock()
+        self._threads: list[threading.Thread] = []
+        self._closing = False
+
+    def record(self, pipe: IO[bytes], echo: int) -> None:
+        thread = threading.Thread(target=self._read, args=(pipe, echo), daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+    def wait(self, seconds: float) -> None:
+        """Until every process has closed the pipes, at most."""
+        deadline = time.monotonic() + seconds
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def close(self) -> None:
+        """Read what the pipes still hold, even if a process that could not be ended keeps them open."""
+        self._closing = True
+        for thread in self._threads:
+            thread.join()
+        if self._label and self._mid_line:
+            self._store(b"\n", [])
+        self.log.close()
+
+    def _read(self, pipe: IO[bytes], echo: int) -> None:
+        text, events = bytearray(), list[bytes]()
+        splitter = StreamSplitter(text.extend, events.append)
+        last = False
+        with pipe:
+            while not last:
+                closing = self._closing
+                ready = select.select([pipe], [], [], 0 if closing else 0.2)[0]
+                chunk = os.read(pipe.fileno(), CHUNK_BYTES) if ready else None
+                splitter.feed(chunk or b"")
+                if last := closing or chunk == b"":
+                    splitter.close()
+                self._store(bytes(text), events)
+                _echo(echo, bytes(text))
+                text.clear()
+                events.clear()
+
+    def _store(self, text: bytes, events: list[bytes]) -> None:
+        with self._lock:
+            try:
+                if events:
+                    self._events.append(b"".join(event + b"\n" for event in events))
+                self.log.write(self._labelled(text))
+            except OSError as error:
+                # The job's hours are worth more than its record, so it goes on.
+                self.fault = f"Part of the job's output could not be written to its spool: {error.strerror}."
+
+    def _labelled(self, text: bytes) -> bytes:
+        if not (self._label and text):
+            return text
+        labelled = self._label * (not self._mid_line) + re.sub(rb"\n(?!\Z)", b"\n" + self._label, text)
+        self._mid_line = not text.endswith(b"\n")
+        return labelled
+
+
+def _echo(descriptor: int, text: bytes) -> None:
+    # A closed terminal or pipe costs the echo, and nothing else.
+    with suppress(OSError):
+        while text:
+            text = text[os.write(descriptor, text) :]
+
+
+# MERGED job.py: Runs the user's command to its end, and leaves no process of it behind.
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # Schedulers send these as a warning, so that the job can save a checkpoint.
 PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)

@@ -13,13 +13,10 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from heldout.api import Client
-from heldout.capture.open_files import OpenFiles
-from heldout.credentials import holds_credentials
-from heldout.digests import sha256_of
 from heldout.errors import ApiError, FileChangedError
+from heldout.files import OpenFiles, holds_credentials, matches, sha256_of
 from heldout.here.folder import SpoolFolder
-from heldout.here.processes import MARK
-from heldout.patterns import matches
+from heldout.here.job import MARK
 
 # For each file: its size, its time of change and, if the job had it open for writing, a 1.
 Stamps = dict[str, list[int]]

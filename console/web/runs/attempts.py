@@ -1,6 +1,6 @@
 import re
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -9,20 +9,75 @@ from django.db.models import Q, QuerySet, Sum
 from django.http import HttpResponse
 from django.views.decorators.http import require_GET
 
-from console.filters.attempts import IN_PROGRESS, AttemptFilter
+from console.filters import IN_PROGRESS, AttemptFilter
 from console.paging import page_of
 from console.templatetags.figures import words
-from console.web.access import MemberRequest, member_required
-from console.web.live import render_live
-from console.web.runs.address import Chip, changed, filtered, toggled
+from console.web.access import MemberRequest, member_required, render_live
+from console.web.query_string import Chip, changed, filtered, toggled
 from console.web.runs.layout import progress_poll, render_tab
-from console.web.runs.transcript import turns_of
 from runs.models import Attempt, Run
-from runs.protocol.conversation import as_text, tools_in
+from runs.protocol.conversation import Call, Said, as_text, conversation_in, tools_in
 from runs.protocol.vocabulary import CHECKPOINT_PHASES, Phase
 from runs.queries.access import get_attempt, get_run
-from runs.queries.asked import with_texts
+from runs.queries.changes import with_texts
 
+# MERGED transcript.py: Lays out a trace for reading, in the same way for every harness and environment.
+LONG_CHARACTERS = 1500
+LONG_LINES = 20
+
+
+@dataclass(frozen=True)
+class Passage:
+    text: str
+    label: str = ""
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.text) > LONG_CHARACTERS or self.text.count("\n") > LONG_LINES
+
+
+@dataclass(frozen=True)
+class Turn:
+    said: Said
+    # Which of the model's turns this is, where it took several.
+    number: int | None
+    # The tool whose result this is.
+    tool: str | None
+
+    @property
+    def passage(self) -> Passage | None:
+        return Passage(self.said.text) if self.said.text or not self.said.calls else None
+
+    @property
+    def reasoning(self) -> Passage | None:
+        return Passage(self.said.reasoning) if self.said.reasoning else None
+
+    @property
+    def calls(self) -> list[tuple[str, list[Passage]]]:
+        return [(call.name, _arguments(call)) for call in self.said.calls]
+
+
+def turns_of(trace: dict[str, Any]) -> list[Turn]:
+    conversation = conversation_in(trace)
+    several = sum(said.role == "assistant" for said in conversation) > 1
+    turns, number = [], 0
+    tools: dict[str | None, str] = {}
+    for said in conversation:
+        number += said.role == "assistant"
+        # As they come, because some harnesses use the same id in every turn.
+        tools.update((call.id, call.name) for call in said.calls if call.id)
+        turns.append(Turn(said, number if several and said.role == "assistant" else None, tools.get(said.call_id)))
+    return turns
+
+
+def _arguments(call: Call) -> list[Passage]:
+    """One by one, so that a script or a file's content reads as it was written and not as a JSON string."""
+    if isinstance(call.arguments, dict):
+        return [Passage(as_text(value), name) for name, value in call.arguments.items()]
+    return [Passage(as_text(call.arguments), "unreadable")]
+
+
+# MERGED attempts.py:
 ROWS_ON_A_PAGE = 50
 TURNS_ON_A_PAGE = 50
 # No tally counts the attempts that match a search, a task or a harness. Past this many, the chips show no counts.

@@ -1,38 +1,54 @@
-"""What a member can do to one run."""
-
 from collections.abc import Callable
 from typing import Any
 from uuid import UUID, uuid4
 
 from django import forms
 from django.contrib import messages
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from console.web.access import MemberRequest, member_required
-from console.web.editing import locked, status_of
-from console.web.fields import add_refusal
-from console.web.plans.launching import api_call
-from console.web.runs.forms import DescriptionForm, LimitsForm, RaiseLimitsForm, posted_key
+from console.web.editing import EditForm, locked, status_of
+from console.web.fields import DurationField, ListField, MoneyField, add_refusal
+from console.web.launching import api_call
 from recipes.actions.conclude import conclude_if_quick
 from recipes.actions.launch import resume
 from recipes.plans.resume import why_not_resumable
 from recipes.requests import Annotations, Limits
-from runs.actions.annotate import annotate
-from runs.actions.limits import raise_limits
-from runs.actions.release import release
-from runs.actions.stop import request_stop
+from runs.actions.launch import annotate, raise_limits
+from runs.actions.status import release, request_stop
 from runs.models import Run
-from runs.protocol.billing import money_text
-from runs.queries.access import get_run
-from runs.queries.lineage import line_cost
+from runs.protocol.spec import money_text
+from runs.queries.access import get_run, line_cost
 from runs.queries.outputs import unstored_of
 from teams.models import Role
 from teams.refusals import Refused
 from teams.validation import validated
 
 
+# MERGED forms.py:
+class DescriptionForm(EditForm):
+    name = forms.CharField()
+    tags = ListField(required=False, help_text="Separated by commas. The runs list filters by them.")
+    notes = forms.CharField(required=False, widget=forms.Textarea(attrs={"rows": 8}))
+
+
+class LimitsForm(forms.Form):
+    spending_limit = MoneyField(help_text="In US dollars. The run's last process is gone before this is passed.")
+    time_limit = DurationField(required=False, help_text="Such as 45m or 1h 30m.")
+
+
+class RaiseLimitsForm(EditForm, LimitsForm):
+    pass
+
+
+def posted_key(request: HttpRequest) -> str:
+    """It is drawn with a `LimitsForm`, so that sending the form twice starts one run."""
+    return request.POST.get("key", "").replace("\0", "")
+
+
+# MERGED control.py: What a member can do to one run.
 @require_POST
 @member_required(Role.MEMBER)
 def stop(request: MemberRequest, run_id: UUID) -> HttpResponse:

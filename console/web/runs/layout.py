@@ -5,12 +5,11 @@ from typing import Any
 from django.http import HttpResponse
 from django.urls import reverse
 
-from console.web.access import MemberRequest
-from console.web.live import render_live
+from console.web.access import MemberRequest, render_live
 from recipes.plans.resume import why_not_resumable
-from recipes.queries.checkpoints import has_weights
 from recipes.queries.sweeps import part_in_sweep
-from runs.actions.release import is_releasable
+from recipes.queries.trained import has_weights
+from runs.actions.status import is_releasable
 from runs.models import Run
 from runs.protocol.vocabulary import RunKind, Status
 from runs.queries.progress import attempts_done, progress_of

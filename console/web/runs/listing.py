@@ -1,29 +1,224 @@
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
 from django.db import transaction
-from django.http import Http404, HttpResponse, QueryDict
+from django.db.models import Count, Q
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
+from django.utils.functional import cached_property
+from django.utils.text import Truncator
 from django.views.decorators.http import require_GET, require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
-from console.filters.runs import CONFIG_PREFIX, RunFilter
-from console.web.access import MemberRequest, local_url, member_required
-from console.web.live import render_live
-from console.web.runs.address import filtered, paged
-from console.web.runs.columns import column_choices, config_columns, config_text, heading
-from console.web.runs.facets import facets_of
+from console.filters import CONFIG_PREFIX, VERDICTS, RunFilter
+from console.templatetags.figures import words
+from console.web.access import MemberRequest, local_url, member_required, render_live
+from console.web.query_string import Chip, changed, filtered, paged, toggled
 from console.web.runs.layout import can_change
-from console.web.runs.rows import RunRow
-from runs.actions.annotate import annotate
-from runs.models import Run
+from runs.actions.launch import annotate
+from runs.models import PhaseTally, Run
+from runs.protocol.vocabulary import EXECUTING, UNFINISHED, Phase, RunKind, Status
 from runs.queries.access import runs_of
+from runs.queries.attention import concerns_of, flags_of, unfinished_runs
+from runs.queries.comparison import original_trust
+from runs.queries.progress import PhaseProgress, main_progress, seconds_left, tallies_of
+from runs.queries.spending import spending_of
+from runs.queries.workers import workers_with_load
 from teams.models import Role
 from teams.refusals import Refused
 
+# MERGED columns.py: The runs list's sortable headings, and its columns of `config` values.
+SUGGESTED_COLUMNS = 2
+MOST_COLUMNS = 12
+MOST_CHOICES = 100
+LONGEST_LABEL = 24
+_JSON = json.JSONEncoder(ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Heading:
+    label: str
+    url: str
+    # As aria-sort takes it; empty when the list is sorted by something else.
+    order: str
+
+    @property
+    def short_label(self) -> str:
+        return self.label if len(self.label) <= LONGEST_LABEL else Truncator(self.label).chars(LONGEST_LABEL)
+
+
+def heading(request: HttpRequest, column: str, label: str, *, largest_first: bool = False) -> Heading:
+    current = request.GET.get("sort") or "-created_at"
+    order = {column: "ascending", f"-{column}": "descending"}.get(current, "")
+    descend = order == "ascending" if order else largest_first
+    return Heading(label, changed(request, sort=f"-{column}" if descend else column), order)
+
+
+def config_columns(request: HttpRequest, runs: list[Run]) -> list[str]:
+    """Those that the address names, or else the keys that best tell these runs apart; and always the sorted one."""
+    chosen = request.GET.getlist("column") or _telling_keys(runs)[:SUGGESTED_COLUMNS]
+    sort = request.GET.get("sort", "").removeprefix("-")
+    sorted_by = [sort.removeprefix(CONFIG_PREFIX)] if sort.startswith(CONFIG_PREFIX) else []
+    return [key for key in dict.fromkeys([*chosen[:MOST_COLUMNS], *sorted_by]) if key]
+
+
+def column_choices(request: HttpRequest, runs: list[Run], shown: list[str]) -> list[Chip]:
+    choices = []
+    for key in sorted(set(shown).union(*(run.config for run in runs)))[:MOST_CHOICES]:
+        after = [other for other in shown if other != key] if key in shown else [*shown, key]
+        # One empty name stands for no columns, since naming none would bring back the suggested ones.
+        choices.append(Chip(key, changed(request, column=after or [""]), None, key in shown))
+    return choices
+
+
+def config_text(run: Run, key: str) -> str | None:
+    if key not in run.config:
+        return None
+    value = run.config[key]
+    return (value if isinstance(value, str) else _JSON.encode(value))[:200]
+
+
+def _telling_keys(runs: list[Run]) -> list[str]:
+    holders = Counter(chain.from_iterable(run.config for run in runs))
+    return sorted((key for key in holders if _varies(key, runs)), key=lambda key: (-holders[key], key))
+
+
+def _varies(key: str, runs: list[Run]) -> bool:
+    values = (repr(run.config[key]) for run in runs if key in run.config)
+    first = next(values)
+    return any(value != first for value in values)
+
+
+# MERGED facets.py: The chips above the runs list. A chip's count is what the list would hold with it chosen and the
+# MERGED rest kept.
+MOST_TAGS = 30
+_VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No verdict"}
+# The filters that have counts.
+_FACETS = ("status", "kind", "verdict", "archived", "tag")
+
+
+def facets_of(request: MemberRequest, filters: RunFilter) -> dict[str, list[Chip]]:
+    """The filters must be valid."""
+    counts = _counts(filters)
+    groups = {
+        "status": _statuses(request, counts["status"]),
+        "verdict": [
+            toggled(request, "verdict", name, _VERDICT_WORDS[name], counts["verdict"][name]) for name in VERDICTS
+        ],
+        "kind": [toggled(request, "kind", kind, words(kind), counts["kind"][kind]) for kind in RunKind],
+        "tag": _tags(request, counts["tag"]),
+        "other": [toggled(request, "archived", "true", "Archived", counts["archived"]["true"])],
+    }
+    if recipe := request.GET.get("recipe"):
+        groups["other"].append(toggled(request, "recipe", recipe, f"Recipe: {recipe}"))
+    if request.GET.get("archived") == "any":
+        groups["other"].append(toggled(request, "archived", "any", "Archived or not"))
+    return {name: [chip for chip in chips if chip.count or chip.active] for name, chips in groups.items()}
+
+
+def _statuses(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
+    chosen = set(request.GET.getlist("status"))
+    return [
+        Chip(words(each), changed(request, status=sorted(chosen ^ {each})), counts[each], each in chosen)
+        for each in Status
+    ]
+
+
+def _tags(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
+    tags = sorted(counts, key=lambda tag: (-counts[tag], tag))[:MOST_TAGS]
+    if (chosen := request.GET.get("tag")) and chosen not in tags:
+        tags.insert(0, chosen)
+    return [toggled(request, "tag", tag, tag, counts[tag]) for tag in tags]
+
+
+def _counts(filters: RunFilter) -> dict[str, Counter[str]]:
+    """For each facet, how many runs have each value."""
+    runs = filters.without(_FACETS).annotate(archived=Q(archived_at__isnull=False))
+    alike = runs.values_list("status", "kind", "evidence__verdict", "archived", "tags").annotate(size=Count("*"))
+    chosen = _chosen(filters)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for status, kind, verdict, archived, tags, size in alike:
+        values = dict(zip(_FACETS, ([status], [kind], [verdict], [str(archived).lower()], tags), strict=True))
+        unmet = [name for name, wanted in chosen.items() if wanted.isdisjoint(values[name])]
+        if len(unmet) <= 1:
+            for name in unmet or _FACETS:
+                for value in values[name]:
+                    counts[name][value] += size
+    return counts
+
+
+def _chosen(filters: RunFilter) -> dict[str, set[str]]:
+    """Of each facet that narrows the list, the values that a run needs one of."""
+    given = filters.form.cleaned_data
+    chosen = {name: {given[name]} for name in ("kind", "verdict", "tag") if given.get(name)}
+    if given.get("status"):
+        chosen["status"] = set(given["status"])
+    if given.get("archived") != "any":
+        chosen["archived"] = {given.get("archived") or "false"}
+    return chosen
+
+
+# MERGED rows.py:
+_FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit"}
+_LATEST_FIRST = [phase.value for phase in reversed(Phase)]
+
+
+@dataclass
+class RunRow:
+    """A run as a list shows it. It should come from `runs_of`, which loads what these read."""
+
+    run: Run
+    config: list[str | None] = field(default_factory=list)
+
+    @cached_property
+    def flags(self) -> list[str]:
+        return [_FLAG_WORDS[flag.code] for flag in flags_of(self.run)]
+
+    @cached_property
+    def phase(self) -> PhaseProgress | None:
+        """The furthest phase that has reported."""
+        return next((each for each in reversed(main_progress(self.run)) if each.tally), None)
+
+    @property
+    def tally(self) -> PhaseTally | None:
+        """Of the latest phase that has reported, without working out what was planned for it."""
+        tallies = tallies_of(self.run)
+        return next((tallies[phase] for phase in _LATEST_FIRST if phase in tallies), None)
+
+    @cached_property
+    def seconds_left(self) -> float | None:
+        return seconds_left(self.run)
+
+    @cached_property
+    def comparison(self) -> dict[str, Any] | None:
+        return self.run.evidence.comparison if hasattr(self.run, "evidence") else None
+
+    @property
+    def verdict(self) -> str | None:
+        verdict = self.comparison and self.comparison["verdict"]
+        return verdict if verdict and verdict != "unavailable" else None
+
+    @property
+    def trust(self) -> str:
+        trusts = (self.comparison and self.comparison["trust"], original_trust(self.run))
+        return ", ".join(words(trust).lower() for trust in trusts if trust)
+
+    @property
+    def why_no_verdict(self) -> str:
+        if self.comparison is None:
+            return "pending" if can_change(self.run) else "none"
+        return "none" if self.comparison["reason"] == "not_finished" else self.comparison["reason"]
+
+
+# MERGED listing.py:
 RUNS_ON_A_PAGE = 50
 
 
@@ -95,3 +290,33 @@ def _picked(request: MemberRequest, values: QueryDict) -> list[Run]:
     if len(picked) != len(ids):
         raise Http404
     return picked
+
+
+# MERGED home.py:
+SHOWN_RUNS = 8
+
+
+@require_GET
+@member_required()
+def home(request: MemberRequest) -> HttpResponse:
+    runs = runs_of(request.member).defer("spec", "request").filter(archived_at=None)
+    unfinished = unfinished_runs(request.member)
+    executing = [run for run in unfinished if run.status in EXECUTING]
+    recent = list(runs.exclude(status__in=UNFINISHED).order_by("-created_at")[:SHOWN_RUNS])
+    workers = [worker for worker in workers_with_load() if getattr(worker, "online", False)]
+    context = {
+        "unfinished": [RunRow(run) for run in unfinished[:SHOWN_RUNS]],
+        "more_unfinished": max(len(unfinished) - SHOWN_RUNS, 0),
+        "executing": len(executing),
+        "queued": len(unfinished) - len(executing),
+        "hourly": sum((run.price_per_hour or 0 for run in executing), Decimal(0)),
+        "unbilled": sum(run.cost is None for run in executing),
+        "recent": [RunRow(run) for run in recent],
+        "concerns": concerns_of(request.member, unfinished),
+        "spending": spending_of(request.member.team),
+        "workers": workers,
+        "slots": sum(worker.slots for worker in workers),
+        "busy_slots": sum(getattr(worker, "busy_slots", 0) for worker in workers),
+        "is_live": any(map(can_change, unfinished + recent)),
+    }
+    return render_live(request, "runs/home.html", context)

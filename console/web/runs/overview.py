@@ -1,4 +1,8 @@
-from dataclasses import dataclass
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -10,24 +14,102 @@ from django.views.decorators.http import require_GET
 from django_htmx.http import trigger_client_event
 
 from console.web.access import MemberRequest, member_required
-from console.web.runs.address import changed
+from console.web.charts import Chart, Series
+from console.web.query_string import changed, paged, search_text
 from console.web.runs.layout import PROGRESS_MS, RUN_CHANGED, progress_marks, progress_poll, render_tab
-from console.web.runs.log_window import last_rows
-from console.web.runs.plots import health_charts, reward_chart
+from console.web.runs.log import last_rows
 from recipes.models import Qualification
 from recipes.regrade import regrader
 from runs.actions.evidence.check import glance
-from runs.actions.release import is_releasable
-from runs.models import Run
+from runs.actions.ingest.batch import KEPT_REJECTIONS
+from runs.actions.status import is_releasable
+from runs.models import MetricSeries, Run
 from runs.protocol.vocabulary import Phase, RunKind, Status
-from runs.queries.access import bare_runs_of, get_run
-from runs.queries.flags import flags_of
-from runs.queries.health import health_of, health_series
-from runs.queries.lineage import ancestors, line_cost
+from runs.queries.access import ancestors, bare_runs_of, get_run, line_cost
+from runs.queries.attention import flags_of, health_of, health_series
+from runs.queries.metrics import CURVE_POINTS, Point, points_by_series, step_buckets
 from runs.queries.outputs import missing_outputs, unfinished_outputs, unstored_of
 from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left, tallies_of
 from runs.queries.workers import waiting_for
 
+# MERGED plots.py: Turns a run's tallies and metrics into charts. Each phase keeps its own line.
+# About one for each pixel of these small charts.
+HEALTH_POINTS = 200
+_HEALTH = {
+    "no_contrast_share": Chart("No-contrast groups", [], unit="percent", note="Equal rewards teach nothing."),
+    "truncation_rate": Chart("Truncated replies", [], unit="percent", note="Cut off at the token limit."),
+    "completion_length": Chart("Completion length", [], note="Mean tokens in a reply."),
+    "entropy": Chart("Entropy", [], note="Near zero, exploring has ended."),
+    "tokens_per_second": Chart("Tokens a second", [], note="As the job reports it."),
+    "logprob_gap": Chart("Log-prob gap", [], note="Between sampler and trainer."),
+}
+
+
+def reward_chart(run: Run) -> Chart | None:
+    """Drawn from the attempts themselves. Where they carry no reward, their pass rate takes its place."""
+    buckets = step_buckets(run)
+    rewarded = any(bucket.rewarded for bucket in buckets)
+    lines: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    for bucket in buckets:
+        if (value := bucket.mean_reward if rewarded else bucket.pass_rate) is not None:
+            lines[bucket.phase].append((bucket.step, value))
+    if not lines:
+        return None
+    series = [Series(phase.capitalize(), phase, lines[phase]) for phase in Phase if phase in lines]
+    note = "Training tasks change from step to step, so only the held-out comparison can show an improvement."
+    if (width := max(bucket.steps for bucket in buckets)) > 1:
+        note = f"Each point covers up to {width:,} steps. {note}"
+    if rewarded:
+        return Chart("Mean reward by step", series, note=note)
+    return Chart("Pass rate by step", series, unit="percent", note=note)
+
+
+def health_charts(series: dict[str, MetricSeries]) -> list[Chart]:
+    points = points_by_series(list(series.values()), HEALTH_POINTS)
+    charts = []
+    for name, each in series.items():
+        drawn = _chart(name, [each], points)
+        charts.append(replace(_HEALTH[name], series=[replace(drawn.series[0], label="")], x_label=drawn.x_label))
+    return charts
+
+
+def metric_charts(series: list[MetricSeries]) -> list[Chart]:
+    points = points_by_series(series)
+    by_name: dict[str, list[MetricSeries]] = defaultdict(list)
+    for each in series:
+        by_name[each.name].append(each)
+    return [_chart(name, phases, points) for name, phases in by_name.items()]
+
+
+def _chart(title: str, series: list[MetricSeries], points: dict[int, list[Point]]) -> Chart:
+    everything = [point for each in series for point in points[each.id]]
+    by_step = all(point.step is not None for point in everything)
+    unnamed = "No phase" if len(series) > 1 else ""
+    lines = [
+        Series(each.phase.capitalize() or unnamed, each.phase or "info", _line(points[each.id], by_step))
+        for each in series
+    ]
+    notes = []
+    if any(each.count > CURVE_POINTS for each in series):
+        notes.append("Thinned to its highs and lows.")
+    if sum(len(line.points) for line in lines) < len(everything):
+        notes.append("Reports for one step are averaged.")
+    if any(line.gaps for line in lines):
+        notes.append("A gap is a NaN or an infinity.")
+    return Chart(title, lines, x_label="Step" if by_step else "Report", note=" ".join(notes))
+
+
+def _line(points: list[Point], by_step: bool) -> list[tuple[int, float]]:
+    line = [(step if by_step and step is not None else seq, value) for seq, step, value in points]
+    if len(dict(line)) == len(line):
+        return sorted(line)
+    values: dict[int, list[float]] = defaultdict(list)
+    for x, y in line:
+        values[x].append(y)
+    return [(x, sum(ys) / len(ys)) for x, ys in sorted(values.items())]
+
+
+# MERGED overview.py:
 _PROGRESS_COLUMNS = (
     *("kind", "status", "created_at", "concluded_at", "plan", "task_target", "parent", "final_step"),
     *("events_accepted", "events_rejected", "last_seq", "not_finite", "log_size"),
@@ -139,3 +221,63 @@ def _absence(run: Run, phase: Phase) -> str:
         return "Starts after the warm start, which the log follows step by step."
     starting = run.status == Status.RUNNING and phase == Phase.BASELINE
     return "Starts once the model has loaded." if starting else "Not started yet."
+
+
+# MERGED metrics.py:
+SERIES_ON_A_PAGE = 36
+# The console may share its cores with the job, so a page of many charts is drawn less often.
+POLL_MS_PER_CHART = 100
+
+
+@require_GET
+@member_required()
+def metrics(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    run = get_run(request.member, run_id)
+    series = run.metric_series.filter(name__icontains=search_text(request)).order_by("name", "phase")
+    page = paged(request, series, SERIES_ON_A_PAGE, unique=True)
+    poll = progress_poll(run, every_ms=POLL_MS_PER_CHART * len(page["rows"]))
+    return render_tab(request, run, "runs/metrics.html", page | poll | {"charts": metric_charts(page["rows"])})
+
+
+# MERGED details.py:
+@require_GET
+@member_required()
+def details(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    run = get_run(request.member, run_id)
+    spec = run.specification if run.spec else None
+    context = {
+        "spec": spec,
+        "command": spec and shlex.join(spec.command),
+        "setup_command": spec and shlex.join(spec.setup_command or []),
+        "variables": spec and sorted(spec.env.items()),
+        "config": list(_facts(run.config)),
+        "provenance": list(_facts(_provenance(run))),
+        "charges": run.charges.select_related("worker").order_by("month"),
+        "launch_body": json.dumps(run.request, indent=2, ensure_ascii=False) if run.request else None,
+    }
+    return render_tab(request, run, "runs/details.html", context)
+
+
+@require_GET
+@member_required()
+def rejections(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    run = get_run(request.member, run_id)
+    return render_tab(
+        request, run, "runs/rejections.html", paged(request, run.rejections.all()) | {"kept": KEPT_REJECTIONS}
+    )
+
+
+def _provenance(run: Run) -> dict[str, Any]:
+    """What the recipe fixed, what the job says of itself once its evidence is sealed, and what the worker found."""
+    managed, evidence = getattr(run, "managed", None), getattr(run, "evidence", None)
+    fixed = {name: getattr(managed, name) for name in ("recipe_id", "recipe_digest", "runtime_digest") if managed}
+    manifest = evidence and evidence.manifest
+    return fixed | (manifest.get("provenance", {}) if manifest else {}) | run.provenance
+
+
+def _facts(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in sorted(values.items()):
+        if isinstance(value, dict) and value:
+            yield from _facts(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

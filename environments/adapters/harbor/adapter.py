@@ -7,9 +7,8 @@ from random import Random
 from typing import Any
 
 from environments.episodes import Environment, EnvironmentFailure, Episode, Grader, Task
-from environments.harbor.stored import TASKS_PATH, read_entries, read_stored_task
 from environments.harbor.suite.generator import SuiteSettings, generate, puzzle_of
-from environments.harbor.task import HarborTask
+from environments.harbor.task import TASKS_PATH, HarborTask, read_entries, read_stored_task
 
 NEEDS_A_HARNESS = "Harbor tasks are played by a harness in a sandbox, so the recipe must name its harnesses."
 

@@ -7,17 +7,29 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from environments.harbor.suite import data, files
-from environments.harbor.suite.puzzle import Draw, Puzzle
+from environments.harbor.suite import families
+from environments.harbor.suite.families import Draw, Puzzle
 from environments.harbor.task import SOLUTION_SCRIPT, TEST_SCRIPT, WORKDIR, File, HarborTask, Script
 
 SUITE = "suite"
 Difficulty = Literal["trivial", "easy", "medium", "hard"]
 LEVELS: dict[Difficulty, list[Callable[[Draw], Puzzle]]] = {
-    "trivial": [files.write_word, files.copy_file, files.rename_file, files.delete_file, files.append_word],
-    "easy": [files.count_lines, files.sort_lines, files.first_lines, files.join_files, files.find_lines],
-    "medium": [data.distinct_lines, data.replace_word, data.sum_column, data.filter_rows, data.move_logs],
-    "hard": [data.group_totals, data.look_up, data.commonest_word, data.count_errors],
+    "trivial": [
+        families.write_word,
+        families.copy_file,
+        families.rename_file,
+        families.delete_file,
+        families.append_word,
+    ],
+    "easy": [families.count_lines, families.sort_lines, families.first_lines, families.join_files, families.find_lines],
+    "medium": [
+        families.distinct_lines,
+        families.replace_word,
+        families.sum_column,
+        families.filter_rows,
+        families.move_logs,
+    ],
+    "hard": [families.group_totals, families.look_up, families.commonest_word, families.count_errors],
 }
 FAMILIES = {family.__name__: family for level in LEVELS.values() for family in level}
 TEST_SECONDS = 60

@@ -5,8 +5,16 @@ from contextlib import suppress
 import pyarrow
 import pyarrow.parquet
 
-from environments.task_sets.limits import MAX_CELLS, MAX_ROWS, MAX_UNPACKED_MIB, MEBIBYTE
-from environments.task_sets.table import Cells, Table, Unreadable, column_key
+from environments.task_sets.table import (
+    MAX_CELLS,
+    MAX_ROWS,
+    MAX_UNPACKED_MIB,
+    MEBIBYTE,
+    Cells,
+    Table,
+    Unreadable,
+    column_key,
+)
 
 BATCH_ROWS = 256
 

@@ -19,9 +19,8 @@ from runs.models import Document, Evidence, Run
 from runs.protocol.manifest import GRADING_RULES
 from runs.protocol.vocabulary import RunKind
 from runs.queries.changes import change_documents
-from runs.queries.report import report_of
 from runs.queries.results import results_of
-from runs.queries.sealed import Sealed
+from runs.queries.sealed import Sealed, report_of
 
 logger = logging.getLogger(__name__)
 

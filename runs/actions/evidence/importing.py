@@ -1,37 +1,95 @@
-"""Takes another console's bundle in as a read-only run. Its envelope is kept, and nothing is signed again."""
-
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import islice
 from tempfile import TemporaryFile
+from typing import TypeVar
 
 from django.core.files.storage import default_storage
 from django.db import DataError, IntegrityError, transaction
+from django.db.models import Count
 from django.utils import timezone
 
 from runs.actions.evidence.check import as_imported
-from runs.actions.evidence.history import note_look
-from runs.actions.evidence.loading import load_rows
-from runs.actions.evidence.sealing import keep_sealed
-from runs.actions.ingest.outlines import outline_runs
-from runs.actions.logs import append_log
+from runs.actions.evidence.sealing import keep_sealed, note_look, tell_planner_of
+from runs.actions.ingest.attempts import copy_results
+from runs.actions.ingest.metrics import outline_runs, store_metrics
+from runs.actions.ingest.rows import bulk_copy
 from runs.actions.outputs import store_output
-from runs.actions.storage import BLOCK_BYTES, Readable
+from runs.actions.storage import BLOCK_BYTES, Readable, append_log
 from runs.evidence.assessment import Assessment
 from runs.evidence.bundle import layout
-from runs.evidence.bundle.findings import Findings
 from runs.evidence.bundle.layout import digest_blocks
 from runs.evidence.bundle.reader import Bundle, NotABundle, open_bundle
-from runs.evidence.bundle.verify import InvalidFile, verify
+from runs.evidence.bundle.verify import Findings, InvalidFile, lines_of, results_in, verify
 from runs.evidence.managed import Regrader
-from runs.evidence.record import Record
-from runs.models import Document, Run
-from runs.protocol.vocabulary import RunKind
-from runs.queries.report import report_of
-from runs.queries.sealed import Sealed
+from runs.evidence.record import MetricLine, Record, TraceLine
+from runs.models import Document, Run, Trace
+from runs.protocol.events import Metric
+from runs.protocol.vocabulary import Phase, RunKind
+from runs.queries.sealed import Sealed, report_of
 from teams.access import require_role
 from teams.actions.audit import record as audit
 from teams.models import Membership, Role
 from teams.refusals import Refused
 
+# MERGED loading.py: Fills an imported run's tables from its bundle, a batch at a time.
+T = TypeVar("T")
+
+
+def load_rows(run: Run, bundle: Bundle, record: Record) -> None:
+    for phase in Phase:
+        for results in _batches(results_in(bundle, record, phase), 1000):
+            copy_results(run, results)
+        _require_distinct(run, phase)
+    tell_planner_of(run)
+    if record.checkpoints_mixed:
+        run.phase_tallies.filter(phase=Phase.EVALUATION).update(mixed=True)
+    for phase in Phase:
+        if (path := layout.TRACES[phase]) in bundle.sizes:
+            for traces in _batches(lines_of(bundle, path, TraceLine), 50):
+                _load_traces(run, phase, traces)
+    for points in _batches(enumerate(lines_of(bundle, layout.METRICS, MetricLine)), 1000):
+        _load_metrics(run, points)
+    run.save(update_fields=["last_seq", "not_finite"])
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    source = iter(items)
+    return iter(lambda: list(islice(source, size)), [])
+
+
+def _require_distinct(run: Run, phase: Phase) -> None:
+    """Once for each phase. Postgres knows nothing of this run yet, and might read all of it for each batch."""
+    counts = run.attempts.aggregate(rows=Count("seq"), places=Count("seq", distinct=True))
+    if counts["rows"] != counts["places"]:
+        raise InvalidFile(layout.RESULTS[phase], "repeats the seq of an attempt in another phase")
+
+
+def _load_traces(run: Run, phase: Phase, traces: list[TraceLine]) -> None:
+    attempts = run.attempts.filter(phase=phase, seq__in=[trace.seq for trace in traces])
+    ids = dict(attempts.values_list("seq", "id"))
+    if len(ids) != len(traces):
+        raise InvalidFile(layout.TRACES[phase], "has a trace that belongs to no attempt")
+    bulk_copy(Trace, [Trace(attempt_id=ids[trace.seq], content=trace.trace) for trace in traces])
+    attempts.update(has_trace=True)
+
+
+def _load_metrics(run: Run, points: list[tuple[int, MetricLine]]) -> None:
+    # Each gets an id of its own, or two equal points would be taken for one event sent twice.
+    events = [
+        Metric(
+            kind="metric",
+            values={point.name: point.value},
+            event_id=str(line),
+            **point.model_dump(include={"step", "phase", "source"}),
+        )
+        for line, point in points
+    ]
+    store_metrics(run, events)
+
+
+# MERGED importing.py: Takes another console's bundle in as a read-only run. Its envelope is kept, and nothing is
+# MERGED signed again.
 MAX_BUNDLE_MIB = 64 * 1024
 _SHOWN_PROBLEMS = 5
 

@@ -10,12 +10,12 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from runs.actions.evidence.history import keep_training
+from runs.actions.evidence.sealing import keep_training
 from runs.evidence.assessment import FILES_CHECK, files_checked
 from runs.evidence.bundle import layout
 from runs.models import Evidence, Run, Trace
 from runs.queries.sealed import Sealed
-from teams.actions.accounts import OPERATOR
+from teams.actions.teams import OPERATOR
 from teams.models import AuditEntry
 
 Part = Literal["log", "traces"]

@@ -1,4 +1,3 @@
-from runs.actions.ingest.batch import IngestReport, ingest, ingest_locked
-from runs.actions.ingest.lock import lock_open_run
+from runs.actions.ingest.batch import IngestReport, ingest, ingest_locked, lock_open_run
 
 __all__ = ["IngestReport", "ingest", "ingest_locked", "lock_open_run"]

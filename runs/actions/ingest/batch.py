@@ -9,16 +9,35 @@ from django.db import transaction
 from django.utils import timezone
 
 from heldout.protocol import MAX_EVENT_BYTES
-from runs.actions.ingest.attempts import AttemptWriter
-from runs.actions.ingest.lock import lock_open_run, require_open
+from runs.actions.ingest.attempts import AttemptWriter, EvaluationOrder
 from runs.actions.ingest.metrics import store_metrics
-from runs.actions.ingest.unstepped import EvaluationOrder
 from runs.models import Rejection, Run
 from runs.protocol.events import Event, EventError, TaskEvent
 from runs.protocol.parsing import may_be_held_out_result, parse_event
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import HELD_OUT_PHASES
+from teams.refusals import Conflict
 
+# MERGED lock.py:
+_BULKY = ("spec", "request", "config", "provenance", "notes")
+
+
+def lock_run(run_id: UUID | str) -> Run:
+    """Serialises everything that adds to a run's evidence."""
+    return Run.with_deleted.select_for_update(no_key=True).defer(*_BULKY).get(pk=run_id)
+
+
+def require_open(run: Run) -> Run:
+    if run.ingested_at:
+        raise Conflict("This run has finished and its evidence is sealed, so nothing can be added to it.")
+    return run
+
+
+def lock_open_run(run_id: UUID | str) -> Run:
+    return require_open(lock_run(run_id))
+
+
+# MERGED batch.py:
 KEPT_REJECTIONS = 1000
 EXCERPT_CHARACTERS = 300
 _COLUMNS = [

@@ -6,15 +6,13 @@ from django.db import transaction
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
+from runs.actions.webhooks.delivery import CLAIM, allowed_target, send, signing_secret
 from runs.actions.webhooks.messages import TEST_TOPIC, Notice, body_for
-from runs.actions.webhooks.outbox import CLAIM, send
-from runs.actions.webhooks.post import signing_secret
-from runs.actions.webhooks.targets import allowed_target
 from runs.models.webhook import Delivery, Shape, Topic, Webhook
-from runs.queries.webhooks import get_webhook
+from runs.queries.access import get_webhook
 from teams.access import require_role
 from teams.actions.audit import record
-from teams.encryption import encrypt
+from teams.keys import encrypt
 from teams.models import Membership, Role
 from teams.names import MAX_NAME, clean_name
 from teams.refusals import Conflict, Refused, TooOften

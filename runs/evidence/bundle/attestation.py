@@ -15,7 +15,7 @@ from securesystemslib.exceptions import Error as SigningError
 
 from runs.evidence.bundle.layout import Digest, document_bytes
 from runs.evidence.record import Count
-from runs.protocol.digests import canonical_json
+from runs.protocol.text import canonical_json
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"

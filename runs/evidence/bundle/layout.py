@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from runs.protocol.digests import canonical_json
+from runs.protocol.text import canonical_json
 from runs.protocol.vocabulary import MAIN_PHASES, Phase
 
 RECORD = "data/manifest.json"

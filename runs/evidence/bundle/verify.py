@@ -1,26 +1,118 @@
-"""The offline verifier: are the files those that were signed, and do the figures follow from the rows?"""
-
+import json
 import math
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, computed_field
 
 from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
-from runs.evidence.bundle.findings import Findings, Problem
-from runs.evidence.bundle.integrity import check_integrity
-from runs.evidence.bundle.layout import Digest, Omission
-from runs.evidence.bundle.reader import Bundle
+from runs.evidence.bundle.attestation import Attestation, BadAttestation, fingerprint, read_attestation
+from runs.evidence.bundle.layout import ATTESTATION, OMITTED, Digest, Omission, digest_blocks, may_omit, tag_files
+from runs.evidence.bundle.reader import READ_ERRORS, Bundle
 from runs.evidence.comparison import WORDING, Comparison
 from runs.evidence.managed import Regrader
-from runs.evidence.record import FORMAT_VERSION, Record, ResultLine
+from runs.evidence.record import FORMAT_VERSION, Record, ResultLine, RunFacts
 from runs.evidence.wording import counted, some_of
 from runs.protocol.vocabulary import Phase
 
+
+# MERGED findings.py: What the verifier reports.
+class Problem(BaseModel):
+    path: str
+    kind: Literal["changed", "missing", "added", "signature", "invalid", "figures"]
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.detail}."
+
+
+class Signer(BaseModel):
+    fingerprint: str
+    # Whether it is the key that the caller gave. Otherwise it is only the key inside the bundle.
+    trusted: bool
+
+
+class Findings(BaseModel):
+    problems: list[Problem] = []
+    signer: Signer | None = None
+    run: RunFacts | None = None
+    # As computed here from the rows. Null unless the bundle is sound.
+    comparison: Comparison | None = None
+    files_checked: int = 0
+    # Signed files that the bundle says it does not hold, each "left_out" or "pruned".
+    omitted: dict[str, str] = {}
+    not_checked: list[str] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def sound(self) -> bool:
+        return not self.problems
+
+
+# MERGED integrity.py: Whether a bundle's files are exactly those that were signed.
+def check_integrity(bundle: Bundle, trusted: Ed25519PublicKey | None, findings: Findings) -> dict[str, Digest]:
+    """Returns the signed subjects; none if the attestation itself is at fault."""
+    if ATTESTATION not in bundle.sizes:
+        findings.problems.append(Problem(path=ATTESTATION, kind="missing", detail="is missing"))
+        return {}
+    try:
+        attestation = read_attestation(envelope := bundle.document(ATTESTATION))
+    except (BadAttestation, *READ_ERRORS) as error:
+        detail = str(error) if isinstance(error, BadAttestation) else "cannot be read"
+        findings.problems.append(Problem(path=ATTESTATION, kind="signature", detail=detail))
+        return {}
+    _check_signer(attestation, trusted, findings)
+    findings.omitted = _omitted(bundle, attestation)
+    payload = {path: digest for path, digest in attestation.subjects.items() if path not in findings.omitted}
+    tags = {name: digest_blocks([data]) for name, data in tag_files(payload, envelope, findings.omitted).items()}
+    findings.problems += _differences(bundle, payload | tags)
+    findings.files_checked = len(payload) + len(tags)
+    return attestation.subjects
+
+
+def _check_signer(attestation: Attestation, trusted: Ed25519PublicKey | None, findings: Findings) -> None:
+    inside = fingerprint(attestation.public_key)
+    findings.signer = Signer(fingerprint=inside, trusted=trusted is not None and fingerprint(trusted) == inside)
+    if trusted is not None and not findings.signer.trusted:
+        detail = f"is signed by the key {inside[:16]}, not by the key you gave ({fingerprint(trusted)[:16]})"
+        findings.problems.append(Problem(path=ATTESTATION, kind="signature", detail=detail))
+
+
+def _omitted(bundle: Bundle, attestation: Attestation) -> dict[str, str]:
+    """Only the omissions that the format allows. Any other makes the file differ from what is then expected of it."""
+    try:
+        stated = json.loads(bundle.document(OMITTED)) if OMITTED in bundle.sizes else {}
+    except (ValueError, RecursionError, *READ_ERRORS):
+        return {}
+    if not isinstance(stated, dict):
+        return {}
+    return {path: why for path, why in stated.items() if path in attestation.subjects and may_omit(path, why)}
+
+
+def _differences(bundle: Bundle, expected: dict[str, Digest]) -> Iterator[Problem]:
+    for path, digest in expected.items():
+        if path not in bundle.sizes:
+            yield Problem(path=path, kind="missing", detail="is missing")
+        elif not _is_unchanged(bundle, path, digest):
+            yield Problem(path=path, kind="changed", detail="was changed")
+    for path in (*sorted(bundle.sizes.keys() - expected.keys()), *bundle.outside):
+        yield Problem(path=path, kind="added", detail="was added")
+
+
+def _is_unchanged(bundle: Bundle, path: str, digest: Digest) -> bool:
+    # By size first, so that nothing larger than what was signed is ever expanded.
+    try:
+        return bundle.sizes[path] == digest.size and digest_blocks(bundle.blocks(path)) == digest
+    except READ_ERRORS:
+        return False
+
+
+# MERGED verify.py: The offline verifier: are the files those that were signed, and do the figures follow from the
+# MERGED rows?
 M = TypeVar("M", bound=BaseModel)
 TOLERANCE = 1e-9
 _OMISSIONS: dict[Omission, str] = {"left_out": "left out of this export", "pruned": "pruned by retention"}

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from environments.episodes import Reply
-from environments.host.client import HostedEnvironment
-from environments.host.play import play, repeat
+from environments.host.client import HostedEnvironment, play, repeat
 from tests.acceptance.environments.conftest import CHECKOUT
 from tests.adapters.playing import assert_script_passes_and_silence_fails, calling, first, played, results
 from tests.support.servers import EnvironmentServer

@@ -6,12 +6,12 @@ import pytest
 from transformers import AutoTokenizer
 
 from environments.harbor.suite.generator import generate
+from environments.harnesses.check import scripted_policy
 from environments.harnesses.definition import shipped_harnesses
-from environments.harnesses.scripted import scripted_policy
 from recipes.definition import find_recipe
-from recipes.training.chat import Chat
-from recipes.training.download import download_model
 from tests.support.harnesses import harness_folder_with, play
+from training.chat import Chat
+from training.download import download_model
 
 
 @pytest.fixture(params=shipped_harnesses())

@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from recipes.definition import Model
-from recipes.training.download import download_model
+from training.download import download_model
 
 # A step samples 32 replies of hundreds of tokens, which takes minutes on a CPU.
 HOURS = 3 * 3600

@@ -85,7 +85,7 @@ def test_every_attempt_is_reported_once_and_the_evidence_is_verified(api, unbrok
 
 
 def test_a_stopped_run_resumes_to_the_adapter_of_an_unbroken_one(api, unbroken):
-    run, _ = in_training(api, "recipes.training.job")
+    run, _ = in_training(api, "training.job")
     api.stop(run)
     stopped = api.wait(run, timeout=HOUR)
     assert (stopped["status"], stopped["exit_code"]) == ("stopped", 143), api.log(run)
@@ -96,7 +96,7 @@ def test_a_stopped_run_resumes_to_the_adapter_of_an_unbroken_one(api, unbroken):
 
 
 def test_a_follower_that_dies_fails_the_run_and_no_whole_step_is_lost(api, unbroken):
-    run, follower = in_training(api, "recipes.training.ranks")
+    run, follower = in_training(api, "training.ranks")
     follower.kill()
     failed = api.wait(run, lambda now: now["concluded_at"], HOUR)
     assert (failed["status"], failed["reason"]) == ("failed", "Process 2 of 2 was killed by signal 9."), api.log(run)
@@ -107,7 +107,7 @@ def test_a_follower_that_dies_fails_the_run_and_no_whole_step_is_lost(api, unbro
 
 
 def test_a_leader_that_dies_leaves_no_follower(api):
-    run, leader = in_training(api, "recipes.training.job")
+    run, leader = in_training(api, "training.job")
     os.kill(leader.pid, signal.SIGKILL)
     failed = api.wait(run, timeout=HOUR)
     assert (failed["status"], failed["exit_code"]) == ("failed", 137)

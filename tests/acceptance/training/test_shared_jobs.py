@@ -4,7 +4,6 @@ import pytest
 
 from recipes.compile import JobRequest
 from recipes.definition import Model
-from recipes.training.ranks.leader import Ranks
 from scripts.install_vllm_cpu import PYTHON
 from tests.acceptance.training.test_vllm import RECIPE, ROUNDING, gaps_of
 from tests.harnesses.conftest import harnesses, installed_folder, own_definition, own_harness  # noqa: F401
@@ -14,6 +13,7 @@ from tests.training.conftest import empty_hub, guessing, one_thread, tiny_hub  #
 from tests.training.guessing import guessing_recipe
 from tests.training.jobs import request_for, run
 from tests.training.tiny import tiny_recipe
+from training.ranks.leader import Ranks
 
 pytestmark = pytest.mark.timeout(3600)
 

@@ -13,18 +13,18 @@ import torch
 from peft import get_peft_model
 
 from recipes.definition import find_recipe
-from recipes.training import phases
-from recipes.training.adapters import lora_config
-from recipes.training.chat import Chat
-from recipes.training.download import download_model
-from recipes.training.failure import SamplerFailure
-from recipes.training.policy import load_policy
-from recipes.training.sampler import Decoding
-from recipes.training.sampler_choice import open_sampler
 from scripts.install_vllm_cpu import PYTHON
 from tests.training.jobs import request_for, run
 from tests.training.test_samplers import generated, logprobs_of
 from tests.training.tiny import CPU, randomise_adapter
+from training import phases
+from training.adapters import lora_config
+from training.chat import Chat
+from training.download import download_model
+from training.policy import load_policy
+from training.samplers.base import Decoding
+from training.samplers.choice import open_sampler
+from training.workspace import SamplerFailure
 
 pytestmark = pytest.mark.timeout(3600)
 

@@ -1,0 +1,90 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from console.api.base import ListView
+from console.api.runs import RunView
+from console.filters import AttemptFilter
+from runs.models import Attempt, Rejection
+from runs.protocol.vocabulary import Outcome, Phase
+from runs.queries.access import get_attempt
+from runs.queries.changes import with_texts
+from teams.refusals import Refused
+
+SORTS = ("seq", "-seq")
+
+
+class AttemptSerializer(serializers.Serializer):
+    seq = serializers.IntegerField(help_text="Its place in the order of arrival, and its id within the run.")
+    phase = serializers.ChoiceField(list(Phase))
+    task_id = serializers.CharField()
+    attempt = serializers.IntegerField()
+    step = serializers.IntegerField(allow_null=True)
+    harness = serializers.CharField(allow_null=True)
+    group = serializers.CharField(allow_null=True)
+    source = serializers.CharField(allow_null=True)  # type: ignore[assignment]
+    outcome = serializers.ChoiceField(list(Outcome), allow_null=True, help_text="Null while in progress.")
+    reward = serializers.FloatField(allow_null=True)
+    duration_ms = serializers.FloatField(allow_null=True)
+    message = serializers.CharField(allow_null=True)
+    note = serializers.CharField(allow_null=True, help_text="What the console changed, such as a dropped trace.")
+    grading = serializers.DictField(allow_null=True)
+    usage = serializers.DictField(allow_null=True, help_text="turns, tool_calls, prompt_tokens and completion_tokens.")
+    has_trace = serializers.BooleanField()
+    received_at = serializers.DateTimeField()
+
+
+class ListedAttemptSerializer(AttemptSerializer):
+    task = serializers.CharField(allow_null=True, help_text="How the task begins, from its grading or else its trace.")
+    reply = serializers.CharField(allow_null=True, help_text="How the reply begins, if the grading names no task.")
+
+
+class TracedAttemptSerializer(AttemptSerializer):
+    trace = serializers.DictField(source="trace.content", allow_null=True)
+
+
+class RejectionSerializer(serializers.Serializer):
+    error = serializers.CharField()
+    excerpt = serializers.CharField()
+    received_at = serializers.DateTimeField()
+
+
+@extend_schema_view(
+    get=extend_schema(parameters=[OpenApiParameter("sort", enum=SORTS, description="`-seq` starts from the last.")])
+)
+class Attempts(ListView, RunView):
+    """In order of arrival, without their traces."""
+
+    queryset = Attempt.objects.none()
+    serializer_class = ListedAttemptSerializer
+    filterset_class = AttemptFilter
+    ordering_is_unique = True
+
+    def get_queryset(self) -> QuerySet[Attempt]:
+        sort = self.request.query_params.get("sort") or "seq"
+        if sort not in SORTS:
+            raise Refused("sort must be seq or -seq.", "sort")
+        return self.run.attempts.order_by(sort)
+
+    def paginate_queryset(self, queryset: Any) -> list[Any]:
+        return with_texts(self.run, list(super().paginate_queryset(queryset) or []))
+
+
+class AttemptDetail(RunView):
+    @extend_schema(responses=TracedAttemptSerializer)
+    def get(self, request: Request, seq: int, **path: Any) -> Response:
+        return Response(TracedAttemptSerializer(get_attempt(self.run, seq)).data)
+
+
+class Rejections(ListView, RunView):
+    """The first 1,000 events that were not accepted, each with its cause."""
+
+    queryset = Rejection.objects.none()
+    serializer_class = RejectionSerializer
+
+    def get_queryset(self) -> QuerySet[Rejection]:
+        return self.run.rejections.all()

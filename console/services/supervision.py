@@ -1,0 +1,169 @@
+import contextlib
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+
+import psutil
+
+from console.services.folder import DataFolder, ServiceError
+from console.services.postgres import Postgres
+from console.services.service import Service, kill_group
+
+# MERGED leftovers.py: Ends the services of a `heldout up` that was killed. Its jobs go on, and report to the new
+# MERGED services.
+RECORD = "processes.json"
+# A process's time of creation is worked out from the clock, which may have been adjusted since.
+CLOCK_SLACK_SECONDS = 5.0
+
+
+def end_leftovers(folder: DataFolder) -> None:
+    for name, entry in reversed(json.loads(folder.read(RECORD) or "{}").items()):
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(entry["pid"])
+            if abs(process.create_time() - entry["created"]) < CLOCK_SLACK_SECONDS:
+                _end(name, process)
+
+
+def _end(name: str, process: psutil.Process) -> None:
+    helpers = process.children() if name == "web" else []
+    if name == Postgres.name:
+        process.send_signal(Postgres.stop_signal)
+        _wait_for_exit(process)
+    # The others hold no data, and a worker that was asked politely would stop its jobs.
+    kill_group(process.pid)
+    for each in (process, *helpers):
+        _wait_for_exit(each)
+
+
+def _wait_for_exit(process: psutil.Process) -> None:
+    # Not `process.wait()`: in a container nothing may ever collect an orphan's status.
+    deadline = time.monotonic() + Postgres.stop_seconds
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+# MERGED keeper.py: Starts services, brings back those that die, and stops them in the opposite order.
+READY_SECONDS = 300.0  # Postgres may have a crash to recover from.
+STEADY_SECONDS = 10.0
+LONGEST_PAUSE = 10.0
+
+
+@dataclass
+class Child:
+    service: Service
+    process: subprocess.Popen[bytes]
+    started: float = field(default_factory=time.monotonic)
+    pause: float = 0.0
+    restart_at: float | None = None
+
+
+class Keeper:
+    """For the holder of the folder's lock."""
+
+    def __init__(self, folder: DataFolder) -> None:
+        self.folder = folder
+        self.children: dict[str, Child] = {}
+
+    def __enter__(self) -> "Keeper":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name in reversed(list(self.children)):
+            self._stop(self.children.pop(name))
+        (self.folder.path / RECORD).unlink(missing_ok=True)
+        shutil.rmtree(self.folder.scratch, ignore_errors=True)
+
+    def start(self, service: Service, pause: float = 0.0) -> None:
+        self.children[service.name] = Child(service, service.start(), pause=pause)
+        self._record()
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + READY_SECONDS
+        for child in self.children.values():
+            while not child.service.is_ready():
+                if child.process.poll() is not None:
+                    raise child.service.failure("could not start")
+                if time.monotonic() > deadline:
+                    raise child.service.failure(f"was not ready after {READY_SECONDS:.0f} seconds")
+                time.sleep(0.05)
+
+    def revive(self, only: str | None = None) -> None:
+        """Call often."""
+        for child in list(self.children.values()):
+            if only not in (None, child.service.name) or child.process.poll() is None:
+                continue
+            if child.restart_at is None:
+                self._plan_restart(child)
+            elif time.monotonic() >= child.restart_at:
+                self._restart(child)
+
+    def _plan_restart(self, child: Child) -> None:
+        # Its own helpers go with it. Jobs do not: each supervisor has a session of its own.
+        kill_group(child.process.pid)
+        was_steady = time.monotonic() - child.started > STEADY_SECONDS
+        child.pause = 0.0 if was_steady else min(LONGEST_PAUSE, child.pause * 2 or 0.25)
+        child.restart_at = time.monotonic() + child.pause
+        log = self.folder.log(child.service.name)
+        say(f"{child.service.title} ended with status {child.process.returncode} and is being restarted; see {log}.")
+
+    def _restart(self, child: Child) -> None:
+        try:
+            self.start(child.service, child.pause)
+        except (ServiceError, OSError) as error:
+            child.restart_at = time.monotonic() + LONGEST_PAUSE
+            say(f"{child.service.title} could not be restarted, and will be tried again: {error}")
+
+    def _stop(self, child: Child) -> None:
+        if child.restart_at is not None:
+            return
+        child.process.send_signal(child.service.stop_signal)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.process.wait(child.service.stop_seconds)
+        kill_group(child.process.pid)
+        child.process.wait()
+
+    def _record(self) -> None:
+        record = {
+            name: {"pid": child.process.pid, "created": psutil.Process(child.process.pid).create_time()}
+            for name, child in self.children.items()
+            if child.process.returncode is None
+        }
+        self.folder.write(RECORD, json.dumps(record))
+
+
+def say(message: str) -> None:
+    # A terminal that has gone must not interrupt the care of the services.
+    with contextlib.suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
+
+
+# MERGED interrupts.py:
+# Tools such as `timeout` signal a process and then its group, which is one request, not two.
+ECHO_SECONDS = 1.0
+
+
+class Interrupts:
+    """The first Ctrl-C, SIGTERM or hang-up raises KeyboardInterrupt. A later one only sets `repeated`."""
+
+    def __init__(self) -> None:
+        self.first_at: float | None = None
+        self.repeated = False
+        signal.signal(signal.SIGINT, self._handle)
+        signal.signal(signal.SIGTERM, self._handle)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+            signal.signal(signal.SIGHUP, self._handle)
+
+    def hold(self) -> None:
+        """From here on nothing is raised, so that shutting down runs to its end."""
+        self.first_at = self.first_at or time.monotonic()
+
+    def _handle(self, *_: object) -> None:
+        if self.first_at is None:
+            self.hold()
+            raise KeyboardInterrupt
+        self.repeated |= time.monotonic() - self.first_at > ECHO_SECONDS

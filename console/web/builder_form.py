@@ -1,0 +1,368 @@
+from collections.abc import Iterable, Mapping
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
+
+import tomlkit
+from django import forms
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from console.web.builder_start import Start
+from console.web.fields import ConfigField, CountField, ListField, NumberField, code_box
+from console.web.launching import Body, given, text_field
+from environments.graders.spec import MAX_PARTS, AnswerPlace, Part
+from environments.harnesses.definition import HarnessPlan, Limits
+from environments.queries import grader_files_of
+from recipes.building.build import offered_folders, trained_runs
+from recipes.definition import Prompt, RecipeRuntime, Size, Trainer, WarmStart, settings_of
+from recipes.queries.availability import harness_choices
+from runs.models import Run
+from teams.models import Team
+from teams.refusals import Refused
+
+
+# MERGED widgets.py: The builder's form fields. None is required, since the action knows the defaults.
+def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, forms.Field]:
+    return {prefix + name: _form_field(field) for name, field in settings_of(model).items()}
+
+
+def _form_field(field: FieldInfo) -> forms.Field:
+    """It only reads what was typed. The model checks the range."""
+    label, help_text, kind = str(field.title), field.description or "", _plain_type(field.annotation)
+    options: dict[str, Any] = {"label": label, "help_text": help_text, "required": False}
+    choices = cast(dict[str, Any], field.json_schema_extra or {}).get("x-labels", {}).items()
+    example = field.examples[0] if field.examples else field.default
+    if kind is Literal:
+        return one_of(label, choices or [(each, each) for each in get_args(field.annotation)], help_text)
+    if kind is list:
+        return several_of(label, choices, help_text) if choices else ListField(**options)
+    if kind is dict:
+        return ConfigField(widget=code_box(tomlkit.dumps(example).strip(), 2), **options)
+    if kind is str:
+        return text_field(label, example if isinstance(example, str) else "", help_text, max_length=2000)
+    if kind is bool:
+        return forms.BooleanField(initial=field.default, **options)
+    return CountField(**options) if kind is int else NumberField(**options)
+
+
+def _plain_type(annotation: Any) -> Any:
+    """Without its limits, its item type and None."""
+    origin = get_origin(annotation)
+    return _plain_type(get_args(annotation)[0]) if origin in (Annotated, Union, UnionType) else origin or annotation
+
+
+def one_of(label: str, choices: Iterable[Any] = (), help_text: str = "", **options: Any) -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, required=False, choices=choices, help_text=help_text, **options)
+
+
+def several_of(label: str, choices: Iterable[Any] = (), help_text: str = "") -> forms.MultipleChoiceField:
+    return forms.MultipleChoiceField(
+        label=label, required=False, choices=choices, help_text=help_text, widget=forms.CheckboxSelectMultiple
+    )
+
+
+class ProseField(forms.CharField):
+    """Several lines, with the line breaks that the model will read and not those that a browser sends."""
+
+    def __init__(self, label: str, help_text: str = "", rows: int = 2) -> None:
+        widget = forms.Textarea({"rows": rows})
+        super().__init__(label=label, required=False, strip=False, help_text=help_text, widget=widget)
+
+    def to_python(self, value: Any) -> str:
+        return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+# MERGED fields.py:
+# By the prefix of their fields' names.
+TABLES: dict[str, type[BaseModel]] = {
+    "grader__answer__": AnswerPlace,
+    "prompt__": Prompt,
+    "trainer__": Trainer,
+    "warm_start__": WarmStart,
+    "harnesses__": HarnessPlan,
+    "harnesses__limits__": Limits,
+    "runtime__": RecipeRuntime,
+}
+WARM_STARTS = [("", "None"), ("solutions", "The reference solutions"), ("run", "A run's passed attempts")]
+
+
+class RecipeFields(forms.Form):
+    """Those that do not depend on the team or the environment."""
+
+    use_required_attribute = False
+
+    id = text_field("Id", help_text="For commands and the API. An id in use gets a new version.", max_length=64)
+    title = text_field("Title")
+    summary = text_field("Summary", max_length=2000)
+
+    environment__name = text_field("Name", help_text="Of the environment to open.")
+    environment__url = text_field("Server's address", "http://host:8000", "The operator must allow its host.", 2000)
+    environment__settings = ConfigField(label="Settings", required=False, widget=code_box("name = value"))
+
+    model_source = one_of(
+        "Where it comes from",
+        [("id", "The Hugging Face Hub"), ("folder", "An operator's folder"), ("run", "An earlier run's adapter")],
+        widget=forms.RadioSelect,
+    )
+    model__id = text_field("Model", "Qwen/Qwen3-0.6B", "With safetensors weights and a chat template.")
+    model__revision = text_field("Revision", "main", "A branch, tag or commit. It is saved as a commit.")
+
+    grader__example = ProseField("A reply that passes", "With {answer} for the answer, if a format hides how.")
+    no_system = forms.BooleanField(label="Use no system prompt", required=False)
+    warm_start__source = one_of("Learn first from", WARM_STARTS, widget=forms.RadioSelect)
+    harnesses__sandbox = one_of("Sandbox", [("bubblewrap", "bubblewrap"), ("docker", "Docker")])
+    harnesses__image = text_field("Image", help_text="For tasks that name none.", max_length=256)
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        for prefix, model in TABLES.items():
+            self.fields |= fields_of(model, prefix)
+        for prefix, owner in (("defaults__", "a launch"), ("qualification__", "the qualification")):
+            for name, field in fields_of(Size, prefix).items():
+                field.label, self.fields[name] = f"{field.label} of {owner}", field
+        self.fields["defaults__tasks"].label = "Held-out tasks of a launch"
+        system = self.fields["prompt__system"]
+        self.fields["prompt__system"] = ProseField(str(system.label), str(system.help_text))
+
+
+# MERGED grader_form.py: One part of a composed grader. The page shows only the fields of the kind that is chosen.
+MODELS = {model.model_fields["kind"].default: model for model in get_args(get_args(Part)[0])}
+KINDS = {kind: model.model_fields["kind"].title for kind, model in MODELS.items()}
+FIELDS_OF = {kind: set(model.model_fields) for kind, model in MODELS.items()}
+SPARE_PARTS = 4
+
+
+class PartForm(forms.Form):
+    use_required_attribute = False
+
+    def __init__(self, *args: Any, functions: list[tuple[str, str]], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for model in MODELS.values():
+            for name, field in fields_of(model).items():
+                # A field that kinds share goes after those of their own.
+                self.fields[name] = self.fields.pop(name, field)
+        self.order_fields(sorted(self.fields, key=lambda name: isinstance(self.fields[name], forms.BooleanField)))
+        self.fields["kind"] = one_of("Check", [("", "No further check"), *KINDS.items()])
+        self.fields["function"] = one_of("Function", functions or [("", "None has been uploaded")])
+        self.initial = {"role": "required", "weight": 1, "with_system_prompt": True} | dict(self.initial)
+
+    @property
+    def options(self) -> list[tuple[forms.BoundField, str]]:
+        """The fields that only some kinds have, each with those kinds."""
+        own = [field for field in self if field.name not in ("kind", "role", "weight")]
+        return [(field, " ".join(kind for kind in KINDS if field.name in FIELDS_OF[kind])) for field in own]
+
+    def clean(self) -> None:
+        """What a hidden field holds must not count."""
+        shown = FIELDS_OF.get(self.cleaned_data.get("kind"), {"kind"})
+        for name in self.errors.keys() - shown:
+            del self.errors[name]
+
+    def body(self) -> Body:
+        """Empty for a row with no kind."""
+        names = FIELDS_OF.get(self.cleaned_data.get("kind"), set())
+        part = given({name: value for name, value in self.cleaned_data.items() if name in names})
+        if "function" in part:
+            part["sha256"], part["function"] = part["function"].split(":")
+        return part
+
+
+PartForms = forms.formset_factory(PartForm, extra=SPARE_PARTS, max_num=MAX_PARTS, absolute_max=MAX_PARTS)
+
+
+def as_initial(part: Body) -> Body:
+    if "sha256" not in part:
+        return part
+    return {"with_system_prompt": False} | part | {"function": f"{part['sha256']}:{part['function']}"}
+
+
+# MERGED nested.py: The builder's fields are named by their paths in a recipe's choices, as `trainer__lora_rank` is.
+SEPARATOR = "__"
+
+
+def value_at(body: Body, name: str) -> Any:
+    found: Any = body
+    for key in name.split(SEPARATOR):
+        found = found.get(key) if isinstance(found, dict) else None
+    return found
+
+
+def nested(values: Body) -> Body:
+    body: Body = {}
+    for name, value in values.items():
+        *tables, key = name.split(SEPARATOR)
+        place = body
+        for table in tables:
+            place = place.setdefault(table, {})
+        place[key] = value
+    return body
+
+
+def field_of(path: str, names: set[str]) -> str | None:
+    """The field that holds what a refusal names, or else the nearest that holds the table around it."""
+    keys = path.split(".")
+    candidates = (SEPARATOR.join(keys[:length]) for length in range(len(keys), 0, -1))
+    return next((name for name in candidates if name in names), None)
+
+
+# MERGED form.py: The builder's form. It builds the same body that a script would send.
+LISTED_RUNS = 100
+GRADER_KINDS = {
+    "environment": "The environment's own",
+    "composed": "Checks of my choice",
+    "last_number": "The last number",
+}
+# An empty one of these is a choice, and not a wish for the default.
+_KEPT_EMPTY = ("trainer__open", "environment__settings")
+
+
+class BuilderForm(RecipeFields):
+    def __init__(self, team: Team, start: Start, data: Any = None) -> None:
+        super().__init__(data)
+        self.start, tasks = start, start.tasks
+        self._add_choices(team)
+        unused = {
+            "environment__": tasks.task_set,
+            "environment__name": tasks.entry or tasks.declared.default_name,
+            "environment__url": not tasks.declared.protocol,
+            "environment__level": not tasks.levels,
+            "grader__": tasks.declared.judge == "environment",
+            "harnesses__": not tasks.declared.needs_harness,
+        }
+        for name in self._under(unused):
+            del self.fields[name]
+        self.initial = _initial(start.choices, list(self.fields))
+        functions = [
+            (f"{file.sha256}:{name}", f"{name} in {file.name} ({file.created_at:%d %b %Y}, {file.sha256[:12]})")
+            for file in grader_files_of(team)
+            for name in file.functions
+        ]
+        parts = [as_initial(part) for part in value_at(start.choices, "grader__parts") or []]
+        self.parts = PartForms(data, prefix="parts", initial=parts, form_kwargs={"functions": functions})
+
+    def _under(self, prefixes: Mapping[str, object]) -> list[str]:
+        """The fields whose names start with a prefix that is marked as true."""
+        marked = tuple(prefix for prefix, is_marked in prefixes.items() if is_marked)
+        return [name for name in self.fields if name.startswith(marked)]
+
+    def _add_choices(self, team: Team) -> None:
+        tasks, harnesses = self.start.tasks, harness_choices()
+        kinds = [each for each in GRADER_KINDS.items() if each[0] != "environment" or tasks.declared.judge != "grader"]
+        ended = team.runs.filter(phase_tallies__phase="training", phase_tallies__passed__gt=0).exclude(ingested_at=None)
+        self.fields |= {
+            "environment__level": one_of(
+                "Difficulty", [("", "As the settings say"), *((each, each) for each in tasks.levels)]
+            ),
+            "grader__kind": one_of("Grader", kinds, widget=forms.RadioSelect),
+            "model__folder": one_of(
+                "Folder", [(name, name) for name in offered_folders()] or [("", "None is offered")]
+            ),
+            "model__run": one_of("Run", self._runs(trained_runs(team), "model__run")),
+            "warm_start__run": one_of(
+                "Run to learn from", self._runs(ended.order_by("-created_at"), "warm_start__run")
+            ),
+            "harnesses__training": several_of("Train in", harnesses, "With none, the recipe only evaluates."),
+            "harnesses__evaluation": several_of(
+                "Evaluate in", harnesses, "Add one that is not trained in, to see transfer."
+            ),
+        }
+
+    def _runs(self, runs: Any, name: str) -> list[tuple[str, str]]:
+        """The newest, and the one that the form starts from however old it is."""
+        listed: list[Run] = list(runs.only("id", "name")[:LISTED_RUNS])
+        labels = {str(run.id): f"{run.name} ({str(run.id)[:8]})" for run in listed}
+        if own := value_at(self.start.choices, name):
+            labels.setdefault(own, own)
+        return list(labels.items()) or [("", "The team has no such run yet")]
+
+    def clean(self) -> None:
+        """What a hidden field holds must not count."""
+        values = self.cleaned_data
+        source, changed = values.get("model_source") or "id", self.changed_data
+        hidden = {
+            "model__id": source != "id",
+            # The commit of the model that the form began with is no commit of another.
+            "model__revision": source != "id" or ("model__id" in changed and "model__revision" not in changed),
+            "model__folder": source != "folder",
+            "model__run": source != "run",
+            "prompt__system": values.get("no_system"),
+            "grader__answer": values.get("grader__kind") != "composed",
+            "grader__answer__text": values.get("grader__answer__place") not in ("tag", "after", "pattern"),
+            "grader__example": values.get("grader__kind") != "composed",
+            "warm_start__": not values.get("warm_start__source"),
+            "warm_start__run": values.get("warm_start__source") != "run",
+            "harnesses__image": values.get("harnesses__sandbox") != "docker",
+        }
+        for name in self._under(hidden):
+            self.errors.pop(name, None)
+            values.pop(name, None)
+        if not (values.get(f"model__{source}") or f"model__{source}" in self.errors):
+            self.add_error(f"model__{source}", "Choose the model.")
+
+    def is_valid(self) -> bool:
+        return super().is_valid() and (not self._composes or self.parts.is_valid())
+
+    @property
+    def _composes(self) -> bool:
+        return self.cleaned_data.get("grader__kind") == "composed"
+
+    def body(self) -> Body:
+        values = {name: value for name, value in self.cleaned_data.items() if name not in ("model_source", "no_system")}
+        for name in self._under({"harnesses__training": True, "harnesses__evaluation": True}):
+            # Training takes them in turn, so a copy keeps its order, which boxes cannot show.
+            kept = [each for each in self.initial[name] or [] if each in values[name]]
+            values[name] = list(dict.fromkeys([*kept, *values[name]]))
+        body = nested(given(values) | {name: values[name] for name in _KEPT_EMPTY if name in values})
+        prompt, is_copy = body["prompt"], "prompt" in self.start.choices
+        if self.cleaned_data["no_system"]:
+            prompt["system"] = ""
+        if not (is_copy or prompt["brevity"]):
+            del prompt["brevity"]
+        if is_copy and not any(name.startswith("model") for name in self.changed_data):
+            # Its model goes on thinking, or not, as it did.
+            prompt.setdefault("template_options", {})
+        environment = body["environment"] = self.start.environment | body.get("environment", {})
+        if url := environment.pop("url", None):
+            environment["settings"] |= {"url": url}
+        if "level" in environment:
+            # The box still holds what the form began with, and a level that is chosen now replaces that.
+            began = self.initial["environment__settings"].items()
+            environment["settings"] = dict(item for item in environment["settings"].items() if item not in began)
+        if self._composes:
+            body["grader"]["parts"] = [part for form in self.parts if (part := form.body())]
+            if body["grader"].get("answer") == {"place": "reply"}:
+                del body["grader"]["answer"]
+        return body
+
+    def refuse(self, refusal: Refused) -> None:
+        used = [form for form in self.parts if form.body()] if self._composes else []
+        for problem in refusal.problems:
+            path = (problem.field or "").replace("environment.settings.url", "environment.url").split(".")
+            if path[:2] == ["grader", "parts"] and path[2:] and used:
+                part = used[int(path[2])]
+                part.add_error(next((key for key in path[3:] if key in part.fields), "kind"), problem.message)
+            else:
+                self.add_error(field_of(".".join(path), set(self.fields)), problem.message)
+
+    def with_prefix(self, *prefixes: str) -> list[forms.BoundField]:
+        return [field for field in self if field.name.startswith(prefixes)]
+
+    @property
+    def sections(self) -> dict[str, list[forms.BoundField]]:
+        return {
+            "trainer": [field for field in self.with_prefix("trainer__") if field.name != "trainer__open"],
+            "warm_start": [self[f"warm_start__{name}"] for name in settings_of(WarmStart)],
+            "limits": self.with_prefix("harnesses__limits__"),
+            "sizes": self.with_prefix("defaults__", "qualification__", "runtime__"),
+        }
+
+
+def _initial(choices: Body, names: list[str]) -> Body:
+    with_defaults = choices | {"warm_start": WarmStart().model_dump(exclude={"source"}) | choices.get("warm_start", {})}
+    initial = {name: value_at(with_defaults, name) for name in names}
+    settings = dict(initial.get("environment__settings") or {})
+    initial["environment__url"] = settings.pop("url", None) if "environment__url" in names else None
+    source = next(key for key in ("run", "folder", "id") if key in choices["model"])
+    warm_start = initial["warm_start__source"] or ""
+    initial["no_system"] = initial["prompt__system"] == ""
+    return initial | {"environment__settings": settings, "model_source": source, "warm_start__source": warm_start}

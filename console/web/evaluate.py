@@ -1,0 +1,143 @@
+from typing import Any, cast
+from uuid import UUID
+
+from django import forms
+from django.core.files.uploadedfile import UploadedFile
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_http_methods
+
+from console.web.access import MemberRequest, member_required
+from console.web.fields import CountField
+from console.web.launching import Body, LimitedForm, form_key, given, launch_from, run_named, start_of, text_field
+from environments.queries import task_sets_of
+from recipes.compile import is_loaded
+from recipes.queries.recipes import older_versions_of, recipes_of
+from recipes.queries.trained import stated_base
+from runs.actions.storage import store_upload
+from teams.models import Membership, Role
+
+# MERGED evaluate_form.py: The form that launches a checkpoint's evaluation. Its places are written as on the command
+# MERGED line.
+UPLOADED = "uploads:"
+
+
+class _ManyFiles(forms.FileInput):
+    allow_multiple_selected = True
+
+
+class PlaceField(forms.CharField):
+    """`OWNER/NAME[@REVISION]`, `run:ID[/PATH]`, `folder:NAME` or `uploads:ID,ID`, as the API's source of weights."""
+
+    def widget_attrs(self, widget: forms.Widget) -> dict[str, Any]:
+        return {"autocomplete": "off", "spellcheck": "false", "class": "mono"}
+
+    def clean(self, value: Any) -> Body | None:
+        text = super().clean(value)
+        kind, _, rest = text.partition(":")
+        if kind == "run":
+            run_id, _, path = rest.partition("/")
+            return given({"run": _id(run_id), "path": path})
+        if kind == "uploads":
+            return {"uploads": list(map(_id, rest.split(",")))}
+        if kind == "folder":
+            return {"folder": rest}
+        hub_id, _, revision = text.partition("@")
+        return given({"id": hub_id, "revision": revision}) or None
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if value.get("run"):
+            return "/".join(filter(None, (f"run:{value['run']}", value.get("path"))))
+        if value.get("uploads"):
+            return UPLOADED + ",".join(value["uploads"])
+        return (
+            f"folder:{value['folder']}"
+            if value.get("folder")
+            else "@".join(filter(None, (value["id"], value.get("revision"))))
+        )
+
+
+def _id(text: str) -> str:
+    try:
+        return str(UUID(text.strip()))
+    except ValueError:
+        raise forms.ValidationError(f"“{text[:50]}” is not a whole id.") from None
+
+
+class EvaluateForm(LimitedForm):
+    candidate = PlaceField(
+        required=False, help_text="An adapter or a whole model: OWNER/NAME on the hub, run:ID/PATH or folder:NAME."
+    )
+    # They are stored before the form is validated, and `candidate` then names them.
+    upload = forms.Field(
+        label="Or upload its files",
+        required=False,
+        widget=_ManyFiles,
+        help_text="Everything in the checkpoint's folder. Only safetensors and their configuration are kept.",
+    )
+    base = PlaceField(
+        label="Base model",
+        required=False,
+        help_text="What it was trained from, written likewise. By default, the recipe's.",
+    )
+    environment = forms.ChoiceField(label="Tasks and grader")
+    tasks = CountField(label="Held-out tasks", required=False, min_value=1)
+    system = text_field(
+        "System prompt",
+        help_text="For both sides. By default the recipe's, or one that suits the tasks.",
+        max_length=32_000,
+    )
+    max_new_tokens = CountField(label="Tokens in a reply", required=False, min_value=1)
+
+    def __init__(self, member: Membership, *args: Any, **kwargs: Any) -> None:
+        super().__init__(member, *args, **kwargs)
+        recipes = [(recipe.id, f"{recipe.id}: {recipe.environment.label}") for recipe in recipes_of(member.team)]
+        older = [(recipe.id, f"{recipe.id}: {recipe.environment.label}") for recipe in older_versions_of(member.team)]
+        sets = [(str(each.id), each.label) for each in task_sets_of(member.team).defer("report")]
+        # A clone may name what the lists do not offer, such as a catalog entry.
+        named = self["environment"].value()
+        others = [(named, named)] if named and named not in dict([*recipes, *older, *sets]) else []
+        groups: list[tuple[str, Any]] = [("", "Choose"), ("Recipes", recipes), ("Task sets", sets)]
+        groups += [("Earlier versions of recipes", older), ("Other", others)]
+        cast(forms.ChoiceField, self.fields["environment"]).choices = [each for each in groups if each[1]]
+
+    def keep_files(self) -> list[str]:
+        chosen: list[UploadedFile] = self["upload"].data or []
+        uploads = [store_upload(self.member, str(file.name), file) for file in chosen if is_loaded(str(file.name))]
+        if uploads:
+            self.data = {**dict(self.data.items()), "candidate": UPLOADED + ",".join(str(each.id) for each in uploads)}
+        return [upload.sha256 for upload in uploads]
+
+    def clean_candidate(self) -> Body:
+        if source := self.cleaned_data["candidate"]:
+            return source
+        raise forms.ValidationError("Name a checkpoint, or upload its safetensors weights and their configuration.")
+
+    def body(self) -> Body:
+        settings = self.values("tasks", "system", "max_new_tokens")
+        return self.values("candidate", "base", "environment") | given({"settings": settings}) | super().body()
+
+
+# MERGED evaluate.py:
+@member_required(Role.MEMBER)
+@require_http_methods(["GET", "POST"])
+def evaluate(request: MemberRequest) -> HttpResponse:
+    if request.method == "POST":
+        form = EvaluateForm(request.member, request.POST, request.FILES)
+        answer = launch_from(request, form)
+    else:
+        form, answer = EvaluateForm(request.member, initial=_start(request)), 200
+    if not isinstance(answer, int):
+        return answer
+    return render(request, "results/evaluate.html", {"form": form, "form_key": form_key(request)}, status=answer)
+
+
+def _start(request: MemberRequest) -> Body:
+    start: Body = {"spending_limit": request.member.team.default_spending_limit}
+    if run_id := request.GET.get("run"):
+        run, path = run_named(request, run_id), request.GET.get("path", "")
+        return start | {"candidate": {"run": str(run.id), "path": path}, "base": stated_base(run, path)}
+    cloned = start_of(request) if "clone" in request.GET else {}
+    return start | cloned | cloned.get("settings", {})

@@ -1,0 +1,265 @@
+import json
+from dataclasses import replace
+from typing import Any
+from uuid import UUID, uuid4
+
+from django import forms
+from django.contrib import messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_GET, require_http_methods, require_POST, require_safe
+
+from console import downloads
+from console.downloads import share_url
+from console.filters import AttemptFilter
+from console.web.access import MemberRequest, member_required
+from console.web.charts import Chart, Series
+from console.web.query_string import Chip, changed, filtered, whole_number
+from console.web.runs.control import LimitsForm, posted_key
+from console.web.runs.layout import render_tab
+from console.web.runs.overview import metric_charts, reward_chart
+from recipes.actions.conclude import checked, checked_controls, seal_if_due
+from recipes.actions.launch import reproduce
+from recipes.regrade import regrader
+from runs.actions.evidence import recheck
+from runs.actions.evidence.export import revoke_report, share_report, shared_run
+from runs.actions.evidence.importing import MAX_BUNDLE_MIB, import_bundle
+from runs.evidence.pairing import Kind
+from runs.evidence.wording import ONE_CHECKPOINT
+from runs.models import Attempt, Run
+from runs.queries.access import get_run, runs_of
+from runs.queries.between import agreement_of, compare_runs, differing_settings
+from runs.queries.changes import Changes, KeptChanges, changes_in, exchanges_of
+from runs.queries.looks import named_earlier_runs, other_scorings
+from teams.models import Role
+from teams.refusals import Conflict, Refused
+
+# MERGED changes.py:
+PAGE_ROWS = 10
+
+
+def changes_context(
+    request: MemberRequest, changes: Changes | KeptChanges | None, labels: dict[Kind, str]
+) -> dict[str, Any] | None:
+    """For evidence/parts/changes.html."""
+    if changes is None:
+        return None
+    counts, start = changes.counts(), whole_number(request, "from") or 0
+    asked = request.GET.get("tasks") or ("fixed" if counts["fixed"] or not counts["regressed"] else "regressed")
+    kind: Kind = "regressed" if asked == "regressed" else "fixed"
+    rows = changes.page(kind, start, PAGE_ROWS)
+    before = exchanges_of(changes.before.run, [row.before.seq for row in rows])
+    after = exchanges_of(changes.after.run, [row.after.seq for row in rows])
+
+    def link(to: Kind, first: int) -> str:
+        return changed(request, **{"tasks": to, "from": first or None}) + "#changes"
+
+    return {
+        "before": changes.before.run,
+        "after": changes.after.run,
+        "kind": kind,
+        "tabs": [Chip(label, link(each, 0), counts[each], each == kind) for each, label in labels.items()],
+        "rows": [(row, before.get(row.before.seq), after.get(row.after.seq)) for row in rows],
+        "previous_url": link(kind, max(start - PAGE_ROWS, 0)) if start else None,
+        "next_url": link(kind, start + PAGE_ROWS) if start + PAGE_ROWS < counts[kind] else None,
+    }
+
+
+# MERGED between.py: Any two runs, side by side.
+CHOICES = 200
+MOST_CHARTS = 12
+_TONES = {"A": ("info", "baseline"), "B": ("warn", "training")}
+
+
+@require_GET
+@member_required()
+def compare(request: MemberRequest) -> HttpResponse:
+    a, b = _chosen(request, "a"), _chosen(request, "b")
+    recent = runs_of(request.member).prefetch_related(None).filter(archived_at=None).order_by("-created_at")[:CHOICES]
+    choices = list(dict.fromkeys([*recent, *filter(None, (a, b))]))
+    context = {"a": a, "b": b, "choices": choices, "pickers": {"a": a, "b": b}}
+    return render(request, "evidence/compare.html", context | (_side_by_side(request, a, b) if a and b else {}))
+
+
+def _chosen(request: MemberRequest, name: str) -> Run | None:
+    if not (text := request.GET.get(name)):
+        return None
+    try:
+        run_id = UUID(text)
+    except ValueError:
+        raise Refused(f"In the address, {name} must be the id of a run.", name) from None
+    return checked(get_run(request.member, run_id))
+
+
+def _side_by_side(request: MemberRequest, a: Run, b: Run) -> dict[str, Any]:
+    between = compare_runs(a, b)
+    return {
+        "between": between,
+        "changes": changes_context(request, between.changes, {"fixed": "Better in B", "regressed": "Better in A"}),
+        "agreement": agreement_of(a, b).phases if between.changes else None,
+        "settings": [(each.name, _text(each.a), _text(each.b)) for each in differing_settings(a, b)],
+        "charts": _overlaid(a, b),
+    }
+
+
+def _text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _overlaid(a: Run, b: Run) -> list[Chart]:
+    """Each run's reward curve, and the metrics that both report."""
+    names = sorted({each.name for each in a.metric_series.all()} & {each.name for each in b.metric_series.all()})
+    charts: dict[str, Chart] = {}
+    for letter, run in (("A", a), ("B", b)):
+        metrics = metric_charts(list(run.metric_series.filter(name__in=names[:MOST_CHARTS]).order_by("name", "phase")))
+        for chart in filter(None, (reward_chart(run), *metrics)):
+            merged = charts.setdefault(chart.id, replace(chart, series=[]))
+            merged.series.extend(_labelled(chart, letter))
+    return list(charts.values())
+
+
+def _labelled(chart: Chart, letter: str) -> list[Series]:
+    """A lone point is a held-out score, which the comparison above shows better."""
+    lines = [line for line in chart.series if len(line.points) > 1] or chart.series
+    main, other = _TONES[letter]
+    return [
+        replace(
+            line,
+            label=f"{letter}, {line.label.lower()}",
+            tone=main if len(lines) == 1 or line.tone == "training" else other,
+        )
+        for line in lines
+    ]
+
+
+# MERGED comparison.py:
+@require_GET
+@member_required()
+def comparison(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    run = checked(get_run(request.member, run_id), patient=False)
+    context = {
+        "changes": changes_context(request, changes_in(run), {"fixed": "Fixed", "regressed": "Regressed"}),
+        "controls": checked_controls(run),
+        "other_runs": other_scorings(run),
+        "earlier_runs": named_earlier_runs(run),
+        "share_url": share_url(request, request.member, run),
+        "one_checkpoint": ONE_CHECKPOINT,
+        "reproduce_form": LimitsForm(
+            auto_id="reproduce_%s", initial={"spending_limit": request.member.team.default_spending_limit}
+        ),
+        "reproduce_key": uuid4(),
+    }
+    return render_tab(request, run, "evidence/comparison.html", context)
+
+
+@require_POST
+@member_required(Role.MEMBER)
+def check_again(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    recheck(seal_if_due(get_run(request.member, run_id)), regrader)
+    messages.info(request, "The evidence was read again, and this is the result.")
+    return redirect("comparison", run_id)
+
+
+@require_POST
+@member_required(Role.MEMBER)
+def share(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    share_report(request.member, seal_if_due(get_run(request.member, run_id)))
+    return redirect(reverse("comparison", args=[run_id], fragment="share"))
+
+
+@require_POST
+@member_required(Role.MEMBER)
+def revoke(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    revoke_report(request.member, get_run(request.member, run_id))
+    messages.info(request, "The link no longer works.")
+    return redirect("comparison", run_id)
+
+
+@require_POST
+@member_required(Role.MEMBER)
+def reproduce_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
+    run, form = get_run(request.member, run_id), LimitsForm(request.POST)
+    for name, errors in form.errors.items():
+        raise Refused(f"{form[name].label}: {errors[0]}", name)
+    again = reproduce(request.member, run, form.cleaned_data, posted_key(request))
+    messages.info(request, f"Once this run has ended, compare it with “{run.name}” to see how far they agree.")
+    return redirect("run", again.id)
+
+
+# MERGED files.py:
+@require_GET
+@member_required()
+def bundle(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
+    return downloads.bundle_response(get_run(request.member, run_id), request.GET.get("outputs"))
+
+
+@require_GET
+@member_required()
+def report(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
+    return downloads.report_response(get_run(request.member, run_id))
+
+
+@require_GET
+@member_required()
+def attempts_csv(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
+    return downloads.csv_response(*_attempts(request, run_id))
+
+
+@require_GET
+@member_required()
+def attempts_json_lines(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
+    return downloads.json_lines_response(*_attempts(request, run_id))
+
+
+@require_GET
+@member_required()
+def trajectories(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
+    return downloads.trajectories_response(*_attempts(request, run_id))
+
+
+@require_GET
+@member_required()
+def trajectory(request: MemberRequest, run_id: UUID, seq: int) -> HttpResponseBase:
+    return downloads.trajectory_response(get_run(request.member, run_id), seq)
+
+
+@require_safe
+def shared_report(request: HttpRequest, key: str) -> HttpResponseBase:
+    """The key in the address is all the authority that this needs."""
+    try:
+        return downloads.report_response(shared_run(key))
+    except Conflict as refusal:
+        return HttpResponse(refusal.message, "text/plain; charset=utf-8", refusal.status)
+
+
+def _attempts(request: MemberRequest, run_id: UUID) -> tuple[Run, QuerySet[Attempt]]:
+    run = get_run(request.member, run_id)
+    return run, filtered(AttemptFilter(request.GET, run.attempts.all()))
+
+
+# MERGED imports.py:
+class ImportForm(forms.Form):
+    bundle = forms.FileField(
+        widget=forms.FileInput(attrs={"accept": ".zip,application/zip"}),
+        help_text=f"The zip that another console exported, of up to {MAX_BUNDLE_MIB // 1024} GiB.",
+    )
+
+
+@require_http_methods(["GET", "POST"])
+@member_required(Role.MEMBER)
+def import_page(request: MemberRequest) -> HttpResponse:
+    form = ImportForm(request.POST, request.FILES) if request.method == "POST" else ImportForm()
+    if form.is_valid():
+        try:
+            run, created = import_bundle(request.member, form.cleaned_data["bundle"], regrader)
+        except Refused as refusal:
+            form.add_error("bundle", refusal.message)
+        else:
+            messages.info(
+                request, "The bundle is sound, and was imported." if created else "This bundle was imported before."
+            )
+            return redirect("comparison", run.id)
+    return render(request, "evidence/import.html", {"form": form}, status=400 if form.is_bound else 200)

@@ -1,0 +1,205 @@
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pprint import pformat
+
+from django.utils.text import Truncator
+from pydantic import BaseModel
+
+from recipes.definition import Recipe
+from recipes.queries.trained import Trained
+from recipes.runtime import RANKS
+from runs.evidence import wording
+from runs.evidence.report import plain
+
+# MERGED snippets.py: Commands and code that load a trained adapter as its evaluation did. Tests execute each of them.
+PORT = 8100
+SERVED_AS = "trained"
+
+
+class Snippets(BaseModel):
+    pull: str
+    peft: str
+    vllm_serve: str
+    vllm_request: str
+
+
+def snippets_of(trained: Trained) -> Snippets:
+    recipe, run_id = trained.recipe, str(trained.run.id)
+    adapter = f"heldout-{run_id[:8]}/{trained.folder}"
+    system = [{"role": "system", "content": recipe.prompt.system}] if recipe.prompt.system else []
+    messages = [*system, {"role": "user", "content": trained.question or "Your question"}]
+    return Snippets(
+        pull=f"heldout pull {run_id} --model",
+        peft=_peft(recipe, adapter, messages),
+        vllm_serve=_vllm_serve(recipe, adapter),
+        vllm_request=_vllm_request(recipe, messages),
+    )
+
+
+def _base(recipe: Recipe) -> str:
+    return recipe.model.id if recipe.model.revision else f"/path/to/{recipe.model.id}"
+
+
+def _peft(recipe: Recipe, adapter: str, messages: list[dict[str, str]]) -> str:
+    options = f", **{recipe.prompt.template_options!r}" if recipe.prompt.template_options else ""
+    listed = "".join(f"    {pformat(message, width=10**6, sort_dicts=False)},\n" for message in messages)
+    return f"""\
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+base, revision = {_base(recipe)!r}, {recipe.model.revision!r}
+tokenizer = AutoTokenizer.from_pretrained(base, revision=revision)
+model = AutoModelForCausalLM.from_pretrained(base, revision=revision)
+model = PeftModel.from_pretrained(model, {adapter!r})
+
+messages = [
+{listed}]
+inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors='pt'{options})
+greedy = dict(do_sample=False, repetition_penalty=1.0)
+output = model.generate(**inputs, max_new_tokens={recipe.prompt.max_new_tokens}, **greedy)
+print(tokenizer.decode(output[0, inputs['input_ids'].size(1):], skip_special_tokens=True))"""
+
+
+def _vllm_serve(recipe: Recipe, adapter: str) -> str:
+    rank = next((rank for rank in RANKS if rank >= recipe.trainer.lora_rank), RANKS[-1])
+    revision = ["--revision", recipe.model.revision] if recipe.model.revision else []
+    return _command(
+        ["vllm", "serve", _base(recipe), *revision],
+        ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{SERVED_AS}={adapter}"],
+        # The model's own suggestions for sampling played no part in its score.
+        ["--generation-config", "vllm", "--host", "127.0.0.1", "--port", str(PORT)],
+    )
+
+
+def _vllm_request(recipe: Recipe, messages: list[dict[str, str]]) -> str:
+    body = {"model": SERVED_AS, "messages": messages, "temperature": 0, "max_tokens": recipe.prompt.max_new_tokens}
+    if recipe.prompt.template_options:
+        body["chat_template_kwargs"] = recipe.prompt.template_options
+    return _command(
+        ["curl", f"http://127.0.0.1:{PORT}/v1/chat/completions", "-H", "Content-Type: application/json"],
+        ["-d", json.dumps(body, ensure_ascii=False)],
+    )
+
+
+def _command(*lines: list[str]) -> str:
+    return " \\\n  ".join(map(shlex.join, lines))
+
+
+# MERGED card.py: A model card in the hub's format. It claims what the run's comparison claims, and no more.
+CARD_NAME = "README.md"
+
+
+def model_card(trained: Trained, *, merged: bool = False) -> str:
+    blocks = [
+        _metadata(trained, merged),
+        *_introduction(trained, merged),
+        *_comparison(trained),
+        *([] if merged else _use(trained)),
+        *_training(trained),
+        *_provenance(trained),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _metadata(trained: Trained, merged: bool) -> str:
+    model = trained.recipe.model
+    base = [f"base_model: {json.dumps(model.id)}", f"base_model_relation: {'finetune' if merged else 'adapter'}"]
+    lines = [
+        *(base if model.revision else []),
+        f"library_name: {'transformers' if merged else 'peft'}",
+        "pipeline_tag: text-generation",
+        f"tags: [heldout, grpo, {'sft, ' if trained.manifest.warm_start else ''}lora]",
+    ]
+    return "\n".join(["---", *lines, "---"])
+
+
+def _introduction(trained: Trained, merged: bool) -> Iterator[str]:
+    model, job = trained.recipe.model.id, trained.manifest
+    weights = f"The weights of {model} with a LoRA adapter merged in" if merged else f"A LoRA adapter for {model}"
+    method = "a supervised warm start and GRPO" if job.warm_start else "GRPO"
+    yield f"# {_escaped(trained.run.name)}"
+    yield _escaped(f"{weights}, trained with {method} on {trained.recipe.environment.label}.")
+    if job.settings.get("random_rewards"):
+        yield "**This is a control.** Its training rewards were coin flips."
+    if merged:
+        yield (
+            "The comparison below scored the adapter. Merging rounds it into the base model's number format, so some "
+            "replies differ."
+        )
+
+
+def _comparison(trained: Trained) -> Iterator[str]:
+    comparison, measure = trained.comparison, trained.comparison.measure
+    yield "## Held-out comparison"
+    yield f"**{comparison.verdict.capitalize()}.** {_escaped(comparison.summary)} {_escaped(comparison.detail)}"
+    for warning in comparison.warnings:
+        yield f"> **Warning.** {_escaped(warning)}"
+    if comparison.pairs:
+        start = "The adapter that training began from" if trained.recipe.model.adapter else "Base model"
+        scores = {start: comparison.baseline_score}
+        if comparison.warm_start:
+            scores["After the warm start"] = comparison.warm_start.supervised.after
+        scores["Trained"] = comparison.evaluation_score
+        texts = {weights: wording.score_text(score, measure) for weights, score in scores.items()}
+        yield _table("Weights", "Mean reward" if measure == "reward" else "Pass rate", texts)
+        yield _escaped(
+            f"{wording.counted(comparison.pairs, 'task')}, {comparison.missing} missing, p-value "
+            f"{wording.p_text(comparison.p_value)}. {wording.ONE_CHECKPOINT} "
+            "Nothing was measured on other kinds of task."
+        )
+    yield _escaped(wording.TRUST[comparison.trust])
+
+
+def _use(trained: Trained) -> list[str]:
+    snippets = snippets_of(trained)
+    return ["## Use", _fenced(snippets.peft, "python"), _fenced(snippets.vllm_serve, "sh")]
+
+
+def _training(trained: Trained) -> list[str]:
+    recipe, job = trained.recipe, trained.manifest
+    rows: dict[str, object] = {"System prompt": recipe.prompt.system or "None", "Grader": recipe.grader.description}
+    if job.warm_start:
+        conversations = wording.counted(job.warm_start.examples, "conversation")
+        rows["Warm start"] = f"{conversations}, SHA-256 {job.warm_start.dataset_sha256}"
+    rows["Steps"] = job.settings["steps"]
+    for name, value in recipe.trainer.model_dump(exclude={"algorithm", "checkpoint_steps"}).items():
+        rows[_label(name).replace("Lora", "LoRA").replace("Kl", "KL")] = value
+    return ["## Training", _table("Setting", "Value", rows)]
+
+
+def _provenance(trained: Trained) -> list[str]:
+    reported = {
+        _label(name): Truncator(plain(value)).chars(1000)
+        for name, value in sorted(trained.manifest.provenance.items())
+        if value is not None
+    }
+    known = {"Run": trained.run.id, "Recipe": trained.recipe.id, "Adapter's SHA-256": trained.sha256}
+    # A manifest may be a stranger's, so what it reports replaces nothing that the console knows.
+    rows = {**known, **reported} | known | {"Signing key": trained.run.evidence.signer}
+    return [
+        "## Provenance",
+        _table("Fact", "Value", rows),
+        "This card is a summary, and is not signed. To check it, get the run's evidence bundle and run "
+        "`heldout verify BUNDLE`.",
+    ]
+
+
+def _label(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
+def _table(left: str, right: str, rows: Mapping[str, object]) -> str:
+    lines = (f"| {_escaped(name)} | {_escaped(value)} |" for name, value in rows.items())
+    return "\n".join([f"| {left} | {right} |", "|---|---|", *lines])
+
+
+def _escaped(value: object) -> str:
+    """Users' text stays text: on one line, and with no link, tag or table of its own."""
+    return re.sub(r"[\\`*\[\]<>|&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", re.sub(r"\s+", " ", str(value)))
+
+
+def _fenced(code: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}{language}\n{code}\n{fence}"

@@ -1,0 +1,168 @@
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import NAMESPACE_URL, UUID, uuid5
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Expression
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from runs.actions.ingest import lock_open_run
+from runs.actions.ingest.batch import lock_run
+from runs.actions.launch import wake_workers
+from runs.actions.outputs import settle_outputs
+from runs.actions.status import change_status, charge
+from runs.models import Run, Worker
+from runs.protocol.vocabulary import EXECUTING, Status, StopReason
+from runs.queries.workers import free_gpu_ids, misfit, queue
+from runs.runtimes.folder import START_SECONDS, Ending
+from teams.access import require_operator
+from teams.actions.audit import record
+from teams.models import Membership
+
+# MERGED lease.py: A run's lease, which is kept on the database's clock, so that hosts need not agree on the time.
+LEASE_EXPIRED = "Its worker stopped reporting, so the console cannot tell what became of the job."
+
+
+def lease_end(extra_seconds: float = 0) -> Expression:
+    return Now() + timedelta(seconds=settings.LEASE_SECONDS + extra_seconds)
+
+
+def orders_of(run_id: UUID) -> tuple[object, ...]:
+    """All that a supervisor must act on when it changes."""
+    return Run.with_deleted.values_list("status", "stop_requested", "spending_limit", "time_limit").get(pk=run_id)
+
+
+@transaction.atomic
+def renew(run_id: UUID, seconds: float, stopping: StopReason | None = None) -> Run:
+    """Extend the lease and bill the time so far. The run comes back with its status, stop request and limits."""
+    run = lock_run(run_id)
+    if run.released_at is None:
+        charge(run, seconds)
+    Run.with_deleted.filter(pk=run_id).update(cost=run.cost, lease_expires_at=lease_end())
+    if stopping and run.status == Status.RUNNING:
+        change_status(run_id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=stopping)
+    return run
+
+
+@transaction.atomic
+def mark_expired_lost(now: datetime) -> list[UUID]:
+    """Their slots and money stay held, because their processes may still exist."""
+    expired = Run.objects.filter(
+        status__in=EXECUTING, concluded_at=None, worker__isnull=False, lease_expires_at__lt=now
+    )
+    # A locked row is being written by its supervisor, which is therefore alive.
+    run_ids = list(expired.select_for_update(skip_locked=True, no_key=True).values_list("id", flat=True))
+    for run_id in run_ids:
+        change_status(run_id, expect=EXECUTING, to=Status.LOST, reason=LEASE_EXPIRED)
+    return run_ids
+
+
+# MERGED claim.py:
+@transaction.atomic
+def claim_run(worker: Worker) -> Run | None:
+    """The oldest queued run that fits now. Nothing ever returns to the queue, so a run is claimed at most once."""
+    # The lock makes counting the free slots and GPUs, and taking them, one step.
+    worker = Worker.objects.select_for_update(no_key=True).get(pk=worker.pk)
+    if worker.draining or worker.runs.filter(released_at=None).count() >= worker.slots:
+        return None
+    free = free_gpu_ids(worker)
+    for candidate in queue():
+        if misfit(candidate, worker):
+            continue
+        if candidate.specification.gpus > len(free):
+            # The free GPUs are kept for it, or a stream of smaller runs could overtake it for ever.
+            free = []
+            continue
+        unclaimed = Run.objects.filter(pk=candidate.pk, status=Status.QUEUED)
+        if run := unclaimed.select_for_update(skip_locked=True, no_key=True).first():
+            return _take(run, worker, free[: run.specification.gpus])
+    return None
+
+
+def _take(run: Run, worker: Worker, gpu_ids: list[str]) -> Run:
+    change_status(
+        run.id,
+        expect=[Status.QUEUED],
+        to=Status.RUNNING,
+        worker=worker,
+        gpu_ids=gpu_ids,
+        price_per_hour=worker.price_for(len(gpu_ids)),
+        started_at=timezone.now(),
+        lease_expires_at=lease_end(extra_seconds=START_SECONDS),
+    )
+    return Run.objects.select_related("team").get(pk=run.pk)
+
+
+# MERGED presence.py: A worker's arrival, heartbeat and departure.
+def register_worker(name: str, **offer: Any) -> Worker:
+    """A worker that returns under its name gets back its runs, and stays draining if it was."""
+    identity = uuid5(NAMESPACE_URL, f"heldout:worker:{name}")
+    return Worker.objects.update_or_create(id=identity, defaults={"name": name, **offer})[0]
+
+
+def heartbeat(worker: Worker) -> None:
+    Worker.objects.filter(pk=worker.pk).update(heartbeat_at=Now())
+
+
+def change_offer(worker: Worker, **offer: Any) -> None:
+    if any(getattr(worker, name) != value for name, value in offer.items()):
+        Worker.objects.filter(pk=worker.pk).update(**offer)
+        worker.refresh_from_db(fields=list(offer))
+
+
+def go_offline(worker: Worker) -> None:
+    Worker.objects.filter(pk=worker.pk).update(heartbeat_at=None)
+
+
+# MERGED drain.py:
+@transaction.atomic
+def set_draining(member: Membership, worker: Worker, draining: bool) -> None:
+    """A draining worker finishes its runs and claims no more."""
+    require_operator(member)
+    worker.draining = draining
+    worker.save(update_fields=["draining"])
+    record(member, "worker.drain" if draining else "worker.undrain", worker.name)
+    wake_workers()
+
+
+# MERGED ending.py: The two facts that end a worker's run: its last process is gone, and all that it produced is
+# MERGED stored.
+@transaction.atomic
+def record_exit(run_id: UUID, ending: Ending) -> None:
+    """Settle the bill, and free the slot, the GPUs and the reserved money."""
+    run = lock_run(run_id)
+    charge(run, ending.seconds)
+    run.released_at = run.released_at or Now()
+    run.save(update_fields=["cost", "released_at"])
+    wake_workers()
+
+
+@transaction.atomic
+def record_ending(run_id: UUID, ending: Ending) -> None:
+    """The final status comes last, so that whoever sees it also finds every event and output."""
+    run = lock_open_run(run_id)
+    status, reason = _outcome(ending)
+    settle_outputs(run_id, status, ending.exit_code)
+    # A run that was given up for lost, but had ended by itself meanwhile, gets the status that is true.
+    change_status(
+        run_id,
+        expect=[*EXECUTING, Status.LOST],
+        to=status,
+        reason=reason,
+        exit_code=ending.exit_code,
+        finished_at=run.started_at and run.started_at + timedelta(seconds=ending.seconds),
+        ingested_at=Now(),
+        delivered=run.delivered | {"ending": True},
+    )
+
+
+def was_released_by_owner(run_id: UUID) -> bool:
+    """Tells an owner's release from a `record_ending` whose commit was never acknowledged."""
+    return Run.objects.filter(pk=run_id, ingested_at__isnull=False).exclude(delivered__has_key="ending").exists()
+
+
+def _outcome(ending: Ending) -> tuple[Status, str | None]:
+    causes = {Status.LOST: ending.lost, Status.FAILED: ending.failure, Status.STOPPED: ending.stopped}
+    return next(((status, cause) for status, cause in causes.items() if cause), (Status.SUCCEEDED, None))

@@ -1,0 +1,176 @@
+import logging
+import shutil
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from peft import PeftConfig
+from peft.utils import SAFETENSORS_WEIGHTS_NAME
+from pydantic import BaseModel, ValidationError
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from recipes.compile import BASELINE_PATH
+from recipes.definition import Model
+from runs.protocol.manifest import Conditions, ReplayRecord, Stage
+from training.reporter import Event
+from training.session import Session
+from training.workspace import SCRATCH, SamplerFailure, Stopped, publish, sha256_of, write_output
+
+# MERGED checkpoints.py: What a run leaves for the one that resumes it. A lost run may have delivered only some of
+# MERGED these files.
+CHECKPOINTS = "checkpoints"
+ADAPTER = "adapter"
+ADAPTER_WEIGHTS = f"{ADAPTER}/{SAFETENSORS_WEIGHTS_NAME}"
+BASELINE = BASELINE_PATH
+# The newest may not have reached storage when a worker is lost.
+KEPT = 2
+# A model card and copies of what the base model's repository holds.
+UNNEEDED = ("README.md", "tokenizer*", "*.jinja", "training_args.bin")
+
+
+class Checkpoint(BaseModel):
+    step: int
+    stages: list[Stage]
+    # TRL's checkpoint, or after the last step the adapter.
+    folder: str
+    sha256: dict[str, str]
+
+    @property
+    def index(self) -> str:
+        return f"{CHECKPOINTS}/step-{self.step}.json"
+
+    def is_whole(self, outputs: Path) -> bool:
+        paths = {outputs / self.folder / name: digest for name, digest in self.sha256.items()}
+        return all(path.is_file() and sha256_of(path) == digest for path, digest in paths.items())
+
+
+class SavedBaseline(BaseModel):
+    run_id: str
+    task_ids: list[str]
+    conditions: Conditions
+    completions: list[Event]
+    replay: ReplayRecord | None = None
+
+
+def save_checkpoint(outputs: Path, written: Path, step: int, stages: list[Stage]) -> None:
+    """Takes over the folder that TRL has `written`."""
+    for path in [path for pattern in UNNEEDED for path in written.glob(pattern)]:
+        path.unlink()
+    _publish(outputs, written, f"{CHECKPOINTS}/step-{step}", step, stages)
+    prune_checkpoints(outputs, KEPT)
+
+
+def save_adapter(outputs: Path, written: Path, step: int, stages: list[Stage], model: Model) -> None:
+    """Keeps the weights of the last step's checkpoint, under a configuration that names the base model on the hub."""
+    draft = outputs / SCRATCH / ADAPTER
+    config = PeftConfig.from_pretrained(str(written))
+    config.base_model_name_or_path, config.revision = model.id, model.revision
+    config.save_pretrained(str(draft))
+    publish(written / SAFETENSORS_WEIGHTS_NAME, draft / SAFETENSORS_WEIGHTS_NAME)
+    _publish(outputs, draft, ADAPTER, step, stages)
+
+
+def inherit_adapter(outputs: Path, earlier: Path, checkpoint: Checkpoint) -> None:
+    draft = Path(shutil.copytree(earlier / checkpoint.folder, outputs / SCRATCH / ADAPTER))
+    # What a run is handed may be read-only, and a folder must be writable to be moved.
+    draft.chmod(0o755)
+    _publish(outputs, draft, ADAPTER, checkpoint.step, checkpoint.stages)
+
+
+def prune_checkpoints(outputs: Path, kept: int) -> None:
+    for checkpoint in _newest_first(outputs)[kept:]:
+        (outputs / checkpoint.index).unlink()
+        shutil.rmtree(outputs / checkpoint.folder)
+
+
+def last_whole_checkpoint(outputs: Path) -> Checkpoint | None:
+    return next((checkpoint for checkpoint in _newest_first(outputs) if checkpoint.is_whole(outputs)), None)
+
+
+def saved_baseline(outputs: Path) -> SavedBaseline | None:
+    with suppress(OSError, ValidationError):
+        return SavedBaseline.model_validate_json((outputs / BASELINE).read_bytes())
+    return None
+
+
+def _publish(outputs: Path, draft: Path, folder: str, step: int, stages: list[Stage]) -> None:
+    hashes = {path.name: sha256_of(path) for path in draft.iterdir()}
+    checkpoint = Checkpoint(step=step, stages=stages, folder=folder, sha256=hashes)
+    publish(draft, outputs / folder)
+    write_output(outputs, checkpoint.index, checkpoint)
+
+
+def _newest_first(outputs: Path) -> list[Checkpoint]:
+    found = []
+    for path in outputs.glob(f"{CHECKPOINTS}/step-*.json"):
+        with suppress(ValidationError):
+            found.append(Checkpoint.model_validate_json(path.read_bytes()))
+    return sorted(found, key=lambda checkpoint: -checkpoint.step)
+
+
+# MERGED checkpointing.py: Takes a trainer to its last step. If a stop or another process's death comes first, no
+# MERGED whole step is lost.
+logger = logging.getLogger(__name__)
+
+
+class StepwiseTrainer(Trainer):
+    """What the GRPO trainer and the supervised one both change in transformers' own."""
+
+    def save_between_steps(self) -> None:
+        """A checkpoint of the last whole step, for when the next could not be finished."""
+        self._save_checkpoint(self.model, trial=None)
+        self.callback_handler.on_save(self.args, self.state, self.control)
+
+    def floating_point_ops(self, inputs: object) -> int:
+        """The base class walks every module at each step for this figure, which nothing reads."""
+        return 0
+
+
+class Checkpointing(TrainerCallback):
+    def __init__(self, session: Session, start: Checkpoint | None, folder: Path) -> None:
+        """The checkpoints and the adapter are published in `folder`."""
+        self._session, self._start, self._folder = session, start, folder
+        self._saved_step = start.step if start else 0
+        # Once set, training ends at the next step's boundary, with a checkpoint.
+        self.stop_requested = False
+
+    def train(self, trainer: StepwiseTrainer, checkpoint: Path | None) -> None:
+        trainer.add_callback(self)
+        # In the other phases there is nothing to save, so SIGTERM keeps its usual effect there.
+        usual = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stop_requested", True))
+        try:
+            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        except SamplerFailure:
+            # A stop's SIGTERM goes to every process of the run, so it ends a vLLM server in the middle of a step.
+            if self.has_unsaved_steps(trainer.state):
+                trainer.save_between_steps()
+            if not self.stop_requested:
+                raise
+        finally:
+            signal.signal(signal.SIGTERM, usual)
+        if self.stop_requested:
+            raise Stopped
+
+    def has_unsaved_steps(self, state: TrainerState) -> bool:
+        return state.global_step > self._saved_step
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if self.stop_requested or state.global_step == state.max_steps:
+            control.should_save = control.should_training_stop = True
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        session, step = self._session, state.global_step
+        self._saved_step = step
+        written = Path(args.output_dir) / f"checkpoint-{step}"
+        session.manifest.stages = stages = self._stages(step)
+        if step == state.max_steps:
+            save_adapter(self._folder, written, step, stages, session.recipe.model)
+        else:
+            save_checkpoint(self._folder, written, step, stages)
+            logger.info("Saved a checkpoint after step %d.", step)
+        session.save_manifest()
+
+    def _stages(self, last_step: int) -> list[Stage]:
+        """All that the weights have been through."""
+        raise NotImplementedError

@@ -1,0 +1,63 @@
+"""A managed run's process: `python -m training.job`, with its request in the file `$HELDOUT_SPEC`."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import heldout
+from environments.episodes import EnvironmentFailure
+from environments.splits import TooFewTasks
+from recipes.compile import JobRequest
+from runs.runtimes.processes import loading_for_good
+from training.download import download_candidate, download_model, take_token
+from training.ranks.processes import start_followers
+from training.task_plan import environment_of, plan_tasks
+from training.workspace import JobFailure, SamplerFailure, Stopped
+
+logger = logging.getLogger("training")
+
+
+def run_job(request: JobRequest) -> None:
+    token = take_token()
+    # The environment's process imports its library while this one imports its own.
+    with environment_of(request.recipe) as environment, ExitStack() as started:
+        began = time.monotonic()
+        folder = download_model(request.recipe.model, token)
+        candidate = download_candidate(request.candidate, token) if request.candidate else None
+        download_seconds = time.monotonic() - began
+        count = request.recipe.runtime.gpus
+        followers = started.enter_context(start_followers(count, Path.cwd())) if count > 1 else None
+        # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
+        with loading_for_good():
+            from training.phases import run_phases
+            from training.session import Workspace
+
+        earlier = os.environ.get("HELDOUT_RESUME")
+        place = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)
+        run_phases(request, place, plan_tasks(request, environment), folder, download_seconds, followers)
+
+
+def main() -> int:
+    logger.addHandler(logging.StreamHandler(sys.stdout))
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    request = JobRequest.model_validate_json(Path(os.environ["HELDOUT_SPEC"]).read_bytes())
+    try:
+        run_job(request)
+    except Stopped:
+        logger.info("Stopped. Resuming this run continues from its last step.")
+        return 128 + signal.SIGTERM
+    except (JobFailure, EnvironmentFailure, TooFewTasks) as failure:
+        if isinstance(failure, SamplerFailure) and failure.output:
+            logger.error("The sampler's last output:\n%s", failure.output)
+        heldout.fail(str(failure))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,157 @@
+import logging
+import shutil
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+import psutil
+import torch
+from jinja2 import TemplateError
+
+from recipes.compile import QUALIFICATION_PATH, JobRequest, QualificationReport
+from recipes.definition import StartingAdapter, WarmStart
+from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, prune_checkpoints
+from training.download import model_digest
+from training.harnesses import open_harness_drivers
+from training.loop import run_training
+from training.policy import Policy, claim_hardware, load_policy
+from training.qualification import qualification_checks
+from training.ranks.leader import Ranks
+from training.ranks.processes import Followers
+from training.samplers.base import Sampler
+from training.samplers.candidate import CandidateSampler
+from training.samplers.choice import open_sampler
+from training.scoring import run_baseline, run_candidate, run_evaluation
+from training.session import Session, Workspace
+from training.task_plan import TaskPlan, earlier_stages
+from training.workspace import SCRATCH, JobFailure, input_folder, sha256_of, write_output
+
+
+# MERGED earlier_adapter.py: A recipe's model may be a base model with an earlier run's adapter. The baseline is
+# MERGED scored with it.
+def start_from(session: Session, adapter: StartingAdapter) -> None:
+    """The earlier run's stages become this run's first, so that the leak check sees what it was trained on."""
+    outputs = input_folder("adapter")
+    weights = outputs / ADAPTER_WEIGHTS
+    if not weights.is_file() or sha256_of(weights) != adapter.sha256:
+        raise JobFailure(f"The adapter of run {adapter.run} is not the one that the recipe names.")
+    session.start_adapter, session.manifest.stages = outputs / ADAPTER, earlier_stages(adapter)
+
+
+# MERGED phases.py: A job's work, from loading its model to its last output.
+logger = logging.getLogger(__name__)
+# The new name for this argument is unknown to the older transformers that vLLM needs.
+warnings.filterwarnings("ignore", "`gradient_checkpointing` is deprecated", FutureWarning)
+
+
+def run_phases(
+    request: JobRequest,
+    place: Workspace,
+    tasks: TaskPlan,
+    folder: Path,
+    download_seconds: float,
+    followers: Followers | None = None,
+) -> None:
+    """`folder` holds the model."""
+    try:
+        _run(request, place, tasks, folder, {"download": download_seconds}, followers)
+    except torch.OutOfMemoryError as error:
+        logger.exception("Out of memory.")
+        sentence = f"The GPU ran out of memory for {request.recipe.model.id}. Use a larger one or a smaller recipe."
+        raise JobFailure(sentence) from error
+    except TemplateError as error:
+        raise JobFailure(f"The model's chat template refused a conversation: {str(error).rstrip('.')}.") from error
+
+
+def _run(
+    request: JobRequest,
+    place: Workspace,
+    tasks: TaskPlan,
+    folder: Path,
+    seconds: dict[str, float],
+    followers: Followers | None,
+) -> None:
+    model = request.recipe.model
+    digest = model_digest(model, folder, request.model_digest)
+    with ExitStack() as opened:
+        policy, sampler = _load(request, place, folder, followers, opened)
+        logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
+        session = Session(request, place, tasks, policy, sampler)
+        if request.recipe.harnesses:
+            session.drivers |= opened.enter_context(open_harness_drivers(session))
+        if digest:
+            session.manifest.provenance["model"]["digest"] = digest
+        if model.adapter:
+            start_from(session, model.adapter)
+        session.save_manifest()
+        with _timed(seconds, "scoring"):
+            own = session.ranks.own_sampler if session.ranks else sampler
+            if isinstance(own, CandidateSampler):
+                run_candidate(session, own)
+            else:
+                run_baseline(session)
+        history = []
+        if request.trains:
+            if request.recipe.warm_start:
+                _warm_start(session, request.recipe.warm_start, seconds)
+            history = run_training(session)
+            with _timed(seconds, "scoring"):
+                run_evaluation(session)
+            # The newest entry only points at the adapter.
+            prune_checkpoints(place.outputs, kept=1)
+        if request.qualification:
+            write_output(place.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
+    shutil.rmtree(place.outputs / SCRATCH)
+
+
+def _load(
+    request: JobRequest, place: Workspace, folder: Path, followers: Followers | None, opened: ExitStack
+) -> tuple[Policy, Sampler]:
+    hardware, sampler_for = claim_hardware(), partial(_sampler, request, place.candidate)
+    if followers is None:
+        policy = load_policy(folder, hardware)
+        return policy, opened.enter_context(closing(sampler_for(place.outputs, policy)))
+    ranks = opened.enter_context(closing(Ranks(followers)))
+    return ranks.open(folder, replace(hardware, processes=followers.count), sampler_for, place.outputs), ranks
+
+
+def _sampler(request: JobRequest, candidate: Path | None, outputs: Path, policy: Policy) -> Sampler:
+    if request.candidate and candidate:
+        return CandidateSampler(policy, request.recipe, outputs, request.candidate, candidate)
+    return open_sampler(policy, request.tuned_recipe, outputs)
+
+
+def _warm_start(session: Session, plan: WarmStart, seconds: dict[str, float]) -> None:
+    """Its training takes as long in a run of any size, so a qualification counts that as setup."""
+    # Imported here, so that no other run waits for TRL's supervised trainer.
+    from training.warm_start import score_warm_start, train_warm_start
+
+    train_warm_start(session, plan)
+    with _timed(seconds, "scoring"):
+        score_warm_start(session)
+
+
+def _report(session: Session, history: list[dict[str, float]], seconds: dict[str, float]) -> QualificationReport:
+    steps = [figures["step_seconds"] for figures in history]
+    age = time.time() - psutil.Process().create_time()
+    scorings = 1 + session.request.trains + bool(session.manifest.warm_start)
+    return QualificationReport(
+        checks=qualification_checks(session, history),
+        setup_seconds=max(age - sum(seconds.values()) - sum(steps), 0),
+        seconds_per_task=seconds["scoring"] / (scorings * session.settings.tasks),
+        seconds_per_step=fmean(steps or [0]),
+        hardware=str(session.policy.hardware),
+        model_digest=session.manifest.provenance["model"].get("digest"),
+    )
+
+
+@contextmanager
+def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
+    began = time.monotonic()
+    yield
+    seconds[name] = seconds.get(name, 0) + time.monotonic() - began

@@ -1,0 +1,141 @@
+"""The checks of a recipe's small run. What would make its runs wrong blocks it. What may only make them vain warns."""
+
+import math
+from dataclasses import replace
+from statistics import fmean
+
+from safetensors.torch import load_file
+
+from environments.check import Finding, check_environment, learnable
+from recipes.compile import QualificationCheck
+from recipes.definition import round_limit
+from training.adapters import lora_config, weights_under
+from training.checkpoints import ADAPTER_WEIGHTS
+from training.rollouts import Rollout
+from training.samplers.base import sample_within
+from training.session import Session
+
+# Rounding in bfloat16 stays well under this. A sampler on other weights or another temperature does not.
+LARGEST_LOGPROB_GAP = 0.15
+CONTINUED_REPLIES = 8
+LEAST_CONTINUED_TOKENS = 1024
+
+
+def qualification_checks(session: Session, history: list[dict[str, float]]) -> list[QualificationCheck]:
+    checks = [_model(session), *_environment(session), _graded(session), _room(session)]
+    if session.request.trains:
+        checks += [_learnable(session), _update(session), _agreement(history)]
+    return checks
+
+
+def _model(session: Session) -> QualificationCheck:
+    model, hardware = session.recipe.model, session.policy.hardware
+    if model.revision is None:
+        detail = f"{model.id} loaded on {hardware}. Its runs are held to the files that it has now."
+        return QualificationCheck(name="The model loads from its files", passed=True, detail=detail)
+    found = session.policy.folder.name
+    detail = f"{model.id} loaded at {found}, on {hardware}."
+    return QualificationCheck(name="The model loads at its revision", passed=found == model.revision, detail=detail)
+
+
+def _environment(session: Session) -> list[QualificationCheck]:
+    if session.recipe.harnesses:
+        # Such tasks have no episodes of their own. Each was checked in a sandbox before it could be used.
+        return []
+    # A small set has few qualification tasks, and a share of few says little.
+    tasks = list(dict.fromkeys([*session.tasks.held_out, *session.tasks.training]))
+    report = check_environment(session.tasks.environment, tasks, max_turns=session.driver.max_turns)
+    return list(map(_check_of, report.findings))
+
+
+def _graded(session: Session) -> QualificationCheck:
+    rollouts = [rollout for group in session.groups for rollout in group]
+    # An error, or a task whose opening leaves no room for a reply.
+    unplayed = [rollout for rollout in rollouts if not rollout.rows]
+    detail = f"{len(rollouts) - len(unplayed)} of {len(rollouts)} attempts had a reply and a grade."
+    if unplayed:
+        detail += f" The first that did not: {unplayed[0].judgement.reason}"
+    blocking = 2 * len(unplayed) > len(rollouts)
+    return QualificationCheck(name="Attempts are graded", passed=not unplayed, detail=detail, blocking=blocking)
+
+
+def _room(session: Session) -> QualificationCheck:
+    """A reply that is cut off fails, so under too low a limit a model would be credited for being brief."""
+    name, prompt, groups = "Replies have room to end", session.recipe.prompt, session.groups
+    if session.recipe.warm_start:
+        # Only the baseline, which is played first, shows the model as it was before it was taught to be brief.
+        groups = groups[: session.settings.tasks * len(session.evaluation_harnesses)]
+    played = [rollout for group in groups for rollout in group if rollout.rows]
+    cut = [rollout for rollout in played if rollout.cut_off]
+    detail = f"{len(cut):,} of {len(played):,} replies were cut off, under a limit of {prompt.max_new_tokens:,} tokens."
+    if 2 * len(cut) <= len(played):
+        return QualificationCheck(name=name, passed=True, detail=detail)
+    if prompt.brevity:
+        detail += " This recipe takes the limit as part of the task, so a gain may be no more than shorter replies."
+    else:
+        detail += f" {_remedy(session, cut)} If short replies are the aim, set prompt.brevity to true instead."
+    return QualificationCheck(name=name, passed=False, detail=detail, blocking=not prompt.brevity)
+
+
+def _remedy(session: Session, cut: list[Rollout]) -> str:
+    """Lets some of the replies that were cut off run on, to see how much room they need."""
+    prompt = session.recipe.prompt
+    context = min(prompt.max_episode_tokens or math.inf, session.policy.context)
+    rows = [rollout.rows[-1] for rollout in cut[:: math.ceil(len(cut) / CONTINUED_REPLIES)]]
+    going = [row for row in rows if len(row.token_ids) < context]
+    if 2 * len(going) <= len(rows):
+        wider = "Raise prompt.max_episode_tokens" if context < session.policy.context else "Choose another model"
+        return f"The whole conversation had room for only {context:,} tokens. {wider}, or use shorter tasks."
+    most = max(4 * prompt.max_new_tokens, LEAST_CONTINUED_TOKENS)
+    decoding = replace(
+        session.decoding(session.recipe.trainer.temperature), max_new_tokens=most - prompt.max_new_tokens
+    )
+    rooms = [int(context) - len(row.token_ids) for row in going]
+    rests = sample_within(session.sampler, [row.token_ids for row in going], rooms, decoding)
+    lengths = [prompt.max_new_tokens + len(rest.token_ids) for rest in rests if rest.finish_reason == "stop"]
+    if 2 * len(lengths) < len(going):
+        found = f"With up to {most:,} tokens, only {len(lengths)} of {len(going)} ended."
+        return f"{found} Set prompt.max_new_tokens above that, or choose a model that does not repeat itself."
+    limit = min(round_limit(max(lengths)), context)
+    return (
+        f"Set prompt.max_new_tokens to {limit}: given that room, {len(lengths)} of {len(going)} that were tried ended."
+    )
+
+
+def _learnable(session: Session) -> QualificationCheck:
+    # Baseline and evaluation make one attempt at a task.
+    sampled = [group for group in session.groups if len(group) > 1]
+    results = [[(each.judgement.outcome, each.judgement.reward) for each in group] for group in sampled]
+    return _check_of(learnable(results, sum(each.cut_off for group in sampled for each in group)))
+
+
+def _check_of(finding: Finding) -> QualificationCheck:
+    passed, blocking = finding.result == "passed", finding.result in ("passed", "failed")
+    return QualificationCheck(name=finding.name, passed=passed, detail=finding.detail, blocking=blocking)
+
+
+def _update(session: Session) -> QualificationCheck:
+    weights = load_file(session.place.outputs / ADAPTER_WEIGHTS)
+    start = weights_under(lora_config(session.recipe), session.start_adapter) if session.start_adapter else {}
+    # LoRA's second matrices start at zero, unless an adapter is continued.
+    moves = [tensor.float() - start.get(name, 0) for name, tensor in weights.items() if "lora_B" in name]
+    change = math.hypot(*(move.norm().item() for move in moves))
+    made_up = "made_up_rewards_in_step" in session.manifest.provenance
+    if change == 0:
+        detail = "The adapter did not change. No group had both a better and a worse attempt to learn from."
+    else:
+        detail = f"The saved adapter moved by a norm of {change:.3g} in {session.settings.steps} steps."
+        detail += " No group's rewards differed, so the last step was given made-up ones." * made_up
+    # Made-up rewards cancel out where a group's attempts are all the same.
+    blocking = not (made_up and change == 0)
+    name = "An update changes the adapter"
+    return QualificationCheck(name=name, passed=0 < change < math.inf, detail=detail, blocking=blocking)
+
+
+def _agreement(history: list[dict[str, float]]) -> QualificationCheck:
+    name = "Sampler and trainer agree"
+    gaps = [figures["logprob_gap"] for figures in history if "logprob_gap" in figures]
+    if not gaps:
+        return QualificationCheck(name=name, passed=False, detail="No token was trained on, so none was compared.")
+    detail = f"Their log-probabilities differ by {fmean(gaps):.2g} on average; the limit is {LARGEST_LOGPROB_GAP}."
+    return QualificationCheck(name=name, passed=fmean(gaps) <= LARGEST_LOGPROB_GAP, detail=detail)

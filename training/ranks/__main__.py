@@ -1,0 +1,16 @@
+"""A follower's process: `python -m training.ranks FOLDER RANK COUNT`."""
+
+import signal
+import sys
+from pathlib import Path
+
+from runs.runtimes.processes import loading_for_good
+
+# A stop signals every process, and the leader needs this one to finish its step. SIG_IGN would pass to vLLM.
+signal.signal(signal.SIGTERM, lambda *_: None)
+with loading_for_good():
+    # All that the leader's orders name, so that both import it at the same time.
+    import training.phases  # noqa: F401
+    from training.ranks.follower import follow
+
+sys.exit(follow(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])))

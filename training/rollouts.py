@@ -1,0 +1,87 @@
+"""What an attempt leaves behind, however it was played. Baseline, training and evaluation all work on these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Protocol
+
+from environments.episodes import Judgement, Message, Reply, Task, Tool
+from environments.host.client import HostedEpisode
+from runs.protocol.events import Usage
+from training.samplers.base import Completion, Decoding
+
+
+@dataclass
+class Row:
+    """One unbroken sequence of tokens. The last three lists run in step."""
+
+    prompt_ids: list[int]
+    completion_ids: list[int] = field(default_factory=list)
+    # 1 where the model chose the token, and 0 where the environment did.
+    loss_mask: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+    def add_sampled(self, completion: Completion) -> None:
+        self.completion_ids += completion.token_ids
+        self.loss_mask += [1] * len(completion.token_ids)
+        self.logprobs += completion.logprobs
+
+    def add_given(self, token_ids: list[int]) -> None:
+        self.completion_ids += token_ids
+        self.loss_mask += [0] * len(token_ids)
+        self.logprobs += [0.0] * len(token_ids)
+
+    def through_last_reply(self) -> "Row":
+        """What follows teaches nothing, and may lie beyond the model's context."""
+        end = len(self.loss_mask) - self.loss_mask[::-1].index(1)
+        return Row(self.prompt_ids, self.completion_ids[:end], self.loss_mask[:end], self.logprobs[:end])
+
+    @property
+    def token_ids(self) -> list[int]:
+        return self.prompt_ids + self.completion_ids
+
+    @property
+    def prompt_lengths(self) -> list[int]:
+        """For each reply in the row, the number of tokens before it."""
+        steps = enumerate(pairwise([0, *self.loss_mask]), len(self.prompt_ids))
+        return [position for position, step in steps if step == (0, 1)]
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One attempt. Its reward belongs to all of its rows. An error has no reward, and no rows to train on."""
+
+    task: Task
+    # Rollouts of one group try the same task in the same harness, and are measured against each other.
+    group: int
+    judgement: Judgement
+    # Each sampled token is marked in exactly one of them, so that their number does not change the rollout's weight.
+    rows: list[Row]
+    messages: list[Message]
+    last_reply: Reply | None
+    harness: str | None = None
+    # Those that the model was offered.
+    tools: list[Tool] = field(default_factory=list)
+    # What a replay needs. A harness's rollout has none.
+    episode: HostedEpisode | None = None
+
+    @property
+    def cut_off(self) -> bool:
+        return bool(self.last_reply and self.last_reply.truncated)
+
+    @property
+    def usage(self) -> Usage | None:
+        if not self.rows:
+            return None
+        prompts = [length for row in self.rows for length in row.prompt_lengths]
+        return Usage(
+            turns=len(prompts),
+            tool_calls=sum(len(message.get("tool_calls") or ()) for message in self.messages),
+            prompt_tokens=sum(prompts),
+            completion_tokens=sum(sum(row.loss_mask) for row in self.rows),
+        )
+
+
+class Driver(Protocol):
+    def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
+        """`attempts` rollouts of each task, group after group. A rollout's `group` is its task's place in `tasks`."""

@@ -1,0 +1,43 @@
+"""The one place where a job's sampler is chosen."""
+
+from pathlib import Path
+
+from recipes.definition import Recipe
+from recipes.runtime import named_python, sampler_setting, vllm_version
+from training.policy import Policy, why_not_packable
+from training.samplers.base import Sampler
+from training.samplers.generate import GenerateSampler
+from training.samplers.tree import TreeSampler
+from training.samplers.vllm import VllmSampler
+from training.workspace import SCRATCH, JobFailure
+
+CHOICES = ("auto", "vllm", "in-process")
+
+
+def uses_vllm(device: str) -> bool:
+    """A vLLM that was asked for and is missing fails the job, where another sampler would hide the mistake."""
+    choice, named = sampler_setting(), named_python()
+    if choice not in CHOICES:
+        raise JobFailure(f"HELDOUT_SAMPLER is {choice!r} on this worker. Set it to one of: {', '.join(CHOICES)}.")
+    if choice == "in-process" or (choice == "auto" and device != "cuda"):
+        return False
+    if named and not Path(named).is_absolute():
+        raise JobFailure(f"HELDOUT_VLLM_PYTHON is {named} on this worker, and must be an absolute path.")
+    if vllm_version():
+        return True
+    if named:
+        raise JobFailure(f"HELDOUT_VLLM_PYTHON is {named} on this worker, which is not a Python that has vLLM.")
+    if choice == "vllm":
+        raise JobFailure(
+            "HELDOUT_SAMPLER is vllm on this worker, which has no vLLM. Install it, or set HELDOUT_VLLM_PYTHON."
+        )
+    return False
+
+
+def open_sampler(policy: Policy, recipe: Recipe, outputs: Path) -> Sampler:
+    """Call it before PEFT wraps the model, and close what it returns."""
+    if uses_vllm(policy.hardware.device):
+        return VllmSampler(policy, recipe.trainer.lora_rank, outputs / SCRATCH / "vllm")
+    if why_not_packable(policy.model.config):
+        return GenerateSampler(policy.model)
+    return TreeSampler(policy.model, fixed_shapes=policy.hardware.device == "cuda")
