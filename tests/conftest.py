@@ -1,7 +1,7 @@
 import pytest
 from django.conf import settings
 
-from runs.runtimes.processes import loading_for_good
+from runs.runtimes.processes import freeze_gc
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
@@ -33,7 +33,7 @@ LONGEST = tuple(
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    with loading_for_good():
+    with freeze_gc():
         return (yield)
 
 

@@ -12,7 +12,7 @@ import heldout
 from environments.episodes import EnvironmentFailure
 from environments.splits import TooFewTasks
 from recipes.compile import JobRequest
-from runs.runtimes.processes import loading_for_good
+from runs.runtimes.processes import freeze_gc
 from training.download import download_candidate, download_model, take_token
 from training.ranks.processes import start_followers
 from training.task_plan import environment_of, plan_tasks
@@ -32,7 +32,7 @@ def run_job(request: JobRequest) -> None:
         count = request.recipe.runtime.gpus
         followers = started.enter_context(start_followers(count, Path.cwd())) if count > 1 else None
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
-        with loading_for_good():
+        with freeze_gc():
             from training.phases import run_phases
             from training.session import Workspace
 

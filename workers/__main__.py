@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import django
 
-from runs.runtimes.processes import loading_for_good
+from runs.runtimes.processes import freeze_gc
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
@@ -13,7 +13,7 @@ if __name__ == "__main__":
     parser.add_argument("--price-per-hour", type=Decimal, required=True)
     parser.add_argument("--slots", type=int)
     options = parser.parse_args()
-    with loading_for_good():
+    with freeze_gc():
         django.setup()
         from workers.worker import work
 

@@ -14,7 +14,7 @@ from django.db.migrations.executor import MigrationExecutor
 from console.services.folder import Addresses, DataFolder, ServiceError, try_lock
 from console.services.postgres import Postgres
 from console.services.supervision import Interrupts, Keeper, end_leftovers, say
-from runs.runtimes.processes import loading_for_good
+from runs.runtimes.processes import freeze_gc
 
 # MERGED database.py: Django and its database, for a command. Nothing here loads the settings before the folder is
 # MERGED chosen.
@@ -24,7 +24,7 @@ _SCHEMA_LOCK = "hashtextextended('heldout: schema', 0)"
 def load_django(folder: DataFolder) -> None:
     os.environ.update(HELDOUT_DATA_DIR=str(folder.path), DJANGO_SETTINGS_MODULE="console.settings")
     try:
-        with loading_for_good():
+        with freeze_gc():
             django.setup()
     except ImproperlyConfigured as error:
         raise ServiceError(str(error)) from None

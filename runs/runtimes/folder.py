@@ -258,20 +258,20 @@ def write_whole(path: Path, text: str) -> None:
 _PIPE_BYTES = 65536
 
 
-class Bell:
+class WakeupPipe:
     def __init__(self) -> None:
-        self._heard, self.rope = os.pipe()
-        os.set_blocking(self.rope, False)
+        self._read_fd, self.write_fd = os.pipe()
+        os.set_blocking(self.write_fd, False)
         self._ringing = select.poll()
-        self._ringing.register(self._heard, select.POLLIN)
+        self._ringing.register(self._read_fd, select.POLLIN)
 
     def wait(self, seconds: float) -> None:
-        """Returns at once if it has rung since the last call, or if nobody holds the rope any more."""
+        """Returns at once if there was a write since the last call, or if no writer is left."""
         if self._ringing.poll(seconds * 1000):
-            os.read(self._heard, _PIPE_BYTES)
+            os.read(self._read_fd, _PIPE_BYTES)
 
 
-def ring(rope: int) -> None:
+def wake(write_fd: int) -> None:
     """It never waits: a full pipe has rung already, and a dead supervisor's successor looks without a bell."""
     with suppress(OSError):
-        os.write(rope, b".")
+        os.write(write_fd, b".")

@@ -18,7 +18,7 @@ from runs.runtimes import processes
 from runs.runtimes.capture import Capture, Masker
 from runs.runtimes.code import place_client, place_code
 from runs.runtimes.files import disk_usage, open_inside
-from runs.runtimes.folder import Assignment, Ending, JobError, Orders, RunFolder, ring, write_whole
+from runs.runtimes.folder import Assignment, Ending, JobError, Orders, RunFolder, wake, write_whole
 from runs.runtimes.job import LINGER_SECONDS, Job
 from runs.runtimes.registry import clear_job, job_class, kill_job
 
@@ -182,7 +182,7 @@ class Quotas:
 # MERGED keeper.py: The job's parent: a small process with no database, which ends the job on time whatever else has
 # MERGED failed.
 # MERGED
-# MERGED It takes `Orders` from the supervisor on stdin, rings its `Bell` for output, and leaves an `Ending` in the
+# MERGED It takes `Orders` from the supervisor on stdin, wakes it for output, and leaves an `Ending` in the
 # MERGED run's folder.
 TICK_SECONDS = 0.1
 WATCH_SECONDS = 0.5
@@ -203,9 +203,9 @@ STOP_NOTES = {
 
 
 class Keeper:
-    def __init__(self, folder: RunFolder, rope: int | None = None) -> None:
+    def __init__(self, folder: RunFolder, wakeup_fd: int | None = None) -> None:
         self._folder = folder
-        self._rope = rope
+        self._wakeup_fd = wakeup_fd
         self._assignment = folder.assignment()
         self._log = Log(folder.log, self._assignment.log_limit_mb)
         self._orders = Orders(deadline=self._assignment.deadline)
@@ -239,8 +239,8 @@ class Keeper:
         self._news.set()
 
     def _ring(self) -> None:
-        if self._rope is not None:
-            ring(self._rope)
+        if self._wakeup_fd is not None:
+            wake(self._wakeup_fd)
 
     def _show_life(self) -> None:
         """On a thread, because a disk that is busy with a checkpoint must not delay a deadline."""

@@ -113,7 +113,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 # MERGED loading.py:
 @contextmanager
-def loading_for_good() -> Iterator[None]:
+def freeze_gc() -> Iterator[None]:
     """For a process's large imports. All that they load stays, so no collection need walk through it, now or later."""
     gc.disable()
     try:

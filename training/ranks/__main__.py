@@ -4,11 +4,11 @@ import signal
 import sys
 from pathlib import Path
 
-from runs.runtimes.processes import loading_for_good
+from runs.runtimes.processes import freeze_gc
 
 # A stop signals every process, and the leader needs this one to finish its step. SIG_IGN would pass to vLLM.
 signal.signal(signal.SIGTERM, lambda *_: None)
-with loading_for_good():
+with freeze_gc():
     # All that the leader's orders name, so that both import it at the same time.
     import training.phases  # noqa: F401
     from training.ranks.follower import follow

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from runs.runtimes.folder import RunFolder
-from runs.runtimes.processes import loading_for_good
+from runs.runtimes.processes import freeze_gc
 from workers.supervisor.supervisor import KeeperLink
 
 if __name__ == "__main__":
@@ -14,7 +14,7 @@ if __name__ == "__main__":
     # Before Django, which takes a second to load, so that the keeper loads meanwhile.
     link = KeeperLink(folder, start=mode == "start")
 
-    with loading_for_good():
+    with freeze_gc():
         import django
 
         django.setup()

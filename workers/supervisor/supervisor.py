@@ -25,7 +25,7 @@ from runs.protocol.vocabulary import RunKind, Status, StopReason
 from runs.runtimes import processes
 from runs.runtimes.archives import path_inside
 from runs.runtimes.capture import EventsFile, Masker
-from runs.runtimes.folder import START_SECONDS, Assignment, Bell, Ending, JobError, Orders, RunFolder
+from runs.runtimes.folder import START_SECONDS, Assignment, Ending, JobError, Orders, RunFolder, WakeupPipe
 from runs.runtimes.registry import bury
 from teams.actions.secrets import reveal
 from teams.refusals import Conflict, Refused
@@ -49,9 +49,9 @@ class KeeperLink:
         self._folder = folder
         self._orders = Orders(deadline=self.assignment.deadline)
         self._writing = threading.Lock()
-        self._bell = Bell()
+        self._wakeup = WakeupPipe()
         self._keeper = self._start() if start else None
-        os.close(self._bell.rope)
+        os.close(self._wakeup.write_fd)
         # Loading Django is billed, and can take much of a small limit. This early, the run cannot have been given up.
         if start and not _needs_staging(self.assignment.spec) and self.assignment.elapsed() < START_SECONDS / 2:
             self.order(secrets={})
@@ -66,7 +66,7 @@ class KeeperLink:
 
     def wait_for_output(self, seconds: float) -> None:
         """Without a keeper to say that there is some, it does not wait."""
-        self._bell.wait(seconds)
+        self._wakeup.wait(seconds)
 
     def wait(self) -> None:
         """Returns when the last process is gone and the folder holds an ending."""
@@ -100,10 +100,10 @@ class KeeperLink:
         processes.adopt_orphans()
         lock = self._folder.lock_as_keeper()
         assert lock is not None, "a run is started once"
-        rope = self._bell.rope
-        command = [sys.executable, "-P", "-m", "runs.runtimes.keeper", str(self._folder.root), str(rope)]
+        wakeup_fd = self._wakeup.write_fd
+        command = [sys.executable, "-P", "-m", "runs.runtimes.keeper", str(self._folder.root), str(wakeup_fd)]
         try:
-            return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[lock, rope], start_new_session=True)
+            return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[lock, wakeup_fd], start_new_session=True)
         finally:
             os.close(lock)
 
@@ -152,7 +152,7 @@ def _fetch(file: StoredFile, target: Path, cancelled: threading.Event) -> None:
 BEAT_SECONDS = 1
 RENEWAL_SECONDS = 5
 SPOOL_LOOK_SECONDS = 0.25
-# The keeper does not ring for all of its own notes in the log.
+# The keeper does not wake us for all of its own notes in the log.
 QUIET_SECONDS = 2
 NOT_DECLARED = "no declared output matches it"
 logger = logging.getLogger(__name__)
