@@ -24,7 +24,7 @@ from runs.protocol.text import storable
 from runs.runtimes.folder import JobError
 from teams.models import Team
 from workers.outages import Chore
-from workers.supervisor.supervisor import fetch_files
+from workers.staging import fetch_files
 
 MOST_MINUTES = 5
 logger = logging.getLogger(__name__)

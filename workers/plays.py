@@ -24,7 +24,7 @@ from runs.runtimes.folder import JobError
 from teams.models import Team
 from workers.grader_checks import tokenizer_of
 from workers.outages import Chore
-from workers.supervisor.supervisor import fetch_files
+from workers.staging import fetch_files
 
 IDLE_MINUTES = 10
 LEAVING_SECONDS = 5

@@ -13,7 +13,7 @@ from runs.actions.storage import store_upload
 from runs.models import Run
 from tests.support import runs
 from tests.training import jobs
-from workers.supervisor.supervisor import stage
+from workers.staging import stage
 
 LIMIT = {"spending_limit": "10"}
 

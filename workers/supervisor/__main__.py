@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runs.runtimes.folder import RunFolder
 from runs.runtimes.processes import freeze_gc
-from workers.supervisor.supervisor import KeeperLink
+from workers.supervisor.link import KeeperLink
 
 if __name__ == "__main__":
     mode, path = sys.argv[1:]

@@ -27,7 +27,7 @@ from heldout.cli.base import (
 )
 from heldout.cli.files import save
 from heldout.cli.following import follow, print_run
-from heldout.cli.run import add_include, pack
+from heldout.cli.packing import add_include, pack
 from heldout.errors import HeldoutError
 from heldout.reporting import PHASES
 
