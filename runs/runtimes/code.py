@@ -13,6 +13,7 @@ from typing import Any
 
 import heldout
 from runs.protocol.vocabulary import Runtime
+from runs.runtimes import import_hook
 from runs.runtimes.archives import unpack
 from runs.runtimes.egress import local_proxy
 from runs.runtimes.environment import PROXIES, host_variables, inherited
@@ -117,7 +118,9 @@ def place_python(folder: RunFolder) -> None:
     programs.mkdir()
     (root / "pyvenv.cfg").write_text(f"home = {sys.base_prefix}/bin\ninclude-system-site-packages = false\n")
     layers = (f"import site; site.addsitedir({path!a})\n" for path in site.getsitepackages())
-    (packages / "worker.pth").write_text("".join(layers))
+    shutil.copy(import_hook.__file__, packages / "_heldout_import_hook.py")
+    hook = f"import _heldout_import_hook as hook; hook.install({str(Path(__file__).resolve().parents[2])!a})\n"
+    (packages / "worker.pth").write_text("".join([*layers, hook]))
     for name in ("python", "python3", f"python3.{sys.version_info.minor}"):
         (programs / name).symlink_to(sys.executable)
     _pass_scripts_on(programs)

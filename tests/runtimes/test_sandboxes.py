@@ -1,12 +1,15 @@
 import os
+import pkgutil
 import signal
 import sys
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
+import runs
 from runs.protocol.vocabulary import StopReason
 from runs.runtimes.container import ENGINE_SECONDS, MAX_PROCESSES
 from runs.runtimes.folder import Deadline
@@ -100,6 +103,33 @@ def test_python_has_the_workers_libraries_and_pip_installs_for_the_job_alone(kee
     assert job.wait().exit_code == 0, job.log
     assert "both found" in job.log
     assert list(job.folder.home.rglob("jobs_own.py"))
+
+
+@pytest.mark.parametrize("runtime", ["process", "bubblewrap"])
+def test_a_jobs_own_folders_win_over_heldouts_packages(keep, runtime, tmp_path):
+    names = [each.name for each in pkgutil.iter_modules([Path(runs.__file__).parents[1]]) if each.ispkg]
+    script = "".join(f"import {name}.sub.utils\n" for name in names)
+    with zipfile.ZipFile(tmp_path / "code.zip", "w") as code:
+        for name in names:
+            code.writestr(f"{name}/sub/utils.py", "print(__name__)")
+        code.writestr("train.py", script)
+        code.writestr("scripts/train.py", f"import sys; sys.path.append('.')\n{script}")
+    job = keep(
+        "python train.py && python scripts/train.py",
+        runtime=runtime,
+        archive=tmp_path / "code.zip",
+        code={"archive": {"path": "code.zip", "key": "", "sha256": "", "size": 0}},
+    )
+    assert job.wait().exit_code == 0, job.log
+    assert "training" in names and job.log.split() == [f"{name}.sub.utils" for name in names] * 2
+
+
+def test_heldouts_packages_stay_for_an_isolated_python_and_beside_a_folder_without_code(keep):
+    job = keep(
+        "mkdir training runs && touch training/utils.py runs/events.log"
+        " && python -I -c 'import training; assert training.__file__' && python -c 'import runs.protocol.vocabulary'"
+    )
+    assert job.wait().exit_code == 0, job.log
 
 
 def containers_of(job, engine):
