@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from runs.actions.evidence.sealing import keep_training, note_looks, sealing_lock
 from runs.models import Charge, Evidence, Look, MetricPoint, PendingDeletion, Run, TrainingRecord
+from teams.models import AuditEntry
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,11 @@ _KEPT_COLUMNS = (
 def discard_run(run: Run) -> None:
     """Call inside a transaction. Once that commits, no route has the run, and its idempotency key is free."""
     Run.objects.filter(pk=run.pk).update(deleted_at=Now(), name=DELETED_NAME, idempotency_key=None)
+    # A run's name may be, or may once have been, its command line, with whatever password was typed there.
+    entries = list(AuditEntry.objects.filter(team=run.team_id, target=str(run.pk), detail__has_key="name"))
+    for entry in entries:
+        del entry.detail["name"]
+    AuditEntry.objects.bulk_update(entries, ["detail"])
     pending = PendingDeletion.objects.create(run_id=run.pk)
     if run.last_seq <= REQUEST_ATTEMPTS:
         transaction.on_commit(lambda: _remove(pending, REQUEST_SECONDS))

@@ -18,8 +18,9 @@ from recipes.actions.team_recipes import save_recipe
 from runs.actions import deletion
 from runs.actions.deletion import finish_deletions
 from runs.actions.ingest import ingest
+from runs.actions.launch import annotate
 from runs.actions.outputs import store_output
-from runs.actions.status import charge
+from runs.actions.status import charge, request_stop
 from runs.actions.storage import append_log, store_upload
 from runs.models import Attempt, Look, PendingDeletion, Run, TrainingRecord
 from tests.building.own import task_set_of
@@ -51,7 +52,7 @@ def delete(client, django_capture_on_commit_callbacks):
 
 
 def marked_run(member, status="succeeded", **body):
-    """With the mark in everything that a run holds but its name, which the audit log keeps."""
+    """With the mark in everything that a run holds but its name."""
     run = start(queued_run(member, command=["echo", MARK], name="Marked", notes=MARK, config={"a": MARK}, **body))
     events = [event | {"input": f"{MARK} {event['task_id']}", "message": MARK} for event in paired(10, 6, 0, 48)]
     events += [completion("training", MARK, step=1, reward=1), {"kind": "metric", "values": {MARK: 1}}, {"kind": MARK}]
@@ -103,6 +104,18 @@ def test_a_deleted_run_leaves_its_charges_its_audit_entry_and_its_look(
     assert "Deleted run" in browser.get(f"/runs/{later.id}/comparison/").text
     assert verify(bundle).status == 0
     delete(f"runs/{run.id}/", 404)
+
+
+@pytest.mark.parametrize("renamed", [None, "Renamed"])
+def test_the_command_line_that_named_a_run_leaves_the_audit_log(client, member, viewer, web, delete, renamed):
+    run, other = (queued_run(member, command=["train", "--password", word], name=None) for word in (MARK, "other"))
+    request_stop(member, run)
+    annotate(member, run, name=renamed)
+    assert MARK in web(viewer).get("/team/audit/").text
+    delete(f"runs/{run.id}/")
+    page = web(viewer).get("/team/audit/").text
+    assert (marked_tables(), page.count(f"<strong>{run.id}</strong>"), other.name in page) == ([], 3, True)
+    assert "spending_limit" in member.team.audit_entries.get(action="run.launch", target=run.id).detail
 
 
 def test_a_run_that_has_not_ended_is_kept(member, delete):
