@@ -21,6 +21,8 @@ from runs.runtimes.folder import RunFolder
 MASK = b"[secret]"
 # A shorter part of a secret, such as one of its lines, would match ordinary text.
 MIN_PART_BYTES = 16
+# Windows tools write UTF-16, and NumPy saves its strings as UTF-32.
+_WIDE_ENCODINGS = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 # All but the printable characters that JSON spells either as they are or as a `_PRINTABLE_ESCAPE`.
 _NOT_PLAIN = re.compile(rb'[^ -~]|["\\/]')
 _PRINTABLE_ESCAPE = re.compile(rb"\\u00[2-7]")
@@ -28,10 +30,16 @@ _PRINTABLE_ESCAPE = re.compile(rb"\\u00[2-7]")
 
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._forms = sorted({form for secret in secrets for form in _forms(secret)}, key=len, reverse=True)
+        values = [secret.strip() for secret in secrets]
+        texts = {text for value in values for text in _spellings(value)}
+        narrow = {text.encode() for text in texts}.union(*(_in_base64(value.encode()) for value in values))
+        # Without the outer NULs, ASCII text is the same in both byte orders, which halves the searches.
+        wide = {text.encode(encoding).strip(b"\0") for text in texts for encoding in _WIDE_ENCODINGS} - {b""}
+        self._forms = sorted(narrow | wide, key=len, reverse=True)
         self.longest = max(map(len, self._forms), default=0)
         self._pattern = re.compile(b"|".join(map(re.escape, self._forms)))
-        self._plain_parts = {max(_NOT_PLAIN.split(form), key=len) for form in self._forms}
+        # Events are UTF-8. A wide form's longest plain part is one letter, which nearly every event has.
+        self._plain_parts = {max(_NOT_PLAIN.split(form), key=len) for form in narrow}
 
     def text(self, data: bytes) -> bytes:
         return self._pattern.sub(MASK, data) if self.found_in(data) else data
@@ -81,15 +89,13 @@ class Masker:
         return value
 
 
-def _forms(secret: str) -> set[bytes]:
-    """As given, and as JSON (once or twice), Python's `repr`, a URL, a terminal and base64 write it."""
-    value = secret.strip()
+def _spellings(value: str) -> set[str]:
+    """As given, and as JSON (once or twice), Python's `repr`, a URL and a terminal write it."""
     escaped = {json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
     escaped |= {form.replace("/", "\\/") for form in escaped}
     forms = {value, repr(value)[1:-1], quote(value, safe=""), *escaped, *(json.dumps(form)[1:-1] for form in escaped)}
     lines = {line.strip() for line in value.splitlines() if len(line.strip()) >= MIN_PART_BYTES}
-    spellings = {form.encode() for form in (*forms, *lines, value.replace("\n", "\r\n")) if form}
-    return spellings | _in_base64(value.encode())
+    return {*forms, *lines, value.replace("\n", "\r\n")} - {""}
 
 
 def _in_base64(value: bytes) -> set[bytes]:

@@ -186,6 +186,9 @@ def test_an_output_that_holds_a_secret_is_kept_intact_from_viewers_and_bundles(j
         "state.gz": gzip.compress(OLD + SECRET.encode()),
         "results.zip": archive(zipfile.ZIP_DEFLATED, a=OLD, b=OLD + SECRET.encode()),
         "from-before.txt": SECRET.encode(),
+        "windows.txt": f"key={SECRET}".encode("utf-16"),
+        "java.bin": b"\xff" * (MIB - 2 * len(SECRET) + 3) + SECRET.encode("utf-16-be"),
+        "strings.gz": gzip.compress(SECRET.encode("utf-32-le")),
     }
     plain = {"plain.txt": b"plain", "torn.gz": gzip.compress(OLD)[:-9], "whole.gz": gzip.compress(OLD)}
     job.save(0, private | plain)

@@ -98,3 +98,11 @@ def test_a_spool_deletes_only_what_has_been_delivered(tmp_path, monkeypatch):
         stream.append(word)
     stream.discard_before(7)
     assert (stream.read(7, 99), stream.read(11, 99), stream.size(), stream.backlog()) == (b"cond", b"third", 16, 11)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "utf-32-be"])
+@pytest.mark.parametrize("secret", ["hunter2-hunter2", "пароль-пароль", 'a "quoted" pass'])
+def test_a_secret_is_masked_in_wide_encodings(secret, encoding):
+    masker = Masker([secret])
+    assert masker.text(f"{secret} {json.dumps(secret)}".encode(encoding)).count(b"[secret]") == 2
+    assert not masker.found_in(secret[:-1].encode(encoding))
