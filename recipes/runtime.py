@@ -56,20 +56,27 @@ ADAPTER_LIBRARIES = {adapter.name: adapter.libraries[0] for adapter in built_in_
 # Where they are installed, their versions decide grades and tokens too.
 OTHER_LIBRARIES = (*ADAPTER_LIBRARIES.values(), "math-verify", "openenv", "pint")
 ROOT = Path(__file__).parent.parent
+# The files that can change a job's tasks, tokens or grades. A test holds this list to the job's imports.
 JOB_SOURCES = (
     "training/**/*.py",
     "recipes/compile.py",
     "recipes/definition.py",
+    "recipes/runtime.py",
     "environments/adapters/**/*.py",
+    "environments/adapters/**/*.json",
     "environments/check/*.py",
     "environments/episodes.py",
     "environments/graders/**/*.py",
     "environments/harbor/**/*.py",
     "environments/harnesses/**/*.py",
+    "environments/harnesses/bridge/*.js",
     "environments/harnesses/data/*.toml",
     "environments/host/*.py",
     "environments/task_sets/stored.py",
     "environments/splits.py",
+    "runs/evidence/task_text.py",
+    "runs/protocol/*.py",
+    "runs/runtimes/*.py",
 )
 
 

@@ -12,7 +12,7 @@ from recipes.compile import JobRequest
 from recipes.definition import Recipe, find_recipe
 from recipes.models import Arm, ManagedRun
 from recipes.plans import Plan, plan_launch
-from recipes.plans.custom import plan_command
+from recipes.plans.custom import pin_merge, plan_command
 from recipes.plans.managed import plan_qualification
 from recipes.plans.plan import speeds_of
 from recipes.plans.resume import plan_resume
@@ -20,7 +20,6 @@ from recipes.queries.availability import availability_of
 from recipes.queries.recipes import versions_of
 from recipes.queries.trained import MERGES, Trained, get_trained
 from recipes.requests import CommandLaunch, Limits, parse_launch
-from recipes.runtime import TRAINING_LABEL
 from recipes.usage import CARD_NAME, model_card
 from runs.actions.launch import create_runs, lock_team
 from runs.actions.storage import store_upload
@@ -30,7 +29,6 @@ from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import RunKind
 from runs.queries.sealed import document_of
 from runs.queries.spending import blockers
-from runs.queries.workers import lacks, online_workers
 from teams.access import require_role
 from teams.models import Membership, Role, Team
 from teams.refusals import Conflict, Refused, refuse_all
@@ -177,7 +175,9 @@ def merge(member: Membership, run: Run, body: object, idempotency_key: str | Non
         raise Conflict(f"The adapter's evidence has not passed the check. {trained.comparison.detail}")
     card = store_upload(member, CARD_NAME, io.BytesIO(model_card(trained, merged=True).encode()))
     launch = validated(CommandLaunch, _body(trained, card) | limits)
-    return once(member, idempotency_key, {MERGES: str(run.id)} | limits, lambda: _plan(member, launch))
+    return once(
+        member, idempotency_key, {MERGES: str(run.id)} | limits, lambda: pin_merge(plan_command(member, launch))
+    )
 
 
 def _body(trained: Trained, card: Upload) -> dict[str, Any]:
@@ -203,15 +203,3 @@ def _body(trained: Trained, card: Upload) -> dict[str, Any]:
         "outputs": [MERGED_OUTPUTS],
         "grace_seconds": 0,
     }
-
-
-def _plan(member: Membership, launch: CommandLaunch) -> Plan:
-    plan = plan_command(member, launch)
-    [run] = plan.runs
-    able = (each for each in online_workers() if TRAINING_LABEL in each.labels and not lacks(run.specification, each))
-    if worker := min(able, key=lambda each: (each.draining, each.price_per_hour), default=None):
-        run.spec["requires"] = {TRAINING_LABEL: worker.labels[TRAINING_LABEL]}
-    else:
-        needs = f"the training libraries and the {run.specification.runtime} runtime"
-        plan.problems.append(Conflict(f"Merging needs an online worker that has {needs}, and can read the base model."))
-    return plan

@@ -7,12 +7,14 @@ from heldout.files import matches
 from recipes.plans.plan import Plan, described_run, spending_limit_of
 from recipes.queries.trained import ended_run
 from recipes.requests import CodeSource, CommandLaunch, ExternalLaunch, InputSource, SelfReportedLaunch
+from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
 from runs.protocol.spec import Code, Input, RunSpec, StoredFile, as_typed
 from runs.protocol.vocabulary import RunKind, Runtime
 from runs.queries.spending import may_use_process
+from runs.queries.workers import lacks, online_workers
 from teams.models import Membership
-from teams.refusals import Forbidden, Refused
+from teams.refusals import Conflict, Forbidden, Refused
 
 _COPIED = {"command", "setup_command", "image", "gpus", "memory_mb", "disk_mb", "env", "secrets", "outputs"}
 
@@ -36,6 +38,19 @@ def plan_command(member: Membership, launch: CommandLaunch) -> Plan:
     run.spec = spec.model_dump(mode="json")
     run.spending_limit, run.time_limit = spending_limit_of(member, launch), launch.time_limit
     return Plan(runs=[run], problems=[*_environment_problems(launch), *_spec_problems(spec)])
+
+
+def pin_merge(plan: Plan) -> Plan:
+    """Ties a merge to the runtime of the cheapest worker that has the training libraries."""
+    [run] = plan.runs
+    spec = run.specification.model_copy(update={"requires": {}})
+    able = (each for each in online_workers() if TRAINING_LABEL in each.labels and not lacks(spec, each))
+    if worker := min(able, key=lambda each: (each.draining, each.price_per_hour), default=None):
+        run.spec = run.spec | {"requires": {TRAINING_LABEL: worker.labels[TRAINING_LABEL]}}
+    else:
+        needs = f"the training libraries and the {spec.runtime} runtime"
+        plan.problems.append(Conflict(f"Merging needs an online worker that has {needs}, and can read the base model."))
+    return plan
 
 
 def default_runtime(member: Membership, image: str | None = None) -> Runtime:

@@ -1,16 +1,22 @@
+"""Plans a run that continues another from its outputs."""
+
+import re
+
 from django.core.files.storage import default_storage
 
-from heldout.files import UNFINISHED_FOLDER
+from heldout.files import UNFINISHED_FOLDER, matches
 from recipes.models import ManagedRun
-from recipes.plans.custom import needs_workers_keys
+from recipes.plans.custom import needs_workers_keys, pin_merge
 from recipes.plans.managed import pinned_spec, wait_for_qualification
 from recipes.plans.plan import Plan
 from recipes.queries.availability import availability_of
 from recipes.queries.recipes import recipe_of
 from recipes.requests import Limits
+from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
 from runs.protocol.spec import RunSpec, StoredFile
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Runtime, Status
+from runs.queries.outputs import declared_outputs, unstored_of
 from runs.queries.spending import may_use_process
 from teams.models import Membership
 from teams.refusals import Conflict, Forbidden
@@ -19,6 +25,13 @@ _INHERITED = (
     *("kind", "request", "spec", "plan", "estimate", "final_step", "name", "tags"),
     *("model_label", "environment_label", "algorithm_label", "task_target", "config"),
 )
+# Paths that suggest saved work, by a word in them or by the format of the file.
+_SAVED_WORK = re.compile(
+    r"checkpoint|ckpt|snapshot|save|state|model|weights|adapter|optimi[sz]er"
+    r"|\.(pt|pth|safetensors|bin|distcp|pkl|pickle|joblib|np[yz]|h5|keras|msgpack|gguf)$",
+    re.IGNORECASE,
+)
+_LOG = re.compile(r"^_log/|\.(log|out|err)$|tfevents")
 
 
 def why_not_resumable(run: Run) -> str | None:
@@ -66,6 +79,8 @@ def plan_resume(member: Membership, parent: Run, limits: Limits) -> Plan:
     if reason := why_not_resumable(parent):
         raise Conflict(reason)
     _require_files(parent.specification)
+    handed_on = _handed_on(parent)
+    _require_stored(parent, handed_on)
     run = Run(parent=parent, **{name: getattr(parent, name) for name in _INHERITED})
     run.spending_limit = limits.spending_limit or parent.spending_limit
     run.time_limit = limits.time_limit if "time_limit" in limits.model_fields_set else parent.time_limit
@@ -74,8 +89,9 @@ def plan_resume(member: Membership, parent: Run, limits: Limits) -> Plan:
         _stay_managed(plan, parent.managed)
     elif run.specification.runtime == Runtime.PROCESS and not may_use_process(member):
         _move_to_sandbox(run)
-    run.spec = run.specification.model_copy(update={"resume": _handed_on(parent)}).model_dump(mode="json")
-    return plan
+    run.spec = run.specification.model_copy(update={"resume": handed_on}).model_dump(mode="json")
+    is_merge = parent.kind == RunKind.CUSTOM and TRAINING_LABEL in run.specification.requires
+    return pin_merge(plan) if is_merge else plan
 
 
 def _require_files(spec: RunSpec) -> None:
@@ -83,6 +99,23 @@ def _require_files(spec: RunSpec) -> None:
     firsts = [*(item.files[0] for item in spec.inputs if item.files), spec.code and spec.code.archive]
     if gone := next((file for file in firsts if file and not default_storage.exists(file.key)), None):
         raise Conflict(f"This run was given {gone.path}, which has been deleted. Clone it, and choose other files.")
+
+
+def _require_stored(parent: Run, handed_on: list[StoredFile]) -> None:
+    """A run must not start from nothing, or from half a checkpoint, while its parent's work waits on a worker."""
+    unstored, patterns = unstored_of(parent), declared_outputs(parent)
+    paths = (file["path"] for file in unstored.files if not _LOG.search(file["path"]))
+    saved = next((path for path in paths if _SAVED_WORK.search(path) or any(matches(p, path) for p in patterns)), None)
+    if saved is None or unstored.expired:
+        return
+    if unstored.storing and (unstored.worker_online or not handed_on):
+        raise Conflict(f"This run's worker has yet to store files such as {saved}. Resume it when that is done.")
+    if not handed_on:
+        raise Conflict(
+            f"This run's saved files, such as {saved}, are still on its worker, so a new run would start from nothing. "
+            f"Store them on the Outputs tab or with `heldout store {str(parent.id)[:8]}`, and then resume. "
+            "To start afresh, clone the run."
+        )
 
 
 def _handed_on(parent: Run) -> list[StoredFile]:

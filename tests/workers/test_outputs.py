@@ -72,12 +72,13 @@ def test_kept_files_go_when_they_are_discarded_or_their_time_is_up_or_their_run_
     assert api.post(f"runs/{expired}/unstored/").status_code == 409
 
 
-def test_resume_names_a_checkpoint_that_was_not_stored_and_hands_it_on_once_it_is(stack):
+def test_resume_refuses_to_leave_a_checkpoint_on_the_worker_and_hands_it_on_once_it_is_stored(stack):
     api, session = stack.api, requests.Session()
     run = api.wait(api.launch(command='cat "$HELDOUT_RESUME/last.pt" || { echo weights >last.pt; exit 1; }'))["id"]
     sign_in(session, SIGN_IN_LINK.search(stack.heldout("adduser", "owner").stdout)[0])
     assert "store them first" in session.get(f"{stack.url}/runs/{run}/resume/").text
-    assert "such as last.pt" in stack.heldout("resume", run, "-f").stderr
+    refused = stack.heldout("resume", run, "-f")
+    assert refused.returncode == 2 and "such as last.pt" in refused.stderr
     assert stack.heldout("store", run).returncode == 0
     again = stack.heldout("resume", run, "-f")
     assert again.returncode == 0 and "not stored" not in again.stderr
