@@ -7,7 +7,7 @@ from typing import Any
 from environments.task_sets import names
 from environments.task_sets.answers import list_meaning, listed_in, mark_in
 from environments.task_sets.choices import FORMS, column_series, form_of, is_conversation, last_reply, readable_choices
-from environments.task_sets.omissions import adds_to
+from environments.task_sets.omissions import adds_to, holds_lists
 from environments.task_sets.options import Options
 from environments.task_sets.splitting import split_column
 from environments.task_sets.table import (
@@ -133,7 +133,8 @@ def _prompt(columns: list[str], empty: list[str], rows: list[Row]) -> list[str] 
         others = [
             name for name in columns if name not in names.ANSWER and (name == "source" or not names.is_metadata(name))
         ]
-        return others[:1] if len(columns) <= 2 else None
+        # A bare list asks nothing. In Countdown the other column, `target`, is the rest of the question.
+        return others[:1] if len(columns) <= 2 and not any(holds_lists(name, rows) for name in others[:1]) else None
     if most(isinstance(cell(row, main), dict) for row in rows):
         field = names.first([f"{main}.{name}" for name in ("stem", *names.PROMPT)], columns)
         return [field] if field else None

@@ -48,18 +48,8 @@ SPLIT = ("split", "set", "subset", "partition")
 # Words in the names of columns that a question may need, that give its answer away, and that only describe it.
 QUESTION_PARTS = {*PROMPT, *CONTEXT, "document", "documents", "table", "code", "snippet", "hypothesis", "statement"}
 ANSWER_PARTS = {
-    *(
-        "answer",
-        "answers",
-        "solution",
-        "solutions",
-        "explanation",
-        "rationale",
-        "reasoning",
-        "cot",
-        "thought",
-        "thinking",
-    ),
+    *("answer", "answers", "solution", "solutions", "explanation", "rationale", "reasoning", "cot"),
+    *("thought", "thinking"),
     *("equation", "formula", "proof", "steps", "analysis", "justification", "derivation", "working", "exp", "program"),
     *("response", "responses", "completion", "completions", "output", "outputs", "generation", "generations", "chosen"),
     *("rejected", "target", "expected", "truth", "gold", "reward", "rubric", "criteria", "feedback", "tests", "kwargs"),
@@ -69,6 +59,14 @@ METADATA = {
     *("type", "level", "difficulty", "grade", "domain", "field", "tag", "tags", "note", "notes", "comment", "comments"),
     *("remarks", "author", "license", "date", "canary", "meta", "metadata", "extra", "test", "reference", "references"),
     *("language", "chapter", "section", "skill", "status", "points"),
+}
+# A title may be the question itself, so its cells decide.
+TITLES = {"title", "subject", "heading", "headline"}
+# Lists that describe a task. Any other list may be its data, as the numbers of a Countdown puzzle are.
+DESCRIBING_LISTS = {
+    *("ids", "keywords", "categories", "topics", "subjects", "skills", "concepts", "labels", "types", "domains"),
+    *("authors", "annotators", "annotations", "languages", "urls", "links", "files", "docs", "aliases", "entities"),
+    *("embedding", "embeddings", "mask", "scores", "ratings", "votes", "rewards", "correctness", "reasons", "spans"),
 }
 # One letter names a column only among others that are known.
 HEADINGS = {name for name in (*MESSAGES, *PROMPT, *ANSWER) if len(name) > 1}

@@ -15,15 +15,25 @@ _MEDIA_NAME = re.compile(
     r"(?:_?\d+|_(?:id|path|url|file|name|filename|bytes|base64|data)s?)?"
 )
 _MEDIA_FILE = re.compile(r"\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg|wav|mp[34]|flac|ogg|webm)(?:\?\S*)?$", re.IGNORECASE)
-_EMBEDDED = re.compile(r"!\[[^][\n]{0,200}]\([^)\s]|<image[ _]?\d*>")
+_EMBEDDED = re.compile(
+    r"!\[[^][\n]{0,200}]\([^)\s]|<image[ _]?\d*>|<img\s[^<>]{0,200}src=|\\includegraphics|data:(?:image|audio)/\w+;"
+    r"|https?://\S{1,300}\.(?:png|jpe?g|gif|webp)\b",
+    re.IGNORECASE,
+)
+# A question about HTML or Markdown quotes such markup as code.
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_QUESTION = re.compile(r"[?？؟]\W{0,3}$")
 _TOOLS = {"tools", "functions", "function", "apis", "available_tools", "tool_definitions", "tool_schemas"}
 # Scripts that put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{8}")
 _LETTER = re.compile(r"\(?[A-Ja-j][).]?")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+
+MEDIA = "an image, sound or video"
 
 
 def unseen_columns(mapping: Options, columns: list[str], rows: list[Row]) -> dict[str, str]:
-    """What each holds that a task of text cannot carry."""
+    """The columns of media or tools, which a text task cannot carry, and what each holds."""
     found = {}
     for column in () if mapping.text_only else [*_unused(mapping, columns), *(mapping.prompt or [])]:
         values = _filled(rows, column)
@@ -31,20 +41,35 @@ def unseen_columns(mapping: Options, columns: list[str], rows: list[Row]) -> dic
         if column in _TOOLS and not is_prompt and any(isinstance(structure_in(each), list | dict) for each in values):
             found[column] = "tools"
         elif (
-            most(_is_media(each) or any(map(_EMBEDDED.search, _texts(each))) for each in values)
+            most(map(_is_media, values))
             if is_prompt
-            else any(map(_is_media, values)) or _MEDIA_NAME.fullmatch(column)
+            else _MEDIA_NAME.fullmatch(column) or any(_is_media(structure_in(each)) for each in values)
         ):
-            found[column] = "an image, sound or video"
+            found[column] = MEDIA
     return found
 
 
+def question_columns(mapping: Options, columns: list[str]) -> list[str]:
+    """Those that the model is shown, and the unused ones that may belong to the question."""
+    return [*_shown(mapping), *(name for name in _unused(mapping, columns) if not _is_about_something_else(name))]
+
+
+def embeds_media(value: Any) -> bool:
+    """Whether a cell shows an image or a sound. A sentence that mentions a file does not."""
+    return any(isinstance(each, bytes) or (isinstance(each, str) and _shows_media(each)) for each in _leaves(value))
+
+
+def _shows_media(text: str) -> bool:
+    is_file = len(text.split(maxsplit=1)) == 1 and "/" in text and _names_media(text.strip())
+    return is_file or bool(_EMBEDDED.search(text) and _EMBEDDED.search(_CODE.sub("", text)))
+
+
 def check_omissions(mapping: Options, options: Options, columns: list[str], rows: list[Row], notes: list[str]) -> None:
-    """Asks about them, unless the user has chosen the columns."""
-    unused = [column for column in _unused(mapping, columns) if not _is_about_something_else(column)]
+    """Stops at a column that looks like part of the question. If the user chose the prompt, it only adds a note."""
+    unused = _unused(mapping, columns)
     if options.choices is None and not (mapping.choices or mapping.distractors) and mapping.answer:
-        _check_choices(mapping, unused, rows)
-    shown = [*(mapping.prompt or []), *(mapping.choices or []), mapping.system or ""]
+        _check_choices(mapping, [column for column in unused if not _is_about_something_else(column)], rows)
+    shown = _shown(mapping)
     found = (column for column in unused if _reads_like_a_question(column, rows) and adds_to(shown, column, rows))
     doubtful = list(islice(found, 10))
     if not doubtful:
@@ -61,18 +86,43 @@ def check_omissions(mapping: Options, options: Options, columns: list[str], rows
 def adds_to(shown: list[str], column: str, rows: list[Row]) -> bool:
     """Whether the column says something that those shown do not already."""
 
-    def squeezed(row: Row, columns: list[str]) -> str:
-        return re.sub(r"\W+", "", " ".join(text for name in columns for text in _texts(cell(row, name)))).casefold()
+    def is_new(row: Row) -> bool:
+        seen = " ".join(text for name in shown for text in _texts(cell(row, name)))
+        letters, numbers = _squeezed(seen), set(_NUMBER.findall(seen))
+        # Item by item, since a prompt may write [2, 3, 5] as "2, 3 and 5". The 2 in 25 does not count.
+        items = set(_texts(structure_in(cell(row, column))))
+        return not all(item in numbers if _NUMBER.fullmatch(item) else _squeezed(item) in letters for item in items)
 
-    own = ((row, text) for row in rows if (text := squeezed(row, [column])))
-    new = [text not in squeezed(row, shown) for row, text in own]
+    new = [is_new(row) for row in rows if is_filled(cell(row, column))]
     return sum(new) > len(new) / 10
+
+
+def holds_lists(column: str, rows: list[Row]) -> bool:
+    """Whether most of its cells are lists or grids of plain values."""
+    lists = map(structure_in, _filled(rows, column))
+    return most(isinstance(each, list) and not any(isinstance(item, dict) for item in each) for each in lists)
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"\W+", "", text).casefold()
+
+
+def _shown(mapping: Options) -> list[str]:
+    return [
+        name
+        for role in ("prompt", "choices", "distractors", "system")
+        for name in names.columns_of(getattr(mapping, role))
+        if name
+    ]
 
 
 def _check_choices(mapping: Options, unused: list[str], rows: list[Row]) -> None:
     answers = [text_in(row, mapping.answer) for row in rows]
     lists = (
-        column for column in unused if most(isinstance(structure_in(each), list) for each in _filled(rows, column))
+        column
+        for column in unused
+        if not names.words(column) & names.DESCRIBING_LISTS
+        and most(isinstance(structure_in(each), list) for each in _filled(rows, column))
     )
     suspects = [
         column
@@ -111,9 +161,28 @@ def _is_about_something_else(column: str) -> bool:
 
 def _reads_like_a_question(column: str, rows: list[Row]) -> bool:
     values = _filled(rows, column)
+    if names.words(column) & names.TITLES and not names.words(column) & (names.ANSWER_PARTS | names.QUESTION_PARTS):
+        return _titles_ask(values)
+    if _is_about_something_else(column):
+        return False
     if column in names.QUESTION_PARTS and column != "task":
         return bool(values)
+    if not names.words(column) & names.DESCRIBING_LISTS and holds_lists(column, rows):
+        return True
     return most(any(map(_is_prose, _texts(value))) for value in values)
+
+
+def _titles_ask(values: list[Any]) -> bool:
+    """A forum's titles are questions or sentences. Those of articles and exercises are names, and often repeat."""
+    titles = {value for value in values if isinstance(value, str)}
+    if sum(bool(_QUESTION.search(title)) for title in titles) > len(titles) / 10:
+        return True
+    return len(titles) > len(values) / 2 and most(map(_is_sentence, titles))
+
+
+def _is_sentence(title: str) -> bool:
+    capitals = sum(word[0].isupper() for word in title.split()[1:] if len(word) > 3)
+    return (_is_prose(title) or len(title.split()) > 3) and capitals < 2
 
 
 def _is_prose(text: str) -> bool:

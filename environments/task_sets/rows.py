@@ -7,7 +7,7 @@ from environments.episodes import Message, Split
 from environments.task_sets.answers import OR, accepted_in, after, listed_in
 from environments.task_sets.choices import choices_in, conversation_in, last_reply, mixed
 from environments.task_sets.names import CONTEXT
-from environments.task_sets.omissions import unseen_columns
+from environments.task_sets.omissions import MEDIA, embeds_media, question_columns, unseen_columns
 from environments.task_sets.options import Options
 from environments.task_sets.splitting import splits_by_cell
 from environments.task_sets.stored import StoredTask
@@ -19,11 +19,12 @@ _ROUNDED_BY_EXCEL = re.compile(r"\d[.,]\d{5}E\+\d\d")
 
 
 class RowReader:
-    """Holds what only all the rows together can tell about one."""
+    """Reads one row at a time, with what was decided from all the rows."""
 
     def __init__(self, mapping: Options, columns: list[str], rows: list[Row]) -> None:
         self.mapping = mapping
         self.unseen = unseen_columns(mapping, columns, rows)
+        self.may_embed = [] if mapping.text_only else question_columns(mapping, columns)
         self.prefill = _prefill(mapping, rows)
         is_split = mapping.split and not (mapping.split_by_content or mapping.evaluation_only)
         self.splits = splits_by_cell(mapping.split or "", rows) if is_split else None
@@ -33,7 +34,8 @@ class RowReader:
         )
 
     def task(self, row: Row) -> StoredTask:
-        for column, what in self.unseen.items():
+        embedded = {column: MEDIA for column in self.may_embed if embeds_media(cell(row, column))}
+        for column, what in (self.unseen | embedded).items():
             if is_filled(cell(row, column)):
                 raise BadRow(f"has {what} in the column {column}, and the model is given only text", "text_only")
         try:

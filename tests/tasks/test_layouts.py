@@ -119,6 +119,11 @@ def test_the_last_rows_decide_as_much_as_the_first():
     ("columns", "prompt"),
     [
         ({"question": "Left @?", "title": "Figs", "passage": STORY}, f"{STORY}\n\nLeft 0?"),
+        ({"question": "Left @?", "title": "Longest Substring Without Repeating Characters @"}, "Left 0?"),
+        ({"question": "Left @?", "subject": "history of the modern world", "id": "q-@"}, "Left 0?"),
+        ({"question": "Left @?", "title": "Left @?", "keywords": NAMES, "input_ids": [7, 9]}, "Left 0?"),
+        ({"question": "Make @ of 2, 3 and 5.", "nums": [2, 3, 5]}, "Make 0 of 2, 3 and 5."),
+        ({"question": 'Is `<img src="@.png">` valid?'}, 'Is `<img src="0.png">` valid?'),
         ({"article": STORY, "prompt": "Left @?"}, f"{STORY}\n\nLeft 0?"),
         ({"context": STORY, "prompt": f"{STORY} Left @?"}, f"{STORY} Left 0?"),
         ({"question": "Left @?", "contexts": [STORY, "So."]}, f"{STORY}\n\nSo.\n\nLeft 0?"),
@@ -152,6 +157,46 @@ ASKED = {
         rows(setup=STORY, question="Left @?", answer=1),
         "column setup",
         {"prompt": ["setup", "question"]},
+        8,
+    ),
+    "a title": (
+        rows(title="How many figs on day @?", text=STORY + "@", answer=1),
+        "column title",
+        {"prompt": ["title", "text"]},
+        8,
+    ),
+    "a sentence as title": (
+        rows(title="Count the figs of day @", question="See above @.", answer=1),
+        "column title",
+        {"prompt": ["title"]},
+        8,
+    ),
+    "numbers": (
+        rows(question="Make 23@.", nums=[2, 3], answer="2+3"),
+        "column nums",
+        {"prompt": ["question", "nums"]},
+        8,
+    ),
+    "words in a cell": (
+        delimited([("question", "words", "answer"), ("Sort.", "['elm', 'ash']", "ash elm")]),
+        "column words",
+        {"prompt": ["question", "words"]},
+        1,
+    ),
+    "countdown": (rows(target="1@", nums=["@", 10]), "named like a prompt", {"prompt": ["nums", "target"]}, 8),
+    **{
+        f"one prompt with {image}": (
+            rows({}, {"question": f"What is {image} of?"}, question="A@?", answer=1),
+            "Line 2 has an image",
+            {"text_only": True},
+            8,
+        )
+        for image in ("![](a.png)", "<image 1>", '<img alt="" src="a">', "https://example.com/a.jpg")
+    },
+    "one choice with an image": (
+        rows({"choices": ["![](a.png)", "b"]}, question="A@?", choices=NAMES, answer="B"),
+        "in the column choices",
+        {"text_only": True},
         8,
     ),
     "code": (rows(code="f=abs", input="-@", output="@"), "column code", {"prompt": ["input"]}, 8),
