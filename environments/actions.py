@@ -1,3 +1,5 @@
+"""Stores a team's task sets and Python graders, and fetches datasets from the hub."""
+
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,15 +32,17 @@ from teams.models import Membership, Role
 from teams.refusals import Conflict, Refused, TooLarge
 from teams.validation import Body, validated
 
-# MERGED stored_files.py: Task sets and Python graders are both files that a team keeps once, and that recipes name
-# MERGED by hash.
-Kept = TypeVar("Kept", TaskSet, GraderFile)
+StoredRow = TypeVar("StoredRow", TaskSet, GraderFile)
+
+MAX_NAME = 200
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
 
 
-def keep(
-    member: Membership, model: type[Kept], path: str, source: Readable, action: str, fields: dict[str, Any]
-) -> tuple[Kept, bool]:
-    """The row, and whether it is new. The same content gives the same row, so a request can be sent again."""
+def _store_once(
+    member: Membership, model: type[StoredRow], path: str, source: Readable, action: str, fields: dict[str, Any]
+) -> tuple[StoredRow, bool]:
+    """Like `get_or_create`, by the content's hash, so that a request can be sent again."""
     require_role(member, Role.MEMBER)
     stored = store(f"teams/{member.team_id}/environments", path, source)
     defaults = {**stored.model_dump(), **fields, "created_by": member.user.username}
@@ -52,10 +56,6 @@ def keep(
         row.key = stored.key
         row.save(update_fields=["key"])
     return row, created
-
-
-# MERGED task_sets.py:
-MAX_NAME = 200
 
 
 class TaskFile(Body):
@@ -75,7 +75,7 @@ class NewTaskSet(TaskFiles):
 def upload_task_files(member: Membership, files: Sequence[UploadedFile]) -> list[TaskFile]:
     if not files:
         raise Refused("Choose a file.", "files")
-    with refusing(TooLarge, "files"):
+    with _refusing(TooLarge, "files"):
         check_sizes([file.size or 0 for file in files])
     return [TaskFile(upload=store_upload(member, file.name or "tasks", file).id) for file in files]
 
@@ -95,7 +95,7 @@ def create_task_set(member: Membership, body: object) -> tuple[TaskSet, bool]:
     if report.error:
         field = f"options.{report.option}" if report.option else "files"
         raise Refused(report.error, field, also=[Refused(each, "files") for each in report.bad_rows.examples[1:]])
-    task_set, created = _keep(
+    task_set, created = _store_task_set(
         member,
         request.name or default_name(uploads),
         TASKS_FILE,
@@ -114,7 +114,7 @@ def create_task_set(member: Membership, body: object) -> tuple[TaskSet, bool]:
 
 def save_task_set(member: Membership, name: str, path: str, source: Readable, **fields: Any) -> TaskSet:
     """For tasks that another adapter has read. `fields` are the model's, and include `splits`."""
-    return _keep(member, name, path, source, **fields)[0]
+    return _store_task_set(member, name, path, source, **fields)[0]
 
 
 def uploads_for(member: Membership, files: Sequence[TaskFile]) -> list[Upload]:
@@ -124,7 +124,7 @@ def uploads_for(member: Membership, files: Sequence[TaskFile]) -> list[Upload]:
         if file.upload not in found:
             raise Refused(f"{member.team.name} has no upload {file.upload}.", f"files.{index}.upload")
     uploads = [found[file.upload] for file in files]
-    with refusing(TooLarge, "files"):
+    with _refusing(TooLarge, "files"):
         check_sizes([upload.size for upload in uploads])
     return uploads
 
@@ -137,7 +137,7 @@ def default_name(uploads: Sequence[Upload]) -> str:
 
 
 @contextmanager
-def refusing(kind: type[Refused], field: str) -> Iterator[None]:
+def _refusing(kind: type[Refused], field: str) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
@@ -157,14 +157,9 @@ def _content(upload: Upload) -> bytes:
         raise Conflict(f"The storage no longer has {upload.path}. Upload it again.", "files") from None
 
 
-def _keep(member: Membership, name: str, path: str, source: Readable, **fields: Any) -> tuple[TaskSet, bool]:
+def _store_task_set(member: Membership, name: str, path: str, source: Readable, **fields: Any) -> tuple[TaskSet, bool]:
     fields |= {"name": name[:MAX_NAME], "tasks": sum(fields["splits"].values())}
-    return keep(member, TaskSet, path, source, "task_set.create", fields)
-
-
-# MERGED datasets.py: Copies a dataset's data files from the hub into the team's uploads. No code of the dataset's is
-# MERGED run.
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
+    return _store_once(member, TaskSet, path, source, "task_set.create", fields)
 
 
 class HubDataset(Body):
@@ -175,25 +170,26 @@ class HubDataset(Body):
 
 
 def fetch_dataset(member: Membership, body: object) -> list[TaskFile]:
+    """Copies a dataset's data files from the hub into the team's uploads. None of its code is run."""
     require_role(member, Role.MEMBER)
     request, token = validated(HubDataset, body), team_token(member.team)
     name = re.sub(r"^(?:https://(?:huggingface|hf)\.co/|hf://)datasets/", "", request.dataset).strip("/")
     # Imported here, because it would add a third of a second to every start.
     from huggingface_hub import HfApi
 
-    with _explained(name, request.revision, token):
+    with _hub_errors(name, request.revision, token):
         found = HfApi(token=token or False).dataset_info(
             name, revision=request.revision, files_metadata=True, timeout=PATIENCE_SECONDS
         )
     sizes = {file.rfilename: file.size or 0 for file in found.siblings or []}
-    with refusing(Refused, "dataset"):
+    with _refusing(Refused, "dataset"):
         card = found.card_data and found.card_data.get("configs")
         files = chosen_files(list(sizes), card, request.config, request.test_split)
     fetched, commit = [], found.sha or ""
     for path, split in files.items():
-        with refusing(TooLarge, "dataset"):
+        with _refusing(TooLarge, "dataset"):
             check_sizes([sizes[each] for each in files])
-        with _explained(name, request.revision, token):
+        with _hub_errors(name, request.revision, token):
             content = _download(name, commit, path, token)
         sizes[path] = len(content)
         upload = store_upload(member, f"{name}@{commit[:12]}/{path}", io.BytesIO(content))
@@ -212,13 +208,13 @@ def _download(name: str, commit: str, path: str, token: str | None) -> bytes:
         hf_raise_for_status(response)
         for block in response.iter_bytes():
             content += block
-            with refusing(TooLarge, "dataset"):
+            with _refusing(TooLarge, "dataset"):
                 check_sizes([len(content)])
     return bytes(content)
 
 
 @contextmanager
-def _explained(name: str, revision: str | None, token: str | None) -> Iterator[None]:
+def _hub_errors(name: str, revision: str | None, token: str | None) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:
@@ -241,7 +237,6 @@ def _explained(name: str, revision: str | None, token: str | None) -> Iterator[N
         raise Conflict(f"The hub did not give {name} ({cause}). Try again, or upload its files.", "dataset") from None
 
 
-# MERGED grader_files.py:
 def store_grader_file(
     member: Membership, name: str, source: Readable, others: Mapping[str, Readable] | None = None
 ) -> GraderFile:
@@ -258,7 +253,7 @@ def store_grader_file(
         raise Refused(storable_text(str(problem)), "file") from None
     path = stored_name(file.content)
     fields = {"name": storable_text(file.name)[:200], "functions": file.functions}
-    stored = keep(member, GraderFile, path, io.BytesIO(file.content), "grader_file.create", fields)[0]
+    stored = _store_once(member, GraderFile, path, io.BytesIO(file.content), "grader_file.create", fields)[0]
     # An earlier version of the console may have found fewer functions in the same file.
     stored.functions = list(dict.fromkeys([*stored.functions, *file.functions]))
     stored.save(update_fields=["functions"])

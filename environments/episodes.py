@@ -60,7 +60,7 @@ class Task:
 
     @cached_property
     def text(self) -> str:
-        """All that makes this task what it is, as evidence keeps it and the leak check compares it."""
+        """The text that identifies the task. Evidence keeps it, and the leak check compares it."""
         text = self.prompt
         if self.opening != [Message(role="user", content=self.prompt)]:
             text = "\n\n".join(f"{message['role']}: {message['content']}" for message in self.opening)
@@ -99,7 +99,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Turn:
-    """The environment's answer to a reply, and what it paid for that reply."""
+    """The environment's response to a reply, and that reply's reward."""
 
     messages: list[Message]
     reward: float | None = None
@@ -113,7 +113,7 @@ class Judgement:
     reward: float | None
     answer: str | None
     reason: str
-    # What the environment said and paid for the last reply. It is for the transcript, and the model never sees it.
+    # The response to the last reply. It is for the transcript, and the model never sees it.
     last_turn: Turn | None = None
 
 
@@ -157,7 +157,7 @@ class Episode:
         raise NotImplementedError
 
     def stop(self, reason: str) -> Judgement | None:
-        """The model has run out of turns or tokens. With None it fails, and keeps what its turns were paid."""
+        """The model has run out of turns or tokens. With None it fails, and keeps its turns' rewards."""
         return None
 
     def close(self) -> None:

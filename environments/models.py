@@ -6,7 +6,6 @@ from runs.models.files import Stored
 from teams.models import Team
 
 
-# MERGED grader_file.py:
 class GraderFile(Stored):
     """Uploaded Python reward functions. It never changes, and a recipe names it by its hash."""
 
@@ -22,7 +21,6 @@ class GraderFile(Stored):
         constraints = [models.UniqueConstraint(fields=["team", "sha256"], name="one_grader_file_per_content")]
 
 
-# MERGED task_set.py:
 class TaskSet(Stored):
     """A team's own tasks, as one file that never changes. A recipe names it by its hash."""
 

@@ -1,3 +1,5 @@
+"""Reads a team's task sets, Python graders and Harbor checks, and exports a run's trajectories."""
+
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,8 +30,10 @@ from runs.queries.results import RESULT_COLUMNS, TRACE_BATCH, in_order
 from teams.models import Membership, Team
 from teams.refusals import Conflict, Refused
 
+# Where a run states each harness's version: in a managed job's provenance, or in a self-reported run's `config`.
+VERSIONS = "harnesses"
 
-# MERGED grader_files.py: The only ways from a request or a recipe to an uploaded grader.
+
 def grader_files_of(team: Team) -> QuerySet[GraderFile]:
     return GraderFile.objects.filter(team=team).order_by("-created_at")
 
@@ -59,7 +63,6 @@ def grader_inputs(team: Team, grader: GraderSpec) -> list[Input]:
     return [Input(name=GRADER_INPUT, files=files, origin="Python graders")] if files else []
 
 
-# MERGED task_sets.py: The only ways from a request or a recipe to a task set.
 def task_sets_of(team: Team) -> QuerySet[TaskSet]:
     return TaskSet.objects.filter(team=team).order_by("-created_at")
 
@@ -103,7 +106,6 @@ def suggested_grader(task_set: TaskSet) -> GraderSpec | None:
     return GraderSpec.model_validate(suggestion) if suggestion else None
 
 
-# MERGED harbor.py: What a check of Harbor tasks has found.
 def get_check(member: Membership, run_id: UUID) -> Run:
     run = get_run(member, run_id)
     if not run.checks_tasks:
@@ -124,7 +126,7 @@ def report_of(check: Run) -> Report | None:
 
 
 def task_set_of(check: Run) -> TaskSet | None:
-    """The same tasks, imported again, lead to the set that they made before."""
+    """Found by hash, since importing the same tasks again makes no new set."""
     return task_sets_of(check.team).filter(sha256__in=check.outputs.filter(path=TASKS_PATH).values("sha256")).first()
 
 
@@ -140,7 +142,6 @@ def sandbox_problems(task_set: TaskSet | None, plan: HarnessPlan | None) -> list
     return []
 
 
-# MERGED tasks.py: The tasks of a stored set, a page at a time.
 @dataclass(frozen=True)
 class TaskPage:
     tasks: list[StoredTask]
@@ -186,11 +187,6 @@ def _seek(file: IO[bytes], cursor: str) -> int:
         if file.read(1) == b"\n":
             return int(cursor)
     raise Refused("This cursor is not from this list. Start again from the first page.", "cursor")
-
-
-# MERGED trajectories.py: A run's transcripts as ATIF trajectories.
-# Where a run states each harness's version: in a managed job's provenance, or in a self-reported run's `config`.
-VERSIONS = "harnesses"
 
 
 def trajectories(run: Run, attempts: QuerySet[Attempt]) -> Iterator[tuple[str, bytes]]:

@@ -26,6 +26,7 @@ from environments.episodes import (
     Traits,
     Turn,
 )
+from environments.graders.grade import CUT_OFF
 from environments.graders.reading import without_thinking
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome
@@ -33,6 +34,10 @@ from runs.runtimes.environment import inherited
 
 # A start or a step is a few requests, each with its own time limit.
 REQUESTS_PER_CALL = 4
+
+MAX_ANSWER_BYTES = 16 * 1024 * 1024
+
+LARGEST_SPLIT = 1_000_000
 
 
 class ServerOptions(Options):
@@ -63,9 +68,6 @@ class ServerOptions(Options):
             timeout_seconds=max(30, REQUESTS_PER_CALL * self.timeout_seconds),
             variables=inherited(HOSTS_VARIABLE),
         )
-
-
-MAX_ANSWER_BYTES = 16 * 1024 * 1024
 
 
 class ServerRefused(EnvironmentFailure):
@@ -128,11 +130,8 @@ def server_events(stream: str) -> list[tuple[str, str]]:
     return events
 
 
-LARGEST_SPLIT = 1_000_000
-
-
 class Listing:
-    """It asks only how many tasks there are. A list of them would hold their answers."""
+    """A server's splits and their sizes. It never fetches the list of tasks, which would hold their answers."""
 
     def __init__(self, server: Server, root: str, options: ServerOptions) -> None:
         types = {split["name"]: split.get("type") for split in server.ask(f"{root}/splits")}
@@ -196,7 +195,7 @@ class ServerEpisode(Episode):
         self._tools: dict[str, Tool] = {}
         # The tool that takes a plain reply, and its parameter.
         self._answering: tuple[str, str] | None = None
-        self._paid: list[float] = []
+        self._rewards: list[float] = []
 
     def call(self, name: str, arguments: dict[str, Any]) -> Result:
         """A mistake of the model's is a result. A failure of the server's is raised."""
@@ -218,7 +217,7 @@ class ServerEpisode(Episode):
 
     def step(self, reply: Reply) -> Turn | Judgement:
         if reply.truncated:
-            return self.stop("The reply was cut off at the token limit.")
+            return self.stop(CUT_OFF)
         if reply.tool_calls:
             return self._respond(self._calls(reply.tool_calls), None)
         if self._answering is None:
@@ -229,7 +228,7 @@ class ServerEpisode(Episode):
         return self._respond([(Message(role="user", content=result.text), result)], answer)
 
     def stop(self, reason: str) -> Judgement:
-        if not self._paid:
+        if not self._rewards:
             return Judgement(Outcome.FAILED, 0.0, None, reason)
         return self._judgement(reason, None, None)
 
@@ -252,19 +251,19 @@ class ServerEpisode(Episode):
         return self.call(name, arguments) if isinstance(arguments, dict) else Result("Give arguments as a JSON object.")
 
     def _respond(self, results: list[tuple[Message, Result]], answer: str | None) -> Turn | Judgement:
-        paid = [float(result.reward) for _, result in results if result.reward is not None]
-        if not all(map(math.isfinite, paid)):
+        rewards = [float(result.reward) for _, result in results if result.reward is not None]
+        if not all(map(math.isfinite, rewards)):
             raise EnvironmentFailure("The server paid a reward that is not a finite number.")
-        self._paid += paid
-        turn = Turn([message for message, _ in results], math.fsum(paid) if paid else None)
+        self._rewards += rewards
+        turn = Turn([message for message, _ in results], math.fsum(rewards) if rewards else None)
         if not results[-1][1].done:
             return turn
-        if not self._paid:
+        if not self._rewards:
             return Judgement(Outcome.ERROR, None, answer, "The server ended the episode without any reward.", turn)
         return self._judgement("The server ended the episode.", answer, turn)
 
     def _judgement(self, reason: str, answer: str | None, turn: Turn | None) -> Judgement:
-        total, pass_at = math.fsum(self._paid), self._options.pass_at
+        total, pass_at = math.fsum(self._rewards), self._options.pass_at
         if pass_at is None:
             return Judgement(Outcome.SCORED, total, answer, f"{reason} It was paid {total:g}.", turn)
         outcome = Outcome.PASSED if total >= pass_at or math.isclose(total, pass_at) else Outcome.FAILED

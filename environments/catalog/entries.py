@@ -1,3 +1,5 @@
+"""The catalog, read once from its data files. An entry has no status: that depends on what this console can run."""
+
 import json
 import tomllib
 from collections.abc import Iterator
@@ -11,9 +13,9 @@ from environments.adapters.base import Adapter
 from environments.adapters.registry import FOLDER, built_in_adapters
 from environments.check.findings import Family
 
-# MERGED schema.py: What the catalog's data files may say. Status is absent on purpose: it is derived from what this
-# MERGED console can do.
 Text = Annotated[str, Field(min_length=1)]
+
+DATA = Path(__file__).parent / "data"
 
 
 class _Part(BaseModel):
@@ -82,11 +84,6 @@ class Entry(_Part):
     @property
     def all_links(self) -> list[Link]:
         return [*self.links, *self.project.links]
-
-
-# MERGED entries.py: Reads the catalog once: each adapter's own entries, and those of the projects that have no
-# MERGED adapter.
-DATA = Path(__file__).parent / "data"
 
 
 def all_entries() -> list[Entry]:

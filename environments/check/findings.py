@@ -1,3 +1,5 @@
+"""The results of the environment check."""
+
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -5,7 +7,6 @@ from pydantic import BaseModel
 
 from runs.protocol.vocabulary import Outcome
 
-# MERGED findings.py: What the environment check says.
 Result = Literal["passed", "warning", "failed", "skipped"]
 
 NAMES = {
@@ -57,11 +58,10 @@ def finding(key: str, result: Result, detail: str) -> Finding:
     return Finding(key=key, name=NAMES[key], result=result, detail=detail)
 
 
-# MERGED learning.py: The part of the check that needs a model, so only a qualification can make it.
 def learnable(groups: Iterable[Iterable[tuple[Outcome, float | None]]], cut_off: int = 0) -> Finding:
-    """A group is the outcomes and rewards of the sampled attempts at one task. GRPO learns only where they differ.
+    """Whether rewards differ within groups, without which GRPO learns nothing. It needs a model's samples.
 
-    `cut_off` is how many of the attempts ran out of tokens.
+    A group is the outcomes and rewards of the attempts at one task. `cut_off` counts those that ran out of tokens.
     """
     judged = [kept for group in groups if (kept := [each for each in group if each[0] is not Outcome.ERROR])]
     outcomes = [outcome for group in judged for outcome, _ in group]

@@ -147,7 +147,7 @@ def grade_samples(
                 yield sample.result(_hosted_grade(host, spec, submission))
     finally:
         if host:
-            host.end(patience=0)
+            host.end(timeout=0)
 
 
 def _hosted_grade(host: HostProcess, spec: GraderSpec, submission: Submission) -> Grade:

@@ -1,3 +1,5 @@
+"""Grading by comparing text. Nothing here executes a reply, so the offline verifier runs it on any bundle."""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -27,8 +29,10 @@ from environments.graders.stated import Mark
 from environments.graders.stated_numbers import NumberReader
 from runs.protocol.vocabulary import Outcome
 
+# From the answer, the expected answer, and whether the reply was cut off.
+Judge = Callable[[str | None, str, bool], Outcome]
 
-# MERGED comparing.py: The parts that only compare text. The offline verifier runs these on a stranger's answers.
+
 def accepted(expected: str, part: Part) -> list[str]:
     """The answers of which any passes."""
     separator = getattr(part, "separator", None)
@@ -81,10 +85,9 @@ def _matches(answer: str, expected: str, part: RegexPart) -> bool:
     return same_text(found, expected, ExactPart(ignore_case=part.ignore_case))
 
 
-# MERGED text.py: Graders with no settings. They never execute a reply, so the offline verifier may run them too.
 @dataclass(frozen=True)
 class TextGrader:
-    """Reading an answer is apart from judging it, because evidence keeps the answer and may not keep the reply."""
+    """A grader with no settings. Reading and judging are separate, since evidence may keep only the answer."""
 
     read: Callable[[str], str | None]
     agrees: Callable[[str, str], bool]
@@ -123,14 +126,8 @@ def _same_number(answer: str, expected: str) -> bool:
 GRADERS: dict[str, TextGrader] = {"last_number": TextGrader(read=_last_number, agrees=_same_number)}
 
 
-# MERGED saved.py: Judges a saved answer again. Nothing is executed, and the time is bounded, whatever the
-# MERGED specification says.
-# From the answer, the expected answer, and whether the reply was cut off.
-Judge = Callable[[str | None, str, bool], Outcome]
-
-
 def saved_judge(settings: object) -> Judge | None:
-    """None unless text comparisons alone decide what passes."""
+    """Judges a saved answer again, in bounded time. None unless text comparisons alone decide what passes."""
     if isinstance(settings, dict) and (fixed := GRADERS.get(str(settings.get("kind")))):
         return lambda answer, expected, truncated: fixed.judge(answer, expected, truncated)[0]
     try:

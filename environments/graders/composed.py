@@ -1,3 +1,5 @@
+"""A grader made of parts. The reward is their weighted sum, and a pass needs every part that is not shaping."""
+
 import math
 import os
 from collections.abc import Sequence
@@ -20,14 +22,17 @@ from environments.graders.spec import (
     Part,
     PythonPart,
     RegexPart,
-    demand,
+    requirement,
 )
 from runs.protocol.text import MAX_GRADING_CHARACTERS, storable_text
 from runs.protocol.vocabulary import Outcome
 
+GRADER_INPUT = "grader"
 
-# MERGED composed.py: Several parts as one grader: the reward is their weighted sum, and a pass needs every part that
-# MERGED decides.
+# Graders share their processes, since Math-Verify takes seconds to start.
+_executor = cache(Executor)
+
+
 @dataclass(frozen=True)
 class _Score:
     part: Part
@@ -155,9 +160,11 @@ def _grade(scores: list[_Score], answer: str | None) -> Grade:
     if answer is None:
         reason = NO_ANSWER
     elif unmet:
-        reason = f"A reply passes only if it {' and '.join(map(demand, unmet))}."
+        reason = f"A reply passes only if it {' and '.join(map(requirement, unmet))}."
     else:
-        reason = f"The reply {' and '.join(demand(score.part) for score in scores if score.part.role != 'shaping')}."
+        reason = (
+            f"The reply {' and '.join(requirement(score.part) for score in scores if score.part.role != 'shaping')}."
+        )
     if len(scores) > 1 or isinstance(scores[0].part, PythonPart):
         reason += f" Scores: {', '.join(f'{_name(score.part)} {score.value:g}' for score in scores)}."
     outcome = Outcome.FAILED if unmet or answer is None else Outcome.PASSED
@@ -177,20 +184,12 @@ def _name(part: Part) -> str:
     return part.function if isinstance(part, PythonPart) else part.kind
 
 
-# MERGED opening.py: Turns a specification into something that grades.
-GRADER_INPUT = "grader"
-
-
 def open_grader(spec: GraderSpec, system_prompt: str = "", host_has_network: bool = False) -> Grader | None:
     """None when the environment judges by itself."""
     if spec.kind == "composed":
         files = Path(os.environ.get("HELDOUT_INPUTS", ""), GRADER_INPUT)
         return Composed(spec, _executor(files, system_prompt, host_has_network))
     return GRADERS.get(spec.kind)
-
-
-# Graders share their processes, since Math-Verify takes seconds to start.
-_executor = cache(Executor)
 
 
 def most_seconds(spec: GraderSpec) -> float:

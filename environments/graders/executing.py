@@ -1,3 +1,5 @@
+"""The grader parts that run code. Each has a process of its own, inside the environment host's sandbox."""
+
 import hashlib
 import json
 import os
@@ -15,10 +17,18 @@ from typing import Any
 from environments.graders.grade import GraderFailed, Submission, with_system_prompt
 from environments.graders.spec import PythonPart
 
-# MERGED process.py: Calls reward functions in a child process, which is replaced when it hangs or dies.
 CALLER = Path(__file__).parent / "programs" / "caller.py"
 LOAD_SECONDS = 180.0
 WITHOUT_NETWORK = ("unshare", "--user", "--net", "--")
+
+MATH_PROGRAM = Path(__file__).parent / "programs" / "equivalence.py"
+MATH_SECONDS = 10.0
+# Outside training the state never changes, so that a schedule cannot make the evaluation differ from the baseline.
+EVALUATION_STATE = {"global_step": 0, "max_steps": 1, "epoch": 0.0, "num_train_epochs": 1}
+# There is one reward process, so it is the main one.
+MAIN_PROCESS = {"is_world_process_zero": True, "is_local_process_zero": True}
+
+Score = float | GraderFailed
 
 
 class TimedOut(GraderFailed):
@@ -26,6 +36,8 @@ class TimedOut(GraderFailed):
 
 
 class GraderProcess:
+    """Calls reward functions in a child process, which is replaced when it hangs or dies."""
+
     def __init__(self, file: Path, host_has_network: bool) -> None:
         self._file, self._host_has_network = file.absolute(), host_has_network
         self._child: subprocess.Popen[bytes] | None = None
@@ -91,17 +103,6 @@ class GraderProcess:
         return response["scores"]
 
 
-# MERGED executing.py: The parts that run code. Each has a process of its own, inside the environment host's sandbox.
-MATH_PROGRAM = Path(__file__).parent / "programs" / "equivalence.py"
-MATH_SECONDS = 10.0
-# Outside training the state never changes, so that a schedule cannot make the evaluation differ from the baseline.
-RESTING_STATE = {"global_step": 0, "max_steps": 1, "epoch": 0.0, "num_train_epochs": 1}
-# There is one reward process, so it is the main one.
-MAIN_PROCESS = {"is_world_process_zero": True, "is_local_process_zero": True}
-
-Score = float | GraderFailed
-
-
 class Executor:
     def __init__(self, files: Path, system_prompt: str = "", host_has_network: bool = False) -> None:
         self._files, self._system_prompt, self._host_has_network = files, system_prompt, host_has_network
@@ -139,7 +140,7 @@ class Executor:
         request = {
             "function": part.function,
             "rows": [{"trl": self._trl_row(part, each), "verl": _verl_row(each)} for each in group],
-            "trainer_state": MAIN_PROCESS | dict(group[0].trainer_state or RESTING_STATE),
+            "trainer_state": MAIN_PROCESS | dict(group[0].trainer_state or EVALUATION_STATE),
         }
         try:
             values = self._call(self._checked(part), request, part.timeout_seconds * len(group))

@@ -1,19 +1,61 @@
+"""A recipe's grader settings, and their description in words. They are only data, so anyone's may be read."""
+
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-# MERGED patterns.py: Regular expressions from users and from strangers' manifests. RE2 takes time in proportion to
-# MERGED the text.
 MAX_PATTERN_CHARACTERS = 2000
 # The time for each character of text is at worst proportional to this.
 MAX_INSTRUCTIONS = 5000
 MAX_GROUPS = 20
 
+MAX_PARTS = 16
+ANSWER_MARK = "{answer}"
+
+Amount = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False)]
+TagName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
+Role = Literal["required", "gate", "shaping"]
+_ROLE_LABELS = {
+    "required": "Needed for a pass",
+    "gate": "Gate: no reward without it",
+    "shaping": "Only adds to the reward",
+}
+_PLACE_LABELS = {
+    "reply": "The whole reply",
+    "last_line": "Its last line",
+    "boxed": "In \\boxed{}",
+    "tag": "In a tag",
+    "after": "After a marker",
+    "pattern": "Where a pattern finds it",
+}
+Separator = Annotated[
+    Annotated[str, Field(min_length=1, max_length=20)] | None,
+    Field(title="Separator", description="Between several right answers, if a task has them."),
+]
+IgnoreCase = Annotated[bool, Field(title="Ignore case")]
+
+_OPENING = "Passes a reply that ends its turn and "
+FIXED = {
+    "last_number": "Passes a reply that ends its turn and whose last number equals the expected answer.",
+    "environment": "The environment judges each attempt itself.",
+}
+_PLACE_SENTENCES = {
+    "reply": "",
+    "last_line": " The answer is the reply's last line.",
+    "boxed": " The answer is in the last \\boxed{{}}.",
+    "tag": " The answer is in the last <{}> element.",
+    "after": " The answer follows the last “{}”.",
+    "pattern": " The answer is what {} finds.",
+}
+
 
 @lru_cache(maxsize=64)
 def compiled(pattern: str, ignore_case: bool = False) -> Any:
-    """A dot also matches a line break. Raises ValueError with the end of a sentence about the pattern."""
+    """Compiled with RE2, which takes linear time whoever wrote the pattern. A dot also matches a line break.
+
+    Raises ValueError with the end of a sentence about the pattern.
+    """
     import re2
 
     options = re2.Options()
@@ -43,35 +85,11 @@ def _valid(pattern: str) -> str:
 
 
 Pattern = Annotated[str, Field(min_length=1, max_length=MAX_PATTERN_CHARACTERS), AfterValidator(_valid)]
-
-
-# MERGED spec.py: How a recipe says what its grader is, and the same in words. It is data only, so a stranger's may
-# MERGED be read.
-MAX_PARTS = 16
-ANSWER_MARK = "{answer}"
-
-Amount = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False)]
-TagName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
-Role = Literal["required", "gate", "shaping"]
-_ROLES = {"required": "Needed for a pass", "gate": "Gate: no reward without it", "shaping": "Only adds to the reward"}
-_PLACES = {
-    "reply": "The whole reply",
-    "last_line": "Its last line",
-    "boxed": "In \\boxed{}",
-    "tag": "In a tag",
-    "after": "After a marker",
-    "pattern": "Where a pattern finds it",
-}
-Separator = Annotated[
-    Annotated[str, Field(min_length=1, max_length=20)] | None,
-    Field(title="Separator", description="Between several right answers, if a task has them."),
-]
-IgnoreCase = Annotated[bool, Field(title="Ignore case")]
 OptionalPattern = Annotated[Pattern | None, Field(title="Pattern")]
 
 
 def _unset(value: object) -> bool:
-    """A setting that is left out of a recipe's digest while it is not used."""
+    """For `exclude_if`: an unused setting stays out of a recipe's digest."""
     return not value
 
 
@@ -83,7 +101,7 @@ class AnswerPlace(_Model):
     """Where in a reply the answer is."""
 
     place: Literal["reply", "last_line", "boxed", "tag", "after", "pattern"] = Field(
-        default="reply", title="Where the answer is", json_schema_extra={"x-labels": {**_PLACES}}
+        default="reply", title="Where the answer is", json_schema_extra={"x-labels": {**_PLACE_LABELS}}
     )
     text: Annotated[str, Field(min_length=1, max_length=2000)] | None = Field(
         default=None, title="Tag, marker or pattern", examples=["answer"]
@@ -102,7 +120,7 @@ class AnswerPlace(_Model):
 
 class _Part(_Model):
     # The builder shows each field that has a title. That of `kind` names the check.
-    role: Role = Field(default="required", title="Role", json_schema_extra={"x-labels": {**_ROLES}})
+    role: Role = Field(default="required", title="Role", json_schema_extra={"x-labels": {**_ROLE_LABELS}})
     weight: Annotated[float, Field(ge=-1000, le=1000, allow_inf_nan=False, title="Weight")] = 1.0
 
 
@@ -213,21 +231,6 @@ class GraderSpec(_Model):
         return sorted({part.sha256 for part in self.parts if isinstance(part, PythonPart)})
 
 
-_OPENING = "Passes a reply that ends its turn and "
-FIXED = {
-    "last_number": "Passes a reply that ends its turn and whose last number equals the expected answer.",
-    "environment": "The environment judges each attempt itself.",
-}
-PLACES = {
-    "reply": "",
-    "last_line": " The answer is the reply's last line.",
-    "boxed": " The answer is in the last \\boxed{{}}.",
-    "tag": " The answer is in the last <{}> element.",
-    "after": " The answer follows the last “{}”.",
-    "pattern": " The answer is what {} finds.",
-}
-
-
 def is_generated(description: str) -> bool:
     return description in FIXED.values() or description.startswith(_OPENING)
 
@@ -235,18 +238,18 @@ def is_generated(description: str) -> bool:
 def describe(grader: GraderSpec) -> str:
     if grader.kind in FIXED:
         return FIXED[grader.kind]
-    text = f"{_OPENING}{' and '.join(map(demand, grader.deciding))}."
+    text = f"{_OPENING}{' and '.join(map(requirement, grader.deciding))}."
     if grader.answer:
-        text += PLACES[grader.answer.place].format(grader.answer.text)
+        text += _PLACE_SENTENCES[grader.answer.place].format(grader.answer.text)
     for part in grader.parts:
         if part.role == "shaping" and isinstance(part, PythonPart):
             text += f" Reward only: {part.weight:g} times the score of {part.function}."
         elif part.role == "shaping":
-            text += f" Reward only: {part.weight:+g} if it {demand(part)}."
+            text += f" Reward only: {part.weight:+g} if it {requirement(part)}."
     return text[:4000]
 
 
-def demand(part: Part) -> str:
+def requirement(part: Part) -> str:
     """Ends the sentence "It passes a reply that ..."."""
     match part:
         case ExactPart():

@@ -1,3 +1,5 @@
+"""Finds and reads Harbor task folders. Nothing in them is run."""
+
 import json
 import os
 import posixpath
@@ -17,10 +19,17 @@ from environments.harbor.task import SOLUTION_SCRIPT, TEST_SCRIPT, WORKDIR, File
 from heldout.capture.log import MEBIBYTE
 from runs.protocol.text import storable_text
 
-# MERGED configuration.py: A task's task.toml: the settings that are used, and those that ask for what a sandbox does
-# MERGED not have.
 MAX_SECONDS = 86_400
 _TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+
+_IGNORED = {"CMD", "EXPOSE", "LABEL", "MAINTAINER"}
+_HEREDOC = re.compile(r"""<<-?(["']?)([A-Za-z_]\w*)\1.*?\n\t*\2$""", re.DOTALL | re.MULTILINE)
+
+MAX_TASK_MIB = 256
+_COMPOSE = ("docker-compose.yaml", "docker-compose.yml")
+_LITTER = re.compile(r"\.git|__MACOSX|__pycache__|\.DS_Store|\._.*|Thumbs\.db")
+# Benchmarks begin an instruction with such lines, and Harbor keeps them from the agent.
+_CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)+", re.IGNORECASE)
 
 
 class _Section(BaseModel):
@@ -56,6 +65,8 @@ class _Environment(_Section):
 
 
 class Configuration(BaseModel):
+    """A task.toml: the settings that are used, and those that ask for what a sandbox does not have."""
+
     agent: _Section = _Section()
     verifier: _Verifier = _Verifier()
     solution: _Section = _Section()
@@ -81,7 +92,7 @@ class Configuration(BaseModel):
                 yield f"the host's variable {template[1]}"
 
 
-def read_configuration(text: str) -> Configuration:
+def _read_configuration(text: str) -> Configuration:
     try:
         return Configuration.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -95,12 +106,6 @@ def _resolved(value: str) -> str:
     """A task gets a template's default, and never one of the worker's variables."""
     template = _TEMPLATE.fullmatch(value)
     return template[2] if template else value
-
-
-# MERGED dockerfile.py: What a task's Dockerfile amounts to. One that only places files needs no image to be built,
-# MERGED and so no Docker.
-_IGNORED = {"CMD", "EXPOSE", "LABEL", "MAINTAINER"}
-_HEREDOC = re.compile(r"""<<-?(["']?)([A-Za-z_]\w*)\1.*?\n\t*\2$""", re.DOTALL | re.MULTILINE)
 
 
 class _NeedsBuilding(Exception):
@@ -117,6 +122,7 @@ class Image:
 
 
 def read_dockerfile(text: str, context: Files) -> Image:
+    """A Dockerfile that only places files needs no build, and so no Docker."""
     image, instructions = Image(needs_building=".dockerignore" in context), _instructions(text)
     last_stage = max((index for index, (name, _) in enumerate(instructions) if name == "FROM"), default=None)
     if last_stage is None:
@@ -186,14 +192,6 @@ def _begins_with(parts: list[str], pattern: list[str]) -> bool:
     return len(parts) >= len(pattern) and all(map(fnmatchcase, parts, pattern))
 
 
-# MERGED folders.py: Finds and reads Harbor task folders. Nothing in them is run.
-MAX_TASK_MIB = 256
-_COMPOSE = ("docker-compose.yaml", "docker-compose.yml")
-_LITTER = re.compile(r"\.git|__MACOSX|__pycache__|\.DS_Store|\._.*|Thumbs\.db")
-# Benchmarks begin an instruction with such lines, and Harbor keeps them from the agent.
-_CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)+", re.IGNORECASE)
-
-
 def task_folders(root: Path) -> Iterator[Path]:
     """In order of path. A folder that has lost its task.toml is listed too, so that it gets a reason."""
     for folder, subfolders, files in os.walk(root):
@@ -206,7 +204,7 @@ def task_folders(root: Path) -> Iterator[Path]:
 def read_task(folder: Path, root: Path, name: str) -> HarborTask:
     """Raises Unsupported. Links are followed only within `root`."""
     reader = _Reader(folder, root)
-    configuration = read_configuration(reader.text("task.toml"))
+    configuration = _read_configuration(reader.text("task.toml"))
     context = reader.files("environment")
     needs = [*configuration.needs(), *(["several containers (Docker Compose)"] if context.keys() & _COMPOSE else [])]
     if needs:

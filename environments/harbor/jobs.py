@@ -1,3 +1,5 @@
+"""Reads Harbor job folders as a run's events."""
+
 import json
 import re
 from collections import Counter
@@ -15,7 +17,6 @@ from heldout.capture.log import MEBIBYTE
 from runs.protocol.text import storable
 from runs.protocol.vocabulary import HELD_OUT_PHASES, Outcome, Phase
 
-# MERGED job_results.py: What a trial's files in a Harbor job folder say. Fields that are not named here are ignored.
 # The model ran out of time or tokens, or refused. After any other exception a reward says nothing about it.
 MODELS_OWN = (
     *("AgentTimeoutError", "ContextWindowExceededError", "ContextLengthExceededError", "OutputTokenExceededError"),
@@ -23,6 +24,12 @@ MODELS_OWN = (
 )
 _ENVIRONMENT_LIMITS = ("type", "override_cpus", "override_memory_mb", "override_storage_mb", "override_gpus")
 _TIME_LIMITS = ("override_timeout_sec", "max_timeout_sec")
+
+MAX_FILE_MIB = 256
+# Of all that a job folder holds, only these are read.
+WANTED = re.compile(r"(.*/)?(config|result|agent/.*(trajectory|subagent).*)\.json", re.DOTALL)
+TRAJECTORY = "trajectory.json"
+UNFINISHED = "The trial has no readable result.json, so it did not finish."
 
 
 class _Model(BaseModel):
@@ -74,6 +81,8 @@ class TrialConfig(BaseModel):
 
 
 class TrialResult(_Work):
+    """A trial's result.json. Fields that are not named here are ignored."""
+
     task_name: str
     trial_name: str
     task_checksum: str = ""
@@ -127,14 +136,6 @@ class TrialResult(_Work):
         return [self, *(self.step_results or [])]
 
 
-# MERGED jobs.py: Reads Harbor job folders as a run's events.
-MAX_FILE_MIB = 256
-# Of all that a job folder holds, only these are read.
-WANTED = re.compile(r"(.*/)?(config|result|agent/.*(trajectory|subagent).*)\.json", re.DOTALL)
-TRAJECTORY = "trajectory.json"
-UNFINISHED = "The trial has no readable result.json, so it did not finish."
-
-
 class NotAJob(ValueError):
     """The message says what is wrong with the folder."""
 
@@ -144,7 +145,7 @@ class _Trial:
     folder: Path
     phase: Phase
     result: TrialResult
-    # Of a trial that did not finish, `result` only says what it was to be.
+    # If it did not finish, `result` holds only what its config.json names.
     finished: bool = True
 
 

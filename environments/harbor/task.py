@@ -1,3 +1,5 @@
+"""A Harbor task, a stored set of them, and the settings and report of the check that makes such a set."""
+
 import zipfile
 from collections.abc import Iterable
 from functools import cached_property
@@ -12,11 +14,15 @@ from environments.splits import HELD_OUT_PERCENT
 from runs.protocol.fields import inner_path
 from runs.protocol.text import digest_of
 
-# MERGED task.py: One Harbor task, reduced to what a rollout needs. It is the same whether read from a folder or
-# MERGED generated.
 TEST_SCRIPT = "test.sh"
 SOLUTION_SCRIPT = "solve.sh"
 WORKDIR = "/app"
+
+TASKS_PATH = "tasks.zip"
+_INDEX = "index.json"
+
+REPORT_PATH = "report.json"
+MAX_TASKS = 20_000
 
 
 class Unsupported(Exception):
@@ -45,6 +51,8 @@ class Script(_Part):
 
 
 class HarborTask(_Part):
+    """What a rollout needs of a task, whether it was read from a folder or generated."""
+
     name: str
     instruction: str
     workdir: str = WORKDIR
@@ -60,7 +68,7 @@ class HarborTask(_Part):
 
     @cached_property
     def content_digest(self) -> str:
-        """Of what the agent meets, so that a renamed or regraded copy of a task stays in the same split."""
+        """Covers only what the agent sees, so that a renamed or regraded copy of a task stays in the same split."""
         met = {"instruction", "workdir", "files", "build", "env"}
         # An image under a task's own files is only its base. With no files, the image is what holds the task.
         return digest_of(self.model_dump(mode="json", include=met if self.files else {*met, "image"}))
@@ -72,12 +80,6 @@ class HarborTask(_Part):
             return None
         script = self.solution.files[SOLUTION_SCRIPT].content.decode(errors="replace")
         return (script.partition("\n")[2] if script.startswith("#!") else script).strip()
-
-
-# MERGED stored.py: A checked set of tasks as one zip: an index, and a file for each task. The same tasks give the
-# MERGED same bytes.
-TASKS_PATH = "tasks.zip"
-_INDEX = "index.json"
 
 
 class Entry(BaseModel):
@@ -95,7 +97,10 @@ _ENTRIES = TypeAdapter(list[Entry])
 
 
 def write_set(path: Path, entries: list[Entry], tasks: Iterable[HarborTask], sandbox: str) -> None:
-    """`sandbox` describes where they were checked, so that a check in another gives another set."""
+    """Writes a zip with an index and a file for each task. The same tasks give the same bytes.
+
+    `sandbox` describes where they were checked, so that a check in another gives another set.
+    """
     with zipfile.ZipFile(path, "w") as zipped:
         zipped.comment = sandbox.encode()
         zipped.writestr(zipfile.ZipInfo(_INDEX), _ENTRIES.dump_json(entries), zipfile.ZIP_DEFLATED)
@@ -111,11 +116,6 @@ def read_entries(path: Path) -> list[Entry]:
 def read_stored_task(path: Path, digest: str) -> HarborTask:
     with zipfile.ZipFile(path) as zipped:
         return HarborTask.model_validate_json(zipped.read(digest))
-
-
-# MERGED report.py: What a check of task folders is asked to do, and what it found.
-REPORT_PATH = "report.json"
-MAX_TASKS = 20_000
 
 
 class CheckSettings(Frozen):

@@ -1,6 +1,7 @@
+"""The steps around an agent's work on a Harbor task: a sandbox that holds the task, and then the verifier."""
+
 import io
 import json
-import math
 import re
 import tarfile
 import threading
@@ -17,14 +18,28 @@ from environments.harnesses.sandbox import Finished, Sandbox, SandboxError, Sand
 from runs.protocol.text import MAX_REWARD, digest_of
 from runs.protocol.vocabulary import Outcome
 
-# MERGED images.py: The Docker image that a task runs in.
 REPOSITORY = "heldout-task"
 NEEDS_DOCKER = "Its Dockerfile does more than copy files, so it needs the Docker sandbox."
 # The rollouts of a group start together, and would all build the same image.
 _BUILDING = threading.Lock()
 
+VERIFIER_LOGS = "/logs/verifier"
+REWARD_FILES = ("reward.json", "reward.txt")
+QUOTED_CHARACTERS = 2000
+CLEARING_SECONDS = 120
+# The agent may have written a reward for itself, or a conftest.py beside the tests to come.
+_CLEAR = f"""
+chmod -R u+rwx /tests /logs 2>/dev/null
+rm -rf {VERIFIER_LOGS} /tests/* /tests/.[!.]* /tests/..?* && mkdir -p {VERIFIER_LOGS}
+"""
+# A script with no #! line is run by the calling shell, and Harbor's is bash.
+_RUN = 'if command -v bash >/dev/null; then exec bash -c "$1"; else exec sh -c "$1"; fi'
 
-def image_for(task: HarborTask, spec: SandboxSpec) -> str | None:
+_DOWNLOADS = re.compile(rb"^[^#\n]*\b(apt(-get)? (update|install)|pip3? install|uvx|npm install|curl|wget)\b", re.M)
+NO_NETWORK = "Its scripts download tools, and a sandbox has no network. Install them in the task's image. "
+
+
+def _image_for(task: HarborTask, spec: SandboxSpec) -> str | None:
     if spec.kind == "docker":
         return task.image or (_built(task.build) if task.build else spec.image)
     if task.build:
@@ -52,12 +67,11 @@ def _tar(files: Files) -> io.BytesIO:
     return buffer
 
 
-# MERGED rewards.py: What a Harbor verifier's rewards amount to, here or in a job folder.
 class NoReward(ValueError):
     """The verifier left no usable reward. That is an error, and never a zero."""
 
 
-def read_reward(name: str, content: bytes) -> float:
+def _read_reward(name: str, content: bytes) -> float:
     text = content.decode(errors="replace")
     try:
         return reward_of(json.loads(text) if name.endswith(".json") else float(text))
@@ -71,34 +85,16 @@ def reward_of(rewards: object) -> float:
         values = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
     else:
         values = [rewards]
-    if not values or not all(_is_usable(value) for value in values):
+    if not values or not all(isinstance(value, int | float) and abs(value) <= MAX_REWARD for value in values):
         raise NoReward("The verifier's reward is not a finite number.")
     return fmean(values)
-
-
-def _is_usable(value: object) -> bool:
-    return isinstance(value, int | float) and abs(value) <= MAX_REWARD and math.isfinite(value)
-
-
-# MERGED trial.py: The steps around an agent's work: a sandbox that holds the task, and then the verifier.
-VERIFIER_LOGS = "/logs/verifier"
-REWARD_FILES = ("reward.json", "reward.txt")
-QUOTED_CHARACTERS = 2000
-CLEARING_SECONDS = 120
-# The agent may have written a reward for itself, or a conftest.py beside the tests to come.
-_CLEAR = f"""
-chmod -R u+rwx /tests /logs 2>/dev/null
-rm -rf {VERIFIER_LOGS} /tests/* /tests/.[!.]* /tests/..?* && mkdir -p {VERIFIER_LOGS}
-"""
-# A script with no #! line is run by the calling shell, and Harbor's is bash.
-_RUN = 'if command -v bash >/dev/null; then exec bash -c "$1"; else exec sh -c "$1"; fi'
 
 
 @contextmanager
 def task_sandbox(task: HarborTask, spec: SandboxSpec) -> Iterator[Sandbox]:
     """A sandbox with the task's files, and neither its tests nor its solution. Give the agent `task.env`."""
     folders = sorted({str(PurePosixPath(path).parent) for path in task.files})
-    spec = replace(spec, workdir=task.workdir, image=image_for(task, spec), folders=[*spec.folders, *folders])
+    spec = replace(spec, workdir=task.workdir, image=_image_for(task, spec), folders=[*spec.folders, *folders])
     with open_sandbox(spec) as sandbox:
         _place(sandbox, task.files)
         yield sandbox
@@ -145,17 +141,12 @@ def _reward(tests: Finished, sandbox: Sandbox) -> float:
         raise NoReward(f"The test script was ended at {tests.limit}.")
     for name in REWARD_FILES:
         if (content := sandbox.read(f"{VERIFIER_LOGS}/{name}")) is not None:
-            return read_reward(name, content)
+            return _read_reward(name, content)
     raise NoReward(f"The tests wrote neither reward.json nor reward.txt in {VERIFIER_LOGS}.")
 
 
-# MERGED soundness.py: A task is used only if its solution scores 1 and doing nothing scores 0.
-_DOWNLOADS = re.compile(rb"^[^#\n]*\b(apt(-get)? (update|install)|pip3? install|uvx|npm install|curl|wget)\b", re.M)
-NO_NETWORK = "Its scripts download tools, and a sandbox has no network. Install them in the task's image. "
-
-
 def flaw_of(task: HarborTask, spec: SandboxSpec) -> str | None:
-    """Why the task cannot be used in such a sandbox, or None. Each of the two trials has a fresh one."""
+    """Why the task cannot be used, or None. In fresh sandboxes, its solution must score 1 and doing nothing 0."""
     try:
         with task_sandbox(task, spec) as sandbox:
             solution = solve(task, sandbox)

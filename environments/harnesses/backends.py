@@ -103,11 +103,11 @@ class BubblewrapSandbox(Sandbox):
             raise SandboxError(f"Bubblewrap could not be started: {error.strerror}.") from None
         finally:
             os.sched_setaffinity(0, ours)
-        return _Confined(child, self.spec.limits, self._files)
+        return _BubblewrapCommand(child, self.spec.limits, self._files)
 
 
-class _Confined(Command):
-    """Bubblewrap sets no limits, so they are watched."""
+class _BubblewrapCommand(Command):
+    """Bubblewrap sets no limits, so usage is polled."""
 
     def __init__(self, child: subprocess.Popen[bytes], limits: Limits, files: Path) -> None:
         self._child, self._limits, self._files = child, limits, files
@@ -123,7 +123,7 @@ class _Confined(Command):
             raise SandboxError(f"The sandbox was ended from outside, by signal {-code}.")
         return code
 
-    def breach(self) -> str | None:
+    def exceeded_limit(self) -> str | None:
         members = self._members()
         if uses_more_memory(members, self._limits.memory_mb):
             return f"its memory limit of {self._limits.memory_mb} MiB"
@@ -185,10 +185,10 @@ class DockerSandbox(Sandbox):
         self.container.remove()
 
     def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command:
-        return _Executed(self, words, env, output)
+        return _DockerCommand(self, words, env, output)
 
 
-class _Executed(Command):
+class _DockerCommand(Command):
     def __init__(self, sandbox: DockerSandbox, words: list[str], env: dict[str, str], output: BinaryIO) -> None:
         self._container, self._limits, self._checked = sandbox.container, sandbox.spec.limits, time.monotonic()
         self._id, self._copying = self._container.spawn(words, env, sandbox.spec.workdir, output)
@@ -200,7 +200,7 @@ class _Executed(Command):
             time.sleep(seconds / 10)
         return code
 
-    def breach(self) -> str | None:
+    def exceeded_limit(self) -> str | None:
         """The kernel enforces the other limits."""
         if time.monotonic() - self._checked < DISK_CHECK_SECONDS:
             return None

@@ -1,3 +1,5 @@
+"""Reads the proxy's record of a rollout."""
+
 import json
 from collections import Counter
 from collections.abc import Iterable
@@ -7,8 +9,8 @@ from environments.harnesses.engine import Json
 from runs.protocol.text import storable
 
 
-# MERGED messages.py: Reduces the messages that harnesses send to one plain shape.
 def plain(message: Json) -> Json:
+    """A harness's message in one shape: a role, text and any tool calls."""
     role = message.get("role")
     result: Json = {"role": "system" if role == "developer" else role, "content": _text(message.get("content"))}
     if calls := message.get("tool_calls"):
@@ -35,7 +37,7 @@ def _call(call: Json) -> Json:
     return {"id": call.get("id", ""), "type": "function", "function": {"name": function.get("name"), "arguments": text}}
 
 
-def transcript(turns: Iterable[tuple[list[Json], Json]]) -> list[Json]:
+def _transcript(turns: Iterable[tuple[list[Json], Json]]) -> list[Json]:
     """From each call's request and reply: every reply, after whatever was new in its request.
 
     The last request alone would not do, because harnesses drop and summarise earlier turns.
@@ -53,7 +55,6 @@ def transcript(turns: Iterable[tuple[list[Json], Json]]) -> list[Json]:
     return messages
 
 
-# MERGED capture.py: Reads the proxy's record of a rollout: what to train on, and what to show.
 @dataclass(frozen=True)
 class Sequence:
     """Calls that continue each other token for token. The three lists run in step."""
@@ -71,7 +72,7 @@ class Sequence:
 
 @dataclass(frozen=True)
 class Capture:
-    """Side calls, such as for a title or a summary, are left out."""
+    """What to train on and what to show. Side calls, such as for a title or a summary, are left out."""
 
     sequences: list[Sequence] = field(default_factory=list)
     messages: list[Json] = field(default_factory=list)
@@ -89,7 +90,7 @@ def capture_of(document: Json) -> Capture:
     findings = [*document["validation"], *(finding for path in paths for finding in path["validation"])]
     return Capture(
         sequences=sequences,
-        messages=transcript(map(_exchange, own)),
+        messages=_transcript(map(_exchange, own)),
         truncated=bool(own) and own[-1]["finish_reason"] == "length",
         faults=[finding for finding in findings if finding.startswith("[FATAL]")],
     )

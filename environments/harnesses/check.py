@@ -1,3 +1,5 @@
+"""Checks a harness on this host: with a scripted policy, it must solve a task in a real sandbox."""
+
 import json
 import secrets
 from datetime import UTC, datetime
@@ -10,14 +12,15 @@ from environments.harnesses.launch import Window
 from environments.harnesses.runner import Played, open_arena
 from runs.protocol.vocabulary import Outcome
 
-# MERGED scripted.py: A policy that plays each task's reference solution, for checking a harness and for a warm
-# MERGED start's examples.
 # So large that no harness shortens its history.
 SCRIPTED_WINDOW = Window(context=200_000, reply=4096)
 DONE = "Done."
 
+QUOTED_CHARACTERS = 1000
+
 
 def scripted_policy(calls: list[Call]) -> list[Answer | Exception]:
+    """Plays each task's reference solution, for the check and for a warm start's examples."""
     return [scripted_answer(call, _reply(call)) for call in calls]
 
 
@@ -52,10 +55,6 @@ def _said(message: Json) -> list[object]:
 def _tokens(value: object) -> list[int]:
     data = json.dumps(value, sort_keys=True).encode()
     return [int.from_bytes(data[start : start + 4]) for start in range(0, len(data), 4)]
-
-
-# MERGED check.py: Qualifies a harness on this host: it must solve a task, in a real sandbox and through the proxy.
-QUOTED_CHARACTERS = 1000
 
 
 def check_task() -> HarborTask:

@@ -1,3 +1,5 @@
+"""A harness is a pinned package and how to point it at the policy. The shipped ones are in data/."""
+
 import re
 import tomllib
 from collections.abc import Mapping
@@ -9,11 +11,19 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 
 from runs.protocol.text import digest_of
 
-# MERGED plan.py: The part of a recipe that says in which harnesses a model is trained and scored, and within what
-# MERGED limits.
 SandboxKind = Literal["bubblewrap", "docker"]
 HarnessName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,63}$")]
 MAX_HARNESSES = 16
+
+DATA = Path(__file__).parent / "data"
+MAX_DEFINITION_BYTES = 1024 * 1024
+Api = Literal["chat", "responses", "messages", "gemini"]
+API_TITLES: dict[str, str] = {
+    "chat": "OpenAI Chat",
+    "responses": "OpenAI Responses",
+    "messages": "Anthropic Messages",
+    "gemini": "Gemini",
+}
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -30,7 +40,7 @@ class Frozen(BaseModel):
 
 
 class Limits(Frozen):
-    """For one rollout. There is one set, so that training and evaluation cannot differ."""
+    """The limits of one rollout. There is one set, so that training and evaluation cannot differ."""
 
     turns: Annotated[int, Field(ge=1, le=1000, title="Calls to the model", description="Side calls included.")] = 20
     seconds: int = Field(default=600, ge=1, le=86_400, title="Seconds", description="Without waits for the model.")
@@ -41,6 +51,8 @@ class Limits(Frozen):
 
 
 class HarnessPlan(Frozen):
+    """The part of a recipe that names its harnesses, their sandbox and their limits."""
+
     # Empty only in a recipe that is never trained.
     training: Harnesses = []
     evaluation: Annotated[Harnesses, Field(min_length=1)]
@@ -58,19 +70,6 @@ class HarnessPlan(Frozen):
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.training, *self.evaluation]))
-
-
-# MERGED definition.py: A harness is data: a pinned package, and how to point it at the policy. The files in data/
-# MERGED hold the shipped ones.
-DATA = Path(__file__).parent / "data"
-MAX_DEFINITION_BYTES = 1024 * 1024
-Api = Literal["chat", "responses", "messages", "gemini"]
-API_TITLES: dict[str, str] = {
-    "chat": "OpenAI Chat",
-    "responses": "OpenAI Responses",
-    "messages": "Anthropic Messages",
-    "gemini": "Gemini",
-}
 
 
 class HarnessError(Exception):
@@ -116,7 +115,7 @@ class Harness(Frozen):
 
     @property
     def digest(self) -> str:
-        """Of all that can change a rollout."""
+        """Covers all that can change a rollout."""
         return digest_of(self.model_dump(mode="json", exclude={"title", "note", "prompt_tokens"}))
 
 

@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Trial:
-    """What one rollout is to be."""
+    """The task and harness of one rollout."""
 
     task: HarborTask
     program: Installed
@@ -53,7 +53,7 @@ Policy = Callable[[list[Call]], list[Answer | Exception]]
 
 
 @dataclass(eq=False)
-class Line:
+class Connection:
     """One rollout's connection to the policy."""
 
     trial: Trial
@@ -73,7 +73,7 @@ class Line:
     def pause(self) -> None:
         self._asked_at = self._asked_at or time.monotonic()
 
-    def go_on(self) -> None:
+    def resume(self) -> None:
         if self._asked_at and not self.waiting:
             self._waited += time.monotonic() - self._asked_at
             self._asked_at = None
@@ -84,27 +84,27 @@ class Engine:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._lines: set[Line] = set()
+        self._connections: set[Connection] = set()
         self._changed = threading.Condition()
         self._last_call = 0.0
 
-    def connect(self, line: Line) -> None:
+    def connect(self, connection: Connection) -> None:
         with self._changed:
-            self._lines.add(line)
+            self._connections.add(connection)
 
-    def disconnect(self, line: Line) -> None:
+    def disconnect(self, connection: Connection) -> None:
         with self._changed:
-            self._lines.discard(line)
-            for _, future in line.waiting:
+            self._connections.discard(connection)
+            for _, future in connection.waiting:
                 future.cancel()
             self._changed.notify()
 
-    def ask(self, line: Line, messages: list[Json], tools: list[Json]) -> Future[Answer]:
+    def ask(self, connection: Connection, messages: list[Json], tools: list[Json]) -> Future[Answer]:
         future: Future[Answer] = Future()
         with self._changed:
-            if line in self._lines:
-                line.waiting.append((Call(line.trial, messages, tools), future))
-                line.pause()
+            if connection in self._connections:
+                connection.waiting.append((Call(connection.trial, messages, tools), future))
+                connection.pause()
                 self._last_call = time.monotonic()
                 self._changed.notify()
             else:
@@ -116,20 +116,20 @@ class Engine:
         with self._changed:
             if not self._changed.wait_for(self._has_batch, seconds):
                 return
-            lines = sorted((line for line in self._lines if line.waiting), key=lambda line: line.number)
-            asked = [(line, *each) for line in lines for each in line.waiting]
-            for line in lines:
-                line.waiting = []
+            connections = sorted((each for each in self._connections if each.waiting), key=lambda each: each.number)
+            asked = [(connection, *each) for connection in connections for each in connection.waiting]
+            for connection in connections:
+                connection.waiting = []
         # A harness may have given up on a call.
         asked = [each for each in asked if each[2].set_running_or_notify_cancel()]
-        for (line, _, future), answer in zip(asked, self._answers([call for _, call, _ in asked]), strict=True):
-            _deliver(line, future, answer)
+        for (connection, _, future), answer in zip(asked, self._answers([call for _, call, _ in asked]), strict=True):
+            _deliver(connection, future, answer)
         with self._changed:
-            for line in lines:
-                line.go_on()
+            for connection in connections:
+                connection.resume()
 
     def _has_batch(self) -> bool:
-        waiting = [bool(line.waiting) for line in self._lines]
+        waiting = [bool(connection.waiting) for connection in self._connections]
         return any(waiting) and (all(waiting) or time.monotonic() - self._last_call > PATIENCE_SECONDS)
 
     def _answers(self, calls: list[Call]) -> list[Answer | Exception]:
@@ -140,12 +140,12 @@ class Engine:
             return [error] * len(calls)
 
 
-def _deliver(line: Line, future: Future[Answer], answer: Answer | Exception) -> None:
+def _deliver(connection: Connection, future: Future[Answer], answer: Answer | Exception) -> None:
     if isinstance(answer, Answer):
         future.set_result(answer)
         return
     if isinstance(answer, TooLong):
-        line.too_long = str(answer)
+        connection.too_long = str(answer)
     else:
-        line.outage = f"{type(answer).__name__}: {answer}"
+        connection.outage = f"{type(answer).__name__}: {answer}"
     future.set_exception(answer)

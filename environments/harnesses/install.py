@@ -1,3 +1,5 @@
+"""The harnesses on this host: their definitions, their installation, and the results of their checks."""
+
 import fcntl
 import json
 import logging
@@ -24,11 +26,11 @@ from runs.protocol.text import digest_of
 from runs.runtimes.environment import harness_folder
 from runs.runtimes.folder import write_whole
 
-# MERGED store.py: The harnesses on this host: their programs, the operator's own definitions, and what their checks
-# MERGED found.
 # Written last, so that an install which broke off does not count.
 RECEIPT = "receipt.json"
 logger = logging.getLogger(__name__)
+
+QUOTED_CHARACTERS = 3000
 
 
 class Receipt(BaseModel):
@@ -115,11 +117,6 @@ def installed(name: str) -> Installed:
     raise HarnessError(f"The harness {name} is not installed here. Run `heldout harness install {name}`.")
 
 
-# MERGED install.py: Installs a harness's package, beside a Node or Python of its own. None of the harness's code
-# MERGED runs here.
-QUOTED_CHARACTERS = 3000
-
-
 def add_definition(path: Path) -> Harness:
     harness = read_definition(path)
     if harness.name in shipped_harnesses():
@@ -130,7 +127,7 @@ def add_definition(path: Path) -> Harness:
 
 
 def install(harness: Harness) -> Installed:
-    """Does nothing if it is installed already."""
+    """Installs the package beside a Node or Python of its own, unless it is there. None of its code is run."""
     folder, package = program_folder(harness.package), harness.package
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (folder.parent / f"{folder.name}.lock").open("w") as lock:

@@ -24,7 +24,6 @@ class Offer(BaseModel):
 
 
 def offer_of(harness: Harness) -> Offer:
-    """What its definition says."""
     described = harness.model_dump(include={"name", "title", "note", "api", "prompt_tokens"})
     return Offer(**described, package=harness.package.name, version=harness.package.version)
 

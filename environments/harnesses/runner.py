@@ -12,7 +12,7 @@ from environments.episodes import Judgement
 from environments.harbor.trial import task_sandbox, verify, with_output
 from environments.harnesses.capture import Capture, capture_of
 from environments.harnesses.definition import HarnessPlan
-from environments.harnesses.engine import Engine, Line, Policy, Trial
+from environments.harnesses.engine import Connection, Engine, Policy, Trial
 from environments.harnesses.launch import Window, mounts_for, run_harness
 from environments.harnesses.proxy import Proxy, Recording, open_proxy
 from environments.harnesses.sandbox import (
@@ -44,15 +44,15 @@ class Arena:
 
     def play(self, trials: Sequence[Trial], policy: Policy) -> list[Played]:
         """In order. The policy runs on this thread. However this ends, no sandbox is left."""
-        engine, leaving = Engine(policy), threading.Event()
-        rollouts = [_Rollout(self, engine, Line(trial, number), leaving) for number, trial in enumerate(trials)]
+        engine, stopping = Engine(policy), threading.Event()
+        rollouts = [_Rollout(self, engine, Connection(trial, number), stopping) for number, trial in enumerate(trials)]
         with ThreadPoolExecutor(self.plan.concurrency) as pool:
             try:
                 futures = [pool.submit(rollout.play) for rollout in rollouts]
                 while not all(future.done() for future in futures):
                     engine.serve(SERVE_SECONDS)
             finally:
-                leaving.set()
+                stopping.set()
                 for rollout in rollouts:
                     rollout.interrupt()
         return [future.result() for future in futures]
@@ -65,9 +65,9 @@ def open_arena(plan: HarnessPlan, window: Window) -> Iterator[Arena]:
 
 
 class _Rollout:
-    def __init__(self, arena: Arena, engine: Engine, line: Line, leaving: threading.Event) -> None:
-        self._arena, self._engine, self._line, self._leaving = arena, engine, line, leaving
-        self._task, self._program = line.trial.task, line.trial.program
+    def __init__(self, arena: Arena, engine: Engine, connection: Connection, stopping: threading.Event) -> None:
+        self._arena, self._engine, self._connection, self._stopping = arena, engine, connection, stopping
+        self._task, self._program = connection.trial.task, connection.trial.program
         self._limits = arena.plan.limits
         self._sandbox: Sandbox | None = None
         self._capture = Capture()
@@ -88,12 +88,12 @@ class _Rollout:
 
     def _play(self) -> Judgement:
         arena, plan = self._arena, self._arena.plan
-        self._leave_if_asked()
+        self._stop_if_asked()
         mounts = mounts_for(self._program, arena.proxy.folder)
         spec = SandboxSpec(plan.sandbox, plan.limits, image=plan.image, mounts=mounts)
         with task_sandbox(self._task, spec) as self._sandbox:
-            self._leave_if_asked()
-            with arena.proxy.recording(self._engine, self._line, self._limits.turns) as recording:
+            self._stop_if_asked()
+            with arena.proxy.recording(self._engine, self._connection, self._limits.turns) as recording:
                 finished = self._run(self._sandbox, recording)
                 self._capture = capture_of(recording.export())
             if problem := self._problem(recording, finished):
@@ -102,40 +102,40 @@ class _Rollout:
         ending = f"The harness was ended at {finished.limit}. " if finished.limit else ""
         return replace(judgement, reason=ending + judgement.reason)
 
-    def _leave_if_asked(self) -> None:
-        if self._leaving.is_set():
+    def _stop_if_asked(self) -> None:
+        if self._stopping.is_set():
             raise SandboxError(INTERRUPTED)
 
     def _run(self, sandbox: Sandbox, recording: Recording) -> Finished:
-        line, limits, window = self._line, self._limits, self._arena.window
-        deadline = line.clock() + limits.seconds
+        connection, limits, window = self._connection, self._limits, self._arena.window
+        deadline = connection.clock() + limits.seconds
 
         def watch() -> str | None:
-            if line.outage:
+            if connection.outage:
                 # Left alone, a harness would try again for minutes.
                 return "an outage of the policy"
-            if line.too_long:
+            if connection.too_long:
                 return f"its context of {window.context:,} tokens"
             if recording.is_out_of_budget:
                 return f"its limit of {limits.turns} turns"
-            return over_time(limits.seconds) if line.clock() > deadline else None
+            return over_time(limits.seconds) if connection.clock() > deadline else None
 
-        self._engine.connect(line)
+        self._engine.connect(connection)
         try:
             finished = run_harness(
                 self._program, sandbox, self._task.instruction, self._task.env, recording.key, window, watch
             )
         finally:
-            self._engine.disconnect(line)
+            self._engine.disconnect(connection)
         return replace(finished, limit=finished.limit or watch())
 
     def _problem(self, recording: Recording, finished: Finished) -> str | None:
         """Why the rollout says nothing about the model. Exit codes cannot tell: most harnesses exit 0 in an outage."""
-        if self._line.outage or recording.upstream_errors:
-            return f"The policy could not answer. {self._line.outage or ''}".strip()
+        if self._connection.outage or recording.upstream_errors:
+            return f"The policy could not answer. {self._connection.outage or ''}".strip()
         if not self._capture.sequences:
-            if self._line.too_long:
-                return f"The harness's first prompt does not fit. {self._line.too_long}"
+            if self._connection.too_long:
+                return f"The harness's first prompt does not fit. {self._connection.too_long}"
             ending = f"was ended at {finished.limit}" if finished.limit else f"exited with code {finished.exit_code}"
             return with_output(f"The harness {ending} before it had called the model.", finished)
         if self._capture.faults:

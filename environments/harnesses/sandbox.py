@@ -25,7 +25,7 @@ INTERRUPTED = "The rollout was interrupted."
 COPY_SECONDS = 300
 WATCH_SECONDS = 0.2
 # Measuring processes and files costs far more than reading a clock.
-LOOK_SECONDS = 1
+USAGE_CHECK_SECONDS = 1
 
 # Names a limit of the caller's own, once the command has reached it.
 Watch = Callable[[], str | None]
@@ -70,7 +70,7 @@ class Command(ABC):
         """The exit code, or None if it is still running after so long."""
 
     @abstractmethod
-    def breach(self) -> str | None:
+    def exceeded_limit(self) -> str | None:
         """The limit that it is over, other than time."""
 
     @abstractmethod
@@ -151,13 +151,13 @@ class Sandbox(ABC):
         if self._interrupted.is_set():
             raise SandboxError(INTERRUPTED)
         words = ["sh", "-c", command] if isinstance(command, str) else list(command)
-        deadline, looked = time.monotonic() + seconds, time.monotonic()
+        deadline, checked = time.monotonic() + seconds, time.monotonic()
         running = self._start(words, {"HOME": HOME, "USER": "agent", "LANG": "C.UTF-8", **env}, output)
         try:
             while (code := running.wait(WATCH_SECONDS)) is None and not self._interrupted.is_set():
                 limit = over_time(seconds) if time.monotonic() > deadline else watch and watch()
-                if not limit and time.monotonic() - looked > LOOK_SECONDS:
-                    limit, looked = self._breach(running, output), time.monotonic()
+                if not limit and time.monotonic() - checked > USAGE_CHECK_SECONDS:
+                    limit, checked = self._exceeded_limit(running, output), time.monotonic()
                 if limit:
                     return None, limit
         finally:
@@ -166,9 +166,11 @@ class Sandbox(ABC):
             raise SandboxError(INTERRUPTED)
         return code, None
 
-    def _breach(self, running: Command, output: BinaryIO) -> str | None:
+    def _exceeded_limit(self, running: Command, output: BinaryIO) -> str | None:
         printed = os.fstat(output.fileno()).st_size
-        return over_disk(self.spec.limits) if printed > self.spec.limits.disk_mb * MEBIBYTE else running.breach()
+        return (
+            over_disk(self.spec.limits) if printed > self.spec.limits.disk_mb * MEBIBYTE else running.exceeded_limit()
+        )
 
 
 def over_time(seconds: float) -> str:

@@ -1,3 +1,5 @@
+"""The client of an environment's host process. All code but the adapters reaches environments through it."""
+
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,11 +16,20 @@ from environments.host.process import Answer, Connection, traits_of
 from environments.host.wire import messages_from, response_from, task_from
 from runs.protocol.vocabulary import Outcome
 
+FIRST_BATCH, LARGEST_BATCH = 32, 512
+ENVIRONMENT_GRADER = {"kind": "environment"}
+# A function that fails on a group is given each reply alone, and then the group of those that it could score.
+CALLS_FOR_A_REPLY = 3
+LOST = "The episode was lost when the environment's process ended."
 
-# MERGED episode.py: An episode as the host's client knows it: all that was said and paid, and how it ended.
+T = TypeVar("T")
+
+SOLUTION_TURNS = 2000
+
+
 @dataclass(eq=False)
 class HostedEpisode:
-    """Only `HostedEnvironment` changes it."""
+    """An episode's messages, rewards and ending, on the client's side. Only `HostedEnvironment` changes it."""
 
     task: Task
     number: int
@@ -32,7 +43,7 @@ class HostedEpisode:
     # The whole conversation, from the opening on.
     messages: list[Message] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)
-    # What each reply was paid on the spot, if anything. This runs in step with `replies`.
+    # The reward of each reply's own turn, if it had one.
     rewards: list[float | None] = field(default_factory=list)
     # Why it was stopped before the environment had ended it.
     stopped: str | None = None
@@ -55,17 +66,6 @@ class HostedEpisode:
         return Judgement(Outcome.FAILED, float(sum(filter(None, self.rewards))), None, reason)
 
 
-# MERGED client.py: An environment in a process of its own. Everything but the adapters themselves reaches
-# MERGED environments through this.
-FIRST_BATCH, LARGEST_BATCH = 32, 512
-OWN_JUDGEMENT = {"kind": "environment"}
-# A function that fails on a group is given each reply alone, and then the group of those that it could score.
-CALLS_FOR_A_REPLY = 3
-LOST = "The episode was lost when the environment's process ended."
-
-T = TypeVar("T")
-
-
 class HostedEnvironment:
     """A call on many episodes is one round trip. What goes wrong in an episode is its `error`, and is not raised.
 
@@ -83,7 +83,12 @@ class HostedEnvironment:
         system_prompt: str = "",
     ) -> None:
         """`grader` is a recipe's, as JSON. The adapter finds `inputs`, by default the job's, at `$HELDOUT_INPUTS`."""
-        self.adapter, self.name, self.settings, self.grader = adapter, name, settings or {}, grader or OWN_JUDGEMENT
+        self.adapter, self.name, self.settings, self.grader = (
+            adapter,
+            name,
+            settings or {},
+            grader or ENVIRONMENT_GRADER,
+        )
         inputs = inputs or (Path(os.environ["HELDOUT_INPUTS"]) if "HELDOUT_INPUTS" in os.environ else None)
         traits, grader_spec = traits_of(adapter, name, self.settings), GraderSpec.model_validate(self.grader)
         code_seconds = most_seconds(grader_spec)
@@ -248,15 +253,12 @@ def _read(answer: Answer, parse: Callable[[Any], T]) -> T | Judgement:
     return Judgement(Outcome.ERROR, None, None, reason)
 
 
-# MERGED play.py: Plays whole episodes without a model.
 # The next reply of each open episode, or None to stop it. An episode comes with its task's place in the list.
 Players = Callable[[dict[HostedEpisode, int]], list[Reply | None]]
 
-SOLUTION_TURNS = 2000
-
 
 def play(hosted: HostedEnvironment, tasks: Sequence[Task], players: Players, max_turns: int) -> list[HostedEpisode]:
-    """An ended episode for each task."""
+    """Plays a whole episode of each task, with no model."""
     episodes: list[HostedEpisode] = []
     for wave in hosted.waves(tasks):
         started = hosted.start(wave)
@@ -274,17 +276,17 @@ def play(hosted: HostedEnvironment, tasks: Sequence[Task], players: Players, max
 
 
 def solve(hosted: HostedEnvironment, tasks: Sequence[Task], max_turns: int = SOLUTION_TURNS) -> list[HostedEpisode]:
-    """By the adapter's scripted player. Where it has none, the episode has no `replies`."""
+    """Plays with the adapter's scripted player. Where it has none, the episode has no `replies`."""
     return play(hosted, tasks, lambda going: hosted.advise(list(going)), max_turns)
 
 
 def repeat(hosted: HostedEnvironment, tasks: Sequence[Task], reply: Reply, max_turns: int) -> list[HostedEpisode]:
-    """By a player that says the same on every turn."""
+    """Plays the same reply on every turn."""
     return play(hosted, tasks, lambda going: [reply for _ in going], max_turns)
 
 
 def recite(hosted: HostedEnvironment, tasks: Sequence[Task], scripts: Sequence[Sequence[Reply]]) -> list[HostedEpisode]:
-    """By players that give their task's script, whatever they are told, and then stop."""
+    """Plays a fixed list of replies for each task, and then stops."""
 
     def players(going: dict[HostedEpisode, int]) -> list[Reply | None]:
         return [next(iter(scripts[place][len(episode.replies) :]), None) for episode, place in going.items()]

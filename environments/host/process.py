@@ -1,3 +1,5 @@
+"""Starts, sandboxes, calls and ends an environment's host process."""
+
 import json
 import os
 import signal
@@ -24,11 +26,17 @@ from runs.runtimes.environment import CERTIFICATES, DEFAULTS, LIBRARIES, inherit
 from runs.runtimes.job import Mount
 from runs.runtimes.processes import RUN_VARIABLE
 
-# MERGED sandbox.py: Confines a command that has no run's folder: it sees the system and this Python, read-only, and
-# MERGED little else.
 ROOT = Path(__file__).parents[2]
 PACKAGES = (ROOT / "environments", ROOT / "runs", Path(heldout.__file__).parent)
 NO_SANDBOX = "No sandbox is available here. Install bubblewrap, and allow it to create user namespaces."
+
+CLOSING_SECONDS = 10
+KEPT_OUTPUT_BYTES = 300
+
+# Importing a library can take long on a busy machine.
+OPENING_SECONDS = 180
+
+Answer = dict[str, Any]
 
 
 @cache
@@ -43,8 +51,9 @@ def confined(
     readable: Iterable[str | Path] = (),
     writable: Iterable[str | Path] = (),
 ) -> list[str]:
-    """Start it with `environment()`. Paths stay the same inside, and it begins in an empty /tmp of its own.
+    """The command in a sandbox that shows the system and this Python, read-only. Start it with `environment()`.
 
+    Paths stay the same inside, and it begins in an empty /tmp of its own.
     It ends, with all that it has started, when the thread that started it does.
     """
     shown = [Mount(path, str(path)) for path in (*_python_paths(), *map(Path, readable)) if path.exists()]
@@ -74,11 +83,6 @@ def _python_paths() -> list[Path]:
     return [*(path for path in outside if path not in (ROOT, Path.cwd())), *PACKAGES]
 
 
-# MERGED process.py: One host process, from its start to the end of everything that it started.
-CLOSING_SECONDS = 10
-KEPT_OUTPUT_BYTES = 300
-
-
 class HostLost(EnvironmentFailure):
     """The process crashed or hung, and is gone."""
 
@@ -95,9 +99,11 @@ class HostProcess:
             command = confined(command, network=traits.needs_network, readable=readable)
         variables = traits.variables | ({"HELDOUT_INPUTS": str(inputs)} if inputs else {})
         started: Future[subprocess.Popen[bytes]] = Future()
-        self._keeper = threading.Thread(target=self._keep, args=[command, variables, theirs, started], daemon=True)
+        self._parent_thread = threading.Thread(
+            target=self._run_child, args=[command, variables, theirs, started], daemon=True
+        )
         with theirs:
-            self._keeper.start()
+            self._parent_thread.start()
             self._child = started.result()
 
     def send(self, request: dict[str, Any], seconds: float) -> None:
@@ -119,28 +125,30 @@ class HostProcess:
             cause = "sent something unreadable"
         except OSError:
             cause = None
-        self.end(patience=0 if cause else 1)
+        self.end(timeout=0 if cause else 1)
         raise HostLost(f"The environment {cause}." if cause else self._crash())
 
-    def end(self, patience: float = CLOSING_SECONDS) -> None:
-        """With its socket closed, the host closes its episodes and exits. After `patience` seconds it is made to."""
-        family: list[psutil.Process] = []
+    def end(self, timeout: float = CLOSING_SECONDS) -> None:
+        """With its socket closed, the host closes its episodes and exits. After `timeout` seconds it is killed."""
+        descendants: list[psutil.Process] = []
         if self._child.poll() is None:
             with suppress(psutil.Error):
-                family = psutil.Process(self._child.pid).children(recursive=True)
+                descendants = psutil.Process(self._child.pid).children(recursive=True)
         self._lines.close()
         self._socket.close()
         with suppress(subprocess.TimeoutExpired):
-            self._child.wait(patience)
+            self._child.wait(timeout)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._child.pid, signal.SIGKILL)
-        processes.send(family, signal.SIGKILL)
+        processes.send(descendants, signal.SIGKILL)
         self._child.wait()
-        self._keeper.join(1)
+        self._parent_thread.join(1)
         if self._home:
             self._home.cleanup()
 
-    def _keep(self, command: list[str], variables: dict[str, str], theirs: socket.socket, started: Future[Any]) -> None:
+    def _run_child(
+        self, command: list[str], variables: dict[str, str], theirs: socket.socket, started: Future[Any]
+    ) -> None:
         """The kernel kills the host when the thread that started it ends, so that is a thread of its own."""
         home = self._home.name if self._home else "/tmp"
         try:
@@ -180,12 +188,8 @@ def _with_linked(folder: Path | None) -> list[Path]:
     return [folder, *(path.resolve() for path in folder.iterdir() if path.is_symlink())]
 
 
-# MERGED declaration.py: Asks an adapter what it needs, before its host is started.
-# Importing a library can take long on a busy machine.
-OPENING_SECONDS = 180
-
-
 def traits_of(adapter: str, name: str, settings: dict[str, Any]) -> Traits:
+    """Asks an adapter what it needs, before its host is started."""
     if adapter in BUILT_IN:
         return adapter_class(adapter).declare(name, settings)
     # A third party's code must not run in the caller, which may be the web process.
@@ -199,11 +203,9 @@ def traits_of(adapter: str, name: str, settings: dict[str, Any]) -> Traits:
     return traits_from(answer["value"])
 
 
-# MERGED connection.py: Makes calls on an environment's host process, and starts another when that one is lost.
-Answer = dict[str, Any]
-
-
 class Connection:
+    """Makes calls on a host process, and starts another when that one is lost."""
+
     def __init__(self, opening: dict[str, Any], traits: Traits, inputs: Path | None) -> None:
         self._opening, self._declared, self._inputs = opening | {"traits": traits}, traits, inputs
         self._refined: Traits | None = None
@@ -255,7 +257,7 @@ class Connection:
         if self._host and self._is_ready:
             self._host.end()
         elif self._host:
-            self._host.end(patience=0)
+            self._host.end(timeout=0)
         self._forget()
 
     def _answers(self, host: HostProcess, request: dict[str, Any], seconds: float) -> Iterator[Answer]:

@@ -1,7 +1,6 @@
 """What crosses between a host process and its client: one JSON object a line."""
 
 import json
-import math
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -55,6 +54,6 @@ def _turn_from(fields: dict[str, Any]) -> Turn:
 def _reward_from(reward: object) -> float | None:
     if reward is None:
         return None
-    if not (isinstance(reward, int | float) and abs(reward) <= MAX_REWARD and math.isfinite(reward)):
+    if not (isinstance(reward, int | float) and abs(reward) <= MAX_REWARD):
         raise ValueError(f"its reward is not a finite number: {reward!r:.80}")
     return float(reward)

@@ -8,9 +8,8 @@ from environments.graders.numeric import expected_quantities
 from environments.graders.spec import NumericPart
 from environments.graders.stated import last_boxed
 from environments.task_sets import names
-from environments.task_sets.choices import structure_in
 from environments.task_sets.options import AnswerList
-from environments.task_sets.table import BadRow, Unreadable, most, quoted, text_of
+from environments.task_sets.table import BadRow, Unreadable, most, quoted, structure_in, text_of
 
 BOXED = "\\boxed"
 MARKS = ("The answer is:", "####", BOXED, "Final answer:", "Final Answer:")
@@ -94,7 +93,7 @@ def list_meaning(column: str, examples: list[tuple[Any, str]]) -> AnswerList | N
 
 
 def separator_for(answers: list[str]) -> str | None:
-    """One that no answer has. None where no task has several answers."""
+    """A separator that no answer contains. None where no task has several answers."""
     if not any(OR in answer for answer in answers):
         return None
     return next((mark for mark in SEPARATORS if not any(mark in answer for answer in answers)), SEPARATORS[-1])
@@ -105,7 +104,7 @@ def _items(value: Any) -> list[str]:
 
 
 def _are_parts(items: list[str], prompt: str) -> bool:
-    """As the roots of an equation are, or words to be sorted. Wordings of one answer overlap, or have one value."""
+    """Whether the items make up one answer, like an equation's roots. Aliases overlap, or have the same value."""
     values = [_value(item) for item in items]
     if all(values):
         return len(set(values)) > 1

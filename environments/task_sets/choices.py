@@ -1,6 +1,6 @@
-import ast
+"""Multiple choice: the choices join the prompt with letters, and the answer becomes its letter."""
+
 import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,70 +10,10 @@ from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
-from environments.episodes import Message
 from environments.task_sets import names
 from environments.task_sets.options import AnswerForm
-from environments.task_sets.table import BadRow, Row, Unreadable, cell, clean, column_key, quoted, text_of
+from environments.task_sets.table import BadRow, Row, Unreadable, cell, column_key, quoted, structure_in, text_of
 
-# MERGED conversations.py: Chat messages, in the shapes that datasets have them.
-ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
-ROLES |= dict.fromkeys(("assistant", "gpt", "model"), "assistant")
-MAX_LITERAL_CHARACTERS = 200_000
-_WRITTEN_OUT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from)["']""")
-# pandas writes a dataset's lists as NumPy prints them, with no commas. Python would join such texts into one.
-_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[}\d])(\s+(?=['"{\d-]))?""")
-
-
-def structure_in(cell: Any) -> Any:
-    """A list or an object that a spreadsheet holds as text: JSON, or Python as pandas writes it."""
-    if isinstance(cell, str) and cell.startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(
-                _ITEM.sub(lambda item: item[1] + "," * bool(item[2]), cell[:MAX_LITERAL_CHARACTERS])
-            )
-    return cell
-
-
-def is_conversation(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return bool(_WRITTEN_OUT.match(cell))
-    return isinstance(cell, list) and bool(cell) and all(isinstance(each, dict) for each in cell)
-
-
-def conversation_in(cell: Any) -> list[Message] | None:
-    """None when the cell is not a conversation."""
-    if not is_conversation(cell):
-        return None
-    if isinstance(cell := structure_in(cell), str) or not is_conversation(cell):
-        raise BadRow("has chat messages that are not valid JSON")
-    return [_message({str(key).casefold(): value for key, value in each.items()}) for each in cell]
-
-
-def last_reply(cell: Any) -> str:
-    """Empty unless the cell is a conversation that ends with the assistant."""
-    with suppress(BadRow):
-        if (messages := conversation_in(cell)) and messages[-1]["role"] == "assistant":
-            return messages[-1]["content"]
-    return ""
-
-
-def _message(fields: dict[str, Any]) -> Message:
-    named = str(fields.get("role") or fields.get("from") or "").strip().casefold()
-    if fields.get("tool_calls") or named in ("tool", "function"):
-        raise BadRow("has a tool call, and a task of a task set is one reply with no tools")
-    if named not in ROLES:
-        raise BadRow(f"has a message whose role is {quoted(named)}, and not system, user or assistant")
-    content = fields.get("content", fields.get("value"))
-    if isinstance(content, list) and all(isinstance(part, dict) and part.get("text") for part in content):
-        content = "\n".join(str(part["text"]) for part in content)
-    if not isinstance(content, str | int | float):
-        raise BadRow(f"has a {ROLES[named]} message whose content is not text")
-    return Message(role=ROLES[named], content=clean(str(content)))
-
-
-# MERGED choices.py: Multiple choice: the choices join the prompt with letters, and the answer becomes its letter.
 FORMS: dict[AnswerForm, str] = {
     "letter": "its letter",
     "text": "its text",
@@ -144,8 +84,8 @@ def choices_in(row: Row, columns: list[str]) -> Choices:
     return _from_texts(found if isinstance(found, list) else [])
 
 
-def mixed(right: str, wrong: Iterable[str], question: str) -> Choices:
-    """In an order that the content decides, so that it is the same at every import and gives nothing away."""
+def shuffled_choices(right: str, wrong: Iterable[str], question: str) -> Choices:
+    """Shuffled by a hash of the content, so that the order is the same at every import and gives nothing away."""
 
     def order(text: str) -> tuple[bool, bytes]:
         return bool(_LOOKS_BACK.search(text)), hashlib.sha256(f"{question}\0{text}".encode()).digest()
@@ -158,7 +98,7 @@ def mixed(right: str, wrong: Iterable[str], question: str) -> Choices:
 
 
 def form_of(examples: list[tuple[str, Choices]]) -> AnswerForm:
-    """The one that fits the most rows. Where two fit as well and disagree, only the author can say."""
+    """The answer form that fits the most rows. Asks the user where two fit as well and disagree."""
     places = {form: [choices.place_of(answer, form) for answer, choices in examples] for form in FORMS}
     fits = {form: sum(place is not None for place in found) for form, found in places.items()}
     best, *tied = [form for form in FORMS if fits[form] == max(fits.values())]

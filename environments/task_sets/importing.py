@@ -44,7 +44,7 @@ class Imported:
 
 
 def import_tasks(sources: Sequence[Source], options: Options, most_rows: int | None = None) -> Imported:
-    """What is wrong goes in the report, beside all that was found until then."""
+    """An error is not raised. It goes in the report, with all that was found until then."""
     report = Report(mapping=options)
     try:
         rows = list(islice(rows_of(sources, options, report, most_rows), MAX_ROWS + 1))
@@ -86,7 +86,7 @@ def _reader(rows: list[SourceRow], report: Report) -> RowReader:
 def _candidates(
     rows: list[SourceRow], reader: RowReader, report: Report, several_files: bool
 ) -> tuple[list[Candidate], str | None]:
-    """With the option that would put the first bad row right. Empties `rows`, so that they are not held twice."""
+    """Also returns the option that would fix the first bad row. Empties `rows` to save memory."""
     candidates, remedies, size = [], [], 0
     doubts = doubtful_rows(rows, reader.mapping)
     rows.reverse()

@@ -1,4 +1,4 @@
-"""Settles which column is what, from the options and all the rows."""
+"""Maps columns to their roles (prompt, answer and so on), from the options and all the rows."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,7 +6,8 @@ from typing import Any
 
 from environments.task_sets import names
 from environments.task_sets.answers import list_meaning, listed_in, mark_in
-from environments.task_sets.choices import FORMS, column_series, form_of, is_conversation, last_reply, readable_choices
+from environments.task_sets.choices import FORMS, column_series, form_of, readable_choices
+from environments.task_sets.conversations import is_conversation, last_reply
 from environments.task_sets.omissions import adds_to, holds_lists
 from environments.task_sets.options import Options
 from environments.task_sets.splitting import split_column
@@ -27,7 +28,7 @@ MAX_FIELDS = 100
 
 
 def columns_in(rows: Iterable[Row]) -> list[str]:
-    """With the fields of objects, such as reward_model.ground_truth."""
+    """Includes the fields of objects, such as reward_model.ground_truth."""
     fields: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for row in rows:
         for key, value in row.items():
@@ -70,7 +71,7 @@ def guessed(options: Options, columns: list[str], rows: list[Row]) -> Options:
 
 
 def completed(mapping: Options, options: Options, columns: list[str], rows: list[Row]) -> Options:
-    """Refuses what `guessed` left open, or had no right to guess."""
+    """Adds how the answers are written. Asks the user about a column that is missing or ambiguous."""
     there = f"The columns are {', '.join(columns[:30])}."
     if not mapping.prompt:
         raise Unreadable(f"No column is named like a prompt. Say which one holds it. {there}", "prompt")

@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any
 
 from environments.task_sets import names
-from environments.task_sets.choices import readable_choices, structure_in
+from environments.task_sets.choices import readable_choices
 from environments.task_sets.options import Options
-from environments.task_sets.table import Row, Unreadable, cell, is_filled, most, quoted, text_in
+from environments.task_sets.table import Row, Unreadable, cell, is_filled, most, quoted, structure_in, text_in
 
 _MEDIA_NAME = re.compile(
     r"(?:decoded_|question_)?(?:image|img|picture|photo|screenshot|diagram|audio|video)s?"

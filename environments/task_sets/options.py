@@ -1,3 +1,5 @@
+"""The options of an import, and its report. An option that is left out is worked out from the files."""
+
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -6,10 +8,11 @@ from environments.splits import HELD_OUT_PERCENT
 from environments.task_sets.stored import StoredTask
 from heldout.cli.tasks import LISTINGS
 
-# MERGED options.py: How to read files and which column is what. Whatever is left out is worked out from the files.
 Column = Annotated[str, Field(max_length=500)]
 AnswerForm = Literal["letter", "text", "from_0", "from_1"]
 AnswerList = Literal["any", "whole"]
+
+MAX_EXAMPLES = 20
 
 
 def _listed(value: Any) -> Any:
@@ -48,10 +51,6 @@ class Options(BaseModel):
     decimal_mark: Literal["point", "comma"] | None = Field(None, description="With point, answers stay as written.")
 
 
-# MERGED report.py: What an import found. The command, the preview and a stored set all show this.
-MAX_EXAMPLES = 20
-
-
 class Listing(BaseModel):
     count: int = 0
     examples: list[str] = Field([], description=f"The first {MAX_EXAMPLES}, each naming its rows.")
@@ -84,7 +83,7 @@ class Report(BaseModel):
 
     @property
     def listings(self) -> dict[str, Listing]:
-        """Those that have something to say, by what to call them."""
+        """The listings that are not empty, by title."""
         return {title: getattr(self, name) for name, title in LISTINGS.items() if getattr(self, name).count}
 
     @property

@@ -5,7 +5,8 @@ from typing import Any
 
 from environments.episodes import Message, Split
 from environments.task_sets.answers import OR, accepted_in, after, listed_in
-from environments.task_sets.choices import choices_in, conversation_in, last_reply, mixed
+from environments.task_sets.choices import choices_in, shuffled_choices
+from environments.task_sets.conversations import conversation_in, last_reply
 from environments.task_sets.names import CONTEXT
 from environments.task_sets.omissions import MEDIA, embeds_media, question_columns, unseen_columns
 from environments.task_sets.options import Options
@@ -90,13 +91,13 @@ class RowReader:
         if mapping.distractors:
             divide = len(mapping.distractors) == 1 and mapping.distractors[0].endswith("s")
             wrong = (text for name in mapping.distractors for text in accepted_in(cell(row, name), divide))
-            choices, form = mixed(answer, wrong, question["content"]), "text"
+            choices, form = shuffled_choices(answer, wrong, question["content"]), "text"
         elif mapping.choices:
             choices = choices_in(row, mapping.choices)
             if choices.marked and not answer:
                 # Such files often have the right one first.
                 answer, form = choices.marked, "text"
-                choices = mixed(answer, set(choices.texts) - {answer}, question["content"])
+                choices = shuffled_choices(answer, set(choices.texts) - {answer}, question["content"])
         else:
             return answer
         question["content"] += f"\n\n{choices.listed()}"
@@ -161,6 +162,6 @@ def _paragraphs(row: Row, column: str) -> list[str]:
 
 
 def _has_question(row: Row, columns: list[str]) -> bool:
-    """A passage alone asks nothing."""
+    """False if the row has only its passage."""
     asking = [name for name in columns if name not in CONTEXT]
     return not asking or any(is_filled(cell(row, name)) for name in asking)

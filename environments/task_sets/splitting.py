@@ -1,3 +1,5 @@
+"""Removes repeats and gives every task a split. A task's own content decides whether it is held out."""
+
 import hashlib
 import re
 from collections.abc import Mapping
@@ -11,15 +13,17 @@ from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import Row, Unreadable, quoted, text_in
 from runs.protocol.text import loosely
 
-# MERGED splitting.py: Gives every task a split. Which tasks are held out depends on each one's content, and not on
-# MERGED the others.
 # One each to hold out, qualify on, validate on and train on.
 LEAST_TO_TRAIN = 4
-MOST_FOR_QUALIFICATION = 64
-MOST_FOR_VALIDATION = 2000
+MAX_QUALIFICATION_TASKS = 64
+MAX_VALIDATION_TASKS = 2000
 _TICKED = re.compile(r"(?:is_|for_|in_)?(train|training|test|testing|h[eo]ld_?out)(?:_set)?")
 _TICKS = dict.fromkeys(("x", "y", "yes", "true", "1", "✓", "✔"), True)
 _TICKS |= dict.fromkeys(("", "n", "no", "false", "0"), False)
+
+MANY_CONFLICTS = 0.05
+# Of copies in several splits, the one in the earliest of these stays.
+_PRECEDENCE = [Split.HELD_OUT, Split.VALIDATION, Split.QUALIFICATION, Split.TRAINING, None]
 
 
 def split_column(columns: list[str], rows: list[Row]) -> str:
@@ -70,22 +74,16 @@ def _to_set_aside(training: int) -> dict[Split, int]:
     qualification = max(training * QUALIFICATION_PERCENT // 100, min(training // 8, 8), 1)
     validation = max(training * VALIDATION_PERCENT // 100, min(training // 4, 50), 1)
     return {
-        Split.QUALIFICATION: min(qualification, MOST_FOR_QUALIFICATION),
-        Split.VALIDATION: min(validation, MOST_FOR_VALIDATION),
+        Split.QUALIFICATION: min(qualification, MAX_QUALIFICATION_TASKS),
+        Split.VALIDATION: min(validation, MAX_VALIDATION_TASKS),
     }
-
-
-# MERGED repeats.py: Leaves out repeated tasks, and whatever would let a run train on a held-out task.
-MANY_CONFLICTS = 0.05
-# Of copies in several splits, the one in the earliest of these stays.
-_PRECEDENCE = [Split.HELD_OUT, Split.VALIDATION, Split.QUALIFICATION, Split.TRAINING, None]
 
 
 @dataclass(slots=True)
 class Candidate:
     task: StoredTask
     place: str
-    # Both are hashes of the opening. The family's ignores case, spacing and typography, and a family shares one split.
+    # Both are hashes of the prompt. `family` ignores case, spacing and typography, and a family shares one split.
     identity: str
     family: str
 
@@ -96,6 +94,7 @@ class Candidate:
 
 
 def distinct(candidates: list[Candidate], report: Report) -> list[Candidate]:
+    """Leaves out repeats, and whatever would let a run train on a held-out task."""
     leaders: dict[str, Candidate] = {}
     for candidate in sorted(candidates, key=lambda each: _PRECEDENCE.index(each.task.split)):
         leaders.setdefault(candidate.family, candidate)

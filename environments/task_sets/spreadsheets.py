@@ -1,4 +1,4 @@
-"""What people do in spreadsheets alone: decimal commas, accountants' negatives and rows of totals."""
+"""Habits of spreadsheets: decimal commas, accountants' negatives and rows of totals."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _LABEL = re.compile(r"[^\d?]{1,20}")
 
 
 def doubtful_rows(rows: list[SourceRow], mapping: Options) -> dict[str, BadRow]:
-    """By place, those that would make a task, but hardly the one that was meant."""
+    """Rows of totals and answers that may be negative, by their place in the file."""
     doubts, total, count = {}, 0.0, 0
     for row in rows:
         if row.delimiter is None or isinstance(row.cells, BadRow) or mapping.choices:

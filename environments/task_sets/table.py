@@ -1,3 +1,6 @@
+"""The table that every reader returns, an import's limits, and a cell's text, which no file format changes."""
+
+import ast
 import json
 import math
 import re
@@ -12,10 +15,28 @@ from typing import Any
 from environments.episodes import Split
 from runs.protocol.text import MAX_DEPTH, storable_text
 
+MEBIBYTE = 2**20
+# All the files of one import, together.
+MAX_FILES_MIB = 256
+MAX_FILES = 100
+# What a compressed file may unpack to, and what the tasks may come to.
+MAX_UNPACKED_MIB = 512
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 1000
+MAX_CELLS = 50_000_000
+MAX_TASK_CHARACTERS = 2_000_000
+PREVIEW_ROWS = 5000
 
-# MERGED table.py: What every reader gives: numbered rows of named cells.
+Row = dict[str, Any]
+_INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
+
+MAX_LITERAL_CHARACTERS = 200_000
+# pandas writes a dataset's lists as NumPy prints them, with no commas. Python would join such texts into one.
+_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[}\d])(\s+(?=['"{\d-]))?""")
+
+
 class Unreadable(Exception):
-    """Nothing can be imported. `option` is the one that could put it right."""
+    """Nothing can be imported. `option` names the import option that could fix that."""
 
     def __init__(self, message: str, option: str | None = None, sheets: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -24,7 +45,7 @@ class Unreadable(Exception):
 
 
 class BadRow(Exception):
-    """One row cannot be a task. The message follows "Row 7". `option` would make a task of it."""
+    """A row that cannot be a task. The message follows "Row 7", and `option` names the option that would fix it."""
 
     def __init__(self, message: str, option: str | None = None) -> None:
         super().__init__(message)
@@ -51,32 +72,13 @@ class Table:
 
 
 def column_key(name: object) -> str:
-    """Whatever its case and spacing, a column has one name, and a keyword argument can name it."""
+    """The name in snake case, so that spelling does not matter and it can be a keyword argument."""
     return re.sub(r"\W+", "_", str(name)).strip("_").casefold()
 
 
 def quoted(value: object, most: int = 60) -> str:
     text = " ".join(str(value)[: most * 2].split())
     return f"“{text[:most]}…”" if len(text) > most else f"“{text}”"
-
-
-# MERGED limits.py:
-MEBIBYTE = 2**20
-# All the files of one import, together.
-MAX_FILES_MIB = 256
-MAX_FILES = 100
-# What a compressed file may unpack to, and what the tasks may come to.
-MAX_UNPACKED_MIB = 512
-MAX_ROWS = 1_000_000
-MAX_COLUMNS = 1000
-MAX_CELLS = 50_000_000
-MAX_TASK_CHARACTERS = 2_000_000
-PREVIEW_ROWS = 5000
-
-
-# MERGED cells.py: The cells of a row, and their text, which is the same whichever format held them.
-Row = dict[str, Any]
-_INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
 
 
 def cell(row: Row, column: str | None) -> Any:
@@ -89,7 +91,7 @@ def cell(row: Row, column: str | None) -> Any:
 
 
 def text_in(row: Row, column: str | None) -> str:
-    """For judging a column, where a cell that cannot be read says nothing."""
+    """The cell's text, or empty if it cannot be read."""
     with suppress(RecursionError):
         return text_of(single(cell(row, column)))
     return ""
@@ -138,7 +140,7 @@ def number_text(number: float) -> str:
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """As JSON can hold it. Raises RecursionError when it is nested too deeply."""
+    """The value in JSON's types. Raises RecursionError when it is nested too deeply."""
     if depth > MAX_DEPTH:
         raise RecursionError
     match value:
@@ -159,3 +161,15 @@ def plain(value: Any, depth: int = 0) -> Any:
         case date() | time():
             return str(value)
     return str(value)
+
+
+def structure_in(value: Any) -> Any:
+    """A list or an object that a spreadsheet holds as text: JSON, or Python as pandas writes it."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(
+                _ITEM.sub(lambda item: item[1] + "," * bool(item[2]), value[:MAX_LITERAL_CHARACTERS])
+            )
+    return value

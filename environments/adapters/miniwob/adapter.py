@@ -10,7 +10,7 @@ from typing import Any
 from environments.adapters.base import Options, refuse_grader, seeded_tasks
 from environments.adapters.miniwob.browser import (
     CHROMIUM_VARIABLE,
-    PATIENCE_SECONDS,
+    TIMEOUT_SECONDS,
     Browser,
     Page,
     chromium_files,
@@ -37,11 +37,14 @@ ACTIONS = "Reply with one action: click NUMBER, type NUMBER TEXT, select NUMBER 
 KEYS = ("Enter", "Tab", "Backspace", "Escape", "Space", "ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight")
 LONGEST_TEXT = 1000
 # As in TextArena: the second invalid action in a row ends the episode.
-FORGIVEN = 1
+ALLOWED_MISTAKES = 1
 
 _ON_ELEMENT = re.compile(r"\b(click|type|select)\s+(?:on\s+)?\[?([0-9]{1,9})\b\]?[ \t]*(.*)", re.IGNORECASE)
 _PRESS = re.compile(rf"\bpress\s+({'|'.join(KEYS)})\b", re.IGNORECASE)
 _NUMBER_FIRST = re.compile(r"\s*\[?([0-9]{1,9})\b")
+
+# Each holds a process of Chromium's.
+OPEN_TABS = 8
 
 
 class PageEpisode(Episode):
@@ -61,7 +64,7 @@ class PageEpisode(Episode):
         if self._page.reward is not None:
             return _judgement(self._page.reward)
         self._mistakes = self._mistakes + 1 if mistake else 0
-        if self._mistakes > FORGIVEN:
+        if self._mistakes > ALLOWED_MISTAKES:
             return Judgement(Outcome.FAILED, 0.0, None, f"Two actions in a row were invalid. {mistake}")
         return Turn([Message(role="user", content=f"{mistake} {ACTIONS}" if mistake else self._page.text)])
 
@@ -109,10 +112,6 @@ def _judgement(reward: float) -> Judgement:
     )
 
 
-# Each holds a process of Chromium's.
-OPEN_TABS = 8
-
-
 class MiniWoB(Environment):
     @classmethod
     def declare(cls, name: str, settings: dict[str, Any]) -> Traits:
@@ -122,7 +121,7 @@ class MiniWoB(Environment):
             # Many pages have timers, or show the date. Those with a scripted player have been seen to repeat.
             deterministic=name in SOLVERS,
             capacity=OPEN_TABS,
-            timeout_seconds=2 * PATIENCE_SECONDS,
+            timeout_seconds=2 * TIMEOUT_SECONDS,
             readable=(program, *chromium_files(program)) if program else (),
             variables={CHROMIUM_VARIABLE: program} if program else {},
         )

@@ -13,7 +13,7 @@ from environments.episodes import EnvironmentFailure
 CHROMIUM_VARIABLE = "HELDOUT_CHROMIUM"
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 FLAGS = ["--disable-gpu", "--disable-quic"]
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 # Where `make test` puts a Chromium, and Playwright its own. A launcher on PATH may lead to either.
 INSTALLATIONS = (Path(__file__).parents[3] / ".tools" / "debian", Path("~/.cache/ms-playwright").expanduser())
 
@@ -59,7 +59,7 @@ class Browser:
         self._playwright.stop()
 
     def _launch(self) -> None:
-        milliseconds = PATIENCE_SECONDS * 1000
+        milliseconds = TIMEOUT_SECONDS * 1000
         browser = self._playwright.chromium.launch(executable_path=self._program, args=FLAGS, timeout=milliseconds)
         self._context = browser.new_context(offline=True, locale="en-US", timezone_id="UTC")
         self._context.set_default_timeout(milliseconds)

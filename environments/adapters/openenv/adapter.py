@@ -49,6 +49,13 @@ FULL = "CAPACITY_REACHED"
 RETRY_SECONDS = 0.25
 CLOSING_SECONDS = 5
 
+# The server's own action, offered as a tool.
+ACT = "act"
+MODEL_MISTAKES = ("invalid_args", "tool_not_found")
+
+# How many tasks may look the same without a reset argument, before it counts as dropped.
+PROBES = 12
+
 
 class Rejected(EnvironmentFailure):
     """The server answered with an error."""
@@ -143,11 +150,6 @@ def _connect(server: Server, opened: ExitStack) -> Any:
         raise ServerRefused(url, refusal.response.status_code, "Episodes need this WebSocket.") from None
     except (WebSocketException, OSError, ValueError) as error:
         raise server.unreachable(error) from error
-
-
-# The server's own action, offered as a tool.
-ACT = "act"
-MODEL_MISTAKES = ("invalid_args", "tool_not_found")
 
 
 class Question(Options):
@@ -250,10 +252,6 @@ class OpenEnvEpisode(ServerEpisode):
 
 def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-# How many tasks may look the same without a reset argument, before it counts as dropped.
-PROBES = 12
 
 
 class OpenEnv(Environment):

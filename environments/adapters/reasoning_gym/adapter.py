@@ -55,6 +55,13 @@ LARGEST_TERM = 10**6
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 
+SIDE = 6
+RED_CAR_OUT = 0b11 << (3 * SIDE - 2)
+LEFT_EDGE, TOP_EDGE = sum(1 << SIDE * row for row in range(SIDE)), 2**SIDE - 1
+
+# Each vehicle's cells as bits, the red car's first.
+Board = tuple[int, ...]
+
 
 class ReasoningGym(Environment):
     @classmethod
@@ -159,14 +166,6 @@ def _reference(entry: dict[str, Any]) -> str:
     answers = [entry["answer"], *(entry["metadata"].get(key) for key in SOLUTION_KEYS)]
     answer = next((answer for answer in answers if answer is not None), "")
     return json.dumps(answer) if isinstance(answer, dict) else str(answer)
-
-
-SIDE = 6
-RED_CAR_OUT = 0b11 << (3 * SIDE - 2)
-LEFT_EDGE, TOP_EDGE = sum(1 << SIDE * row for row in range(SIDE)), 2**SIDE - 1
-
-# Each vehicle's cells as bits, the red car's first.
-Board = tuple[int, ...]
 
 
 def _rush_hour(entry: dict[str, Any]) -> str:

@@ -51,7 +51,7 @@ class TaskSetEnvironment(Environment):
 
     @cached_property
     def _column_names(self) -> list[str]:
-        """But for those that a function is always given."""
+        """Without those that a reward function is always given."""
         names = {name for line in self._lines for name in StoredTask.from_line(line).columns}
         return sorted(names - {"answer", "solution", "ground_truth"})
 

@@ -18,6 +18,9 @@ from environments.adapters.textarena.game import Game, winning_moves
 from environments.episodes import Environment, EnvironmentFailure, Player, Task, Traits, script
 from environments.graders import Grader
 
+# Hunspell's flags: M takes a possessive, which nouns do, and ! marks a word that is never to be suggested.
+_NOUN = re.compile(r"^([a-z]+)/(?=\w*M)\w+$", re.MULTILINE)
+
 
 class TextArena(Environment):
     @classmethod
@@ -82,10 +85,6 @@ class TextArena(Environment):
             self._game(0).stop("")
         except Exception as error:
             raise EnvironmentFailure(f"TextArena's {self._name} cannot start with these settings: {error}") from error
-
-
-# Hunspell's flags: M takes a possessive, which nouns do, and ! marks a word that is never to be suggested.
-_NOUN = re.compile(r"^([a-z]+)/(?=\w*M)\w+$", re.MULTILINE)
 
 
 def word_list(lengths: range, chosen: object) -> list[str]:

@@ -12,8 +12,12 @@ from environments.graders.reading import without_thinking
 from runs.protocol.vocabulary import Outcome
 
 # Progress is paid, but never as well as a win.
-BEST_LOSS = 0.95
+MAX_LOSING_REWARD = 0.95
 PROGRESS_METHODS = ("_get_percentage_completion", "_calculate_progress", "_progress")
+
+DIRECTIONS = ("[up]", "[down]", "[left]", "[right]")
+SEARCH_WIDTH = 6
+LONGEST_SEARCH = 40
 
 
 class Game(Episode):
@@ -25,7 +29,7 @@ class Game(Episode):
         with self._own_generator():
             self.env: Any = make()
             self.env.reset(num_players=1, seed=seed)
-        self.opening = self._news()
+        self.opening = self._observation()
 
     @property
     def state(self) -> dict[str, Any]:
@@ -46,7 +50,7 @@ class Game(Episode):
         with self._own_generator(), self._invalid_moves_repaired():
             done, _ = self.env.step(f"[{move}]" if bare else move)
         if not done:
-            return Turn([Message(role="user", content=self._news() or "Your move.")])
+            return Turn([Message(role="user", content=self._observation() or "Your move.")])
         rewards, players = self.env.close()
         reward, reason = float(rewards[0]), str(players[0].get("reason") or "The game ended.")
         finished = not players[0]["invalid_move"] and reason.startswith(self._rules.winning_words)
@@ -65,12 +69,12 @@ class Game(Episode):
             return Judgement(Outcome.FAILED, 0.0, None, f"No valid move was made. {reason}")
         if self._rules.points:
             return Judgement(Outcome.SCORED, max(reward, 0.0), None, reason)
-        return Judgement(Outcome.FAILED, min(max(reward, 0.0), BEST_LOSS), None, reason)
+        return Judgement(Outcome.FAILED, min(max(reward, 0.0), MAX_LOSING_REWARD), None, reason)
 
-    def _news(self) -> str:
+    def _observation(self) -> str:
         """Each item has a sender, a text and a kind, and not every game gives them in that order."""
-        _, news = self.env.get_observation()
-        told = [item for item in news if not any(getattr(part, "name", "") == "PLAYER_ACTION" for part in item)]
+        _, items = self.env.get_observation()
+        told = [item for item in items if not any(getattr(part, "name", "") == "PLAYER_ACTION" for part in item)]
         return "\n".join(part.strip("\n") for item in told for part in item if isinstance(part, str))
 
     @contextmanager
@@ -100,17 +104,12 @@ class Game(Episode):
             del state.set_invalid_move
 
 
-DIRECTIONS = ("[up]", "[down]", "[left]", "[right]")
-SEARCH_WIDTH = 6
-LONGEST_SEARCH = 40
-
-
 def winning_moves(name: str, game: Game) -> list[str]:
     """Empty when no way to win is known."""
     return SOLVERS[name](game) if name in SOLVERS else []
 
 
-def _search(game: Game, position: str, promise: Callable[[Game], float]) -> list[str]:
+def _search(game: Game, position: str, heuristic: Callable[[Game], float]) -> list[str]:
     """A beam search over the four directions. `position` is the part of the game's state that a move changes."""
     lines: list[tuple[Game, list[str]]] = [(game, [])]
     seen = {str(game.state[position])}
@@ -126,7 +125,7 @@ def _search(game: Game, position: str, promise: Callable[[Game], float]) -> list
                 elif (reached := str(after.state[position])) not in seen:
                     seen.add(reached)
                     longer.append((after, [*moves, direction]))
-        lines = sorted(longer, key=lambda line: -promise(line[0]))[:SEARCH_WIDTH]
+        lines = sorted(longer, key=lambda line: -heuristic(line[0]))[:SEARCH_WIDTH]
     return []
 
 

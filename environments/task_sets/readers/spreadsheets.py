@@ -1,3 +1,5 @@
+"""Finds the header and rows in a grid of text, and reads CSV and TSV into such a grid."""
+
 import csv
 import io
 import re
@@ -21,11 +23,15 @@ from environments.task_sets.table import (
     column_key,
 )
 
-# MERGED grid.py: Finds the table in a grid of text, as a spreadsheet or a delimited file has it.
 Line = tuple[int, list[str]]
 SAMPLE_LINES = 200
 _LOOKS_LIKE_DATA = re.compile(r"[-+$]?[\d.,]+%?|.*[?=]|.{80,}", re.DOTALL)
 _MARKDOWN_RULE = re.compile(r"[-:]{6,}")
+
+DELIMITERS = ",;\t|"
+_HINT = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
+# How a CSV file keeps Excel from dropping leading zeros.
+_AS_TEXT = re.compile(r'="([^"]*)"')
 
 
 def filled(rows: Iterable[list[str]], first: int = 1) -> Iterator[Line]:
@@ -122,13 +128,6 @@ def _unnamed(index: int) -> str:
 
 def _count(cells: list[str]) -> int:
     return sum(map(bool, cells))
-
-
-# MERGED delimited.py: CSV and TSV, with any of the delimiters that spreadsheets write.
-DELIMITERS = ",;\t|"
-_HINT = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
-# How a CSV file keeps Excel from dropping leading zeros.
-_AS_TEXT = re.compile(r'="([^"]*)"')
 
 
 def read_delimited(text: str, options: Options, notes: list[str]) -> Table:

@@ -1,0 +1,49 @@
+"""Chat messages, in the shapes that datasets have them."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from environments.episodes import Message
+from environments.task_sets.table import BadRow, clean, quoted, structure_in
+
+ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
+ROLES |= dict.fromkeys(("assistant", "gpt", "model"), "assistant")
+_WRITTEN_OUT = re.compile(r"""\[\s*\{\s*["'](?:role|content|from)["']""")
+
+
+def is_conversation(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(_WRITTEN_OUT.match(cell))
+    return isinstance(cell, list) and bool(cell) and all(isinstance(each, dict) for each in cell)
+
+
+def conversation_in(cell: Any) -> list[Message] | None:
+    """None when the cell is not a conversation."""
+    if not is_conversation(cell):
+        return None
+    if isinstance(cell := structure_in(cell), str) or not is_conversation(cell):
+        raise BadRow("has chat messages that are not valid JSON")
+    return [_message({str(key).casefold(): value for key, value in each.items()}) for each in cell]
+
+
+def last_reply(cell: Any) -> str:
+    """Empty unless the cell is a conversation that ends with the assistant."""
+    with suppress(BadRow):
+        if (messages := conversation_in(cell)) and messages[-1]["role"] == "assistant":
+            return messages[-1]["content"]
+    return ""
+
+
+def _message(fields: dict[str, Any]) -> Message:
+    named = str(fields.get("role") or fields.get("from") or "").strip().casefold()
+    if fields.get("tool_calls") or named in ("tool", "function"):
+        raise BadRow("has a tool call, and a task of a task set is one reply with no tools")
+    if named not in ROLES:
+        raise BadRow(f"has a message whose role is {quoted(named)}, and not system, user or assistant")
+    content = fields.get("content", fields.get("value"))
+    if isinstance(content, list) and all(isinstance(part, dict) and part.get("text") for part in content):
+        content = "\n".join(str(part["text"]) for part in content)
+    if not isinstance(content, str | int | float):
+        raise BadRow(f"has a {ROLES[named]} message whose content is not text")
+    return Message(role=ROLES[named], content=clean(str(content)))
