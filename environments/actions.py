@@ -15,7 +15,7 @@ from pydantic import Field, StringConstraints
 
 from environments.episodes import Split
 from environments.graders.uploads import MAX_GRADER_MIB, TOO_LARGE, BadUpload, reward_file, stored_name
-from environments.hub import PATIENCE_SECONDS, about_access, team_token
+from environments.hub import TIMEOUT_SECONDS, about_access, team_token
 from environments.models import GraderFile, TaskSet
 from environments.task_sets.dataset_files import chosen_files
 from environments.task_sets.importing import Imported, import_tasks
@@ -179,7 +179,7 @@ def fetch_dataset(member: Membership, body: object) -> list[TaskFile]:
 
     with _hub_errors(name, request.revision, token):
         found = HfApi(token=token or False).dataset_info(
-            name, revision=request.revision, files_metadata=True, timeout=PATIENCE_SECONDS
+            name, revision=request.revision, files_metadata=True, timeout=TIMEOUT_SECONDS
         )
     sizes = {file.rfilename: file.size or 0 for file in found.siblings or []}
     with _refusing(Refused, "dataset"):
@@ -204,7 +204,7 @@ def _download(name: str, commit: str, path: str, token: str | None) -> bytes:
 
     url, headers = hf_hub_url(name, path, repo_type="dataset", revision=commit), build_hf_headers(token=token or False)
     content = bytearray()
-    with get_session().stream("GET", url, headers=headers, timeout=PATIENCE_SECONDS) as response:
+    with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response:
         hf_raise_for_status(response)
         for block in response.iter_bytes():
             content += block

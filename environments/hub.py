@@ -5,7 +5,7 @@ from teams.models import Team
 from teams.queries import secret_names
 
 TOKEN_SECRET = "HF_TOKEN"
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 
 
 def team_token(team: Team) -> str | None:

@@ -12,9 +12,9 @@ HELD_OUT_PERCENT = 25
 QUALIFICATION_PERCENT = 5
 VALIDATION_PERCENT = 15
 # A generator that gives nothing new in this many draws has run out. One with few tasks is given up on sooner.
-PATIENCE = 250_000
-LEAST_PATIENCE = 5000
-PATIENCE_PER_TASK = 100
+MAX_REPEATS = 250_000
+MIN_REPEATS = 5000
+REPEATS_PER_TASK = 100
 # Every training seed and control arm of a recipe is scored on the same tasks.
 SCORING_SEED = 0
 
@@ -92,5 +92,5 @@ def distinct_tasks(stream: Iterable[Task]) -> Iterator[Task]:
             seen.add(task.id)
             last_new = draw
             yield task
-        elif draw - last_new > min(PATIENCE, LEAST_PATIENCE + PATIENCE_PER_TASK * len(seen)):
+        elif draw - last_new > min(MAX_REPEATS, MIN_REPEATS + REPEATS_PER_TASK * len(seen)):
             return

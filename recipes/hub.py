@@ -10,7 +10,7 @@ from uuid import UUID
 from django.conf import settings
 from django.core.files.storage import default_storage
 
-from environments.hub import PATIENCE_SECONDS, about_access, team_token
+from environments.hub import TIMEOUT_SECONDS, about_access, team_token
 from recipes.compile import ADAPTER_CONFIG, MODEL_CONFIG
 from recipes.definition import Model, all_recipes
 from runs.protocol.spec import StoredFile
@@ -32,11 +32,11 @@ def pinned_model(
     from huggingface_hub import HfApi, errors, get_hf_file_metadata, hf_hub_url
 
     try:
-        found = HfApi(token=token or False).model_info(hub_id, revision=revision, timeout=PATIENCE_SECONDS)
+        found = HfApi(token=token or False).model_info(hub_id, revision=revision, timeout=TIMEOUT_SECONDS)
         if found.gated:
             # Anyone may read a gated model's description, so only a file shows whether the team has access.
             file = hf_hub_url(hub_id, "config.json", revision=found.sha)
-            get_hf_file_metadata(file, token=token or False, timeout=PATIENCE_SECONDS)
+            get_hf_file_metadata(file, token=token or False, timeout=TIMEOUT_SECONDS)
     except errors.HFValidationError:
         raise Refused(f"{hub_id!r} is not a model's id. Write it like Qwen/Qwen3-0.6B.", field) from None
     except errors.GatedRepoError:
@@ -144,5 +144,5 @@ def _fetch(hub_id: str, revision: str, token: str | None, name: str) -> bytes:
 
     headers = build_hf_headers(token=token or False) | {"Range": f"bytes=0-{MAX_FILE_BYTES}"}
     url = hf_hub_url(hub_id, name, revision=revision)
-    response = get_session().get(url, headers=headers, timeout=PATIENCE_SECONDS, follow_redirects=True)
+    response = get_session().get(url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True)
     return b"" if response.status_code == 404 else response.raise_for_status().content

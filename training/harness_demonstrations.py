@@ -23,7 +23,7 @@ def demonstrations(session: Session, tasks: list[Task]) -> list[Example]:
 def _in_harness(driver: HarnessDriver, tasks: list[Task]) -> Iterator[Example]:
     name = driver.program.harness.name
     solvable = [(task, trial) for task, trial in zip(tasks, driver.trials(tasks), strict=True) if trial.task.command]
-    played = driver.arena.play([trial for _, trial in solvable], scripted_policy)
+    played = driver.runner.play([trial for _, trial in solvable], scripted_policy)
     passed = [
         (task, each)
         for (task, _), each in zip(solvable, played, strict=True)

@@ -10,10 +10,10 @@ from environments.adapters.harbor.adapter import harbor_task
 from environments.episodes import Message, Reply, Task
 from environments.harnesses import capture
 from environments.harnesses.definition import HarnessError, HarnessPlan, misfit
-from environments.harnesses.engine import Answer, Call, TooLong, Trial
+from environments.harnesses.engine import Answer, Call, RolloutSpec, TooLong
 from environments.harnesses.install import Installed, installed
 from environments.harnesses.launch import Window
-from environments.harnesses.runner import Arena, Played, open_arena
+from environments.harnesses.runner import RolloutResult, RolloutRunner, open_runner
 from environments.harnesses.sandbox import SandboxError
 from runs.protocol.vocabulary import Outcome
 from training.chat import Chat
@@ -69,20 +69,20 @@ class SampledPolicy:
 @dataclass(frozen=True)
 class HarnessDriver:
     program: Installed
-    arena: Arena
+    runner: RolloutRunner
     policy: SampledPolicy
 
     def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
         self.policy.require_sampler()
         trials = self.trials(tasks)
         groups = [group for group in range(len(tasks)) for _ in range(attempts)]
-        played = self.arena.play([trials[group] for group in groups], partial(self.policy.answer, decoding))
+        played = self.runner.play([trials[group] for group in groups], partial(self.policy.answer, decoding))
         return [self._rollout(tasks[group], group, each) for group, each in zip(groups, played, strict=True)]
 
-    def trials(self, tasks: Sequence[Task]) -> list[Trial]:
-        return [Trial(harbor_task(task), self.program) for task in tasks]
+    def trials(self, tasks: Sequence[Task]) -> list[RolloutSpec]:
+        return [RolloutSpec(harbor_task(task), self.program) for task in tasks]
 
-    def _rollout(self, task: Task, group: int, played: Played) -> Rollout:
+    def _rollout(self, task: Task, group: int, played: RolloutResult) -> Rollout:
         record, name = played.capture, self.program.harness.name
         rows = [] if played.judgement.outcome is Outcome.ERROR else [_row(each) for each in record.sequences]
         reply = Reply(record.messages[-1]["content"], record.truncated) if record.messages else None
@@ -106,12 +106,12 @@ def open_harness_drivers(session: Session) -> Iterator[dict[Harness, Driver]]:
         try:
             programs = {name: _fitting(installed(name), window) for name in plan.names}
             session.manifest.provenance |= _provenance(plan, programs)
-            arena = opened.enter_context(open_arena(plan, window))
+            runner = opened.enter_context(open_runner(plan, window))
         except (HarnessError, SandboxError) as error:
             raise JobFailure(str(error)) from None
         policy = SampledPolicy(session.chat, session.sampler, context)
         session.require_sampler = policy.require_sampler
-        yield {name: HarnessDriver(program, arena, policy) for name, program in programs.items()}
+        yield {name: HarnessDriver(program, runner, policy) for name, program in programs.items()}
 
 
 def _fitting(program: Installed, window: Window) -> Installed:

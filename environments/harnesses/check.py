@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from environments.harbor.task import SOLUTION_SCRIPT, TEST_SCRIPT, File, HarborTask, Script
 from environments.harnesses.definition import HarnessPlan, SandboxKind, Shell, fill
-from environments.harnesses.engine import Answer, Call, Json, Trial
+from environments.harnesses.engine import Answer, Call, Json, RolloutSpec
 from environments.harnesses.install import Check, Installed
 from environments.harnesses.launch import Window
-from environments.harnesses.runner import Played, open_arena
+from environments.harnesses.runner import RolloutResult, open_runner
 from runs.protocol.vocabulary import Outcome
 
 # So large that no harness shortens its history.
@@ -71,8 +71,8 @@ def check_task() -> HarborTask:
 def check_harness(program: Installed, sandbox: SandboxKind, image: str | None = None) -> Check:
     """The result is kept, and this host's workers pass it on to the console."""
     plan = HarnessPlan(evaluation=[program.harness.name], sandbox=sandbox, image=image)
-    with open_arena(plan, SCRIPTED_WINDOW) as arena:
-        [played] = arena.play([Trial(check_task(), program)], scripted_policy)
+    with open_runner(plan, SCRIPTED_WINDOW) as runner:
+        [played] = runner.play([RolloutSpec(check_task(), program)], scripted_policy)
     sequences = played.capture.sequences
     check = Check(
         passed=played.judgement.outcome is Outcome.PASSED,
@@ -85,7 +85,7 @@ def check_harness(program: Installed, sandbox: SandboxKind, image: str | None = 
     return check
 
 
-def _detail(program: Installed, played: Played) -> str:
+def _detail(program: Installed, played: RolloutResult) -> str:
     capture, shell = played.capture, program.harness.shell.tool
     if played.judgement.outcome is Outcome.PASSED:
         return f"It solved the task in {sum(each.replies for each in capture.sequences)} turns."

@@ -12,14 +12,14 @@ from environments.harbor.task import HarborTask
 from environments.harnesses.install import Installed
 
 # A batch is complete when every rollout waits for the model, or when no call has come for this long.
-PATIENCE_SECONDS = 3
+BATCH_WAIT_SECONDS = 3
 logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Trial:
+class RolloutSpec:
     """The task and harness of one rollout."""
 
     task: HarborTask
@@ -30,7 +30,7 @@ class Trial:
 class Call:
     """In the shape of OpenAI's chat API, whichever API the harness spoke. Every content is plain text."""
 
-    trial: Trial
+    trial: RolloutSpec
     messages: list[Json]
     tools: list[Json]
 
@@ -56,7 +56,7 @@ Policy = Callable[[list[Call]], list[Answer | Exception]]
 class Connection:
     """One rollout's connection to the policy."""
 
-    trial: Trial
+    trial: RolloutSpec
     # Its place among the rollouts, which orders a batch.
     number: int
     # Why the policy could not answer, if it could not.
@@ -130,7 +130,7 @@ class Engine:
 
     def _has_batch(self) -> bool:
         waiting = [bool(connection.waiting) for connection in self._connections]
-        return any(waiting) and (all(waiting) or time.monotonic() - self._last_call > PATIENCE_SECONDS)
+        return any(waiting) and (all(waiting) or time.monotonic() - self._last_call > BATCH_WAIT_SECONDS)
 
     def _answers(self, calls: list[Call]) -> list[Answer | Exception]:
         try:

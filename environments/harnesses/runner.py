@@ -12,7 +12,7 @@ from environments.episodes import Judgement
 from environments.harbor.trial import task_sandbox, verify, with_output
 from environments.harnesses.capture import Capture, capture_of
 from environments.harnesses.definition import HarnessPlan
-from environments.harnesses.engine import Connection, Engine, Policy, Trial
+from environments.harnesses.engine import Connection, Engine, Policy, RolloutSpec
 from environments.harnesses.launch import Window, mounts_for, run_harness
 from environments.harnesses.proxy import Proxy, Recording, open_proxy
 from environments.harnesses.sandbox import (
@@ -31,18 +31,18 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Played:
+class RolloutResult:
     judgement: Judgement
     capture: Capture
 
 
 @dataclass(frozen=True)
-class Arena:
+class RolloutRunner:
     plan: HarnessPlan
     window: Window
     proxy: Proxy
 
-    def play(self, trials: Sequence[Trial], policy: Policy) -> list[Played]:
+    def play(self, trials: Sequence[RolloutSpec], policy: Policy) -> list[RolloutResult]:
         """In order. The policy runs on this thread. However this ends, no sandbox is left."""
         engine, stopping = Engine(policy), threading.Event()
         rollouts = [_Rollout(self, engine, Connection(trial, number), stopping) for number, trial in enumerate(trials)]
@@ -59,20 +59,22 @@ class Arena:
 
 
 @contextmanager
-def open_arena(plan: HarnessPlan, window: Window) -> Iterator[Arena]:
+def open_runner(plan: HarnessPlan, window: Window) -> Iterator[RolloutRunner]:
     with private_folder() as folder, open_proxy(Path(folder) / "policy") as proxy:
-        yield Arena(plan, window, proxy)
+        yield RolloutRunner(plan, window, proxy)
 
 
 class _Rollout:
-    def __init__(self, arena: Arena, engine: Engine, connection: Connection, stopping: threading.Event) -> None:
-        self._arena, self._engine, self._connection, self._stopping = arena, engine, connection, stopping
+    def __init__(
+        self, runner: RolloutRunner, engine: Engine, connection: Connection, stopping: threading.Event
+    ) -> None:
+        self._runner, self._engine, self._connection, self._stopping = runner, engine, connection, stopping
         self._task, self._program = connection.trial.task, connection.trial.program
-        self._limits = arena.plan.limits
+        self._limits = runner.plan.limits
         self._sandbox: Sandbox | None = None
         self._capture = Capture()
 
-    def play(self) -> Played:
+    def play(self) -> RolloutResult:
         try:
             judgement = self._play()
         except SandboxError as error:
@@ -80,20 +82,20 @@ class _Rollout:
         except Exception as error:  # One broken rollout is missing data, and does not end the others.
             logger.exception("A rollout of %s failed.", self._task.name)
             judgement = _error(f"The rollout failed: {type(error).__name__}: {error}")
-        return Played(judgement, self._capture)
+        return RolloutResult(judgement, self._capture)
 
     def interrupt(self) -> None:
         if self._sandbox:
             self._sandbox.interrupt()
 
     def _play(self) -> Judgement:
-        arena, plan = self._arena, self._arena.plan
+        runner, plan = self._runner, self._runner.plan
         self._stop_if_asked()
-        mounts = mounts_for(self._program, arena.proxy.folder)
+        mounts = mounts_for(self._program, runner.proxy.folder)
         spec = SandboxSpec(plan.sandbox, plan.limits, image=plan.image, mounts=mounts)
         with task_sandbox(self._task, spec) as self._sandbox:
             self._stop_if_asked()
-            with arena.proxy.recording(self._engine, self._connection, self._limits.turns) as recording:
+            with runner.proxy.recording(self._engine, self._connection, self._limits.turns) as recording:
                 finished = self._run(self._sandbox, recording)
                 self._capture = capture_of(recording.export())
             if problem := self._problem(recording, finished):
@@ -107,7 +109,7 @@ class _Rollout:
             raise SandboxError(INTERRUPTED)
 
     def _run(self, sandbox: Sandbox, recording: Recording) -> Finished:
-        connection, limits, window = self._connection, self._limits, self._arena.window
+        connection, limits, window = self._connection, self._limits, self._runner.window
         deadline = connection.clock() + limits.seconds
 
         def watch() -> str | None:

@@ -48,7 +48,7 @@ def test_the_quickstart_states_its_true_number_of_tasks():
 
 
 def test_a_small_environment_says_how_many_tasks_it_has_and_repeats_training_tasks_in_rounds(monkeypatch):
-    monkeypatch.setattr(splits, "PATIENCE", 100)
+    monkeypatch.setattr(splits, "MAX_REPEATS", 100)
     counts = {split: sum(split_of(Task(str(number), "")) is split for number in range(40)) for split in Split}
     with pytest.raises(TooFewTasks, match=f"has {counts[Split.HELD_OUT]} tasks to score on, and the run asks for 41"):
         scored_tasks(Small(), Split.HELD_OUT, 41)

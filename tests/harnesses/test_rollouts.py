@@ -107,7 +107,7 @@ def test_side_calls_are_left_out_and_each_sampled_token_is_marked_once(own_harne
 
 
 def test_concurrent_rollouts_are_sampled_together_and_keep_their_own_tasks(own_harness, monkeypatch):
-    monkeypatch.setattr(batching, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(batching, "BATCH_WAIT_SECONDS", 600)
     sizes, tasks = [], [check_task() for _ in range(4)]
 
     def policy(calls):

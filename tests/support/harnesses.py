@@ -10,9 +10,9 @@ from pathlib import Path
 
 from environments.harnesses.check import SCRIPTED_WINDOW, check_task, scripted_policy
 from environments.harnesses.definition import HarnessPlan
-from environments.harnesses.engine import Trial
+from environments.harnesses.engine import RolloutSpec
 from environments.harnesses.install import installed
-from environments.harnesses.runner import open_arena
+from environments.harnesses.runner import open_runner
 from scripts.install_harnesses import FOLDER
 from tests.support.commands import ROOT
 from tests.support.docker_engine import IMAGE
@@ -29,9 +29,9 @@ def harness_folder_with(folder, *names):
 
 
 def play(name, policy=scripted_policy, tasks=None, window=SCRIPTED_WINDOW, **plan):
-    trials = [Trial(task, installed(name)) for task in tasks or [check_task()]]
-    with open_arena(HarnessPlan(evaluation=[name], **plan), window) as arena:
-        return arena.play(trials, policy)
+    trials = [RolloutSpec(task, installed(name)) for task in tasks or [check_task()]]
+    with open_runner(HarnessPlan(evaluation=[name], **plan), window) as runner:
+        return runner.play(trials, policy)
 
 
 def image_with_bash(engine):
