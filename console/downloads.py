@@ -24,13 +24,13 @@ from runs.actions.outputs import require_readable
 from runs.actions.storage import BLOCK_BYTES
 from runs.evidence.bundle.attestation import pem_of
 from runs.evidence.bundle.layout import in_blocks, output_files, table_blocks
-from runs.evidence.report import POLICY, csv_blocks
+from runs.evidence.report import POLICY
 from runs.models import Attempt, Output, Run
 from runs.queries.access import get_attempt
-from runs.queries.changes import with_exchanges
 from runs.queries.logs import read_log, require_log
-from runs.queries.results import result_values
+from runs.queries.results import csv_blocks, result_values
 from runs.queries.sealed import signing_key
+from runs.queries.texts import with_exchanges
 from teams.models import Membership
 from teams.refusals import Conflict, Refused
 

@@ -20,7 +20,7 @@ from runs.protocol.spec import KILL_MARGIN_SECONDS, seconds_bought
 from runs.protocol.vocabulary import RunKind, Runtime, StopReason
 from runs.runtimes import processes
 from runs.runtimes.folder import Assignment, Deadline, Ending, RunFolder, is_locked
-from runs.runtimes.registry import bury
+from runs.runtimes.registry import end_orphaned_job
 
 # MERGED assignments.py: Turns a claimed run and this host's settings into what a keeper needs.
 POSTGRES_PORT = 5432
@@ -162,7 +162,7 @@ class Host:
         try:
             if not folder.has_keeper():
                 with suppress(FileNotFoundError):
-                    bury(folder, own=False)
+                    end_orphaned_job(folder, own=False)
             if self._open:
                 folder.forget_shutdown()
         finally:

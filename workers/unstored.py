@@ -17,11 +17,12 @@ from django.urls.converters import UUIDConverter
 from django.utils import timezone
 
 from heldout.files import matches
-from runs.actions.outputs import Origin, UnstoredFile, add_late_output, finish_request, masker_for
+from runs.actions.outputs import Origin, add_late_output, masker_for
+from runs.actions.unstored import UnstoredFile, finish_request
 from runs.models import Run, UnstoredFiles, Worker
-from runs.runtimes.capture import Masker
 from runs.runtimes.files import open_inside, stamp_of, walk
 from runs.runtimes.folder import UNDELIVERED, RunFolder, try_lock
+from runs.runtimes.masking import Masker
 from teams.refusals import Refused
 
 # What tools make again by themselves.

@@ -12,7 +12,7 @@ from console.filters import AttemptFilter
 from runs.models import Attempt, Rejection
 from runs.protocol.vocabulary import Outcome, Phase
 from runs.queries.access import get_attempt
-from runs.queries.changes import with_texts
+from runs.queries.texts import with_texts
 from teams.refusals import Refused
 
 SORTS = ("seq", "-seq")

@@ -18,7 +18,7 @@ from console.downloads import log_response
 from runs.models import MetricPoint, MetricSeries, StepTally
 from runs.protocol.text import json_number
 from runs.protocol.vocabulary import Phase
-from runs.queries.attention import health_of
+from runs.queries.health import health_of
 from runs.queries.logs import search_log
 from runs.queries.metrics import CHART_POINTS, thinned_series
 from teams.refusals import Refused

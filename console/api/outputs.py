@@ -21,7 +21,7 @@ from recipes.actions.launch import merge
 from recipes.queries.trained import StoredCheckpoint, checkpoints_of, merges_of, trained_by
 from recipes.requests import Body, Limits, Pattern
 from recipes.usage import Snippets, snippets_of
-from runs.actions.outputs import LISTED, discard_unstored, request_storing
+from runs.actions.unstored import LISTED, discard_unstored, request_storing
 from runs.models import Output
 from runs.queries.access import get_output
 from runs.queries.outputs import left_out_of_import, missing_outputs, unfinished_outputs, unstored_of

@@ -32,8 +32,9 @@ from runs.evidence.wording import ONE_CHECKPOINT
 from runs.models import Attempt, Run
 from runs.queries.access import get_run, runs_of
 from runs.queries.between import agreement_of, compare_runs, differing_settings
-from runs.queries.changes import Changes, KeptChanges, changes_in, exchanges_of
+from runs.queries.changes import Changes, KeptChanges, changes_in
 from runs.queries.looks import named_earlier_runs, other_scorings
+from runs.queries.texts import exchanges_of
 from teams.models import Role
 from teams.refusals import Conflict, Refused
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runs.protocol.conversation import Call, Said, conversation_in, tools_in
+from runs.protocol.conversation import Call, TraceMessage, conversation_in, tools_in
 from runs.protocol.events import Usage
 from runs.protocol.manifest import ResultRow
 from runs.protocol.text import storable
@@ -40,7 +40,7 @@ def trajectory_of(row: ResultRow, trace: Json, session: str, agent: Json) -> Jso
     )
 
 
-def _step(said: Said, number: int) -> Json:
+def _step(said: TraceMessage, number: int) -> Json:
     step = {"step_id": number, "source": "agent" if said.is_reply else _SOURCES.get(said.role, "system")}
     extra = _known(role=None if said.is_reply or said.role in _SOURCES else said.role, reward=said.reward)
     extra |= _known(subagent=said.subagent)
@@ -55,7 +55,7 @@ def _call(call: Call, made_up_id: str) -> Json:
     return {"tool_call_id": call.id or made_up_id, "function_name": call.name, "arguments": arguments}
 
 
-def _result(said: Said, step: Json) -> Json:
+def _result(said: TraceMessage, step: Json) -> Json:
     """A result may name only a call of its own step."""
     if said.reward is not None:
         extra = step.setdefault("extra", {})

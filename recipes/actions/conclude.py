@@ -15,7 +15,7 @@ from recipes.queries.controls import ControlsSummary, arms_of, controls_of
 from recipes.queries.sweeps import Part, Standings, standings_of
 from recipes.regrade import regrader
 from runs.actions.evidence import seal
-from runs.actions.evidence.check import glance
+from runs.actions.evidence.check import quick_check
 from runs.actions.ingest.metrics import outline_runs
 from runs.actions.launch import wake_workers
 from runs.actions.status import end_in_queue, stop_run
@@ -239,7 +239,7 @@ def seal_if_due(run: Run, *, patient: bool = True) -> Run:
 
 
 def checked(run: Run, *, patient: bool = True) -> Run:
-    glance(seal_if_due(run, patient=patient), regrader)
+    quick_check(seal_if_due(run, patient=patient), regrader)
     return run
 
 

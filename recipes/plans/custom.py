@@ -9,7 +9,7 @@ from recipes.queries.trained import ended_run
 from recipes.requests import CodeSource, CommandLaunch, ExternalLaunch, InputSource, SelfReportedLaunch
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
-from runs.protocol.spec import Code, Input, RunSpec, StoredFile, as_typed
+from runs.protocol.spec import Code, Input, RunSpec, StoredFile, name_from_command
 from runs.protocol.vocabulary import RunKind, Runtime
 from runs.queries.spending import may_use_process
 from runs.queries.workers import lacks, online_workers
@@ -34,7 +34,7 @@ def plan_command(member: Membership, launch: CommandLaunch) -> Plan:
         grace_seconds=launch.grace_seconds,
         job={"config": launch.config},
     )
-    run = _labelled(RunKind.CUSTOM, launch, as_typed(launch.command))
+    run = _labelled(RunKind.CUSTOM, launch, name_from_command(launch.command))
     run.spec = spec.model_dump(mode="json")
     run.spending_limit, run.time_limit = spending_limit_of(member, launch), launch.time_limit
     return Plan(runs=[run], problems=[*_environment_problems(launch), *_spec_problems(spec)])

@@ -14,7 +14,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from runs.actions.evidence.sealing import keep_training, note_looks, sealing_lock
+from runs.actions.evidence.history import keep_training, note_looks, sealing_lock
 from runs.models import Charge, Evidence, Look, MetricPoint, PendingDeletion, Run, TrainingRecord
 from teams.models import AuditEntry
 

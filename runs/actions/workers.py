@@ -1,4 +1,6 @@
-from datetime import datetime, timedelta
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
+from decimal import ROUND_DOWN, Decimal
 from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
 
@@ -8,12 +10,16 @@ from django.db.models import Expression
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from runs.actions.ingest import lock_open_run
+from runs.actions.ingest import ingest_locked, lock_open_run
 from runs.actions.ingest.batch import lock_run
 from runs.actions.launch import wake_workers
-from runs.actions.outputs import settle_outputs
-from runs.actions.status import change_status, charge
-from runs.models import Run, Worker
+from runs.actions.outputs import (
+    settle_outputs,
+)
+from runs.actions.status import change_status
+from runs.models import Charge, Run, Worker
+from runs.protocol.spec import cost_of
+from runs.protocol.text import storable
 from runs.protocol.vocabulary import EXECUTING, Status, StopReason
 from runs.queries.workers import free_gpu_ids, misfit, queue
 from runs.runtimes.folder import START_SECONDS, Ending
@@ -166,3 +172,66 @@ def was_released_by_owner(run_id: UUID) -> bool:
 def _outcome(ending: Ending) -> tuple[Status, str | None]:
     causes = {Status.LOST: ending.lost, Status.FAILED: ending.failure, Status.STOPPED: ending.stopped}
     return next(((status, cause) for status, cause in causes.items() if cause), (Status.SUCCEEDED, None))
+
+
+# MERGED delivery.py:
+def delivered_offsets(run_id: UUID) -> tuple[int, int]:
+    """How much of the log's spool, and of the events' spool, is stored."""
+    log_size, delivered = Run.objects.values_list("log_size", "delivered").get(pk=run_id)
+    return log_size, delivered.get("events", 0)
+
+
+@transaction.atomic
+def deliver_events(run_id: UUID, lines: Sequence[object], start: int, end: int) -> int:
+    """Store the lines that fill the spool from `start` to `end`, unless they are stored. Returns where to go on."""
+    run = lock_open_run(run_id)
+    if (stored := run.delivered.get("events", 0)) != start:
+        return int(stored)
+    run.delivered |= {"events": end}
+    ingest_locked(run, lines, also_save=["delivered"])
+    return end
+
+
+def record_provenance(run_id: UUID, provenance: dict[str, Any]) -> None:
+    Run.objects.filter(pk=run_id, ingested_at=None).update(provenance=storable(provenance))
+
+
+# MERGED charges.py:
+MILLISECOND = Decimal("0.001")
+
+
+def charge(run: Run, seconds: float) -> None:
+    """Set the run's cost and charges to `seconds` since its claim. The caller holds the run's lock, and saves it."""
+    assert run.started_at and run.price_per_hour is not None
+    price, total = run.price_per_hour, Decimal(seconds).quantize(MILLISECOND, ROUND_DOWN)
+    charges = [
+        # The difference of two running totals, so that rounding never makes the months disagree with the cost.
+        Charge(
+            run=run,
+            worker_id=run.worker_id,
+            month=month,
+            seconds=end - start,
+            price_per_hour=price,
+            amount=cost_of(end, price) - cost_of(start, price),
+        )
+        for month, start, end in _months(run.started_at, total)
+    ]
+    Charge.objects.bulk_create(
+        charges, update_conflicts=True, unique_fields=["run", "month"], update_fields=["seconds", "amount"]
+    )
+    before, run.cost = run.cost, cost_of(total, price)
+    if before and run.cost < before:
+        run.charges.filter(month__gt=charges[-1].month).delete()
+
+
+def _months(started_at: datetime, total: Decimal) -> Iterator[tuple[date, Decimal, Decimal]]:
+    """Each calendar month, with the seconds since the claim at which its share starts and ends."""
+    month, start = started_at.astimezone(UTC).date().replace(day=1), Decimal(0)
+    while True:
+        following = (month + timedelta(days=31)).replace(day=1)
+        until = datetime(following.year, following.month, 1, tzinfo=UTC) - started_at
+        end = min(total, until // timedelta(milliseconds=1) * MILLISECOND)
+        yield month, start, end
+        if end == total:
+            return
+        month, start = following, end

@@ -1,9 +1,5 @@
-import csv
-import io
 import json
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +10,6 @@ from markupsafe import escape
 
 from runs.evidence import wording
 from runs.evidence.assessment import Assessment, Rows
-from runs.evidence.bundle.layout import in_blocks
 from runs.evidence.comparison import Comparison
 from runs.evidence.pairing import Kind, changed_pairs, changes_of
 from runs.evidence.record import Record
@@ -129,32 +124,3 @@ def plain(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {plain(item)}" for name, item in value.items())
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-# MERGED spreadsheet.py: Attempts as CSV. Text stays text in a spreadsheet, and numbers stay numbers.
-COLUMNS = (
-    *("phase", "task_id", "attempt", "step", "harness", "group", "source", "outcome", "reward", "duration_ms"),
-    *("task", "expected", "answer", "truncated", "reason", "message", "note", "seq"),
-)
-_FORMULA_STARTS = ("=", "+", "-", "@")
-
-
-def csv_blocks(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
-    return in_blocks(_lines(attempts))
-
-
-def _lines(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
-    yield ",".join(COLUMNS).encode() + b"\r\n"
-    for attempt in attempts:
-        values, line = (attempt["grading"] or {}) | attempt, io.StringIO()
-        # Quoting all text keeps it in one cell where the spreadsheet splits at semicolons or tabs too.
-        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(_cell(values.get(name)) for name in COLUMNS)
-        yield line.getvalue().encode()
-
-
-def _cell(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    # Spreadsheets skip leading spaces, and some take a full-width sign for the plain one.
-    start = unicodedata.normalize("NFKC", value.lstrip()[:1])
-    return f"'{value}" if start.startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r", "\n")) else value

@@ -1,16 +1,7 @@
-from runs.models.attempt import (
-    Attempt,
-    MetricOutline,
-    MetricPoint,
-    MetricSeries,
-    PhaseTally,
-    Rejection,
-    SpanTally,
-    StepTally,
-    Trace,
-)
+from runs.models.attempt import Attempt, PhaseTally, Rejection, SpanTally, StepTally, Trace
 from runs.models.evidence import Document, Evidence, Look, LookKey, TrainingRecord
 from runs.models.files import EarlierOutput, LogChunk, Output, UnstoredFiles, Upload
+from runs.models.metric import MetricOutline, MetricPoint, MetricSeries
 from runs.models.run import Charge, PendingDeletion, RankExit, Run, SpoolPosition, Worker
 from runs.models.webhook import Delivery, DeliveryStatus, Shape, Topic, Webhook
 

@@ -34,7 +34,7 @@ class Attempt(models.Model):
     completion_fingerprint = models.BinaryField(null=True)
     received_at = models.DateTimeField()
 
-    # Not columns: `runs.queries.changes.with_texts` puts them here for a list.
+    # Not columns: `runs.queries.texts.with_texts` puts them here for a list.
     task: str | None = None
     reply: str | None = None
 
@@ -61,48 +61,6 @@ class Trace(models.Model):
     attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="trace")
     # Whichever of input, output, verifier and messages were reported.
     content = models.JSONField()
-
-
-# MERGED metric.py:
-class MetricSeries(models.Model):
-    run = models.ForeignKey(Run, models.CASCADE, related_name="metric_series", db_index=False)
-    name = models.CharField(max_length=256)
-    # Empty when the event named no phase. Phases never share a series.
-    phase = models.CharField(max_length=10, default="")
-    count = models.BigIntegerField(default=0)
-    last_value = models.FloatField(null=True)
-    # False for a series that an earlier version began. Its points' ids are made as they were then, so repeats match.
-    ids_by_step = models.BooleanField(db_default=False)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["run", "name", "phase"], name="one_series_per_name")]
-
-
-class MetricPoint(models.Model):
-    # A hash of the event where it can be told from a repeat; otherwise random.
-    id = models.UUIDField(primary_key=True)
-    # Checking the key for each point took two thirds of Postgres's time. The transaction that adds points also writes
-    # their series' row, so none can be without one.
-    series = models.ForeignKey(MetricSeries, models.CASCADE, related_name="points", db_index=False, db_constraint=False)
-    # Order of arrival within the series, from 1.
-    seq = models.BigIntegerField()
-    step = models.BigIntegerField(null=True)
-    # NaN and the infinities are kept as they are.
-    value = models.FloatField()
-    source = models.CharField(max_length=256, null=True)
-
-    class Meta:
-        indexes = [models.Index(fields=["series", "seq"], name="points_in_order")]
-
-
-class MetricOutline(models.Model):
-    """A long series, thinned ahead of time, so that a chart reads only this and the points that came after it."""
-
-    series = models.OneToOneField(MetricSeries, models.CASCADE, primary_key=True, related_name="outline")
-    # How many of the series' points it stands for.
-    count = models.BigIntegerField()
-    # As `runs.queries.metrics.pack` writes them.
-    points = models.BinaryField()
 
 
 # MERGED tally.py: Counters that move in the ingest transaction, so that no page counts attempts.

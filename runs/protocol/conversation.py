@@ -19,7 +19,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Said:
+class TraceMessage:
     # A message's role, or the name of the trace's field that it came from.
     role: str
     text: str
@@ -36,7 +36,7 @@ class Said:
         return self.role in ("assistant", "output")
 
 
-def conversation_in(trace: dict[str, Any]) -> list[Said]:
+def conversation_in(trace: dict[str, Any]) -> list[TraceMessage]:
     """An input or output that only repeats one of the messages is left out."""
     parts = {name: _said(name, trace[name]) for name in SPOKEN if name in trace}
     texts = {said.text for said in parts.get("messages", [])}
@@ -58,13 +58,13 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _said(name: str, value: Any) -> list[Said]:
+def _said(name: str, value: Any) -> list[TraceMessage]:
     if isinstance(value, list) and value and all(isinstance(each, dict) and "role" in each for each in value):
         return [_message(message) for message in value]
-    return [Said(name, as_text(value))]
+    return [TraceMessage(name, as_text(value))]
 
 
-def _message(message: dict[str, Any]) -> Said:
+def _message(message: dict[str, Any]) -> TraceMessage:
     rest = {name: value for name, value in message.items() if name != "role" and value not in (None, [])}
     content = rest.pop("content", [])
     calls = _take_calls(rest)
@@ -74,7 +74,7 @@ def _message(message: dict[str, Any]) -> Said:
     parts = content if isinstance(content, list) else [content]
     texts = [part["text"] if isinstance(part, dict) and part.keys() == {"type", "text"} else part for part in parts]
     text = "\n\n".join(map(as_text, [*texts, rest] if rest else texts))
-    return Said(as_text(message["role"])[:100], text, calls, call_id, reward, reasoning, subagent)
+    return TraceMessage(as_text(message["role"])[:100], text, calls, call_id, reward, reasoning, subagent)
 
 
 def _take(fields: dict[str, Any], name: str, *kinds: type) -> Any:

@@ -11,7 +11,7 @@ from runs.protocol.vocabulary import Runtime
 WORKER_PYTHON = "{python}"
 
 
-def as_typed(command: list[str]) -> str:
+def name_from_command(command: list[str]) -> str:
     """The name of a run that was given none."""
     line = command[2] if command[:2] == ["sh", "-c"] and len(command) == 3 else shlex.join(command)
     return " ".join(line.split())[:80] or "Custom run"

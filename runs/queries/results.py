@@ -1,10 +1,14 @@
-from collections.abc import Iterator
+import csv
+import io
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from django.db import connection, transaction
 from django.db.models import QuerySet
 
+from runs.evidence.bundle.layout import in_blocks
 from runs.evidence.record import ResultLine
 from runs.models import Attempt, Run
 from runs.protocol.text import json_number
@@ -86,3 +90,32 @@ def metric_values(run: Run) -> Iterator[dict[str, Any]]:
         for point in in_order(series.points.all(), "seq", "step", "source", "value"):
             named = {"name": series.name, "phase": series.phase or None}
             yield named | {"step": point["step"], "source": point["source"], "value": json_number(point["value"])}
+
+
+# MERGED spreadsheet.py:
+COLUMNS = (
+    *("phase", "task_id", "attempt", "step", "harness", "group", "source", "outcome", "reward", "duration_ms"),
+    *("task", "expected", "answer", "truncated", "reason", "message", "note", "seq"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def csv_blocks(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    return in_blocks(_lines(attempts))
+
+
+def _lines(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    yield ",".join(COLUMNS).encode() + b"\r\n"
+    for attempt in attempts:
+        values, line = (attempt["grading"] or {}) | attempt, io.StringIO()
+        # Quoting all text keeps it in one cell where the spreadsheet splits at semicolons or tabs too.
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(_cell(values.get(name)) for name in COLUMNS)
+        yield line.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    # Spreadsheets skip leading spaces, and some take a full-width sign for the plain one.
+    start = unicodedata.normalize("NFKC", value.lstrip()[:1])
+    return f"'{value}" if start.startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r", "\n")) else value

@@ -11,11 +11,11 @@ from runs.evidence.bundle.layout import Digest, digest_blocks, table_blocks
 from runs.evidence.record import Record, ResultLine
 from runs.evidence.report import render_report, shown_tasks
 from runs.models import Run
-from runs.protocol.spec import as_typed
+from runs.protocol.spec import name_from_command
 from runs.protocol.vocabulary import Phase, RunKind
-from runs.queries.changes import with_exchanges
 from runs.queries.logs import read_log
 from runs.queries.results import metric_values, result_values, trace_values
+from runs.queries.texts import with_exchanges
 from teams.keys import derived_key
 
 # MERGED sealed.py: The files of a run's bundle as they are today, beside what was signed.
@@ -141,5 +141,5 @@ def report_of(run: Run, record: Record, assessment: Assessment, signer: str) -> 
 
 def public_name(run: Run) -> str:
     """For whoever is outside the team. A run that was given no name has its command line, which may hold a secret."""
-    is_unnamed = run.kind == RunKind.CUSTOM and run.name == as_typed(run.specification.command)
+    is_unnamed = run.kind == RunKind.CUSTOM and run.name == name_from_command(run.specification.command)
     return f"Custom run {run.id.hex[:8]}" if is_unnamed else run.name

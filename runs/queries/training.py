@@ -13,8 +13,8 @@ from runs.models import Output, Run, TrainingRecord
 from runs.protocol.manifest import JobManifest
 from runs.protocol.vocabulary import Phase, RunKind
 from runs.queries.access import ancestors
-from runs.queries.changes import asked_in
 from runs.queries.results import BATCH
+from runs.queries.texts import asked_in
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

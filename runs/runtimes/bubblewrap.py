@@ -13,7 +13,6 @@ from typing import Any
 
 from heldout.capture.log import Log
 from runs.runtimes import processes
-from runs.runtimes.code import place_python
 from runs.runtimes.egress import Proxy, proxy_variables
 from runs.runtimes.environment import (
     CERTIFICATES,
@@ -23,6 +22,7 @@ from runs.runtimes.environment import (
     inherited,
     job_environment,
 )
+from runs.runtimes.interpreter import place_python
 from runs.runtimes.job import Layout, Mount
 from runs.runtimes.process import ProcessJob
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,25 @@ from typing import BinaryIO
 
 MAX_DEPTH = 100
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+SHORTEST_PAUSE = 0.5
+LONGEST_PAUSE = 30
+# Until the longest pause is reached, scanning a job's files takes at most 1% of one core.
+PAUSE_PER_SECOND_OF_WORK = 100
+# Work that Docker or a network disk does for us shows only as waiting.
+PAUSE_PER_SECOND_OF_WAITING = 10
+
+
+class ScanTimer:
+    """Times one scan of a job's files, to say how long to pause before the next."""
+
+    def __init__(self) -> None:
+        self._worked, self._waited = time.thread_time(), time.monotonic()
+
+    def pause(self) -> float:
+        for_work = PAUSE_PER_SECOND_OF_WORK * (time.thread_time() - self._worked)
+        for_waiting = PAUSE_PER_SECOND_OF_WAITING * (time.monotonic() - self._waited)
+        return min(max(SHORTEST_PAUSE, for_work, for_waiting), LONGEST_PAUSE)
 
 
 def open_inside(root: Path, relative: str) -> BinaryIO | None:
@@ -30,7 +50,7 @@ def open_inside(root: Path, relative: str) -> BinaryIO | None:
 
 
 def walk(root: Path, enter: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, os.stat_result]]:
-    """Everything under `root`, with its relative path. `enter` chooses the folders to look into."""
+    """Everything under `root`, with its relative path. `enter` chooses the folders to scan into."""
     return _walk(str(root), None, "", enter)
 
 

@@ -15,11 +15,12 @@ from heldout.capture.log import MEBIBYTE, Log
 from runs.protocol.spec import KILL_MARGIN_SECONDS
 from runs.protocol.vocabulary import LIMIT_REASONS, StopReason
 from runs.runtimes import processes
-from runs.runtimes.capture import Capture, Masker
+from runs.runtimes.capture import Capture
 from runs.runtimes.code import place_client, place_code
-from runs.runtimes.files import disk_usage, open_inside
+from runs.runtimes.files import SHORTEST_PAUSE, ScanTimer, disk_usage, open_inside
 from runs.runtimes.folder import Assignment, Ending, JobError, Orders, RunFolder, wake, write_whole
 from runs.runtimes.job import LINGER_SECONDS, Job
+from runs.runtimes.masking import Masker
 from runs.runtimes.registry import clear_job, job_class, kill_job
 
 # MERGED execution.py: One job from its preparation to its exit, on a thread, so that nothing slow can delay a
@@ -123,27 +124,9 @@ def _provenance(assignment: Assignment) -> dict[str, Any]:
 
 
 # MERGED quotas.py: Holds a job to its disk and memory limits.
-SHORTEST_PAUSE = 0.5
-LONGEST_PAUSE = 30
-# Until the longest pause is reached, looking at a job's files takes at most 1% of one core.
-PAUSE_PER_SECOND_OF_WORK = 100
-# Work that Docker or a network disk does for us shows only as waiting.
-PAUSE_PER_SECOND_OF_WAITING = 10
-# A job that is far from its disk quota needs no look before it could have reached it at this many bytes a second.
+# A job that is far from its disk quota needs no scan before it could have reached it at this many bytes a second.
 FASTEST_WRITING = 8 * 1024 * MEBIBYTE
 FAR_PAUSE = 5
-
-
-class Look:
-    """Times one look at a job's files, to say how long to pause before the next."""
-
-    def __init__(self) -> None:
-        self._worked, self._waited = time.thread_time(), time.monotonic()
-
-    def pause(self) -> float:
-        for_work = PAUSE_PER_SECOND_OF_WORK * (time.thread_time() - self._worked)
-        for_waiting = PAUSE_PER_SECOND_OF_WAITING * (time.monotonic() - self._waited)
-        return min(max(SHORTEST_PAUSE, for_work, for_waiting), LONGEST_PAUSE)
 
 
 def breach_of(job: Job) -> str | None:
@@ -173,10 +156,10 @@ class Quotas:
         pause = SHORTEST_PAUSE
         while self.breach is None:
             time.sleep(pause)
-            look = Look()
+            scan = ScanTimer()
             self.breach = _breach(self._job, room := _room(self._job))
             safe = 0 if self._job.spec.memory_mb else min(room / FASTEST_WRITING, FAR_PAUSE)
-            pause = max(look.pause(), safe)
+            pause = max(scan.pause(), safe)
 
 
 # MERGED keeper.py: The job's parent: a small process with no database, which ends the job on time whatever else has

@@ -12,7 +12,6 @@ import psutil
 
 from heldout.capture.log import MEBIBYTE, Log
 from runs.runtimes import processes
-from runs.runtimes.code import place_python
 from runs.runtimes.environment import (
     ENVIRONMENTS,
     PRIVATE_VARIABLE,
@@ -25,6 +24,7 @@ from runs.runtimes.environment import (
     worker_model_cache,
 )
 from runs.runtimes.folder import JobError
+from runs.runtimes.interpreter import place_python
 from runs.runtimes.job import Job, under_first_process
 
 # The first process is a shell, which starts the command with Ctrl-C ignored. A script may need that to end a child.

@@ -48,7 +48,7 @@ KEEPER_DIED = "The process that kept the job died or froze, so the job was ended
 HOST_FAILED = "The job and the processes that watched it ended without a report, as when a host restarts."
 
 
-def bury(folder: RunFolder, *, own: bool) -> None:
+def end_orphaned_job(folder: RunFolder, *, own: bool) -> None:
     """See that nothing is left of a job whose keeper is gone, and that it has an ending. `own`: we started it."""
     assignment = folder.assignment()
     if folder.ending():

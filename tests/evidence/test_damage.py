@@ -99,8 +99,8 @@ def test_restoring_the_file_restores_the_verdict(api, owner):
 
 
 def test_what_a_view_cannot_afford_is_read_on_request_and_daily(api, owner, viewer, monkeypatch):
-    monkeypatch.setattr(check, "GLANCE_BYTES", 0)
-    monkeypatch.setattr(check, "GLANCE_ADAPTER_BYTES", 0)
+    monkeypatch.setattr(check, "QUICK_BYTES", 0)
+    monkeypatch.setattr(check, "QUICK_ADAPTER_BYTES", 0)
     asked, due, fresh = (managed_run(owner, tasks=20) for _ in range(3))
     for run in (asked, due, fresh):
         overwrite(stored(run), b"weights of seed 9")

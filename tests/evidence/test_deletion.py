@@ -20,8 +20,9 @@ from runs.actions.deletion import finish_deletions
 from runs.actions.ingest import ingest
 from runs.actions.launch import annotate
 from runs.actions.outputs import store_output
-from runs.actions.status import charge, request_stop
+from runs.actions.status import request_stop
 from runs.actions.storage import append_log, store_upload
+from runs.actions.workers import charge
 from runs.models import Attempt, Look, PendingDeletion, Run, TrainingRecord
 from tests.building.own import task_set_of
 from tests.evidence.builders import ScriptedJob, comparison, exported, managed_run, paired, reported_run

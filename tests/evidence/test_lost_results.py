@@ -12,8 +12,9 @@ from heldout.protocol import REWRITTEN
 from heldout.reporting import event_line
 from runs.models import Run
 from runs.protocol.parsing import may_be_held_out_result
-from runs.runtimes.capture import EventsFile, Masker
+from runs.runtimes.capture import EventsFile
 from runs.runtimes.folder import RunFolder
+from runs.runtimes.masking import Masker
 from tests.client.test_external_api import External
 from tests.evidence.builders import exported, imported
 from tests.evidence.test_checkpoints import scored

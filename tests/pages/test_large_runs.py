@@ -32,7 +32,7 @@ def rows_read(sql):
 
 
 def test_no_page_reads_a_whole_phase(web, api, owner, monkeypatch):
-    monkeypatch.setattr(check, "GLANCE_BYTES", 100_000)
+    monkeypatch.setattr(check, "QUICK_BYTES", 100_000)
     run = external_run(owner)
     events = [completion("baseline", f"test/{n}", "failed") for n in range(HELD_OUT)]
     events += [completion("training", n, step=n, reward=1, output="x" if n == 7 else None) for n in range(STEPS)]

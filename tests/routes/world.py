@@ -17,9 +17,10 @@ from recipes.models import GraderCheck, Play
 from recipes.queries.plays import table_for, worker_for
 from recipes.requests import PlayRequest
 from runs.actions.ingest import ingest
-from runs.actions.outputs import UnstoredFile, record_unstored, store_output
+from runs.actions.outputs import store_output
 from runs.actions.status import change_status
 from runs.actions.storage import append_log, store_upload
+from runs.actions.unstored import UnstoredFile, record_unstored
 from runs.actions.webhooks.manage import create_webhook, send_test
 from runs.protocol.vocabulary import Status
 from teams.actions.credentials import create_sign_in_key, create_token

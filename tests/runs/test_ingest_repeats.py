@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from runs.actions.ingest import ingest
 from runs.actions.ingest.rows import bulk_copy
-from runs.actions.outputs import deliver_events
+from runs.actions.workers import deliver_events
 from runs.models import Attempt, MetricPoint, Run
 from runs.protocol.events import EventError
 from runs.protocol.parsing import fingerprint, parse_event
-from runs.runtimes.capture import Masker
+from runs.runtimes.masking import Masker
 from teams.actions.secrets import set_secret
 from tests.support.runs import completion, external_run
 

@@ -15,10 +15,11 @@ import safetensors.numpy
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from recipes.actions.launch import resume
-from runs.actions.outputs import Contents, Origin, settle_outputs, store_output
+from runs.actions.output_contents import Contents
+from runs.actions.outputs import Origin, settle_outputs, store_output
 from runs.models import EarlierOutput, Output, Run
 from runs.protocol.vocabulary import Status
-from runs.runtimes.capture import Masker
+from runs.runtimes.masking import Masker
 from teams.actions.secrets import set_secret
 from tests.support.jobs import small_file_system
 from tests.support.runs import finish, make_worker, queued_run, start

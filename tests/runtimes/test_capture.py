@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from heldout.capture import log as spool
 from heldout.capture.lines import FileSplitter, StreamSplitter
 from heldout.protocol import MAX_EVENT_BYTES
-from runs.runtimes.capture import Masker
+from runs.runtimes.masking import Masker
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 cuts = st.lists(st.integers(0, 300), max_size=12)

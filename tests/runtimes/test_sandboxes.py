@@ -13,7 +13,7 @@ import runs
 from runs.protocol.vocabulary import StopReason
 from runs.runtimes.container import ENGINE_SECONDS, MAX_PROCESSES
 from runs.runtimes.folder import Deadline
-from runs.runtimes.registry import bury
+from runs.runtimes.registry import end_orphaned_job
 from tests.support.docker_engine import IMAGE
 from tests.support.jobs import STUBBORN
 from tests.support.waiting import wait_until
@@ -151,7 +151,7 @@ def test_a_container_whose_keeper_was_killed_is_found_by_its_label(keep, engine,
     job.keeper.kill()
     job.keeper.wait()
     monkeypatch.setenv("DOCKER_HOST", engine.host)
-    bury(job.folder, own=False)
+    end_orphaned_job(job.folder, own=False)
     assert job.folder.ending().lost
     assert containers_of(job, engine) == job.processes() == []
 

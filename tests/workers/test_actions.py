@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import pytest
 from django.db import DataError, ProgrammingError, connection
 
-from runs.actions import outputs
+from runs.actions.ingest import ingest_locked
 from runs.actions.workers import claim_run, record_exit, renew
 from runs.models import Run
 from runs.runtimes.folder import Ending, RunFolder
-from runs.runtimes.registry import bury
+from runs.runtimes.registry import end_orphaned_job
 from tests.support.runs import COMMAND, completion, make_worker, queued_run
 from workers.host import Host, assignment_of
 from workers.supervisor.spools import Spools
@@ -93,7 +93,7 @@ def test_a_claim_that_left_no_folder_ends_as_lost_and_frees_its_slot(run, tmp_pa
 
 def test_after_a_power_cut_the_bill_ends_at_the_last_sign_of_life(folder):
     folder.mark_alive(12.5)
-    bury(folder, own=False)
+    end_orphaned_job(folder, own=False)
     assert (folder.ending().seconds, "host restarts" in folder.ending().lost) == (12.5, True)
 
 
@@ -133,12 +133,12 @@ def test_events_wait_for_a_migration_that_the_new_code_needs(run, folder):
 
 
 def test_an_event_that_the_database_refuses_costs_only_itself(run, folder, monkeypatch):
-    def ingest(run, lines, also_save, real=outputs.ingest_locked):
+    def ingest(run, lines, also_save, real=ingest_locked):
         if any(isinstance(line, bytes) and b'"3"' in line for line in lines):
             raise DataError
         real(run, lines, also_save)
 
-    monkeypatch.setattr(outputs, "ingest_locked", ingest)
+    monkeypatch.setattr("runs.actions.workers.ingest_locked", ingest)
     folder.events.append(b"\n".join(json.dumps(completion("baseline", str(task))).encode() for task in range(7)))
     Spools(run.id, folder).deliver(last=True)
     run.refresh_from_db()

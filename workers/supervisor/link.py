@@ -12,7 +12,7 @@ from typing import Any
 from runs.protocol.spec import KILL_MARGIN_SECONDS, RunSpec
 from runs.runtimes import processes
 from runs.runtimes.folder import START_SECONDS, Orders, RunFolder, WakeupPipe
-from runs.runtimes.registry import bury
+from runs.runtimes.registry import end_orphaned_job
 
 TICK_SECONDS = 0.1
 LONGEST_SLEEP_SECONDS = 5
@@ -53,7 +53,7 @@ class KeeperLink:
         else:
             while self._folder.has_keeper():
                 time.sleep(TICK_SECONDS)
-        bury(self._folder, own=self.started_here)
+        end_orphaned_job(self._folder, own=self.started_here)
         processes.reap()
 
     def _wait_for(self, keeper: subprocess.Popen[bytes]) -> None:

@@ -16,10 +16,9 @@ from runs.actions.outputs import Origin, remove_output, store_output
 from runs.actions.storage import StorageFull
 from runs.models import Output
 from runs.protocol.fields import inner_path
-from runs.runtimes.capture import Masker
-from runs.runtimes.files import open_inside, stamp_of, walk
+from runs.runtimes.files import ScanTimer, open_inside, stamp_of, walk
 from runs.runtimes.folder import Assignment, RunFolder
-from runs.runtimes.keeper import Look
+from runs.runtimes.masking import Masker
 from runs.runtimes.processes import RUN_VARIABLE
 from workers.unstored import written_at
 
@@ -74,13 +73,13 @@ class Outputs:
         self._secrets, self._masker = secrets, Masker(secrets)
 
     def follow(self) -> None:
-        """Store each file that has stayed the same since the last look."""
+        """Store each file that has stayed the same since the last scan."""
         now = time.monotonic()
         if now < self._next_look:
             return
-        look = Look()
+        scan = ScanTimer()
         files = self._look()
-        pause = look.pause()
+        pause = scan.pause()
         before, self._seen = self._seen, self._versions(files)
         resting = {folder for folder, until in self._resting_until.items() if now < until}
         for path, version in self._seen.items():
@@ -89,7 +88,7 @@ class Outputs:
             is_due = dirname(path) not in resting and now >= self._refused_until.get(path, 0)
             if before.get(path) == version and is_due and not is_stalled:
                 self._store(path, version, files[path], ended=False)
-        # One look later, so that a new checkpoint is stored before the one that it replaces is removed.
+        # One scan later, so that a new checkpoint is stored before the one that it replaces is removed.
         self._remove(self._stored.keys() - self._seen.keys() - before.keys())
         self._next_look = time.monotonic() + pause
 

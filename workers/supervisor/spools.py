@@ -8,8 +8,8 @@ from uuid import UUID
 from psycopg.errors import FeatureNotSupported, UndefinedColumn, UndefinedTable
 
 from heldout.capture.log import MEBIBYTE
-from runs.actions.outputs import deliver_events, delivered_offsets, record_provenance
 from runs.actions.storage import append_log, is_disk_full
+from runs.actions.workers import deliver_events, delivered_offsets, record_provenance
 from runs.protocol.events import EventError
 from runs.runtimes.folder import RunFolder
 from teams.refusals import Conflict

@@ -12,12 +12,14 @@ from django.db import connection, transaction
 
 from heldout.capture.log import MEBIBYTE, Log
 from recipes.actions.conclude import conclude_if_quick
-from runs.actions.outputs import UnstoredFile, masker_for, record_unstored
+from runs.actions.outputs import masker_for
+from runs.actions.unstored import UnstoredFile, record_unstored
 from runs.actions.workers import orders_of, record_ending, record_exit, renew, was_released_by_owner
 from runs.models import Run, UnstoredFiles
 from runs.protocol.vocabulary import RunKind, Status, StopReason
-from runs.runtimes.capture import EventsFile, Masker
+from runs.runtimes.capture import EventsFile
 from runs.runtimes.folder import Assignment, Ending, JobError, RunFolder
+from runs.runtimes.masking import Masker
 from teams.actions.secrets import reveal
 from teams.refusals import Conflict, Refused
 from workers import unstored

@@ -16,10 +16,10 @@ from console.web.access import MemberRequest, member_required, render_live
 from console.web.query_string import Chip, changed, filtered, toggled
 from console.web.runs.layout import progress_poll, render_tab
 from runs.models import Attempt, Run
-from runs.protocol.conversation import Call, Said, as_text, conversation_in, tools_in
+from runs.protocol.conversation import Call, TraceMessage, as_text, conversation_in, tools_in
 from runs.protocol.vocabulary import CHECKPOINT_PHASES, Phase
 from runs.queries.access import get_attempt, get_run
-from runs.queries.changes import with_texts
+from runs.queries.texts import with_texts
 
 # MERGED transcript.py: Lays out a trace for reading, in the same way for every harness and environment.
 LONG_CHARACTERS = 1500
@@ -38,7 +38,7 @@ class Passage:
 
 @dataclass(frozen=True)
 class Turn:
-    said: Said
+    said: TraceMessage
     # Which of the model's turns this is, where it took several.
     number: int | None
     # The tool whose result this is.

@@ -19,7 +19,7 @@ from recipes.actions.conclude import checked
 from recipes.actions.launch import merge
 from recipes.queries.trained import checkpoints_of, merges_of, trained_by, why_no_dataset
 from recipes.usage import snippets_of
-from runs.actions.outputs import discard_unstored, request_storing
+from runs.actions.unstored import discard_unstored, request_storing
 from runs.models import Run
 from runs.protocol.text import storable_text
 from runs.queries.access import get_output, get_run

@@ -20,13 +20,14 @@ from console.web.runs.layout import PROGRESS_MS, RUN_CHANGED, progress_marks, pr
 from console.web.runs.log import last_rows
 from recipes.models import Qualification
 from recipes.regrade import regrader
-from runs.actions.evidence.check import glance
+from runs.actions.evidence.check import quick_check
 from runs.actions.ingest.batch import KEPT_REJECTIONS
 from runs.actions.status import is_releasable
 from runs.models import MetricSeries, Run
 from runs.protocol.vocabulary import Phase, RunKind, Status
 from runs.queries.access import ancestors, bare_runs_of, get_run, line_cost
-from runs.queries.attention import flags_of, health_of, health_series
+from runs.queries.attention import flags_of
+from runs.queries.health import health_of, health_series
 from runs.queries.metrics import CURVE_POINTS, Point, points_by_series, step_buckets
 from runs.queries.outputs import missing_outputs, unfinished_outputs, unstored_of
 from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left, tallies_of
@@ -129,7 +130,7 @@ class PhaseCard:
 @member_required()
 def overview(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
-    glance(run, regrader)
+    quick_check(run, regrader)
     series = health_series(run)
     context = {
         "phases": _phase_cards(run),

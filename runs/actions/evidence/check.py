@@ -26,9 +26,9 @@ logger = logging.getLogger(__name__)
 
 RECHECK_AFTER = timedelta(days=1)
 RECHECK_SECONDS = 5
-# What a glance may read: the adapter, and apart from it some rows and small files. Opening a file has a cost too.
-GLANCE_ADAPTER_BYTES = 128 * 1024 * 1024
-GLANCE_BYTES = 4 * 1024 * 1024
+# What a quick_check may read: the adapter, and apart from it some rows and small files. Opening a file has a cost too.
+QUICK_ADAPTER_BYTES = 128 * 1024 * 1024
+QUICK_BYTES = 4 * 1024 * 1024
 OPENING_BYTES = 16 * 1024
 # For each attempt of a phase that must be passed over to find its traces, which may be few.
 SEARCHING_BYTES = 64
@@ -46,12 +46,12 @@ def recheck(run: Run, regrader: Regrader) -> None:
         run.evidence.save(update_fields=["checked_at"])
 
 
-def glance(run: Run, regrader: Regrader) -> None:
+def quick_check(run: Run, regrader: Regrader) -> None:
     """A check quick enough for every view of a comparison. Of a large run it reads only a part."""
     if hasattr(run, "evidence"):
         sealed = Sealed(run)
         share = 1 if cache.add(f"checked:{run.id}", True, THROTTLE_SECONDS) else THROTTLED_SHARE
-        found = {path: sealed.read(path) for path in _affordable(sealed, share * GLANCE_BYTES)}
+        found = {path: sealed.read(path) for path in _affordable(sealed, share * QUICK_BYTES)}
         (settle if _is_of_other_rules(sealed) else settle_if_changed)(sealed, found, regrader)
 
 
@@ -115,7 +115,7 @@ def _affordable(sealed: Sealed, budget: float) -> Iterator[str]:
     first = {*layout.DOCUMENTS, *layout.RESULTS.values()}
     for path in sorted(expected, key=lambda path: (path not in first, expected[path].size)):
         cost = expected[path].size + _finding_cost(sealed, path)
-        if path == adapter and cost <= GLANCE_ADAPTER_BYTES:
+        if path == adapter and cost <= QUICK_ADAPTER_BYTES:
             yield path
         elif cost <= budget:
             budget -= cost
@@ -124,6 +124,6 @@ def _affordable(sealed: Sealed, budget: float) -> Iterator[str]:
 
 def _finding_cost(sealed: Sealed, path: str) -> int:
     if path == layout.LOG:
-        return OPENING_BYTES * sealed.run.log_chunks.all()[: GLANCE_BYTES // OPENING_BYTES + 1].count()
+        return OPENING_BYTES * sealed.run.log_chunks.all()[: QUICK_BYTES // OPENING_BYTES + 1].count()
     attempts = sealed.record.attempts if sealed.record else {}
     return OPENING_BYTES + SEARCHING_BYTES * sum(n for phase, n in attempts.items() if path == layout.TRACES[phase])

@@ -9,7 +9,7 @@ from django.http import Http404
 from django.shortcuts import get_object_or_404
 from zipstream import ZipStream
 
-from runs.actions.evidence.check import glance, settle_if_changed
+from runs.actions.evidence.check import quick_check, settle_if_changed
 from runs.actions.outputs import holds_secret
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.layout import Digest, Hasher, document_bytes, tag_files
@@ -148,7 +148,7 @@ def shared_run(key: str) -> Run:
 def current_report(run: Run, regrader: Regrader) -> bytes:
     """Always written by this console. The HTML in an imported bundle is a stranger's, and is never served."""
     evidence = sealed_evidence(run)
-    glance(run, regrader)
+    quick_check(run, regrader)
     try:
         return retitled(document_of(run, Document.CURRENT_REPORT), public_name(run))
     except FileNotFoundError:

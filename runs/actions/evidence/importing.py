@@ -10,7 +10,8 @@ from django.db.models import Count
 from django.utils import timezone
 
 from runs.actions.evidence.check import as_imported
-from runs.actions.evidence.sealing import keep_sealed, note_look, tell_planner_of
+from runs.actions.evidence.history import note_look
+from runs.actions.evidence.sealing import keep_sealed, tell_planner_of
 from runs.actions.ingest.attempts import copy_results
 from runs.actions.ingest.metrics import outline_runs, store_metrics
 from runs.actions.ingest.rows import bulk_copy

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from runs.actions.evidence.sealing import keep_training
+from runs.actions.evidence.history import keep_training
 from runs.evidence.assessment import FILES_CHECK, files_checked
 from runs.evidence.bundle import layout
 from runs.models import Evidence, Run, Trace

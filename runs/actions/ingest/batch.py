@@ -9,8 +9,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from heldout.protocol import MAX_EVENT_BYTES
-from runs.actions.ingest.attempts import AttemptWriter, EvaluationOrder
+from runs.actions.ingest.attempts import AttemptWriter
 from runs.actions.ingest.metrics import store_metrics
+from runs.actions.ingest.unstepped import EvaluationOrder
 from runs.models import Rejection, Run
 from runs.protocol.events import Event, EventError, TaskEvent
 from runs.protocol.parsing import may_be_held_out_result, parse_event
