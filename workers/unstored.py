@@ -16,7 +16,7 @@ from django.db.models import Q
 from django.urls.converters import UUIDConverter
 from django.utils import timezone
 
-from heldout.files import matches
+from heldout.files import has_credentials_name, matches
 from runs.actions.outputs import Origin, add_late_output, masker_for
 from runs.actions.unstored import UnstoredFile, finish_request
 from runs.models import Run, UnstoredFiles, Worker
@@ -28,6 +28,9 @@ from teams.refusals import Refused
 # What tools make again by themselves.
 CACHES = ("__pycache__", ".git", "node_modules", "*.egg-info", "torchinductor_*")
 CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+# Downloads, compiled kernels and installed packages, by their paths in the job's home.
+HOME_CACHES = (".cache", ".triton", ".nv", ".cupy", ".ccache", ".npm", ".local/lib/python*", ".local/share/uv")
+MAX_LOGIN_BYTES = 64 * 1024
 
 
 def shelf() -> Path:
@@ -37,16 +40,18 @@ def shelf() -> Path:
 
 
 def made_files(folder: RunFolder) -> Iterator[Path]:
-    """What the job wrote, apart from caches, and the hidden settings and logins in its home and in /tmp."""
+    """What the job wrote, apart from caches and the logins that tools saved in its home."""
     code = json.loads(folder.code_listing.read_bytes()) if folder.code_listing.exists() else {}
     for root in (folder.work, folder.home, folder.temporary):
 
         def is_wanted(path: str, root: Path = root) -> bool:
-            return (root == folder.work or not path.startswith(".")) and not _is_cache(root / path)
+            is_home_cache = root == folder.home and any(matches(cache, path) for cache in HOME_CACHES)
+            return not (is_home_cache or _is_cache(root / path))
 
         for path, status in walk(root, is_wanted):
             is_code = root == folder.work and code.get(path) == stamp_of(status)
-            if stat.S_ISREG(status.st_mode) and not is_code and is_wanted(path):
+            is_login = root != folder.work and _is_login(path, status)
+            if stat.S_ISREG(status.st_mode) and not (is_code or is_login) and is_wanted(path):
                 yield root / path
 
 
@@ -157,3 +162,8 @@ def _is_run_id(name: str) -> bool:
 def _is_cache(path: Path) -> bool:
     is_named = any(fnmatchcase(path.name, name) for name in CACHES)
     return is_named or any(os.path.lexists(path / mark) for mark in CACHE_MARKS)
+
+
+def _is_login(path: str, status: os.stat_result) -> bool:
+    """Such as `.netrc`. Storing all of a run's files must not hand one to the team's viewers."""
+    return path.startswith(".") and has_credentials_name(path) and status.st_size <= MAX_LOGIN_BYTES

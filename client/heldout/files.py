@@ -1,3 +1,5 @@
+"""What the client and the console both ask of files: hashes, output patterns, credentials, graders' imports."""
+
 from __future__ import annotations
 
 import ast
@@ -13,8 +15,28 @@ from contextlib import suppress
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
 
-# MERGED digests.py:
 BLOCK_BYTES = 1024 * 1024
+
+# Where the console puts the files of a save that the job did not finish.
+UNFINISHED_FOLDER = "_unfinished/"
+
+# Files that are likely to hold keys. Matched against the end of a path, in lower case.
+CREDENTIALS = (
+    *(".env", ".env.*", ".env-*", ".env_*", "*.env", ".envrc", ".secrets", ".secrets/*", ".secrets.*", "secrets.env.*"),
+    *(".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".my.cnf", ".git-credentials", ".s3cfg", ".boto"),
+    *(".ssh/*", ".gnupg/*", ".aws/*", ".azure/*", ".kube/*", ".docker/config.json", ".config/gcloud/*", "kubeconfig"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key", "*.p12", "*.pfx", "*.jks", "*.ppk", "*.tfstate"),
+    *("credentials", "*credentials.json", "credentials.y*ml", "credentials.toml", "credentials.ini", "rclone.conf"),
+    *("secrets.json", "secrets.y*ml", "secrets.toml", "secrets.ini", "client_secret*.json", "service?account*.json"),
+    *("kaggle.json", "token.json", "huggingface/token", "huggingface/stored_tokens", "connection.json", ".*_token"),
+    *(".vault-token", "hf_token", "hf_token.txt", "*api_key", "*api_key.txt", "*api_keys.json", "*api_keys.txt"),
+    *(".huggingface/token", ".huggingface/stored_tokens", ".config/gh/hosts.yml", ".modal.toml"),
+)
+_CREDENTIALS = re.compile("|".join(translate(f"*/{name}") for name in CREDENTIALS))
+_TEMPLATES = (".example", ".sample", ".template", ".dist", ".pub")
+# With the key's first characters, since code may well mention the heading.
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)+(?:[\w+/]{16}|Proc-Type)")
+_KEY_FILE_BYTES = 16 * 1024
 
 
 def sha256_of(path: Path) -> str:
@@ -25,54 +47,29 @@ def sha256_of(path: Path) -> str:
     return digest.hexdigest()
 
 
-# MERGED patterns.py: The patterns that declare a run's outputs.
-# Where the console puts the files of a save that the job did not finish.
-UNFINISHED_FOLDER = "_unfinished/"
-
-
 def matches(pattern: str, path: str) -> bool:
     """Whether a declared output names this file. `**` spans folders, and naming a folder names all that is in it."""
-    return _matches(pattern.split("/"), path.split("/"))
-
-
-def _matches(pattern: list[str], parts: list[str]) -> bool:
-    # The numbers of leading parts that the pattern so far can account for.
-    reached = {0}
-    for piece in pattern:
+    # `reached` holds the numbers of leading parts that the pattern so far can account for.
+    parts, reached = path.split("/"), {0}
+    for piece in pattern.split("/"):
         if piece == "**":
             reached = set(range(min(reached), len(parts) + 1)) if reached else reached
         else:
-            reached = {count + 1 for count in reached if count < len(parts) and names(piece, parts[count])}
+            reached = {count + 1 for count in reached if count < len(parts) and part_matches(piece, parts[count])}
     return bool(reached)
 
 
-def names(piece: str, part: str) -> bool:
+def part_matches(piece: str, part: str) -> bool:
     """One part of a pattern and one of a path. `model[1].pt` names a file that is called so, too."""
     return part == piece or fnmatchcase(part, piece)
 
 
-# MERGED credentials.py: Files that are likely to hold keys. They leave the user's machine only when they are asked
-# MERGED for.
-# Matched against the end of a path, in lower case.
-CREDENTIALS = (
-    *(".env", ".env.*", ".env-*", ".env_*", "*.env", ".envrc", ".secrets", ".secrets/*", ".secrets.*", "secrets.env.*"),
-    *(".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".my.cnf", ".git-credentials", ".s3cfg", ".boto"),
-    *(".ssh/*", ".gnupg/*", ".aws/*", ".azure/*", ".kube/*", ".docker/config.json", ".config/gcloud/*", "kubeconfig"),
-    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.key", "*.p12", "*.pfx", "*.jks", "*.ppk", "*.tfstate"),
-    *("credentials", "*credentials.json", "credentials.y*ml", "credentials.toml", "credentials.ini", "rclone.conf"),
-    *("secrets.json", "secrets.y*ml", "secrets.toml", "secrets.ini", "client_secret*.json", "service?account*.json"),
-    *("kaggle.json", "token.json", "huggingface/token", "huggingface/stored_tokens", "connection.json", ".*_token"),
-    *(".vault-token", "hf_token", "hf_token.txt", "*api_key", "*api_key.txt", "*api_keys.json", "*api_keys.txt"),
-)
-_CREDENTIALS = re.compile("|".join(translate(f"*/{name}") for name in CREDENTIALS))
-_TEMPLATES = (".example", ".sample", ".template", ".dist", ".pub")
-# With the key's first characters, since code may well mention the heading.
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)+(?:[\w+/]{16}|Proc-Type)")
-_KEY_FILE_BYTES = 16 * 1024
+def has_credentials_name(name: str) -> bool:
+    return bool(_CREDENTIALS.match(f"/{name.lower()}")) and not name.lower().endswith(_TEMPLATES)
 
 
 def holds_credentials(path: Path, name: str) -> bool:
-    if _CREDENTIALS.match(f"/{name.lower()}") and not name.lower().endswith(_TEMPLATES):
+    if has_credentials_name(name):
         return True
     # A script that has a key in it is still needed.
     if path.is_symlink() or path.suffix in (".py", ".sh") or path.stat().st_size > _KEY_FILE_BYTES:
@@ -80,7 +77,6 @@ def holds_credentials(path: Path, name: str) -> bool:
     return bool(_PRIVATE_KEY.search(path.read_bytes()))
 
 
-# MERGED reward_files.py: A Python grader as it is uploaded: one file, or a zip file that also holds its helpers.
 def grader_content(main: Path, others: Sequence[Path] = ()) -> bytes:
     """`main` with `others`, and with the files around it that any of them imports."""
     waiting = [path.parent.resolve() / path.name for path in (main, *others)]
@@ -126,7 +122,6 @@ def imported_paths(path: str, source: bytes, top: str) -> Iterator[str]:
                     yield from (f"{place}.py", f"{place}/__init__.py")
 
 
-# MERGED open_files.py: The files that a job has open for writing, as Linux shows them. Elsewhere none are known.
 def processes_with(variable: str, value: str) -> list[int]:
     entry, found = f"{variable}={value}".encode(), []
     for path in Path("/proc").glob("[0-9]*"):
@@ -137,14 +132,17 @@ def processes_with(variable: str, value: str) -> list[int]:
 
 
 class OpenFiles:
-    """Of the processes that have this variable. A file is known by its inode, since a sandbox has other paths."""
+    """The files that processes with this environment variable have open for writing. Only Linux shows them.
+
+    A file is known by its inode, since a sandbox has other paths.
+    """
 
     def __init__(self, variable: str, value: str) -> None:
         self._mark = (variable, value)
         self._now: set[tuple[int, int]] = set()
         self._before: set[tuple[int, int]] = set()
 
-    def look(self) -> None:
+    def refresh(self) -> None:
         # A job's death closes its files without finishing them.
         if pids := processes_with(*self._mark):
             self._before, self._now = self._now, {file for pid in pids for file in _written_by(pid)}
@@ -153,7 +151,7 @@ class OpenFiles:
         return (status.st_dev, status.st_ino) in self._now
 
     def was_open(self, status: os.stat_result) -> bool:
-        """At either of the last two looks, since a wrapper can outlive the process that was writing."""
+        """At either of the last two refreshes, since a wrapper can outlive the process that was writing."""
         return self.is_open(status) or (status.st_dev, status.st_ino) in self._before
 
 

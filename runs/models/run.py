@@ -146,6 +146,11 @@ class Run(models.Model):
         ]
 
     @property
+    def is_wrapped(self) -> bool:
+        """Whether `heldout run --here` reports it, and so sends whatever its job prints."""
+        return self.spool_positions.filter(name__endswith="/log").exists()
+
+    @property
     def is_finished(self) -> bool:
         return self.status not in UNFINISHED
 

@@ -4,9 +4,12 @@ import json
 import shutil
 import signal
 import sys
+from pathlib import Path
+
+import requests
 
 from tests.support.commands import HELDOUT, ROOT, run_command
-from tests.support.stack import is_alive
+from tests.support.stack import SIGN_IN_LINK, is_alive, sign_in
 from tests.support.waiting import wait_until
 
 EVENT = '{"kind": "task_completed", "phase": "baseline", "task_id": "%s", "outcome": "passed"}'
@@ -113,6 +116,46 @@ def test_offline_jobs_are_spooled_and_synced_once(shell, stack, no_console, tmp_
         assert (run["status"], run["events"]) == ("succeeded", {"accepted": 1, "duplicates": 0, "rejected": 0})
         assert (stack.api.log(run), outputs_of(stack, run["id"])) == (f"{word}\n", {"model": word})
     assert shell.json("sync") == []
+
+
+def test_a_large_undelivered_output_outlives_the_next_job(offline, no_console):
+    line = f"printf first >model; truncate -s {2**28 + 1} model"
+    spool = offline.json("run", "--here", "--output", "model", "--", line, env=no_console)["spool"]
+    offline.write("model", "second")
+    copy = Path(spool, "outputs", "model")
+    with copy.open("rb") as file:
+        assert (file.read(5), copy.stat().st_size) == (b"first", 2**28 + 1)
+    copy.unlink()
+
+
+def test_sync_keeps_the_spool_and_fails_while_an_output_is_out_of_reach(shell, stack, no_console):
+    full_disk = "import shutil, types; shutil.disk_usage = lambda _: types.SimpleNamespace(free=10)"
+    program = ["-c", f"{full_disk}; import heldout.__main__"]
+    command = ["run", "--here", "--output", "*", "--", "printf 1 >a; printf weights >b; printf weights >c"]
+    assert "c could not be copied" in shell.heldout(*command, program=program, env=no_console).stderr
+    moved = (shell.folder / "b").rename(shell.folder.parent / "b")
+    shell.write("c", "another job's")
+    told = shell.heldout("sync", status=2).stderr
+    assert all(words in told for words in ("b was not stored", "c was not stored", "--allow-missing"))
+    moved.rename(shell.folder / "b")
+    assert "b was not stored" not in shell.heldout("sync", status=2).stderr
+    [run] = shell.json("sync", "--allow-missing")
+    assert (run["status"], outputs_of(stack, run["id"])) == ("succeeded", {"a": "1", "b": "weights"})
+    assert "c was not stored" in stack.api.log(run["id"])
+
+
+def test_a_silent_job_can_be_synced_twice(shell, no_console, tmp_path):
+    shell.heldout("run", "--here", "--", "true", env=no_console)
+    shutil.copytree(shell.spools, tmp_path / "copy")
+    assert shell.json("sync")[0]["id"] == shell.json("sync", tmp_path / "copy")[0]["id"]
+
+
+def test_a_silent_job_is_not_told_to_wrap_itself(shell, stack):
+    silent, unwrapped = shell.json("run", "--here", "--", "true"), stack.api.post("runs/", json={"external": True})
+    session = requests.Session()
+    sign_in(session, SIGN_IN_LINK.search(stack.heldout("adduser", "owner").stdout)[0])
+    assert "The job printed nothing." in session.get(f"{stack.url}/runs/{silent['id']}/").text
+    assert "No log was sent." in session.get(f"{stack.url}/runs/{unwrapped.json()['id']}/").text
 
 
 def test_a_login_node_syncs_and_stops_a_job_that_has_no_connection(shell, stack, no_console):

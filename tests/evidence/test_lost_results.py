@@ -7,7 +7,7 @@ import pytest
 
 from console.api import external
 from heldout.capture.log import Spool
-from heldout.here.delivery import FileFeed
+from heldout.here.feeds import FileFeed
 from heldout.protocol import REWRITTEN
 from heldout.reporting import event_line
 from runs.models import Run

@@ -41,11 +41,14 @@ def test_files_that_were_not_declared_wait_on_the_worker_until_they_are_stored(s
     script = """
         echo weights >model.pt; echo more >>edited.txt; echo kept >declared; echo odd >"$(printf 'caf\\351')"
         mkdir __pycache__ venv; touch __pycache__/a.pyc venv/pyvenv.cfg ~/.netrc; echo home >~/best.pt; ln -s /etc etc
+        cd; mkdir -p .local/share .app .cache/pip .huggingface .local/lib/python3.12
+        touch .local/share/m.pt .app/state .last .cache/pip/a .huggingface/token .local/lib/python3.12/six.py
     """
     options = ("--spending-limit", "1", "--runtime", runtime, "--output", "declared", "--output", "*.ckpt", "-f")
     done = stack.heldout("run", *options, "--code", tmp_path, "--json", "--", script)
     api, run = stack.api, json.loads(done.stdout)
     names = {"model.pt", "edited.txt", "caf\\xe9", "_home/best.pt"}
+    names |= {"_home/.local/share/m.pt", "_home/.app/state", "_home/.last"}
     assert {file["path"] for file in run["unstored"]["files"]} == names
     assert all(words in done.stderr for words in (*names, "*.ckpt is missing", f"heldout store {run['id'][:8]}"))
 

@@ -11,7 +11,7 @@ from posixpath import dirname
 from typing import BinaryIO, NamedTuple
 
 from heldout.capture.log import MEBIBYTE
-from heldout.files import OpenFiles, matches, names
+from heldout.files import OpenFiles, matches, part_matches
 from runs.actions.outputs import Origin, remove_output, store_output
 from runs.actions.storage import StorageFull
 from runs.models import Output
@@ -115,7 +115,7 @@ class Outputs:
 
     def _versions(self, files: dict[str, os.stat_result]) -> dict[str, Version]:
         if self._may_be_open or any((stamp_of(each), False) != self._seen.get(path) for path, each in files.items()):
-            self._open.look()
+            self._open.refresh()
             self._may_be_open = any(map(self._open.was_open, files.values()))
         return {path: Version(stamp_of(status), self._open.is_open(status)) for path, status in files.items()}
 
@@ -186,7 +186,7 @@ def _may_lead_through(pattern: str, folder: str) -> bool:
     for piece, part in zip(pattern.split("/"), folder.split("/"), strict=False):
         if piece == "**":
             break
-        if not names(piece, part):
+        if not part_matches(piece, part):
             return False
     return True
 

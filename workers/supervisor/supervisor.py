@@ -39,12 +39,6 @@ NOT_DECLARED = "no declared output matches it"
 logger = logging.getLogger(__name__)
 
 
-def _secrets_of(assignment: Assignment) -> dict[str, str]:
-    if not assignment.spec.secrets:
-        return {}
-    return reveal(Run.objects.get(pk=assignment.run_id).team, assignment.spec.secrets)
-
-
 class Supervisor:
     def __init__(self, folder: RunFolder, link: KeeperLink) -> None:
         self._folder = folder

@@ -71,7 +71,7 @@ def _make_folder(command: list[str], body: Json, args: argparse.Namespace, held:
 
 
 def _open(delivery: Delivery) -> Reporter:
-    client, trouble = None, None
+    client, problem = None, None
     try:
         client = connect(0, timeout=LIVE_TIMEOUT)
         say(client.link(delivery.open(connect(0, timeout=OPENING_TIMEOUT))))
@@ -80,10 +80,10 @@ def _open(delivery: Delivery) -> Reporter:
         if isinstance(error, ApiError) and error.status in (400, 409, 413):
             delivery.folder.remove()
             raise
-        trouble = "No console is configured" if isinstance(error, NotConfiguredError) else str(error).rstrip(".")
-        say(f"{trouble}. The job runs all the same, and is spooled to disk.")
+        problem = "No console is configured" if isinstance(error, NotConfiguredError) else str(error).rstrip(".")
+        say(f"{problem}. The job runs all the same, and is spooled to disk.")
     reporter = Reporter(delivery, client, say)
-    reporter.trouble = trouble
+    reporter.problem = problem
     return reporter
 
 
@@ -92,12 +92,13 @@ def _deliver(delivery: Delivery, reporter: Reporter, ending: Json, args: argpars
         delivery.folder.write("ending", ending)
         reporter.close()
         client = connect(LAST_RETRY_SECONDS if delivery.run_id else 0)
-        run = delivery.complete(client, ending)
+        run = delivery.complete(client, ending, allow_missing=True)
     except (HeldoutError, OSError, KeyboardInterrupt) as error:
-        if str(error) and not reporter.trouble:
+        if str(error) and not reporter.problem:
             say(str(error))
-        delivery.outputs.set_aside(ending["outputs"])
         say(f"The run is not delivered yet. To send it: heldout sync {shlex.quote(str(delivery.folder.path))}")
+        for name in delivery.outputs.set_aside(ending["outputs"]):
+            say(f"The output {name} could not be copied into the spool. Leave it as it is until you have synced.")
         if args.json:
             print_json({"id": delivery.run_id, "spool": str(delivery.folder.path), "ending": ending["finish"]})
         return Exit.UNREACHABLE if args.fail_unless_improved else Exit.OK

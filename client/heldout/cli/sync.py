@@ -13,6 +13,7 @@ from heldout.errors import HeldoutError, UnreachableError
 def register(commands: Commands) -> None:
     parser = add_command(commands, "sync", sync, "deliver the runs that `run --here` spooled to disk")
     parser.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="spools, or folders of them; default: all")
+    parser.add_argument("--allow-missing", action="store_true", help="end a run even if an output cannot be stored")
 
 
 def sync(args: argparse.Namespace) -> int:
@@ -25,7 +26,7 @@ def sync(args: argparse.Namespace) -> int:
     jobs = {job.resolve() for root in roots for pattern in ("job.json", "*/job.json") for job in root.glob(pattern)}
     client, results = connect(), []
     for path in sorted((job.parent for job in jobs), key=lambda each: each.name):
-        results.append(result := _try_delivery(client, path))
+        results.append(result := _try_delivery(client, path, args.allow_missing))
         if result["error"]:
             say(f"{path} is kept: {result['error']}")
         elif not args.json:
@@ -37,24 +38,24 @@ def sync(args: argparse.Namespace) -> int:
     return Exit.REFUSED if any(result["error"] for result in results) else Exit.OK
 
 
-def _try_delivery(client: Client, path: Path) -> Json:
+def _try_delivery(client: Client, path: Path, allow_missing: bool) -> Json:
     """One spool's fault does not hold up the others."""
     result = {"spool": str(path), "id": None, "status": None, "delivered": False, "error": None}
     try:
-        return {**result, **_deliver_folder(client, path)}
+        return {**result, **_deliver_folder(client, path, allow_missing)}
     except UnreachableError:
         raise
     except (HeldoutError, OSError) as error:
         return {**result, "error": str(error)}
 
 
-def _deliver_folder(client: Client, path: Path) -> Json:
+def _deliver_folder(client: Client, path: Path, allow_missing: bool) -> Json:
     from heldout.here.delivery import Delivery, ending_of
     from heldout.here.folder import SpoolFolder
 
     delivery = Delivery(SpoolFolder(path))
     if ending := ending_of(delivery.folder):
-        run = delivery.complete(client, ending)
+        run = delivery.complete(client, ending, allow_missing=allow_missing)
         say(*delivery.left_out)
         return {"id": run["id"], "status": run["status"], "delivered": True}
     run_id = delivery.open(client)
@@ -63,7 +64,7 @@ def _deliver_folder(client: Client, path: Path) -> Json:
     # This machine may not see the job's folder at all.
     delivery.outputs.send_settled(client, run_id, withdraw=False)
     # The job's own node may have no connection, so Stop reaches it through the spool.
-    pulse = client.heartbeat(run_id)
-    if pulse["stop"]:
+    heartbeat = client.heartbeat(run_id)
+    if heartbeat["stop"]:
         delivery.folder.write("stop", True)
-    return {"id": run_id, "status": pulse["status"]}
+    return {"id": run_id, "status": heartbeat["status"]}

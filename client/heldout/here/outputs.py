@@ -8,7 +8,6 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from heldout.here.job import MARK
 Stamps = dict[str, list[int]]
 # A file that changed this recently is probably still being written.
 SETTLE_SECONDS = 2
-COPIED_BYTES = 256 * 1024 * 1024
 _PRIVATE = "it is likely to hold credentials. To store it all the same, give its exact name with --output."
 
 
@@ -36,7 +34,7 @@ class Outputs:
 
     def watch(self) -> None:
         if self._patterns:
-            self._open.look()
+            self._open.refresh()
 
     def scan(self, *, ended: bool = True) -> Stamps:
         """No link is followed out of the job's folder."""
@@ -55,38 +53,55 @@ class Outputs:
     def send_settled(self, client: Client, run_id: str, *, withdraw: bool) -> None:
         """While the job runs. A file that could not be sent is tried again at the end."""
         found = self.scan(ended=False)
-        young = {name for name, stamp in found.items() if abs(time.time() - stamp[1] / 1e9) < SETTLE_SECONDS}
+        unsettled = {name for name, stamp in found.items() if abs(time.time() - stamp[1] / 1e9) < SETTLE_SECONDS}
         # A save that has stalled must not take the place of one that was finished.
-        young |= {name for name, stamp in found.items() if _is_writing(stamp) and self._was_sent_closed(name)}
-        left_out = self._send(client, run_id, {name: found[name] for name in found.keys() - young})
+        unsettled |= {name for name, stamp in found.items() if _is_writing(stamp) and self._was_sent_closed(name)}
+        left_out = self._send(client, run_id, {name: found[name] for name in found.keys() - unsettled})
         # The last checkpoint stays until the one that replaced it is stored.
-        if withdraw and not (young or _any_failed(left_out)):
+        if withdraw and not (unsettled or any_failed(left_out)):
             self._withdraw(client, run_id, found)
 
     def send_final(self, client: Client, run_id: str, stamps: Stamps) -> list[str]:
         """The files as they were when the job ended. Returns a sentence for each that is left out."""
         left_out = self._send(client, run_id, stamps)
-        if not _any_failed(left_out):
+        if not any_failed(left_out):
             self._withdraw(client, run_id, stamps)
         return left_out
 
-    def send_copies(self, client: Client, run_id: str) -> None:
+    def send_copies(self, client: Client, run_id: str) -> list[str]:
         """For a job that has been started again: what it set aside, unless the later start has stored that name."""
         copies = self._folder.copies
         names = {path.relative_to(copies).as_posix() for path in copies.rglob("*") if path.is_file()}
-        for name in sorted(names - _stored(client, run_id).keys()):
-            self._send_one(client, run_id, name, [], None)
+        unsent = sorted(names - _stored(client, run_id).keys())
+        return _sentences({name: self._send_one(client, run_id, name, [], None) for name in unsent})
 
-    def set_aside(self, stamps: Stamps) -> None:
-        """Copy the smaller files into the spool, since the next job in this folder may overwrite them."""
-        room = COPIED_BYTES
+    def set_aside(self, stamps: Stamps) -> list[str]:
+        """Copies the unsent files into the spool, since the next job in this folder may overwrite them.
+
+        Returns those that it could not copy. All ranks together leave half of the free disk to other jobs.
+        """
+        room, uncopied = shutil.disk_usage(self._folder.path).free // (2 * self._folder.placement.ranks), []
         for name, stamp in sorted(stamps.items(), key=lambda item: item[1]):
-            if self._sent.get(name) != stamp and (room := room - stamp[0]) >= 0:
-                copy, temporary = self._folder.copies / name, self._folder.path / "copying"
-                with suppress(OSError):
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(self._work / name, temporary)
-                    temporary.replace(copy)
+            if self._sent.get(name) != stamp and not ((room := room - stamp[0]) >= 0 and self._copy(name, stamp)):
+                uncopied.append(name)
+        return uncopied
+
+    def _copy(self, name: str, stamp: list[int]) -> bool:
+        copy, temporary = self._folder.copies / name, self._folder.path / "copying"
+        try:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self._work / name, temporary)
+            if self._is_unchanged(name, stamp):
+                temporary.replace(copy)
+        except OSError:
+            return False
+        finally:
+            temporary.unlink(missing_ok=True)
+        return copy.is_file()
+
+    def _is_unchanged(self, name: str, stamp: list[int]) -> bool:
+        status = self._status(self._work / name)
+        return status is not None and _stamp(status) == stamp[:2]
 
     def _candidates(self, pattern: str) -> Iterator[Path]:
         fixed = re.split(r"(?:^|/)[^/]*[*?\[]", pattern)[0]
@@ -124,7 +139,7 @@ class Outputs:
         stored = _stored(client, run_id)
         causes = {name: self._send_one(client, run_id, name, stamps[name], stored.get(name)) for name in changed}
         self._folder.write("sent", self._sent)
-        return [f"The output {name} was not stored: {cause}" for name, cause in causes.items() if cause]
+        return _sentences(causes)
 
     def _send_one(self, client: Client, run_id: str, name: str, stamp: list[int], stored: str | None) -> str | None:
         copy = self._folder.copies / name
@@ -135,14 +150,14 @@ class Outputs:
             # The job's folder is the user's own, so a wide pattern takes in more than the job has made.
             if name not in self._patterns and holds_credentials(path, name):
                 return _PRIVATE
-            if path != copy and not ((status := self._status(path)) and _stamp(status) == stamp[:2]):
+            if path != copy and not self._is_unchanged(name, stamp):
                 raise FileChangedError
-            is_news = _is_writing(stamp) != _is_writing(self._sent.get(name, stamp))
-            if stored is None or is_news or stored != sha256_of(path):
+            was_opened_or_closed = _is_writing(stamp) != _is_writing(self._sent.get(name, stamp))
+            if stored is None or was_opened_or_closed or stored != sha256_of(path):
                 written_at = datetime.fromtimestamp(stamp[1] / 1e9, timezone.utc).isoformat() if stamp else None
                 client.send_output(run_id, name, path, written_at=written_at, writing=_is_writing(stamp))
         except FileChangedError:
-            return "it was changed or removed after the job ended."
+            return f"{path} has changed since the job ended, or is not there."
         except OSError as error:
             return f"{error.strerror}."
         except ApiError as error:
@@ -159,7 +174,11 @@ class Outputs:
             self._folder.write("sent", self._sent)
 
 
-def _any_failed(sentences: list[str]) -> bool:
+def _sentences(causes: dict[str, str | None]) -> list[str]:
+    return [f"The output {name} was not stored: {cause}" for name, cause in causes.items() if cause]
+
+
+def any_failed(sentences: list[str]) -> bool:
     return not all(sentence.endswith(_PRIVATE) for sentence in sentences)
 
 
