@@ -8,7 +8,7 @@ from typing import Any
 from environments.task_sets import names
 from environments.task_sets.choices import readable_choices
 from environments.task_sets.options import Options
-from environments.task_sets.table import Row, Unreadable, cell, is_filled, most, quoted, structure_in, text_in
+from environments.task_sets.table import BadRow, Row, Unreadable, cell, is_filled, most, quoted, structure_in, text_in
 
 _MEDIA_NAME = re.compile(
     r"(?:decoded_|question_)?(?:image|img|picture|photo|screenshot|diagram|audio|video)s?"
@@ -29,39 +29,29 @@ _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{8}")
 _LETTER = re.compile(r"\(?[A-Ja-j][).]?")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
-MEDIA = "an image, sound or video"
+_MEDIA = "an image, sound or video"
 
 
-def unseen_columns(mapping: Options, columns: list[str], rows: list[Row]) -> dict[str, str]:
-    """The columns of media or tools, which a text task cannot carry, and what each holds."""
-    found = {}
-    for column in () if mapping.text_only else [*_unused(mapping, columns), *(mapping.prompt or [])]:
-        values = _filled(rows, column)
-        is_prompt = column in (mapping.prompt or [])
-        if column in _TOOLS and not is_prompt and any(isinstance(structure_in(each), list | dict) for each in values):
-            found[column] = "tools"
-        elif (
-            most(map(_is_media, values))
-            if is_prompt
-            else _MEDIA_NAME.fullmatch(column) or any(_is_media(structure_in(each)) for each in values)
-        ):
-            found[column] = MEDIA
-    return found
+class MediaCheck:
+    """Refuses a row that has media or tools, which a text task cannot carry."""
 
+    def __init__(self, mapping: Options, columns: list[str], rows: list[Row]) -> None:
+        self._unused = _unused(mapping, columns)
+        self._question = [*_shown(mapping), *(name for name in self._unused if not _is_about_something_else(name))]
+        # In these columns every filled cell counts, whatever it looks like.
+        self._whole = {name: _MEDIA for name in mapping.prompt or [] if most(map(_is_media, _filled(rows, name)))}
+        for name in self._unused:
+            if name in _TOOLS and any(isinstance(structure_in(each), list | dict) for each in _filled(rows, name)):
+                self._whole[name] = "tools"
+            elif _MEDIA_NAME.fullmatch(name) or most(map(_is_media, _filled(rows, name))):
+                self._whole[name] = _MEDIA
 
-def question_columns(mapping: Options, columns: list[str]) -> list[str]:
-    """Those that the model is shown, and the unused ones that may belong to the question."""
-    return [*_shown(mapping), *(name for name in _unused(mapping, columns) if not _is_about_something_else(name))]
-
-
-def embeds_media(value: Any) -> bool:
-    """Whether a cell shows an image or a sound. A sentence that mentions a file does not."""
-    return any(isinstance(each, bytes) or (isinstance(each, str) and _shows_media(each)) for each in _leaves(value))
-
-
-def _shows_media(text: str) -> bool:
-    is_file = len(text.split(maxsplit=1)) == 1 and "/" in text and _names_media(text.strip())
-    return is_file or bool(_EMBEDDED.search(text) and _EMBEDDED.search(_CODE.sub("", text)))
+    def check(self, row: Row) -> None:
+        found = {name: what for name, what in self._whole.items() if is_filled(cell(row, name))}
+        found |= {name: _MEDIA for name in self._unused if _is_media(structure_in(cell(row, name)))}
+        found |= {name: _MEDIA for name in self._question if _embeds_media(cell(row, name))}
+        for name, what in found.items():
+            raise BadRow(f"has {what} in the column {name}, and the model is given only text", "text_only")
 
 
 def check_omissions(mapping: Options, options: Options, columns: list[str], rows: list[Row], notes: list[str]) -> None:
@@ -192,6 +182,16 @@ def _is_prose(text: str) -> bool:
 
 def _has_words(value: Any) -> bool:
     return any(re.search(r"[^\W\d]", text) for text in _texts(value))
+
+
+def _embeds_media(value: Any) -> bool:
+    """Whether a cell shows an image or a sound. A sentence that mentions a file does not."""
+    return any(isinstance(each, bytes) or (isinstance(each, str) and _shows_media(each)) for each in _leaves(value))
+
+
+def _shows_media(text: str) -> bool:
+    is_file = len(text.split(maxsplit=1)) == 1 and "/" in text and _names_media(text.strip())
+    return is_file or bool(_EMBEDDED.search(text) and _EMBEDDED.search(_CODE.sub("", text)))
 
 
 def _is_media(value: Any) -> bool:

@@ -8,7 +8,7 @@ from environments.task_sets.answers import OR, accepted_in, after, listed_in
 from environments.task_sets.choices import choices_in, shuffled_choices
 from environments.task_sets.conversations import conversation_in, last_reply
 from environments.task_sets.names import CONTEXT
-from environments.task_sets.omissions import MEDIA, embeds_media, question_columns, unseen_columns
+from environments.task_sets.omissions import MediaCheck
 from environments.task_sets.options import Options
 from environments.task_sets.splitting import splits_by_cell
 from environments.task_sets.stored import StoredTask
@@ -24,8 +24,7 @@ class RowReader:
 
     def __init__(self, mapping: Options, columns: list[str], rows: list[Row]) -> None:
         self.mapping = mapping
-        self.unseen = unseen_columns(mapping, columns, rows)
-        self.may_embed = [] if mapping.text_only else question_columns(mapping, columns)
+        self.media = None if mapping.text_only else MediaCheck(mapping, columns, rows)
         self.prefill = _prefill(mapping, rows)
         is_split = mapping.split and not (mapping.split_by_content or mapping.evaluation_only)
         self.splits = splits_by_cell(mapping.split or "", rows) if is_split else None
@@ -35,10 +34,8 @@ class RowReader:
         )
 
     def task(self, row: Row) -> StoredTask:
-        embedded = {column: MEDIA for column in self.may_embed if embeds_media(cell(row, column))}
-        for column, what in (self.unseen | embedded).items():
-            if is_filled(cell(row, column)):
-                raise BadRow(f"has {what} in the column {column}, and the model is given only text", "text_only")
+        if self.media:
+            self.media.check(row)
         try:
             messages, reply = self._conversation(row)
             answer, worked = self._answer(row, reply)

@@ -108,6 +108,11 @@ def test_a_key_given_as_text_is_that_very_choice(texts, place):
     assert pairs_in(json_lines([{"question": "A?", "choices": texts, "answer": texts[place]}]))[0][1] == "ABCDE"[place]
 
 
+def test_an_image_in_one_row_costs_only_that_row():
+    content = rows({"extra": {"file": "a.png"}}, question="A@?", extra={"file": None}, answer=1)
+    assert len(tasks_in(content, skip_bad_rows=True)) == 7
+
+
 def test_the_last_rows_decide_as_much_as_the_first():
     records = [{"question": f"Tree {number}?", "choices": NAMES, "answer": 1} for number in range(700)]
     late = {"passage": STORY, "question": "Which?", "choices": NAMES, "answer": 3}
