@@ -1,3 +1,8 @@
+"""File responses for the pages and the API.
+
+They carry what a job or a user wrote, so a browser must save or show them, and never run them.
+"""
+
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from posixpath import basename, normpath
@@ -34,15 +39,16 @@ from runs.queries.texts import with_exchanges
 from teams.models import Membership
 from teams.refusals import Conflict, Refused
 
+ZIP, CSV, JSON_LINES, PEM = "application/zip", "text/csv", "application/jsonl", "application/x-pem-file"
+MARKDOWN = "text/markdown"
 
-# MERGED downloads.py: Responses that carry what a job or a user wrote. A browser must save or show them as text, and
-# MERGED never run them.
+
 def output_response(member: Membership, output: Output) -> FileResponse:
     require_readable(member, output)
     try:
         stored = default_storage.open(output.key)
     except FileNotFoundError:
-        raise Conflict(f"{output.path} was stored, but the storage no longer has it.") from None
+        raise _lost(output) from None
     name = "".join(each if each.isprintable() else "_" for each in output.path.rpartition("/")[2])
     response = FileResponse(stored, as_attachment=True, filename=name, content_type="application/octet-stream")
     response["ETag"] = f'"{output.sha256}"'
@@ -52,24 +58,21 @@ def output_response(member: Membership, output: Output) -> FileResponse:
 def log_response(run: Run, start: int = 0, end: int | None = None) -> StreamingHttpResponse:
     require_log(run)
     end = run.log_size if end is None else end
-    headers = {
-        "Content-Disposition": f'attachment; filename="{run.id}.log"',
-        "Content-Length": str(end - start),
-        "Content-Type": "text/plain; charset=utf-8",
-    }
-    return StreamingHttpResponse(read_log(run, start, end), headers=headers)
+    response = _download(read_log(run, start, end), "text/plain; charset=utf-8", f"{run.id}.log")
+    response["Content-Length"] = end - start
+    return response
 
 
 def recipe_response(recipe: Recipe, asked: str | None) -> HttpResponse:
     if asked not in (None, "toml", "json"):
         raise Refused("format must be toml or json.", "format")
     kind: Format = "json" if asked == "json" else "toml"
-    headers = {"Content-Disposition": f'attachment; filename="{recipe.id}.{kind}"'}
+    headers = _attachment(f"{recipe.id}.{kind}")
     return HttpResponse(recipe_text(recipe, kind), content_type=f"application/{kind}", headers=headers)
 
 
 def draft_response(draft: Draft) -> JsonResponse:
-    headers = {"Content-Disposition": f'attachment; filename="{slugify(title_of(draft))[:60] or "draft"}.json"'}
+    headers = _attachment(f"{slugify(title_of(draft))[:60] or 'draft'}.json")
     return JsonResponse(exported(draft), headers=headers, json_dumps_params={"indent": 2, "ensure_ascii": False})
 
 
@@ -77,11 +80,6 @@ def stored_response(row: TaskSet | GraderFile) -> FileResponse:
     suffix = PurePosixPath(row.path).suffix
     name = f"{slugify(row.name.removesuffix(suffix).removesuffix('.py'))[:60] or row.sha256[:12]}{suffix}"
     return FileResponse(open_stored(row), as_attachment=True, filename=name, content_type="application/octet-stream")
-
-
-# MERGED exports.py: A run's evidence as downloads, for pages and the API alike.
-ZIP, CSV, JSON_LINES, PEM = "application/zip", "text/csv", "application/jsonl", "application/x-pem-file"
-MARKDOWN = "text/markdown"
 
 
 def bundle_response(run: Run, outputs: str | None) -> StreamingHttpResponse:
@@ -122,7 +120,7 @@ def checkpoint_response(member: Membership, run: Run, folder: str | None) -> Str
     for output in outputs.values():
         require_readable(member, output)
         if not default_storage.exists(output.key):
-            raise Conflict(f"{output.path} was stored, but the storage no longer has it.")
+            raise _lost(output)
     archive, name = ZipStream(sized=True), f"{slugify(basename(folder))[:60] or 'model'}-{str(run.id)[:8]}"
     for path, file in output_files(list(outputs)).items():
         archive.add(_stored_blocks(outputs[path].key), f"{name}/{basename(file)}", size=outputs[path].size)
@@ -160,8 +158,7 @@ def report_response(run: Run) -> HttpResponse:
 
 
 def public_key_response() -> HttpResponse:
-    headers = {"Content-Disposition": 'attachment; filename="heldout-public-key.pem"'}
-    return HttpResponse(pem_of(signing_key().public_key()), PEM, headers=headers)
+    return HttpResponse(pem_of(signing_key().public_key()), PEM, headers=_attachment("heldout-public-key.pem"))
 
 
 def share_url(request: HttpRequest, member: Membership, run: Run) -> str | None:
@@ -170,4 +167,12 @@ def share_url(request: HttpRequest, member: Membership, run: Run) -> str | None:
 
 
 def _download(blocks: Iterator[bytes], media_type: str, name: str) -> StreamingHttpResponse:
-    return StreamingHttpResponse(blocks, media_type, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+    return StreamingHttpResponse(blocks, media_type, headers=_attachment(name))
+
+
+def _attachment(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
+
+
+def _lost(output: Output) -> Conflict:
+    return Conflict(f"{output.path} was stored, but the storage no longer has it.")

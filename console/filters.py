@@ -1,3 +1,5 @@
+"""Search, filters and sorting of lists, for the pages and the API."""
+
 import json
 import re
 from collections import Counter
@@ -35,44 +37,9 @@ from runs.models import Attempt, Charge, Run, Trace
 from runs.protocol.vocabulary import Outcome, Phase, RunKind, Status
 from teams.models import AuditEntry
 
-# MERGED attempts.py:
 IN_PROGRESS = "in_progress"
-
-
-class AttemptFilter(django_filters.FilterSet):
-    phase = django_filters.ChoiceFilter(choices=[(phase.value, phase.capitalize()) for phase in Phase])
-    outcome = django_filters.ChoiceFilter(
-        choices=[*((outcome.value, outcome.capitalize()) for outcome in Outcome), (IN_PROGRESS, "In progress")],
-        method="with_outcome",
-    )
-    q = django_filters.CharFilter(method="search", max_length=200, label="Text in the task's id, task or message")
-    task_id = django_filters.CharFilter(strip=False)
-    step = django_filters.NumberFilter(min_value=0, decimal_places=0, max_digits=19)
-    harness = django_filters.CharFilter(strip=False)
-
-    class Meta:
-        model = Attempt
-        fields: list[str] = []
-
-    def with_outcome(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
-        return attempts.filter(outcome=None if value == IN_PROGRESS else value)
-
-    def search(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
-        # A list shows the trace's text for a task that has no other.
-        traced = Trace.objects.filter(attempt=OuterRef("pk")).filter(
-            Q(content__input__icontains=value) | Q(content__messages__icontains=value)
-        )
-        return attempts.alias(task_text=KT("grading__task")).filter(
-            Q(task_id__icontains=value)
-            | Q(task_text__icontains=value)
-            | Q(message__icontains=value)
-            | Q(Exists(traced), has_trace=True, task_text__isnull=True)
-        )
-
-
-# MERGED audit.py:
-# How the page words each action. A search finds these words too.
-VERBS = {
+# How the audit page words each action. A search finds these words too.
+AUDIT_VERBS = {
     "run.launch": "launched",
     "run.resume": "resumed",
     "run.stop": "stopped",
@@ -119,142 +86,11 @@ VERBS = {
     "webhook.create": "added the webhook",
     "webhook.delete": "deleted the webhook",
 }
-
-
-class AuditFilter(django_filters.FilterSet):
-    q = django_filters.CharFilter(method="search", max_length=200, label="Words of an entry, as its page shows it")
-    action = django_filters.CharFilter(method="of_action", label="An action (run.stop) or its subject (run)")
-    actor = django_filters.CharFilter(label="A username")
-
-    class Meta:
-        model = AuditEntry
-        fields: list[str] = []
-
-    def search(self, entries: QuerySet[AuditEntry], name: str, value: str) -> QuerySet[AuditEntry]:
-        return entries.filter(*map(_showing, value.replace("·", " ").lower().split()))
-
-    def of_action(self, entries: QuerySet[AuditEntry], name: str, value: str) -> QuerySet[AuditEntry]:
-        return entries.filter(Q(action=value) | Q(action__startswith=f"{value}."))
-
-
-def _showing(word: str) -> Q:
-    actions = [action for action, verb in VERBS.items() if word in verb]
-    found = Q(actor__icontains=word) | Q(action__icontains=word) | Q(action__in=actions) | Q(target__icontains=word)
-    for text in _as_stored(word):
-        found |= Q(detail__icontains=text)
-    return found
-
-
-def _as_stored(word: str) -> list[str]:
-    """What the JSON of an entry's details may hold where the page shows this word."""
-    texts = [json.dumps(word, ensure_ascii=False)[1:-1]]
-    if word == "none":
-        texts.append(": null")
-    if re.fullmatch(r"\$?[0-9][0-9,]*(\.[0-9]+)?", word):
-        amount = word.lstrip("$").replace(",", "")
-        texts.append(f'"{amount}')
-        if "." in amount:
-            texts.append(f'"{amount.rstrip("0").rstrip(".")}"')
-    return texts
-
-
-# MERGED catalog.py: Search and filters of the catalog, for page and API. It is data and not a table, so this is no
-# MERGED FilterSet.
-FACETS = ("status", "task", "project", "category", "goal")
-
-
-@dataclass(frozen=True)
-class Choice:
-    facet: str
-    value: str
-    label: str
-    # The results if this were the facet's only value, with the search and the other facets as they are.
-    count: int
-    chosen: bool
-
-
-def facet_labels() -> dict[str, dict[str, str]]:
-    return {"status": {str(status): label for status, label in STANDING_LABELS.items()}, **labels()}
-
-
-class CatalogFilter:
-    """Every word of the search must occur. Values of one facet widen the results; facets narrow them."""
-
-    def __init__(self, query: QueryDict, listings: list[Listing]) -> None:
-        self._words = _words(query.get("q", ""))
-        self.saved_only = query.get("saved", "").lower() in ("1", "true")
-        self.chosen = {facet: _chosen(facet, query.getlist(facet)) for facet in FACETS}
-        self._found = [row for row in listings if self._is_found(row)]
-
-    def results(self) -> list[Listing]:
-        return sorted(self._within(FACETS), key=self._rank)
-
-    def choices(self, facet: str) -> list[Choice]:
-        others = tuple(other for other in FACETS if other != facet)
-        counts = Counter(value for row in self._within(others) for value in _values(row, facet))
-        named = facet_labels()[facet] | {value: value for value in self.unknown(facet)}
-        return [Choice(facet, key, label, counts[key], key in self.chosen[facet]) for key, label in named.items()]
-
-    def unknown(self, facet: str) -> list[str]:
-        return [value for value in self.chosen[facet] if value not in facet_labels()[facet]]
-
-    def _is_found(self, row: Listing) -> bool:
-        text = _text(row) if self._words else ""
-        return (row.saved or not self.saved_only) and all(word in text for word in self._words)
-
-    def _within(self, facets: tuple[str, ...]) -> list[Listing]:
-        wanted = {facet: set(self.chosen[facet]) for facet in facets if self.chosen[facet]}
-        return [row for row in self._found if all(wanted[facet] & set(_values(row, facet)) for facet in wanted)]
-
-    def _rank(self, row: Listing) -> tuple[int, int, str]:
-        name = _words(f"{row.entry.name} {row.entry.family}")
-        in_name = sum((word in name) + any(word in part for part in name) for word in self._words)
-        return -in_name, list(Standing).index(row.status), row.entry.name.casefold()
-
-
-def _chosen(facet: str, values: list[str]) -> list[str]:
-    """A value may also be given by its label."""
-    keys = {text.casefold(): key for key, label in facet_labels()[facet].items() for text in (label, key)}
-    return list(dict.fromkeys(keys.get(value.strip().casefold(), value) for value in values if value.strip()))
-
-
-def _values(row: Listing, facet: str) -> list[str]:
-    entry = row.entry
-    single = {"status": row.status, "task": entry.task, "project": entry.project.id, "category": entry.category}
-    return entry.goals if facet == "goal" else [single[facet]]
-
-
-def _text(row: Listing) -> str:
-    named = [labels()[facet][value] for facet in FACETS if facet != "status" for value in _values(row, facet)]
-    return " ".join([row.entry.id, row.entry.name, row.entry.summary, *named]).casefold()
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.casefold())
-
-
-# MERGED charges.py:
-class ChargeFilter(django_filters.FilterSet):
-    month = django_filters.DateFilter(
-        method="in_month",
-        input_formats=["%Y-%m", "%Y-%m-%d"],
-        error_messages={"invalid": "A month is written like 2026-01."},
-        label="A calendar month (UTC), as 2026-01 or as any day in it",
-    )
-
-    class Meta:
-        model = Charge
-        fields: list[str] = []
-
-    def in_month(self, charges: QuerySet[Charge], name: str, value: date) -> QuerySet[Charge]:
-        return charges.filter(month=value.replace(day=1))
-
-
-# MERGED runs.py:
+CATALOG_FACETS = ("status", "task", "project", "category", "goal")
 VERDICTS = ("improved", "regressed", "inconclusive", "unavailable")
-SORTABLE = ("created_at", "name", "status", "cost", "finished_at", "model_label")
+SORTABLE_COLUMNS = ("created_at", "name", "status", "cost", "finished_at", "model_label")
 CONFIG_PREFIX = "config."
-_SEARCHED = ("name", "notes", "tags_text", "model_label", "environment_label", "algorithm_label")
+_SEARCHED_COLUMNS = ("name", "notes", "tags_text", "model_label", "environment_label", "algorithm_label")
 
 
 def _choices(values: Iterable[str]) -> list[tuple[str, str]]:
@@ -263,8 +99,10 @@ def _choices(values: Iterable[str]) -> list[tuple[str, str]]:
 
 def _check_sort(value: str) -> None:
     name = value.removeprefix("-")
-    if name not in SORTABLE and not name.startswith(CONFIG_PREFIX):
-        raise ValidationError(f"Sort by {', '.join(SORTABLE)} or config.KEY, after a minus sign for descending order.")
+    if name not in SORTABLE_COLUMNS and not name.startswith(CONFIG_PREFIX):
+        raise ValidationError(
+            f"Sort by {', '.join(SORTABLE_COLUMNS)} or config.KEY, after a minus sign for descending order."
+        )
 
 
 class RunFilter(django_filters.FilterSet):
@@ -283,12 +121,8 @@ class RunFilter(django_filters.FilterSet):
     sort = django_filters.CharFilter(
         method="sorted_by",
         validators=[_check_sort],
-        label=f"One of {', '.join(SORTABLE)} or config.KEY. A leading minus sign reverses the order",
+        label=f"One of {', '.join(SORTABLE_COLUMNS)} or config.KEY. A leading minus sign reverses the order",
     )
-
-    class Meta:
-        model = Run
-        fields: list[str] = []
 
     def filter_queryset(self, queryset: QuerySet[Run]) -> QuerySet[Run]:
         runs = queryset if self.form.cleaned_data.get("archived") else queryset.filter(archived_at=None)
@@ -305,7 +139,7 @@ class RunFilter(django_filters.FilterSet):
     def search(self, runs: QuerySet[Run], name: str, value: str) -> QuerySet[Run]:
         runs = runs.alias(tags_text=Cast("tags", TextField()), id_text=Cast("id", TextField()))
         for word in value.split():
-            anywhere = [(f"{column}__icontains", word) for column in _SEARCHED]
+            anywhere = [(f"{column}__icontains", word) for column in _SEARCHED_COLUMNS]
             runs = runs.filter(Q(*anywhere, id_text__istartswith=word, _connector=Q.OR))
         return runs
 
@@ -332,3 +166,149 @@ def _config_keys(key: str) -> dict[str, Expression]:
     number = Func(value, template="%(expressions)s::numeric", output_field=DecimalField())
     text = Func(F("config"), Value(key), function="jsonb_object_field_text", output_field=CharField())
     return {"config_number": Case(When(Exact(kind, "number"), then=number)), "config_text": Left(text, 200)}
+
+
+class AttemptFilter(django_filters.FilterSet):
+    phase = django_filters.ChoiceFilter(choices=_choices(Phase))
+    outcome = django_filters.ChoiceFilter(
+        choices=[*_choices(Outcome), (IN_PROGRESS, "In progress")], method="with_outcome"
+    )
+    q = django_filters.CharFilter(method="search", max_length=200, label="Text in the task's id, task or message")
+    task_id = django_filters.CharFilter(strip=False)
+    step = django_filters.NumberFilter(min_value=0, decimal_places=0, max_digits=19)
+    harness = django_filters.CharFilter(strip=False)
+
+    def with_outcome(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
+        return attempts.filter(outcome=None if value == IN_PROGRESS else value)
+
+    def search(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
+        # The list falls back on the trace's text for a task, so the search does too.
+        traced = Trace.objects.filter(attempt=OuterRef("pk")).filter(
+            Q(content__input__icontains=value) | Q(content__messages__icontains=value)
+        )
+        return attempts.alias(task_text=KT("grading__task")).filter(
+            Q(task_id__icontains=value)
+            | Q(task_text__icontains=value)
+            | Q(message__icontains=value)
+            | Q(Exists(traced), has_trace=True, task_text__isnull=True)
+        )
+
+
+class ChargeFilter(django_filters.FilterSet):
+    month = django_filters.DateFilter(
+        method="in_month",
+        input_formats=["%Y-%m", "%Y-%m-%d"],
+        error_messages={"invalid": "A month is written like 2026-01."},
+        label="A calendar month (UTC), as 2026-01 or as any day in it",
+    )
+
+    def in_month(self, charges: QuerySet[Charge], name: str, value: date) -> QuerySet[Charge]:
+        return charges.filter(month=value.replace(day=1))
+
+
+class AuditFilter(django_filters.FilterSet):
+    q = django_filters.CharFilter(method="search", max_length=200, label="Words of an entry, as its page shows it")
+    action = django_filters.CharFilter(method="of_action", label="An action (run.stop) or its subject (run)")
+    actor = django_filters.CharFilter(label="A username")
+
+    def search(self, entries: QuerySet[AuditEntry], name: str, value: str) -> QuerySet[AuditEntry]:
+        return entries.filter(*map(_audit_match, value.replace("·", " ").lower().split()))
+
+    def of_action(self, entries: QuerySet[AuditEntry], name: str, value: str) -> QuerySet[AuditEntry]:
+        return entries.filter(Q(action=value) | Q(action__startswith=f"{value}."))
+
+
+def _audit_match(word: str) -> Q:
+    actions = [action for action, verb in AUDIT_VERBS.items() if word in verb]
+    found = Q(actor__icontains=word) | Q(action__icontains=word) | Q(action__in=actions) | Q(target__icontains=word)
+    for text in _as_stored(word):
+        found |= Q(detail__icontains=text)
+    return found
+
+
+def _as_stored(word: str) -> list[str]:
+    """What the JSON of an entry's details may hold where the page shows this word."""
+    texts = [json.dumps(word, ensure_ascii=False)[1:-1]]
+    if word == "none":
+        texts.append(": null")
+    if re.fullmatch(r"\$?[0-9][0-9,]*(\.[0-9]+)?", word):
+        amount = word.lstrip("$").replace(",", "")
+        texts.append(f'"{amount}')
+        if "." in amount:
+            texts.append(f'"{amount.rstrip("0").rstrip(".")}"')
+    return texts
+
+
+@dataclass(frozen=True)
+class Choice:
+    facet: str
+    value: str
+    label: str
+    # The results if this were the facet's only value, with the search and the other facets as they are.
+    count: int
+    chosen: bool
+
+
+def facet_labels() -> dict[str, dict[str, str]]:
+    return {"status": {str(status): label for status, label in STANDING_LABELS.items()}, **labels()}
+
+
+class CatalogFilter:
+    """Every word of the search must occur. Values of one facet widen the results; facets narrow them.
+
+    The catalog is not a table, so this is no FilterSet.
+    """
+
+    def __init__(self, query: QueryDict, listings: list[Listing]) -> None:
+        self._words = _words(query.get("q", ""))
+        self.saved_only = query.get("saved", "").lower() in ("1", "true")
+        self.chosen = {facet: _chosen(facet, query.getlist(facet)) for facet in CATALOG_FACETS}
+        self._found = [row for row in listings if self._is_found(row)]
+
+    def results(self) -> list[Listing]:
+        return sorted(self._within(CATALOG_FACETS), key=self._rank)
+
+    def choices(self, facet: str) -> list[Choice]:
+        others = tuple(other for other in CATALOG_FACETS if other != facet)
+        counts = Counter(value for row in self._within(others) for value in _facet_values(row, facet))
+        named = facet_labels()[facet] | {value: value for value in self.unknown(facet)}
+        return [Choice(facet, key, label, counts[key], key in self.chosen[facet]) for key, label in named.items()]
+
+    def unknown(self, facet: str) -> list[str]:
+        return [value for value in self.chosen[facet] if value not in facet_labels()[facet]]
+
+    def _is_found(self, row: Listing) -> bool:
+        text = _searched_text(row) if self._words else ""
+        return (row.saved or not self.saved_only) and all(word in text for word in self._words)
+
+    def _within(self, facets: tuple[str, ...]) -> list[Listing]:
+        wanted = {facet: set(self.chosen[facet]) for facet in facets if self.chosen[facet]}
+        return [row for row in self._found if all(wanted[facet] & set(_facet_values(row, facet)) for facet in wanted)]
+
+    def _rank(self, row: Listing) -> tuple[int, int, str]:
+        name = _words(f"{row.entry.name} {row.entry.family}")
+        in_name = sum((word in name) + any(word in part for part in name) for word in self._words)
+        return -in_name, list(Standing).index(row.status), row.entry.name.casefold()
+
+
+def _chosen(facet: str, values: list[str]) -> list[str]:
+    """A value may also be given by its label."""
+    keys = {text.casefold(): key for key, label in facet_labels()[facet].items() for text in (label, key)}
+    return list(dict.fromkeys(keys.get(value.strip().casefold(), value) for value in values if value.strip()))
+
+
+def _facet_values(row: Listing, facet: str) -> list[str]:
+    entry = row.entry
+    single = {"status": row.status, "task": entry.task, "project": entry.project.id, "category": entry.category}
+    return entry.goals if facet == "goal" else [single[facet]]
+
+
+def _searched_text(row: Listing) -> str:
+    named = [
+        labels()[facet][value] for facet in CATALOG_FACETS if facet != "status" for value in _facet_values(row, facet)
+    ]
+    return " ".join([row.entry.id, row.entry.name, row.entry.summary, *named]).casefold()
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())

@@ -1,4 +1,4 @@
-"""Pages of a list by key, for the API and the web pages alike. Page 10,000 costs what page 1 does."""
+"""Keyset pagination for the pages and the API. Page 10,000 costs what page 1 does."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class _Key:
     nullable: bool
 
     def ordering(self) -> Any:
-        # What is not known comes last in either direction. Saying so of other columns would bypass their indexes.
+        # Nulls come last in either direction. NULLS LAST on a column without nulls would bypass its index.
         direction = F(self.name).desc if self.descending else F(self.name).asc
         return direction(nulls_last=self.nullable or None)
 

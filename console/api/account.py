@@ -107,7 +107,9 @@ class Teams(ListView):
     @transaction.atomic
     def post(self, request: Request) -> Response:
         """Create a team and become its owner. For owners."""
-        return _entered(create_team(self.member, validated(Named, self.body).name), find_token(self.token))
+        return _membership_with_token(
+            create_team(self.member, validated(Named, self.body).name), find_token(self.token)
+        )
 
 
 class Join(ApiView):
@@ -119,7 +121,7 @@ class Join(ApiView):
     def post(self, request: Request) -> Response:
         """Accept an invitation to another team."""
         key = validated(Acceptance, self.body).url.strip().rstrip("/").rpartition("/")[2]
-        return _entered(accept_invitation(self.member.user, key), find_token(self.token))
+        return _membership_with_token(accept_invitation(self.member.user, key), find_token(self.token))
 
 
 class Tokens(ListView):
@@ -151,6 +153,6 @@ class TokenDetail(ApiView):
         return Response(status=204)
 
 
-def _entered(member: Membership, maker: Token | None) -> Response:
+def _membership_with_token(member: Membership, maker: Token | None) -> Response:
     _, key = create_token(member, "First token", maker=maker)
     return Response({**AccountSerializer(member).data, "token": key}, status=201)

@@ -1,11 +1,16 @@
+"""A run's attempts and rejected events, as lists and as files."""
+
 from typing import Any
 
 from django.db.models import QuerySet
+from django.http.response import HttpResponseBase
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from console import downloads
 from console.api.base import ListView
 from console.api.runs import RunView
 from console.filters import AttemptFilter
@@ -78,6 +83,42 @@ class AttemptDetail(RunView):
     @extend_schema(responses=TracedAttemptSerializer)
     def get(self, request: Request, seq: int, **path: Any) -> Response:
         return Response(TracedAttemptSerializer(get_attempt(self.run, seq)).data)
+
+
+class AttemptsFile(RunView):
+    queryset = Attempt.objects.none()
+    filterset_class = AttemptFilter
+
+    def attempts(self) -> QuerySet[Attempt]:
+        return self.filter_queryset(self.run.attempts.all())
+
+
+class AttemptsCsv(AttemptsFile):
+    @extend_schema(responses={(200, downloads.CSV): OpenApiTypes.STR}, filters=True)
+    def get(self, request: Request, **path: Any) -> HttpResponseBase:
+        """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+        return downloads.csv_response(self.run, self.attempts())
+
+
+class AttemptsJsonLines(AttemptsFile):
+    @extend_schema(responses={(200, downloads.JSON_LINES): OpenApiTypes.STR}, filters=True)
+    def get(self, request: Request, **path: Any) -> HttpResponseBase:
+        """One attempt a line, as in a bundle's results."""
+        return downloads.json_lines_response(self.run, self.attempts())
+
+
+class Trajectory(RunView):
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request, seq: int, **path: Any) -> HttpResponseBase:
+        """An attempt's transcript in the Agent Trajectory Interchange Format."""
+        return downloads.trajectory_response(self.run, seq)
+
+
+class Trajectories(AttemptsFile):
+    @extend_schema(responses={(200, downloads.ZIP): OpenApiTypes.BINARY}, filters=True)
+    def get(self, request: Request, **path: Any) -> HttpResponseBase:
+        """One ATIF file for each attempt that has a transcript."""
+        return downloads.trajectories_response(self.run, self.attempts())
 
 
 class Rejections(ListView, RunView):

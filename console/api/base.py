@@ -1,9 +1,12 @@
+"""The base views, fields and decorators of the API."""
+
 import json
 from collections.abc import Callable
 from decimal import Decimal
 from functools import wraps
 from typing import Any, cast
 
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.generics import GenericAPIView
@@ -20,12 +23,14 @@ from teams.access import require_role
 from teams.models import Membership, Role
 from teams.refusals import Refused
 
+BINARY_BODY = {"application/octet-stream": OpenApiTypes.BINARY}
+BINARY_RESPONSE = {(200, "application/octet-stream"): OpenApiTypes.BINARY}
 
-# MERGED base.py:
+
 class ApiView(GenericAPIView):
-    # The least role for anything but reading. An action may ask for more.
+    # The lowest role that may write. An action may require a higher one.
     write_role = Role.MEMBER
-    # Whether a list's ordering already tells every row from every other.
+    # Whether a list's ordering is unique without the primary key.
     ordering_is_unique = False
 
     @property
@@ -61,7 +66,7 @@ class ListView(ListModelMixin, ApiView):
 
 
 def idempotent(post: Callable[..., Response]) -> Callable[..., Response]:
-    """For a route that would otherwise create a second thing when a client repeats it. Launches have their own way."""
+    """Replay the first response when a client repeats a POST with its Idempotency-Key. Launches store their own key."""
     description = "The same request with the same key gets the first answer again, and does nothing more."
 
     @extend_schema(parameters=[OpenApiParameter("Idempotency-Key", location="header", description=description)])
@@ -79,7 +84,6 @@ def idempotent(post: Callable[..., Response]) -> Callable[..., Response]:
     return once_for_each_key
 
 
-# MERGED fields.py:
 @extend_schema_field({"type": "string", "description": "US dollars, as a decimal.", "examples": ["0.0123"]})
 class MoneyField(serializers.Field):
     def to_representation(self, value: Decimal) -> str:

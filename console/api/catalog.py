@@ -1,3 +1,5 @@
+"""The catalog of environments, and trying one by hand."""
+
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
@@ -6,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from console.api.base import ApiView, idempotent
-from console.filters import FACETS, CatalogFilter, facet_labels
+from console.filters import CATALOG_FACETS, CatalogFilter, facet_labels
 from recipes.actions.drafts import set_saved
 from recipes.actions.plays import close_play, make_move, open_play
 from recipes.queries.catalog import Listing, Standing, checks_of, get_listing, listings
@@ -15,11 +17,10 @@ from recipes.requests import Move, PlayRequest
 from teams.models import Role
 from teams.refusals import Refused
 
-# MERGED environments.py:
 FILTERS = [
     OpenApiParameter("q", description="Words that must all occur in the name, summary or labels."),
     OpenApiParameter("saved", bool, description="True keeps only those that you have saved."),
-    *(OpenApiParameter(facet, many=True, explode=True, enum=list(facet_labels()[facet])) for facet in FACETS),
+    *(OpenApiParameter(facet, many=True, explode=True, enum=list(facet_labels()[facet])) for facet in CATALOG_FACETS),
 ]
 
 
@@ -94,10 +95,10 @@ class Environments(ApiView):
     def get(self, request: Request) -> Response:
         """The catalog, in one page. Repeat a filter to allow several of its values."""
         search = CatalogFilter(request.query_params, listings(self.member))
-        for facet in FACETS:
+        for facet in CATALOG_FACETS:
             if unknown := search.unknown(facet):
                 raise Refused(f"There is no {facet} {unknown[0]!r}. Use {', '.join(facet_labels()[facet])}.", facet)
-        counts = {facet: {choice.value: choice.count for choice in search.choices(facet)} for facet in FACETS}
+        counts = {facet: {choice.value: choice.count for choice in search.choices(facet)} for facet in CATALOG_FACETS}
         return Response(EnvironmentListSerializer({"results": search.results(), "next": None, "counts": counts}).data)
 
 
@@ -124,7 +125,6 @@ class Saved(ApiView):
         return Response(status=204)
 
 
-# MERGED plays.py:
 class JudgementSerializer(serializers.Serializer):
     outcome = serializers.CharField()
     reward = serializers.FloatField(allow_null=True)

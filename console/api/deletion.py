@@ -36,8 +36,8 @@ def is_forced(request: Request) -> bool:
     return bool(asked.validated_data["force"])
 
 
-class Deleting(ApiView):
-    """Gives the route of one object its DELETE."""
+class DeleteView(ApiView):
+    """Adds DELETE to an object's route."""
 
     @extend_schema(parameters=[ForceSerializer], responses={204: None})
     def delete(self, request: Request, **path: Any) -> Response:

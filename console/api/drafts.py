@@ -1,3 +1,5 @@
+"""Drafts: saved plans for a launch."""
+
 from functools import cached_property
 from typing import Any
 
@@ -52,7 +54,6 @@ class DraftView(ApiView):
 class Drafts(ListView, DraftView):
     queryset = Draft.objects.none()
     serializer_class = DraftSerializer
-    filter_backends = ()
 
     def get_queryset(self) -> QuerySet[Draft]:
         return drafts_of(self.member)

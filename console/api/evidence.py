@@ -1,22 +1,20 @@
+"""A run's comparison and evidence: checking, comparing, exporting, sharing and importing."""
+
 from datetime import datetime
 from typing import Any, cast, get_args
 from uuid import UUID
 
-from django.db.models import QuerySet
 from django.http.response import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from console import downloads
-from console.api.external import RawBody
-from console.api.requests import DEFAULT_ROWS, MOST_ROWS, whole_number
+from console.api.requests import DEFAULT_ROWS, RawBody, next_page_url, page_size, whole_number
 from console.api.runs import IDEMPOTENCY_KEY, RunSerializer, RunView
-from console.filters import AttemptFilter
 from recipes.actions.conclude import checked, checked_controls, seal_if_due
 from recipes.actions.launch import reproduce
 from recipes.queries.controls import ControlsSummary
@@ -28,7 +26,7 @@ from runs.actions.evidence.importing import MAX_BUNDLE_MIB, import_bundle
 from runs.evidence.comparison import Comparison
 from runs.evidence.pairing import Kind
 from runs.evidence.record import ResultLine
-from runs.models import Attempt, Run
+from runs.models import Run
 from runs.protocol.vocabulary import Phase
 from runs.queries.access import get_run
 from runs.queries.between import Agreement, Setting, agreement_of, compare_runs, differing_settings
@@ -37,10 +35,136 @@ from runs.queries.comparison import comparison_of
 from runs.queries.looks import other_scorings
 from teams.refusals import Refused
 
+WITH_PARAMETER = OpenApiParameter("with", UUID, required=True, description="The id of another of the team's runs.")
 
-# MERGED bundles.py:
+
 class SharedLink(BaseModel):
     url: str | None
+
+
+class ComparisonContext(BaseModel):
+    checked_at: datetime | None
+    signer: str | None
+    other_runs_on_these_tasks: int | None
+    controls: ControlsSummary | None
+
+
+class ChangedTask(BaseModel):
+    task_id: str
+    baseline_score: float
+    evaluation_score: float
+    baseline: ResultLine
+    evaluation: ResultLine
+
+
+class ChangedTaskList(BaseModel):
+    results: list[ChangedTask]
+    next: str | None
+
+
+class TwoRuns(BaseModel):
+    """In `comparison`, the baseline is `a` and the evaluation is `b`."""
+
+    a: UUID
+    b: UUID
+    a_phase: Phase
+    b_phase: Phase
+    comparison: Comparison
+    differing_settings: list[Setting]
+
+
+def _json_response(body: BaseModel) -> Response:
+    return Response(body.model_dump(mode="json"))
+
+
+class RunComparison(RunView):
+    @extend_schema(responses=Comparison)
+    def get(self, request: Request, **path: Any) -> Response:
+        """Baseline against evaluation, paired by task, from evidence that has just been checked again."""
+        return Response(comparison_of(checked(self.run)))
+
+
+class RecheckEvidence(RunView):
+    @extend_schema(request=None, responses=Comparison)
+    def post(self, request: Request, **path: Any) -> Response:
+        """Read every sealed file, however large, and compute the comparison again."""
+        recheck(seal_if_due(self.run), regrader)
+        return Response(comparison_of(self.run))
+
+
+class Context(RunView):
+    @extend_schema(responses=ComparisonContext)
+    def get(self, request: Request, **path: Any) -> Response:
+        """What bears on a comparison and can change after sealing: its controls, and reuse of its held-out tasks."""
+        evidence = getattr(seal_if_due(self.run), "evidence", None)
+        context = ComparisonContext(
+            checked_at=evidence and evidence.checked_at,
+            signer=evidence and evidence.signer,
+            other_runs_on_these_tasks=other_scorings(self.run),
+            controls=checked_controls(self.run),
+        )
+        return _json_response(context)
+
+
+class _TwoRunsView(RunView):
+    def other(self) -> Run:
+        try:
+            run_id = UUID(self.request.query_params.get("with", ""))
+        except ValueError:
+            raise Refused("with must be the id of a run.", "with") from None
+        return checked(get_run(self.member, run_id))
+
+
+class ChangedTasks(_TwoRunsView):
+    @extend_schema(
+        responses=ChangedTaskList,
+        parameters=[
+            OpenApiParameter("kind", enum=get_args(Kind), default="fixed"),
+            OpenApiParameter(
+                "with", UUID, description="Compare this run with that one, not its baseline with its evaluation."
+            ),
+            OpenApiParameter("cursor", int, description="Taken from `next`."),
+            OpenApiParameter("limit", int, default=DEFAULT_ROWS),
+        ],
+    )
+    def get(self, request: Request, **path: Any) -> Response:
+        """The tasks that were fixed, or that regressed, with an attempt from before and one from after."""
+        run, kind = checked(self.run), request.query_params.get("kind", "fixed")
+        if kind not in get_args(Kind):
+            raise Refused("kind must be fixed or regressed.", "kind")
+        start, size = whole_number(request, "cursor", 0), page_size(request)
+        changes = compare_runs(run, self.other()).changes if "with" in request.query_params else changes_in(run)
+        found = changes.page(cast(Kind, kind), start, size + 1) if changes else []
+        rows = [
+            ChangedTask(
+                task_id=each.pair.task_id,
+                baseline_score=each.pair.before,
+                evaluation_score=each.pair.after,
+                baseline=each.before,
+                evaluation=each.after,
+            )
+            for each in found[:size]
+        ]
+        following = next_page_url(request, start + size) if len(found) > size else None
+        return _json_response(ChangedTaskList(results=rows, next=following))
+
+
+class CompareRuns(_TwoRunsView):
+    @extend_schema(responses=TwoRuns, parameters=[WITH_PARAMETER])
+    def get(self, request: Request, **path: Any) -> Response:
+        """This run (`a`) against another (`b`) on the held-out tasks that they share, and how their settings differ."""
+        a, b = checked(self.run), self.other()
+        found = compare_runs(a, b)
+        sides = {"a": a.id, "b": b.id, "a_phase": found.a.phase, "b_phase": found.b.phase}
+        results = {"comparison": found.comparison, "differing_settings": differing_settings(a, b)}
+        return _json_response(TwoRuns.model_validate(sides | results))
+
+
+class RunAgreement(_TwoRunsView):
+    @extend_schema(responses=Agreement, parameters=[WITH_PARAMETER])
+    def get(self, request: Request, **path: Any) -> Response:
+        """How far two runs gave the same results, task by task."""
+        return _json_response(agreement_of(checked(self.run), self.other()))
 
 
 class Export(RunView):
@@ -79,28 +203,6 @@ class Share(RunView):
         return Response(status=204)
 
 
-class AttemptsFile(RunView):
-    queryset = Attempt.objects.none()
-    filterset_class = AttemptFilter
-
-    def attempts(self) -> QuerySet[Attempt]:
-        return self.filter_queryset(self.run.attempts.all())
-
-
-class AttemptsCsv(AttemptsFile):
-    @extend_schema(responses={(200, downloads.CSV): OpenApiTypes.STR}, filters=True)
-    def get(self, request: Request, **path: Any) -> HttpResponseBase:
-        """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-        return downloads.csv_response(self.run, self.attempts())
-
-
-class AttemptsJsonLines(AttemptsFile):
-    @extend_schema(responses={(200, downloads.JSON_LINES): OpenApiTypes.STR}, filters=True)
-    def get(self, request: Request, **path: Any) -> HttpResponseBase:
-        """One attempt a line, as in a bundle's results."""
-        return downloads.json_lines_response(self.run, self.attempts())
-
-
 class Imports(RunView):
     @extend_schema(request={downloads.ZIP: OpenApiTypes.BINARY}, responses={200: RunSerializer, 201: RunSerializer})
     def post(self, request: Request) -> Response:
@@ -124,138 +226,3 @@ class PublicKey(APIView):
     def get(self, request: Request) -> HttpResponseBase:
         """The key that signs this console's bundles. It needs no token."""
         return downloads.public_key_response()
-
-
-# MERGED comparisons.py:
-WITH = OpenApiParameter("with", UUID, required=True, description="The id of another of the team's runs.")
-
-
-class ComparisonContext(BaseModel):
-    checked_at: datetime | None
-    signer: str | None
-    other_runs_on_these_tasks: int | None
-    controls: ControlsSummary | None
-
-
-class ChangedTask(BaseModel):
-    task_id: str
-    baseline_score: float
-    evaluation_score: float
-    baseline: ResultLine
-    evaluation: ResultLine
-
-
-class ChangedTaskList(BaseModel):
-    results: list[ChangedTask]
-    next: str | None
-
-
-class TwoRuns(BaseModel):
-    """In `comparison`, the baseline is `a` and the evaluation is `b`."""
-
-    a: UUID
-    b: UUID
-    a_phase: Phase
-    b_phase: Phase
-    comparison: Comparison
-    differing_settings: list[Setting]
-
-
-def _answer(body: BaseModel) -> Response:
-    return Response(body.model_dump(mode="json"))
-
-
-class OfARun(RunView):
-    @extend_schema(responses=Comparison)
-    def get(self, request: Request, **path: Any) -> Response:
-        """Baseline against evaluation, paired by task, from evidence that has just been looked at again."""
-        return Response(comparison_of(checked(self.run)))
-
-
-class CheckAgain(RunView):
-    @extend_schema(request=None, responses=Comparison)
-    def post(self, request: Request, **path: Any) -> Response:
-        """Read every sealed file, however large, and compute the comparison again."""
-        recheck(seal_if_due(self.run), regrader)
-        return Response(comparison_of(self.run))
-
-
-class Context(RunView):
-    @extend_schema(responses=ComparisonContext)
-    def get(self, request: Request, **path: Any) -> Response:
-        """What bears on a comparison and can change after sealing: its controls, and reuse of its held-out tasks."""
-        evidence = getattr(seal_if_due(self.run), "evidence", None)
-        context = ComparisonContext(
-            checked_at=evidence and evidence.checked_at,
-            signer=evidence and evidence.signer,
-            other_runs_on_these_tasks=other_scorings(self.run),
-            controls=checked_controls(self.run),
-        )
-        return _answer(context)
-
-
-class _OfTwoRuns(RunView):
-    def other(self) -> Run:
-        try:
-            run_id = UUID(self.request.query_params.get("with", ""))
-        except ValueError:
-            raise Refused("with must be the id of a run.", "with") from None
-        return checked(get_run(self.member, run_id))
-
-
-class ChangedTasks(_OfTwoRuns):
-    @extend_schema(
-        responses=ChangedTaskList,
-        parameters=[
-            OpenApiParameter("kind", enum=get_args(Kind), default="fixed"),
-            OpenApiParameter(
-                "with", UUID, description="Compare this run with that one, not its baseline with its evaluation."
-            ),
-            OpenApiParameter("cursor", int, description="Taken from `next`."),
-            OpenApiParameter("limit", int, default=DEFAULT_ROWS),
-        ],
-    )
-    def get(self, request: Request, **path: Any) -> Response:
-        """The tasks that were fixed, or that regressed, with an attempt from before and one from after."""
-        run, kind = checked(self.run), request.query_params.get("kind", "fixed")
-        if kind not in get_args(Kind):
-            raise Refused("kind must be fixed or regressed.", "kind")
-        start, size = (
-            whole_number(request, "cursor", 0),
-            whole_number(request, "limit", DEFAULT_ROWS, least=1, most=MOST_ROWS),
-        )
-        changes = compare_runs(run, self.other()).changes if "with" in request.query_params else changes_in(run)
-        found = changes.page(cast(Kind, kind), start, size + 1) if changes else []
-        rows = [
-            ChangedTask(
-                task_id=each.pair.task_id,
-                baseline_score=each.pair.before,
-                evaluation_score=each.pair.after,
-                baseline=each.before,
-                evaluation=each.after,
-            )
-            for each in found[:size]
-        ]
-        following = replace_query_param(request.build_absolute_uri(), "cursor", start + size)
-        return _answer(ChangedTaskList(results=rows, next=following if len(found) > size else None))
-
-
-class WithAnother(_OfTwoRuns):
-    @extend_schema(responses=TwoRuns, parameters=[WITH])
-    def get(self, request: Request, **path: Any) -> Response:
-        """This run (`a`) against another (`b`) on the held-out tasks that they share, and how their settings differ."""
-        a, b = checked(self.run), self.other()
-        found = compare_runs(a, b)
-        sides = {"a": a.id, "b": b.id, "a_phase": found.a.phase, "b_phase": found.b.phase}
-        return _answer(
-            TwoRuns.model_validate(
-                sides | {"comparison": found.comparison, "differing_settings": differing_settings(a, b)}
-            )
-        )
-
-
-class AgreementWithAnother(_OfTwoRuns):
-    @extend_schema(responses=Agreement, parameters=[WITH])
-    def get(self, request: Request, **path: Any) -> Response:
-        """How far two runs gave the same results, task by task."""
-        return _answer(agreement_of(checked(self.run), self.other()))

@@ -1,3 +1,5 @@
+"""What a client sends in: uploads, and an external run's events, log, outputs and heartbeat."""
+
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,9 +15,9 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import ListView
+from console.api.base import BINARY_BODY, ListView
 from console.api.outputs import OutputSerializer
-from console.api.requests import whole_number
+from console.api.requests import MAX_FILE_MIB, LengthRequired, RawBody, whole_number
 from console.api.runs import RunSerializer, RunView
 from heldout.capture.lines import FileSplitter
 from recipes.actions.conclude import conclude_for_answer
@@ -43,51 +45,15 @@ from runs.queries.access import bare_runs_of
 from teams.refusals import Conflict, Refused, TooLarge
 from teams.validation import validated
 
-# MERGED bodies.py: Bodies that are not parsed as a whole. Each is judged by its declared length before a byte of it
-# MERGED is read.
-MEBIBYTE = 1024 * 1024
-MAX_FILE_MIB = 64 * 1024
-
-
-class LengthRequired(Refused):
-    status = 411
-
-
-class RawBody:
-    def __init__(self, request: Request, what: str, limit_mib: int) -> None:
-        # Django would read a chunked body as an empty one.
-        if "Transfer-Encoding" in request.headers:
-            raise LengthRequired("Send the body with a Content-Length, not in chunks.", "Content-Length")
-        if request.headers.get("Content-Encoding", "identity") != "identity":
-            raise Refused("Send the body as it is, not compressed.", "Content-Encoding")
-        if request.content_type.startswith("multipart/"):
-            raise Refused("Send the bytes themselves as the body (curl --data-binary @FILE), not a form.")
-        length = request.headers.get("Content-Length") or "0"
-        self._stream = request.stream
-        self._left = int(length) if length.isdecimal() else 0
-        self.size = self._left
-        if self._left > limit_mib * MEBIBYTE:
-            raise TooLarge(f"{what} is limited to {limit_mib:,} MiB, and this one is {self._left:,} bytes.")
-
-    def read(self, size: int) -> bytes:
-        if not self._left:
-            return b""
-        try:
-            block = self._stream.read(min(size, self._left))
-        except OSError:
-            block = b""
-        if not block:
-            raise Refused(f"The body ended {self._left:,} bytes short of its Content-Length, so nothing was stored.")
-        self._left -= len(block)
-        return block
-
-    def whole(self) -> bytes:
-        return b"".join(iter(lambda: self.read(MEBIBYTE), b""))
-
-
-# MERGED files.py:
-BYTES = {"application/octet-stream": OpenApiTypes.BINARY}
-PATH = OpenApiParameter("path", required=True, description="Relative to the job's folder.")
+PATH_PARAMETER = OpenApiParameter("path", required=True, description="Relative to the job's folder.")
+MAX_BATCH_MIB = 64
+MAX_BATCH_EVENTS = 100_000
+MAX_LOG_MIB = 16
+JSON_LINES = "application/x-ndjson"
+SPOOL_PARAMETERS = [
+    OpenApiParameter("spool", description="Names a stream of the sender's, so that bytes sent twice count once."),
+    OpenApiParameter("offset", int, description="Where in that stream the body begins."),
+]
 
 
 class UploadSerializer(serializers.Serializer):
@@ -105,7 +71,7 @@ class FileFactsSerializer(serializers.Serializer):
     writing = serializers.BooleanField(required=False, help_text="The job has the file open for writing.")
 
     def validate_written_at(self, moment: datetime) -> datetime:
-        """A file can have any time at all, and that is no reason to refuse it."""
+        """Clamped, since an implausible modification time is no reason to refuse a file."""
         return min(max(moment, datetime.fromtimestamp(0, UTC)), timezone.now() + timedelta(days=1))
 
 
@@ -119,7 +85,7 @@ class Uploads(ListView):
         return self.member.team.uploads.order_by("-created_at")
 
     @extend_schema(
-        request=BYTES,
+        request=BINARY_BODY,
         responses={201: UploadSerializer},
         parameters=[OpenApiParameter("name", required=True, description="The file's name, as a job sees it.")],
     )
@@ -131,7 +97,7 @@ class Uploads(ListView):
 
 
 class OutputFile(RunView):
-    @extend_schema(request=BYTES, responses=OutputSerializer, parameters=[PATH, FileFactsSerializer])
+    @extend_schema(request=BINARY_BODY, responses=OutputSerializer, parameters=[PATH_PARAMETER, FileFactsSerializer])
     def put(self, request: Request, **path: Any) -> Response:
         """Store or replace an external run's output, of up to 64 GiB."""
         run, body = self.run, RawBody(request, "An output", MAX_FILE_MIB)
@@ -141,22 +107,11 @@ class OutputFile(RunView):
         output = take_output(self.member, run, request.query_params.get("path", ""), body, origin)
         return Response(OutputSerializer(output, context={"request": request}).data)
 
-    @extend_schema(responses={204: None}, parameters=[PATH])
+    @extend_schema(responses={204: None}, parameters=[PATH_PARAMETER])
     def delete(self, request: Request, **path: Any) -> Response:
         """Remove an output of an external run that has not finished, such as an old checkpoint."""
         withdraw_output(self.member, self.run, request.query_params.get("path", ""))
         return Response(status=204)
-
-
-# MERGED reports.py:
-MAX_BATCH_MIB = 64
-MAX_BATCH_EVENTS = 100_000
-MAX_LOG_MIB = 16
-JSON_LINES = "application/x-ndjson"
-SPOOL = [
-    OpenApiParameter("spool", description="Names a stream of the sender's, so that bytes sent twice count once."),
-    OpenApiParameter("offset", int, description="Where in that stream the body begins."),
-]
 
 
 class PositionSerializer(serializers.Serializer):
@@ -179,7 +134,7 @@ class PulseSerializer(serializers.Serializer):
     stop = serializers.BooleanField(help_text="Someone has pressed Stop.")
 
 
-class _Reporting(RunView):
+class _ReportingView(RunView):
     @cached_property
     def run(self) -> Run:
         """Every action here reads the run again, under its lock."""
@@ -194,11 +149,11 @@ class _Reporting(RunView):
         return Piece(RawBody(self.request, what, limit_mib).whole(), self.token, spool, offset)
 
 
-class Events(_Reporting):
+class Events(_ReportingView):
     @extend_schema(
         request={"application/json": {"type": "array", "items": {"type": "object"}}, JSON_LINES: OpenApiTypes.STR},
         responses=ReceiptSerializer,
-        parameters=SPOOL,
+        parameters=SPOOL_PARAMETERS,
     )
     def post(self, request: Request, **path: Any) -> Response:
         """An external run's events: up to 100,000 in 64 MiB. One bad event never costs its neighbours."""
@@ -231,11 +186,14 @@ class Events(_Reporting):
         return events
 
 
-class LogText(_Reporting):
+class LogText(_ReportingView):
     @extend_schema(
         request={"text/plain": OpenApiTypes.STR},
         responses=PositionSerializer,
-        parameters=[*SPOOL, OpenApiParameter("more", bool, description="The stream goes on after this body.")],
+        parameters=[
+            *SPOOL_PARAMETERS,
+            OpenApiParameter("more", bool, description="The stream goes on after this body."),
+        ],
     )
     def post(self, request: Request, **path: Any) -> Response:
         """Add up to 16 MiB to an external run's log. The team's secrets are masked."""
@@ -244,7 +202,7 @@ class LogText(_Reporting):
         return Response(_position(piece))
 
 
-class Heartbeat(_Reporting):
+class Heartbeat(_ReportingView):
     @extend_schema(request=None, responses=PulseSerializer)
     def post(self, request: Request, **path: Any) -> Response:
         """Keep an external run from being marked lost, and learn whether it should stop."""
@@ -252,7 +210,7 @@ class Heartbeat(_Reporting):
         return Response({"status": run.status, "stop": run.stop_requested is not None})
 
 
-class FinishRun(_Reporting):
+class FinishRun(_ReportingView):
     @extend_schema(request=Finish, responses=RunSerializer)
     def post(self, request: Request, **path: Any) -> Response:
         """End an external run and seal its evidence. Later events get 409."""

@@ -1,3 +1,5 @@
+"""Uploaded Python graders, and checks of a grader on sample replies."""
+
 import io
 from functools import cached_property
 from typing import Any
@@ -9,10 +11,9 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import ApiView, ListView
-from console.api.deletion import Deleting
-from console.api.external import BYTES, RawBody
-from console.api.task_sets import FILE
+from console.api.base import BINARY_BODY, BINARY_RESPONSE, ApiView, ListView
+from console.api.deletion import DeleteView
+from console.api.requests import RawBody
 from console.downloads import stored_response
 from environments.actions import store_grader_file
 from environments.check.replies import tally
@@ -23,7 +24,6 @@ from recipes.actions.grader_checks import CheckRequest, check_grader, get_grader
 from recipes.models import GraderCheck
 
 
-# MERGED graders.py:
 class GraderFileSerializer(serializers.Serializer):
     id = serializers.UUIDField()
     name = serializers.CharField()
@@ -39,13 +39,12 @@ class GraderFiles(ListView):
 
     queryset = GraderFile.objects.none()
     serializer_class = GraderFileSerializer
-    filter_backends = ()
 
     def get_queryset(self) -> QuerySet[GraderFile]:
         return grader_files_of(self.member.team)
 
     @extend_schema(
-        request=BYTES,
+        request=BINARY_BODY,
         responses={201: GraderFileSerializer},
         parameters=[OpenApiParameter("name", description="The file's name.")],
     )
@@ -62,19 +61,18 @@ class GraderFileView(ApiView):
         return get_grader_file(self.member.team, self.kwargs["grader_id"])
 
 
-class GraderFileDetail(Deleting, GraderFileView):
+class GraderFileDetail(DeleteView, GraderFileView):
     @extend_schema(responses=GraderFileSerializer)
     def get(self, request: Request, **path: Any) -> Response:
         return Response(GraderFileSerializer(self.file).data)
 
 
 class GraderSource(GraderFileView):
-    @extend_schema(responses=FILE)
+    @extend_schema(responses=BINARY_RESPONSE)
     def get(self, request: Request, **path: Any) -> FileResponse:
         return stored_response(self.file)
 
 
-# MERGED grader_checks.py:
 class GradedReplySerializer(serializers.Serializer):
     outcome = serializers.CharField()
     answer = serializers.CharField(allow_null=True, allow_blank=True)

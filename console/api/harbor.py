@@ -1,7 +1,7 @@
-from typing import Any
+"""Imports of Harbor tasks and jobs."""
+
 from uuid import UUID
 
-from django.http.response import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel, Field
@@ -10,8 +10,7 @@ from rest_framework.response import Response
 
 from console import downloads
 from console.api.base import ApiView
-from console.api.evidence import AttemptsFile
-from console.api.external import RawBody
+from console.api.requests import RawBody
 from console.api.runs import IDEMPOTENCY_KEY, RunSerializer, RunView
 from environments.harbor.task import Checked
 from environments.queries import get_check, report_of, task_set_of
@@ -71,17 +70,3 @@ class Jobs(RunView):
         options = {name: value for name in ("name", "phase") if (value := request.query_params.get(name))}
         run, created = import_job(self.member, RawBody(request, "A job", MAX_JOB_MIB), options)
         return self.show(run, 201 if created else 200)
-
-
-class Trajectory(RunView):
-    @extend_schema(responses=OpenApiTypes.OBJECT)
-    def get(self, request: Request, seq: int, **path: Any) -> HttpResponseBase:
-        """An attempt's transcript in the Agent Trajectory Interchange Format."""
-        return downloads.trajectory_response(self.run, seq)
-
-
-class Trajectories(AttemptsFile):
-    @extend_schema(responses={(200, downloads.ZIP): OpenApiTypes.BINARY}, filters=True)
-    def get(self, request: Request, **path: Any) -> HttpResponseBase:
-        """One ATIF file for each attempt that has a transcript."""
-        return downloads.trajectories_response(self.run, self.attempts())

@@ -1,3 +1,5 @@
+"""A run's metrics, steps, health and log."""
+
 import re
 from typing import Any
 
@@ -23,8 +25,9 @@ from runs.queries.logs import search_log
 from runs.queries.metrics import CHART_POINTS, thinned_series
 from teams.refusals import Refused
 
+_RANGE = re.compile(r"bytes=(?:([0-9]{1,19})-([0-9]{0,19})|-([0-9]{1,19}))")
 
-# MERGED metrics.py:
+
 class PointSerializer(serializers.Serializer):
     seq = serializers.IntegerField(help_text="Its place in the series, from 1.")
     step = serializers.IntegerField(allow_null=True)
@@ -104,10 +107,6 @@ class Health(RunView):
     def get(self, request: Request, **path: Any) -> Response:
         """Whether training has anything to learn from."""
         return Response(HealthSerializer(health_of(self.run)).data)
-
-
-# MERGED logs.py:
-_RANGE = re.compile(r"bytes=(?:([0-9]{1,19})-([0-9]{0,19})|-([0-9]{1,19}))")
 
 
 class HitSerializer(serializers.Serializer):

@@ -1,3 +1,5 @@
+"""A run's output files, and the model and dataset among them."""
+
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -13,9 +15,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from console import downloads
-from console.api.base import ListView
+from console.api.base import BINARY_RESPONSE, ListView
 from console.api.runs import IDEMPOTENCY_KEY, RunSerializer, RunView
-from console.downloads import output_response
 from recipes.actions.conclude import checked, seal_if_due
 from recipes.actions.launch import merge
 from recipes.queries.trained import StoredCheckpoint, checkpoints_of, merges_of, trained_by
@@ -28,7 +29,6 @@ from runs.queries.outputs import left_out_of_import, missing_outputs, unfinished
 from teams.validation import validated
 
 
-# MERGED outputs.py:
 class OutputSerializer(serializers.Serializer):
     path = serializers.CharField()
     size = serializers.IntegerField()
@@ -85,9 +85,9 @@ class Outputs(ListView, RunView):
 
 
 class Download(RunView):
-    @extend_schema(responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
+    @extend_schema(responses=BINARY_RESPONSE)
     def get(self, request: Request, path: str, **others: Any) -> FileResponse:
-        return output_response(self.member, get_output(self.run, path))
+        return downloads.output_response(self.member, get_output(self.run, path))
 
 
 class Unstored(RunView):
@@ -109,7 +109,6 @@ class Unstored(RunView):
         return Response(status=204)
 
 
-# MERGED views.py:
 class TrainedAdapter(BaseModel):
     path: str
     sha256: str

@@ -1,8 +1,8 @@
+"""Recipes: listing, saving, exporting and qualifying."""
+
 from collections.abc import Mapping
 from typing import IO, Any
-from uuid import UUID
 
-from django.db.models import QuerySet
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -11,27 +11,22 @@ from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import ApiView, ListView, MoneyField
+from console.api.base import ApiView, ListView
 from console.api.deletion import ForceSerializer, is_forced
 from console.api.requests import JSONParser
-from console.api.runs import RunSerializer, RunView, TallySerializer
+from console.api.runs import RunSerializer, RunView
 from console.downloads import recipe_response
-from recipes.actions.conclude import stop_sweep
 from recipes.actions.deletion import delete, remove_recipe
 from recipes.actions.launch import qualify
 from recipes.actions.team_recipes import save_recipe
 from recipes.building.choices import MAX_FILE_BYTES, RecipeChoices, read_recipe_file
 from recipes.compile import largest_task_count
 from recipes.definition import Recipe
-from recipes.models import Sweep
 from recipes.queries.availability import availability_of
 from recipes.queries.recipes import get_recipe, recipes_of, versions_of
-from recipes.queries.sweeps import get_sweep, standings_of, sweeps_of
 from recipes.requests import Limits
-from runs.protocol.vocabulary import Status
 
 
-# MERGED building.py:
 class RecipeFileParser(BaseParser):
     media_type = "application/toml"
 
@@ -41,35 +36,6 @@ class RecipeFileParser(BaseParser):
         return read_recipe_file(stream.read(MAX_FILE_BYTES + 1))
 
 
-class VersionSerializer(serializers.Serializer):
-    id = serializers.CharField(source="recipe.id")
-    version = serializers.IntegerField()
-    digest = serializers.CharField(source="recipe.digest")
-    created_by = serializers.CharField(source="created_by.username", allow_null=True)
-    created_at = serializers.DateTimeField()
-
-
-class Versions(ListView):
-    """The versions of a team's recipe, newest first. A shipped recipe has none."""
-
-    serializer_class = VersionSerializer
-    filter_backends = ()
-
-    def get_queryset(self) -> Any:
-        return list(versions_of(self.member.team, get_recipe(self.member, self.kwargs["recipe_id"]).id))
-
-
-class ExportRecipe(ApiView):
-    @extend_schema(
-        parameters=[OpenApiParameter("format", enum=["toml", "json"], default="toml")],
-        responses={(200, "application/toml"): OpenApiTypes.STR, (200, "application/json"): OpenApiTypes.OBJECT},
-    )
-    def get(self, request: Request, recipe_id: str) -> HttpResponse:
-        """The recipe as a file that `POST recipes/` reads."""
-        return recipe_response(get_recipe(self.member, recipe_id), request.query_params.get("format"))
-
-
-# MERGED views.py:
 class QualificationSerializer(serializers.Serializer):
     passed = serializers.BooleanField()
     checks = serializers.ListField(child=serializers.DictField())
@@ -149,68 +115,36 @@ class RecipeDetail(ApiView):
         return Response(status=204)
 
 
+class VersionSerializer(serializers.Serializer):
+    id = serializers.CharField(source="recipe.id")
+    version = serializers.IntegerField()
+    digest = serializers.CharField(source="recipe.digest")
+    created_by = serializers.CharField(source="created_by.username", allow_null=True)
+    created_at = serializers.DateTimeField()
+
+
+class Versions(ListView):
+    """The versions of a team's recipe, newest first. A shipped recipe has none."""
+
+    serializer_class = VersionSerializer
+    filter_backends = ()
+
+    def get_queryset(self) -> Any:
+        return list(versions_of(self.member.team, get_recipe(self.member, self.kwargs["recipe_id"]).id))
+
+
+class ExportRecipe(ApiView):
+    @extend_schema(
+        parameters=[OpenApiParameter("format", enum=["toml", "json"], default="toml")],
+        responses={(200, "application/toml"): OpenApiTypes.STR, (200, "application/json"): OpenApiTypes.OBJECT},
+    )
+    def get(self, request: Request, recipe_id: str) -> HttpResponse:
+        """The recipe as a file that `POST recipes/` reads."""
+        return recipe_response(get_recipe(self.member, recipe_id), request.query_params.get("format"))
+
+
 class Qualify(RunView):
     @extend_schema(request=Limits, responses={201: RunSerializer})
     def post(self, request: Request, recipe_id: str) -> Response:
         """Start the small real run that makes the recipe available, or return the one that is under way."""
         return self.show(qualify(self.member, get_recipe(self.member, recipe_id), self.body), 201)
-
-
-# MERGED sweeps.py:
-class SweepRunSerializer(serializers.Serializer):
-    run = serializers.UUIDField(source="run.id")
-    status = serializers.ChoiceField(list(Status), source="run.status")
-    overrides = serializers.DictField(source="job.settings.overrides")
-    cost = MoneyField(source="run.cost")
-    spending_limit = MoneyField(source="run.spending_limit")
-
-
-class SweepArmSerializer(SweepRunSerializer):
-    validation = TallySerializer(allow_null=True, help_text="Null unless it succeeded and its evidence is sound.")
-    absence = serializers.CharField(allow_null=True, help_text="Why it has ended without a score.")
-
-
-class SweepSerializer(serializers.Serializer):
-    id = serializers.UUIDField(source="sweep.id", help_text="That of the run which its launch returned.")
-    name = serializers.CharField(source="sweep.name")
-    recipe = serializers.CharField(source="winner.job.recipe.id")
-    status = serializers.ChoiceField(list(Status), help_text="Running until all its runs have ended.")
-    varied = serializers.ListField(child=serializers.CharField())
-    validation_tasks = serializers.IntegerField(source="baseline.job.settings.tasks")
-    baseline = SweepArmSerializer()
-    arms = SweepArmSerializer(many=True)
-    chosen = serializers.UUIDField(source="sweep.chosen_id", allow_null=True, help_text="The run of the arm that won.")
-    decision = serializers.CharField(source="sweep.decision", allow_null=True, help_text="Why it won, or why none did.")
-    winner = SweepRunSerializer(help_text="The run that scores the chosen arm on the held-out tasks.")
-    cost = MoneyField()
-    spending_limit = MoneyField()
-    created_at = serializers.DateTimeField(source="sweep.created_at")
-
-    def to_representation(self, sweep: Sweep) -> dict[str, Any]:
-        return super().to_representation(standings_of(sweep))
-
-
-class Sweeps(ListView):
-    """The team's sweeps, newest first. A launch with several values for an override makes one."""
-
-    queryset = Sweep.objects.none()
-    serializer_class = SweepSerializer
-    filter_backends = ()
-
-    def get_queryset(self) -> QuerySet[Sweep]:
-        return sweeps_of(self.member)
-
-
-class SweepDetail(ApiView):
-    @extend_schema(responses=SweepSerializer)
-    def get(self, request: Request, sweep_id: UUID) -> Response:
-        return Response(SweepSerializer(get_sweep(self.member, sweep_id)).data)
-
-
-class StopSweep(ApiView):
-    @extend_schema(request=None, responses=SweepSerializer)
-    def post(self, request: Request, sweep_id: UUID) -> Response:
-        """Stop all the sweep's runs. Asking again changes nothing."""
-        sweep = get_sweep(self.member, sweep_id)
-        stop_sweep(self.member, sweep)
-        return Response(SweepSerializer(sweep).data)

@@ -1,3 +1,5 @@
+"""How the API reads a request: its token, body, query parameters and page."""
+
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -24,12 +26,17 @@ from teams.actions.credentials import find_token, note_use
 from teams.models import Membership, Token, User
 from teams.refusals import Refused, TooLarge
 
-# MERGED authentication.py:
-# What `heldout run --here` asks of a run that it has launched.
+# The routes that `heldout run --here` calls for a run that it has launched.
 _REPORTING_ROUTES = {"events", "log-text", "heartbeat", "output-file", "finish"}
 _READING_ROUTES = {"run", "outputs", "comparison"}
 # For the wrapper to repeat a `finish/` whose answer it missed, and to read the verdict.
 AFTER_CONCLUSION = timedelta(minutes=15)
+MAX_BODY_MIB = 2
+MAX_BIGINT = 2**63 - 1
+DEFAULT_ROWS = 100
+MAX_ROWS = 1000
+MEBIBYTE = 1024 * 1024
+MAX_FILE_MIB = 64 * 1024
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -54,7 +61,7 @@ class BearerAuthentication(BaseAuthentication):
 
 
 def _reports_its_own_run(request: Request, token: Token) -> bool:
-    """A job cannot be handed a new token, and its machine may be gone before anyone could deliver its spool."""
+    """An expired token may finish its run: a job cannot get a new one, and its machine may not outlive it."""
     route, member = request.resolver_match, token.membership
     allowed = _READING_ROUTES if request.method == "GET" else _REPORTING_ROUTES
     if route is None or route.url_name not in allowed:
@@ -76,10 +83,6 @@ class BearerScheme(OpenApiAuthenticationExtension):
         return {"type": "http", "scheme": "bearer", "description": "An API token: one user in one team."}
 
 
-# MERGED parsers.py:
-MAX_BODY_MIB = 2
-
-
 class JSONParser(BaseParser):
     """Gives only what Postgres can store, so no view has to think about NUL, lone surrogates or NaN."""
 
@@ -88,8 +91,8 @@ class JSONParser(BaseParser):
     def parse(
         self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
     ) -> Any:
-        body = stream.read(MAX_BODY_MIB * 2**20 + 1)
-        if len(body) > MAX_BODY_MIB * 2**20:
+        body = stream.read(MAX_BODY_MIB * MEBIBYTE + 1)
+        if len(body) > MAX_BODY_MIB * MEBIBYTE:
             raise TooLarge(f"A JSON body is limited to {MAX_BODY_MIB} MiB.")
         try:
             return storable(json.loads(body))
@@ -97,6 +100,44 @@ class JSONParser(BaseParser):
             raise Refused(f"The body is not JSON: {error}.") from None
         except RecursionError:
             raise Refused(f"The body is nested more than {MAX_DEPTH} levels deep.") from None
+
+
+class LengthRequired(Refused):
+    status = 411
+
+
+class RawBody:
+    """A body that is streamed instead of parsed. Its declared length is checked before any of it is read."""
+
+    def __init__(self, request: Request, what: str, limit_mib: int) -> None:
+        # Django would read a chunked body as an empty one.
+        if "Transfer-Encoding" in request.headers:
+            raise LengthRequired("Send the body with a Content-Length, not in chunks.", "Content-Length")
+        if request.headers.get("Content-Encoding", "identity") != "identity":
+            raise Refused("Send the body as it is, not compressed.", "Content-Encoding")
+        if request.content_type.startswith("multipart/"):
+            raise Refused("Send the bytes themselves as the body (curl --data-binary @FILE), not a form.")
+        length = request.headers.get("Content-Length") or "0"
+        self._stream = request.stream
+        self._left = int(length) if length.isdecimal() else 0
+        self.size = self._left
+        if self._left > limit_mib * MEBIBYTE:
+            raise TooLarge(f"{what} is limited to {limit_mib:,} MiB, and this one is {self._left:,} bytes.")
+
+    def read(self, size: int) -> bytes:
+        if not self._left:
+            return b""
+        try:
+            block = self._stream.read(min(size, self._left))
+        except OSError:
+            block = b""
+        if not block:
+            raise Refused(f"The body ended {self._left:,} bytes short of its Content-Length, so nothing was stored.")
+        self._left -= len(block)
+        return block
+
+    def whole(self) -> bytes:
+        return b"".join(iter(lambda: self.read(MEBIBYTE), b""))
 
 
 class AnyAccept(DefaultContentNegotiation):
@@ -113,35 +154,34 @@ class AnyAccept(DefaultContentNegotiation):
         return renderer, renderer.media_type
 
 
-# MERGED parameters.py:
-LARGEST = 2**63 - 1
-
-
-def whole_number(request: Request, name: str, default: int, *, least: int = 0, most: int = LARGEST) -> int:
+def whole_number(request: Request, name: str, default: int, *, least: int = 0, most: int = MAX_BIGINT) -> int:
     text = request.query_params.get(name)
     if text is None:
         return default
     if not (re.fullmatch(r"[0-9]{1,19}", text) and least <= int(text) <= most):
-        span = f"of at least {least}" if most == LARGEST else f"from {least} to {most}"
+        span = f"of at least {least}" if most == MAX_BIGINT else f"from {least} to {most}"
         raise Refused(f"{name} must be a whole number {span}.", name)
     return int(text)
 
 
-# MERGED pagination.py:
-DEFAULT_ROWS = 100
-MOST_ROWS = 1000
+def page_size(request: Request) -> int:
+    return whole_number(request, "limit", DEFAULT_ROWS, least=1, most=MAX_ROWS)
+
+
+def next_page_url(request: Request, cursor: str | int | None) -> str | None:
+    return replace_query_param(request.build_absolute_uri(), "cursor", cursor) if cursor else None
 
 
 class KeysetPagination(BasePagination):
     """A list that is not a queryset is short, and comes whole."""
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
-        size = whole_number(request, "limit", DEFAULT_ROWS, least=1, most=MOST_ROWS)
+        size = page_size(request)
         self._next: str | None = None
         if not isinstance(queryset, QuerySet):
             return list(queryset)
         page = page_of(queryset, request.query_params.get("cursor"), size, unique=view.ordering_is_unique)
-        self._next = page.next_cursor and replace_query_param(request.build_absolute_uri(), "cursor", page.next_cursor)
+        self._next = next_page_url(request, page.next_cursor)
         return page.rows
 
     def get_paginated_response(self, data: Any) -> Response:
@@ -152,7 +192,7 @@ class KeysetPagination(BasePagination):
         return {"type": "object", "required": list(properties), "properties": properties}
 
     def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
-        limit = {"type": "integer", "minimum": 1, "maximum": MOST_ROWS, "default": DEFAULT_ROWS}
+        limit = {"type": "integer", "minimum": 1, "maximum": MAX_ROWS, "default": DEFAULT_ROWS}
         return [
             {"name": "cursor", "in": "query", "description": "Taken from `next`.", "schema": {"type": "string"}},
             {"name": "limit", "in": "query", "description": "Rows on a page.", "schema": limit},

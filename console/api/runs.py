@@ -1,3 +1,6 @@
+"""Runs: listing, previewing, launching and controlling."""
+
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -15,13 +18,21 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from console.api.base import ApiView, ListView, MoneyField
-from console.api.deletion import Deleting
+from console.api.deletion import DeleteView
 from console.api.problems import FieldProblemSerializer
 from console.filters import RunFilter
 from recipes.actions.conclude import conclude_for_answer
 from recipes.actions.launch import launch, resume
 from recipes.queries.preview import CHANGED_SHARE, preview
-from recipes.requests import Annotations, CandidateLaunch, CommandLaunch, ExternalLaunch, Limits, RecipeLaunch
+from recipes.requests import (
+    Annotations,
+    CandidateLaunch,
+    CommandLaunch,
+    ExternalLaunch,
+    Limits,
+    RecipeLaunch,
+    SelfReportedLaunch,
+)
 from runs.actions.launch import annotate, raise_limits
 from runs.actions.status import release, request_stop
 from runs.models import PhaseTally, Run
@@ -35,8 +46,21 @@ from runs.queries.workers import waiting_for
 from teams.models import Role
 from teams.validation import validated
 
-# MERGED serializers.py:
-_NOTHING = PhaseTally()
+# A column that a launch can set is returned without being declared here. Other columns stay private.
+_LAUNCH_COLUMNS = [field.name for field in Run._meta.concrete_fields if field.name in SelfReportedLaunch.model_fields]
+_EMPTY_TALLY = PhaseTally()
+_LAUNCH_KINDS: list[Any] = [RecipeLaunch, CommandLaunch, ExternalLaunch, CandidateLaunch]
+LAUNCH = PolymorphicProxySerializer("Launch", _LAUNCH_KINDS, resource_type_field_name=None, many=False)
+LAUNCH_EXAMPLES = [
+    OpenApiExample("A recipe", {"recipe": "arithmetic-135m", "spending_limit": "1.00"}, request_only=True),
+    OpenApiExample("A command", {"command": ["echo", "hello"], "spending_limit": "1.00"}, request_only=True),
+    OpenApiExample("An external run", {"external": True}, request_only=True),
+]
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key",
+    location=OpenApiParameter.HEADER,
+    description="With a key that the team has used before: the same run, or 409 if the body differs.",
+)
 
 
 class TallySerializer(serializers.Serializer):
@@ -74,7 +98,7 @@ class PhasesSerializer(serializers.Serializer):
         # A phase that has reported nothing has counts of 0 and null rates.
         tallies = tallies_of(run)
         return {
-            phase: field.to_representation(tallies.get(phase, _NOTHING))
+            phase: field.to_representation(tallies.get(phase, _EMPTY_TALLY))
             for phase, field in self.fields.items()
             if field.required or phase in tallies
         }
@@ -85,7 +109,7 @@ class FlagSerializer(serializers.Serializer):
     message = serializers.CharField()
 
 
-class RunSerializer(serializers.Serializer):
+class RunSerializer(serializers.ModelSerializer):
     id = serializers.UUIDField()
     name = serializers.CharField()
     kind = serializers.ChoiceField(list(RunKind))
@@ -111,13 +135,8 @@ class RunSerializer(serializers.Serializer):
     plan = serializers.DictField(
         child=serializers.IntegerField(), help_text=f"The attempts expected, by phase: {', '.join(Phase)}."
     )
-    task_target = serializers.IntegerField(allow_null=True)
-    final_step = serializers.IntegerField(allow_null=True)
     log_size = serializers.IntegerField()
     pruned = serializers.ListField(child=serializers.ChoiceField(["log", "traces"]), help_text="Removed by retention.")
-    model_label = serializers.CharField(allow_null=True)
-    environment_label = serializers.CharField(allow_null=True)
-    algorithm_label = serializers.CharField(allow_null=True)
     config = serializers.DictField()
     tags = serializers.ListField(child=serializers.CharField())
     notes = serializers.CharField()
@@ -133,6 +152,13 @@ class RunSerializer(serializers.Serializer):
     ingested_at = serializers.DateTimeField(allow_null=True, help_text="When its last event, log and output had come.")
     concluded_at = serializers.DateTimeField(allow_null=True, help_text="When its evidence was sealed.")
     archived_at = serializers.DateTimeField(allow_null=True)
+
+    class Meta:
+        model = Run
+        extra_kwargs = {name: {"required": True} for name in _LAUNCH_COLUMNS}
+
+    def get_field_names(self, declared_fields: Mapping[str, Any], info: Any) -> list[str]:
+        return list(dict.fromkeys([*declared_fields, *_LAUNCH_COLUMNS]))
 
     def get_waiting_for(self, run: Run) -> str | None:
         return waiting_for(run)
@@ -156,34 +182,6 @@ class RunSerializer(serializers.Serializer):
 
     def get_seconds_left(self, run: Run) -> float | None:
         return seconds_left(run)
-
-
-# MERGED base.py:
-class RunView(ApiView):
-    """A route under `runs/ID/`."""
-
-    @cached_property
-    def run(self) -> Run:
-        return get_run(self.member, self.kwargs["run_id"])
-
-    def show(self, run: Run, status: int = 200) -> Response:
-        """Reads the run again, since an action has usually just changed it."""
-        return Response(RunSerializer(get_run(self.member, run.id)).data, status)
-
-
-# MERGED launch.py:
-_KINDS: list[Any] = [RecipeLaunch, CommandLaunch, ExternalLaunch, CandidateLaunch]
-LAUNCH = PolymorphicProxySerializer("Launch", _KINDS, resource_type_field_name=None, many=False)
-EXAMPLES = [
-    OpenApiExample("A recipe", {"recipe": "arithmetic-135m", "spending_limit": "1.00"}, request_only=True),
-    OpenApiExample("A command", {"command": ["echo", "hello"], "spending_limit": "1.00"}, request_only=True),
-    OpenApiExample("An external run", {"external": True}, request_only=True),
-]
-IDEMPOTENCY_KEY = OpenApiParameter(
-    "Idempotency-Key",
-    location=OpenApiParameter.HEADER,
-    description="With a key that the team has used before: the same run, or 409 if the body differs.",
-)
 
 
 class EstimateSerializer(serializers.Serializer):
@@ -223,6 +221,18 @@ class AssumptionSerializer(serializers.Serializer):
     )
 
 
+class RunView(ApiView):
+    """A route under `runs/ID/`."""
+
+    @cached_property
+    def run(self) -> Run:
+        return get_run(self.member, self.kwargs["run_id"])
+
+    def show(self, run: Run, status: int = 200) -> Response:
+        """Reads the run again, since an action has usually just changed it."""
+        return Response(RunSerializer(get_run(self.member, run.id)).data, status)
+
+
 class Runs(ListView, RunView):
     """The team's runs, newest first."""
 
@@ -233,7 +243,9 @@ class Runs(ListView, RunView):
     def get_queryset(self) -> QuerySet[Run]:
         return runs_of(self.member).defer("spec")
 
-    @extend_schema(request=LAUNCH, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY], examples=EXAMPLES)
+    @extend_schema(
+        request=LAUNCH, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY], examples=LAUNCH_EXAMPLES
+    )
     def post(self, request: Request) -> Response:
         """Launch a recipe, a command, an external run or an evaluation. The launch reserves its spending limit."""
         return self.show(launch(self.member, self.body, self.idempotency_key), 201)
@@ -242,7 +254,9 @@ class Runs(ListView, RunView):
 class Preview(ApiView):
     write_role = Role.VIEWER
 
-    @extend_schema(request=LAUNCH, responses=PreviewSerializer, parameters=[AssumptionSerializer], examples=EXAMPLES)
+    @extend_schema(
+        request=LAUNCH, responses=PreviewSerializer, parameters=[AssumptionSerializer], examples=LAUNCH_EXAMPLES
+    )
     def post(self, request: Request) -> Response:
         """What a launch would cost, what it could detect and what stands in its way. Allocates nothing."""
         assumption = AssumptionSerializer(data=request.query_params)
@@ -251,15 +265,7 @@ class Preview(ApiView):
         return Response(PreviewSerializer(preview(self.member, self.body, changed_share)).data)
 
 
-class Resume(RunView):
-    @extend_schema(request=Limits, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY])
-    def post(self, request: Request, **path: Any) -> Response:
-        """Start a new, linked run with this one's outputs. Limits left out are kept; a null `time_limit` is none."""
-        return self.show(resume(self.member, self.run, self.body, self.idempotency_key), 201)
-
-
-# MERGED control.py:
-class Detail(Deleting, RunView):
+class Detail(DeleteView, RunView):
     @extend_schema(responses=RunSerializer)
     def get(self, request: Request, **path: Any) -> Response:
         return Response(RunSerializer(self.run).data)
@@ -299,7 +305,13 @@ class Release(RunView):
         return self.show(self.run)
 
 
-# MERGED attention.py:
+class Resume(RunView):
+    @extend_schema(request=Limits, responses={201: RunSerializer}, parameters=[IDEMPOTENCY_KEY])
+    def post(self, request: Request, **path: Any) -> Response:
+        """Start a new, linked run with this one's outputs. Limits left out are kept; a null `time_limit` is none."""
+        return self.show(resume(self.member, self.run, self.body, self.idempotency_key), 201)
+
+
 class ConcernSerializer(serializers.Serializer):
     run = serializers.UUIDField(source="run.id")
     name = serializers.CharField(source="run.name")

@@ -25,6 +25,6 @@ class AutoSchema(openapi.AutoSchema):
         return self.get_description().partition(". ")[0].rstrip(".").replace("`", "")
 
     def get_description(self) -> str:  # type: ignore[override]
-        """Only what a route says of itself: the docstrings of base classes are for their subclasses' authors."""
+        """The view's own docstring. Those of its base classes are for developers, and are left out."""
         handler = type(self.view).__dict__.get(self.method.lower())
         return " ".join(((handler and handler.__doc__) or type(self.view).__doc__ or "").split())

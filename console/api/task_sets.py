@@ -1,26 +1,24 @@
+"""Task sets: importing, listing and browsing."""
+
 from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import FileResponse
-from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.utils.urls import replace_query_param
 
-from console.api.base import ApiView, ListView
-from console.api.deletion import Deleting
-from console.api.requests import DEFAULT_ROWS, MOST_ROWS, whole_number
+from console.api.base import BINARY_RESPONSE, ApiView, ListView
+from console.api.deletion import DeleteView
+from console.api.requests import next_page_url, page_size
 from console.downloads import stored_response
 from environments.actions import HubDataset, NewTaskSet, create_task_set, fetch_dataset, preview_tasks
 from environments.episodes import Split
 from environments.models import TaskSet
 from environments.queries import get_task_set, task_page, task_sets_of
 from environments.task_sets.options import Report
-
-FILE = {(200, "application/octet-stream"): OpenApiTypes.BINARY}
 
 
 class TaskSetSerializer(serializers.Serializer):
@@ -67,7 +65,6 @@ class TaskSets(ListView):
 
     queryset = TaskSet.objects.none()
     serializer_class = TaskSetSerializer
-    filter_backends = ()
 
     def get_queryset(self) -> QuerySet[TaskSet]:
         return task_sets_of(self.member.team)
@@ -99,7 +96,7 @@ class TaskSetView(ApiView):
         return get_task_set(self.member.team, self.kwargs["task_set_id"])
 
 
-class TaskSetDetail(Deleting, TaskSetView):
+class TaskSetDetail(DeleteView, TaskSetView):
     @extend_schema(responses=TaskSetSerializer)
     def get(self, request: Request, **path: Any) -> Response:
         return Response(TaskSetSerializer(self.task_set).data)
@@ -117,14 +114,13 @@ class Tasks(TaskSetView):
     )
     def get(self, request: Request, **path: Any) -> Response:
         """The tasks, in the order of their files."""
-        size = whole_number(request, "limit", DEFAULT_ROWS, least=1, most=MOST_ROWS)
-        page = task_page(self.task_set, request.query_params, size)
-        following = page.next_cursor and replace_query_param(request.build_absolute_uri(), "cursor", page.next_cursor)
+        page = task_page(self.task_set, request.query_params, page_size(request))
+        following = next_page_url(request, page.next_cursor)
         return Response(StoredTasksSerializer({"results": page.tasks, "next": following}).data)
 
 
 class TaskSetFile(TaskSetView):
-    @extend_schema(responses=FILE)
+    @extend_schema(responses=BINARY_RESPONSE)
     def get(self, request: Request, **path: Any) -> FileResponse:
         """The set as it is stored."""
         return stored_response(self.task_set)

@@ -1,3 +1,5 @@
+"""The token's team: its settings, secrets, audit log, members and spending."""
+
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -21,7 +23,6 @@ from teams.queries import audit_log, invitations_of, members_of, secrets_of
 from teams.validation import Body, validated
 
 
-# MERGED team.py: The token's team: its budget, secrets and audit log.
 class TeamSerializer(serializers.Serializer):
     id = serializers.UUIDField()
     name = serializers.CharField()
@@ -103,7 +104,6 @@ class AuditLog(ListView):
         return audit_log(self.member)
 
 
-# MERGED members.py:
 class MemberSerializer(serializers.Serializer):
     id = serializers.UUIDField()
     username = serializers.CharField(source="user.username")
@@ -183,7 +183,6 @@ class InvitationDetail(ApiView):
         return Response(status=204)
 
 
-# MERGED spending.py:
 class SpendingSerializer(serializers.Serializer):
     month = serializers.DateField()
     budget = MoneyField(allow_null=True)

@@ -1,3 +1,5 @@
+"""Webhooks and their deliveries."""
+
 from uuid import UUID
 
 from django.db.models import QuerySet

@@ -1,3 +1,5 @@
+"""Workers, and the harnesses that are installed on them."""
+
 from typing import Any
 from uuid import UUID
 
@@ -18,7 +20,6 @@ from teams.models import Role
 from teams.validation import Body, validated
 
 
-# MERGED views.py:
 class WorkerSerializer(serializers.Serializer):
     id = serializers.UUIDField()
     name = serializers.CharField()
@@ -59,7 +60,6 @@ class WorkerDetail(ApiView):
         return Response(WorkerSerializer(worker).data)
 
 
-# MERGED harnesses.py:
 class HarnessCheckSerializer(serializers.Serializer):
     passed = serializers.BooleanField()
     detail = serializers.CharField()

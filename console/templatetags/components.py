@@ -1,3 +1,5 @@
+"""The components that pages are built from."""
+
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import cache
@@ -16,11 +18,46 @@ from runs.models.attempt import Tally
 from runs.queries.spending import Spending
 from teams.queries import memberships_of
 
-# MERGED components.py: The parts that pages are built from.
 register = template.Library()
-
 Context = dict[str, Any]
 _NOTICE_ICONS = {"good": "circle-check", "warn": "triangle-alert", "bad": "circle-alert"}
+_NAVIGATION = (
+    (("home", "Home", "house"), ("runs", "Runs", "activity"), ("sweeps", "Sweeps", "git-fork")),
+    (
+        ("recipes", "Recipes", "flask-conical"),
+        ("task-sets", "Own tasks", "table-2"),
+        ("catalog", "Catalog", "library"),
+        ("drafts", "Drafts", "file-pen"),
+    ),
+    (("workers", "Workers", "server"), ("spending", "Spending", "wallet"), ("team", "Team", "users")),
+    (("api:docs", "API docs", "braces"),),
+)
+# The tone and icon of each status, outcome, verdict and trust level.
+_STATE_BADGES = {
+    # A run's status.
+    "queued": ("neutral", "circle-dashed"),
+    "running": ("info", "circle-play"),
+    "stopping": ("warn", "circle-pause"),
+    "succeeded": ("neutral", "circle-check"),
+    "failed": ("bad", "circle-x"),
+    "stopped": ("neutral", "circle-stop"),
+    "lost": ("warn", "unplug"),
+    # An attempt's outcome.
+    "passed": ("good", "check"),
+    "scored": ("info", "hash"),
+    "error": ("warn", "triangle-alert"),
+    "in_progress": ("neutral", "circle-dashed"),
+    # A check that did not pass, and does not block.
+    "warning": ("warn", "triangle-alert"),
+    # A verdict. Green is kept for this, since finishing is not improving.
+    "improved": ("good", "trending-up"),
+    "regressed": ("bad", "trending-down"),
+    "inconclusive": ("neutral", "equal-approximately"),
+    # Trust.
+    "verified": ("accent", "shield-check"),
+    "self_reported": ("neutral", "message-square"),
+    "imported": ("neutral", "import"),
+}
 
 
 @register.simple_tag
@@ -35,6 +72,11 @@ def badge(label: str, tone: str = "neutral", icon_name: str = "") -> str:
     return format_html('<span class="badge {}">{}{}</span>', tone, icon_name and icon(icon_name, 13), label)
 
 
+@register.filter
+def state(name: str) -> str:
+    return badge(words(name), *_STATE_BADGES.get(name, ("neutral", "")))
+
+
 @register.simple_tag
 def progress(value: float, total: float, label: str, tone: str = "accent") -> str:
     return format_html(
@@ -44,7 +86,7 @@ def progress(value: float, total: float, label: str, tone: str = "accent") -> st
 
 @register.simple_tag
 def polling(url: str, element_id: str = "live", trigger: str = "every 2s") -> str:
-    """The attributes with which htmx keeps the element of that id as it is at `url`."""
+    """The htmx attributes that poll `url` and refresh the element with this id."""
     markup = 'data-live hx-get="{}" hx-trigger="{}" hx-select="#{}" hx-swap="morph" hx-sync="this:drop"'
     return format_html(markup + ' hx-disinherit="*"', url, trigger, element_id)
 
@@ -135,22 +177,21 @@ def chart(chart: Chart, tall: bool = False) -> Context:
     return {"chart": chart, "tall": tall}
 
 
-# MERGED bars.py: Stacked bars. They are SVG because the content security policy allows no widths in a style attribute.
-class Part(NamedTuple):
+class Segment(NamedTuple):
     name: str
     tone: str
     size: int
 
 
 @register.filter
-def outcomes(tally: Tally) -> list[Part]:
-    """Those that have occurred."""
+def outcomes(tally: Tally) -> list[Segment]:
+    """The outcomes that have occurred at least once."""
     parts = (
-        Part("passed", "fill-good", tally.passed),
-        Part("failed", "fill-bad", tally.failed),
-        Part("scored", "info", tally.scored),
-        Part("error", "fill-warn", tally.errors),
-        Part("in_progress", "faint", tally.in_progress),
+        Segment("passed", "fill-good", tally.passed),
+        Segment("failed", "fill-bad", tally.failed),
+        Segment("scored", "info", tally.scored),
+        Segment("error", "fill-warn", tally.errors),
+        Segment("in_progress", "faint", tally.in_progress),
     )
     return [part for part in parts if part.size]
 
@@ -167,6 +208,7 @@ def budget_bar(spending: Spending) -> str:
 
 
 def _bar(parts: Iterable[tuple[str, int | Decimal]], whole: int | Decimal) -> str:
+    """SVG, because the content security policy allows no widths in a style attribute."""
     rectangles, end = [], 0.0
     for tone, size in parts:
         rectangles.append((tone, end, float(size)))
@@ -177,26 +219,12 @@ def _bar(parts: Iterable[tuple[str, int | Decimal]], whole: int | Decimal) -> st
     return format_html(markup, max(end, float(whole)) or 1, drawn)
 
 
-# MERGED navigation.py:
-_GROUPS = (
-    (("home", "Home", "house"), ("runs", "Runs", "activity"), ("sweeps", "Sweeps", "git-fork")),
-    (
-        ("recipes", "Recipes", "flask-conical"),
-        ("task-sets", "Own tasks", "table-2"),
-        ("catalog", "Catalog", "library"),
-        ("drafts", "Drafts", "file-pen"),
-    ),
-    (("workers", "Workers", "server"), ("spending", "Spending", "wallet"), ("team", "Team", "users")),
-    (("api:docs", "API docs", "braces"),),
-)
-
-
 @register.inclusion_tag("components/navigation.html", takes_context=True)
-def navigation(context: dict[str, Any]) -> dict[str, Any]:
+def navigation(context: Context) -> Context:
     """The current section is the one whose address the page's address starts with."""
     groups = [
         [{"name": name, "url": reverse(name), "label": label, "icon": icon} for name, label, icon in group]
-        for group in _GROUPS
+        for group in _NAVIGATION
     ]
     path = context["request"].path
     within = [link["url"] for group in groups for link in group if link["name"] != "home"]
@@ -204,42 +232,9 @@ def navigation(context: dict[str, Any]) -> dict[str, Any]:
 
 
 @register.inclusion_tag("components/account_menu.html", takes_context=True)
-def account_menu(context: dict[str, Any]) -> dict[str, Any]:
+def account_menu(context: Context) -> Context:
     request = context["request"]
     member = getattr(request, "member", None)
     memberships = request.memberships if member else memberships_of(request.user)
     others = sorted((other for other in memberships if other != member), key=lambda other: other.team.name.casefold())
     return {"user": request.user, "member": member, "others": others}
-
-
-# MERGED states.py: One look for each word of the shared vocabulary, on every page.
-_LOOKS = {
-    # A run's status.
-    "queued": ("neutral", "circle-dashed"),
-    "running": ("info", "circle-play"),
-    "stopping": ("warn", "circle-pause"),
-    "succeeded": ("neutral", "circle-check"),
-    "failed": ("bad", "circle-x"),
-    "stopped": ("neutral", "circle-stop"),
-    "lost": ("warn", "unplug"),
-    # An attempt's outcome.
-    "passed": ("good", "check"),
-    "scored": ("info", "hash"),
-    "error": ("warn", "triangle-alert"),
-    "in_progress": ("neutral", "circle-dashed"),
-    # A check that did not pass, and does not block.
-    "warning": ("warn", "triangle-alert"),
-    # A verdict. Green is kept for this, since finishing is not improving.
-    "improved": ("good", "trending-up"),
-    "regressed": ("bad", "trending-down"),
-    "inconclusive": ("neutral", "equal-approximately"),
-    # Trust.
-    "verified": ("accent", "shield-check"),
-    "self_reported": ("neutral", "message-square"),
-    "imported": ("neutral", "import"),
-}
-
-
-@register.filter
-def state(name: str) -> str:
-    return badge(words(name), *_LOOKS.get(name, ("neutral", "")))

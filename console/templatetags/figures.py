@@ -1,3 +1,5 @@
+"""Filters for numbers, money, times and comparisons. A missing value is named, never shown as zero."""
+
 import math
 import re
 from collections.abc import Callable
@@ -19,14 +21,12 @@ from runs.models.attempt import Tally
 from runs.protocol.text import json_number
 from runs.queries.comparison import comparison_of, original_trust
 
-# MERGED figures.py: How numbers, money and times are written. A value that is not known is named, never drawn as zero.
 register = template.Library()
-
 MINUS = "−"
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-def figure(write: Callable[[Any], str]) -> Callable[..., str]:
+def _figure(write: Callable[[Any], str]) -> Callable[..., str]:
     """Register a filter whose optional argument is the word for a missing value."""
 
     def written(value: Any, absent: str = "unavailable") -> str:
@@ -39,12 +39,12 @@ def figure(write: Callable[[Any], str]) -> Callable[..., str]:
     return register.filter(write.__name__, written)
 
 
-@figure
+@_figure
 def known(value: Any) -> str:
     return conditional_escape(value)
 
 
-@figure
+@_figure
 def money(value: Decimal | float | str) -> str:
     """Cents from a dollar up; below that, enough places that a real cost never reads as nothing."""
     amount = Decimal(str(value))
@@ -53,14 +53,14 @@ def money(value: Decimal | float | str) -> str:
     return f"{MINUS if amount < 0 else ''}${whole}.{fraction.rstrip('0'):0<2}"
 
 
-@figure
+@_figure
 def number(value: float | Decimal) -> str:
     if isinstance(value, int) or 1000 <= abs(float(value)) < 1e15:
         return f"{round(value):,}".replace("-", MINUS)
     return f"{float(value) + 0.0:.4g}".replace("-", MINUS)
 
 
-@figure
+@_figure
 def percent(value: float) -> str:
     """Only a share that is exactly none or all is written as 0% or 100%."""
     if 0 < value < 0.0005:
@@ -70,13 +70,13 @@ def percent(value: float) -> str:
     return f"{value:.1%}".replace("-", MINUS)
 
 
-@figure
+@_figure
 def points(value: float) -> str:
     """A difference between two shares, in percentage points, with its sign."""
     return f"{value * 100:+.1f}".replace("-", MINUS) if value else "0.0"
 
 
-@figure
+@_figure
 def duration(value: float | Decimal | timedelta) -> str:
     seconds = value.total_seconds() if isinstance(value, timedelta) else float(value)
     if 0 < seconds < 0.9995:
@@ -89,12 +89,12 @@ def duration(value: float | Decimal | timedelta) -> str:
     return f"{max(left, 0)}s"
 
 
-@figure
+@_figure
 def milliseconds(value: float) -> str:
     return f"{value / 1000:.1f}s" if 1000 <= value < 10_000 else duration(value / 1000)
 
 
-@figure
+@_figure
 def ago(moment: datetime) -> str:
     moment = moment.astimezone(UTC)
     seconds = (timezone.now() - moment).total_seconds()
@@ -109,7 +109,7 @@ def ago(moment: datetime) -> str:
     return format_html('<time datetime="{}" title="{} {} UTC">{}</time>', exact, exact[:10], exact[11:19], words)
 
 
-@figure
+@_figure
 def rate(tally: Tally) -> str:
     """A pass rate, with its denominator and its errors."""
     if getattr(tally, "mixed", False):
@@ -132,7 +132,6 @@ def with_code(sentence: str) -> str:
     return mark_safe(re.sub("`([^`]+)`", r"<code>\1</code>", escape(sentence)))
 
 
-# MERGED evidence.py: A comparison in the same words as its report.
 register.filter("original_trust", original_trust)
 register.filter("score", wording.score_text)
 register.filter("change", wording.change_text)

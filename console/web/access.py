@@ -1,3 +1,5 @@
+"""What every page goes through: sign-in, choice of team, role, repeated forms, errors and polling."""
+
 import hashlib
 import re
 from collections.abc import Callable
@@ -22,24 +24,23 @@ from teams.models import Membership, Role, User
 from teams.queries import memberships_of
 from teams.refusals import Forbidden, Refused
 
-# MERGED access.py: The way into every page: who is asking, for which team, and what happens when an action says no.
 SESSION_TEAM = "team"
-# A form that carries this field acts for the team it was drawn for, even if another tab has since switched.
+# A form that carries this field acts for the team it was rendered for, even if another tab has since switched.
 FORM_TEAM = "acting_team"
-# A double click's second post is the one whose answer is seen. Later, a page that shows a token is not given again.
+# How long a repeated POST gets the first one's page: enough for a double click, but not to show a token again later.
 REPEAT_PAGE_SECONDS = 30
 _OBJECT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+View = Callable[..., HttpResponseBase]
+# The id of the element that htmx refreshes by polling.
+LIVE = "live"
 
 
 class MemberRequest(HttpRequest):
     user: User
     member: Membership
-    # In each of the user's teams, oldest first.
+    # The user's memberships, oldest first.
     memberships: list[Membership]
     htmx: HtmxDetails
-
-
-View = Callable[..., HttpResponseBase]
 
 
 def member_required(role: Role = Role.VIEWER) -> Callable[[View], View]:
@@ -56,7 +57,7 @@ def member_required(role: Role = Role.VIEWER) -> Callable[[View], View]:
             request.memberships = list(memberships_of(request.user))
             members = _current_first(request)
             if not members:
-                return _leave_for(request, reverse("no-team"))
+                return _redirect_page(request, reverse("no-team"))
 
             def answer(member: Membership) -> HttpResponseBase:
                 request.member = member
@@ -64,7 +65,7 @@ def member_required(role: Role = Role.VIEWER) -> Callable[[View], View]:
                 return view(request, *args, **kwargs)
 
             try:
-                response = _answer_once(request, partial(_first_answer, request, members, answer))
+                response = _answer_once(request, partial(_answer_in_any_team, request, members, answer))
             except Refused as refusal:
                 response = _show_refusal(request, refusal)
             patch_cache_control(response, private=True)
@@ -89,8 +90,8 @@ def local_url(request: HttpRequest, url: str | None) -> str | None:
 
 def _current_first(request: MemberRequest) -> list[Membership]:
     members = request.memberships
-    if drawn_for := request.POST.get(FORM_TEAM):
-        members = [member for member in members if str(member.team_id) == drawn_for]
+    if form_team := request.POST.get(FORM_TEAM):
+        members = [member for member in members if str(member.team_id) == form_team]
         if not members:
             raise Http404
     return sorted(members, key=lambda member: str(member.team_id) != request.session.get(SESSION_TEAM))
@@ -99,7 +100,7 @@ def _current_first(request: MemberRequest) -> list[Membership]:
 def _answer_once(request: MemberRequest, answer: Callable[[], HttpResponseBase]) -> HttpResponseBase:
     """Django masks the CSRF token afresh for each page, so only a repeat has the same token and the same fields.
 
-    What htmx posts is a preview or sets a state, and may rightly come again from one page.
+    htmx requests are exempt: they only preview or set a state, and one page may send them many times.
     """
     if request.htmx or len(request.POST.get("csrfmiddlewaretoken", "")) != CSRF_TOKEN_LENGTH:
         return answer()
@@ -126,10 +127,10 @@ def _file_digests(request: MemberRequest) -> list[tuple[str, str | None, str]]:
     return digests
 
 
-def _first_answer(
+def _answer_in_any_team(
     request: MemberRequest, members: list[Membership], answer: Callable[[Membership], HttpResponseBase]
 ) -> HttpResponseBase:
-    """An address that names an object is also tried in the user's other teams, since it belongs to only one."""
+    """A URL with an object's id is also tried in the user's other teams, since the object belongs to only one."""
     current, *others = members
     try:
         return answer(current)
@@ -137,13 +138,13 @@ def _first_answer(
         if _OBJECT_ID.search(request.get_full_path() if request.method == "GET" else request.path):
             for member in others:
                 try:
-                    return _follow_team(request, answer(member))
+                    return _switch_team_for_page(request, answer(member))
                 except (Http404, Forbidden):
                     request.member = current
         raise
 
 
-def _follow_team(request: MemberRequest, response: HttpResponseBase) -> HttpResponseBase:
+def _switch_team_for_page(request: MemberRequest, response: HttpResponseBase) -> HttpResponseBase:
     """Opening a page switches to its team. A poll, a download or a form from an older tab does not."""
     is_page = response.status_code == 200 and not response.streaming and "text/html" in response["Content-Type"]
     if request.method != "GET" or request.htmx or not is_page:
@@ -160,10 +161,10 @@ def _to_sign_in(request: MemberRequest) -> HttpResponse:
         back = (
             request.get_full_path() if request.method == "GET" else local_url(request, request.headers.get("Referer"))
         )
-    return _leave_for(request, reverse("sign-in") + (f"?{urlencode({'next': back}, safe='/')}" if back else ""))
+    return _redirect_page(request, reverse("sign-in") + (f"?{urlencode({'next': back}, safe='/')}" if back else ""))
 
 
-def _leave_for(request: MemberRequest, url: str) -> HttpResponse:
+def _redirect_page(request: MemberRequest, url: str) -> HttpResponse:
     # htmx would follow a plain redirect and put the whole page inside the fragment that it polls.
     return HttpResponseClientRedirect(url, status=401) if request.htmx else redirect(url)
 
@@ -181,11 +182,6 @@ def _show_refusal(request: MemberRequest, refusal: Refused) -> HttpResponse:
         return redirect(back)
     context = {"refusal": refusal, "forbidden": isinstance(refusal, Forbidden), "back": back}
     return render(request, "teams/refused.html", context, status=refusal.status)
-
-
-# MERGED live.py:
-# The id of the element that htmx polls for on these pages.
-LIVE = "live"
 
 
 def is_poll(request: MemberRequest) -> bool:

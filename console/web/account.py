@@ -1,3 +1,5 @@
+"""Signing in and out, and a user's own tokens, password and teams."""
+
 import time
 from functools import partial
 from uuid import UUID
@@ -13,13 +15,13 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from console.lockout import client_address, remember_browser
 from console.web.access import MemberRequest, choose_team, local_url, member_required
+from console.web.editing import form_for
 from console.web.team_forms import (
     ChangePasswordForm,
     NameForm,
     SetPasswordForm,
     SignInForm,
     TokenForm,
-    form_for,
     render_form,
     submit,
 )
@@ -36,7 +38,6 @@ from teams.actions.teams import create_team
 from teams.models import User
 from teams.queries import memberships_of, tokens_of
 
-# MERGED sessions.py: Signing in and out.
 _LINK_USED_AT = "link_used_at"
 RECOVERY_SECONDS = 15 * 60
 
@@ -88,13 +89,9 @@ def no_team(request: HttpRequest) -> HttpResponse:
     return redirect("home") if memberships_of(request.user).exists() else render(request, "teams/no_team.html")
 
 
-def is_recovering(request: HttpRequest) -> bool:
+def _is_recovering(request: HttpRequest) -> bool:
     """A sign-in link stands in for a forgotten password, but not for as long as the browser stays open."""
     return bool(time.time() - request.session.get(_LINK_USED_AT, 0) < RECOVERY_SECONDS)
-
-
-def end_recovery(request: HttpRequest) -> None:
-    request.session.pop(_LINK_USED_AT, None)
 
 
 def start_session(request: HttpRequest, user: User, method: str, landing: str) -> HttpResponse:
@@ -109,7 +106,6 @@ def _next(request: HttpRequest) -> str:
     return local_url(request, request.GET.get("next")) or reverse("home")
 
 
-# MERGED account.py: A user's own tokens, password and teams.
 @never_cache
 @require_http_methods(["GET", "POST"])
 @member_required()
@@ -138,12 +134,12 @@ def password(request: MemberRequest) -> HttpResponse:
         set_password(request.member, new_password)
         return request.member.user
 
-    must_confirm = request.user.has_usable_password() and not is_recovering(request)
+    must_confirm = request.user.has_usable_password() and not _is_recovering(request)
     form = form_for(request, ChangePasswordForm if must_confirm else SetPasswordForm)
     if user := submit(form, change):
         request.user = user
         auth.update_session_auth_hash(request, user)
-        end_recovery(request)
+        request.session.pop(_LINK_USED_AT, None)
         messages.success(request, f"Your password is saved. Sign in with it as {user.username}.")
         return redirect("password")
     return render_form(request, "password", form)

@@ -1,3 +1,5 @@
+"""The recipe builder's page, and importing, exporting and removing recipes."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -6,7 +8,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from console.downloads import recipe_response
 from console.web.access import MemberRequest, member_required
 from console.web.builder_form import BuilderForm
-from console.web.builder_start import start_of, task_choices
+from console.web.builder_start import builder_start, task_choices
 from console.web.editing import Shown, stale_error
 from recipes.actions.deletion import remove_recipe
 from recipes.actions.launch import qualify
@@ -22,7 +24,7 @@ from teams.refusals import Refused
 @member_required(Role.MEMBER)
 @require_http_methods(["GET", "POST"])
 def new_recipe(request: MemberRequest) -> HttpResponse:
-    team, start, status = request.member.team, start_of(request), 200
+    team, start, status = request.member.team, builder_start(request), 200
     form = BuilderForm(team, start, request.POST if request.method == "POST" else None) if start else None
     newest = {name_of(recipe.id): recipe.id for recipe in recipes_of(team)}
     shown, name = Shown(newest, request), request.POST.get("id", "").strip()
@@ -35,7 +37,7 @@ def new_recipe(request: MemberRequest) -> HttpResponse:
             try:
                 return _saved(request, *save_recipe(request.member, form.body()))
             except Refused as refusal:
-                form.refuse(refusal)
+                form.show_refusal(refusal)
                 status = refusal.status
     family = start and start.tasks.declared.family(start.tasks.name)
     context = {"start": start, "form": form, "shown": shown, "family": family, "task_choices": task_choices(team)}

@@ -1,4 +1,6 @@
-from collections.abc import Iterable, Mapping
+"""The recipe builder's form. It builds the same body that a script would send."""
+
+from collections.abc import Mapping
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
@@ -8,8 +10,18 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from console.web.builder_start import Start
-from console.web.fields import ConfigField, CountField, ListField, NumberField, code_box
-from console.web.launching import Body, given, text_field
+from console.web.fields import (
+    ConfigField,
+    CountField,
+    ListField,
+    NumberField,
+    ProseField,
+    checkboxes_field,
+    choice_field,
+    code_box,
+    text_field,
+)
+from console.web.launching import Body, without_blanks
 from environments.graders.spec import MAX_PARTS, AnswerPlace, Part
 from environments.harnesses.definition import HarnessPlan, Limits
 from environments.queries import grader_files_of
@@ -20,22 +32,46 @@ from runs.models import Run
 from teams.models import Team
 from teams.refusals import Refused
 
+MODELS_BY_PREFIX: dict[str, type[BaseModel]] = {
+    "grader__answer__": AnswerPlace,
+    "prompt__": Prompt,
+    "trainer__": Trainer,
+    "warm_start__": WarmStart,
+    "harnesses__": HarnessPlan,
+    "harnesses__limits__": Limits,
+    "runtime__": RecipeRuntime,
+}
+WARM_STARTS = [("", "None"), ("solutions", "The reference solutions"), ("run", "A run's passed attempts")]
+PART_MODELS = {model.model_fields["kind"].default: model for model in get_args(get_args(Part)[0])}
+PART_KINDS = {kind: model.model_fields["kind"].title for kind, model in PART_MODELS.items()}
+PART_FIELDS = {kind: set(model.model_fields) for kind, model in PART_MODELS.items()}
+SPARE_PARTS = 4
+# A field is named by its path in a recipe's choices, as in `trainer__lora_rank`.
+PATH_SEPARATOR = "__"
+LISTED_RUNS = 100
+GRADER_KINDS = {
+    "environment": "The environment's own",
+    "composed": "Checks of my choice",
+    "last_number": "The last number",
+}
+# For these, an empty value means empty and not the default.
+_KEPT_EMPTY = ("trainer__open", "environment__settings")
 
-# MERGED widgets.py: The builder's form fields. None is required, since the action knows the defaults.
-def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, forms.Field]:
+
+def _fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, forms.Field]:
     return {prefix + name: _form_field(field) for name, field in settings_of(model).items()}
 
 
 def _form_field(field: FieldInfo) -> forms.Field:
-    """It only reads what was typed. The model checks the range."""
+    """It only parses, and is never required: the model knows the range and the default."""
     label, help_text, kind = str(field.title), field.description or "", _plain_type(field.annotation)
     options: dict[str, Any] = {"label": label, "help_text": help_text, "required": False}
     choices = cast(dict[str, Any], field.json_schema_extra or {}).get("x-labels", {}).items()
     example = field.examples[0] if field.examples else field.default
     if kind is Literal:
-        return one_of(label, choices or [(each, each) for each in get_args(field.annotation)], help_text)
+        return choice_field(label, choices or [(each, each) for each in get_args(field.annotation)], help_text)
     if kind is list:
-        return several_of(label, choices, help_text) if choices else ListField(**options)
+        return checkboxes_field(label, choices, help_text) if choices else ListField(**options)
     if kind is dict:
         return ConfigField(widget=code_box(tomlkit.dumps(example).strip(), 2), **options)
     if kind is str:
@@ -46,48 +82,13 @@ def _form_field(field: FieldInfo) -> forms.Field:
 
 
 def _plain_type(annotation: Any) -> Any:
-    """Without its limits, its item type and None."""
+    """The type without its constraints, its item type or None."""
     origin = get_origin(annotation)
     return _plain_type(get_args(annotation)[0]) if origin in (Annotated, Union, UnionType) else origin or annotation
 
 
-def one_of(label: str, choices: Iterable[Any] = (), help_text: str = "", **options: Any) -> forms.ChoiceField:
-    return forms.ChoiceField(label=label, required=False, choices=choices, help_text=help_text, **options)
-
-
-def several_of(label: str, choices: Iterable[Any] = (), help_text: str = "") -> forms.MultipleChoiceField:
-    return forms.MultipleChoiceField(
-        label=label, required=False, choices=choices, help_text=help_text, widget=forms.CheckboxSelectMultiple
-    )
-
-
-class ProseField(forms.CharField):
-    """Several lines, with the line breaks that the model will read and not those that a browser sends."""
-
-    def __init__(self, label: str, help_text: str = "", rows: int = 2) -> None:
-        widget = forms.Textarea({"rows": rows})
-        super().__init__(label=label, required=False, strip=False, help_text=help_text, widget=widget)
-
-    def to_python(self, value: Any) -> str:
-        return (super().to_python(value) or "").replace("\r\n", "\n")
-
-
-# MERGED fields.py:
-# By the prefix of their fields' names.
-TABLES: dict[str, type[BaseModel]] = {
-    "grader__answer__": AnswerPlace,
-    "prompt__": Prompt,
-    "trainer__": Trainer,
-    "warm_start__": WarmStart,
-    "harnesses__": HarnessPlan,
-    "harnesses__limits__": Limits,
-    "runtime__": RecipeRuntime,
-}
-WARM_STARTS = [("", "None"), ("solutions", "The reference solutions"), ("run", "A run's passed attempts")]
-
-
 class RecipeFields(forms.Form):
-    """Those that do not depend on the team or the environment."""
+    """The fields that do not depend on the team or the environment."""
 
     use_required_attribute = False
 
@@ -99,7 +100,7 @@ class RecipeFields(forms.Form):
     environment__url = text_field("Server's address", "http://host:8000", "The operator must allow its host.", 2000)
     environment__settings = ConfigField(label="Settings", required=False, widget=code_box("name = value"))
 
-    model_source = one_of(
+    model_source = choice_field(
         "Where it comes from",
         [("id", "The Hugging Face Hub"), ("folder", "An operator's folder"), ("run", "An earlier run's adapter")],
         widget=forms.RadioSelect,
@@ -109,59 +110,54 @@ class RecipeFields(forms.Form):
 
     grader__example = ProseField("A reply that passes", "With {answer} for the answer, if a format hides how.")
     no_system = forms.BooleanField(label="Use no system prompt", required=False)
-    warm_start__source = one_of("Learn first from", WARM_STARTS, widget=forms.RadioSelect)
-    harnesses__sandbox = one_of("Sandbox", [("bubblewrap", "bubblewrap"), ("docker", "Docker")])
+    warm_start__source = choice_field("Learn first from", WARM_STARTS, widget=forms.RadioSelect)
+    harnesses__sandbox = choice_field("Sandbox", [("bubblewrap", "bubblewrap"), ("docker", "Docker")])
     harnesses__image = text_field("Image", help_text="For tasks that name none.", max_length=256)
 
     def __init__(self, data: Any) -> None:
         super().__init__(data)
-        for prefix, model in TABLES.items():
-            self.fields |= fields_of(model, prefix)
+        for prefix, model in MODELS_BY_PREFIX.items():
+            self.fields |= _fields_of(model, prefix)
         for prefix, owner in (("defaults__", "a launch"), ("qualification__", "the qualification")):
-            for name, field in fields_of(Size, prefix).items():
+            for name, field in _fields_of(Size, prefix).items():
                 field.label, self.fields[name] = f"{field.label} of {owner}", field
         self.fields["defaults__tasks"].label = "Held-out tasks of a launch"
         system = self.fields["prompt__system"]
         self.fields["prompt__system"] = ProseField(str(system.label), str(system.help_text))
 
 
-# MERGED grader_form.py: One part of a composed grader. The page shows only the fields of the kind that is chosen.
-MODELS = {model.model_fields["kind"].default: model for model in get_args(get_args(Part)[0])}
-KINDS = {kind: model.model_fields["kind"].title for kind, model in MODELS.items()}
-FIELDS_OF = {kind: set(model.model_fields) for kind, model in MODELS.items()}
-SPARE_PARTS = 4
-
-
 class PartForm(forms.Form):
+    """One part of a composed grader. The page shows only the fields of the chosen kind."""
+
     use_required_attribute = False
 
     def __init__(self, *args: Any, functions: list[tuple[str, str]], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        for model in MODELS.values():
-            for name, field in fields_of(model).items():
+        for model in PART_MODELS.values():
+            for name, field in _fields_of(model).items():
                 # A field that kinds share goes after those of their own.
                 self.fields[name] = self.fields.pop(name, field)
         self.order_fields(sorted(self.fields, key=lambda name: isinstance(self.fields[name], forms.BooleanField)))
-        self.fields["kind"] = one_of("Check", [("", "No further check"), *KINDS.items()])
-        self.fields["function"] = one_of("Function", functions or [("", "None has been uploaded")])
+        self.fields["kind"] = choice_field("Check", [("", "No further check"), *PART_KINDS.items()])
+        self.fields["function"] = choice_field("Function", functions or [("", "None has been uploaded")])
         self.initial = {"role": "required", "weight": 1, "with_system_prompt": True} | dict(self.initial)
 
     @property
     def options(self) -> list[tuple[forms.BoundField, str]]:
         """The fields that only some kinds have, each with those kinds."""
         own = [field for field in self if field.name not in ("kind", "role", "weight")]
-        return [(field, " ".join(kind for kind in KINDS if field.name in FIELDS_OF[kind])) for field in own]
+        return [(field, " ".join(kind for kind in PART_KINDS if field.name in PART_FIELDS[kind])) for field in own]
 
     def clean(self) -> None:
-        """What a hidden field holds must not count."""
-        shown = FIELDS_OF.get(self.cleaned_data.get("kind"), {"kind"})
+        """Ignore the fields that the page hides."""
+        shown = PART_FIELDS.get(self.cleaned_data.get("kind"), {"kind"})
         for name in self.errors.keys() - shown:
             del self.errors[name]
 
     def body(self) -> Body:
         """Empty for a row with no kind."""
-        names = FIELDS_OF.get(self.cleaned_data.get("kind"), set())
-        part = given({name: value for name, value in self.cleaned_data.items() if name in names})
+        names = PART_FIELDS.get(self.cleaned_data.get("kind"), set())
+        part = without_blanks({name: value for name, value in self.cleaned_data.items() if name in names})
         if "function" in part:
             part["sha256"], part["function"] = part["function"].split(":")
         return part
@@ -170,27 +166,23 @@ class PartForm(forms.Form):
 PartForms = forms.formset_factory(PartForm, extra=SPARE_PARTS, max_num=MAX_PARTS, absolute_max=MAX_PARTS)
 
 
-def as_initial(part: Body) -> Body:
+def _as_initial(part: Body) -> Body:
     if "sha256" not in part:
         return part
     return {"with_system_prompt": False} | part | {"function": f"{part['sha256']}:{part['function']}"}
 
 
-# MERGED nested.py: The builder's fields are named by their paths in a recipe's choices, as `trainer__lora_rank` is.
-SEPARATOR = "__"
-
-
-def value_at(body: Body, name: str) -> Any:
+def _value_at(body: Body, name: str) -> Any:
     found: Any = body
-    for key in name.split(SEPARATOR):
+    for key in name.split(PATH_SEPARATOR):
         found = found.get(key) if isinstance(found, dict) else None
     return found
 
 
-def nested(values: Body) -> Body:
+def _nested(values: Body) -> Body:
     body: Body = {}
     for name, value in values.items():
-        *tables, key = name.split(SEPARATOR)
+        *tables, key = name.split(PATH_SEPARATOR)
         place = body
         for table in tables:
             place = place.setdefault(table, {})
@@ -198,22 +190,11 @@ def nested(values: Body) -> Body:
     return body
 
 
-def field_of(path: str, names: set[str]) -> str | None:
-    """The field that holds what a refusal names, or else the nearest that holds the table around it."""
+def _field_of(path: str, names: set[str]) -> str | None:
+    """The form field for an error's dotted path, or else the one for its nearest parent."""
     keys = path.split(".")
-    candidates = (SEPARATOR.join(keys[:length]) for length in range(len(keys), 0, -1))
+    candidates = (PATH_SEPARATOR.join(keys[:length]) for length in range(len(keys), 0, -1))
     return next((name for name in candidates if name in names), None)
-
-
-# MERGED form.py: The builder's form. It builds the same body that a script would send.
-LISTED_RUNS = 100
-GRADER_KINDS = {
-    "environment": "The environment's own",
-    "composed": "Checks of my choice",
-    "last_number": "The last number",
-}
-# An empty one of these is a choice, and not a wish for the default.
-_KEPT_EMPTY = ("trainer__open", "environment__settings")
 
 
 class BuilderForm(RecipeFields):
@@ -237,7 +218,7 @@ class BuilderForm(RecipeFields):
             for file in grader_files_of(team)
             for name in file.functions
         ]
-        parts = [as_initial(part) for part in value_at(start.choices, "grader__parts") or []]
+        parts = [_as_initial(part) for part in _value_at(start.choices, "grader__parts") or []]
         self.parts = PartForms(data, prefix="parts", initial=parts, form_kwargs={"functions": functions})
 
     def _under(self, prefixes: Mapping[str, object]) -> list[str]:
@@ -250,19 +231,19 @@ class BuilderForm(RecipeFields):
         kinds = [each for each in GRADER_KINDS.items() if each[0] != "environment" or tasks.declared.judge != "grader"]
         ended = team.runs.filter(phase_tallies__phase="training", phase_tallies__passed__gt=0).exclude(ingested_at=None)
         self.fields |= {
-            "environment__level": one_of(
+            "environment__level": choice_field(
                 "Difficulty", [("", "As the settings say"), *((each, each) for each in tasks.levels)]
             ),
-            "grader__kind": one_of("Grader", kinds, widget=forms.RadioSelect),
-            "model__folder": one_of(
+            "grader__kind": choice_field("Grader", kinds, widget=forms.RadioSelect),
+            "model__folder": choice_field(
                 "Folder", [(name, name) for name in offered_folders()] or [("", "None is offered")]
             ),
-            "model__run": one_of("Run", self._runs(trained_runs(team), "model__run")),
-            "warm_start__run": one_of(
+            "model__run": choice_field("Run", self._runs(trained_runs(team), "model__run")),
+            "warm_start__run": choice_field(
                 "Run to learn from", self._runs(ended.order_by("-created_at"), "warm_start__run")
             ),
-            "harnesses__training": several_of("Train in", harnesses, "With none, the recipe only evaluates."),
-            "harnesses__evaluation": several_of(
+            "harnesses__training": checkboxes_field("Train in", harnesses, "With none, the recipe only evaluates."),
+            "harnesses__evaluation": checkboxes_field(
                 "Evaluate in", harnesses, "Add one that is not trained in, to see transfer."
             ),
         }
@@ -271,12 +252,12 @@ class BuilderForm(RecipeFields):
         """The newest, and the one that the form starts from however old it is."""
         listed: list[Run] = list(runs.only("id", "name")[:LISTED_RUNS])
         labels = {str(run.id): f"{run.name} ({str(run.id)[:8]})" for run in listed}
-        if own := value_at(self.start.choices, name):
+        if own := _value_at(self.start.choices, name):
             labels.setdefault(own, own)
         return list(labels.items()) or [("", "The team has no such run yet")]
 
     def clean(self) -> None:
-        """What a hidden field holds must not count."""
+        """Ignore the fields that the page hides."""
         values = self.cleaned_data
         source, changed = values.get("model_source") or "id", self.changed_data
         hidden = {
@@ -312,14 +293,14 @@ class BuilderForm(RecipeFields):
             # Training takes them in turn, so a copy keeps its order, which boxes cannot show.
             kept = [each for each in self.initial[name] or [] if each in values[name]]
             values[name] = list(dict.fromkeys([*kept, *values[name]]))
-        body = nested(given(values) | {name: values[name] for name in _KEPT_EMPTY if name in values})
+        body = _nested(without_blanks(values) | {name: values[name] for name in _KEPT_EMPTY if name in values})
         prompt, is_copy = body["prompt"], "prompt" in self.start.choices
         if self.cleaned_data["no_system"]:
             prompt["system"] = ""
         if not (is_copy or prompt["brevity"]):
             del prompt["brevity"]
         if is_copy and not any(name.startswith("model") for name in self.changed_data):
-            # Its model goes on thinking, or not, as it did.
+            # A copy with the same model keeps its thinking mode.
             prompt.setdefault("template_options", {})
         environment = body["environment"] = self.start.environment | body.get("environment", {})
         if url := environment.pop("url", None):
@@ -334,7 +315,7 @@ class BuilderForm(RecipeFields):
                 del body["grader"]["answer"]
         return body
 
-    def refuse(self, refusal: Refused) -> None:
+    def show_refusal(self, refusal: Refused) -> None:
         used = [form for form in self.parts if form.body()] if self._composes else []
         for problem in refusal.problems:
             path = (problem.field or "").replace("environment.settings.url", "environment.url").split(".")
@@ -342,7 +323,7 @@ class BuilderForm(RecipeFields):
                 part = used[int(path[2])]
                 part.add_error(next((key for key in path[3:] if key in part.fields), "kind"), problem.message)
             else:
-                self.add_error(field_of(".".join(path), set(self.fields)), problem.message)
+                self.add_error(_field_of(".".join(path), set(self.fields)), problem.message)
 
     def with_prefix(self, *prefixes: str) -> list[forms.BoundField]:
         return [field for field in self if field.name.startswith(prefixes)]
@@ -359,7 +340,7 @@ class BuilderForm(RecipeFields):
 
 def _initial(choices: Body, names: list[str]) -> Body:
     with_defaults = choices | {"warm_start": WarmStart().model_dump(exclude={"source"}) | choices.get("warm_start", {})}
-    initial = {name: value_at(with_defaults, name) for name in names}
+    initial = {name: _value_at(with_defaults, name) for name in names}
     settings = dict(initial.get("environment__settings") or {})
     initial["environment__url"] = settings.pop("url", None) if "environment__url" in names else None
     source = next(key for key in ("run", "folder", "id") if key in choices["model"])

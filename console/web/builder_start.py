@@ -1,4 +1,4 @@
-"""What the builder starts from. Its address names the tasks, a recipe to copy, or both."""
+"""The recipe builder's initial values. Its URL names the tasks, a recipe to copy, or both."""
 
 from dataclasses import dataclass
 from itertools import count
@@ -42,7 +42,7 @@ class Start:
         return self.tasks.entry.id if self.tasks.entry else self.tasks.adapter
 
 
-def start_of(request: MemberRequest) -> Start | None:
+def builder_start(request: MemberRequest) -> Start | None:
     """None until the address names some tasks."""
     team, asked = request.member.team, {name: str(text).replace("\0", "") for name, text in request.GET.items()}
     copied = get_recipe(request.member, asked["from"]) if asked.get("from") else None

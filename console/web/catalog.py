@@ -1,3 +1,5 @@
+"""The catalog of environments, and trying one by hand."""
+
 import json
 from dataclasses import replace
 from typing import Any
@@ -8,7 +10,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from console.filters import FACETS, CatalogFilter, Choice
+from console.filters import CATALOG_FACETS, CatalogFilter, Choice
 from console.web.access import MemberRequest, member_required, render_live
 from console.web.runs.attempts import turns_of
 from environments.catalog import Entry
@@ -22,13 +24,12 @@ from teams.models import Role
 from teams.refusals import Refused
 
 
-# MERGED environments.py:
 @member_required()
 @require_GET
 def catalog(request: MemberRequest) -> HttpResponse:
     everything = listings(request.member)
     search = CatalogFilter(request.GET, everything)
-    facets = {facet: [each for each in search.choices(facet) if each.count or each.chosen] for facet in FACETS}
+    facets = {facet: [each for each in search.choices(facet) if each.count or each.chosen] for facet in CATALOG_FACETS}
     chosen = [choice for choices in facets.values() for choice in choices if choice.chosen]
     context = {
         "rows": [(row, labels()["task"][row.entry.task]) for row in search.results()],
@@ -67,7 +68,6 @@ def save_environment(request: MemberRequest, entry_id: str) -> HttpResponse:
     return render(request, "catalog/save_button.html", {"row": row})
 
 
-# MERGED plays.py:
 @member_required(Role.MEMBER)
 @require_POST
 def try_it(request: MemberRequest) -> HttpResponse:

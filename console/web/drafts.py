@@ -1,3 +1,5 @@
+"""Drafts: listing, editing, reviewing and launching."""
+
 from typing import Any
 from uuid import UUID
 
@@ -12,8 +14,8 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from console.downloads import draft_response
 from console.web.access import MemberRequest, member_required
-from console.web.fields import CountField, MoneyField
-from console.web.launching import MODES, api_call, form_key, launch_key, outlook, text_field
+from console.web.fields import CountField, MoneyField, text_field
+from console.web.launching import MODES, api_call, form_key, launch_key, preview_context
 from console.web.new_run import environment_choices
 from console.web.query_string import paged
 from environments.catalog import find_entry
@@ -27,7 +29,6 @@ from teams.models import Role
 from teams.refusals import Refused
 
 
-# MERGED draft_form.py:
 class DraftForm(forms.Form):
     use_required_attribute = False
 
@@ -70,59 +71,20 @@ class DraftForm(forms.Form):
     def clean_notes(self) -> str:
         return self.cleaned_data["notes"].replace("\r\n", "\n")
 
-    def readable(self) -> dict[str, Any]:
+    def valid_data(self) -> dict[str, Any]:
         """The fields without errors, so that one half-typed value does not keep the others from being saved."""
         self.is_valid()
         return self.cleaned_data
 
     def differences(self) -> list[tuple[Any, Any, Any]]:
         """Label, saved value and this form's value, wherever the two differ."""
-        differing = [name for name, value in self.readable().items() if (value or None) != self._saved(name)]
+        differing = [name for name, value in self.valid_data().items() if (value or None) != self._saved(name)]
         return [(self[name].label, self.initial[name], self[name].data) for name in differing]
 
     def _saved(self, name: str) -> Any:
         return getattr(self._draft, name) or None
 
 
-# MERGED editor.py: The page that edits a draft. htmx posts the form as one types, and gets only the state of the
-# MERGED save back.
-@member_required()
-@require_http_methods(["GET", "POST"])
-@never_cache
-def editor(request: MemberRequest, draft_id: UUID) -> HttpResponse:
-    draft = get_draft(request.member, draft_id)
-    if request.method == "GET":
-        return _show(request, draft, DraftForm(draft), draft.version)
-    form, seen = DraftForm(draft, request.POST), posted_version(request)
-    try:
-        # Without its unreadable field, the save could look like a repeat and pass over another tab's change to it.
-        if form.errors and seen != draft.version:
-            raise Overtaken(draft)
-        draft = change_draft(request.member, draft, form.readable() | {"version": seen})
-    except Overtaken as overtaken:
-        # The form keeps its old version, so it stays in conflict until the user has chosen.
-        return _show(request, overtaken.draft, DraftForm(overtaken.draft, request.POST), seen, overtaken=True)
-    if form.errors or "review" not in request.POST:
-        return _show(request, draft, form, draft.version)
-    url = reverse("draft-review", args=[draft.id])
-    return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
-
-
-def posted_version(request: MemberRequest) -> int:
-    """The version that the page showed, or that the user chose to overwrite. No draft has version 0."""
-    text = request.POST.get("overwrite") or request.POST.get("version", "")
-    return int(text) if text.isdecimal() and len(text) < 10 else 0
-
-
-def _show(request: MemberRequest, draft: Draft, form: DraftForm, seen: int, *, overtaken: bool = False) -> HttpResponse:
-    context = {"draft": draft, "title": title_of(draft), "form": form, "version": seen, "overtaken": overtaken}
-    if request.htmx:
-        # Half-typed values are normal here, and a browser would log each 4xx as an error.
-        return render(request, "catalog/save_state.html", context)
-    return render(request, "catalog/draft.html", context, status=409 if overtaken else 400 if form.errors else 200)
-
-
-# MERGED drafts.py:
 @member_required()
 @require_http_methods(["GET", "POST"])
 def drafts(request: MemberRequest) -> HttpResponse:
@@ -144,6 +106,43 @@ def import_file(request: MemberRequest) -> HttpResponse:
     draft = import_draft(request.member, read_file(file.read(MAX_FILE_BYTES + 1)))
     messages.success(request, "Imported as a new draft.")
     return redirect("draft", draft.id)
+
+
+@member_required()
+@require_http_methods(["GET", "POST"])
+@never_cache
+def editor(request: MemberRequest, draft_id: UUID) -> HttpResponse:
+    """htmx posts the form as the user types, and gets back only the state of the save."""
+    draft = get_draft(request.member, draft_id)
+    if request.method == "GET":
+        return _show(request, draft, DraftForm(draft), draft.version)
+    form, seen = DraftForm(draft, request.POST), _posted_version(request)
+    try:
+        # Without its unreadable field, the save could look like a repeat and pass over another tab's change to it.
+        if form.errors and seen != draft.version:
+            raise Overtaken(draft)
+        draft = change_draft(request.member, draft, form.valid_data() | {"version": seen})
+    except Overtaken as overtaken:
+        # The form keeps its old version, so it stays in conflict until the user has chosen.
+        return _show(request, overtaken.draft, DraftForm(overtaken.draft, request.POST), seen, overtaken=True)
+    if form.errors or "review" not in request.POST:
+        return _show(request, draft, form, draft.version)
+    url = reverse("draft-review", args=[draft.id])
+    return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
+
+
+def _posted_version(request: MemberRequest) -> int:
+    """The version that the page showed, or that the user chose to overwrite. No draft has version 0."""
+    text = request.POST.get("overwrite") or request.POST.get("version", "")
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+
+def _show(request: MemberRequest, draft: Draft, form: DraftForm, seen: int, *, overtaken: bool = False) -> HttpResponse:
+    context = {"draft": draft, "title": title_of(draft), "form": form, "version": seen, "overtaken": overtaken}
+    if request.htmx:
+        # Half-typed values are normal here, and a browser would log each 4xx as an error.
+        return render(request, "catalog/save_state.html", context)
+    return render(request, "catalog/draft.html", context, status=409 if overtaken else 400 if form.errors else 200)
 
 
 @member_required()
@@ -174,11 +173,11 @@ def review_step(request: MemberRequest, draft_id: UUID) -> HttpResponse:
         "form_key": form_key(request),
         "api_call": api_call(request, body),
     }
-    return render(request, "catalog/review.html", context | outlook(review(request.member, draft), body))
+    return render(request, "catalog/review.html", context | preview_context(review(request.member, draft), body))
 
 
 @member_required(Role.MEMBER)
 @require_POST
 def launch(request: MemberRequest, draft_id: UUID) -> HttpResponse:
-    draft, seen = get_draft(request.member, draft_id), {"version": posted_version(request)}
+    draft, seen = get_draft(request.member, draft_id), {"version": _posted_version(request)}
     return redirect("run", run_id=launch_draft(request.member, draft, seen, launch_key(request)).id)

@@ -1,9 +1,9 @@
-"""No form overwrites a change that was made after its page was drawn."""
+"""Form helpers, and optimistic locking: no form overwrites a change made after its page was rendered."""
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from django import forms
 from django.db import transaction
@@ -12,13 +12,15 @@ from django.http import HttpRequest, QueryDict
 from django.utils.html import format_html
 
 from teams.keys import key_digest
+from teams.refusals import Refused
 
 SHOWN = "shown"
 STALE = "stale"
+F = TypeVar("F", bound=forms.Form)
 
 
 class Shown:
-    """Saved values by name. In a template it is a hidden input, by which a form says what its page showed."""
+    """Renders as a hidden input with digests of the saved values, so that a POST says which ones its page showed."""
 
     def __init__(self, saved: Mapping[str, object], request: HttpRequest) -> None:
         self._saved = {name: _digest(name, value) for name, value in saved.items()}
@@ -90,3 +92,13 @@ def locked(request: HttpRequest, *rows: Model) -> Iterator[None]:
 
 def _digest(name: str, value: object) -> str:
     return key_digest(f"{name}={value}")[:16]
+
+
+def form_for(request: HttpRequest, form_class: type[F], **initial: Any) -> F:
+    return form_class(request.POST if request.method == "POST" else None, initial=initial)
+
+
+def add_refusal(form: forms.BaseForm, refusal: Refused) -> None:
+    """Show an action's problems beside their fields."""
+    for problem in refusal.problems:
+        form.add_error(problem.field if problem.field in form.fields else None, problem.message)

@@ -1,3 +1,5 @@
+"""The page that launches a checkpoint's evaluation."""
+
 from typing import Any, cast
 from uuid import UUID
 
@@ -8,8 +10,8 @@ from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
 from console.web.access import MemberRequest, member_required
-from console.web.fields import CountField
-from console.web.launching import Body, LimitedForm, form_key, given, launch_from, run_named, start_of, text_field
+from console.web.fields import CountField, text_field
+from console.web.launching import Body, LimitedForm, form_key, initial_body, run_or_404, submit_launch, without_blanks
 from environments.queries import task_sets_of
 from recipes.compile import is_loaded
 from recipes.queries.recipes import older_versions_of, recipes_of
@@ -17,8 +19,6 @@ from recipes.queries.trained import stated_base
 from runs.actions.storage import store_upload
 from teams.models import Membership, Role
 
-# MERGED evaluate_form.py: The form that launches a checkpoint's evaluation. Its places are written as on the command
-# MERGED line.
 UPLOADED = "uploads:"
 
 
@@ -37,13 +37,13 @@ class PlaceField(forms.CharField):
         kind, _, rest = text.partition(":")
         if kind == "run":
             run_id, _, path = rest.partition("/")
-            return given({"run": _id(run_id), "path": path})
+            return without_blanks({"run": _id(run_id), "path": path})
         if kind == "uploads":
             return {"uploads": list(map(_id, rest.split(",")))}
         if kind == "folder":
             return {"folder": rest}
         hub_id, _, revision = text.partition("@")
-        return given({"id": hub_id, "revision": revision}) or None
+        return without_blanks({"id": hub_id, "revision": revision}) or None
 
     def prepare_value(self, value: Any) -> Any:
         if not isinstance(value, dict):
@@ -103,7 +103,7 @@ class EvaluateForm(LimitedForm):
         groups += [("Earlier versions of recipes", older), ("Other", others)]
         cast(forms.ChoiceField, self.fields["environment"]).choices = [each for each in groups if each[1]]
 
-    def keep_files(self) -> list[str]:
+    def store_files(self) -> list[str]:
         chosen: list[UploadedFile] = self["upload"].data or []
         uploads = [store_upload(self.member, str(file.name), file) for file in chosen if is_loaded(str(file.name))]
         if uploads:
@@ -117,16 +117,15 @@ class EvaluateForm(LimitedForm):
 
     def body(self) -> Body:
         settings = self.values("tasks", "system", "max_new_tokens")
-        return self.values("candidate", "base", "environment") | given({"settings": settings}) | super().body()
+        return self.values("candidate", "base", "environment") | without_blanks({"settings": settings}) | super().body()
 
 
-# MERGED evaluate.py:
 @member_required(Role.MEMBER)
 @require_http_methods(["GET", "POST"])
 def evaluate(request: MemberRequest) -> HttpResponse:
     if request.method == "POST":
         form = EvaluateForm(request.member, request.POST, request.FILES)
-        answer = launch_from(request, form)
+        answer = submit_launch(request, form)
     else:
         form, answer = EvaluateForm(request.member, initial=_start(request)), 200
     if not isinstance(answer, int):
@@ -137,7 +136,7 @@ def evaluate(request: MemberRequest) -> HttpResponse:
 def _start(request: MemberRequest) -> Body:
     start: Body = {"spending_limit": request.member.team.default_spending_limit}
     if run_id := request.GET.get("run"):
-        run, path = run_named(request, run_id), request.GET.get("path", "")
+        run, path = run_or_404(request, run_id), request.GET.get("path", "")
         return start | {"candidate": {"run": str(run.id), "path": path}, "base": stated_base(run, path)}
-    cloned = start_of(request) if "clone" in request.GET else {}
+    cloned = initial_body(request) if "clone" in request.GET else {}
     return start | cloned | cloned.get("settings", {})

@@ -1,5 +1,5 @@
-import json
-from dataclasses import replace
+"""A run's Comparison tab, and its evidence: downloading, sharing, reproducing and importing."""
+
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -13,14 +13,11 @@ from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods, require_POST, require_safe
 
 from console import downloads
-from console.downloads import share_url
 from console.filters import AttemptFilter
 from console.web.access import MemberRequest, member_required
-from console.web.charts import Chart, Series
-from console.web.query_string import Chip, changed, filtered, whole_number
+from console.web.query_string import Chip, filtered, url_with, whole_number
 from console.web.runs.control import LimitsForm, posted_key
 from console.web.runs.layout import render_tab
-from console.web.runs.overview import metric_charts, reward_chart
 from recipes.actions.conclude import checked, checked_controls, seal_if_due
 from recipes.actions.launch import reproduce
 from recipes.regrade import regrader
@@ -30,16 +27,14 @@ from runs.actions.evidence.importing import MAX_BUNDLE_MIB, import_bundle
 from runs.evidence.pairing import Kind
 from runs.evidence.wording import ONE_CHECKPOINT
 from runs.models import Attempt, Run
-from runs.queries.access import get_run, runs_of
-from runs.queries.between import agreement_of, compare_runs, differing_settings
+from runs.queries.access import get_run
 from runs.queries.changes import Changes, KeptChanges, changes_in
 from runs.queries.looks import named_earlier_runs, other_scorings
 from runs.queries.texts import exchanges_of
 from teams.models import Role
 from teams.refusals import Conflict, Refused
 
-# MERGED changes.py:
-PAGE_ROWS = 10
+CHANGES_ON_A_PAGE = 10
 
 
 def changes_context(
@@ -51,12 +46,12 @@ def changes_context(
     counts, start = changes.counts(), whole_number(request, "from") or 0
     asked = request.GET.get("tasks") or ("fixed" if counts["fixed"] or not counts["regressed"] else "regressed")
     kind: Kind = "regressed" if asked == "regressed" else "fixed"
-    rows = changes.page(kind, start, PAGE_ROWS)
+    rows = changes.page(kind, start, CHANGES_ON_A_PAGE)
     before = exchanges_of(changes.before.run, [row.before.seq for row in rows])
     after = exchanges_of(changes.after.run, [row.after.seq for row in rows])
 
     def link(to: Kind, first: int) -> str:
-        return changed(request, **{"tasks": to, "from": first or None}) + "#changes"
+        return url_with(request, **{"tasks": to, "from": first or None}) + "#changes"
 
     return {
         "before": changes.before.run,
@@ -64,79 +59,11 @@ def changes_context(
         "kind": kind,
         "tabs": [Chip(label, link(each, 0), counts[each], each == kind) for each, label in labels.items()],
         "rows": [(row, before.get(row.before.seq), after.get(row.after.seq)) for row in rows],
-        "previous_url": link(kind, max(start - PAGE_ROWS, 0)) if start else None,
-        "next_url": link(kind, start + PAGE_ROWS) if start + PAGE_ROWS < counts[kind] else None,
+        "previous_url": link(kind, max(start - CHANGES_ON_A_PAGE, 0)) if start else None,
+        "next_url": link(kind, start + CHANGES_ON_A_PAGE) if start + CHANGES_ON_A_PAGE < counts[kind] else None,
     }
 
 
-# MERGED between.py: Any two runs, side by side.
-CHOICES = 200
-MOST_CHARTS = 12
-_TONES = {"A": ("info", "baseline"), "B": ("warn", "training")}
-
-
-@require_GET
-@member_required()
-def compare(request: MemberRequest) -> HttpResponse:
-    a, b = _chosen(request, "a"), _chosen(request, "b")
-    recent = runs_of(request.member).prefetch_related(None).filter(archived_at=None).order_by("-created_at")[:CHOICES]
-    choices = list(dict.fromkeys([*recent, *filter(None, (a, b))]))
-    context = {"a": a, "b": b, "choices": choices, "pickers": {"a": a, "b": b}}
-    return render(request, "evidence/compare.html", context | (_side_by_side(request, a, b) if a and b else {}))
-
-
-def _chosen(request: MemberRequest, name: str) -> Run | None:
-    if not (text := request.GET.get(name)):
-        return None
-    try:
-        run_id = UUID(text)
-    except ValueError:
-        raise Refused(f"In the address, {name} must be the id of a run.", name) from None
-    return checked(get_run(request.member, run_id))
-
-
-def _side_by_side(request: MemberRequest, a: Run, b: Run) -> dict[str, Any]:
-    between = compare_runs(a, b)
-    return {
-        "between": between,
-        "changes": changes_context(request, between.changes, {"fixed": "Better in B", "regressed": "Better in A"}),
-        "agreement": agreement_of(a, b).phases if between.changes else None,
-        "settings": [(each.name, _text(each.a), _text(each.b)) for each in differing_settings(a, b)],
-        "charts": _overlaid(a, b),
-    }
-
-
-def _text(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _overlaid(a: Run, b: Run) -> list[Chart]:
-    """Each run's reward curve, and the metrics that both report."""
-    names = sorted({each.name for each in a.metric_series.all()} & {each.name for each in b.metric_series.all()})
-    charts: dict[str, Chart] = {}
-    for letter, run in (("A", a), ("B", b)):
-        metrics = metric_charts(list(run.metric_series.filter(name__in=names[:MOST_CHARTS]).order_by("name", "phase")))
-        for chart in filter(None, (reward_chart(run), *metrics)):
-            merged = charts.setdefault(chart.id, replace(chart, series=[]))
-            merged.series.extend(_labelled(chart, letter))
-    return list(charts.values())
-
-
-def _labelled(chart: Chart, letter: str) -> list[Series]:
-    """A lone point is a held-out score, which the comparison above shows better."""
-    lines = [line for line in chart.series if len(line.points) > 1] or chart.series
-    main, other = _TONES[letter]
-    return [
-        replace(
-            line,
-            label=f"{letter}, {line.label.lower()}",
-            tone=main if len(lines) == 1 or line.tone == "training" else other,
-        )
-        for line in lines
-    ]
-
-
-# MERGED comparison.py:
 @require_GET
 @member_required()
 def comparison(request: MemberRequest, run_id: UUID) -> HttpResponse:
@@ -146,7 +73,7 @@ def comparison(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "controls": checked_controls(run),
         "other_runs": other_scorings(run),
         "earlier_runs": named_earlier_runs(run),
-        "share_url": share_url(request, request.member, run),
+        "share_url": downloads.share_url(request, request.member, run),
         "one_checkpoint": ONE_CHECKPOINT,
         "reproduce_form": LimitsForm(
             auto_id="reproduce_%s", initial={"spending_limit": request.member.team.default_spending_limit}
@@ -190,7 +117,6 @@ def reproduce_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
     return redirect("run", again.id)
 
 
-# MERGED files.py:
 @require_GET
 @member_required()
 def bundle(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
@@ -241,7 +167,6 @@ def _attempts(request: MemberRequest, run_id: UUID) -> tuple[Run, QuerySet[Attem
     return run, filtered(AttemptFilter(request.GET, run.attempts.all()))
 
 
-# MERGED imports.py:
 class ImportForm(forms.Form):
     bundle = forms.FileField(
         widget=forms.FileInput(attrs={"accept": ".zip,application/zip"}),

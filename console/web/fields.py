@@ -1,9 +1,11 @@
+"""Form fields that accept what people type, or say exactly what is ambiguous about it."""
+
 import csv
 import json
 import math
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -12,9 +14,7 @@ from django import forms
 from runs.protocol.fields import MAX_DOLLARS
 from runs.protocol.spec import money_text
 from runs.protocol.text import MAX_DEPTH, storable, storable_text
-from teams.refusals import Refused
 
-# MERGED fields.py: Form fields that take what people type, or say exactly what is ambiguous about it.
 _GROUPED = r"(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)"
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -26,15 +26,42 @@ _SPAN = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*([a-z]+)[\s,]*"
 _SINGLE_QUOTED = r"'[^']*'"
 _DOUBLE_QUOTED = r'"(?:\\.|[^"\\])*"'
 _QUOTED = re.compile(rf"\\.|{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}", re.DOTALL)
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
+_QUOTED_VALUE = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*')\s*(?:#.*)?""")
 
 
-def add_refusal(form: forms.BaseForm, refusal: Refused) -> None:
-    """Show an action's problems beside their fields."""
-    for problem in refusal.problems:
-        form.add_error(problem.field if problem.field in form.fields else None, problem.message)
+def text_field(label: str, placeholder: str = "", help_text: str = "", max_length: int = 200) -> forms.CharField:
+    widget = forms.TextInput({"placeholder": placeholder, "autocomplete": "off"})
+    return forms.CharField(label=label, required=False, max_length=max_length, help_text=help_text, widget=widget)
 
 
-class _Typed(forms.Field):
+def choice_field(label: str, choices: Iterable[Any] = (), help_text: str = "", **options: Any) -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, required=False, choices=choices, help_text=help_text, **options)
+
+
+def checkboxes_field(label: str, choices: Iterable[Any] = (), help_text: str = "") -> forms.MultipleChoiceField:
+    return forms.MultipleChoiceField(
+        label=label, required=False, choices=choices, help_text=help_text, widget=forms.CheckboxSelectMultiple
+    )
+
+
+def code_box(placeholder: str, rows: int = 3) -> forms.Textarea:
+    attrs = {"rows": rows, "class": "mono", "spellcheck": "false", "autocapitalize": "off", "placeholder": placeholder}
+    return forms.Textarea(attrs)
+
+
+class ProseField(forms.CharField):
+    """Several lines, with the line breaks that the model will read and not those that a browser sends."""
+
+    def __init__(self, label: str, help_text: str = "", rows: int = 2) -> None:
+        widget = forms.Textarea({"rows": rows})
+        super().__init__(label=label, required=False, strip=False, help_text=help_text, widget=widget)
+
+    def to_python(self, value: Any) -> str:
+        return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class _ParsedField(forms.Field):
     """Parses trimmed text, and gives None for none."""
 
     max_length = 100
@@ -53,7 +80,7 @@ class _Typed(forms.Field):
         raise NotImplementedError
 
 
-class MoneyField(_Typed):
+class MoneyField(_ParsedField):
     """US dollars, as a Decimal that is not negative."""
 
     attrs = {"inputmode": "decimal"}
@@ -98,7 +125,50 @@ class CountField(forms.IntegerField):
         return super().to_python(text)
 
 
-class DurationField(_Typed):
+class NumberField(forms.Field):
+    """An int or a float, as typed. The action that takes it knows its range."""
+
+    def widget_attrs(self, widget: forms.Widget) -> dict[str, Any]:
+        return {"autocomplete": "off", "spellcheck": "false"}
+
+    def to_python(self, value: Any) -> Any:
+        text = "" if value is None else str(value).strip()
+        return _number(text) if text else None
+
+    def prepare_value(self, value: Any) -> Any:
+        return str(value).removesuffix(".0") if isinstance(value, float) else value
+
+
+class NumbersField(NumberField):
+    """One or more, separated by commas or spaces."""
+
+    def __init__(self, *, whole: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self.whole = whole
+
+    def to_python(self, value: Any) -> list[int | float]:
+        text = self.prepare_value(value) or ""
+        if not self.whole and (pair := re.search(r"(?<![0-9.e-])[0-9]+,[0-9]+(?![0-9.e])", text)):
+            advice = "Write decimals with a point, and put a space after each comma."
+            raise forms.ValidationError(f"“{pair[0]}” is ambiguous: it could be one number or two. {advice}")
+        return [_number(each) for each in re.split(r"[,;\s]+", text) if each]
+
+    def prepare_value(self, value: Any) -> Any:
+        if isinstance(value, int | float):
+            value = [value]
+        return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _number(text: str) -> int | float:
+    text = text.replace("−", "-")
+    if re.fullmatch(r"-?[0-9]{1,18}", text):
+        return int(text)
+    if re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", text, re.IGNORECASE) and math.isfinite(float(text)):
+        return float(text)
+    raise forms.ValidationError(f"“{text[:40]}” is not a number. Write it like 16, 0.5 or 3e-4.")
+
+
+class DurationField(_ParsedField):
     """Whole seconds, from "90s", "1h 30m", "1.5 hours" or "1:30:00". A bare number needs `unit` to have a meaning."""
 
     def __init__(self, *, unit: str | None = None, **options: Any) -> None:
@@ -135,7 +205,7 @@ class DurationField(_Typed):
         return " ".join(f"{count}{unit}" for unit, count in counts.items() if count) or "0s"
 
 
-class CommandField(_Typed):
+class CommandField(_ParsedField):
     """A command as it would be typed in a terminal, as a list of arguments.
 
     Text that only a shell can run (pipes, variables, globs, several lines) becomes `sh -c TEXT`.
@@ -187,16 +257,6 @@ def _leaves_a_quote_open(text: str) -> bool:
 def _needs_shell(text: str, unquoted: str) -> bool:
     expands = any(part.startswith('"') and re.search("[$`]", part) for part in _QUOTED.findall(text))
     return expands or bool(re.search(r"[|&;<>()$`*?\n]|(?:^|\s)[#~]|^\w+=", unquoted))
-
-
-# MERGED lists.py: Form fields that hold several values in one box.
-_PYTHON_WORDS = {"True": True, "False": False, "None": None}
-_QUOTED_VALUE = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*')\s*(?:#.*)?""")
-
-
-def code_box(placeholder: str, rows: int = 3) -> forms.Textarea:
-    attrs = {"rows": rows, "class": "mono", "spellcheck": "false", "autocapitalize": "off", "placeholder": placeholder}
-    return forms.Textarea(attrs)
 
 
 class ListField(forms.Field):
@@ -317,47 +377,3 @@ def _unquoted(text: str) -> str:
 
 def _quoted_if_needed(text: str) -> str:
     return text if re.fullmatch(r"[\w./:,=@+-]*", text) else json.dumps(text, ensure_ascii=False)
-
-
-# MERGED numbers.py: Form fields for numbers that are often written with an exponent, such as learning rates.
-class NumberField(forms.Field):
-    """An int or a float, as typed. The action that takes it knows its range."""
-
-    def widget_attrs(self, widget: forms.Widget) -> dict[str, Any]:
-        return {"autocomplete": "off", "spellcheck": "false"}
-
-    def to_python(self, value: Any) -> Any:
-        text = "" if value is None else str(value).strip()
-        return _number(text) if text else None
-
-    def prepare_value(self, value: Any) -> Any:
-        return str(value).removesuffix(".0") if isinstance(value, float) else value
-
-
-class NumbersField(NumberField):
-    """One or more, separated by commas or spaces."""
-
-    def __init__(self, *, whole: bool, **options: Any) -> None:
-        super().__init__(**options)
-        self.whole = whole
-
-    def to_python(self, value: Any) -> list[int | float]:
-        text = self.prepare_value(value) or ""
-        if not self.whole and (pair := re.search(r"(?<![0-9.e-])[0-9]+,[0-9]+(?![0-9.e])", text)):
-            advice = "Write decimals with a point, and put a space after each comma."
-            raise forms.ValidationError(f"“{pair[0]}” is ambiguous: it could be one number or two. {advice}")
-        return [_number(each) for each in re.split(r"[,;\s]+", text) if each]
-
-    def prepare_value(self, value: Any) -> Any:
-        if isinstance(value, int | float):
-            value = [value]
-        return ", ".join(map(str, value)) if isinstance(value, list) else value
-
-
-def _number(text: str) -> int | float:
-    text = text.replace("−", "-")
-    if re.fullmatch(r"-?[0-9]{1,18}", text):
-        return int(text)
-    if re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", text, re.IGNORECASE) and math.isfinite(float(text)):
-        return float(text)
-    raise forms.ValidationError(f"“{text[:40]}” is not a number. Write it like 16, 0.5 or 3e-4.")

@@ -1,3 +1,5 @@
+"""Uploaded Python graders, and checks of a grader on sample replies."""
+
 from uuid import UUID
 
 from django.contrib import messages
@@ -9,7 +11,7 @@ from console.api.requests import MAX_BODY_MIB
 from console.downloads import stored_response
 from console.web.access import MemberRequest, member_required
 from console.web.builder_form import BuilderForm
-from console.web.builder_start import start_of
+from console.web.builder_start import builder_start
 from console.web.launching import Body
 from console.web.query_string import paged
 from environments.actions import store_grader_file
@@ -20,15 +22,42 @@ from recipes.models import GraderCheck
 from teams.models import Role
 from teams.refusals import Refused, TooLarge
 
-# MERGED grader_checks.py: Tries the grader that the builder's form holds. Both views answer with a part of that page.
-TEMPLATE = "building/grader_check.html"
+CHECK_TEMPLATE = "building/grader_check.html"
 SHOWN_REPLIES = 100
+EXAMPLE_GRADER = """def reward(completions, expected, **kwargs):
+    replies = [each[0]["content"] for each in completions]
+    return [float(reply.strip() == right) for reply, right in zip(replies, expected)]"""
+
+
+@member_required()
+@require_GET
+def grader_files(request: MemberRequest) -> HttpResponse:
+    context = paged(request, grader_files_of(request.member.team)) | {"example": EXAMPLE_GRADER}
+    return render(request, "task_sets/graders.html", context)
+
+
+@member_required(Role.MEMBER)
+@require_POST
+def upload(request: MemberRequest) -> HttpResponse:
+    if not (files := request.FILES.getlist("file")):
+        raise Refused("Choose a Python file.")
+    first, *others = files
+    stored = store_grader_file(request.member, first.name or "", first, {each.name or "": each for each in others})
+    messages.info(request, f"A recipe's grader can now use {', '.join(stored.functions)} from {stored.name}.")
+    return redirect("grader-files")
+
+
+@member_required()
+@require_GET
+def download_grader(request: MemberRequest, grader_id: UUID) -> FileResponse:
+    return stored_response(get_grader_file(request.member.team, grader_id))
 
 
 @member_required(Role.MEMBER)
 @require_POST
 def new_check(request: MemberRequest) -> HttpResponse:
-    if (start := start_of(request)) is None:
+    """Try the grader in the builder's form. The response is a fragment of that page."""
+    if (start := builder_start(request)) is None:
         raise Http404
     try:
         choices, lines = _choices(BuilderForm(request.member.team, start, request.POST)), read_lines(_replies(request))
@@ -37,7 +66,7 @@ def new_check(request: MemberRequest) -> HttpResponse:
         body = choices | {"replies": [row for _, row in lines]}
         return _render(request, check_grader(request.member, body, [number for number, _ in lines]))
     except Refused as refusal:
-        return render(request, TEMPLATE, {"problem": refusal.message}, status=refusal.status)
+        return render(request, CHECK_TEMPLATE, {"problem": refusal.message}, status=refusal.status)
 
 
 @member_required(Role.MEMBER)
@@ -72,34 +101,4 @@ def _render(request: MemberRequest, check: GraderCheck) -> HttpResponse:
         counts, differing = tally(check.results), disagreements(check.results)
         listed = differing if counts["known"] or differing else check.results
         context |= {"counts": counts, "listed": listed, "rows": listed[:SHOWN_REPLIES], "differ": bool(differing)}
-    return render(request, TEMPLATE, context)
-
-
-# MERGED graders.py:
-EXAMPLE = """def reward(completions, expected, **kwargs):
-    replies = [each[0]["content"] for each in completions]
-    return [float(reply.strip() == right) for reply, right in zip(replies, expected)]"""
-
-
-@member_required()
-@require_GET
-def grader_files(request: MemberRequest) -> HttpResponse:
-    context = paged(request, grader_files_of(request.member.team)) | {"example": EXAMPLE}
-    return render(request, "task_sets/graders.html", context)
-
-
-@member_required(Role.MEMBER)
-@require_POST
-def upload(request: MemberRequest) -> HttpResponse:
-    if not (files := request.FILES.getlist("file")):
-        raise Refused("Choose a Python file.")
-    first, *others = files
-    stored = store_grader_file(request.member, first.name or "", first, {each.name or "": each for each in others})
-    messages.info(request, f"A recipe's grader can now use {', '.join(stored.functions)} from {stored.name}.")
-    return redirect("grader-files")
-
-
-@member_required()
-@require_GET
-def download_grader(request: MemberRequest, grader_id: UUID) -> FileResponse:
-    return stored_response(get_grader_file(request.member.team, grader_id))
+    return render(request, CHECK_TEMPLATE, context)

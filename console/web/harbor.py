@@ -1,3 +1,5 @@
+"""Imports of Harbor tasks and jobs."""
+
 from typing import Any
 from uuid import UUID
 
@@ -9,9 +11,10 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
 from console.web.access import MemberRequest, member_required, render_live
-from console.web.fields import CountField, add_refusal
-from console.web.launching import Body, LimitedForm, form_key, given, launch_key, text_field
-from console.web.query_string import changed
+from console.web.editing import add_refusal
+from console.web.fields import CountField, text_field
+from console.web.launching import Body, LimitedForm, form_key, launch_key, without_blanks
+from console.web.query_string import numbered_page_links
 from console.web.runs.layout import can_change
 from environments.queries import get_check, report_of, task_set_of
 from environments.splits import HELD_OUT_PERCENT
@@ -22,10 +25,10 @@ from runs.queries.workers import waiting_for
 from teams.models import Role
 from teams.refusals import Refused
 
-# MERGED forms.py:
 ARCHIVES = {"accept": ".zip,.tar,.gz,.tgz,.xz,.bz2"}
 SANDBOXES = [("bubblewrap", "Bubblewrap: the worker's own programs"), ("docker", "Docker: each task's image")]
 PHASES = [("baseline", "Baseline: an untrained model"), ("evaluation", "Evaluation: a trained model")]
+TASKS_ON_A_PAGE = 100
 
 
 class TasksForm(LimitedForm):
@@ -61,10 +64,6 @@ class JobForm(forms.Form):
     phase = forms.ChoiceField(label="Its trials are", choices=PHASES, initial="baseline", widget=forms.RadioSelect)
 
 
-# MERGED views.py:
-TASKS_ON_A_PAGE = 100
-
-
 @require_http_methods(["GET", "POST"])
 @member_required(Role.MEMBER)
 def new_tasks(request: MemberRequest) -> HttpResponse:
@@ -76,7 +75,7 @@ def new_tasks(request: MemberRequest) -> HttpResponse:
             body = form.body()
             return redirect("harbor-check", import_tasks(member, body, launch_key(request, body)).id)
         except Refused as refusal:
-            form.refuse(refusal)
+            form.show_refusal(refusal)
     context = {"form": form, "form_key": form_key(request)}
     return render(request, "harbor/new_tasks.html", context, status=400 if form.is_bound else 200)
 
@@ -95,8 +94,7 @@ def check(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "report": report,
         "task_set": task_set_of(run),
         "tasks": page,
-        "earlier_url": changed(request, page=page.number - 1) if page.has_previous() else None,
-        "later_url": changed(request, page=page.number + 1) if page.has_next() else None,
+        **numbered_page_links(request, page),
     }
     return render_live(request, "harbor/check.html", context)
 
@@ -106,7 +104,7 @@ def check(request: MemberRequest, run_id: UUID) -> HttpResponse:
 def new_job(request: MemberRequest) -> HttpResponse:
     form = JobForm(request.POST, request.FILES) if request.method == "POST" else JobForm()
     if form.is_valid():
-        options = given(form.cleaned_data)
+        options = without_blanks(form.cleaned_data)
         try:
             run, created = import_job(request.member, options.pop("job"), options)
         except Refused as refusal:

@@ -1,3 +1,5 @@
+"""What launch forms share. Each builds the body that a script would send, previews it and launches it once."""
+
 import json
 import shlex
 from typing import Any
@@ -9,7 +11,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 
 from console.web.access import MemberRequest
-from console.web.fields import DurationField, ListField, MoneyField
+from console.web.fields import DurationField, ListField, MoneyField, text_field
 from environments.catalog import find_entry
 from recipes.actions.launch import launch
 from recipes.queries.preview import CHANGED_SHARE, Preview, allowance_of, preview
@@ -22,19 +24,15 @@ from runs.queries.access import get_run
 from teams.models import Membership
 from teams.refusals import Conflict, Refused
 
-# MERGED launch_form.py: What all launch forms share: each builds the body that a script would send.
 MODES = [("train_and_compare", "Train and compare"), ("evaluate", "Evaluate the base model")]
 Body = dict[str, Any]
+# A random value that is rendered with each form and sent back with it.
+FORM_KEY = "form_key"
 
 
-def given(values: Body) -> Body:
+def without_blanks(values: Body) -> Body:
     """Leaves out what was not filled in, so that the API's own defaults apply."""
     return {name: value for name, value in values.items() if value not in (None, "", [], {})}
-
-
-def text_field(label: str, placeholder: str = "", help_text: str = "", max_length: int = 200) -> forms.CharField:
-    widget = forms.TextInput({"placeholder": placeholder, "autocomplete": "off"})
-    return forms.CharField(label=label, required=False, max_length=max_length, help_text=help_text, widget=widget)
 
 
 class LaunchForm(forms.Form):
@@ -51,9 +49,9 @@ class LaunchForm(forms.Form):
         return self.values("name", "tags")
 
     def values(self, *names: str) -> Body:
-        return given({name: self.cleaned_data[name] for name in names})
+        return without_blanks({name: self.cleaned_data[name] for name in names})
 
-    def keep_files(self) -> list[str]:
+    def store_files(self) -> list[str]:
         """Stores the files that came with the form, so that a mistake elsewhere loses none. Returns their hashes."""
         return []
 
@@ -63,8 +61,8 @@ class LaunchForm(forms.Form):
         labelled = ((labels.get(name, ""), str(error)) for name, errors in self.errors.items() for error in errors)
         return [error if error.startswith(label) else f"{label}: {error}" for label, error in labelled]
 
-    def refuse(self, refusal: Refused) -> None:
-        """The API names a field by its path, such as `settings.tasks` or `env.LR`. One part of it is the form's."""
+    def show_refusal(self, refusal: Refused) -> None:
+        """The API names a field by its path, such as `settings.tasks` or `env.LR`. One part names the form's field."""
         for problem in refusal.problems:
             parts = (problem.field or "").split(".")
             names = [] if parts[0] == "inputs" else [part for part in parts if part in self.fields]
@@ -87,11 +85,6 @@ class LimitedForm(LaunchForm):
         return super().body() | self.values("spending_limit", "time_limit")
 
 
-# MERGED launching.py: The two things that every launch form does: show what a launch would be, and launch it once.
-# Drawn once with each form, and sent back with it.
-FORM_KEY = "form_key"
-
-
 def form_key(request: MemberRequest) -> str:
     return request.POST.get(FORM_KEY) or uuid4().hex
 
@@ -104,43 +97,43 @@ def launch_key(request: MemberRequest, *content: object) -> str:
     return f"page-{digest_of([form_key(request), json.dumps(fields, sort_keys=True), *content])}"
 
 
-def launch_from(request: MemberRequest, form: LaunchForm) -> HttpResponse | int:
-    """The way to the new run, or else the status of the refusal that the form now shows."""
-    key = launch_key(request, *form.keep_files())
+def submit_launch(request: MemberRequest, form: LaunchForm) -> HttpResponse | int:
+    """A redirect to the new run, or the HTTP status of the errors that the form now shows."""
+    key = launch_key(request, *form.store_files())
     if not form.is_valid():
         return 400
-    if earlier := _launched(request, key):
+    if earlier := _run_with_key(request, key):
         messages.info(request, "This form has already launched this run, so nothing new was started.")
-        return _way_to(earlier)
+        return _redirect_to(earlier)
     try:
-        return _way_to(launch(request.member, form.body(), key))
+        return _redirect_to(launch(request.member, form.body(), key))
     except Refused as refusal:
         # Each post of a double click stores its own copy of a file, so the loser's body differs.
-        if earlier := _launched(request, key):
-            return _way_to(earlier)
-        form.refuse(refusal)
+        if earlier := _run_with_key(request, key):
+            return _redirect_to(earlier)
+        form.show_refusal(refusal)
         return refusal.status
 
 
-def _way_to(run: Run) -> HttpResponse:
+def _redirect_to(run: Run) -> HttpResponse:
     part = part_in_sweep(run)
     return redirect("sweep", part.sweep_id) if part else redirect("run", run.id)
 
 
-def _launched(request: MemberRequest, key: str) -> Run | None:
+def _run_with_key(request: MemberRequest, key: str) -> Run | None:
     return request.member.team.runs.filter(idempotency_key=key).first()
 
 
-def outlook_of_form(request: MemberRequest, form: LaunchForm) -> dict[str, Any]:
+def form_preview(request: MemberRequest, form: LaunchForm) -> dict[str, Any]:
     if not form.is_valid():
         return {"problems": form.problems()}
     body = form.body()
     result = preview(request.member, body, form.cleaned_data.get("changed_share") or CHANGED_SHARE)
-    return outlook(result, body) | {"api_call": api_call(request, body)}
+    return preview_context(result, body) | {"api_call": api_call(request, body)}
 
 
-def outlook(result: Preview, body: Body) -> dict[str, Any]:
-    """The context of plans/outlook.html."""
+def preview_context(result: Preview, body: Body) -> dict[str, Any]:
+    """The context of plans/preview.html."""
     problems = [blocker.message for blocker in result.blockers]
     return {"preview": result, "problems": problems, "body": body, "allowance": allowance_of(result.reserves)}
 
@@ -161,16 +154,16 @@ def _compact(body: Body) -> str:
     return "{\n    " + ",\n    ".join(fields) + "\n  }"
 
 
-# MERGED starts.py: What a launch form starts from: an earlier run, a draft or a catalog entry, each as a launch body.
-def start_of(request: MemberRequest, *, own_command: bool = False) -> Body:
+def initial_body(request: MemberRequest, *, own_command: bool = False) -> Body:
+    """The launch body that fills the form, from the run, draft or catalog entry that the URL names."""
     if run_id := request.GET.get("clone"):
-        run = run_named(request, run_id)
+        run = run_or_404(request, run_id)
         if run.kind == RunKind.IMPORTED:
             raise Conflict("An imported run cannot be cloned. `heldout reproduce` launches its recipe from the bundle.")
         # Code that ran in a sandbox stays in one when an owner, whose default is a plain process, clones it.
         return run.request | ({"runtime": run.specification.runtime} if run.kind == RunKind.CUSTOM else {})
     if draft_id := request.GET.get("draft"):
-        return launch_body(get_draft(request.member, _uuid(draft_id)), own_command=own_command)
+        return launch_body(get_draft(request.member, _uuid_or_404(draft_id)), own_command=own_command)
     if entry_id := request.GET.get("environment"):
         entry = find_entry(entry_id)
         if entry is None:
@@ -179,11 +172,11 @@ def start_of(request: MemberRequest, *, own_command: bool = False) -> Body:
     return {"mode": "evaluate"} if request.GET.get("mode") == "evaluate" else {}
 
 
-def run_named(request: MemberRequest, run_id: str) -> Run:
-    return get_run(request.member, _uuid(run_id))
+def run_or_404(request: MemberRequest, run_id: str) -> Run:
+    return get_run(request.member, _uuid_or_404(run_id))
 
 
-def _uuid(text: str) -> UUID:
+def _uuid_or_404(text: str) -> UUID:
     try:
         return UUID(text)
     except ValueError:

@@ -1,3 +1,5 @@
+"""The page that launches a custom command or creates an external run."""
+
 import re
 import tarfile
 import zipfile
@@ -15,7 +17,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST
 
-from console.api.external import MAX_FILE_MIB
+from console.api.requests import MAX_FILE_MIB
 from console.web.access import MemberRequest, member_required
 from console.web.fields import (
     CommandField,
@@ -25,17 +27,17 @@ from console.web.fields import (
     LinesField,
     VariablesField,
     code_box,
+    text_field,
 )
 from console.web.launching import (
     Body,
     LaunchForm,
     LimitedForm,
     form_key,
-    given,
-    launch_from,
-    outlook_of_form,
-    start_of,
-    text_field,
+    form_preview,
+    initial_body,
+    submit_launch,
+    without_blanks,
 )
 from environments.catalog import all_entries
 from recipes.plans.custom import default_runtime
@@ -49,14 +51,17 @@ from teams.models import Membership, Role
 from teams.queries import secret_names
 from teams.refusals import Conflict, Refused
 
-# MERGED input_form.py: One row of a custom run's inputs.
 MAX_INPUTS = 100
-RECENT = 50
+RECENT_SOURCES = 50
 NEW_FILE = ""
 Choices = list[tuple[str, Any]]
+REPORTED_MODES = [("train_and_compare", "Training"), ("evaluate", "Evaluation only")]
+_RUNTIMES = {Runtime.PROCESS: "Plain process", Runtime.BUBBLEWRAP: "Bubblewrap sandbox", Runtime.DOCKER: "Docker"}
+_MAX_FILE_SIZE = f"{MAX_FILE_MIB // 1024} GiB"
+_EXECUTION_FIELDS = ("setup_command", "runtime", "gpus", "memory_mb", "disk_mb", "env", "secrets", "grace_seconds")
 
 
-def source_choices(member: Membership, named: list[str]) -> Choices:
+def _source_choices(member: Membership, named: list[str]) -> Choices:
     """What an input can come from. The sources that a form already `named` stay, however old they are."""
     with_outputs = member.team.runs.filter(Exists(Output.objects.filter(run=OuterRef("pk"))), ingested_at__isnull=False)
     folders = {f"folder:{name}" for worker in online_workers() for name in worker.folders}
@@ -64,17 +69,17 @@ def source_choices(member: Membership, named: list[str]) -> Choices:
     choices: Choices = [
         (NEW_FILE, "Upload a file"),
         ("Read-only folders", [(folder, folder.partition(":")[2]) for folder in sorted(folders)]),
-        ("Outputs of a run", stored_choices("run", with_outputs, "name", named)),
-        ("Uploads", stored_choices("upload", member.team.uploads.all(), "path", named)),
+        ("Outputs of a run", _stored_choices("run", with_outputs, "name", named)),
+        ("Uploads", _stored_choices("upload", member.team.uploads.all(), "path", named)),
     ]
     return [choice for choice in choices if choice[1]]
 
 
-def stored_choices(kind: str, rows: QuerySet[Any], title: str, named: list[str]) -> Choices:
+def _stored_choices(kind: str, rows: QuerySet[Any], title: str, named: list[str]) -> Choices:
     """The most recent rows, and those that are named as `kind:id`."""
     wanted = [row_id for source in named if (row_id := _uuid_after(f"{kind}:", source))]
     newest = rows.order_by("-created_at").values_list("id", title, "created_at")
-    found = dict.fromkeys([*newest[:RECENT], *newest.filter(pk__in=wanted)])
+    found = dict.fromkeys([*newest[:RECENT_SOURCES], *newest.filter(pk__in=wanted)])
     return [(f"{kind}:{row_id}", f"{name} ({moment:%d %b %H:%M} UTC)") for row_id, name, moment in found]
 
 
@@ -85,13 +90,15 @@ def _uuid_after(prefix: str, source: str) -> UUID | None:
         return None
 
 
-def as_row(source: Body) -> Body:
+def _as_row(source: Body) -> Body:
     """An input of a launch body, as the form shows it."""
     kind = next(kind for kind in ("upload", "run", "folder") if source.get(kind))
     return {"name": source["name"], "source": f"{kind}:{source[kind]}", "path": source.get("path")}
 
 
 class InputForm(forms.Form):
+    """One row of a custom run's inputs."""
+
     name = text_field("Name", "dataset", max_length=100)
     file = forms.FileField(required=False)
     path = text_field("Only these outputs", "checkpoints/**", max_length=1024)
@@ -113,15 +120,10 @@ class InputForm(forms.Form):
         if not kind:
             return None
         path = self.cleaned_data["path"] if kind == "run" else None
-        return given({"name": self.cleaned_data["name"], kind: value, "path": path})
+        return without_blanks({"name": self.cleaned_data["name"], kind: value, "path": path})
 
 
 InputFormSet = forms.formset_factory(InputForm, extra=0, max_num=MAX_INPUTS, absolute_max=MAX_INPUTS, validate_max=True)
-
-
-# MERGED reported_form.py: The fields of a run whose results are self-reported, and the form of one that executes
-# MERGED elsewhere.
-REPORTED_MODES = [("train_and_compare", "Training"), ("evaluate", "Evaluation only")]
 
 
 def environment_choices() -> list[tuple[str, Any]]:
@@ -131,6 +133,8 @@ def environment_choices() -> list[tuple[str, Any]]:
 
 
 class ReportedForm(LaunchForm):
+    """The fields of a run whose results are self-reported."""
+
     mode = forms.ChoiceField(label="Purpose", choices=REPORTED_MODES, required=False)
     environment = forms.ChoiceField(
         label="Catalog environment", required=False, choices=lambda: [("", "None"), *environment_choices()]
@@ -158,9 +162,20 @@ class ReportedForm(LaunchForm):
     notes = forms.CharField(required=False, max_length=100_000, widget=forms.Textarea({"rows": 2}))
 
     def body(self) -> Body:
-        labels = self.values("environment", "environment_label", "model_label", "algorithm_label")
-        mode = {"mode": "evaluate"} if self.cleaned_data["mode"] == "evaluate" else {}
-        return super().body() | mode | labels | self.values("task_target", "final_step", "config", "outputs", "notes")
+        body = super().body() | self.values(*ReportedForm.declared_fields)
+        if body.get("mode") != "evaluate":
+            body.pop("mode", None)
+        return body
+
+    @property
+    def description_rows(self) -> list[list[forms.BoundField]]:
+        rows = [
+            ("name", "tags"),
+            ("environment", "environment_label", "mode"),
+            ("task_target", "final_step"),
+            ("model_label", "algorithm_label"),
+        ]
+        return [[self[name] for name in row] for row in rows]
 
 
 class ExternalForm(ReportedForm):
@@ -168,17 +183,11 @@ class ExternalForm(ReportedForm):
         label="Idle timeout",
         required=False,
         initial=3600,
-        help_text="Silent for longer than this, the run is marked lost until it speaks again.",
+        help_text="Silent for longer than this, the run is marked lost until it reports again.",
     )
 
     def body(self) -> Body:
         return {"external": True, **self.values("idle_timeout"), **super().body()}
-
-
-# MERGED command_form.py:
-_RUNTIMES = {Runtime.PROCESS: "Plain process", Runtime.BUBBLEWRAP: "Bubblewrap sandbox", Runtime.DOCKER: "Docker"}
-_LARGEST = f"{MAX_FILE_MIB // 1024} GiB"
-_EXECUTION = ("setup_command", "runtime", "gpus", "memory_mb", "disk_mb", "env", "secrets", "grace_seconds")
 
 
 class CommandForm(ReportedForm, LimitedForm):
@@ -201,7 +210,9 @@ class CommandForm(ReportedForm, LimitedForm):
         choices=[("none", "None"), ("upload", "Upload an archive"), ("git", "Git repository")],
     )
     archive = forms.FileField(
-        label="Zip or tar file", required=False, help_text=f"Up to {_LARGEST}, unpacked into the job's working folder."
+        label="Zip or tar file",
+        required=False,
+        help_text=f"Up to {_MAX_FILE_SIZE}, unpacked into the job's working folder.",
     )
     git_url = text_field(
         "Git URL", "https://…", "For a private repository, tick a secret named GIT_TOKEN.", max_length=2000
@@ -232,14 +243,14 @@ class CommandForm(ReportedForm, LimitedForm):
 
     @cached_property
     def inputs(self) -> Any:
-        rows = [as_row(source) for source in self.initial.get("inputs", [])]
+        rows = [_as_row(source) for source in self.initial.get("inputs", [])]
         named = [str(value) for name, value in self.data.items() if re.fullmatch(r"inputs-\d+-source", name)]
-        sources = source_choices(self.member, named + [row["source"] for row in rows])
+        sources = _source_choices(self.member, named + [row["source"] for row in rows])
         options = {"sources": sources, "awaits_files": self._files is None}
         data = self.data if "inputs-TOTAL_FORMS" in self.data else None
         return InputFormSet(data, prefix="inputs", initial=None if data else rows, form_kwargs=options)
 
-    def keep_files(self) -> list[str]:
+    def store_files(self) -> list[str]:
         kept = []
         for name, file in self._files.items():
             try:
@@ -256,7 +267,9 @@ class CommandForm(ReportedForm, LimitedForm):
         if not (is_code or row.startswith("inputs-")) or self.data.get(choice, NEW_FILE) != NEW_FILE:
             return None
         if (file.size or 0) > MAX_FILE_MIB * 2**20:
-            raise Refused(f"{file.name} is over the limit of {_LARGEST}. Ask the operator for a read-only folder.")
+            raise Refused(
+                f"{file.name} is over the limit of {_MAX_FILE_SIZE}. Ask the operator for a read-only folder."
+            )
         if is_code and not _is_archive(file):
             raise Refused(f"{file.name} is not a zip or tar archive.")
         upload = store_upload(self.member, file.name or "upload", file)
@@ -281,11 +294,11 @@ class CommandForm(ReportedForm, LimitedForm):
         rows = self.inputs if self.inputs.is_bound else []
         parts = {"code": self._code(), "inputs": [source for row in rows if (source := row.body())]}
         image = self.values("image") if self.cleaned_data["runtime"] in (Runtime.DOCKER, "") else {}
-        return self.values("command") | given(parts) | self.values(*_EXECUTION) | image | super().body()
+        return self.values("command") | without_blanks(parts) | self.values(*_EXECUTION_FIELDS) | image | super().body()
 
     def _code(self) -> Body:
         if self.cleaned_data["code"] == "upload":
-            return given({"upload": self.cleaned_data["upload"].removeprefix("upload:")})
+            return without_blanks({"upload": self.cleaned_data["upload"].removeprefix("upload:")})
         return self.values("git_url", "git_ref") if self.cleaned_data["code"] == "git" else {}
 
     def _offer_runtimes(self) -> None:
@@ -303,7 +316,7 @@ class CommandForm(ReportedForm, LimitedForm):
 
     def _offer_uploads(self) -> None:
         named = [self.data.get("upload", ""), self.initial.get("upload", "")]
-        earlier = stored_choices("upload", self.member.team.uploads.all(), "path", named)
+        earlier = _stored_choices("upload", self.member.team.uploads.all(), "path", named)
         choices = [(NEW_FILE, "A new file"), *earlier]
         self.fields["upload"] = forms.ChoiceField(label="Archive", required=False, choices=choices)
 
@@ -315,8 +328,8 @@ def _is_archive(file: UploadedFile) -> bool:
 
 
 def _initial(member: Membership, start: Body) -> Body:
-    start = given(start)
-    code = given(start.get("code", {}))
+    start = without_blanks(start)
+    code = without_blanks(start.get("code", {}))
     defaults = {"gpus": 0, "grace_seconds": 30, "spending_limit": member.team.default_spending_limit}
     initial = {**defaults, "runtime": default_runtime(member, start.get("image")), **start, **code}
     if "upload" in code:
@@ -324,15 +337,14 @@ def _initial(member: Membership, start: Body) -> Body:
     return initial | {"code": "git" if code else "none"}
 
 
-# MERGED new_run.py:
 @member_required(Role.MEMBER)
 @require_http_methods(["GET", "POST"])
 def new_run(request: MemberRequest) -> HttpResponse:
     if request.method == "POST":
         form = _posted_form(request, request.FILES)
-        answer = launch_from(request, form)
+        answer = submit_launch(request, form)
         return _page(request, form, answer) if isinstance(answer, int) else answer
-    start = start_of(request, own_command=True)
+    start = initial_body(request, own_command=True)
     if "recipe" in start:
         return _to_recipe(request, start["recipe"])
     if "candidate" in start:
@@ -345,7 +357,7 @@ def new_run(request: MemberRequest) -> HttpResponse:
 @member_required(Role.MEMBER)
 @require_POST
 def new_run_preview(request: MemberRequest) -> HttpResponse:
-    return render(request, "plans/preview.html", outlook_of_form(request, _posted_form(request, None)))
+    return render(request, "plans/preview.html", form_preview(request, _posted_form(request, None)))
 
 
 def _posted_form(request: MemberRequest, files: object) -> LaunchForm:
@@ -357,7 +369,7 @@ def _posted_form(request: MemberRequest, files: object) -> LaunchForm:
 def _page(request: MemberRequest, form: LaunchForm, status: int = 200) -> HttpResponse:
     context = {"form": form, "form_key": form_key(request), "external": isinstance(form, ExternalForm)}
     if form.is_bound:
-        context |= outlook_of_form(request, form)
+        context |= form_preview(request, form)
     else:
         context["preview_at_once"] = context["external"] or "command" in form.initial
     return render(request, "plans/new_run.html", context, status=status)

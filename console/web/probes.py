@@ -1,3 +1,5 @@
+"""Health checks and Prometheus metrics."""
+
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import path, resolve
@@ -8,7 +10,6 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from console.operations.monitoring import View, exposition, readiness
 
-# MERGED metrics.py:
 _TEXT = "text/plain; charset=utf-8"
 
 
@@ -25,8 +26,6 @@ def scrape(request: HttpRequest) -> HttpResponse:
     return HttpResponse(exposition(), CONTENT_TYPE_PLAIN_0_0_4)
 
 
-# MERGED probes.py: For load balancers and container engines. Anyone may ask, so a cause goes to the log and not into
-# MERGED the answer.
 @require_safe
 @never_cache
 def alive(request: HttpRequest) -> JsonResponse:
@@ -36,12 +35,12 @@ def alive(request: HttpRequest) -> JsonResponse:
 @require_safe
 @never_cache
 def ready(request: HttpRequest) -> JsonResponse:
+    """Anyone may ask, so the cause of a failure goes to the log and not into the response."""
     parts = readiness()
     is_ready = all(parts.values())
     return JsonResponse({"ready": is_ready, **parts}, status=200 if is_ready else 503)
 
 
-# MERGED urls.py:
 urlpatterns = [
     path("healthz", alive, name="alive"),
     path("readyz", ready, name="ready"),
@@ -49,7 +48,6 @@ urlpatterns = [
 ]
 
 
-# MERGED any_host.py:
 _PATHS = {f"/{each.pattern}" for each in urlpatterns}
 
 

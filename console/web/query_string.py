@@ -1,9 +1,10 @@
-"""All that a page shows is chosen by its address. This reads that state and makes the links that change it."""
+"""A page's view state is in its query string. These helpers read it and build the links that change it."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
+from django.core.paginator import Page
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django_filters import FilterSet
@@ -20,7 +21,7 @@ class Chip:
     active: bool
 
 
-def changed(request: HttpRequest, **changes: object) -> str:
+def url_with(request: HttpRequest, **changes: object) -> str:
     """The first page of this list, with other parameters. None removes one."""
     query = request.GET.copy()
     for name, value in {"cursor": None, **changes}.items():
@@ -29,9 +30,9 @@ def changed(request: HttpRequest, **changes: object) -> str:
     return f"{request.path}?{query.urlencode()}".removesuffix("?")
 
 
-def toggled(request: HttpRequest, name: str, value: str, label: str, count: int | None = None) -> Chip:
+def toggle_chip(request: HttpRequest, name: str, value: str, label: str, count: int | None = None) -> Chip:
     active = request.GET.get(name) == value
-    return Chip(label, changed(request, **{name: None if active else value}), count, active)
+    return Chip(label, url_with(request, **{name: None if active else value}), count, active)
 
 
 def whole_number(request: HttpRequest, name: str) -> int | None:
@@ -58,8 +59,15 @@ def paged(request: HttpRequest, rows: QuerySet, size: int = 50, *, unique: bool 
     return {"rows": page.rows, **pager_links(request, page.next_cursor)}
 
 
-def pager_links(request: HttpRequest, next_cursor: str | None) -> dict[str, str | None]:
+def numbered_page_links(request: HttpRequest, page: Page) -> dict[str, str | None]:
     return {
-        "first_url": changed(request) if request.GET.get("cursor") else None,
-        "next_url": changed(request, cursor=next_cursor) if next_cursor else None,
+        "earlier_url": url_with(request, page=page.number - 1) if page.has_previous() else None,
+        "later_url": url_with(request, page=page.number + 1) if page.has_next() else None,
+    }
+
+
+def pager_links(request: HttpRequest, next_cursor: str | int | None) -> dict[str, str | None]:
+    return {
+        "first_url": url_with(request) if request.GET.get("cursor") else None,
+        "next_url": url_with(request, cursor=next_cursor) if next_cursor else None,
     }

@@ -1,3 +1,5 @@
+"""The list of recipes, and the page that launches one."""
+
 from django import forms
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -5,7 +7,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from console.web.access import MemberRequest, member_required
 from console.web.fields import CountField, NumbersField
-from console.web.launching import MODES, Body, LimitedForm, form_key, launch_from, outlook_of_form, start_of
+from console.web.launching import MODES, Body, LimitedForm, form_key, form_preview, initial_body, submit_launch
 from recipes.actions.launch import qualify
 from recipes.compile import MAX_SEED, default_mode, largest_task_count
 from recipes.definition import LABELS, MAX_STEPS, Recipe
@@ -18,10 +20,10 @@ from recipes.requests import MAX_SEEDS
 from teams.access import require_role
 from teams.models import Membership, Role
 
-# MERGED recipe_form.py:
 SUGGESTED_LIMIT = "1.00"
 # A page hides these while only the base model is evaluated, so what they hold then must not count.
 _TRAINING_ONLY = ("steps", "seeds", "random_rewards", "changed_share", "validation_tasks", *LABELS)
+LISTED_VERSIONS = 20
 
 
 class RecipeForm(LimitedForm):
@@ -111,10 +113,6 @@ def _initial(member: Membership, recipe: Recipe, start: Body) -> Body:
     return defaults | recipe.defaults.model_dump() | {key: value for key, value in chosen.items() if value is not None}
 
 
-# MERGED recipes.py:
-LISTED_VERSIONS = 20
-
-
 @member_required()
 @require_GET
 def recipes(request: MemberRequest) -> HttpResponse:
@@ -131,16 +129,16 @@ def recipe(request: MemberRequest, recipe_id: str) -> HttpResponse:
     if request.method == "POST":
         require_role(request.member, Role.MEMBER)
         form = previewed = RecipeForm(request.member, chosen, request.POST)
-        answer = launch_from(request, form)
+        answer = submit_launch(request, form)
     else:
-        form = RecipeForm(request.member, chosen, start=start_of(request))
+        form = RecipeForm(request.member, chosen, start=initial_body(request))
         previewed, answer = RecipeForm(request.member, chosen, {field.name: field.value() for field in form}), 200
     if not isinstance(answer, int):
         return answer
     context = {"recipe": chosen, "availability": availability_of(chosen), "entry": entry_of(chosen), "form": form}
     context["versions"] = versions_of(request.member.team, chosen.id)[:LISTED_VERSIONS] if chosen.team else []
     context["task_set"] = task_set_of(request.member.team, chosen)
-    context |= {"form_key": form_key(request), **outlook_of_form(request, previewed)}
+    context |= {"form_key": form_key(request), **form_preview(request, previewed)}
     return render(request, "plans/recipe.html", context, status=answer)
 
 
@@ -148,7 +146,7 @@ def recipe(request: MemberRequest, recipe_id: str) -> HttpResponse:
 @require_POST
 def recipe_preview(request: MemberRequest, recipe_id: str) -> HttpResponse:
     form = RecipeForm(request.member, get_recipe(request.member, recipe_id), request.POST)
-    return render(request, "plans/preview.html", outlook_of_form(request, form))
+    return render(request, "plans/preview.html", form_preview(request, form))
 
 
 @member_required(Role.MEMBER)

@@ -1,3 +1,5 @@
+"""The list of sweeps, and a sweep's standings."""
+
 from uuid import UUID
 
 from django.http import HttpResponse

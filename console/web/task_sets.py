@@ -1,3 +1,5 @@
+"""Task sets: listing, browsing and importing."""
+
 from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
@@ -10,9 +12,12 @@ from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from console.downloads import stored_response
+from console.templatetags.figures import words
 from console.web.access import MemberRequest, member_required
-from console.web.fields import CountField, add_refusal
-from console.web.query_string import changed, paged
+from console.web.editing import add_refusal
+from console.web.fields import CountField
+from console.web.launching import without_blanks
+from console.web.query_string import paged, pager_links, toggle_chip
 from environments.actions import (
     TaskFile,
     TaskFiles,
@@ -35,10 +40,10 @@ from teams.models import Role
 from teams.refusals import Refused
 from teams.validation import validated
 
-# MERGED forms.py:
 # No column can have this name.
 NONE = "-"
 AUTOMATIC = ("", "Automatic")
+PAGE_TASKS = 50
 
 
 class DatasetForm(forms.Form):
@@ -88,7 +93,7 @@ class OptionsForm(forms.Form):
     delimiter = _select("Delimiter", choices=[(",", "Comma"), (";", "Semicolon"), ("\t", "Tab"), ("|", "Bar")])
     encoding = forms.CharField(required=False, help_text="Such as cp1251 or shift_jis.")
 
-    USUAL = (
+    BASIC = (
         "sheet",
         "prompt",
         "more",
@@ -102,7 +107,7 @@ class OptionsForm(forms.Form):
     LISTS = ("aliases", "choices", "distractors")
 
     def options(self) -> dict[str, Any]:
-        """Of the fields that are valid, so that a preview outlasts a slip in one."""
+        """From the valid fields only, so that one mistake does not prevent the preview."""
         self.is_valid()
         given = {
             name: "" if value == NONE else value for name, value in self.cleaned_data.items() if value or value == 0
@@ -115,7 +120,7 @@ class OptionsForm(forms.Form):
         return given
 
     def offer(self, report: Report) -> None:
-        """The file's columns and sheets as choices, and what Automatic came to."""
+        """Offer the file's columns and sheets as choices, and show what Automatic chose."""
         columns, found = [(name, name) for name in report.columns], report.mapping
         for name in ("prompt", "answer", "split", "system", "solution"):
             guess = getattr(found, name)
@@ -130,16 +135,48 @@ class OptionsForm(forms.Form):
             self.fields[name].widget.attrs["placeholder"] = guess or ""
 
     @property
-    def unusual(self) -> list[forms.BoundField]:
-        return [field for field in self if field.name not in self.USUAL]
+    def advanced(self) -> list[forms.BoundField]:
+        return [field for field in self if field.name not in self.BASIC]
 
     @property
-    def is_unusual(self) -> bool:
-        return any(field.data or field.errors for field in self.unusual)
+    def uses_advanced(self) -> bool:
+        return any(field.data or field.errors for field in self.advanced)
 
 
-# MERGED importing.py: Two steps: bring the files, then say which column is which. The address of the second holds
-# MERGED all of its state.
+@member_required()
+@require_GET
+def task_sets(request: MemberRequest) -> HttpResponse:
+    return render(request, "task_sets/list.html", paged(request, task_sets_of(request.member.team).defer("report")))
+
+
+@member_required()
+@require_GET
+def task_set(request: MemberRequest, task_set_id: UUID) -> HttpResponse:
+    found = get_task_set(request.member.team, task_set_id)
+    has_check = "run" in found.report and found.team.runs.filter(pk=found.report["run"]).exists()
+    context = {"task_set": found, "has_check": has_check, "body": f"task_sets/{found.adapter}.html"}
+    if found.path == TASKS_FILE:
+        context |= _tasks_context(request, found)
+    return render(request, "task_sets/detail.html", context)
+
+
+def _tasks_context(request: MemberRequest, found: TaskSet) -> dict[str, Any]:
+    page = task_page(found, request.GET, PAGE_TASKS)
+    counts = {split.value: count for split in Split if (count := found.splits.get(split))}
+    return {
+        "report": Report.model_validate(found.report),
+        "tasks": page.tasks,
+        "chips": [toggle_chip(request, "split", split, words(split), count) for split, count in counts.items()],
+        **pager_links(request, page.next_cursor),
+    }
+
+
+@member_required()
+@require_GET
+def download(request: MemberRequest, task_set_id: UUID) -> FileResponse:
+    return stored_response(get_task_set(request.member.team, task_set_id))
+
+
 @member_required(Role.MEMBER)
 @require_http_methods(["GET", "POST"])
 def new(request: MemberRequest) -> HttpResponse:
@@ -157,9 +194,7 @@ def dataset(request: MemberRequest) -> HttpResponse:
     form = DatasetForm(request.POST)
     if form.is_valid():
         try:
-            return _to_columns(
-                fetch_dataset(request.member, {name: text for name, text in form.cleaned_data.items() if text})
-            )
+            return _to_columns(fetch_dataset(request.member, without_blanks(form.cleaned_data)))
         except Refused as refusal:
             add_refusal(form, refusal)
     return _first_step(request, form, status=400)
@@ -168,6 +203,7 @@ def dataset(request: MemberRequest) -> HttpResponse:
 @member_required(Role.MEMBER)
 @require_http_methods(["GET", "POST"])
 def columns(request: MemberRequest) -> HttpResponse:
+    """The second step of an import: say which column is which. Its URL holds all of its state."""
     data = request.POST if "file" in request.POST else request.GET
     named = (each.partition(".") for each in data.getlist("file"))
     files = [{"upload": upload, "split": split or None} for upload, _, split in named]
@@ -213,51 +249,3 @@ def _first_step(request: MemberRequest, form: DatasetForm, problem: str = "", st
 def _to_columns(files: Iterable[TaskFile]) -> HttpResponse:
     named = [f"{file.upload}.{file.split}" if file.split else str(file.upload) for file in files]
     return redirect(reverse("map-tasks", query={"file": named}))
-
-
-# MERGED sets.py:
-PAGE_TASKS = 50
-
-
-@member_required()
-@require_GET
-def task_sets(request: MemberRequest) -> HttpResponse:
-    return render(request, "task_sets/list.html", paged(request, task_sets_of(request.member.team).defer("report")))
-
-
-@member_required()
-@require_GET
-def task_set(request: MemberRequest, task_set_id: UUID) -> HttpResponse:
-    found = get_task_set(request.member.team, task_set_id)
-    has_check = "run" in found.report and found.team.runs.filter(pk=found.report["run"]).exists()
-    context = {"task_set": found, "has_check": has_check, "body": f"task_sets/{found.adapter}.html"}
-    return render(
-        request, "task_sets/detail.html", context | (_browsing(request, found) if found.path == TASKS_FILE else {})
-    )
-
-
-def _browsing(request: MemberRequest, found: TaskSet) -> dict[str, Any]:
-    page, shown = task_page(found, request.GET, PAGE_TASKS), request.GET.get("split")
-    chips = [
-        {
-            "label": split.replace("_", " ").capitalize(),
-            "url": changed(request, split=None if split == shown else split.value),
-            "count": count,
-            "active": split == shown,
-        }
-        for split in Split
-        if (count := found.splits.get(split))
-    ]
-    return {
-        "report": Report.model_validate(found.report),
-        "tasks": page.tasks,
-        "chips": chips,
-        "first_url": changed(request) if request.GET.get("cursor") else None,
-        "next_url": page.next_cursor and changed(request, cursor=str(page.next_cursor)),
-    }
-
-
-@member_required()
-@require_GET
-def download(request: MemberRequest, task_set_id: UUID) -> FileResponse:
-    return stored_response(get_task_set(request.member.team, task_set_id))

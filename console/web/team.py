@@ -1,3 +1,5 @@
+"""A team's pages: settings, secrets, audit log, members, webhooks and spending."""
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -14,12 +16,12 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from console.filters import VERBS, AuditFilter, ChargeFilter
+from console.filters import AUDIT_VERBS, AuditFilter, ChargeFilter
 from console.templatetags.figures import money, words
 from console.web.access import MemberRequest, choose_team, member_required, render_live
 from console.web.account import start_session
-from console.web.editing import Shown, locked, stale_error
-from console.web.query_string import filtered, paged, toggled
+from console.web.editing import Shown, form_for, locked, stale_error
+from console.web.query_string import filtered, paged, toggle_chip
 from console.web.team_forms import (
     InvitationForm,
     RoleForm,
@@ -27,7 +29,6 @@ from console.web.team_forms import (
     SignUpForm,
     TeamForm,
     WebhookForm,
-    form_for,
     render_form,
     submit,
 )
@@ -51,8 +52,15 @@ from teams.queries import (
 )
 from teams.refusals import Conflict, Refused
 
+RIGHTS = {
+    Role.VIEWER: "Viewers read runs, logs, outputs and spending, and start nothing.",
+    Role.MEMBER: "Members read everything, launch and stop runs, and set secrets.",
+    Role.OWNER: "Owners do what members do, and manage people, the budget and webhooks.",
+}
+SHOWN_MONTHS = 12
+SHOWN_RESERVATIONS = 50
 
-# MERGED team.py: A team's budget, secrets and audit log.
+
 @require_http_methods(["GET", "POST"])
 @member_required()
 def team_settings(request: MemberRequest) -> HttpResponse:
@@ -98,15 +106,14 @@ def _shown(request: MemberRequest, secrets: Iterable[Secret]) -> Shown:
     return Shown({secret.name: secret.updated_at for secret in secrets}, request)
 
 
-# MERGED audit.py:
 @dataclass(frozen=True)
-class Line:
+class AuditRow:
     entry: AuditEntry
     of_deleted_run: bool
 
     @property
     def verb(self) -> str:
-        return VERBS.get(self.entry.action, self.entry.action)
+        return AUDIT_VERBS.get(self.entry.action, self.entry.action)
 
     @property
     def is_of_run(self) -> bool:
@@ -135,19 +142,11 @@ def audit(request: MemberRequest) -> HttpResponse:
     counts = count_by_subject(AuditFilter({**request.GET.dict(), "action": ""}, entries).qs)
     if chosen := request.GET.get("action"):
         counts.setdefault(chosen, 0)
-    chips = [toggled(request, "action", name, words(name), count or None) for name, count in counts.items()]
+    chips = [toggle_chip(request, "action", name, words(name), count or None) for name, count in counts.items()]
     gone = Run.with_deleted.filter(team=request.member.team, deleted_at__isnull=False)
     deleted = set(map(str, gone.values_list("id", flat=True)))
-    lines = [Line(entry, entry.target in deleted) for entry in page["rows"]]
+    lines = [AuditRow(entry, entry.target in deleted) for entry in page["rows"]]
     return render(request, "teams/audit.html", page | {"lines": lines, "chips": chips})
-
-
-# MERGED members.py: Members, their roles, and the invitations that bring them in.
-RIGHTS = {
-    Role.VIEWER: "Viewers read runs, logs, outputs and spending, and start nothing.",
-    Role.MEMBER: "Members read everything, launch and stop runs, and set secrets.",
-    Role.OWNER: "Owners do what members do, and manage people, the budget and webhooks.",
-}
 
 
 def invitation_link(key: str) -> str:
@@ -182,7 +181,7 @@ def set_role(request: MemberRequest, member_id: UUID) -> HttpResponse:
 
 @require_POST
 @member_required()
-def remove(request: MemberRequest, member_id: UUID) -> HttpResponse:
+def remove_from_team(request: MemberRequest, member_id: UUID) -> HttpResponse:
     other = remove_member(request.member, member_id)
     messages.success(request, f"{other.user.username} is no longer in {other.team.name}.")
     return redirect("team")
@@ -190,7 +189,7 @@ def remove(request: MemberRequest, member_id: UUID) -> HttpResponse:
 
 @require_POST
 @member_required()
-def revoke(request: MemberRequest, invitation_id: UUID) -> HttpResponse:
+def cancel_invitation(request: MemberRequest, invitation_id: UUID) -> HttpResponse:
     revoke_invitation(request.member, invitation_id)
     messages.success(request, "The invitation is revoked.")
     return redirect("team")
@@ -218,7 +217,6 @@ def join(request: HttpRequest, key: str) -> HttpResponse:
     return response
 
 
-# MERGED webhooks.py:
 @never_cache
 @require_http_methods(["GET", "POST"])
 @member_required()
@@ -240,7 +238,7 @@ def webhook(request: MemberRequest, webhook_id: UUID) -> HttpResponse:
 
 @require_POST
 @member_required()
-def test(request: MemberRequest, webhook_id: UUID) -> HttpResponse:
+def test_webhook(request: MemberRequest, webhook_id: UUID) -> HttpResponse:
     delivery = send_test(request.member, webhook_id)
     if delivery.error:
         messages.error(request, f"The test was not delivered. {delivery.error}")
@@ -251,15 +249,10 @@ def test(request: MemberRequest, webhook_id: UUID) -> HttpResponse:
 
 @require_POST
 @member_required()
-def delete(request: MemberRequest, webhook_id: UUID) -> HttpResponse:
+def remove_webhook(request: MemberRequest, webhook_id: UUID) -> HttpResponse:
     delete_webhook(request.member, webhook_id)
     messages.success(request, "The webhook is deleted.")
     return redirect("webhooks")
-
-
-# MERGED spending.py:
-SHOWN_MONTHS = 12
-SHOWN_RESERVATIONS = 50
 
 
 @require_GET

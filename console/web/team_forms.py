@@ -1,3 +1,5 @@
+"""The forms of the account and team pages."""
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -6,8 +8,8 @@ from django.contrib.auth.forms import AuthenticationForm
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from console.web.editing import EditForm, status_of
-from console.web.fields import CountField, MoneyField, add_refusal
+from console.web.editing import EditForm, add_refusal, status_of
+from console.web.fields import CountField, MoneyField
 from runs.models.webhook import Shape, Topic
 from teams.actions import credentials
 from teams.actions.members import DEFAULT_DAYS, MAX_DAYS
@@ -15,13 +17,8 @@ from teams.models import Role
 from teams.refusals import Forbidden, Refused
 
 T = TypeVar("T")
-F = TypeVar("F", bound=forms.Form)
 NEVER = "never"
 _AS_TYPED = {"autocomplete": "off", "autocapitalize": "off", "spellcheck": "false"}
-
-
-def form_for(request: HttpRequest, form_class: type[F], **initial: Any) -> F:
-    return form_class(request.POST if request.method == "POST" else None, initial=initial)
 
 
 def submit(form: forms.Form, action: Callable[..., T]) -> T | None:

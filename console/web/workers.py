@@ -1,3 +1,5 @@
+"""Workers, and the harnesses that are installed on them."""
+
 from uuid import UUID
 
 from django.contrib import messages
@@ -13,7 +15,6 @@ from runs.protocol.vocabulary import Status
 from runs.queries.workers import waiting_for, workers_with_load
 from teams.models import Role
 
-# MERGED workers.py:
 SHOWN_QUEUED = 10
 
 
@@ -44,7 +45,6 @@ def drain(request: MemberRequest, worker_id: UUID) -> HttpResponse:
     return redirect("workers")
 
 
-# MERGED harnesses.py:
 @require_GET
 @member_required()
 def harnesses(request: MemberRequest) -> HttpResponse:

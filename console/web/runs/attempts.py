@@ -1,3 +1,5 @@
+"""A run's Attempts tab, and the page with one attempt's transcript."""
+
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -13,7 +15,7 @@ from console.filters import IN_PROGRESS, AttemptFilter
 from console.paging import page_of
 from console.templatetags.figures import words
 from console.web.access import MemberRequest, member_required, render_live
-from console.web.query_string import Chip, changed, filtered, toggled
+from console.web.query_string import Chip, filtered, numbered_page_links, toggle_chip, url_with
 from console.web.runs.layout import progress_poll, render_tab
 from runs.models import Attempt, Run
 from runs.protocol.conversation import Call, TraceMessage, as_text, conversation_in, tools_in
@@ -21,9 +23,15 @@ from runs.protocol.vocabulary import CHECKPOINT_PHASES, Phase
 from runs.queries.access import get_attempt, get_run
 from runs.queries.texts import with_texts
 
-# MERGED transcript.py: Lays out a trace for reading, in the same way for every harness and environment.
 LONG_CHARACTERS = 1500
 LONG_LINES = 20
+ROWS_ON_A_PAGE = 50
+TURNS_ON_A_PAGE = 50
+# No tally counts the attempts that match a search, a task or a harness. Past this many, the chips show no counts.
+MOST_COUNTED = 5000
+# Each outcome, and its column in a tally.
+_OUTCOMES = {"passed": "passed", "failed": "failed", "scored": "scored", "error": "errors", IN_PROGRESS: IN_PROGRESS}
+_NARROWING = {"task_id": "Task", "step": "Step", "harness": "Harness"}
 
 
 @dataclass(frozen=True)
@@ -77,16 +85,6 @@ def _arguments(call: Call) -> list[Passage]:
     return [Passage(as_text(call.arguments), "unreadable")]
 
 
-# MERGED attempts.py:
-ROWS_ON_A_PAGE = 50
-TURNS_ON_A_PAGE = 50
-# No tally counts the attempts that match a search, a task or a harness. Past this many, the chips show no counts.
-MOST_COUNTED = 5000
-# Each outcome, and its column in a tally.
-_OUTCOMES = {"passed": "passed", "failed": "failed", "scored": "scored", "error": "errors", IN_PROGRESS: IN_PROGRESS}
-_NARROWING = {"task_id": "Task", "step": "Step", "harness": "Harness"}
-
-
 @require_GET
 @member_required()
 def attempts(request: MemberRequest, run_id: UUID) -> HttpResponse:
@@ -96,8 +94,8 @@ def attempts(request: MemberRequest, run_id: UUID) -> HttpResponse:
     context = {
         "chip_groups": _chip_groups(request, run),
         "newest_first": _newest_first(request),
-        "reverse_url": changed(request, sort=None if _newest_first(request) else "-seq"),
-        "filter_query": changed(request).removeprefix(request.path),
+        "reverse_url": url_with(request, sort=None if _newest_first(request) else "-seq"),
+        "filter_query": url_with(request).removeprefix(request.path),
         "graded": any(row.is_graded for row in page["rows"]),
     }
     return render_tab(request, run, "runs/attempts.html", context | page | progress_poll(run))
@@ -118,11 +116,10 @@ def attempt(request: MemberRequest, run_id: UUID, seq: int) -> HttpResponse:
         "attempt": shown,
         "previous": previous,
         "following": following,
-        "filter_query": changed(request, page=None).removeprefix(request.path),
+        "filter_query": url_with(request, page=None).removeprefix(request.path),
         "turns": turns,
         "tools": [as_text(tool) for tool in tools_in(trace)],
-        "earlier_url": changed(request, page=turns.number - 1) if turns.has_previous() else None,
-        "later_url": changed(request, page=turns.number + 1) if turns.has_next() else None,
+        **numbered_page_links(request, turns),
     }
     return render_live(request, "runs/attempt.html", context)
 
@@ -146,10 +143,10 @@ def _page(request: MemberRequest, listed: QuerySet[Attempt]) -> dict[str, Any]:
     page = page_of(listed, cursor, ROWS_ON_A_PAGE, unique=True)
     return {
         "rows": page.rows,
-        "first_url": None if is_first else changed(request),
-        "previous_url": None if is_first or not page.rows else changed(request, cursor=f"before-{page.rows[0].seq}"),
-        "next_url": page.next_cursor and changed(request, cursor=page.next_cursor),
-        "last_url": page.next_cursor and changed(request, cursor="last"),
+        "first_url": None if is_first else url_with(request),
+        "previous_url": None if is_first or not page.rows else url_with(request, cursor=f"before-{page.rows[0].seq}"),
+        "next_url": page.next_cursor and url_with(request, cursor=page.next_cursor),
+        "last_url": page.next_cursor and url_with(request, cursor="last"),
     }
 
 
@@ -161,10 +158,10 @@ def _chip_groups(request: MemberRequest, run: Run) -> list[list[Chip]]:
         by_phase[phase] += count if request.GET.get("outcome", "") in ("", outcome) else 0
         by_outcome[outcome] += count if request.GET.get("phase", "") in ("", phase) else 0
     groups = [
-        [toggled(request, "phase", phase, words(phase), by_phase[phase]) for phase in Phase],
-        [toggled(request, "outcome", outcome, words(outcome), by_outcome[outcome]) for outcome in _OUTCOMES],
+        [toggle_chip(request, "phase", phase, words(phase), by_phase[phase]) for phase in Phase],
+        [toggle_chip(request, "outcome", outcome, words(outcome), by_outcome[outcome]) for outcome in _OUTCOMES],
         [
-            toggled(request, name, value, f"{label}: {value}")
+            toggle_chip(request, name, value, f"{label}: {value}")
             for name, label in _NARROWING.items()
             if (value := request.GET.get(name))
         ],

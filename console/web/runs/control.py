@@ -1,3 +1,5 @@
+"""Stopping, releasing, editing and resuming a run, and raising its limits."""
+
 from collections.abc import Callable
 from typing import Any
 from uuid import UUID, uuid4
@@ -9,8 +11,8 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from console.web.access import MemberRequest, member_required
-from console.web.editing import EditForm, locked, status_of
-from console.web.fields import DurationField, ListField, MoneyField, add_refusal
+from console.web.editing import EditForm, add_refusal, form_for, locked, status_of
+from console.web.fields import DurationField, ListField, MoneyField
 from console.web.launching import api_call
 from recipes.actions.conclude import conclude_if_quick
 from recipes.actions.launch import resume
@@ -27,7 +29,6 @@ from teams.refusals import Refused
 from teams.validation import validated
 
 
-# MERGED forms.py:
 class DescriptionForm(EditForm):
     name = forms.CharField()
     tags = ListField(required=False, help_text="Separated by commas. The runs list filters by them.")
@@ -44,11 +45,10 @@ class RaiseLimitsForm(EditForm, LimitsForm):
 
 
 def posted_key(request: HttpRequest) -> str:
-    """It is drawn with a `LimitsForm`, so that sending the form twice starts one run."""
+    """The idempotency key that is rendered with a `LimitsForm`, so that sending it twice starts one run."""
     return request.POST.get("key", "").replace("\0", "")
 
 
-# MERGED control.py: What a member can do to one run.
 @require_POST
 @member_required(Role.MEMBER)
 def stop(request: MemberRequest, run_id: UUID) -> HttpResponse:
@@ -112,12 +112,8 @@ def resume_run(request: MemberRequest, run_id: UUID) -> HttpResponse:
     def start(values: dict[str, Any]) -> Run:
         return resume(request.member, run, values, key)
 
-    return _submit(request, run, _limits_form(request, run), start, "runs/resume.html", **context)
-
-
-def _limits_form(request: MemberRequest, run: Run) -> LimitsForm:
-    posted = request.POST if request.method == "POST" else None
-    return LimitsForm(posted, initial={"spending_limit": run.spending_limit, "time_limit": run.time_limit})
+    form = form_for(request, LimitsForm, spending_limit=run.spending_limit, time_limit=run.time_limit)
+    return _submit(request, run, form, start, "runs/resume.html", **context)
 
 
 def _submit(

@@ -15,7 +15,7 @@ from runs.protocol.vocabulary import RunKind, Status
 from runs.queries.progress import attempts_done, progress_of
 
 PROGRESS_MS = 800
-# The browser event that has a tab drawn whole at once.
+# The browser event that makes a tab reload at once.
 RUN_CHANGED = "run-changed"
 _TABS = {
     "run": "Overview",
@@ -48,7 +48,7 @@ def render_tab(
 
 
 def progress_poll(run: Run, *, parts: bool = False, every_ms: int = 0) -> dict[str, Any]:
-    """Context for a tab that polls the cheap `run-progress`, and is drawn whole less often.
+    """Context for a tab that polls the cheap `run-progress`, and reloads in full less often.
 
     With `parts`, new events and log text are answered with the overview's counters and the end of the log.
     """
@@ -76,8 +76,8 @@ def can_change(run: Run) -> bool:
 
 
 def _can_stop(run: Run) -> bool:
-    may_speak_again = run.kind == RunKind.EXTERNAL and is_releasable(run)
-    return run.status in (Status.QUEUED, Status.RUNNING) or (may_speak_again and not run.stop_requested)
+    may_report_again = run.kind == RunKind.EXTERNAL and is_releasable(run)
+    return run.status in (Status.QUEUED, Status.RUNNING) or (may_report_again and not run.stop_requested)
 
 
 def _tabs(request: MemberRequest, run: Run) -> list[dict[str, Any]]:

@@ -1,3 +1,5 @@
+"""The lists of runs: the home page, and the runs page with its columns and filter chips."""
+
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -21,7 +23,7 @@ from django_htmx.http import HttpResponseClientRefresh
 from console.filters import CONFIG_PREFIX, VERDICTS, RunFilter
 from console.templatetags.figures import words
 from console.web.access import MemberRequest, local_url, member_required, render_live
-from console.web.query_string import Chip, changed, filtered, paged, toggled
+from console.web.query_string import Chip, filtered, paged, toggle_chip, url_with
 from console.web.runs.layout import can_change
 from runs.actions.launch import annotate
 from runs.models import PhaseTally, Run
@@ -35,12 +37,19 @@ from runs.queries.workers import workers_with_load
 from teams.models import Role
 from teams.refusals import Refused
 
-# MERGED columns.py: The runs list's sortable headings, and its columns of `config` values.
 SUGGESTED_COLUMNS = 2
-MOST_COLUMNS = 12
-MOST_CHOICES = 100
-LONGEST_LABEL = 24
+MAX_COLUMNS = 12
+MAX_COLUMN_CHOICES = 100
+MAX_LABEL_LENGTH = 24
 _JSON = json.JSONEncoder(ensure_ascii=False)
+MAX_TAGS = 30
+_VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No verdict"}
+# The filters that have counts.
+_FACETS = ("status", "kind", "verdict", "archived", "tag")
+_FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit"}
+_LATEST_FIRST = [phase.value for phase in reversed(Phase)]
+RUNS_ON_A_PAGE = 50
+SHOWN_RUNS = 8
 
 
 @dataclass(frozen=True)
@@ -52,123 +61,7 @@ class Heading:
 
     @property
     def short_label(self) -> str:
-        return self.label if len(self.label) <= LONGEST_LABEL else Truncator(self.label).chars(LONGEST_LABEL)
-
-
-def heading(request: HttpRequest, column: str, label: str, *, largest_first: bool = False) -> Heading:
-    current = request.GET.get("sort") or "-created_at"
-    order = {column: "ascending", f"-{column}": "descending"}.get(current, "")
-    descend = order == "ascending" if order else largest_first
-    return Heading(label, changed(request, sort=f"-{column}" if descend else column), order)
-
-
-def config_columns(request: HttpRequest, runs: list[Run]) -> list[str]:
-    """Those that the address names, or else the keys that best tell these runs apart; and always the sorted one."""
-    chosen = request.GET.getlist("column") or _telling_keys(runs)[:SUGGESTED_COLUMNS]
-    sort = request.GET.get("sort", "").removeprefix("-")
-    sorted_by = [sort.removeprefix(CONFIG_PREFIX)] if sort.startswith(CONFIG_PREFIX) else []
-    return [key for key in dict.fromkeys([*chosen[:MOST_COLUMNS], *sorted_by]) if key]
-
-
-def column_choices(request: HttpRequest, runs: list[Run], shown: list[str]) -> list[Chip]:
-    choices = []
-    for key in sorted(set(shown).union(*(run.config for run in runs)))[:MOST_CHOICES]:
-        after = [other for other in shown if other != key] if key in shown else [*shown, key]
-        # One empty name stands for no columns, since naming none would bring back the suggested ones.
-        choices.append(Chip(key, changed(request, column=after or [""]), None, key in shown))
-    return choices
-
-
-def config_text(run: Run, key: str) -> str | None:
-    if key not in run.config:
-        return None
-    value = run.config[key]
-    return (value if isinstance(value, str) else _JSON.encode(value))[:200]
-
-
-def _telling_keys(runs: list[Run]) -> list[str]:
-    holders = Counter(chain.from_iterable(run.config for run in runs))
-    return sorted((key for key in holders if _varies(key, runs)), key=lambda key: (-holders[key], key))
-
-
-def _varies(key: str, runs: list[Run]) -> bool:
-    values = (repr(run.config[key]) for run in runs if key in run.config)
-    first = next(values)
-    return any(value != first for value in values)
-
-
-# MERGED facets.py: The chips above the runs list. A chip's count is what the list would hold with it chosen and the
-# MERGED rest kept.
-MOST_TAGS = 30
-_VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No verdict"}
-# The filters that have counts.
-_FACETS = ("status", "kind", "verdict", "archived", "tag")
-
-
-def facets_of(request: MemberRequest, filters: RunFilter) -> dict[str, list[Chip]]:
-    """The filters must be valid."""
-    counts = _counts(filters)
-    groups = {
-        "status": _statuses(request, counts["status"]),
-        "verdict": [
-            toggled(request, "verdict", name, _VERDICT_WORDS[name], counts["verdict"][name]) for name in VERDICTS
-        ],
-        "kind": [toggled(request, "kind", kind, words(kind), counts["kind"][kind]) for kind in RunKind],
-        "tag": _tags(request, counts["tag"]),
-        "other": [toggled(request, "archived", "true", "Archived", counts["archived"]["true"])],
-    }
-    if recipe := request.GET.get("recipe"):
-        groups["other"].append(toggled(request, "recipe", recipe, f"Recipe: {recipe}"))
-    if request.GET.get("archived") == "any":
-        groups["other"].append(toggled(request, "archived", "any", "Archived or not"))
-    return {name: [chip for chip in chips if chip.count or chip.active] for name, chips in groups.items()}
-
-
-def _statuses(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
-    chosen = set(request.GET.getlist("status"))
-    return [
-        Chip(words(each), changed(request, status=sorted(chosen ^ {each})), counts[each], each in chosen)
-        for each in Status
-    ]
-
-
-def _tags(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
-    tags = sorted(counts, key=lambda tag: (-counts[tag], tag))[:MOST_TAGS]
-    if (chosen := request.GET.get("tag")) and chosen not in tags:
-        tags.insert(0, chosen)
-    return [toggled(request, "tag", tag, tag, counts[tag]) for tag in tags]
-
-
-def _counts(filters: RunFilter) -> dict[str, Counter[str]]:
-    """For each facet, how many runs have each value."""
-    runs = filters.without(_FACETS).annotate(archived=Q(archived_at__isnull=False))
-    alike = runs.values_list("status", "kind", "evidence__verdict", "archived", "tags").annotate(size=Count("*"))
-    chosen = _chosen(filters)
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for status, kind, verdict, archived, tags, size in alike:
-        values = dict(zip(_FACETS, ([status], [kind], [verdict], [str(archived).lower()], tags), strict=True))
-        unmet = [name for name, wanted in chosen.items() if wanted.isdisjoint(values[name])]
-        if len(unmet) <= 1:
-            for name in unmet or _FACETS:
-                for value in values[name]:
-                    counts[name][value] += size
-    return counts
-
-
-def _chosen(filters: RunFilter) -> dict[str, set[str]]:
-    """Of each facet that narrows the list, the values that a run needs one of."""
-    given = filters.form.cleaned_data
-    chosen = {name: {given[name]} for name in ("kind", "verdict", "tag") if given.get(name)}
-    if given.get("status"):
-        chosen["status"] = set(given["status"])
-    if given.get("archived") != "any":
-        chosen["archived"] = {given.get("archived") or "false"}
-    return chosen
-
-
-# MERGED rows.py:
-_FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit"}
-_LATEST_FIRST = [phase.value for phase in reversed(Phase)]
+        return Truncator(self.label).chars(MAX_LABEL_LENGTH)
 
 
 @dataclass
@@ -218,17 +111,13 @@ class RunRow:
         return "none" if self.comparison["reason"] == "not_finished" else self.comparison["reason"]
 
 
-# MERGED listing.py:
-RUNS_ON_A_PAGE = 50
-
-
 @require_GET
 @member_required()
 def runs(request: MemberRequest) -> HttpResponse:
     filters = RunFilter(request.GET, runs_of(request.member).defer("spec", "request"))
     page = paged(request, filtered(filters), RUNS_ON_A_PAGE)
     shown = page["rows"]
-    facets = facets_of(request, filters)
+    facets = _facets_of(request, filters)
     applied = [chip for chip in (*facets["kind"], *facets["tag"]) if chip.active]
     context = {
         "facets": facets,
@@ -241,17 +130,17 @@ def runs(request: MemberRequest) -> HttpResponse:
 
 
 def _table(request: MemberRequest, shown: list[Run]) -> dict[str, Any]:
-    columns = config_columns(request, shown)
+    columns = _config_columns(request, shown)
     return {
-        "rows": [RunRow(run, [config_text(run, key) for key in columns]) for run in shown],
+        "rows": [RunRow(run, [_config_text(run, key) for key in columns]) for run in shown],
         "headings": {
-            "name": heading(request, "name", "Run"),
-            "status": heading(request, "status", "Status"),
-            "cost": heading(request, "cost", "Cost", largest_first=True),
-            "created": heading(request, "created_at", "Created", largest_first=True),
-            "config": [heading(request, CONFIG_PREFIX + key, key) for key in columns],
+            "name": _heading(request, "name", "Run"),
+            "status": _heading(request, "status", "Status"),
+            "cost": _heading(request, "cost", "Cost", largest_first=True),
+            "created": _heading(request, "created_at", "Created", largest_first=True),
+            "config": [_heading(request, CONFIG_PREFIX + key, key) for key in columns],
         },
-        "column_choices": column_choices(request, shown, columns),
+        "column_choices": _column_choices(request, shown, columns),
     }
 
 
@@ -292,10 +181,6 @@ def _picked(request: MemberRequest, values: QueryDict) -> list[Run]:
     return picked
 
 
-# MERGED home.py:
-SHOWN_RUNS = 8
-
-
 @require_GET
 @member_required()
 def home(request: MemberRequest) -> HttpResponse:
@@ -320,3 +205,106 @@ def home(request: MemberRequest) -> HttpResponse:
         "is_live": any(map(can_change, unfinished + recent)),
     }
     return render_live(request, "runs/home.html", context)
+
+
+def _heading(request: HttpRequest, column: str, label: str, *, largest_first: bool = False) -> Heading:
+    current = request.GET.get("sort") or "-created_at"
+    order = {column: "ascending", f"-{column}": "descending"}.get(current, "")
+    descend = order == "ascending" if order else largest_first
+    return Heading(label, url_with(request, sort=f"-{column}" if descend else column), order)
+
+
+def _config_columns(request: HttpRequest, runs: list[Run]) -> list[str]:
+    """The config keys in the URL, or else those that best tell these runs apart, plus the key that is sorted by."""
+    chosen = request.GET.getlist("column") or _varying_keys(runs)[:SUGGESTED_COLUMNS]
+    sort = request.GET.get("sort", "").removeprefix("-")
+    sorted_by = [sort.removeprefix(CONFIG_PREFIX)] if sort.startswith(CONFIG_PREFIX) else []
+    return [key for key in dict.fromkeys([*chosen[:MAX_COLUMNS], *sorted_by]) if key]
+
+
+def _column_choices(request: HttpRequest, runs: list[Run], shown: list[str]) -> list[Chip]:
+    choices = []
+    for key in sorted(set(shown).union(*(run.config for run in runs)))[:MAX_COLUMN_CHOICES]:
+        after = [other for other in shown if other != key] if key in shown else [*shown, key]
+        # One empty name stands for no columns, since naming none would bring back the suggested ones.
+        choices.append(Chip(key, url_with(request, column=after or [""]), None, key in shown))
+    return choices
+
+
+def _config_text(run: Run, key: str) -> str | None:
+    if key not in run.config:
+        return None
+    value = run.config[key]
+    return (value if isinstance(value, str) else _JSON.encode(value))[:200]
+
+
+def _varying_keys(runs: list[Run]) -> list[str]:
+    holders = Counter(chain.from_iterable(run.config for run in runs))
+    return sorted((key for key in holders if _varies(key, runs)), key=lambda key: (-holders[key], key))
+
+
+def _varies(key: str, runs: list[Run]) -> bool:
+    values = (repr(run.config[key]) for run in runs if key in run.config)
+    first = next(values)
+    return any(value != first for value in values)
+
+
+def _facets_of(request: MemberRequest, filters: RunFilter) -> dict[str, list[Chip]]:
+    """A chip counts the runs that it would list, given the other filters. The filters must be valid."""
+    counts = _facet_counts(filters)
+    groups = {
+        "status": _status_chips(request, counts["status"]),
+        "verdict": [
+            toggle_chip(request, "verdict", name, _VERDICT_WORDS[name], counts["verdict"][name]) for name in VERDICTS
+        ],
+        "kind": [toggle_chip(request, "kind", kind, words(kind), counts["kind"][kind]) for kind in RunKind],
+        "tag": _tag_chips(request, counts["tag"]),
+        "other": [toggle_chip(request, "archived", "true", "Archived", counts["archived"]["true"])],
+    }
+    if recipe := request.GET.get("recipe"):
+        groups["other"].append(toggle_chip(request, "recipe", recipe, f"Recipe: {recipe}"))
+    if request.GET.get("archived") == "any":
+        groups["other"].append(toggle_chip(request, "archived", "any", "Archived or not"))
+    return {name: [chip for chip in chips if chip.count or chip.active] for name, chips in groups.items()}
+
+
+def _status_chips(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
+    chosen = set(request.GET.getlist("status"))
+    return [
+        Chip(words(each), url_with(request, status=sorted(chosen ^ {each})), counts[each], each in chosen)
+        for each in Status
+    ]
+
+
+def _tag_chips(request: MemberRequest, counts: Counter[str]) -> list[Chip]:
+    tags = sorted(counts, key=lambda tag: (-counts[tag], tag))[:MAX_TAGS]
+    if (chosen := request.GET.get("tag")) and chosen not in tags:
+        tags.insert(0, chosen)
+    return [toggle_chip(request, "tag", tag, tag, counts[tag]) for tag in tags]
+
+
+def _facet_counts(filters: RunFilter) -> dict[str, Counter[str]]:
+    """For each facet, how many runs have each value."""
+    runs = filters.without(_FACETS).annotate(archived=Q(archived_at__isnull=False))
+    alike = runs.values_list("status", "kind", "evidence__verdict", "archived", "tags").annotate(size=Count("*"))
+    chosen = _chosen_facets(filters)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for status, kind, verdict, archived, tags, size in alike:
+        values = dict(zip(_FACETS, ([status], [kind], [verdict], [str(archived).lower()], tags), strict=True))
+        unmet = [name for name, wanted in chosen.items() if wanted.isdisjoint(values[name])]
+        if len(unmet) <= 1:
+            for name in unmet or _FACETS:
+                for value in values[name]:
+                    counts[name][value] += size
+    return counts
+
+
+def _chosen_facets(filters: RunFilter) -> dict[str, set[str]]:
+    """Of each facet that narrows the list, the values that a run needs one of."""
+    given = filters.form.cleaned_data
+    chosen = {name: {given[name]} for name in ("kind", "verdict", "tag") if given.get(name)}
+    if given.get("status"):
+        chosen["status"] = set(given["status"])
+    if given.get("archived") != "any":
+        chosen["archived"] = {given.get("archived") or "false"}
+    return chosen

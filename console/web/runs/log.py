@@ -1,3 +1,5 @@
+"""A run's Log tab."""
+
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -20,9 +22,7 @@ from runs.models import Run
 from runs.queries.access import get_run
 from runs.queries.logs import read_log, search_log
 
-# MERGED terminal.py: Turns a stretch of a log into the rows that a terminal would show: bars redrawn in place, and
-# MERGED colour.
-LONGEST_ROW = 20_000
+MAX_ROW_BYTES = 20_000
 _MOVES = re.compile(rb"\r*\n|\r|\x1b\[([0-9]{0,4})([AF])|\x1b\[[012]?K|\x1b\[[01]?G")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,60}m")
 # Colour is matched first, so that it can be kept while every other control sequence goes.
@@ -32,6 +32,12 @@ _CONTROLS = re.compile(
 )
 # By ANSI number. Black and white would vanish in one theme or the other, so they take the text's own colours.
 _HUES = ("dim", "red", "green", "yellow", "blue", "magenta", "cyan", "")
+WINDOW_BYTES = 256 * 1024
+WINDOW_LINES = 1000
+CONTEXT_BYTES = 4096
+CONTEXT_LINES = 10
+# A page that has followed this much starts again from the end, so that the browser's memory stays flat too.
+FOLLOWED_BYTES = 2 * 1024 * 1024
 
 
 @dataclass
@@ -44,6 +50,8 @@ class Row:
 
 
 class Screen:
+    """The rows that a terminal would show for a stretch of a log, with progress bars redrawn in place."""
+
     def __init__(self, data: bytes, offset: int = 0) -> None:
         self.rows = [Row(offset, offset)]
         self.cursor = 0
@@ -57,7 +65,7 @@ class Screen:
 
     def _write(self, text: bytes, offset: int) -> None:
         row = self.rows[self.cursor]
-        if self._at_margin and plain(text.decode(errors="replace")):
+        if self._at_margin and _plain(text.decode(errors="replace")):
             row.data, row.written_at, self._at_margin = text, offset, False
         else:
             row.data += text
@@ -76,21 +84,25 @@ class Screen:
         self._at_margin = True
 
 
-def plain(text: str) -> str:
+def _plain(text: str) -> str:
     return _CONTROLS.sub("", text).replace("\b", "")
 
 
 def coloured(rows: list[Row]) -> list[tuple[int, str]]:
     """Each row's offset and HTML. A colour lasts from one row into the next, as in a terminal."""
     decoder = AnsiDecoder()
-    return [(row.offset, _html(decoder, _shown(row.data))) for row in rows]
+    return [(row.offset, _html(decoder, _visible_text(row.data))) for row in rows]
 
 
-def _shown(data: bytes) -> str:
-    text = _CONTROLS.sub(lambda control: control[1] or "", data[-LONGEST_ROW:].decode(errors="replace"))
+def _visible_text(data: bytes) -> str:
+    text = _CONTROLS.sub(lambda control: control[1] or "", data[-MAX_ROW_BYTES:].decode(errors="replace"))
     if "\b" in text:
         text = _backspaced(text)
-    return f"[{len(data) - LONGEST_ROW:,} bytes of this line are not shown] {text}" if len(data) > LONGEST_ROW else text
+    return (
+        f"[{len(data) - MAX_ROW_BYTES:,} bytes of this line are not shown] {text}"
+        if len(data) > MAX_ROW_BYTES
+        else text
+    )
 
 
 def _backspaced(text: str) -> str:
@@ -122,16 +134,10 @@ def _classes(style: Style) -> str:
     return " ".join(f"ansi-{name}" for name in names if name)
 
 
-# MERGED log_window.py: The part of a log that one page shows. It is found by byte offset, so the size of the log
-# MERGED does not matter.
-WINDOW_BYTES = 256 * 1024
-WINDOW_LINES = 1000
-CONTEXT_BYTES = 4096
-CONTEXT_LINES = 10
-
-
 @dataclass(frozen=True)
 class Window:
+    """The part of a log on one page. It is found by byte offset, so the size of the log does not matter."""
+
     start: int
     end: int
     # Each is a line's offset and its HTML. The job may yet redraw the open rows, but not the settled ones.
@@ -141,12 +147,12 @@ class Window:
     resume: int
 
 
-def window_before(run: Run, end: int, size: int = WINDOW_BYTES, lines: int = WINDOW_LINES) -> Window:
+def _window_before(run: Run, end: int, size: int = WINDOW_BYTES, lines: int = WINDOW_LINES) -> Window:
     start, data = _lines_before(run, end, size, lines)
     return _window(start, data)
 
 
-def window_from(run: Run, start: int) -> Window:
+def _window_from(run: Run, start: int) -> Window:
     data = b"".join(read_log(run, start, start + WINDOW_BYTES))
     *whole, rest = data.split(b"\n", WINDOW_LINES)
     if len(whole) == WINDOW_LINES or (whole and start + len(data) < run.log_size):
@@ -154,12 +160,12 @@ def window_from(run: Run, start: int) -> Window:
     return _window(start, data)
 
 
-def window_around(run: Run, offset: int) -> Window:
-    return window_from(run, _lines_before(run, offset, CONTEXT_BYTES, CONTEXT_LINES)[0])
+def _window_around(run: Run, offset: int) -> Window:
+    return _window_from(run, _lines_before(run, offset, CONTEXT_BYTES, CONTEXT_LINES)[0])
 
 
 def last_rows(run: Run) -> list[tuple[int, str]]:
-    window = window_before(run, run.log_size, CONTEXT_BYTES, CONTEXT_LINES)
+    window = _window_before(run, run.log_size, CONTEXT_BYTES, CONTEXT_LINES)
     return window.settled + window.open
 
 
@@ -182,11 +188,6 @@ def _window(start: int, data: bytes) -> Window:
     return Window(start, start + len(data), rows[: screen.cursor], rows[screen.cursor :], resume)
 
 
-# MERGED log.py:
-# A page that has followed this much starts again from the end, so that the browser's memory stays flat too.
-FOLLOWED_BYTES = 2 * 1024 * 1024
-
-
 @require_GET
 @member_required()
 def log(request: MemberRequest, run_id: UUID) -> HttpResponse:
@@ -195,7 +196,7 @@ def log(request: MemberRequest, run_id: UUID) -> HttpResponse:
         # Only the header: the log polls `follow`.
         return render_tab(request, run, "runs/log.html")
     text = search_text(request)
-    context = _found(run, text, whole_number(request, "from") or 0) if text else _chosen_window(request, run)
+    context = _search_context(run, text, whole_number(request, "from") or 0) if text else _chosen_window(request, run)
     return render_tab(request, run, "runs/log.html", context)
 
 
@@ -207,9 +208,9 @@ def follow(request: MemberRequest, run_id: UUID) -> HttpResponse:
     start, end, resume = (whole_number(request, name) or 0 for name in ("start", "end", "resume"))
     if end == run.log_size and can_change(run):
         return HttpResponse(status=204)
-    window = window_from(run, resume) if end and run.log_size - start <= FOLLOWED_BYTES else None
+    window = _window_from(run, resume) if end and run.log_size - start <= FOLLOWED_BYTES else None
     if window is None or window.end != run.log_size:
-        window = window_before(run, run.log_size)
+        window = _window_before(run, run.log_size)
         start = window.start
     continues = window.start == resume and end > 0
     context = {"run": run, "window": window, "start": start, "follow": can_change(run), "continues": continues}
@@ -226,12 +227,12 @@ def download(request: MemberRequest, run_id: UUID) -> StreamingHttpResponse:
 def _chosen_window(request: MemberRequest, run: Run) -> dict[str, Any]:
     start, before, around = (whole_number(request, name) for name in ("from", "before", "around"))
     if around is not None:
-        window = window_around(run, min(around, run.log_size))
+        window = _window_around(run, min(around, run.log_size))
         return {"window": window, "start": window.start, "current": _line_at(window, around)}
     if start is not None:
-        window = window_from(run, min(start, run.log_size))
+        window = _window_from(run, min(start, run.log_size))
         return {"window": window, "start": window.start}
-    window = window_before(run, run.log_size if before is None else min(before, run.log_size))
+    window = _window_before(run, run.log_size if before is None else min(before, run.log_size))
     return {"window": window, "start": window.start, "at_end": True, "follow": before is None and can_change(run)}
 
 
@@ -239,9 +240,9 @@ def _line_at(window: Window, offset: int) -> int | None:
     return max((line for line, _ in window.settled + window.open if line <= offset), default=None)
 
 
-def _found(run: Run, text: str, start: int) -> dict[str, Any]:
+def _search_context(run: Run, text: str, start: int) -> dict[str, Any]:
     search = search_log(run, text, start)
     marked = re.compile(f"({re.escape(text)})", re.IGNORECASE)
     # Split on a group, the parts alternate between plain text and matches.
-    hits = [(hit.offset, marked.split(plain(hit.text))) for hit in search.hits]
+    hits = [(hit.offset, marked.split(_plain(hit.text))) for hit in search.hits]
     return {"text": text, "search": search, "hits": hits, "searched_from": start}

@@ -1,3 +1,5 @@
+"""A run's Outputs and Model tabs."""
+
 import glob
 from typing import Any
 from uuid import UUID, uuid4
@@ -9,9 +11,8 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_GET, require_POST
 
 from console import downloads
-from console.downloads import output_response
 from console.web.access import MemberRequest, member_required
-from console.web.fields import add_refusal
+from console.web.editing import add_refusal
 from console.web.query_string import paged
 from console.web.runs.control import LimitsForm, posted_key
 from console.web.runs.layout import render_tab
@@ -27,8 +28,8 @@ from runs.queries.outputs import declared_outputs, left_out_of_import, missing_o
 from teams.models import Role
 from teams.refusals import Refused
 
-# MERGED outputs.py:
 PAGE_ROWS = 200
+LISTED_MERGES = 5
 
 
 @require_GET
@@ -56,7 +57,7 @@ def outputs(request: MemberRequest, run_id: UUID) -> HttpResponse:
 def download(request: MemberRequest, run_id: UUID, path: str) -> FileResponse:
     if "\0" in path:
         raise Http404
-    return output_response(request.member, get_output(get_run(request.member, run_id), path))
+    return downloads.output_response(request.member, get_output(get_run(request.member, run_id), path))
 
 
 @require_POST
@@ -73,10 +74,6 @@ def discard(request: MemberRequest, run_id: UUID) -> HttpResponse:
     discard_unstored(request.member, get_run(request.member, run_id))
     messages.success(request, "The files are discarded.")
     return redirect("run-outputs", run_id)
-
-
-# MERGED model.py:
-LISTED_MERGES = 5
 
 
 @require_GET

@@ -1,8 +1,9 @@
+"""A run's Overview, Metrics and Details tabs."""
+
 import json
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
@@ -14,8 +15,8 @@ from django.views.decorators.http import require_GET
 from django_htmx.http import trigger_client_event
 
 from console.web.access import MemberRequest, member_required
-from console.web.charts import Chart, Series
-from console.web.query_string import changed, paged, search_text
+from console.web.charts import health_charts, metric_charts, reward_chart
+from console.web.query_string import paged, search_text, url_with
 from console.web.runs.layout import PROGRESS_MS, RUN_CHANGED, progress_marks, progress_poll, render_tab
 from console.web.runs.log import last_rows
 from recipes.models import Qualification
@@ -23,98 +24,22 @@ from recipes.regrade import regrader
 from runs.actions.evidence.check import quick_check
 from runs.actions.ingest.batch import KEPT_REJECTIONS
 from runs.actions.status import is_releasable
-from runs.models import MetricSeries, Run
+from runs.models import Run
 from runs.protocol.vocabulary import Phase, RunKind, Status
 from runs.queries.access import ancestors, bare_runs_of, get_run, line_cost
 from runs.queries.attention import flags_of
 from runs.queries.health import health_of, health_series
-from runs.queries.metrics import CURVE_POINTS, Point, points_by_series, step_buckets
 from runs.queries.outputs import missing_outputs, unfinished_outputs, unstored_of
 from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left, tallies_of
 from runs.queries.workers import waiting_for
 
-# MERGED plots.py: Turns a run's tallies and metrics into charts. Each phase keeps its own line.
-# About one for each pixel of these small charts.
-HEALTH_POINTS = 200
-_HEALTH = {
-    "no_contrast_share": Chart("No-contrast groups", [], unit="percent", note="Equal rewards teach nothing."),
-    "truncation_rate": Chart("Truncated replies", [], unit="percent", note="Cut off at the token limit."),
-    "completion_length": Chart("Completion length", [], note="Mean tokens in a reply."),
-    "entropy": Chart("Entropy", [], note="Near zero, exploring has ended."),
-    "tokens_per_second": Chart("Tokens a second", [], note="As the job reports it."),
-    "logprob_gap": Chart("Log-prob gap", [], note="Between sampler and trainer."),
-}
-
-
-def reward_chart(run: Run) -> Chart | None:
-    """Drawn from the attempts themselves. Where they carry no reward, their pass rate takes its place."""
-    buckets = step_buckets(run)
-    rewarded = any(bucket.rewarded for bucket in buckets)
-    lines: dict[str, list[tuple[int, float]]] = defaultdict(list)
-    for bucket in buckets:
-        if (value := bucket.mean_reward if rewarded else bucket.pass_rate) is not None:
-            lines[bucket.phase].append((bucket.step, value))
-    if not lines:
-        return None
-    series = [Series(phase.capitalize(), phase, lines[phase]) for phase in Phase if phase in lines]
-    note = "Training tasks change from step to step, so only the held-out comparison can show an improvement."
-    if (width := max(bucket.steps for bucket in buckets)) > 1:
-        note = f"Each point covers up to {width:,} steps. {note}"
-    if rewarded:
-        return Chart("Mean reward by step", series, note=note)
-    return Chart("Pass rate by step", series, unit="percent", note=note)
-
-
-def health_charts(series: dict[str, MetricSeries]) -> list[Chart]:
-    points = points_by_series(list(series.values()), HEALTH_POINTS)
-    charts = []
-    for name, each in series.items():
-        drawn = _chart(name, [each], points)
-        charts.append(replace(_HEALTH[name], series=[replace(drawn.series[0], label="")], x_label=drawn.x_label))
-    return charts
-
-
-def metric_charts(series: list[MetricSeries]) -> list[Chart]:
-    points = points_by_series(series)
-    by_name: dict[str, list[MetricSeries]] = defaultdict(list)
-    for each in series:
-        by_name[each.name].append(each)
-    return [_chart(name, phases, points) for name, phases in by_name.items()]
-
-
-def _chart(title: str, series: list[MetricSeries], points: dict[int, list[Point]]) -> Chart:
-    everything = [point for each in series for point in points[each.id]]
-    by_step = all(point.step is not None for point in everything)
-    unnamed = "No phase" if len(series) > 1 else ""
-    lines = [
-        Series(each.phase.capitalize() or unnamed, each.phase or "info", _line(points[each.id], by_step))
-        for each in series
-    ]
-    notes = []
-    if any(each.count > CURVE_POINTS for each in series):
-        notes.append("Thinned to its highs and lows.")
-    if sum(len(line.points) for line in lines) < len(everything):
-        notes.append("Reports for one step are averaged.")
-    if any(line.gaps for line in lines):
-        notes.append("A gap is a NaN or an infinity.")
-    return Chart(title, lines, x_label="Step" if by_step else "Report", note=" ".join(notes))
-
-
-def _line(points: list[Point], by_step: bool) -> list[tuple[int, float]]:
-    line = [(step if by_step and step is not None else seq, value) for seq, step, value in points]
-    if len(dict(line)) == len(line):
-        return sorted(line)
-    values: dict[int, list[float]] = defaultdict(list)
-    for x, y in line:
-        values[x].append(y)
-    return [(x, sum(ys) / len(ys)) for x, ys in sorted(values.items())]
-
-
-# MERGED overview.py:
 _PROGRESS_COLUMNS = (
     *("kind", "status", "created_at", "concluded_at", "plan", "task_target", "parent", "final_step"),
     *("events_accepted", "events_rejected", "last_seq", "not_finite", "log_size"),
 )
+SERIES_ON_A_PAGE = 36
+# The console may share its cores with the job, so a page of many charts is drawn less often.
+POLL_MS_PER_CHART = 100
 
 
 @dataclass(frozen=True)
@@ -146,7 +71,7 @@ def overview(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "line_cost": line_cost(run),
         **progress_poll(run, parts=True),
     }
-    return render_tab(request, run, "runs/overview.html", context | (_aftermath(run) if run.is_finished else {}))
+    return render_tab(request, run, "runs/overview.html", context | (_finished_context(run) if run.is_finished else {}))
 
 
 @require_GET
@@ -168,7 +93,7 @@ def progress(request: MemberRequest, run_id: UUID) -> HttpResponse:
             "done": attempts_done(phases),
             "log_rows": last_rows(run) if "log" in moved else [],
             # The state stays as it was, so that the page goes on asking for the whole until it has it.
-            "progress_url": changed(request, events=marks["events"], log=marks["log"]),
+            "progress_url": url_with(request, events=marks["events"], log=marks["log"]),
             "progress_ms": PROGRESS_MS,
         }
         response = render(request, "runs/parts/progress.html", context)
@@ -177,7 +102,7 @@ def progress(request: MemberRequest, run_id: UUID) -> HttpResponse:
     return response
 
 
-def _aftermath(run: Run) -> dict[str, Any]:
+def _finished_context(run: Run) -> dict[str, Any]:
     return {
         "releasable": is_releasable(run),
         "missing_outputs": missing_outputs(run),
@@ -224,12 +149,6 @@ def _absence(run: Run, phase: Phase) -> str:
     return "Starts once the model has loaded." if starting else "Not started yet."
 
 
-# MERGED metrics.py:
-SERIES_ON_A_PAGE = 36
-# The console may share its cores with the job, so a page of many charts is drawn less often.
-POLL_MS_PER_CHART = 100
-
-
 @require_GET
 @member_required()
 def metrics(request: MemberRequest, run_id: UUID) -> HttpResponse:
@@ -240,7 +159,6 @@ def metrics(request: MemberRequest, run_id: UUID) -> HttpResponse:
     return render_tab(request, run, "runs/metrics.html", page | poll | {"charts": metric_charts(page["rows"])})
 
 
-# MERGED details.py:
 @require_GET
 @member_required()
 def details(request: MemberRequest, run_id: UUID) -> HttpResponse:
@@ -251,8 +169,8 @@ def details(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "command": spec and shlex.join(spec.command),
         "setup_command": spec and shlex.join(spec.setup_command or []),
         "variables": spec and sorted(spec.env.items()),
-        "config": list(_facts(run.config)),
-        "provenance": list(_facts(_provenance(run))),
+        "config": list(_flattened(run.config)),
+        "provenance": list(_flattened(_provenance(run))),
         "charges": run.charges.select_related("worker").order_by("month"),
         "launch_body": json.dumps(run.request, indent=2, ensure_ascii=False) if run.request else None,
     }
@@ -276,9 +194,9 @@ def _provenance(run: Run) -> dict[str, Any]:
     return fixed | (manifest.get("provenance", {}) if manifest else {}) | run.provenance
 
 
-def _facts(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in sorted(values.items()):
         if isinstance(value, dict) and value:
-            yield from _facts(value, f"{prefix}{name}.")
+            yield from _flattened(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
