@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -11,6 +12,7 @@ from uuid import UUID
 from django.contrib import messages
 from django.db import transaction
 from django.db.models import Count, Q
+from django.db.models.fields.json import KT
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
@@ -69,7 +71,9 @@ class RunRow:
     """A run as a list shows it. It should come from `runs_of`, which loads what these read."""
 
     run: Run
-    config: list[str | None] = field(default_factory=list)
+    config: list[str | None]
+    # Tells the run's task set from others of the same name.
+    task_set_sha256: str | None
 
     @cached_property
     def flags(self) -> list[str]:
@@ -129,10 +133,17 @@ def runs(request: MemberRequest) -> HttpResponse:
     return render_live(request, "runs/list.html", page | _table(request, shown) | context)
 
 
+def _rows(shown: list[Run], columns: Sequence[str] = ()) -> list[RunRow]:
+    # A query of its own, since one that also sorts would unpack the spec of every run and not only of these.
+    managed = Run.objects.filter(pk__in=[run.pk for run in shown if run.kind == RunKind.MANAGED])
+    hashes = dict(managed.values_list("pk", KT("spec__job__recipe__environment__settings__sha256")))
+    return [RunRow(run, [_config_text(run, key) for key in columns], hashes.get(run.pk)) for run in shown]
+
+
 def _table(request: MemberRequest, shown: list[Run]) -> dict[str, Any]:
     columns = _config_columns(request, shown)
     return {
-        "rows": [RunRow(run, [_config_text(run, key) for key in columns]) for run in shown],
+        "rows": _rows(shown, columns),
         "headings": {
             "name": _heading(request, "name", "Run"),
             "status": _heading(request, "status", "Status"),
@@ -190,13 +201,13 @@ def home(request: MemberRequest) -> HttpResponse:
     recent = list(runs.exclude(status__in=UNFINISHED).order_by("-created_at")[:SHOWN_RUNS])
     workers = [worker for worker in workers_with_load() if getattr(worker, "online", False)]
     context = {
-        "unfinished": [RunRow(run) for run in unfinished[:SHOWN_RUNS]],
+        "unfinished": _rows(unfinished[:SHOWN_RUNS]),
         "more_unfinished": max(len(unfinished) - SHOWN_RUNS, 0),
         "executing": len(executing),
         "queued": len(unfinished) - len(executing),
         "hourly": sum((run.price_per_hour or 0 for run in executing), Decimal(0)),
         "unbilled": sum(run.cost is None for run in executing),
-        "recent": [RunRow(run) for run in recent],
+        "recent": _rows(recent),
         "concerns": concerns_of(request.member, unfinished),
         "spending": spending_of(request.member.team),
         "workers": workers,
