@@ -37,7 +37,7 @@ def test_find_save_draft_review_and_open_a_custom_workload(browse, member, tmp_p
     page.get_by_label("Planned spending limit").fill(" $7.20 ")
     page.keyboard.press("Enter")
 
-    expect(page.locator(".outlook-figures")).to_contain_text("2h")
+    expect(page.locator(".preview-figures")).to_contain_text("2h")
     assert_accessible(page)
     page.get_by_role("link", name="Open custom workload").click()
     page.wait_for_url("**/new/?draft=*")

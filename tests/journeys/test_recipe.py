@@ -72,7 +72,7 @@ def launch(page):
     page.get_by_label("Training steps").fill(str(STEPS))
     page.get_by_label("Spending limit").fill(" $0.50 ")
     page.get_by_label("Keep traces").uncheck()
-    expect(page.locator("#outlook")).to_contain_text("$0.50")
+    expect(page.locator("#launch-preview")).to_contain_text("$0.50")
     assert_accessible(page)
     page.get_by_role("button", name="Launch").click()
     return run_id(page)

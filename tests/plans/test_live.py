@@ -17,9 +17,9 @@ def test_an_uploaded_archive_and_input_run_on_a_real_worker(stack, browse_stack,
     page.get_by_label("File", exact=True).set_input_files(tmp_path / "words.txt")
     page.get_by_label("Environment variables").fill("GREETING='and hello'")
     page.get_by_label("Spending limit").fill("1,5")
-    expect(page.locator("#outlook")).to_contain_text("“1,5” is ambiguous")
+    expect(page.locator("#launch-preview")).to_contain_text("“1,5” is ambiguous")
     page.get_by_label("Spending limit").fill("$1.50")
-    expect(page.locator("#outlook")).to_contain_text("No blockers")
+    expect(page.locator("#launch-preview")).to_contain_text("No blockers")
     page.get_by_role("button", name="Launch").click()
 
     page.wait_for_url("**/runs/*/")
