@@ -1,4 +1,4 @@
-"""Removes what has been deleted: the request hides it and notes it, and this does the rest, a piece at a time."""
+"""Deletes runs and files. The request hides the thing, and its rows and files are then removed in batches."""
 
 import logging
 import math
@@ -9,12 +9,12 @@ from typing import Any
 from uuid import UUID
 
 from django.core.files.storage import default_storage
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from runs.actions.evidence.history import keep_training, note_looks, sealing_lock
+from runs.actions.evidence.history import lock_sealing, record_looks, record_training
 from runs.models import Charge, Evidence, Look, MetricPoint, PendingDeletion, Run, TrainingRecord
 from teams.models import AuditEntry
 
@@ -73,15 +73,15 @@ def _remove(pending: PendingDeletion, seconds: float) -> None:
 
 
 def _steps(run_id: UUID) -> Iterator[bool]:
-    """Each can be repeated. False when another process is sealing the run or removing it."""
+    """Yields after each step, which can be repeated safely: False if another process is sealing or removing the run."""
     with transaction.atomic():
-        if free := _try_lock(run_id):
+        if free := lock_sealing(run_id, wait=False):
             _empty(Run.with_deleted.get(pk=run_id))
     yield free
     for rows in _rows_of(run_id):
         while batch := list(rows.values_list("pk", flat=True)[:BATCH_ROWS]):
             with transaction.atomic():
-                if free := _try_lock(run_id):
+                if free := lock_sealing(run_id, wait=False):
                     rows.model._base_manager.filter(pk__in=batch).only("pk").delete()
             yield free
     # After the rows, so that a backup never names a file that is gone. By listing, so that none is missed.
@@ -90,15 +90,9 @@ def _steps(run_id: UUID) -> Iterator[bool]:
         yield True
 
 
-def _try_lock(run_id: UUID) -> bool:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))", [sealing_lock(run_id)])
-        return bool(cursor.fetchone()[0])
-
-
 def _empty(run: Run) -> None:
-    keep_training(run)
-    note_looks(run)
+    record_training(run)
+    record_looks(run)
     # Before the rows that it signed, or the daily check would report it as damaged.
     Evidence.objects.filter(run=run).delete()
     kept = {name: getattr(run, name) for name in _KEPT_COLUMNS}

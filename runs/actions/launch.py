@@ -1,3 +1,5 @@
+"""Saves planned runs, wakes the workers for them, and changes their limits and descriptions afterwards."""
+
 import logging
 from decimal import Decimal
 
@@ -15,30 +17,10 @@ from teams.actions.audit import record
 from teams.models import Membership, Role, Team
 from teams.refusals import Conflict, Refused, refuse_all
 
-# MERGED wake.py:
 WAKE_TASK = "workers.wake"
 logger = logging.getLogger(__name__)
 
 
-def queue_of(worker: Worker) -> str:
-    return f"worker.{worker.id}"
-
-
-def wake_workers() -> None:
-    """Once the transaction commits, ask every worker to look for a run to claim."""
-    transaction.on_commit(_send)
-
-
-def _send() -> None:
-    for worker in online_workers().filter(draining=False):
-        try:
-            current_app.send_task(WAKE_TASK, queue=queue_of(worker), retry=False, ignore_result=True)
-        except Exception as error:  # Each transport raises its own kinds.
-            logger.warning("The broker did not take a wake-up; the reconciler will send it again: %s", error)
-            return
-
-
-# MERGED launch.py:
 def lock_team(member: Membership) -> Team:
     """Held until the transaction ends, so that two launches cannot both take the last of a budget or share a key."""
     member.team = Team.objects.select_for_update(no_key=True).get(pk=member.team_id)
@@ -68,7 +50,6 @@ def _create(member: Membership, run: Run) -> None:
     record(member, "run.resume" if run.parent_id else "run.launch", run.id, name=run.name, spending_limit=limit)
 
 
-# MERGED limits.py:
 @transaction.atomic
 def raise_limits(
     member: Membership, run: Run, *, spending_limit: Decimal | None = None, time_limit: int | None = None
@@ -95,7 +76,6 @@ def raise_limits(
     wake_workers()
 
 
-# MERGED annotate.py:
 def annotate(
     member: Membership,
     run: Run,
@@ -117,3 +97,21 @@ def annotate(
         changes["archived_at"] = timezone.now() if archived else None
     Run.objects.filter(pk=run.pk).update(**changes)
     run.refresh_from_db()
+
+
+def queue_of(worker: Worker) -> str:
+    return f"worker.{worker.id}"
+
+
+def wake_workers() -> None:
+    """Once the transaction commits, ask every worker to look for a run to claim."""
+    transaction.on_commit(_send)
+
+
+def _send() -> None:
+    for worker in online_workers().filter(draining=False):
+        try:
+            current_app.send_task(WAKE_TASK, queue=queue_of(worker), retry=False, ignore_result=True)
+        except Exception as error:  # Each transport raises its own kinds.
+            logger.warning("The broker did not take a wake-up; the reconciler will send it again: %s", error)
+            return

@@ -32,7 +32,7 @@ _TENSOR_END = re.compile(rb'"data_offsets"\s*:\s*\[\s*\d+\s*,\s*(\d{1,20})')
 
 
 class Contents:
-    """Read through it, and then ask. `stored` is the version that the file will replace."""
+    """Wraps a stream. Its answers hold once it is read to the end. `stored` is the version that it will replace."""
 
     def __init__(self, source: Readable, masker: Masker, stored: Output | None = None) -> None:
         self._found = False

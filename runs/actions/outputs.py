@@ -1,3 +1,5 @@
+"""Stores and removes a run's outputs. While a job runs, the version that each change displaces is kept too."""
+
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,8 +27,10 @@ from teams.keys import decrypt
 from teams.models import Membership, Secret
 from teams.refusals import Conflict, Forbidden, Refused
 
+# A recipe's job publishes whole checkpoints, and checks their hashes when it resumes.
+_ROLLED_BACK = (RunKind.CUSTOM, RunKind.EXTERNAL)
 
-# MERGED masking.py:
+
 def masker_for(team_id: UUID, *others: str) -> Masker:
     """A job may hold any of the team's secrets. An external one also holds the token that it reports with."""
     values = list(others)
@@ -35,11 +39,6 @@ def masker_for(team_id: UUID, *others: str) -> Masker:
         with suppress(Refused):
             values.append(decrypt(secret.ciphertext, secret.name))
     return Masker(values)
-
-
-# MERGED outputs.py: Stores and removes outputs. While a job runs, the version that each change displaces is kept too.
-# A recipe's job publishes whole checkpoints, and checks their hashes when it resumes.
-_ROLLED_BACK = (RunKind.CUSTOM, RunKind.EXTERNAL)
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Origin:
     writing: bool = False
     # Where it lies on this host, once its job has ended.
     location: Path | None = None
-    # Those that the job holds, which need not be the team's any more.
+    # The secrets that the job holds, which need not be the team's any more.
     secrets: Collection[str] = ()
 
 
@@ -79,8 +78,7 @@ def add_late_output(run_id: UUID, path: str, source: Readable, origin: Origin) -
             run = lock_run(run_id)
             if run.deleted_at:
                 raise Run.DoesNotExist
-            outputs = run.outputs
-            while (taken := outputs.filter(path=new.path).first()) and taken.sha256 != new.sha256:
+            while (taken := run.outputs.filter(path=new.path).first()) and taken.sha256 != new.sha256:
                 new.path = LATER_FOLDER + new.path
             if taken:
                 transaction.on_commit(partial(default_storage.delete, new.key))
@@ -103,7 +101,7 @@ def remove_output(run_id: UUID | str, path: str) -> None:
 
 @transaction.atomic
 def settle_outputs(run_id: UUID | str, status: Status, exit_code: int | None) -> None:
-    """For when the job has ended. Unless it succeeded, a save that it did not finish gives way to the one before."""
+    """Call when the job has ended. Unless it succeeded, an unfinished save is rolled back to the one before."""
     run = lock_open_run(run_id)
     if status != Status.SUCCEEDED and run.kind in _ROLLED_BACK:
         rollback = plan_rollback(run, crashed=exit_code != 0)

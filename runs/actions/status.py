@@ -1,3 +1,5 @@
+"""Changes of a run's status, and a member's requests to stop or release it."""
+
 from collections.abc import Collection
 from typing import Any
 from uuid import UUID
@@ -16,7 +18,6 @@ from teams.models import Membership, Role
 from teams.refusals import Conflict
 
 
-# MERGED status.py:
 def change_status(
     run_id: UUID | str, *, expect: Collection[Status], to: Status, reason: str | None = None, **columns: Any
 ) -> bool:
@@ -31,7 +32,6 @@ def end_in_queue(run_id: UUID | str, to: Status, reason: str) -> bool:
     return change_status(run_id, expect=[Status.QUEUED], to=to, reason=reason, released_at=Now(), ingested_at=Now())
 
 
-# MERGED stop.py:
 @transaction.atomic
 def request_stop(member: Membership, run: Run) -> None:
     """Stop a queued run at once; ask a running one to stop. Asking again, or too late, changes nothing."""
@@ -47,13 +47,12 @@ def stop_run(run: Run) -> bool:
 
 
 def _ask(run: Run) -> bool:
-    # A lost external run may speak again, and must then learn of the request.
+    # A lost external run may report again, and must then learn of the request.
     waiting = Run.objects.filter(pk=run.id, kind=RunKind.EXTERNAL, status=Status.LOST, ingested_at=None)
     asked = change_status(run.id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=StopReason.USER)
     return asked or bool(waiting.update(stop_requested=StopReason.USER))
 
 
-# MERGED release.py:
 def is_releasable(run: Run) -> bool:
     return run.status == Status.LOST and run.ingested_at is None
 

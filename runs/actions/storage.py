@@ -1,3 +1,5 @@
+"""Writes files, uploads and log chunks to Django's storage, in constant memory."""
+
 import errno
 import hashlib
 import math
@@ -22,7 +24,6 @@ from teams.access import require_role
 from teams.models import Membership, Role
 from teams.refusals import Conflict, Refused
 
-# MERGED storage.py: Streams into Django's storage in flat memory, hashing exactly the bytes that are stored.
 BLOCK_BYTES = 1024 * 1024
 # The database and the logs often share the storage's disk, so files leave this much of it free, or a tenth if less.
 RESERVE_BYTES = 1024**3
@@ -75,7 +76,9 @@ def is_disk_full(error: BaseException | None) -> bool:
 
 
 def store(folder: str, path: str, source: Readable, size: int = 0, original: Path | None = None) -> StoredFile:
-    """The key is random, so no user's text reaches the storage and a stored file is never overwritten.
+    """Hashes exactly the bytes that are stored.
+
+    The key is random, so no user's text reaches the storage and a stored file is never overwritten.
 
     If a copy of the expected `size` would not fit, the storage shares the blocks of the `original`, to which nothing
     may write any more.
@@ -117,7 +120,6 @@ def _link(key: str, content: _Hashing, original: Path | None) -> str:
         link.unlink(missing_ok=True)
 
 
-# MERGED uploads.py:
 def store_upload(member: Membership, name: str, source: Readable, size: int = 0) -> Upload:
     require_role(member, Role.MEMBER)
     try:
@@ -133,7 +135,6 @@ def store_upload(member: Membership, name: str, source: Readable, size: int = 0)
     return Upload.objects.create(team=member.team, **stored.model_dump())
 
 
-# MERGED logs.py:
 @transaction.atomic
 def append_log(run_id: UUID | str, data: bytes, offset: int | None = None) -> int:
     """Returns the log's new size. With the `offset` at which `data` begins, sending it again changes nothing."""

@@ -23,7 +23,7 @@ EVERYTHING = "**"
 class UnstoredFile(NamedTuple):
     path: str
     size: int
-    # Follows "because".
+    # Completes a sentence after "because".
     reason: str
 
 
@@ -68,7 +68,7 @@ def finish_request(run_id: UUID, patterns: list[str], left: list[UnstoredFile] |
     elif unstored := rows.first():
         # More may have been asked for meanwhile.
         requested = [pattern for pattern in unstored.requested if pattern not in patterns]
-        # Someone wants these, so they wait for the cause to be put right.
+        # Someone wants these, so they are kept longer, until the problem is fixed.
         later = {"kept_until": expiry()} if problem and left else {}
         rows.update(requested=requested, problem=problem, **later, **(_summary(left) if left else {}))
 

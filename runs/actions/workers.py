@@ -1,3 +1,8 @@
+"""What workers and their supervisors write, from a worker's registration to the end of a run.
+
+Each write can be repeated safely. Leases use the database's clock, so that hosts need not agree on the time.
+"""
+
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
@@ -27,45 +32,41 @@ from teams.access import require_operator
 from teams.actions.audit import record
 from teams.models import Membership
 
-# MERGED lease.py: A run's lease, which is kept on the database's clock, so that hosts need not agree on the time.
 LEASE_EXPIRED = "Its worker stopped reporting, so the console cannot tell what became of the job."
 
-
-def lease_end(extra_seconds: float = 0) -> Expression:
-    return Now() + timedelta(seconds=settings.LEASE_SECONDS + extra_seconds)
+MILLISECOND = Decimal("0.001")
 
 
-def orders_of(run_id: UUID) -> tuple[object, ...]:
-    """All that a supervisor must act on when it changes."""
-    return Run.with_deleted.values_list("status", "stop_requested", "spending_limit", "time_limit").get(pk=run_id)
+def register_worker(name: str, **offer: Any) -> Worker:
+    """A worker that returns under its name gets back its runs, and stays draining if it was."""
+    identity = uuid5(NAMESPACE_URL, f"heldout:worker:{name}")
+    return Worker.objects.update_or_create(id=identity, defaults={"name": name, **offer})[0]
+
+
+def heartbeat(worker: Worker) -> None:
+    Worker.objects.filter(pk=worker.pk).update(heartbeat_at=Now())
+
+
+def change_offer(worker: Worker, **offer: Any) -> None:
+    if any(getattr(worker, name) != value for name, value in offer.items()):
+        Worker.objects.filter(pk=worker.pk).update(**offer)
+        worker.refresh_from_db(fields=list(offer))
+
+
+def go_offline(worker: Worker) -> None:
+    Worker.objects.filter(pk=worker.pk).update(heartbeat_at=None)
 
 
 @transaction.atomic
-def renew(run_id: UUID, seconds: float, stopping: StopReason | None = None) -> Run:
-    """Extend the lease and bill the time so far. The run comes back with its status, stop request and limits."""
-    run = lock_run(run_id)
-    if run.released_at is None:
-        charge(run, seconds)
-    Run.with_deleted.filter(pk=run_id).update(cost=run.cost, lease_expires_at=lease_end())
-    if stopping and run.status == Status.RUNNING:
-        change_status(run_id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=stopping)
-    return run
+def set_draining(member: Membership, worker: Worker, draining: bool) -> None:
+    """A draining worker finishes its runs and claims no more."""
+    require_operator(member)
+    worker.draining = draining
+    worker.save(update_fields=["draining"])
+    record(member, "worker.drain" if draining else "worker.undrain", worker.name)
+    wake_workers()
 
 
-@transaction.atomic
-def mark_expired_lost(now: datetime) -> list[UUID]:
-    """Their slots and money stay held, because their processes may still exist."""
-    expired = Run.objects.filter(
-        status__in=EXECUTING, concluded_at=None, worker__isnull=False, lease_expires_at__lt=now
-    )
-    # A locked row is being written by its supervisor, which is therefore alive.
-    run_ids = list(expired.select_for_update(skip_locked=True, no_key=True).values_list("id", flat=True))
-    for run_id in run_ids:
-        change_status(run_id, expect=EXECUTING, to=Status.LOST, reason=LEASE_EXPIRED)
-    return run_ids
-
-
-# MERGED claim.py:
 @transaction.atomic
 def claim_run(worker: Worker) -> Run | None:
     """The oldest queued run that fits now. Nothing ever returns to the queue, so a run is claimed at most once."""
@@ -96,45 +97,66 @@ def _take(run: Run, worker: Worker, gpu_ids: list[str]) -> Run:
         gpu_ids=gpu_ids,
         price_per_hour=worker.price_for(len(gpu_ids)),
         started_at=timezone.now(),
-        lease_expires_at=lease_end(extra_seconds=START_SECONDS),
+        lease_expires_at=_lease_end(extra_seconds=START_SECONDS),
     )
     return Run.objects.select_related("team").get(pk=run.pk)
 
 
-# MERGED presence.py: A worker's arrival, heartbeat and departure.
-def register_worker(name: str, **offer: Any) -> Worker:
-    """A worker that returns under its name gets back its runs, and stays draining if it was."""
-    identity = uuid5(NAMESPACE_URL, f"heldout:worker:{name}")
-    return Worker.objects.update_or_create(id=identity, defaults={"name": name, **offer})[0]
+def _lease_end(extra_seconds: float = 0) -> Expression:
+    return Now() + timedelta(seconds=settings.LEASE_SECONDS + extra_seconds)
 
 
-def heartbeat(worker: Worker) -> None:
-    Worker.objects.filter(pk=worker.pk).update(heartbeat_at=Now())
+def orders_of(run_id: UUID) -> tuple[object, ...]:
+    """The columns whose changes a supervisor must act on."""
+    return Run.with_deleted.values_list("status", "stop_requested", "spending_limit", "time_limit").get(pk=run_id)
 
 
-def change_offer(worker: Worker, **offer: Any) -> None:
-    if any(getattr(worker, name) != value for name, value in offer.items()):
-        Worker.objects.filter(pk=worker.pk).update(**offer)
-        worker.refresh_from_db(fields=list(offer))
-
-
-def go_offline(worker: Worker) -> None:
-    Worker.objects.filter(pk=worker.pk).update(heartbeat_at=None)
-
-
-# MERGED drain.py:
 @transaction.atomic
-def set_draining(member: Membership, worker: Worker, draining: bool) -> None:
-    """A draining worker finishes its runs and claims no more."""
-    require_operator(member)
-    worker.draining = draining
-    worker.save(update_fields=["draining"])
-    record(member, "worker.drain" if draining else "worker.undrain", worker.name)
-    wake_workers()
+def renew(run_id: UUID, seconds: float, stopping: StopReason | None = None) -> Run:
+    """Extend the lease and bill the time so far. The run comes back with its status, stop request and limits."""
+    run = lock_run(run_id)
+    if run.released_at is None:
+        charge(run, seconds)
+    Run.with_deleted.filter(pk=run_id).update(cost=run.cost, lease_expires_at=_lease_end())
+    if stopping and run.status == Status.RUNNING:
+        change_status(run_id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=stopping)
+    return run
 
 
-# MERGED ending.py: The two facts that end a worker's run: its last process is gone, and all that it produced is
-# MERGED stored.
+@transaction.atomic
+def mark_expired_lost(now: datetime) -> list[UUID]:
+    """Their slots and money stay held, because their processes may still exist."""
+    expired = Run.objects.filter(
+        status__in=EXECUTING, concluded_at=None, worker__isnull=False, lease_expires_at__lt=now
+    )
+    # A locked row is being written by its supervisor, which is therefore alive.
+    run_ids = list(expired.select_for_update(skip_locked=True, no_key=True).values_list("id", flat=True))
+    for run_id in run_ids:
+        change_status(run_id, expect=EXECUTING, to=Status.LOST, reason=LEASE_EXPIRED)
+    return run_ids
+
+
+def delivered_offsets(run_id: UUID) -> tuple[int, int]:
+    """How much of the log's spool, and of the events' spool, is stored."""
+    log_size, delivered = Run.objects.values_list("log_size", "delivered").get(pk=run_id)
+    return log_size, delivered.get("events", 0)
+
+
+@transaction.atomic
+def deliver_events(run_id: UUID, lines: Sequence[object], start: int, end: int) -> int:
+    """Store the lines that fill the spool from `start` to `end`, unless they are stored. Returns where to go on."""
+    run = lock_open_run(run_id)
+    if (stored := run.delivered.get("events", 0)) != start:
+        return int(stored)
+    run.delivered |= {"events": end}
+    ingest_locked(run, lines, also_save=["delivered"])
+    return end
+
+
+def record_provenance(run_id: UUID, provenance: dict[str, Any]) -> None:
+    Run.objects.filter(pk=run_id, ingested_at=None).update(provenance=storable(provenance))
+
+
 @transaction.atomic
 def record_exit(run_id: UUID, ending: Ending) -> None:
     """Settle the bill, and free the slot, the GPUs and the reserved money."""
@@ -172,32 +194,6 @@ def was_released_by_owner(run_id: UUID) -> bool:
 def _outcome(ending: Ending) -> tuple[Status, str | None]:
     causes = {Status.LOST: ending.lost, Status.FAILED: ending.failure, Status.STOPPED: ending.stopped}
     return next(((status, cause) for status, cause in causes.items() if cause), (Status.SUCCEEDED, None))
-
-
-# MERGED delivery.py:
-def delivered_offsets(run_id: UUID) -> tuple[int, int]:
-    """How much of the log's spool, and of the events' spool, is stored."""
-    log_size, delivered = Run.objects.values_list("log_size", "delivered").get(pk=run_id)
-    return log_size, delivered.get("events", 0)
-
-
-@transaction.atomic
-def deliver_events(run_id: UUID, lines: Sequence[object], start: int, end: int) -> int:
-    """Store the lines that fill the spool from `start` to `end`, unless they are stored. Returns where to go on."""
-    run = lock_open_run(run_id)
-    if (stored := run.delivered.get("events", 0)) != start:
-        return int(stored)
-    run.delivered |= {"events": end}
-    ingest_locked(run, lines, also_save=["delivered"])
-    return end
-
-
-def record_provenance(run_id: UUID, provenance: dict[str, Any]) -> None:
-    Run.objects.filter(pk=run_id, ingested_at=None).update(provenance=storable(provenance))
-
-
-# MERGED charges.py:
-MILLISECOND = Decimal("0.001")
 
 
 def charge(run: Run, seconds: float) -> None:

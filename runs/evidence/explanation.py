@@ -1,3 +1,5 @@
+"""Why the score changed, and the signs that a change is not what it seems."""
+
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -8,12 +10,15 @@ from typing import get_args
 
 from runs.evidence.comparison import Cause, Comparison, Constant, PassAtK, Share, WarningCode
 from runs.evidence.pairing import Pairing
-from runs.evidence.sides import Try
+from runs.evidence.sides import CompactAttempt
 from runs.protocol.manifest import ResultRow
 from runs.protocol.vocabulary import Outcome
 
+# Attempts that name no step are taken in order, so many to a step.
+STEPLESS_BATCH = 8
+RISE_IN_STANDARD_ERRORS = 2
 
-# MERGED explanation.py: Why the score changed, and the signs that a change is not what it seems.
+
 def explain(comparison: Comparison, pairing: Pairing, reward_rose: bool, managed: bool = False) -> None:
     """Fill in the figures that need no test, and the warnings."""
     if not pairing.pairs:
@@ -47,8 +52,8 @@ def _shares(pairing: Pairing) -> list[Share] | None:
     ]
 
 
-def _cause(tries: list[Try]) -> Cause | None:
-    readable = [each.readable for each in tries if each.outcome == Outcome.FAILED]
+def _cause(attempts: list[CompactAttempt]) -> Cause | None:
+    readable = [each.readable for each in attempts if each.outcome == Outcome.FAILED]
     if None in readable:
         return None
     if not readable:
@@ -59,8 +64,8 @@ def _cause(tries: list[Try]) -> Cause | None:
 def _best_constant(pairing: Pairing, managed: bool) -> Constant | None:
     counts: Counter[str] = Counter()
     for pair in pairing.pairs:
-        tries = pairing.evaluation.tasks[pair.task_id]
-        expected = next((each.expected for each in tries if each.expected is not None), None)
+        attempts = pairing.evaluation.tasks[pair.task_id]
+        expected = next((each.expected for each in attempts if each.expected is not None), None)
         if expected is None:
             return None
         counts[expected] += 1
@@ -73,7 +78,7 @@ def _best_constant(pairing: Pairing, managed: bool) -> Constant | None:
 
 def _same_replies(pairing: Pairing, task_id: str) -> bool:
     for match in pairing.whole_matches(task_id):
-        before, after = ({each.reply for each in tries} for tries in (match.before, match.after))
+        before, after = ({each.reply for each in attempts} for attempts in (match.before, match.after))
         if None in before or before != after:
             return False
     return True
@@ -89,8 +94,8 @@ def _pass_at_k(pairing: Pairing) -> list[PassAtK] | None:
         matches = pairing.whole_matches(pair.task_id)
         for k, (before, after) in scores.items():
             if all(min(len(match.before), len(match.after)) >= k for match in matches):
-                before.append(fmean(_chance(match.before, k) for match in matches))
-                after.append(fmean(_chance(match.after, k) for match in matches))
+                before.append(fmean(_pass_chance(match.before, k) for match in matches))
+                after.append(fmean(_pass_chance(match.after, k) for match in matches))
     return [
         PassAtK(k=k, tasks=len(before), baseline=fmean(before), evaluation=fmean(after))
         for k, (before, after) in scores.items()
@@ -98,17 +103,10 @@ def _pass_at_k(pairing: Pairing) -> list[PassAtK] | None:
     ]
 
 
-def _chance(tries: list[Try], k: int) -> float:
-    """That k of these attempts, drawn without replacement, hold a pass: the unbiased estimate of pass@k."""
-    failed = sum(each.outcome == Outcome.FAILED for each in tries)
-    return 1 - comb(failed, k) / comb(len(tries), k)
-
-
-# MERGED training.py: What a comparison needs from the training attempts, in memory that does not grow with their
-# MERGED number.
-# Attempts that name no step are taken in order, so many to a step.
-STEPLESS_BATCH = 8
-RISE_IN_STANDARD_ERRORS = 2
+def _pass_chance(attempts: list[CompactAttempt], k: int) -> float:
+    """The unbiased estimate of pass@k: the chance of a pass among k attempts drawn without replacement."""
+    failed = sum(each.outcome == Outcome.FAILED for each in attempts)
+    return 1 - comb(failed, k) / comb(len(attempts), k)
 
 
 @dataclass(slots=True)
@@ -119,6 +117,8 @@ class _Rewards:
 
 
 class Training:
+    """What a comparison needs from the training attempts, in memory that does not grow with their number."""
+
     def __init__(self, rows: Iterable[ResultRow], is_held_out: Callable[[ResultRow], bool]) -> None:
         self.leaked: set[str] = set()
         self.attempts = 0

@@ -1,3 +1,10 @@
+"""The level and the power of the test when the same held-out tasks are evaluated again and again.
+
+Each evaluation, or look, is a chance of a false `improved`, whether it is a later step of one run or a later run. So
+the looks at a set of tasks are numbered, and each has a fixed share of 5%. Their sum stays below that however they
+depend on each other, as they do through a shared baseline, and whenever one stops.
+"""
+
 from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
@@ -6,14 +13,11 @@ from runs.evidence.comparison import Earlier
 from runs.evidence.sides import Side
 from runs.evidence.statistics import ALPHA
 
-# MERGED looks.py: The level of the test when the same held-out tasks are looked at again and again.
-# MERGED
-# MERGED Each evaluation is a chance of a false `improved`, whether it is a later step of one run or a later run. So
-# MERGED the looks at
-# MERGED a set of tasks are numbered, and each has a fixed share of 5%. Their sum stays below that however they
-# MERGED depend on each
-# MERGED other, as they do through a shared baseline, and whenever one stops.
 PLANNED_LOOKS = 50
+
+POWER = 0.8
+# Counts of changed tasks that are rarer than this, at either end, add nothing that shows in the answer.
+_TAIL = 1e-9
 
 
 class Level(NamedTuple):
@@ -49,12 +53,6 @@ def looks_taken(steps: Collection[int | None], final_step: int | None) -> int:
     """How many numbers a run uses up by evaluating at these steps. A declared final step has one, reached or not."""
     reserved = final_step is not None and final_step not in steps and any(step is not None for step in steps)
     return len(steps) + reserved
-
-
-# MERGED power.py: How large a gain must be before a comparison on so many tasks is likely to show it.
-POWER = 0.8
-# Counts of changed tasks that are rarer than this, at either end, add nothing that shows in the answer.
-_TAIL = 1e-9
 
 
 @lru_cache(maxsize=256)

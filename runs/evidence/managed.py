@@ -1,3 +1,5 @@
+"""Checks a managed run's results against its job's manifest."""
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import fsum
 
@@ -18,46 +20,12 @@ from runs.protocol.manifest import (
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import MAIN_PHASES, Outcome, Phase
 
-
-# MERGED candidate.py: The evidence check for a checkpoint that Heldout scored, but did not train.
-def check_candidate(job: JobManifest, candidate: CandidateRecord) -> str:
-    digest = digest_of(candidate.files)
-    before, after = (
-        getattr(job.phases.get(phase), "adapter_sha256", None) for phase in (Phase.BASELINE, Phase.EVALUATION)
-    )
-    if not candidate.files or after != digest:
-        raise Unavailable("evidence_mismatch", "The weights that were evaluated are not the candidate's.")
-    if before is not None:
-        raise Unavailable("evidence_mismatch", "The baseline was scored with an adapter, not on the base model.")
-    files = counted(len(candidate.files), "file")
-    return f"Evaluation loaded the {candidate.kind} {candidate.id}: {files} with the digest {digest[:16]}."
-
-
-# MERGED replay.py: Where grading means running an environment, the job replays its episodes. This holds the rows to
-# MERGED that replay.
-NO_REPLAY = "The recipe's grader is not one of Heldout's text comparisons, and the job recorded no replay."
-
-
-def check_replay(job: JobManifest, digests: Mapping[Phase, ResultsDigest], judged: int) -> tuple[bool, str]:
-    """Whether all `judged` attempts were replayed, and a sentence. Raises `Unavailable` if replay disagreed."""
-    replays = {phase: record.replay for phase, record in job.phases.items() if record.replay}
-    for phase, replay in replays.items():
-        if replay.differing or replay.results_digest != digests[phase].hexdigest():
-            tasks = f" for {some_of(replay.differing)}" if replay.differing else ""
-            raise Unavailable("evidence_mismatch", f"Replay gave other {phase} results than the saved ones{tasks}.")
-    replayed = sum(replay.replayed for replay in replays.values())
-    agreed = "replayed on the worker, in a new process, and got the same outcome and reward"
-    if replayed and replayed == judged:
-        return True, f"{counted(replayed, 'episode')} {'was' if replayed == 1 else 'were'} {agreed}."
-    reason = next((replay.reason for replay in replays.values() if replay.reason), NO_REPLAY)
-    if not replayed:
-        return False, f"No episode was graded again. {reason}"
-    return False, f"Only {replayed:,} of {counted(judged, 'episode')} were {agreed}. {reason}"
-
-
-# MERGED managed.py: Holds a managed job to its manifest. It sees each row once, as the assessment reads it.
 Regrade = Callable[[ResultRow], Outcome | None]
 Regrader = Callable[[JobManifest], Regrade | None]
+
+NO_REPLAY = "The recipe's grader is not one of Heldout's text comparisons, and the job recorded no replay."
+
+WARM_START_CHECK = "The warm start was scored like the baseline"
 
 
 class Skipped(Exception):
@@ -65,7 +33,7 @@ class Skipped(Exception):
 
 
 class Audit:
-    """Each check returns the sentence for a pass, or raises `Unavailable` or `Skipped`."""
+    """Sees each row once, through `watch`. Each check returns a sentence, or raises `Unavailable` or `Skipped`."""
 
     def __init__(self, record: Record, job: JobManifest, regrade: Regrade | None) -> None:
         self._record, self._job, self._regrade = record, job, regrade
@@ -82,12 +50,12 @@ class Audit:
         self._judged = 0
         # The tasks of the held-out replies that ran out of tokens.
         self._cut_off: dict[Phase, list[str]] = {phase: [] for phase in self._scored}
-        # Such rows would get a verdict with no check of their settings or adapter.
-        self._strayed = False
+        # Rows of a phase that was not planned would get a verdict with no check of their settings or adapter.
+        self._has_unplanned_phase = False
 
     def watch(self, rows: Iterable[ResultRow]) -> Iterator[ResultRow]:
         for row in rows:
-            self._strayed |= not self.trains and row.phase not in self._scored
+            self._has_unplanned_phase |= not self.trains and row.phase not in self._scored
             if row.outcome is not None:
                 self._digests[row.phase].add(row)
             if row.outcome not in (None, Outcome.ERROR):
@@ -96,12 +64,12 @@ class Audit:
 
     def asks_a_held_out_task(self, row: ResultRow) -> bool:
         """By its text, in case the same task was given another id."""
-        return row.grading is not None and _mark(row.grading.task) in self._texts
+        return row.grading is not None and _int_digest(row.grading.task) in self._texts
 
     def hashes(self) -> str:
         if digest_of(self._job.recipe) != self._job.recipe_digest:
             raise Unavailable("evidence_mismatch", "The recipe in the manifest does not have the digest it states.")
-        if self._strayed:
+        if self._has_unplanned_phase:
             raise Unavailable("evidence_mismatch", "The job was to score the base model only, but has other phases.")
         for phase, found in self._digests.items():
             stated = self._job.phases.get(phase)
@@ -148,7 +116,7 @@ class Audit:
         if self._ungraded:
             raise Unavailable("missing_evidence", f"No task or answer was saved for {some_of(self._ungraded)}.")
         if self._regrade is None:
-            whole, sentence = check_replay(self._job, self._digests, self._judged)
+            whole, sentence = _check_replay(self._job, self._digests, self._judged)
             if not whole:
                 raise Skipped(sentence)
             return sentence
@@ -172,7 +140,7 @@ class Audit:
 
     def adapter(self) -> str:
         if self._job.candidate:
-            return check_candidate(self._job, self._job.candidate)
+            return _check_candidate(self._job, self._job.candidate)
         if not self.trains:
             raise Skipped("The run scored the base model only.")
         saved = self._job.adapter
@@ -220,8 +188,8 @@ class Audit:
             self._ungraded.add(row.task_id)
             return
         if row.phase != Phase.TRAINING:
-            content = _mark([grading.task, grading.expected])
-            self._texts.add(_mark(grading.task))
+            content = _int_digest([grading.task, grading.expected])
+            self._texts.add(_int_digest(grading.task))
             if self._contents.setdefault(row.task_id, content) != content:
                 self._altered.add(row.task_id)
         if grading.truncated and row.phase in self._cut_off:
@@ -231,14 +199,43 @@ class Audit:
             self._misgraded.add(row.task_id)
 
 
-def _mark(value: object) -> int:
+def _int_digest(value: object) -> int:
     """A digest, in half the memory of its text."""
     return int(digest_of(value), 16)
 
 
-# MERGED warm_start.py: The score after a warm start. It splits a run's gain in two, so that GRPO gets no credit for
-# MERGED what it was given.
-WARM_START_CHECK = "The warm start was scored like the baseline"
+def _check_candidate(job: JobManifest, candidate: CandidateRecord) -> str:
+    """For a checkpoint that Heldout scored, but did not train."""
+    digest = digest_of(candidate.files)
+    before, after = (
+        getattr(job.phases.get(phase), "adapter_sha256", None) for phase in (Phase.BASELINE, Phase.EVALUATION)
+    )
+    if not candidate.files or after != digest:
+        raise Unavailable("evidence_mismatch", "The weights that were evaluated are not the candidate's.")
+    if before is not None:
+        raise Unavailable("evidence_mismatch", "The baseline was scored with an adapter, not on the base model.")
+    files = counted(len(candidate.files), "file")
+    return f"Evaluation loaded the {candidate.kind} {candidate.id}: {files} with the digest {digest[:16]}."
+
+
+def _check_replay(job: JobManifest, digests: Mapping[Phase, ResultsDigest], judged: int) -> tuple[bool, str]:
+    """Where grading means running an environment, the job replays its episodes, and the rows must match that replay.
+
+    Returns whether all `judged` attempts were replayed, and a sentence. Raises `Unavailable` if the replay disagreed.
+    """
+    replays = {phase: record.replay for phase, record in job.phases.items() if record.replay}
+    for phase, replay in replays.items():
+        if replay.differing or replay.results_digest != digests[phase].hexdigest():
+            tasks = f" for {some_of(replay.differing)}" if replay.differing else ""
+            raise Unavailable("evidence_mismatch", f"Replay gave other {phase} results than the saved ones{tasks}.")
+    replayed = sum(replay.replayed for replay in replays.values())
+    agreed = "replayed on the worker, in a new process, and got the same outcome and reward"
+    if replayed and replayed == judged:
+        return True, f"{counted(replayed, 'episode')} {'was' if replayed == 1 else 'were'} {agreed}."
+    reason = next((replay.reason for replay in replays.values() if replay.reason), NO_REPLAY)
+    if not replayed:
+        return False, f"No episode was graded again. {reason}"
+    return False, f"Only {replayed:,} of {counted(judged, 'episode')} were {agreed}. {reason}"
 
 
 def check_warm_start(record: Record, job: JobManifest, baseline: Side, regrade: Regrade | None) -> str:
@@ -259,6 +256,7 @@ def check_warm_start(record: Record, job: JobManifest, baseline: Side, regrade: 
 
 
 def warm_start_score(examples: int, baseline: Side, warm: Side, evaluation: Side, alpha: float) -> WarmStartScore:
+    """Splits a run's gain in two, so that GRPO gets no credit for what the warm start taught."""
     return WarmStartScore(
         examples=examples, supervised=gain_of(pair(baseline, warm), alpha), grpo=gain_of(pair(warm, evaluation), alpha)
     )
@@ -274,7 +272,11 @@ def _check_adapter(record: Record, warm: WarmStartRecord) -> None:
 
 def _attempts(side: Side) -> set[tuple[str, int, str | None, int]]:
     """With each task's count, so that a repeated attempt shows."""
-    return {(task_id, len(tries), each.harness, each.number) for task_id, tries in side.tasks.items() for each in tries}
+    return {
+        (task_id, len(attempts), each.harness, each.number)
+        for task_id, attempts in side.tasks.items()
+        for each in attempts
+    }
 
 
 def _misgraded(warm: WarmStartRecord, baseline: Side, regrade: Regrade | None) -> str:

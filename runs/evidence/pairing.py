@@ -1,3 +1,5 @@
+"""Pairs two sides by task, and finds the tasks that changed. Attempts at one task are not independent samples."""
+
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,10 +10,11 @@ from typing import Literal, NamedTuple
 
 from runs.evidence.comparison import Unavailable
 from runs.evidence.record import ResultLine
-from runs.evidence.sides import Side, Try, reduced
+from runs.evidence.sides import CompactAttempt, Side, compact
 
-# MERGED pairing.py: Pairs two sides by task. The task is the unit, because attempts at one task are not independent.
 ROUNDING = 1e-12
+
+Kind = Literal["fixed", "regressed"]
 
 
 def change(before: float, after: float) -> float:
@@ -22,8 +25,8 @@ def change(before: float, after: float) -> float:
 class Match(NamedTuple):
     """The attempts that count, for one task under one harness."""
 
-    before: list[Try]
-    after: list[Try]
+    before: list[CompactAttempt]
+    after: list[CompactAttempt]
     # The number of attempts that each side should have.
     slots: int
 
@@ -88,10 +91,10 @@ class Pairing:
     def whole_matches(self, task_id: str) -> list[Match]:
         return [match for match in self.matches(task_id) if match.before and match.after]
 
-    def mean(self, tries: list[Try], slots: int = 0, stand_in: float = 0) -> float:
-        absent = max(slots - len(tries), 0)
-        total = fsum([each.value(self.by_reward) or 0 for each in tries]) + absent * stand_in
-        return total / (len(tries) + absent)
+    def mean(self, attempts: list[CompactAttempt], slots: int = 0, stand_in: float = 0) -> float:
+        absent = max(slots - len(attempts), 0)
+        total = fsum([each.value(self.by_reward) or 0 for each in attempts]) + absent * stand_in
+        return total / (len(attempts) + absent)
 
     def worst_differences(self, direction: int) -> Iterator[float]:
         """Each task's difference, had everything missing gone against a change in that direction."""
@@ -105,20 +108,20 @@ class Pairing:
             ]
             yield change(fmean(first for first, _ in scores), fmean(second for _, second in scores))
 
-    def _match(self, before: list[Try], after: list[Try]) -> Match:
+    def _match(self, before: list[CompactAttempt], after: list[CompactAttempt]) -> Match:
         return Match(self._counted(before, after), self._counted(after, before), max(len(before), len(after)))
 
-    def _counted(self, tries: list[Try], others: list[Try]) -> list[Try]:
-        if len(tries) > len(others):
+    def _counted(self, attempts: list[CompactAttempt], others: list[CompactAttempt]) -> list[CompactAttempt]:
+        if len(attempts) > len(others):
             # Extra attempts on one side, such as retries of failures, would bias the task's score.
             numbers = {other.number for other in others}
-            tries = sorted(tries, key=lambda each: (each.number not in numbers, each.number))[: len(others)]
-        return [each for each in tries if each.value(self.by_reward) is not None]
+            attempts = sorted(attempts, key=lambda each: (each.number not in numbers, each.number))[: len(others)]
+        return [each for each in attempts if each.value(self.by_reward) is not None]
 
 
 def pair(baseline: Side, evaluation: Side, by_reward: bool = False) -> Pairing:
     by_reward = by_reward or baseline.has_scored or evaluation.has_scored
-    rewards = (each.value(True) for each in chain(baseline.tries(), evaluation.tries()))
+    rewards = (each.value(True) for each in chain(baseline.attempts(), evaluation.attempts()))
     values = array("d", (value for value in rewards if value is not None) if by_reward else (0, 1))
     pairing = Pairing(baseline, evaluation, by_reward, min(values, default=0), max(values, default=0))
     pairing.averaged = by_reward
@@ -136,8 +139,8 @@ def _add(pairing: Pairing, task_id: str) -> None:
         pairing.averaged |= len(whole) > 1 or len(whole[0].before) > 1 or len(whole[0].after) > 1
 
 
-def _by_harness(side: Side, task_id: str) -> dict[str | None, list[Try]]:
-    grouped: dict[str | None, list[Try]] = {}
+def _by_harness(side: Side, task_id: str) -> dict[str | None, list[CompactAttempt]]:
+    grouped: dict[str | None, list[CompactAttempt]] = {}
     for each in side.tasks.get(task_id, []):
         grouped.setdefault(each.harness, []).append(each)
     return grouped
@@ -155,10 +158,6 @@ def require_same_settings(baseline: Side, evaluation: Side) -> None:
         raise Unavailable(
             "different_settings", f"Attempts per task differ: {before} on one side, {after} on the other."
         )
-
-
-# MERGED changes.py: The tasks whose score changed, with what was answered before and after.
-Kind = Literal["fixed", "regressed"]
 
 
 @dataclass(frozen=True)
@@ -200,7 +199,7 @@ def _examples(
 ) -> dict[str, ResultLine]:
     best: dict[str, tuple[float, ResultLine]] = {}
     for row in rows:
-        if row.task_id in directions and (value := reduced(row).value(by_reward)) is not None:
+        if row.task_id in directions and (value := compact(row).value(by_reward)) is not None:
             fit = value * side * directions[row.task_id]
             if row.task_id not in best or fit > best[row.task_id][0]:
                 best[row.task_id] = fit, row

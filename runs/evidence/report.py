@@ -1,3 +1,5 @@
+"""`report.html`: one file, with no script and nothing to fetch, that says what the evidence shows."""
+
 import json
 import re
 from dataclasses import dataclass
@@ -15,13 +17,16 @@ from runs.evidence.pairing import Kind, changed_pairs, changes_of
 from runs.evidence.record import Record
 from runs.protocol.vocabulary import Phase
 
-# MERGED drawing.py: Coordinates for the two pictures that a page and a report draw as SVG.
 _MOST_POINTS = 400
+
+EXAMPLES = 10
+_TITLES = re.compile("(<title>|<h1>)[^<]*(?= · Heldout report</title>|</h1>)".encode())
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 
 
 @dataclass(frozen=True)
 class IntervalPlot:
-    """Each is a percentage of the picture's width."""
+    """SVG coordinates, each a percentage of the picture's width."""
 
     zero: float
     low: float
@@ -48,7 +53,7 @@ def interval_plot(comparison: Comparison) -> IntervalPlot | None:
     return IntervalPlot(*(round(12 + 76 * (value - left) / span, 2) if span else 50 for value in values))
 
 
-def curve_plot(curve: list[tuple[int, float]]) -> CurvePlot | None:
+def _curve_plot(curve: list[tuple[int, float]]) -> CurvePlot | None:
     if len(curve) < 2:
         return None
     first, last = curve[0][0], curve[-1][0]
@@ -60,12 +65,6 @@ def curve_plot(curve: list[tuple[int, float]]) -> CurvePlot | None:
     return CurvePlot(points, first, last, lowest, highest)
 
 
-# MERGED report.py: `report.html`: one file, with no script and nothing to fetch, that says what the evidence shows.
-EXAMPLES = 10
-_TITLES = re.compile("(<title>|<h1>)[^<]*(?= · Heldout report</title>|</h1>)".encode())
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-
-
 def render_report(record: Record, assessment: Assessment, rows: Rows, signer: str) -> bytes:
     page = _templates().get_template("report.html")
     return page.render(
@@ -73,7 +72,7 @@ def render_report(record: Record, assessment: Assessment, rows: Rows, signer: st
         run=record.run,
         comparison=assessment.comparison,
         interval=interval_plot(assessment.comparison),
-        curve=assessment.training and curve_plot(assessment.training.curve()),
+        curve=assessment.training and _curve_plot(assessment.training.curve()),
         changes=_changes(assessment, rows),
         provenance=_provenance(record),
         signer=signer,

@@ -1,3 +1,5 @@
+"""The held-out attempts of one phase, reduced to what a comparison needs, and packed, since there may be millions."""
+
 import marshal
 import re
 from collections import Counter
@@ -8,13 +10,12 @@ from typing import NamedTuple
 from runs.protocol.manifest import ResultRow
 from runs.protocol.vocabulary import Outcome
 
-# MERGED tries.py: Held-out attempts without their texts, and packed, because there may be millions.
 _OUTCOMES = (None, *Outcome)
 _GRADES: dict[Outcome | None, float] = {Outcome.PASSED: 1.0, Outcome.FAILED: 0.0}
 _HEX = re.compile("[0-9a-f]{64}")
 
 
-class Try(NamedTuple):
+class CompactAttempt(NamedTuple):
     number: int
     harness: str | None
     outcome: Outcome | None
@@ -35,24 +36,24 @@ class Try(NamedTuple):
         return self.reward if by_reward and self.reward is not None else graded
 
 
-class Tries(Mapping[str, list[Try]]):
-    """By task. They lie end to end in one buffer, where each says where the task's previous one is."""
+class AttemptsByTask(Mapping[str, list[CompactAttempt]]):
+    """All are packed into one buffer, each with the offset of its task's previous attempt."""
 
     def __init__(self) -> None:
         self._packed = bytearray()
         self._latest: dict[str, int] = {}
 
-    def add(self, task_id: str, attempt: Try) -> None:
+    def add(self, task_id: str, attempt: CompactAttempt) -> None:
         previous, self._latest[task_id] = self._latest.get(task_id), len(self._packed)
         number, harness, outcome, *rest = attempt
         self._packed += marshal.dumps((previous, number, harness, _OUTCOMES.index(outcome), *rest))
 
-    def __getitem__(self, task_id: str) -> list[Try]:
+    def __getitem__(self, task_id: str) -> list[CompactAttempt]:
         found, packed = [], memoryview(self._packed)
         at: int | None = self._latest[task_id]
         while at is not None:
             at, number, harness, outcome, *rest = marshal.loads(packed[at:])
-            found.append(tuple.__new__(Try, (number, harness, _OUTCOMES[outcome], *rest)))
+            found.append(tuple.__new__(CompactAttempt, (number, harness, _OUTCOMES[outcome], *rest)))
         return found[::-1]
 
     def __contains__(self, task_id: object) -> bool:
@@ -68,14 +69,16 @@ class Tries(Mapping[str, list[Try]]):
         return self._latest.keys()
 
 
-def reduced(row: ResultRow) -> Try:
+def compact(row: ResultRow) -> CompactAttempt:
     usage = tuple(value for _, value in row.usage) if row.usage and row.harness else None
     if (grading := row.grading) is None:
-        return Try(row.attempt, row.harness, row.outcome, row.reward, usage=usage)
+        return CompactAttempt(row.attempt, row.harness, row.outcome, row.reward, usage=usage)
     readable = None if grading.is_only_a_hash else grading.answer is not None and not grading.truncated
     answerless = readable is not None and grading.answer is None
     reply = _shortened(grading.reply_sha256)
-    return Try(row.attempt, row.harness, row.outcome, row.reward, readable, answerless, grading.expected, reply, usage)
+    return CompactAttempt(
+        row.attempt, row.harness, row.outcome, row.reward, readable, answerless, grading.expected, reply, usage
+    )
 
 
 def _shortened(digest: str | None) -> bytes | str | None:
@@ -83,7 +86,6 @@ def _shortened(digest: str | None) -> bytes | str | None:
     return bytes.fromhex(digest) if digest and _HEX.fullmatch(digest) else digest
 
 
-# MERGED sides.py: The held-out attempts of one phase, reduced to what a comparison needs.
 class Side:
     """With `last_look`, only the attempts of the highest step count. Those with no step come after all others."""
 
@@ -97,7 +99,7 @@ class Side:
             if last_look:
                 self._note_look(row)
             if self.counts(row):
-                self._add(row.task_id, reduced(row))
+                self._add(row.task_id, compact(row))
 
     def counts(self, row: ResultRow) -> bool:
         return not self._last_look or row.step == self.step
@@ -105,7 +107,7 @@ class Side:
     def ever_had(self, task_id: str) -> bool:
         return task_id in self.tasks or task_id in self._earlier_tasks
 
-    def tries(self) -> Iterator[Try]:
+    def attempts(self) -> Iterator[CompactAttempt]:
         return chain.from_iterable(self.tasks.values())
 
     def harnesses(self) -> set[str | None]:
@@ -115,14 +117,16 @@ class Side:
         """The usual number for one harness. One attempt that was lost or repeated does not change it."""
         groups: Iterable[int] = map(len, self.tasks.values())
         if len(self._harnesses) > 1:
-            groups = (n for tries in self.tasks.values() for n in Counter(each.harness for each in tries).values())
+            groups = (
+                n for attempts in self.tasks.values() for n in Counter(each.harness for each in attempts).values()
+            )
         counts = Counter(groups)
         return max(counts, key=lambda n: (counts[n], n))
 
     def within(self, harnesses: Collection[str]) -> "Side":
         part = Side([])
-        for task_id, tries in self.tasks.items():
-            for attempt in tries:
+        for task_id, attempts in self.tasks.items():
+            for attempt in attempts:
                 if attempt.harness in harnesses:
                     part._add(task_id, attempt)
         return part
@@ -139,25 +143,25 @@ class Side:
 
         The first, because a later start may have loaded a checkpoint. Ranks repeat numbers too, but on both sides.
         """
-        if not any(len(tries) > wanted for tries in self.tasks.values()):
+        if not any(len(attempts) > wanted for attempts in self.tasks.values()):
             return
         tasks = self.tasks
         self._clear()
-        for task_id, tries in tasks.items():
-            for harness in dict.fromkeys(each.harness for each in tries):
-                own = [each for each in tries if each.harness == harness]
+        for task_id, attempts in tasks.items():
+            for harness in dict.fromkeys(each.harness for each in attempts):
+                own = [each for each in attempts if each.harness == harness]
                 if len({each.number for each in own}) <= wanted < len(own):
                     own = _first_results(own, wanted)
                 for attempt in own:
                     self._add(task_id, attempt)
 
     def _clear(self) -> None:
-        self.tasks = Tries()
+        self.tasks = AttemptsByTask()
         # Noted on the way in, because unpacking every attempt takes time.
         self._harnesses: set[str | None] = set()
         self.has_scored = self.has_answerless_pass = False
 
-    def _add(self, task_id: str, attempt: Try) -> None:
+    def _add(self, task_id: str, attempt: CompactAttempt) -> None:
         self.tasks.add(task_id, attempt)
         self._harnesses.add(attempt.harness)
         self.has_scored |= attempt.outcome == Outcome.SCORED
@@ -173,6 +177,6 @@ class Side:
             self._earlier_tasks.add(row.task_id)
 
 
-def _first_results(tries: list[Try], wanted: int) -> list[Try]:
+def _first_results(attempts: list[CompactAttempt], wanted: int) -> list[CompactAttempt]:
     """An attempt that the restart cut short has no result, and gives way to its repeat."""
-    return sorted(tries, key=lambda each: each.value(by_reward=False) is None)[:wanted]
+    return sorted(attempts, key=lambda each: each.value(by_reward=False) is None)[:wanted]

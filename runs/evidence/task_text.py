@@ -20,8 +20,8 @@ _TEMPLATE_START = re.compile(r".*(?:[.:?!]\s|\n)", re.DOTALL)
 _TEMPLATE_END = re.compile(r"(?:(?<=[.?!])\s|\n).*", re.DOTALL)
 
 
-class Asked(NamedTuple):
-    """What one attempt says of its task."""
+class TaskText(NamedTuple):
+    """The texts that one attempt reports for its task."""
 
     task_id: str
     # These two are from its grading.
@@ -50,24 +50,24 @@ def _prompts(field: str, value: Any, question: int) -> list[str]:
     """One of the user's turns, and the whole conversation up to the last of them."""
     if not value:
         return []
-    turns = [said for said in conversation_in({field: value}) if said.role not in _INSTRUCTING_ROLES]
-    asking = [at for at, said in enumerate(turns) if said.role in _ASKING_ROLES]
-    return [turns[asking[question]].text, "\n".join(said.text for said in turns[: asking[-1] + 1])] if asking else []
+    turns = [message for message in conversation_in({field: value}) if message.role not in _INSTRUCTING_ROLES]
+    asking = [at for at, message in enumerate(turns) if message.role in _ASKING_ROLES]
+    return [turns[asking[question]].text, "\n".join(turn.text for turn in turns[: asking[-1] + 1])] if asking else []
 
 
 class Template:
     """The sentences with which all of a run's prompts begin and end."""
 
-    def __init__(self, sample: Iterable[Asked]) -> None:
-        prompts = list({asked.prompts[-1] for asked in sample if asked.prompts})
+    def __init__(self, sample: Iterable[TaskText]) -> None:
+        prompts = list({item.prompts[-1] for item in sample if item.prompts})
         self._start = self._end = ""
         if len(prompts) > 1:
             start = _TEMPLATE_START.match(_shared_start(prompts))
             end = _TEMPLATE_END.search(_shared_start([prompt[::-1] for prompt in prompts])[::-1])
             self._start, self._end = start[0] if start else "", end[0] if end else ""
 
-    def question(self, asked: Asked) -> str | None:
-        return asked.prompts[-1].removeprefix(self._start).removesuffix(self._end) if asked.prompts else None
+    def question(self, item: TaskText) -> str | None:
+        return item.prompts[-1].removeprefix(self._start).removesuffix(self._end) if item.prompts else None
 
 
 def _shared_start(texts: list[str]) -> str:

@@ -1,3 +1,8 @@
+"""The verdict rule, for a whole comparison and for each harness.
+
+The interval and the test must agree, and still agree when every missing result goes against them.
+"""
+
 from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -22,10 +27,11 @@ from runs.evidence.statistics import (
 )
 from runs.protocol.events import Usage
 
-# MERGED verdict.py: The verdict rule: interval and test must agree, and still agree when all that is missing goes
-# MERGED against them.
 _Test = Callable[[Sequence[float]], float]
 _VERDICTS: dict[int, Verdict] = {1: "improved", 0: "inconclusive", -1: "regressed"}
+
+# A program may put anything in `harness`, and each row costs a test.
+MOST_HARNESSES = 64
 
 
 class _Estimate(NamedTuple):
@@ -87,15 +93,13 @@ def _worst_case(pairing: Pairing, cells: Cells | None, direction: int, test: _Te
     return _of_cells(replace(cells, fixed=cells.fixed + pairing.missing))
 
 
-# MERGED transfer.py: The transfer matrix: a comparison, harness by harness. In each figure the task is the unit.
-# A program may put anything in `harness`, and each row costs a test.
-MOST_HARNESSES = 64
-
-
 def transfer_of(
     pairing: Pairing, alpha: float, trained: Collection[str] | None = None, warm: Side | None = None
 ) -> Transfer | None:
-    """`trained` names the harnesses that were trained on, if that is known. None when no attempt names a harness."""
+    """The comparison for each harness, or None when no attempt names one.
+
+    `trained` names the harnesses that were trained on, if that is known.
+    """
     names = sorted(filter(None, pairing.baseline.harnesses()))
     if not pairing.pairs or not 0 < len(names) <= MOST_HARNESSES:
         return None
@@ -130,7 +134,7 @@ def _row(name: str, whole: Pairing, alpha: float, trained_on: bool | None, warm:
 
 def _cell(pairing: Pairing, side: Side, scores: Sequence[float]) -> Cell:
     errors, spent = 0, {name: array("d") for name in Usage.model_fields}
-    for each in side.tries():
+    for each in side.attempts():
         if each.value(pairing.by_reward) is None:
             errors += 1
         elif each.usage:

@@ -1,12 +1,13 @@
+"""Attempts, their traces and tallies, and rejected events."""
+
 from django.db import models
 
 from runs.models.run import Run
 from runs.protocol.events import Grading
 
 
-# MERGED attempt.py:
 class Attempt(models.Model):
-    """One try at one task. Its start and its completion share the row, whichever arrives first."""
+    """One attempt at one task. Its start and its completion share the row, whichever arrives first."""
 
     # A hash of the run and the event's identity.
     id = models.UUIDField(primary_key=True)
@@ -63,8 +64,9 @@ class Trace(models.Model):
     content = models.JSONField()
 
 
-# MERGED tally.py: Counters that move in the ingest transaction, so that no page counts attempts.
 class Tally(models.Model):
+    """Counters that are updated in the ingest transaction, so that no page counts attempts."""
+
     phase = models.CharField(max_length=10)
     passed = models.BigIntegerField(default=0)
     failed = models.BigIntegerField(default=0)
@@ -149,7 +151,6 @@ class SpanTally(models.Model):
         constraints = [models.UniqueConstraint(fields=["run", "phase", "number"], name="one_tally_per_span")]
 
 
-# MERGED rejection.py:
 class Rejection(models.Model):
     """An event that was not accepted. The run counts them all and keeps the first ones."""
 

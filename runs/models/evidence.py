@@ -1,3 +1,5 @@
+"""A run's sealed evidence, and the records on which later verdicts depend."""
+
 from typing import Any
 
 from django.db import models

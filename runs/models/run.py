@@ -1,3 +1,5 @@
+"""Runs, the workers that execute them, and their charges."""
+
 import math
 import uuid
 from decimal import Decimal
@@ -11,7 +13,6 @@ from runs.protocol.vocabulary import UNFINISHED, RunKind, Status
 from teams.models import Team
 
 
-# MERGED worker.py:
 class Worker(models.Model):
     """A machine's offer to execute runs. Workers are the operator's, and serve every team."""
 
@@ -42,8 +43,7 @@ class Worker(models.Model):
         return self.price_per_hour * self.slots_for(gpus)
 
 
-# MERGED run.py:
-class NotDeleted(models.Manager["Run"]):
+class RunManager(models.Manager["Run"]):
     def get_queryset(self) -> "models.QuerySet[Run]":
         return super().get_queryset().filter(deleted_at=None)
 
@@ -125,7 +125,7 @@ class Run(models.Model):
     batch_refused = models.BooleanField(default=False, db_default=False)
     # The highest `seq` given to an attempt.
     last_seq = models.BigIntegerField(default=0)
-    # What that was when training was last heard of.
+    # The value of `last_seq` at the latest training event.
     trained_after = models.BigIntegerField(default=0, db_default=0)
     # The name of the first metric or reward that was not finite.
     not_finite = models.TextField(null=True)
@@ -134,7 +134,7 @@ class Run(models.Model):
     # How far each of the run's spools has been stored, so that a batch sent twice counts once.
     delivered = models.JSONField(default=dict)
 
-    objects = NotDeleted()
+    objects = RunManager()
     with_deleted = models.Manager["Run"]()
 
     class Meta:
@@ -181,7 +181,20 @@ class PendingDeletion(models.Model):
     run = models.OneToOneField(Run, models.CASCADE, null=True, related_name="+")
 
 
-# MERGED rank_exit.py:
+class Charge(models.Model):
+    """What one run cost on one worker in one calendar month (UTC). It grows while the run executes."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="charges", db_index=False)
+    worker = models.ForeignKey(Worker, models.PROTECT, related_name="charges")
+    month = models.DateField()
+    seconds = models.DecimalField(max_digits=15, decimal_places=3)
+    price_per_hour = models.DecimalField(max_digits=15, decimal_places=6)
+    amount = models.DecimalField(max_digits=15, decimal_places=6)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "month"], name="one_charge_per_month")]
+
+
 class RankExit(models.Model):
     """How one rank of an external run ended. The run finishes when every rank of one restart has a row."""
 
@@ -197,7 +210,6 @@ class RankExit(models.Model):
         constraints = [models.UniqueConstraint(fields=["run", "restart", "rank"], name="one_exit_per_rank")]
 
 
-# MERGED spool_position.py:
 class SpoolPosition(models.Model):
     """How much of one sender's events or log text is stored, so that whatever is sent twice counts once."""
 
@@ -207,18 +219,3 @@ class SpoolPosition(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "name"], name="one_position_per_spool")]
-
-
-# MERGED charge.py:
-class Charge(models.Model):
-    """What one run cost on one worker in one calendar month (UTC). It grows while the run executes."""
-
-    run = models.ForeignKey(Run, models.CASCADE, related_name="charges", db_index=False)
-    worker = models.ForeignKey(Worker, models.PROTECT, related_name="charges")
-    month = models.DateField()
-    seconds = models.DecimalField(max_digits=15, decimal_places=3)
-    price_per_hour = models.DecimalField(max_digits=15, decimal_places=6)
-    amount = models.DecimalField(max_digits=15, decimal_places=6)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["run", "month"], name="one_charge_per_month")]

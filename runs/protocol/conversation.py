@@ -28,7 +28,7 @@ class TraceMessage:
     call_id: str | None = None
     reward: float | None = None
     reasoning: str | None = None
-    # The name of the agent that said it, if another agent called that one.
+    # The name of the agent that wrote it, if another agent called that one.
     subagent: str | None = None
 
     @property
@@ -38,13 +38,13 @@ class TraceMessage:
 
 def conversation_in(trace: dict[str, Any]) -> list[TraceMessage]:
     """An input or output that only repeats one of the messages is left out."""
-    parts = {name: _said(name, trace[name]) for name in SPOKEN if name in trace}
-    texts = {said.text for said in parts.get("messages", [])}
+    parts = {name: _messages(name, trace[name]) for name in SPOKEN if name in trace}
+    texts = {message.text for message in parts.get("messages", [])}
     return [
-        said
+        message
         for name, part in parts.items()
-        for said in part
-        if name not in ("input", "output") or said.text not in texts
+        for message in part
+        if name not in ("input", "output") or message.text not in texts
     ]
 
 
@@ -58,7 +58,7 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _said(name: str, value: Any) -> list[TraceMessage]:
+def _messages(name: str, value: Any) -> list[TraceMessage]:
     if isinstance(value, list) and value and all(isinstance(each, dict) and "role" in each for each in value):
         return [_message(message) for message in value]
     return [TraceMessage(name, as_text(value))]

@@ -1,3 +1,5 @@
+"""The field types that request bodies share, and the rule for a path inside a run's folder."""
+
 import re
 from decimal import Decimal
 from typing import Annotated
@@ -6,9 +8,17 @@ from pydantic import BeforeValidator, Field, StrictInt, StringConstraints, WithJ
 
 from runs.protocol.text import storable_text
 
-# MERGED fields.py: Value types that request bodies share, with their limits.
 MAX_DOLLARS = 100_000_000
 MAX_SECONDS = 366 * 24 * 3600
+Seconds = Annotated[StrictInt, Field(ge=1, le=MAX_SECONDS)]
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64)]
+Tags = Annotated[list[Tag], Field(max_length=50)]
+Notes = Annotated[str, Field(max_length=100_000)]
+
+MAX_PATH_BYTES = 1024
+# Where a file goes that is stored after its run has ended, if an output has its name already.
+LATER_FOLDER = "_later/"
 
 
 def _exact(value: object) -> str:
@@ -27,17 +37,6 @@ _Money = Annotated[
 ]
 Dollars = Annotated[_Money, Field(gt=0)]
 DollarsOrZero = Annotated[_Money, Field(ge=0)]
-Seconds = Annotated[StrictInt, Field(ge=1, le=MAX_SECONDS)]
-Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=64)]
-Tags = Annotated[list[Tag], Field(max_length=50)]
-Notes = Annotated[str, Field(max_length=100_000)]
-
-
-# MERGED paths.py: The rule for every path that names something inside a run's folder.
-MAX_PATH_BYTES = 1024
-# Where a file goes that is stored after its run has ended, if an output has its name already.
-LATER_FOLDER = "_later/"
 
 
 def inner_path(path: str) -> str:

@@ -1,3 +1,5 @@
+"""A managed job's record of what it did. The job rewrites it as it goes, and the evidence check verifies it."""
+
 import hashlib
 from typing import Any, Literal
 
@@ -7,9 +9,14 @@ from runs.protocol.events import Grading, Usage
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
 
+MANIFEST_PATH = "manifest.json"
+# Goes up with any change that may give a reply or a saved answer another grade.
+GRADING_RULES = 2
 
-# MERGED results.py: One attempt as evidence holds it, and the digest that a job and the evidence check both compute.
+
 class ResultRow(BaseModel):
+    """One attempt, as evidence holds it."""
+
     phase: Phase
     task_id: str
     attempt: int = 1
@@ -46,13 +53,6 @@ class ResultsDigest:
 
     def hexdigest(self) -> str:
         return f"{self._sum:064x}"
-
-
-# MERGED manifest.py: What a managed job says it did. It rewrites this file as it goes; the evidence check holds it
-# MERGED to its word.
-MANIFEST_PATH = "manifest.json"
-# Goes up with any change that may give a reply or a saved answer another grade.
-GRADING_RULES = 2
 
 
 class Conditions(BaseModel):

@@ -1,3 +1,5 @@
+"""Parses the bytes that a job sent into events, and fingerprints them so that a repeat is recognised."""
+
 import hashlib
 import json
 import re
@@ -10,12 +12,23 @@ from pydantic import Field, TypeAdapter, ValidationError
 from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError, Metric, TaskEvent
 from runs.protocol.text import MAX_DEPTH, storable
 
-# MERGED parsing.py: From the bytes that a job sent to a valid event, or to the cause of its rejection.
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 _KIND, _PHASE = (re.compile(rb"""["']%s["']\s*:\s*["'](\w*)["']""" % name) for name in (b"kind", b"phase"))
 _OUTCOME = re.compile(rb"""["']outcome["']""")
 _RESULT_WORDS = re.compile(rb'task_completed|task_id|outcome|baseline|evaluation|"lost"')
 _TORN = re.compile(rb'\{\s*(".*(?<!}))?\Z|\0', re.DOTALL)
+
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
+_DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
+# The decoder cannot stop early, so a body that could hold more elements than this would cost it too much memory.
+_MOST_COMMAS = 1_000_000
+NOT_AN_ARRAY = "The body must be a JSON array of events."
+UNBALANCED = "The body is not one whole JSON array: its brackets or quotes do not match."
+
+_LATER_FIELDS = ("usage", "tools")
+_PACKED = msgspec.msgpack.Encoder(enc_hook=vars, order="deterministic").encode
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False, default=vars).encode
 
 
 def may_be_held_out_result(line: bytes) -> bool:
@@ -69,19 +82,8 @@ def _describe(error: ValidationError) -> str:
     return f"{field}: {cause}; got {repr(problem['input'])[:80]}."
 
 
-# MERGED batches.py: Cuts a request's body into events without parsing them, so that one that cannot be parsed costs
-# MERGED only itself.
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
-_DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
-_ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
-# The decoder cannot stop early, so a body that could hold more elements than this would cost it too much memory.
-_MOST_COMMAS = 1_000_000
-NOT_AN_ARRAY = "The body must be a JSON array of events."
-UNBALANCED = "The body is not one whole JSON array: its brackets or quotes do not match."
-
-
 def array_elements(body: bytes, most: int) -> list[bytes]:
-    """The text of each element. It stops early once there are more than `most`."""
+    """The text of each element, unparsed, so that a bad one does not fail the rest. Stops once past `most`."""
     body = body.removeprefix(b"\xef\xbb\xbf").strip()
     if not body.startswith(b"["):
         raise ValueError(NOT_AN_ARRAY)
@@ -108,15 +110,11 @@ def _cut_at_commas(body: bytes, most: int) -> list[bytes]:
     return elements
 
 
-# MERGED fingerprints.py: Hashes that are equal for a repeat that agrees, whatever its spacing or key order. Stored
-# MERGED rows depend on them.
-_LATER_FIELDS = ("usage", "tools")
-_PACKED = msgspec.msgpack.Encoder(enc_hook=vars, order="deterministic").encode
-_SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False, default=vars).encode
-
-
 def fingerprint(event: TaskEvent) -> bytes:
-    """Over MessagePack, which copies text where JSON must escape it."""
+    """Equal for a repeat that agrees, whatever its spacing or key order. Stored rows depend on it.
+
+    It hashes MessagePack, which is faster than JSON because it need not escape text.
+    """
     try:
         packed = _PACKED({name: value for name, value in vars(event).items() if value is not None})
     except OverflowError:  # It has no integers beyond 64 bits.

@@ -1,3 +1,8 @@
+"""What a worker needs to execute a run, and the arithmetic between money and time.
+
+Recipes and custom commands both become a `RunSpec`.
+"""
+
 import shlex
 from decimal import ROUND_DOWN, Decimal
 from typing import Any
@@ -6,9 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from runs.protocol.vocabulary import Runtime
 
-# MERGED spec.py: What a worker needs to execute a run. Recipes and custom commands both become one of these.
 # As the first word of a command, stands for the interpreter that runs the worker.
 WORKER_PYTHON = "{python}"
+
+PRECISION = Decimal("0.000001")
+# SIGKILL comes this long before a limit, so that the last process is gone when the limit is reached.
+KILL_MARGIN_SECONDS = 2
 
 
 def name_from_command(command: list[str]) -> str:
@@ -69,12 +77,6 @@ class RunSpec(_Part):
     job: dict[str, Any] = {}
     # The kind of the sandboxes that the job opens itself. They are ended with it.
     rollout_runtime: Runtime | None = Field(default=None, exclude_if=lambda value: value is None)
-
-
-# MERGED billing.py: The arithmetic between money and time, shared by launch checks, supervisors and estimates.
-PRECISION = Decimal("0.000001")
-# SIGKILL comes this long before a limit, so that the last process is gone when the limit is reached.
-KILL_MARGIN_SECONDS = 2
 
 
 def cost_of(seconds: float | Decimal, price_per_hour: Decimal) -> Decimal:

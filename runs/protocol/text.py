@@ -1,23 +1,34 @@
+"""Cleans and hashes text and JSON, and holds the limits that environments share with events.
+
+It must not import pydantic, which would take most of an environment host's start-up time.
+"""
+
 import hashlib
 import json
 import math
 import re
 from typing import Any
 
-# MERGED text.py: Postgres refuses NUL, lone surrogates and (in JSON) NaN, and one of them would fail a whole batch.
 MAX_DEPTH = 100
 _PLAIN_MARKS = str.maketrans("‘’“”–—−", "''\"\"---")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
+MAX_GRADING_CHARACTERS = 65_536
+# Rewards are summed in doubles, so larger ones could make a mean overflow.
+MAX_REWARD = 1e100
+
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+
 
 def storable_text(text: str) -> str:
+    """Postgres refuses NUL and lone surrogates, and one of them would fail a whole batch."""
     if text.isascii() and "\x00" not in text:
         return text
     return _UNSTORABLE.sub("\ufffd", text)
 
 
 def loosely(text: str) -> str:
-    """Tasks that differ only in case, spacing and typography must not be on two sides of a split."""
+    """Normalises case, spacing and typography, so that near-identical tasks do not land on two sides of a split."""
     return " ".join((text if text.isascii() else text.translate(_PLAIN_MARKS)).casefold().split())
 
 
@@ -43,17 +54,6 @@ def storable(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [storable(item, depth + 1) for item in value]
     return value
-
-
-# MERGED limits.py: The limits on events that environments must keep to as well.
-MAX_GRADING_CHARACTERS = 65_536
-# Rewards are summed in doubles, so larger ones could make a mean overflow.
-MAX_REWARD = 1e100
-
-
-# MERGED digests.py: Hashes of JSON values. This needs no pydantic, whose import would be most of an environment
-# MERGED host's start.
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 
 
 def canonical_json(value: Any) -> bytes:

@@ -1,3 +1,5 @@
+"""Looks up runs, their files and webhooks for a request. Another team's are not found."""
+
 from decimal import Decimal
 from uuid import UUID
 
@@ -9,9 +11,8 @@ from runs.models.webhook import Delivery, Webhook
 from teams.models import Membership
 
 
-# MERGED access.py: The only ways from a request to a run or its files. Another team's are not found.
 def bare_runs_of(member: Membership) -> QuerySet[Run]:
-    """Without their evidence and tallies, which `runs.queries.lists` adds to one page of them."""
+    """Without their evidence and tallies."""
     return Run.objects.filter(team=member.team_id)
 
 
@@ -32,7 +33,6 @@ def get_attempt(run: Run, seq: int) -> Attempt:
     return get_object_or_404(run.attempts.select_related("trace"), seq=seq)
 
 
-# MERGED lineage.py:
 def ancestors(run: Run, *, deleted: bool = False) -> list[Run]:
     """The runs that this one resumes, oldest first."""
     line: list[Run] = []
@@ -48,7 +48,6 @@ def line_cost(run: Run) -> Decimal | None:
     return sum(costs, Decimal(0)) if run.cost is not None else None
 
 
-# MERGED webhooks.py:
 def webhooks_of(member: Membership) -> QuerySet[Webhook]:
     """Each with `last_status`: that of its latest delivery, or None."""
     latest = Delivery.objects.filter(webhook=OuterRef("pk")).order_by("-created_at").values("status")[:1]

@@ -1,3 +1,5 @@
+"""Flags on a run, and the list of runs that need attention. Neither changes a run's status."""
+
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -13,10 +15,18 @@ from runs.protocol.vocabulary import LIMIT_REASONS, UNFINISHED, Status, StopReas
 from runs.queries.access import runs_of
 from teams.models import Membership
 
-# MERGED flags.py: Signs that a run needs attention. They never change its status.
 NEAR_LIMIT = Decimal("0.8")
 # The least time from the warning to the stop: for the cost to be stored, a webhook sent and the limit raised.
 NOTICE_SECONDS = 60
+
+RECENT = timedelta(days=3)
+LONG_WAIT = timedelta(minutes=10)
+MOST_ENDED = 6
+_UNSOUND = {
+    "evidence_mismatch": "Its saved evidence did not pass the check, so it has no verdict.",
+    "missing_evidence": "Some of its evidence is missing, so it has no verdict.",
+    "held_out_leak": "It trained on a held-out task, so it has no verdict.",
+}
 
 
 @dataclass(frozen=True)
@@ -63,17 +73,6 @@ def _near_limit(run: Run) -> Flag | None:
         if (left := run.time_limit - elapsed) <= stop_seconds + NOTICE_SECONDS:
             return Flag("near_limit", f"{left:,.0f} seconds of the time limit are left. {soon}")
     return None
-
-
-# MERGED attention.py: The runs that somebody should look at.
-RECENT = timedelta(days=3)
-LONG_WAIT = timedelta(minutes=10)
-MOST_ENDED = 6
-_UNSOUND = {
-    "evidence_mismatch": "Its saved evidence did not pass the check, so it has no verdict.",
-    "missing_evidence": "Some of its evidence is missing, so it has no verdict.",
-    "held_out_leak": "It trained on a held-out task, so it has no verdict.",
-}
 
 
 @dataclass(frozen=True)

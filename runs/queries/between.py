@@ -1,3 +1,5 @@
+"""Compares any two runs on the held-out tasks that they share: their scores, settings and results task by task."""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
@@ -10,7 +12,7 @@ from runs.evidence.assessment import judge
 from runs.evidence.comparison import Comparison, Trust, Unavailable, Verdict
 from runs.evidence.looks import Level, level_of
 from runs.evidence.pairing import change, pair, require_same_settings, require_shared_tasks
-from runs.evidence.sides import Side, reduced
+from runs.evidence.sides import Side, compact
 from runs.evidence.statistics import ALPHA
 from runs.evidence.verdict import transfer_of
 from runs.evidence.wording import WARNINGS, counted, some_of, unavailable
@@ -21,7 +23,6 @@ from runs.queries.comparison import comparison_of, original_trust
 from runs.queries.results import results_of
 from runs.queries.sealed import Sealed
 
-# MERGED between.py: Compares any two runs on the held-out tasks that they share.
 # A run with only one held-out phase has no verdict of its own, and can still be a side.
 _HARMLESS = (None, "no_baseline", "no_evaluation")
 _WEAKEST_FIRST: tuple[Trust, ...] = ("self_reported", "imported", "verified")
@@ -91,7 +92,7 @@ def _scoring(run: Run) -> Scoring:
 
 
 def _level(scoring: Scoring, side: Side) -> Level:
-    """That of the run's own look, so that a second comparison is no way round it. A baseline is no look."""
+    """The level of the run's own look, so that comparing again cannot avoid it. A baseline is not a look."""
     if scoring.phase == Phase.BASELINE:
         return Level(ALPHA)
     record = Sealed(scoring.run).record
@@ -171,8 +172,6 @@ def _flat(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield prefix + name, value
 
 
-# MERGED agreement.py: How far two runs gave the same results, task by task. It is what tells whether a run was
-# MERGED reproduced.
 class TaskResult(BaseModel):
     # The mean over the task's attempts: 1 for a pass, 0 for a failure, or the reward of one that was scored.
     score: float
@@ -221,7 +220,7 @@ class _Task:
 
 
 def agreement_of(run: Run, other: Run) -> Agreement:
-    """Over baseline and evaluation. Training samples at random, so its attempts are not expected to repeat."""
+    """Shows whether a run was reproduced. Training samples at random, so its attempts are not expected to repeat."""
     agreement = Agreement(verdicts=Verdicts(run=comparison_of(run)["verdict"], other=comparison_of(other)["verdict"]))
     for phase in (Phase.BASELINE, Phase.EVALUATION):
         ours, theirs = _tasks(run, phase), _tasks(other, phase)
@@ -244,7 +243,7 @@ def _tasks(run: Run, phase: Phase) -> dict[str, _Task]:
     side = Scoring(run, phase).side()
     tasks: dict[str, _Task] = {}
     for row in filter(side.counts, results_of(run, phase)):
-        attempt = reduced(row)
+        attempt = compact(row)
         if (value := attempt.value(by_reward=False)) is not None:
             task = tasks.setdefault(row.task_id, _Task())
             task.values.append(value)

@@ -1,3 +1,5 @@
+"""The tasks that a run fixed, and those that regressed."""
+
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +13,6 @@ from runs.protocol.vocabulary import Phase
 from runs.queries.comparison import comparison_of
 from runs.queries.results import results_of
 
-# MERGED changes.py: The tasks that a run fixed, and those that regressed.
 PAIRS_IN_A_DOCUMENT = 1000
 _COUNTS = f"{Document.CURRENT}changes.json"
 

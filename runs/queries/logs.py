@@ -1,3 +1,5 @@
+"""Reads and searches a log of any size, in constant memory and a bounded time for each call."""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,9 +10,14 @@ from django.db.models.functions import Coalesce
 from runs.models import Run
 from teams.refusals import Conflict, Refused
 
-# MERGED logs.py:
 BLOCK_BYTES = 256 * 1024
 CHUNKS_AT_ONCE = 2000
+
+MOST_HITS = 200
+MOST_CHARACTERS = 200
+SEARCHED_BYTES = 256 * 1024 * 1024
+LONGEST_LINE = 1024 * 1024
+CONTEXT_BYTES = 200
 
 
 def require_log(run: Run) -> None:
@@ -41,14 +48,6 @@ def _chunks(run: Run, start: int, end: int) -> Iterator[tuple[int, int, str]]:
         if len(found) < CHUNKS_AT_ONCE:
             return
         start = found[-1][0] + found[-1][1]
-
-
-# MERGED log_search.py: Finds text in a log of any size, in flat memory and a bounded time for each call.
-MOST_HITS = 200
-MOST_CHARACTERS = 200
-SEARCHED_BYTES = 256 * 1024 * 1024
-LONGEST_LINE = 1024 * 1024
-CONTEXT_BYTES = 200
 
 
 @dataclass(frozen=True)

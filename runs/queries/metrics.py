@@ -1,3 +1,5 @@
+"""Metric points and reward curves for charts, in queries whose cost does not grow with the run."""
+
 import math
 import struct
 import sys
@@ -11,10 +13,8 @@ from django.db import connection
 from runs.models import MetricSeries, Run
 from runs.protocol.vocabulary import Phase
 
-# MERGED metrics.py: A metric's points as a chart needs them, in one query whose cost does not grow with the series.
 # The most that a series is thinned to. An outline holds as many.
 CHART_POINTS = 1000
-
 # A point as Postgres's binary functions write it, which is several times faster to read than a row. No step is -1.
 _PACKED = struct.Struct("!qqd")
 # Whatever the outline does not cover yet comes from the points, so a chart is right even where there is no outline.
@@ -26,6 +26,26 @@ _CANDIDATES = """
         FROM runs_metricpoint WHERE series_id = series AND seq > coalesce(outline.count, 0)
     )
     FROM unnest(%s::bigint[]) AS series LEFT JOIN runs_metricoutline AS outline ON outline.series_id = series
+"""
+
+CURVE_POINTS = 400
+
+MOST_BUCKETS = 400
+# Sums, so that a bucket's rate weighs each of its attempts equally. A phase with no spans is short, or was stored
+# before there were any.
+_BUCKETS = """
+    SELECT phase, step, steps, passed, failed, rewarded, reward_sum FROM runs_spantally WHERE run_id = %(run)s
+    UNION ALL
+    SELECT each.phase, sums.* FROM unnest(%(phases)s::text[]) AS each (phase), LATERAL (
+        SELECT max(step), count(*), sum(passed)::bigint, sum(failed)::bigint, sum(rewarded)::bigint, sum(reward_sum)
+        FROM (
+            SELECT *, ntile(%(most)s) OVER (ORDER BY step) AS bucket FROM runs_steptally
+            WHERE run_id = %(run)s AND phase = each.phase
+                AND NOT EXISTS (SELECT FROM runs_spantally WHERE run_id = %(run)s AND phase = each.phase)
+        ) AS numbered
+        GROUP BY bucket
+    ) AS sums
+    ORDER BY step
 """
 
 
@@ -85,33 +105,8 @@ def _extremes(seqs: Sequence[int], values: list[float], most: int) -> list[int]:
     return sorted(kept)
 
 
-# MERGED curves.py: What the pages' charts need, in a number of queries and rows that does not grow with the run.
-CURVE_POINTS = 400
-
-
 def points_by_series(series: list[MetricSeries], most: int = CURVE_POINTS) -> dict[int, list[Point]]:
     return thinned_series([each.id for each in series], most)
-
-
-# MERGED reward_curve.py: A run's tallies by step, in one query whose cost does not grow with the run.
-MOST_BUCKETS = 400
-
-# Sums, so that a bucket's rate weighs each of its attempts equally. A phase with no spans is short, or was stored
-# before there were any.
-_BUCKETS = """
-    SELECT phase, step, steps, passed, failed, rewarded, reward_sum FROM runs_spantally WHERE run_id = %(run)s
-    UNION ALL
-    SELECT each.phase, sums.* FROM unnest(%(phases)s::text[]) AS each (phase), LATERAL (
-        SELECT max(step), count(*), sum(passed)::bigint, sum(failed)::bigint, sum(rewarded)::bigint, sum(reward_sum)
-        FROM (
-            SELECT *, ntile(%(most)s) OVER (ORDER BY step) AS bucket FROM runs_steptally
-            WHERE run_id = %(run)s AND phase = each.phase
-                AND NOT EXISTS (SELECT FROM runs_spantally WHERE run_id = %(run)s AND phase = each.phase)
-        ) AS numbered
-        GROUP BY bucket
-    ) AS sums
-    ORDER BY step
-"""
 
 
 class Bucket(NamedTuple):

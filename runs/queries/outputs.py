@@ -1,3 +1,5 @@
+"""The outputs that a run lacks: those it never made, did not finish or did not store."""
+
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -12,7 +14,6 @@ from runs.queries.sealed import Sealed
 from runs.queries.workers import online_workers
 
 
-# MERGED outputs.py:
 @dataclass(frozen=True)
 class Unstored:
     """What a job made that is not among its outputs."""

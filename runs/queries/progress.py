@@ -1,3 +1,5 @@
+"""How far a run has got in each phase, and how long it still needs."""
+
 from dataclasses import dataclass
 
 from runs.models import PhaseTally, Run

@@ -1,3 +1,8 @@
+"""Reads any number of a run's rows, for evidence and exports.
+
+Each batch is a query of its own, so a slow download holds no cursor open.
+"""
+
 import csv
 import io
 import unicodedata
@@ -14,11 +19,20 @@ from runs.models import Attempt, Run
 from runs.protocol.text import json_number
 from runs.protocol.vocabulary import Phase
 
-# MERGED batches.py: Reads any number of rows by `seq`. Each batch is a query of its own, so a slow download holds no
-# MERGED cursor open.
 BATCH = 1000
 # A trace can be two megabytes.
 TRACE_BATCH = 50
+
+RESULT_COLUMNS = (
+    *("seq", "phase", "task_id", "attempt", "step", "harness", "group", "source"),
+    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
+)
+
+_CSV_COLUMNS = (
+    *("phase", "task_id", "attempt", "step", "harness", "group", "source", "outcome", "reward", "duration_ms"),
+    *("task", "expected", "answer", "truncated", "reason", "message", "note", "seq"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def in_order(rows: QuerySet[Any], *columns: str, batch: int = BATCH) -> Iterator[dict[str, Any]]:
@@ -30,7 +44,7 @@ def batches(rows: QuerySet[Any], *columns: str, size: int = BATCH) -> Iterator[l
     """`seq` must be among the columns."""
     ordered, seq_at, last = rows.order_by("seq").values_list(*columns), columns.index("seq"), -1
     while True:
-        with nullcontext() if last < 0 else _along_an_index():
+        with nullcontext() if last < 0 else _without_sorting():
             found = list(ordered.filter(seq__gt=last)[:size])
         if found:
             yield found
@@ -40,7 +54,7 @@ def batches(rows: QuerySet[Any], *columns: str, size: int = BATCH) -> Iterator[l
 
 
 @contextmanager
-def _along_an_index() -> Iterator[None]:
+def _without_sorting() -> Iterator[None]:
     """Where Postgres expects few rows, it finds and sorts all that are left, and would do so again for each batch.
 
     It expects few after any join to traces, and of a new run or series. A full batch has shown that there are many.
@@ -51,15 +65,8 @@ def _along_an_index() -> Iterator[None]:
             "SET LOCAL enable_sort = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0"
         )
         yield
-        # Or the settings would last to the end of the caller's transaction.
+        # Otherwise the settings would last to the end of the caller's transaction.
         transaction.set_rollback(True)
-
-
-# MERGED results.py: A run's rows as evidence holds them, read a batch at a time.
-RESULT_COLUMNS = (
-    *("seq", "phase", "task_id", "attempt", "step", "harness", "group", "source"),
-    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
-)
 
 
 def result_values(attempts: QuerySet[Attempt]) -> Iterator[dict[str, Any]]:
@@ -92,24 +99,17 @@ def metric_values(run: Run) -> Iterator[dict[str, Any]]:
             yield named | {"step": point["step"], "source": point["source"], "value": json_number(point["value"])}
 
 
-# MERGED spreadsheet.py:
-COLUMNS = (
-    *("phase", "task_id", "attempt", "step", "harness", "group", "source", "outcome", "reward", "duration_ms"),
-    *("task", "expected", "answer", "truncated", "reason", "message", "note", "seq"),
-)
-_FORMULA_STARTS = ("=", "+", "-", "@")
-
-
 def csv_blocks(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
-    return in_blocks(_lines(attempts))
+    """Text stays text in a spreadsheet, and numbers stay numbers."""
+    return in_blocks(_csv_lines(attempts))
 
 
-def _lines(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
-    yield ",".join(COLUMNS).encode() + b"\r\n"
+def _csv_lines(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    yield ",".join(_CSV_COLUMNS).encode() + b"\r\n"
     for attempt in attempts:
         values, line = (attempt["grading"] or {}) | attempt, io.StringIO()
         # Quoting all text keeps it in one cell where the spreadsheet splits at semicolons or tabs too.
-        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(_cell(values.get(name)) for name in COLUMNS)
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(_cell(values.get(name)) for name in _CSV_COLUMNS)
         yield line.getvalue().encode()
 
 

@@ -1,3 +1,5 @@
+"""Reads the files of a run's bundle as they are today, to compare them with what was signed."""
+
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -18,7 +20,6 @@ from runs.queries.results import metric_values, result_values, trace_values
 from runs.queries.texts import with_exchanges
 from teams.keys import derived_key
 
-# MERGED sealed.py: The files of a run's bundle as they are today, beside what was signed.
 BLOCK_BYTES = 1024 * 1024
 
 
@@ -44,6 +45,8 @@ def table_of(run: Run, path: str) -> Iterator[bytes]:
 
 
 class Sealed:
+    """A sealed run: what its attestation signed, and a way to read those files now."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         self.subjects: dict[str, Digest] = {}
@@ -129,7 +132,6 @@ class Sealed:
         return dict(self.run.outputs.values_list("path", "key"))
 
 
-# MERGED report.py:
 def report_of(run: Run, record: Record, assessment: Assessment, signer: str) -> bytes:
     shown = run.attempts.filter(task_id__in=shown_tasks(assessment))
 

@@ -1,3 +1,5 @@
+"""A team's spending, and what would block a launch. A preview lists those problems, and a launch refuses on them."""
+
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -16,7 +18,6 @@ from teams.queries import secret_names
 from teams.refusals import Conflict, Forbidden, Refused
 
 
-# MERGED spending.py:
 @dataclass(frozen=True)
 class Spending:
     month: date
@@ -55,8 +56,6 @@ def spending_of(team: Team) -> Spending:
     return Spending(month, team.monthly_budget, spent or Decimal(0), reserved or Decimal(0))
 
 
-# MERGED blockers.py: What stands between planned runs and their launch. A preview lists these; a launch refuses on
-# MERGED them.
 def may_use_process(member: Membership) -> bool:
     """Whether the member's code may run with the worker's own rights, which reach every team's data."""
     opened = settings.ALLOW_PROCESS_RUNTIME

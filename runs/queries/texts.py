@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.db.models import QuerySet
 from django.db.models.fields.json import KT
 
-from runs.evidence.task_text import Asked, prompts_in
+from runs.evidence.task_text import TaskText, prompts_in
 from runs.models import Attempt, Run
 from runs.protocol.conversation import conversation_in
 from runs.protocol.events import Grading
@@ -34,7 +34,7 @@ def exchanges_of(run: Run, seqs: Iterable[int], length: int = SHOWN_CHARACTERS) 
         for seq, trace in run.attempts.filter(seq__in=batch).values_list("seq", "trace__content"):
             if trace:
                 task = next(iter(prompts_in(trace.get("input"), trace.get("messages"))), None)
-                replies = [said.text for said in conversation_in(trace) if said.is_reply and not said.subagent]
+                replies = [turn.text for turn in conversation_in(trace) if turn.is_reply and not turn.subagent]
                 found[seq] = Exchange(task and task[:length], replies[-1][:length] if replies else None)
     return found
 
@@ -64,7 +64,7 @@ def with_exchanges(run: Run, rows: Iterator[dict[str, Any]]) -> Iterator[dict[st
             yield row
 
 
-def asked_in(attempts: QuerySet[Attempt], *, traces: bool = True) -> Iterator[Asked]:
+def task_texts(attempts: QuerySet[Attempt], *, traces: bool = True) -> Iterator[TaskText]:
     """The tasks of these attempts, in order of arrival. A group's attempts come together, and are given once."""
     traced: tuple[str, ...] = ()
     size = BATCH
@@ -76,4 +76,4 @@ def asked_in(attempts: QuerySet[Attempt], *, traces: bool = True) -> Iterator[As
         row[1:] for batch in batches(rows, "seq", "task_id", "text", "expected", *traced, size=size) for row in batch
     )
     for (task_id, task, expected, *trace), _ in groupby(found):
-        yield Asked(task_id, task, expected, prompts_in(*trace) if any(trace) else ())
+        yield TaskText(task_id, task, expected, prompts_in(*trace) if any(trace) else ())

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from django.db.models import Q
 
 from runs.evidence.record import Leak
-from runs.evidence.task_text import Asked, Template, key_of, text_key
+from runs.evidence.task_text import TaskText, Template, key_of, text_key
 from runs.models import Output, Run, TrainingRecord
 from runs.protocol.manifest import JobManifest
 from runs.protocol.vocabulary import Phase, RunKind
 from runs.queries.access import ancestors
 from runs.queries.results import BATCH
-from runs.queries.texts import asked_in
+from runs.queries.texts import task_texts
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -43,7 +43,7 @@ def training_of(run: Run, job: JobManifest | None = None) -> TrainingRecord:
 
 
 def weights_of(run: Run) -> set[str]:
-    """The hashes of those that it made, and did not only pass on."""
+    """The hashes of the weight files that the run made, without those that it was given."""
     return set(run.outputs.filter(_WEIGHTS).values_list("sha256", flat=True)) - _given_files(run)
 
 
@@ -56,7 +56,7 @@ def leaks_of(run: Run, own: TrainingRecord) -> list[Leak]:
     if not trained or not evaluated.exists():
         return []
     held_out = run.attempts.filter(phase__in=[Phase.BASELINE, Phase.EVALUATION], task_id__in=evaluated)
-    found = _matches(asked_in(held_out), np.unique(np.concatenate(list(trained.values()))))
+    found = _matches(task_texts(held_out), np.unique(np.concatenate(list(trained.values()))))
     count = evaluated.distinct().count() if found else 0
     resumed, leaks = {run.id, *(each.id for each in ancestors(run, deleted=True))}, []
     for run_id, keys in trained.items():
@@ -70,41 +70,41 @@ def leaks_of(run: Run, own: TrainingRecord) -> list[Leak]:
     return leaks
 
 
-def _matches(attempts: Iterator[Asked], trained: "NDArray[Any]") -> dict[int, dict[str, Asked]]:
-    """By key, the held-out tasks that have it."""
-    found: dict[int, dict[str, Asked]] = defaultdict(dict)
+def _matches(attempts: Iterator[TaskText], trained: "NDArray[Any]") -> dict[int, dict[str, TaskText]]:
+    """For each key that was trained on, the held-out tasks that have it."""
+    found: dict[int, dict[str, TaskText]] = defaultdict(dict)
     while batch := list(islice(attempts, BATCH)):
-        keyed = [(key, asked) for asked in batch for key in _keys(asked)]
+        keyed = [(key, item) for item in batch for key in _keys(item)]
         nearest = trained.take(trained.searchsorted([key for key, _ in keyed]), mode="clip").tolist()
-        for (key, asked), other in zip(keyed, nearest, strict=True):
+        for (key, item), other in zip(keyed, nearest, strict=True):
             if key == other:
-                found[key].setdefault(asked.task_id, asked)
+                found[key].setdefault(item.task_id, item)
     return found
 
 
-def _identified(key: int, tasks: dict[str, Asked], held_out: int, *, same_ids: bool) -> Iterable[str]:
-    """A text that unlike tasks share, or most do, is a game's opening or a worked example, and no task's own."""
+def _identified(key: int, tasks: dict[str, TaskText], held_out: int, *, same_ids: bool) -> Iterable[str]:
+    """The tasks that this key identifies. A text that different tasks share, such as a game's opening, names none."""
     first = next(iter(tasks))
     if key == key_of("id", first):
         # Row numbers say nothing of an unrelated run's tasks.
         return tasks if same_ids or not first.isdecimal() else ()
-    alike = len({(asked.expected, *map(text_key, asked.texts)) for asked in tasks.values()}) == 1
+    alike = len({(item.expected, *map(text_key, item.texts)) for item in tasks.values()}) == 1
     return tasks if alike and len(tasks) <= max(held_out // 2, 2) else ()
 
 
-def _keys(asked: Asked) -> list[int]:
-    return [key_of("id", asked.task_id), *map(text_key, asked.texts)]
+def _keys(item: TaskText) -> list[int]:
+    return [key_of("id", item.task_id), *map(text_key, item.texts)]
 
 
 def _trained_keys(run: Run, job: JobManifest | None) -> Iterator[int]:
     yield from (key_of("id", task_id) for stage in (job.stages if job else []) for task_id in stage.task_ids)
     # A recipe's `task` is all of the task, whereas its prompt may be the same for many.
-    attempts = asked_in(run.attempts.filter(phase=Phase.TRAINING), traces=job is None and run.kind != RunKind.MANAGED)
+    attempts = task_texts(run.attempts.filter(phase=Phase.TRAINING), traces=job is None and run.kind != RunKind.MANAGED)
     sample = list(islice(attempts, TEMPLATE_SAMPLE))
     template = Template(sample)
-    for asked in chain(sample, attempts):
-        yield from _keys(asked)
-        if question := template.question(asked):
+    for item in chain(sample, attempts):
+        yield from _keys(item)
+        if question := template.question(item):
             yield text_key(question)
 
 

@@ -70,7 +70,7 @@ class _Saves:
         found = {path for path, file in self._current.items() if file.complete is False}
         # For each top folder, when its last whole save was made.
         saved_at: dict[str, datetime] = {}
-        for paths, whole in (*self._torn_files(), *self._torn_folders(), *self._mixed_folders()):
+        for paths, whole in (*self._partial_files(), *self._partial_folders(), *self._mixed_folders()):
             found.update(paths)
             saved_at[_top(whole.path)] = max(whole.written_at, saved_at.get(_top(whole.path), whole.written_at))
         for path, new, old in self._rewritten():
@@ -82,7 +82,7 @@ class _Saves:
     def _rewritten(self) -> Iterator[tuple[str, OutputVersion, OutputVersion]]:
         return ((path, new, self._earlier[path]) for path, new in self._current.items() if path in self._earlier)
 
-    def _is_torn(self, new: OutputVersion, old: OutputVersion | None) -> bool:
+    def _is_partial(self, new: OutputVersion, old: OutputVersion | None) -> bool:
         if new.complete is False or old is None or (new.complete and new.path.endswith(".json")):
             return new.complete is False
         # An exception in `torch.save` closes the zip properly, with tensors missing.
@@ -90,9 +90,9 @@ class _Saves:
             return self._crashed or new.writing or bool(new.complete)
         return self._crashed and new.writing and not new.complete
 
-    def _torn_files(self) -> Iterator[tuple[list[str], OutputVersion]]:
+    def _partial_files(self) -> Iterator[tuple[list[str], OutputVersion]]:
         """Each with the whole version before it: under the same name, or under the number before."""
-        yield from (([path], old) for path, new, old in self._rewritten() if self._is_torn(new, old))
+        yield from (([path], old) for path, new, old in self._rewritten() if self._is_partial(new, old))
         series = defaultdict(list)
         for path, file in self._all.items():
             # Text and pictures vary in size.
@@ -101,18 +101,20 @@ class _Saves:
         for files in series.values():
             *others, new = sorted(files, key=_order)
             is_new = new.path not in self._earlier and not _SIDE_BY_SIDE.search(basename(new.path))
-            if others and is_new and "-of-" not in new.path and self._is_torn(new, others[-1]):
+            if others and is_new and "-of-" not in new.path and self._is_partial(new, others[-1]):
                 yield [new.path], others[-1]
 
-    def _torn_folders(self) -> Iterator[tuple[list[str], OutputVersion]]:
+    def _partial_folders(self) -> Iterator[tuple[list[str], OutputVersion]]:
         """Such as `checkpoint-200`, beside or after `checkpoint-100`."""
         for folders in self._numbered_folders():
             *_, before, last = sorted(folders, key=lambda name: min(map(_order, folders[name].values())))
             old, new = folders[before], {name: file for name, file in folders[last].items() if isinstance(file, Output)}
             by_pattern = {_pattern(name): file for name, file in old.items()}
-            torn = any(self._is_torn(file, old.get(name, by_pattern.get(_pattern(name)))) for name, file in new.items())
+            partial = any(
+                self._is_partial(file, old.get(name, by_pattern.get(_pattern(name)))) for name, file in new.items()
+            )
             lacking = self._crashed and Counter(map(_pattern, old)) - Counter(map(_pattern, new))
-            if new and (torn or lacking):
+            if new and (partial or lacking):
                 logs = [path for path in self._logs if path.startswith(f"{last}/")]
                 yield [*(file.path for file in new.values()), *logs], max(old.values(), key=_order)
 

@@ -1,3 +1,5 @@
+"""Workers, the queue, and why a run is still waiting."""
+
 from datetime import timedelta
 from decimal import Decimal
 
@@ -44,7 +46,7 @@ def free_gpu_ids(worker: Worker) -> list[str]:
 
 
 def lacks(spec: RunSpec, worker: Worker) -> str | None:
-    """What the worker would need to execute the specification, as a noun phrase."""
+    """What the worker lacks for the specification, as a noun phrase."""
     for runtime in (spec.runtime, spec.rollout_runtime):
         if runtime and runtime not in worker.runtimes:
             return f"the {runtime} runtime"

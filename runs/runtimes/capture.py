@@ -1,3 +1,5 @@
+"""Moves what a job prints, and what it appends to its events file, into the run's spools, with secrets masked."""
+
 import fcntl
 import os
 import selectors
@@ -13,7 +15,6 @@ from runs.runtimes.files import open_inside
 from runs.runtimes.folder import RunFolder
 from runs.runtimes.masking import Masker
 
-# MERGED capture.py: Moves what a job prints, and what it appends to its events file, into the run's spools.
 CHUNK_BYTES = 1024 * 1024
 # The longest that a line waits in the events file.
 POLL_SECONDS = 0.2

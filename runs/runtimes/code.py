@@ -1,3 +1,5 @@
+"""Puts a run's code in its work folder, and records exactly what it was."""
+
 import json
 import shutil
 import subprocess
@@ -14,7 +16,6 @@ from runs.runtimes.files import stamp_of, walk
 from runs.runtimes.folder import Assignment, JobError, RunFolder, write_whole
 from runs.runtimes.processes import RUN_VARIABLE
 
-# MERGED code.py: Puts a run's code in its work folder, and says what exactly it was.
 TOKEN_SECRET = "GIT_TOKEN"
 _CREDENTIALS = f'credential.helper=!f() {{ echo username=oauth2; echo "password=${TOKEN_SECRET}"; }}; f'
 

@@ -1,3 +1,5 @@
+"""A job's environment variables and GPUs. Variables come from an allow-list, so none of the console's gets in."""
+
 import csv
 import os
 import re
@@ -12,8 +14,6 @@ from runs.protocol.vocabulary import Runtime
 from runs.runtimes.folder import Assignment, JobError, RunFolder
 from runs.runtimes.processes import RUN_VARIABLE
 
-# MERGED environment.py: A job's environment. It is built up from an allow-list, so nothing of the console's gets in
-# MERGED by accident.
 DOWNLOADS = ("HF_ENDPOINT", "HF_HUB_*_TIMEOUT", "HF_HUB_DISABLE_*", "HF_HUB_ENABLE_*", "HF_HUB_OFFLINE")
 LOCALE = ("LANG", "LANGUAGE", "LC_*", "TZ")
 CERTIFICATES = ("SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
@@ -92,11 +92,12 @@ def job_environment(
     }
 
 
-# MERGED gpus.py: The host's NVIDIA GPUs. A GPU's id is its UUID, which CUDA and Docker both take and which no
-# MERGED reordering changes.
 def find_gpus() -> list[dict[str, Any]]:
-    """Only those in the worker's own CUDA_VISIBLE_DEVICES, if it has one."""
-    table = _ask("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
+    """The NVIDIA GPUs, within the worker's own CUDA_VISIBLE_DEVICES if it has one.
+
+    A GPU's id is its UUID, which CUDA and Docker both take and which no reordering changes.
+    """
+    table = _nvidia_smi("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [
         {"id": uuid, "name": name, "memory_mb": int(memory) if memory.isdigit() else None}
@@ -106,12 +107,12 @@ def find_gpus() -> list[dict[str, Any]]:
 
 
 def device_of(gpu_id: str) -> str:
-    if found := re.search(r"Minor Number\s*:\s*(\d+)", _ask("--query", f"--id={gpu_id}")):
+    if found := re.search(r"Minor Number\s*:\s*(\d+)", _nvidia_smi("--query", f"--id={gpu_id}")):
         return f"/dev/nvidia{found[1]}"
     raise JobError(f"The device of the GPU {gpu_id} could not be found with nvidia-smi.")
 
 
-def _ask(*arguments: str) -> str:
+def _nvidia_smi(*arguments: str) -> str:
     try:
         return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, check=True, timeout=30).stdout
     except (OSError, subprocess.SubprocessError):

@@ -1,3 +1,8 @@
+"""A run's folder on the worker, and the messages between its worker, supervisor and keeper.
+
+The folder outlives every process, and is removed once all that it holds has been delivered.
+"""
+
 import fcntl
 import os
 import select
@@ -14,9 +19,13 @@ from heldout.capture.log import Spool
 from runs.protocol.spec import RunSpec
 from runs.protocol.vocabulary import StopReason
 
-# MERGED messages.py: What the worker, the supervisor and the keeper of one run tell each other.
 # The first lease also covers the start of the supervisor, which cannot renew it until it has loaded.
 START_SECONDS = 30
+
+RESERVE_BYTES = 4 * 1024 * 1024
+UNDELIVERED = "undelivered"
+
+_PIPE_BYTES = 65536
 
 
 class JobError(Exception):
@@ -81,13 +90,6 @@ class Ending(BaseModel):
     stopped: StopReason | None = None
     failure: str | None = None
     lost: str | None = None
-
-
-# MERGED folder.py: A run's folder on the worker. It outlives every process, and goes once all that it holds has been
-# MERGED delivered.
-RESERVE_BYTES = 4 * 1024 * 1024
-
-UNDELIVERED = "undelivered"
 
 
 class RunFolder:
@@ -207,7 +209,7 @@ class RunFolder:
         return self.root.rename(shelf / self.root.name)
 
     def regain_access(self) -> None:
-        """Once the job is gone. It may have left folders that the worker can neither list nor empty."""
+        """Call once the job is gone. It may have left folders that the worker can neither list nor empty."""
         for parent, names, _ in os.walk(self.root):
             for path in (Path(parent, name) for name in names):
                 with suppress(OSError):
@@ -253,25 +255,22 @@ def write_whole(path: Path, text: str) -> None:
     draft.replace(path)
 
 
-# MERGED bell.py: A pipe through which a keeper tells its supervisor that there is output, so that neither looks for
-# MERGED it in vain.
-_PIPE_BYTES = 65536
-
-
 class WakeupPipe:
+    """Through it a keeper tells its supervisor that there is output, so that the supervisor need not poll."""
+
     def __init__(self) -> None:
         self._read_fd, self.write_fd = os.pipe()
         os.set_blocking(self.write_fd, False)
-        self._ringing = select.poll()
-        self._ringing.register(self._read_fd, select.POLLIN)
+        self._poll = select.poll()
+        self._poll.register(self._read_fd, select.POLLIN)
 
     def wait(self, seconds: float) -> None:
         """Returns at once if there was a write since the last call, or if no writer is left."""
-        if self._ringing.poll(seconds * 1000):
+        if self._poll.poll(seconds * 1000):
             os.read(self._read_fd, _PIPE_BYTES)
 
 
 def wake(write_fd: int) -> None:
-    """It never waits: a full pipe has rung already, and a dead supervisor's successor looks without a bell."""
+    """Never blocks: a full pipe wakes its reader anyway, and a dead supervisor's successor polls instead."""
     with suppress(OSError):
         os.write(write_fd, b".")

@@ -29,10 +29,10 @@ def place_python(folder: RunFolder) -> None:
     (packages / "worker.pth").write_text("".join([*layers, hook]))
     for name in ("python", "python3", f"python3.{sys.version_info.minor}"):
         (programs / name).symlink_to(sys.executable)
-    _pass_scripts_on(programs)
+    _wrap_scripts(programs)
 
 
-def _pass_scripts_on(programs: Path) -> None:
+def _wrap_scripts(programs: Path) -> None:
     """The first line of `pip` or `torchrun` names the worker's interpreter, so each is run through the job's."""
     theirs, launcher = Path(sys.executable).parent, programs / ".launcher"
     launcher.write_text(f'#!/bin/sh\nexec "${{0%/*}}/python" {shlex.quote(str(theirs))}/"${{0##*/}}" "$@"\n')

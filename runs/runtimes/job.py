@@ -1,3 +1,5 @@
+"""The base class of the runtimes, and what they share: a sandbox's mounts and its first process."""
+
 import shlex
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -7,7 +9,6 @@ from heldout.capture.log import Log
 from runs.protocol.spec import WORKER_PYTHON
 from runs.runtimes.folder import Assignment, RunFolder
 
-# MERGED job.py: What the keeper needs from a runtime.
 # What a finished command leaves running, such as a `tee`, gets this long to end by itself before SIGTERM.
 LINGER_SECONDS = 1
 _AFTER_SETUP = """{setup} || {{
@@ -16,6 +17,26 @@ _AFTER_SETUP = """{setup} || {{
   exit $code
 }}
 exec "$@"
+"""
+
+ROOT = "/heldout"
+# A namespace ends with its first process. A wrapper script usually dies at once on SIGTERM, which would take the
+# trainer with it in the middle of a checkpoint. So this goes first: it passes SIGTERM to all, and outlives them.
+# SIGUSR2 ends it at once, since the kernel keeps SIGKILL from a first process unless another process sent it.
+_FIRST_PROCESS = f"""
+stop() {{ [ -n "$stopping" ] || {{ stopping=1; kill -TERM -1 2>/dev/null; }}; }}
+others() {{ kill -0 -1 2>/dev/null; }}
+linger() {{ tenths=$(($1 * 10)); while [ $tenths -gt 0 ] && others; do sleep 0.1; tenths=$((tenths - 1)); done; }}
+grace=$1; stopping=; shift
+"$@" &
+job=$!
+trap 'interrupted=1; stop' TERM
+trap 'exit 137' USR2
+exec 2>/dev/null
+while interrupted=; wait $job; code=$?; [ -n "$interrupted" ] && kill -0 $job 2>/dev/null; do :; done
+[ -z "$interrupted" ] || {{ wait $job; late=$?; [ $late = 127 ] || code=$late; }}
+linger {LINGER_SECONDS}; stop; linger $grace
+exit $code
 """
 
 
@@ -29,7 +50,7 @@ class Job(ABC):
         self.secrets = secrets
 
     def prepare(self, log: Log) -> dict[str, Any]:
-        """Whatever is slow. Returns what belongs in the run's provenance."""
+        """The slow part of starting. Returns what belongs in the run's provenance."""
         return {}
 
     @abstractmethod
@@ -41,7 +62,7 @@ class Job(ABC):
 
     @abstractmethod
     def terminate(self) -> None:
-        """See that each process gets SIGTERM, once. It is called again and again until the job is gone."""
+        """Sends each process SIGTERM, once. It is called again and again until the job is gone."""
 
     @abstractmethod
     def is_over_memory(self) -> bool: ...
@@ -61,30 +82,6 @@ class Job(ABC):
 
 def _with_python(command: list[str], python: str) -> list[str]:
     return [python, *command[1:]] if command[0] == WORKER_PYTHON else command
-
-
-# MERGED sandbox.py: What the runtimes share: the folders that a sandbox sees, and the first process of a job's PID
-# MERGED namespace.
-ROOT = "/heldout"
-
-# A namespace ends with its first process. A wrapper script usually dies at once on SIGTERM, which would take the
-# trainer with it in the middle of a checkpoint. So this goes first: it passes SIGTERM to all, and outlives them.
-# SIGUSR2 ends it at once, since the kernel keeps SIGKILL from a first process unless another process sent it.
-_FIRST_PROCESS = f"""
-stop() {{ [ -n "$stopping" ] || {{ stopping=1; kill -TERM -1 2>/dev/null; }}; }}
-others() {{ kill -0 -1 2>/dev/null; }}
-linger() {{ tenths=$(($1 * 10)); while [ $tenths -gt 0 ] && others; do sleep 0.1; tenths=$((tenths - 1)); done; }}
-grace=$1; stopping=; shift
-"$@" &
-job=$!
-trap 'interrupted=1; stop' TERM
-trap 'exit 137' USR2
-exec 2>/dev/null
-while interrupted=; wait $job; code=$?; [ -n "$interrupted" ] && kill -0 $job 2>/dev/null; do :; done
-[ -z "$interrupted" ] || {{ wait $job; late=$?; [ $late = 127 ] || code=$late; }}
-linger {LINGER_SECONDS}; stop; linger $grace
-exit $code
-"""
 
 
 class Mount(NamedTuple):

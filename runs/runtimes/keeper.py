@@ -1,3 +1,9 @@
+"""The job's parent: a small process with no database, which ends the job on time whatever else has failed.
+
+It reads `Orders` from the supervisor on stdin, wakes it when there is output, and leaves an `Ending` in the run's
+folder.
+"""
+
 import json
 import logging
 import math
@@ -23,24 +29,45 @@ from runs.runtimes.job import LINGER_SECONDS, Job
 from runs.runtimes.masking import Masker
 from runs.runtimes.registry import clear_job, job_class, kill_job
 
-# MERGED execution.py: One job from its preparation to its exit, on a thread, so that nothing slow can delay a
-# MERGED deadline.
 MAX_REASON_CHARACTERS = 2000
 # More than the longest secret, so that cutting the sentence cannot leave half of one unmasked.
 MAX_FAILURE_BYTES = 256 * 1024
 LAST_OUTPUT_SECONDS = 30
 logger = logging.getLogger(__name__)
 
+# A job that is far from its disk quota needs no scan before it could have reached it at this many bytes a second.
+FASTEST_WRITING = 8 * 1024 * MEBIBYTE
+FAR_PAUSE = 5
 
-class Execution:
+TICK_SECONDS = 0.1
+WATCH_SECONDS = 0.5
+ALIVE_SECONDS = 1
+SUPERVISOR_DIED = "Its supervisor died, so the job was ended."
+DECLARED_LOST = "Its worker was out of touch for longer than the lease, so the job was killed."
+NEVER_STARTED = "The run was stopped before its command had started."
+NO_TIME_TO_START = (
+    "The command was never started: once the run was prepared, its limit left no more than the grace period. "
+    "Raise the limit, or shorten the grace period."
+)
+STOP_NOTES = {
+    StopReason.USER: "Stopping on request.",
+    StopReason.SPENDING_LIMIT: "Stopping: the spending limit is nearly reached.",
+    StopReason.TIME_LIMIT: "Stopping: the time limit is nearly reached.",
+    StopReason.SHUTDOWN: "Stopping: the worker is shutting down.",
+}
+
+
+class _Execution:
+    """One job from its preparation to its exit, on a thread, so that nothing slow can delay a deadline."""
+
     def __init__(
         self,
         assignment: Assignment,
         folder: RunFolder,
         log: Log,
         secrets: dict[str, str],
-        on_output: Callable[[], None] = lambda: None,
-        on_exit: Callable[[], None] = lambda: None,
+        on_output: Callable[[], None],
+        on_exit: Callable[[], None],
     ) -> None:
         self.job = job_class(assignment.spec.runtime)(assignment, folder, secrets)
         self.masker = Masker(secrets.values())
@@ -71,7 +98,7 @@ class Execution:
         """Why a job that ended by itself has failed, if it has."""
         if self._error is None and self.exit_code == 0:
             return None
-        sentence = self._error or self._own_words() or _exit_sentence(self.exit_code or 0)
+        sentence = self._error or self._reported_failure() or _exit_sentence(self.exit_code or 0)
         return self.masker.sentence(sentence).strip()[:MAX_REASON_CHARACTERS]
 
     def _run(self) -> None:
@@ -100,7 +127,7 @@ class Execution:
         found = {"code": code, **self.job.prepare(self._log)}
         write_whole(folder.provenance, json.dumps(_provenance(assignment) | found))
 
-    def _own_words(self) -> str:
+    def _reported_failure(self) -> str:
         file = open_inside(self._folder.report, self._folder.failure_file.name)
         if file is not None:
             with file, suppress(OSError):
@@ -123,17 +150,7 @@ def _provenance(assignment: Assignment) -> dict[str, Any]:
     }
 
 
-# MERGED quotas.py: Holds a job to its disk and memory limits.
-# A job that is far from its disk quota needs no scan before it could have reached it at this many bytes a second.
-FASTEST_WRITING = 8 * 1024 * MEBIBYTE
-FAR_PAUSE = 5
-
-
-def breach_of(job: Job) -> str | None:
-    return _breach(job, _room(job))
-
-
-def _room(job: Job) -> int:
+def _disk_left(job: Job) -> int:
     return job.assignment.disk_mb * MEBIBYTE - sum(map(disk_usage, job.folder.writable)) - job.hidden_disk_usage()
 
 
@@ -146,7 +163,9 @@ def _breach(job: Job, room: int) -> str | None:
     return None
 
 
-class Quotas:
+class _QuotaWatcher:
+    """Watches a job's disk and memory use, on a thread."""
+
     def __init__(self, job: Job) -> None:
         self.breach: str | None = None
         self._job = job
@@ -157,32 +176,9 @@ class Quotas:
         while self.breach is None:
             time.sleep(pause)
             scan = ScanTimer()
-            self.breach = _breach(self._job, room := _room(self._job))
+            self.breach = _breach(self._job, room := _disk_left(self._job))
             safe = 0 if self._job.spec.memory_mb else min(room / FASTEST_WRITING, FAR_PAUSE)
             pause = max(scan.pause(), safe)
-
-
-# MERGED keeper.py: The job's parent: a small process with no database, which ends the job on time whatever else has
-# MERGED failed.
-# MERGED
-# MERGED It takes `Orders` from the supervisor on stdin, wakes it for output, and leaves an `Ending` in the
-# MERGED run's folder.
-TICK_SECONDS = 0.1
-WATCH_SECONDS = 0.5
-ALIVE_SECONDS = 1
-SUPERVISOR_DIED = "Its supervisor died, so the job was ended."
-DECLARED_LOST = "Its worker was out of touch for longer than the lease, so the job was killed."
-NEVER_STARTED = "The run was stopped before its command had started."
-NO_TIME_TO_START = (
-    "The command was never started: once the run was prepared, its limit left no more than the grace period. "
-    "Raise the limit, or shorten the grace period."
-)
-STOP_NOTES = {
-    StopReason.USER: "Stopping on request.",
-    StopReason.SPENDING_LIMIT: "Stopping: the spending limit is nearly reached.",
-    StopReason.TIME_LIMIT: "Stopping: the time limit is nearly reached.",
-    StopReason.SHUTDOWN: "Stopping: the worker is shutting down.",
-}
 
 
 class Keeper:
@@ -194,22 +190,22 @@ class Keeper:
         self._orders = Orders(deadline=self._assignment.deadline)
         self._orphaned = False
         self._signalled = False
-        self._execution: Execution | None = None
-        self._quotas: Quotas | None = None
+        self._execution: _Execution | None = None
+        self._quotas: _QuotaWatcher | None = None
         self._killing = threading.Event()
         # Set by new orders and by the job's exit.
-        self._news = threading.Event()
+        self._changed = threading.Event()
 
-    def keep(self) -> None:
+    def run(self) -> None:
         processes.adopt_orphans()
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_signalled", True))
-        for task in (self._listen, self._show_life):
+        for task in (self._listen, self._heartbeat):
             threading.Thread(target=task, daemon=True).start()
-        ending = self._until_it_must_end()
+        ending = self._watch()
         if execution := self._execution:
             execution.cancel()
             if execution.started and not ending.failure:
-                self._wind_down(execution, ending)
+                self._stop_gracefully(execution, ending)
         ending.seconds = self._kill()
         self._close(ending)
 
@@ -217,38 +213,43 @@ class Keeper:
         for line in sys.stdin.buffer:
             if line.endswith(b"\n"):
                 self._orders = Orders.model_validate_json(line)
-                self._news.set()
+                self._changed.set()
         self._orphaned = True
-        self._news.set()
+        self._changed.set()
 
-    def _ring(self) -> None:
+    def _wake_supervisor(self) -> None:
         if self._wakeup_fd is not None:
             wake(self._wakeup_fd)
 
-    def _show_life(self) -> None:
+    def _heartbeat(self) -> None:
         """On a thread, because a disk that is busy with a checkpoint must not delay a deadline."""
         while not self._killing.wait(ALIVE_SECONDS) and self._seconds_left() > -KILL_MARGIN_SECONDS:
             self._folder.mark_alive(self._assignment.elapsed())
 
-    def _until_it_must_end(self) -> Ending:
-        while (ending := self._cause()) is None:
+    def _watch(self) -> Ending:
+        while (ending := self._reason_to_end()) is None:
             if self._execution is None and self._orders.secrets is not None:
-                self._execution = Execution(
-                    self._assignment, self._folder, self._log, self._orders.secrets, self._ring, self._news.set
+                self._execution = _Execution(
+                    self._assignment,
+                    self._folder,
+                    self._log,
+                    self._orders.secrets,
+                    self._wake_supervisor,
+                    self._changed.set,
                 )
             if self._execution and self._execution.started and self._quotas is None:
-                self._quotas = Quotas(self._execution.job)
-            self._rest(self._seconds_left() - self._assignment.spec.grace_seconds)
+                self._quotas = _QuotaWatcher(self._execution.job)
+            self._sleep(self._seconds_left() - self._assignment.spec.grace_seconds)
         return ending
 
-    def _rest(self, seconds: float) -> None:
-        """Wakes seldom while the job runs, but at once for news, and on time."""
+    def _sleep(self, seconds: float) -> None:
+        """Wakes seldom while the job runs, but at once for new orders or an exit, and on time."""
         execution = self._execution
         is_running = execution and execution.started and not execution.exited.is_set()
-        self._news.wait(min(seconds, WATCH_SECONDS if is_running else TICK_SECONDS))
-        self._news.clear()
+        self._changed.wait(min(seconds, WATCH_SECONDS if is_running else TICK_SECONDS))
+        self._changed.clear()
 
-    def _cause(self) -> Ending | None:
+    def _reason_to_end(self) -> Ending | None:
         orders, execution = self._orders, self._execution
         if execution and execution.exited.is_set():
             return Ending()
@@ -267,7 +268,7 @@ class Keeper:
             return "The worker could not record the job's output."
         return self._quotas.breach if self._quotas else None
 
-    def _wind_down(self, execution: Execution, ending: Ending) -> None:
+    def _stop_gracefully(self, execution: _Execution, ending: Ending) -> None:
         """SIGTERM, and the grace period. What a finished command leaves running gets the same."""
         if execution.exited.is_set():
             self._wait(execution, LINGER_SECONDS, terminate=False)
@@ -280,14 +281,14 @@ class Keeper:
         self._log.note(STOP_NOTES[reason])
         with suppress(OSError):
             self._folder.stopping.write_text(reason)
-        self._ring()
+        self._wake_supervisor()
 
-    def _wait(self, execution: Execution, seconds: float, *, terminate: bool) -> None:
+    def _wait(self, execution: _Execution, seconds: float, *, terminate: bool) -> None:
         end = time.monotonic() + seconds
         while time.monotonic() < end and not self._must_kill() and not _is_gone(execution):
             if terminate:
                 execution.job.terminate()
-            self._rest(min(end - time.monotonic(), self._seconds_left()))
+            self._sleep(min(end - time.monotonic(), self._seconds_left()))
 
     def _must_kill(self) -> bool:
         return self._seconds_left() <= 0 or self._orders.lost or bool(self._breach()) or self._folder.is_hurried()
@@ -314,7 +315,8 @@ class Keeper:
             execution.close()
             ending.exit_code = execution.exit_code
             if not (ending.lost or ending.failure or ending.stopped):
-                ending.failure = (breach_of(execution.job) if execution.started else None) or execution.failure()
+                breach = _breach(execution.job, _disk_left(execution.job)) if execution.started else None
+                ending.failure = breach or execution.failure()
         processes.reap()
         self._log.close()
         if ending.stopped and not (self._execution and self._execution.started):
@@ -325,11 +327,11 @@ class Keeper:
         clear_job(self._assignment)
 
 
-def _is_gone(execution: Execution) -> bool:
+def _is_gone(execution: _Execution) -> bool:
     return execution.exited.is_set() and not processes.descendants()
 
 
 if __name__ == "__main__":
-    Keeper(RunFolder(Path(sys.argv[1])), *map(int, sys.argv[2:])).keep()
+    Keeper(RunFolder(Path(sys.argv[1])), *map(int, sys.argv[2:])).run()
     # A normal exit would wait for the thread that is reading stdin.
     os._exit(0)

@@ -52,7 +52,7 @@ class Masker:
         return [self.event(line) for line in lines] if self._may_be_in(b"\n".join(lines)) else lines
 
     def split(self, data: bytes) -> tuple[bytes, bytes]:
-        """The masked text that can be written now, and the end that must wait because a secret may go on there."""
+        """The masked text that can be written now, and the end that must wait because it may begin a secret."""
         held = min((_unfinished_at(data, form) for form in self._forms), default=len(data))
         if held < len(data):
             for found in self._pattern.finditer(data):

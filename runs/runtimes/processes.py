@@ -1,3 +1,5 @@
+"""Process control: finding and ending all of a run's processes, even detached ones, and starting quickly."""
+
 import ctypes
 import fcntl
 import gc
@@ -13,7 +15,6 @@ from uuid import UUID
 
 import psutil
 
-# MERGED processes.py: Finds and ends the processes of one run, however they have tried to get away.
 RUN_VARIABLE = "HELDOUT_RUN_ID"
 _UNSHARE = [shutil.which("unshare") or "unshare", "--pid", "--kill-child", "--mount-proc", "--propagation=slave"]
 _PR_SET_PDEATHSIG = 1
@@ -44,7 +45,7 @@ def signal_at_exit(target: int, number: signal.Signals) -> None:
 
 
 def pid_namespace() -> list[str]:
-    """The words that start a command in a PID namespace, or none where the host forbids that.
+    """The arguments that start a command in a PID namespace, or none where the host forbids that.
 
     When the command ends, the kernel kills all else in the namespace. It keeps the caller's files, network and user.
     """
@@ -87,7 +88,7 @@ def send(processes: list[psutil.Process], number: signal.Signals) -> None:
 def kill_all(run_id: UUID, *, own: bool) -> bool:
     """Returns once none is left, and says whether there was any. With `own`, the caller's descendants go too."""
     found = False
-    # A process can fork between the look and the signal, so it takes an empty look to be sure.
+    # A process can fork between the scan and the signal, so it takes an empty scan to be sure.
     while processes := (own and descendants()) or [process for process in marked(run_id) if _is_ours(process)]:
         found = True
         send(processes, signal.SIGKILL)
@@ -111,10 +112,9 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-# MERGED loading.py:
 @contextmanager
 def freeze_gc() -> Iterator[None]:
-    """For a process's large imports. All that they load stays, so no collection need walk through it, now or later."""
+    """Wraps a process's large imports. What they load is never freed, so the garbage collector can skip it."""
     gc.disable()
     try:
         yield

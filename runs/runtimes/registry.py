@@ -1,3 +1,8 @@
+"""The runtimes, and how a job is killed and cleaned up in any of them.
+
+The Docker SDK is imported only where it is used, because loading it would be billed to every run.
+"""
+
 from heldout.capture.log import Log
 from runs.protocol.vocabulary import Runtime
 from runs.runtimes import bubblewrap, processes
@@ -5,10 +10,10 @@ from runs.runtimes.folder import Assignment, Ending, RunFolder
 from runs.runtimes.job import Job
 from runs.runtimes.process import ProcessJob
 
+KEEPER_DIED = "The process that kept the job died or froze, so the job was ended."
+HOST_FAILED = "The job and the processes that watched it ended without a report, as when a host restarts."
 
-# MERGED registry.py: The runtimes, and what is done to a job whichever of them it runs in.
-# MERGED
-# MERGED The Docker SDK is imported only where it is used, because loading it would be billed to every run.
+
 def job_class(runtime: Runtime) -> type[Job]:
     if runtime == Runtime.DOCKER:
         from runs.runtimes.container import ContainerJob
@@ -43,13 +48,8 @@ def clear_job(assignment: Assignment) -> None:
         remove_containers(assignment.run_id)
 
 
-# MERGED orphans.py:
-KEEPER_DIED = "The process that kept the job died or froze, so the job was ended."
-HOST_FAILED = "The job and the processes that watched it ended without a report, as when a host restarts."
-
-
 def end_orphaned_job(folder: RunFolder, *, own: bool) -> None:
-    """See that nothing is left of a job whose keeper is gone, and that it has an ending. `own`: we started it."""
+    """Kills what is left of a job whose keeper is gone, and writes its ending. `own`: this process started it."""
     assignment = folder.assignment()
     if folder.ending():
         # A git that the keeper started in its last moment may have escaped it.

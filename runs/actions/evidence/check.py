@@ -26,13 +26,13 @@ logger = logging.getLogger(__name__)
 
 RECHECK_AFTER = timedelta(days=1)
 RECHECK_SECONDS = 5
-# What a quick_check may read: the adapter, and apart from it some rows and small files. Opening a file has a cost too.
+# What a quick check may read: the adapter, and also some rows and small files. Opening a file has a cost too.
 QUICK_ADAPTER_BYTES = 128 * 1024 * 1024
 QUICK_BYTES = 4 * 1024 * 1024
 OPENING_BYTES = 16 * 1024
 # For each attempt of a phase that must be passed over to find its traces, which may be few.
 SEARCHING_BYTES = 64
-# A run's views read that much only once in this time, and a share of it in between.
+# Page views read that much of a run only once in this time, and a share of it in between.
 THROTTLE_SECONDS = 60
 THROTTLED_SHARE = 0.25
 
@@ -42,21 +42,21 @@ def recheck(run: Run, regrader: Regrader) -> None:
     if hasattr(run, "evidence"):
         sealed = Sealed(run)
         run.evidence.checked_at = timezone.now()
-        settle(sealed, {path: sealed.read(path) for path in sealed.expected()}, regrader)
+        _reassess(sealed, {path: sealed.read(path) for path in sealed.expected()}, regrader)
         run.evidence.save(update_fields=["checked_at"])
 
 
 def quick_check(run: Run, regrader: Regrader) -> None:
-    """A check quick enough for every view of a comparison. Of a large run it reads only a part."""
+    """For every view of a comparison. It reads only a part of a large run."""
     if hasattr(run, "evidence"):
         sealed = Sealed(run)
         share = 1 if cache.add(f"checked:{run.id}", True, THROTTLE_SECONDS) else THROTTLED_SHARE
         found = {path: sealed.read(path) for path in _affordable(sealed, share * QUICK_BYTES)}
-        (settle if _is_of_other_rules(sealed) else settle_if_changed)(sealed, found, regrader)
+        (_reassess if _is_of_other_rules(sealed) else reassess_if_changed)(sealed, found, regrader)
 
 
 def _is_of_other_rules(sealed: Sealed) -> bool:
-    """Whether it has yet to be held to the grading rules that an upgrade brought."""
+    """Whether it has yet to be checked against today's grading rules."""
     evidence = sealed.run.evidence
     graded_by = evidence.comparison.get("regraded_by") or (evidence.manifest or {}).get("grading_rules", 1)
     return bool(evidence.manifest and graded_by != GRADING_RULES and sealed.record)
@@ -75,14 +75,14 @@ def recheck_due(regrader: Regrader) -> None:
                 logger.exception("The evidence of run %s could not be checked.", evidence.run_id)
 
 
-def settle_if_changed(sealed: Sealed, found: Mapping[str, Digest | None], regrader: Regrader) -> None:
+def reassess_if_changed(sealed: Sealed, found: Mapping[str, Digest | None], regrader: Regrader) -> None:
     """The same bytes give the same comparison, so it is computed again only when a hash says that it must be."""
     if sealed.damage(found) != sealed.run.evidence.damage:
-        settle(sealed, found, regrader)
+        _reassess(sealed, found, regrader)
 
 
-def settle(sealed: Sealed, found: Mapping[str, Digest | None], regrader: Regrader) -> None:
-    """Store the comparison and the report that follow from these readings."""
+def _reassess(sealed: Sealed, found: Mapping[str, Digest | None], regrader: Regrader) -> None:
+    """Store the comparison and the report that follow from the digests in `found`."""
     run, evidence, rows = sealed.run, sealed.run.evidence, partial(results_of, sealed.run)
     # What retention removed while the files were read is no damage.
     evidence.refresh_from_db(fields=["omitted"])
@@ -110,7 +110,7 @@ def as_imported(assessment: Assessment) -> Assessment:
 
 
 def _affordable(sealed: Sealed, budget: float) -> Iterator[str]:
-    """What the verdict rests on comes first."""
+    """The files that fit the budget, starting with those on which the verdict rests."""
     expected, adapter = sealed.expected(), sealed.adapter_file()
     first = {*layout.DOCUMENTS, *layout.RESULTS.values()}
     for path in sorted(expected, key=lambda path: (path not in first, expected[path].size)):

@@ -1,3 +1,5 @@
+"""Hands out evidence as a bundle, a report or a shared link. Nothing is signed here: that happened at sealing."""
+
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from uuid import uuid4
@@ -9,7 +11,7 @@ from django.http import Http404
 from django.shortcuts import get_object_or_404
 from zipstream import ZipStream
 
-from runs.actions.evidence.check import quick_check, settle_if_changed
+from runs.actions.evidence.check import quick_check, reassess_if_changed
 from runs.actions.outputs import holds_secret
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.layout import Digest, Hasher, document_bytes, tag_files
@@ -23,13 +25,11 @@ from teams.actions.audit import record
 from teams.models import Membership, Role
 from teams.refusals import Conflict
 
-# MERGED export.py: Streams a run's bundle. Nothing is signed here: the attestation is the one that was made when it
-# MERGED was sealed.
 # These two say what the evidence shows, so they are written once everything else has been read.
 _CLAIMS = (layout.COMPARISON, layout.REPORT)
 
 
-def sealed_evidence(run: Run) -> Evidence:
+def _sealed_evidence(run: Run) -> Evidence:
     if hasattr(run, "evidence"):
         return run.evidence
     if run.status == Status.LOST:
@@ -45,9 +45,9 @@ def bundle_name(run: Run) -> str:
 
 def export_bundle(run: Run, regrader: Regrader, *, outputs: bool = True) -> Iterator[bytes]:
     """Refuses before it returns, so that a refusal never cuts a download short."""
-    evidence, sealed = sealed_evidence(run), Sealed(run)
+    evidence, sealed = _sealed_evidence(run), Sealed(run)
     if sealed.fault:
-        settle_if_changed(sealed, {}, regrader)
+        reassess_if_changed(sealed, {}, regrader)
         raise Conflict(f"No bundle can be made. {evidence.comparison['detail']}")
     left_out = {} if outputs else {path: "left_out" for path in sealed.subjects if path.startswith(layout.OUTPUTS)}
     return (block for block in _Writer(sealed, evidence.omitted | left_out).stream(regrader) if block)
@@ -72,7 +72,7 @@ class _Writer:
                 found[path] = sealed.read(path)
             elif path not in self._omitted:
                 yield from self._copy(path, found)
-        settle_if_changed(sealed, found, regrader)
+        reassess_if_changed(sealed, found, regrader)
         for path, content in self._claims().items():
             yield from self._payload(path, [content])
         for name, content in tag_files(self._written, document_of(run, layout.ATTESTATION), self._omitted).items():
@@ -114,12 +114,11 @@ class _Writer:
         yield from self._zip.all_files()
 
 
-# MERGED sharing.py: A read-only link to one run's report, for someone who has no account.
 @transaction.atomic
 def share_report(member: Membership, run: Run) -> None:
-    """A run has one link at a time, so sharing again keeps it."""
+    """Makes a read-only link for someone with no account. A run has one at a time, so sharing again keeps it."""
     require_role(member, Role.MEMBER)
-    evidence = sealed_evidence(run)
+    evidence = _sealed_evidence(run)
     if Evidence.objects.filter(pk=evidence.pk, share_id=None).update(share_id=uuid4()):
         record(member, "report.share", run.id, name=run.name)
     evidence.refresh_from_db(fields=["share_id"])
@@ -147,7 +146,7 @@ def shared_run(key: str) -> Run:
 
 def current_report(run: Run, regrader: Regrader) -> bytes:
     """Always written by this console. The HTML in an imported bundle is a stranger's, and is never served."""
-    evidence = sealed_evidence(run)
+    evidence = _sealed_evidence(run)
     quick_check(run, regrader)
     try:
         return retitled(document_of(run, Document.CURRENT_REPORT), public_name(run))

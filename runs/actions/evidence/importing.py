@@ -1,3 +1,5 @@
+"""Imports another console's bundle as a read-only run. It keeps its signature, and nothing is signed again."""
+
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import islice
@@ -10,8 +12,8 @@ from django.db.models import Count
 from django.utils import timezone
 
 from runs.actions.evidence.check import as_imported
-from runs.actions.evidence.history import note_look
-from runs.actions.evidence.sealing import keep_sealed, tell_planner_of
+from runs.actions.evidence.history import record_look
+from runs.actions.evidence.sealing import analyze_if_large, save_evidence
 from runs.actions.ingest.attempts import copy_results
 from runs.actions.ingest.metrics import outline_runs, store_metrics
 from runs.actions.ingest.rows import bulk_copy
@@ -33,66 +35,10 @@ from teams.actions.audit import record as audit
 from teams.models import Membership, Role
 from teams.refusals import Refused
 
-# MERGED loading.py: Fills an imported run's tables from its bundle, a batch at a time.
-T = TypeVar("T")
-
-
-def load_rows(run: Run, bundle: Bundle, record: Record) -> None:
-    for phase in Phase:
-        for results in _batches(results_in(bundle, record, phase), 1000):
-            copy_results(run, results)
-        _require_distinct(run, phase)
-    tell_planner_of(run)
-    if record.checkpoints_mixed:
-        run.phase_tallies.filter(phase=Phase.EVALUATION).update(mixed=True)
-    for phase in Phase:
-        if (path := layout.TRACES[phase]) in bundle.sizes:
-            for traces in _batches(lines_of(bundle, path, TraceLine), 50):
-                _load_traces(run, phase, traces)
-    for points in _batches(enumerate(lines_of(bundle, layout.METRICS, MetricLine)), 1000):
-        _load_metrics(run, points)
-    run.save(update_fields=["last_seq", "not_finite"])
-
-
-def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    source = iter(items)
-    return iter(lambda: list(islice(source, size)), [])
-
-
-def _require_distinct(run: Run, phase: Phase) -> None:
-    """Once for each phase. Postgres knows nothing of this run yet, and might read all of it for each batch."""
-    counts = run.attempts.aggregate(rows=Count("seq"), places=Count("seq", distinct=True))
-    if counts["rows"] != counts["places"]:
-        raise InvalidFile(layout.RESULTS[phase], "repeats the seq of an attempt in another phase")
-
-
-def _load_traces(run: Run, phase: Phase, traces: list[TraceLine]) -> None:
-    attempts = run.attempts.filter(phase=phase, seq__in=[trace.seq for trace in traces])
-    ids = dict(attempts.values_list("seq", "id"))
-    if len(ids) != len(traces):
-        raise InvalidFile(layout.TRACES[phase], "has a trace that belongs to no attempt")
-    bulk_copy(Trace, [Trace(attempt_id=ids[trace.seq], content=trace.trace) for trace in traces])
-    attempts.update(has_trace=True)
-
-
-def _load_metrics(run: Run, points: list[tuple[int, MetricLine]]) -> None:
-    # Each gets an id of its own, or two equal points would be taken for one event sent twice.
-    events = [
-        Metric(
-            kind="metric",
-            values={point.name: point.value},
-            event_id=str(line),
-            **point.model_dump(include={"step", "phase", "source"}),
-        )
-        for line, point in points
-    ]
-    store_metrics(run, events)
-
-
-# MERGED importing.py: Takes another console's bundle in as a read-only run. Its envelope is kept, and nothing is
-# MERGED signed again.
 MAX_BUNDLE_MIB = 64 * 1024
 _SHOWN_PROBLEMS = 5
+
+T = TypeVar("T")
 
 
 def import_bundle(member: Membership, source: Readable, regrader: Regrader) -> tuple[Run, bool]:
@@ -125,8 +71,8 @@ def _import(member: Membership, bundle: Bundle, regrader: Regrader) -> tuple[Run
             team=member.team, idempotency_key=key, defaults=_columns(member, record)
         )
         if created:
-            load_rows(run, bundle, record)
-            note_look(run)
+            _load_rows(run, bundle, record)
+            record_look(run)
             outline_runs(Run.objects.filter(pk=run.pk))
             _keep_evidence(run, bundle, record, as_imported(assessment), findings)
             audit(member, "run.import", run.id, name=run.name, signer=run.evidence.signer)
@@ -146,7 +92,7 @@ def _keep_evidence(run: Run, bundle: Bundle, record: Record, assessment: Assessm
     signer = findings.signer.fingerprint if findings.signer else ""
     documents = {path: bundle.document(path) for path in (*layout.DOCUMENTS, layout.ATTESTATION)}
     documents[Document.CURRENT_REPORT] = report_of(run, record, assessment, signer)
-    keep_sealed(run, record, assessment, documents, signer)
+    save_evidence(run, record, assessment, documents, signer)
     run.evidence.omitted = findings.omitted
     run.evidence.save(update_fields=["omitted"])
     # An export writes the tables again from these rows, so they must give back the bytes that were signed.
@@ -157,7 +103,7 @@ def _keep_evidence(run: Run, bundle: Bundle, record: Record, assessment: Assessm
 
 
 def _keep_files(run: Run, bundle: Bundle, record: Record) -> None:
-    """Storage has no transaction, so files come last and are taken back by hand."""
+    """Storage has no transaction, so files come last and are deleted again on failure."""
     with ExitStack() as undo:
         for block in bundle.blocks(layout.LOG) if layout.LOG in bundle.sizes else []:
             append_log(run.id, block)
@@ -167,3 +113,55 @@ def _keep_files(run: Run, bundle: Bundle, record: Record) -> None:
                 with bundle.open(entry.file) as file:
                     undo.callback(default_storage.delete, store_output(run.id, entry.path, file).key)
         undo.pop_all()
+
+
+def _load_rows(run: Run, bundle: Bundle, record: Record) -> None:
+    for phase in Phase:
+        for results in _batches(results_in(bundle, record, phase), 1000):
+            copy_results(run, results)
+        _require_distinct(run, phase)
+    analyze_if_large(run)
+    if record.checkpoints_mixed:
+        run.phase_tallies.filter(phase=Phase.EVALUATION).update(mixed=True)
+    for phase in Phase:
+        if (path := layout.TRACES[phase]) in bundle.sizes:
+            for traces in _batches(lines_of(bundle, path, TraceLine), 50):
+                _load_traces(run, phase, traces)
+    for points in _batches(enumerate(lines_of(bundle, layout.METRICS, MetricLine)), 1000):
+        _load_metrics(run, points)
+    run.save(update_fields=["last_seq", "not_finite"])
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    source = iter(items)
+    return iter(lambda: list(islice(source, size)), [])
+
+
+def _require_distinct(run: Run, phase: Phase) -> None:
+    """Not for each batch: Postgres has no statistics on this run yet, and might read all of it each time."""
+    counts = run.attempts.aggregate(rows=Count("seq"), places=Count("seq", distinct=True))
+    if counts["rows"] != counts["places"]:
+        raise InvalidFile(layout.RESULTS[phase], "repeats the seq of an attempt in another phase")
+
+
+def _load_traces(run: Run, phase: Phase, traces: list[TraceLine]) -> None:
+    attempts = run.attempts.filter(phase=phase, seq__in=[trace.seq for trace in traces])
+    ids = dict(attempts.values_list("seq", "id"))
+    if len(ids) != len(traces):
+        raise InvalidFile(layout.TRACES[phase], "has a trace that belongs to no attempt")
+    bulk_copy(Trace, [Trace(attempt_id=ids[trace.seq], content=trace.trace) for trace in traces])
+    attempts.update(has_trace=True)
+
+
+def _load_metrics(run: Run, points: list[tuple[int, MetricLine]]) -> None:
+    # Each gets an id of its own, or two equal points would be taken for one event sent twice.
+    events = [
+        Metric(
+            kind="metric",
+            values={point.name: point.value},
+            event_id=str(line),
+            **point.model_dump(include={"step", "phase", "source"}),
+        )
+        for line, point in points
+    ]
+    store_metrics(run, events)

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from runs.actions.evidence.history import keep_training
+from runs.actions.evidence.history import record_training
 from runs.evidence.assessment import FILES_CHECK, files_checked
 from runs.evidence.bundle import layout
 from runs.models import Evidence, Run, Trace
@@ -67,7 +67,7 @@ def _remove(run: Run, part: Part, files: dict[str, int]) -> None:
         run.log_chunks.all().delete()
         Run.objects.filter(pk=run.pk).update(log_size=0)
     else:
-        keep_training(run)
+        record_training(run)
         Trace.objects.filter(attempt__run=run).delete()
         run.attempts.filter(has_trace=True).update(has_trace=False)
     detail = {"name": run.name, "removed": part, "bytes": sum(files.values())}

@@ -1,3 +1,5 @@
+"""Checks and signs a run's evidence, once, when everything has arrived."""
+
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -7,8 +9,8 @@ from uuid import UUID
 from django.db import connection, transaction
 from django.utils import timezone
 
-from runs.actions.evidence.check import settle_if_changed
-from runs.actions.evidence.history import keep_training, note_looks, sealing_lock
+from runs.actions.evidence.check import reassess_if_changed
+from runs.actions.evidence.history import lock_sealing, record_looks, record_training
 from runs.actions.ingest.attempts import copy_results
 from runs.actions.ingest.batch import lock_run
 from runs.actions.ingest.unstepped import check_unstepped
@@ -28,59 +30,9 @@ from runs.queries.results import TRACE_BATCH, results_of
 from runs.queries.sealed import Sealed, report_of, signing_key, table_of
 from runs.queries.training import leaks_of
 
-# MERGED inheriting.py: A resumed program may have no untrained model left to score, so its run keeps the baseline of
-# MERGED the one it resumes.
-_INHERITED = "Kept from the resumed run"
-
-
-def inherit_baseline(run: Run) -> None:
-    """Copies the attempts that the run did not make again, so that its evidence is whole by itself."""
-    if run.kind != RunKind.CUSTOM or run.parent_id is None:
-        return
-    with transaction.atomic():
-        run = lock_run(run.id)
-        if hasattr(run, "evidence") or run.deleted_at:
-            return
-        for ancestor in reversed(ancestors(run)):
-            if not _is_as_sealed(ancestor):
-                break
-            lacking, last_seq = _lacking(run, ancestor), run.last_seq
-            while results := list(islice(lacking, TRACE_BATCH)):
-                _copy(run, ancestor, results)
-            # Any of the results that it lost may have been of this baseline.
-            run.results_lost += ancestor.results_lost if run.last_seq > last_seq else 0
-        run.save(update_fields=["last_seq", "results_lost"])
-
-
-def _is_as_sealed(ancestor: Run) -> bool:
-    """Or a new signature would vouch for damaged rows."""
-    if not hasattr(ancestor, "evidence"):
-        return True
-    sealed, path = Sealed(ancestor), layout.RESULTS[Phase.BASELINE]
-    return sealed.read(path) == sealed.subjects.get(path)
-
-
-def _lacking(run: Run, ancestor: Run) -> Iterator[ResultLine]:
-    made = set(run.attempts.filter(phase=Phase.BASELINE).values_list("task_id", "harness", "attempt"))
-    return (row for row in results_of(ancestor, Phase.BASELINE) if (row.task_id, row.harness, row.attempt) not in made)
-
-
-def _copy(run: Run, ancestor: Run, results: list[ResultLine]) -> None:
-    places = {row.seq: seq for seq, row in enumerate(results, run.last_seq + 1)}
-    for row in results:
-        row.seq = places[row.seq]
-        if _INHERITED not in (row.note or ""):
-            row.note = f"{row.note or ''} {_INHERITED} {ancestor.id}.".lstrip()
-    copy_results(run, results)
-    traces = Trace.objects.filter(attempt__run=ancestor, attempt__seq__in=places)
-    contents = {places[seq]: content for seq, content in traces.values_list("attempt__seq", "content")}
-    traced = run.attempts.filter(seq__in=contents)
-    Trace.objects.bulk_create(Trace(attempt=attempt, content=contents[attempt.seq]) for attempt in traced)
-    traced.update(has_trace=True)
-
-
-# MERGED sealing.py:
 ATTEMPTS_WORTH_ANALYSING = 20_000
+
+_INHERITED = "Kept from the resumed run"
 
 
 def seal(run_id: UUID | str, regrader: Regrader) -> None:
@@ -88,19 +40,19 @@ def seal(run_id: UUID | str, regrader: Regrader) -> None:
     due = Run.objects.filter(pk=run_id, evidence=None, ingested_at__isnull=False).exclude(status__in=UNFINISHED)
     if (run := due.first()) is None:
         return
-    inherit_baseline(run)
-    tell_planner_of(run)
+    _inherit_baseline(run)
+    analyze_if_large(run)
     if run.kind != RunKind.MANAGED:
         check_unstepped(run)
-    note_looks(run)
-    with transaction.atomic(), connection.cursor() as cursor:
+    record_looks(run)
+    with transaction.atomic():
         # Not the run's row, which would keep anyone from renaming or archiving it for as long as this takes.
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [sealing_lock(run_id)])
+        lock_sealing(run_id)
         if run := due.first():
             _seal(run, regrader)
 
 
-def tell_planner_of(run: Run) -> None:
+def analyze_if_large(run: Run) -> None:
     """If Postgres took a large new run for a small one, it might read all its rows to find a few."""
     if run.last_seq > ATTEMPTS_WORTH_ANALYSING:
         with connection.cursor() as cursor:
@@ -124,16 +76,16 @@ def _seal(run: Run, regrader: Regrader) -> None:
     subjects = {path: digest_blocks([content]) for path, content in documents.items()} | _table_digests(run, hashed)
     subjects |= {output.file: Digest(output.sha256, output.size) for output in record.outputs}
     documents |= {layout.ATTESTATION: sign(subjects, key), Document.CURRENT_REPORT: documents[layout.REPORT]}
-    keep_sealed(run, record, assessment, documents, signer)
+    save_evidence(run, record, assessment, documents, signer)
     _read_back(run, regrader)
 
 
 def _with_history(run: Run, record: Record) -> Record:
-    leaks = leaks_of(run, keep_training(run, record.job))
+    leaks = leaks_of(run, record_training(run, record.job))
     return record.model_copy(update={"earlier": earlier_looks(run), "leaks": leaks})
 
 
-def keep_sealed(run: Run, record: Record, assessment: Assessment, documents: dict[str, bytes], signer: str) -> None:
+def save_evidence(run: Run, record: Record, assessment: Assessment, documents: dict[str, bytes], signer: str) -> None:
     """Call inside a transaction."""
     run.evidence = Evidence.objects.create(
         run_id=run.id,
@@ -147,10 +99,10 @@ def keep_sealed(run: Run, record: Record, assessment: Assessment, documents: dic
 
 
 def _read_back(run: Run, regrader: Regrader) -> None:
-    """Outputs were signed with the hashes that they had on arrival, so no verdict shows before they are looked at."""
+    """Outputs were signed with the hashes that they had on arrival, so they are read again before a verdict shows."""
     sealed = Sealed(run)
     found = {path: sealed.read(path) for path in (sealed.adapter_file(), layout.LOG) if path}
-    settle_if_changed(sealed, found, regrader)
+    reassess_if_changed(sealed, found, regrader)
 
 
 def _hashed_results(run: Run, hashed: dict[str, Digest], phase: Phase) -> Iterator[ResultLine]:
@@ -169,3 +121,52 @@ def _table_digests(run: Run, hashed: dict[str, Digest]) -> dict[str, Digest]:
     tables = (*layout.RESULTS.values(), *layout.TRACES.values(), layout.METRICS, layout.LOG)
     digests = {path: hashed.get(path) or digest_blocks(readable(path)) for path in tables}
     return {path: digest for path, digest in digests.items() if digest.size or path in layout.REQUIRED}
+
+
+def _inherit_baseline(run: Run) -> None:
+    """Copies the baseline attempts of the resumed run that this one did not repeat.
+
+    A resumed program may have no untrained model left to score, and its evidence must be whole by itself.
+    """
+    if run.kind != RunKind.CUSTOM or run.parent_id is None:
+        return
+    with transaction.atomic():
+        run = lock_run(run.id)
+        if hasattr(run, "evidence") or run.deleted_at:
+            return
+        for ancestor in reversed(ancestors(run)):
+            if not _is_as_sealed(ancestor):
+                break
+            lacking, last_seq = _lacking(run, ancestor), run.last_seq
+            while results := list(islice(lacking, TRACE_BATCH)):
+                _copy(run, ancestor, results)
+            # Any of the results that it lost may have been of this baseline.
+            run.results_lost += ancestor.results_lost if run.last_seq > last_seq else 0
+        run.save(update_fields=["last_seq", "results_lost"])
+
+
+def _is_as_sealed(ancestor: Run) -> bool:
+    """A new signature must not vouch for damaged rows."""
+    if not hasattr(ancestor, "evidence"):
+        return True
+    sealed, path = Sealed(ancestor), layout.RESULTS[Phase.BASELINE]
+    return sealed.read(path) == sealed.subjects.get(path)
+
+
+def _lacking(run: Run, ancestor: Run) -> Iterator[ResultLine]:
+    made = set(run.attempts.filter(phase=Phase.BASELINE).values_list("task_id", "harness", "attempt"))
+    return (row for row in results_of(ancestor, Phase.BASELINE) if (row.task_id, row.harness, row.attempt) not in made)
+
+
+def _copy(run: Run, ancestor: Run, results: list[ResultLine]) -> None:
+    places = {row.seq: seq for seq, row in enumerate(results, run.last_seq + 1)}
+    for row in results:
+        row.seq = places[row.seq]
+        if _INHERITED not in (row.note or ""):
+            row.note = f"{row.note or ''} {_INHERITED} {ancestor.id}.".lstrip()
+    copy_results(run, results)
+    traces = Trace.objects.filter(attempt__run=ancestor, attempt__seq__in=places)
+    contents = {places[seq]: content for seq, content in traces.values_list("attempt__seq", "content")}
+    traced = run.attempts.filter(seq__in=contents)
+    Trace.objects.bulk_create(Trace(attempt=attempt, content=contents[attempt.seq]) for attempt in traced)
+    traced.update(has_trace=True)

@@ -1,3 +1,5 @@
+"""Stores task events as attempts and traces."""
+
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -20,7 +22,6 @@ from runs.protocol.manifest import reply_digest
 from runs.protocol.parsing import agrees, fingerprint
 from runs.protocol.vocabulary import Phase, RunKind
 
-# MERGED attempts.py:
 IDENTITY = ("phase", "task_id", "attempt", "step", "harness", "group", "source")
 CHANGING = (
     *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
@@ -103,7 +104,7 @@ class AttemptWriter:
             self._run.not_finite = self._run.not_finite or "reward"
 
     def _grading(self, event: TaskCompleted) -> dict[str, Any] | None:
-        """A comparison tells unchanged replies by their hashes. A recipe's rows must stay as its job digested them."""
+        """A comparison finds unchanged replies by hash. A managed run's rows must stay as its job hashed them."""
         if event.output is None or event.phase == Phase.TRAINING or self._run.kind == RunKind.MANAGED:
             return vars(event.grading) if event.grading else None
         grading = event.grading or _NO_GRADING

@@ -1,3 +1,5 @@
+"""Stores one batch of a run's events, under the run's lock."""
+
 import json
 import reprlib
 from collections.abc import Sequence
@@ -19,8 +21,16 @@ from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import HELD_OUT_PHASES
 from teams.refusals import Conflict
 
-# MERGED lock.py:
 _BULKY = ("spec", "request", "config", "provenance", "notes")
+
+KEPT_REJECTIONS = 1000
+EXCERPT_CHARACTERS = 300
+_COLUMNS = [
+    *("events_accepted", "events_duplicate", "events_rejected", "events_repeated", "results_lost", "batch_refused"),
+    *("last_seq", "trained_after", "not_finite", "last_heard_at"),
+]
+# By index in the batch.
+Parsed = dict[int, Event]
 
 
 def lock_run(run_id: UUID | str) -> Run:
@@ -28,25 +38,14 @@ def lock_run(run_id: UUID | str) -> Run:
     return Run.with_deleted.select_for_update(no_key=True).defer(*_BULKY).get(pk=run_id)
 
 
-def require_open(run: Run) -> Run:
+def _require_open(run: Run) -> Run:
     if run.ingested_at:
         raise Conflict("This run has finished and its evidence is sealed, so nothing can be added to it.")
     return run
 
 
 def lock_open_run(run_id: UUID | str) -> Run:
-    return require_open(lock_run(run_id))
-
-
-# MERGED batch.py:
-KEPT_REJECTIONS = 1000
-EXCERPT_CHARACTERS = 300
-_COLUMNS = [
-    *("events_accepted", "events_duplicate", "events_rejected", "events_repeated", "results_lost", "batch_refused"),
-    *("last_seq", "trained_after", "not_finite", "last_heard_at"),
-]
-# By their places in the batch.
-Parsed = dict[int, Event]
+    return _require_open(lock_run(run_id))
 
 
 class Rejected(TypedDict):
@@ -62,7 +61,7 @@ class IngestReport:
 
 
 def ingest(run_id: UUID | str, items: Sequence[object]) -> IngestReport:
-    """Store a batch of events, each the bytes of its JSON or already decoded. A bad one costs only itself.
+    """Store a batch of events, each the bytes of its JSON or already decoded. A bad event does not fail the batch.
 
     An `EventError` among the items is counted as a rejection with that cause.
     """
@@ -74,9 +73,9 @@ def ingest(run_id: UUID | str, items: Sequence[object]) -> IngestReport:
 
 
 def ingest_locked(run: Run, items: Sequence[object], also_save: Sequence[str] = ()) -> IngestReport:
-    """For a caller that has the run from `lock_run`, and has changed those columns of it."""
+    """For a caller that has the run from `lock_run`, and has changed its columns in `also_save`."""
     report = IngestReport()
-    _add(require_open(run), _parse(items, report), items, report, also_save)
+    _add(_require_open(run), _parse(items, report), items, report, also_save)
     return report
 
 

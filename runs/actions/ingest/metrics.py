@@ -1,3 +1,5 @@
+"""Stores metric points, and keeps a thinned outline of each long series for its chart."""
+
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,40 +14,13 @@ from runs.protocol.events import Metric
 from runs.protocol.parsing import json_fingerprint, metric_content
 from runs.queries.metrics import pack, thinned_series
 
-# MERGED outlines.py: Keeps each long series thinned for its chart, mostly beside the requests that bring its points.
+# By name and phase.
+Series = dict[tuple[str, str], MetricSeries]
+
 # A series is outlined again once this many of its points are not covered.
 SLOW_OUTLINE_EVERY = 256
 # However far the reconciler is behind, a chart reads fewer points than this beside the outline.
 OUTLINE_EVERY = 131_072
-
-
-def outline_live_runs() -> None:
-    outline_runs(Run.objects.filter(concluded_at=None))
-
-
-def outline_runs(runs: QuerySet[Run]) -> None:
-    """It needs no lock: points are only added, so an outline of fewer of them is still right."""
-    series = MetricSeries.objects.filter(run__in=runs).alias(uncovered=F("count") - Coalesce("outline__count", 0))
-    _renew(series.filter(uncovered__gte=SLOW_OUTLINE_EVERY).values_list("id", flat=True))
-
-
-def renew_outlines(series: list[MetricSeries], earlier: dict[int, int]) -> None:
-    """`earlier` has each series' count before this batch."""
-    _renew(each.id for each in series if each.count // OUTLINE_EVERY > earlier[each.id] // OUTLINE_EVERY)
-
-
-def _renew(ids: Iterable[int]) -> None:
-    for owner in ids:
-        if points := thinned_series([owner])[owner]:
-            outline = MetricOutline(series_id=owner, count=points[-1].seq, points=pack(points))
-            MetricOutline.objects.bulk_create(
-                [outline], update_conflicts=True, unique_fields=["series"], update_fields=["count", "points"]
-            )
-
-
-# MERGED metrics.py:
-# By name and phase.
-Series = dict[tuple[str, str], MetricSeries]
 
 
 def store_metrics(run: Run, events: Sequence[Metric]) -> int:
@@ -64,12 +39,12 @@ def store_metrics(run: Run, events: Sequence[Metric]) -> int:
     MetricSeries.objects.bulk_create(
         grown, update_conflicts=True, unique_fields=["id"], update_fields=["count", "last_value"]
     )
-    renew_outlines(grown, earlier)
+    _renew(each.id for each in grown if each.count // OUTLINE_EVERY > earlier[each.id] // OUTLINE_EVERY)
     return len(fresh)
 
 
 def _series_of(run: Run, events: Sequence[Metric]) -> Series:
-    """Those that the run does not have yet are made."""
+    """Creates those that the run does not have yet."""
     keys = dict.fromkeys((name, event.phase or "") for event in events for name in event.values)
     series = {(each.name, each.phase): each for each in run.metric_series.filter(name__in={name for name, _ in keys})}
     new = [MetricSeries(run=run, name=key[0], phase=key[1], ids_by_step=True) for key in keys if key not in series]
@@ -77,7 +52,7 @@ def _series_of(run: Run, events: Sequence[Metric]) -> Series:
 
 
 def _event_id(run: Run, event: Metric, series: Series) -> UUID:
-    """The same for a repeat. Stored points depend on how it is made."""
+    """A repeated event gets the same id. Stored points depend on this formula."""
     # With neither a step nor an id, an equal value may well be a new measurement.
     if event.step is None and event.event_id is None:
         return uuid4()
@@ -106,4 +81,23 @@ def _points(run: Run, events: dict[UUID, Metric], series: Series) -> Iterator[Me
                 step=event.step,
                 value=owner.last_value,
                 source=event.source,
+            )
+
+
+def outline_live_runs() -> None:
+    outline_runs(Run.objects.filter(concluded_at=None))
+
+
+def outline_runs(runs: QuerySet[Run]) -> None:
+    """It needs no lock: points are only added, so an outline of fewer of them is still right."""
+    series = MetricSeries.objects.filter(run__in=runs).alias(uncovered=F("count") - Coalesce("outline__count", 0))
+    _renew(series.filter(uncovered__gte=SLOW_OUTLINE_EVERY).values_list("id", flat=True))
+
+
+def _renew(ids: Iterable[int]) -> None:
+    for owner in ids:
+        if points := thinned_series([owner])[owner]:
+            outline = MetricOutline(series_id=owner, count=points[-1].seq, points=pack(points))
+            MetricOutline.objects.bulk_create(
+                [outline], update_conflicts=True, unique_fields=["series"], update_fields=["count", "points"]
             )

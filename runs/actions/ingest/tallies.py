@@ -1,3 +1,5 @@
+"""Updates the counters of phases and steps, and the spans from which a long reward curve is drawn."""
+
 import math
 from collections import defaultdict
 from collections.abc import Collection
@@ -15,7 +17,10 @@ from runs.protocol.manifest import ResultRow
 from runs.protocol.vocabulary import CHECKPOINT_PHASES, Outcome
 from runs.queries.metrics import MOST_BUCKETS
 
-# MERGED curve.py: Keeps the spans from which the reward curve of a long phase is drawn. A short one has none.
+COUNTERS = ["passed", "failed", "scored", "errors", "in_progress", "rewarded", "reward_sum"]
+COUNTER_OF = {Outcome.PASSED: "passed", Outcome.FAILED: "failed", Outcome.SCORED: "scored", Outcome.ERROR: "errors"}
+_ADD = "DO UPDATE SET " + ", ".join(f"{counter} = old.{counter} + EXCLUDED.{counter}" for counter in COUNTERS)
+
 # From the steps' own tallies and not from the batch, so that an event that comes late cannot leave a span wrong.
 _ADD_UP = """
     INSERT INTO runs_spantally (run_id, phase, width, number, steps, step, passed, failed, rewarded, reward_sum)
@@ -28,29 +33,6 @@ _ADD_UP = """
         passed = EXCLUDED.passed, failed = EXCLUDED.failed, rewarded = EXCLUDED.rewarded,
         reward_sum = EXCLUDED.reward_sum
 """
-
-
-def roll_up_curve(run_id: UUID, touched: Collection[tuple[str, int]]) -> None:
-    """After the tallies of these phases' steps have changed. The caller holds the run's lock."""
-    for phase in {str(phase) for phase, _ in touched}:
-        extent = StepTally.objects.filter(run_id=run_id, phase=phase).aggregate(first=Min("step"), last=Max("step"))
-        width = 1 << ((extent["last"] - extent["first"]) // (MOST_BUCKETS - 1)).bit_length()
-        if width == 1:
-            continue
-        spans = SpanTally.objects.filter(run_id=run_id, phase=phase)
-        if spans.filter(width=width).exists():
-            numbers = list({step // width for each, step in touched if each == phase})
-        else:
-            spans.delete()
-            numbers = list(range(extent["first"] // width, extent["last"] // width + 1))
-        with connection.cursor() as cursor:
-            cursor.execute(_ADD_UP, {"run": run_id, "phase": phase, "width": width, "numbers": numbers})
-
-
-# MERGED tallies.py:
-COUNTERS = ["passed", "failed", "scored", "errors", "in_progress", "rewarded", "reward_sum"]
-COUNTER_OF = {Outcome.PASSED: "passed", Outcome.FAILED: "failed", Outcome.SCORED: "scored", Outcome.ERROR: "errors"}
-_ADD = "DO UPDATE SET " + ", ".join(f"{counter} = old.{counter} + EXCLUDED.{counter}" for counter in COUNTERS)
 
 
 class Tallies:
@@ -95,7 +77,7 @@ class Tallies:
         for tally in self._checkpoints.values():
             tally.save()
         upsert(StepTally, steps, f"ON CONFLICT (run_id, phase, step) {_ADD}")
-        roll_up_curve(run_id, [(row["phase"], row["step"]) for row in steps])
+        _roll_up_curve(run_id, [(row["phase"], row["step"]) for row in steps])
 
     def _add_to_checkpoint(self, phase: str, step: int | None, added: dict[str, Any]) -> None:
         if phase not in self._checkpoints:
@@ -119,3 +101,20 @@ def _order(step: int | None) -> float:
 
 def _zeros() -> dict[str, Any]:
     return dict.fromkeys(COUNTERS, 0)
+
+
+def _roll_up_curve(run_id: UUID, touched: Collection[tuple[str, int]]) -> None:
+    """Updates the spans of long phases after these steps' tallies have changed. The caller holds the run's lock."""
+    for phase in {str(phase) for phase, _ in touched}:
+        extent = StepTally.objects.filter(run_id=run_id, phase=phase).aggregate(first=Min("step"), last=Max("step"))
+        width = 1 << ((extent["last"] - extent["first"]) // (MOST_BUCKETS - 1)).bit_length()
+        if width == 1:
+            continue
+        spans = SpanTally.objects.filter(run_id=run_id, phase=phase)
+        if spans.filter(width=width).exists():
+            numbers = list({step // width for each, step in touched if each == phase})
+        else:
+            spans.delete()
+            numbers = list(range(extent["first"] // width, extent["last"] // width + 1))
+        with connection.cursor() as cursor:
+            cursor.execute(_ADD_UP, {"run": run_id, "phase": phase, "width": width, "numbers": numbers})

@@ -102,18 +102,25 @@ def _came_early(run: Run) -> bool:
 
 
 def _passes_differ(run: Run) -> bool:
-    """Whole passes over the tasks are not samples of one model if the last scores unlike the others, or if they
-    outnumber the baseline's and nothing shows that training was over."""
+    """Whether repeated passes over the tasks look like different checkpoints.
+
+    They do if the last scores unlike the others, or if they outnumber the baseline's and nothing shows that training
+    was over.
+    """
     tasks = _by_task(_unstepped(run))
-    repeated = tasks.filter(tries__gt=1).aggregate(
-        tasks=Count("tries"), passes=Min("tries"), start=Min("first"), first_ends=Max("first"), last_begins=Min("last")
+    repeated = tasks.filter(repeats__gt=1).aggregate(
+        tasks=Count("repeats"),
+        passes=Min("repeats"),
+        start=Min("first"),
+        first_ends=Max("first"),
+        last_begins=Min("last"),
     )
     if 2 * repeated["tasks"] <= tasks.count() or repeated["first_ends"] > repeated["last_begins"]:
         return False
     is_last = Q(seq__gte=repeated["last_begins"])
     changes = tasks.annotate(change=Avg(_SCORE, filter=is_last) - Avg(_SCORE, filter=~is_last))
     differences = [row["change"] for row in changes.iterator() if row["change"]]
-    baseline = _by_task(run.attempts.filter(phase=Phase.BASELINE)).aggregate(most=Max("tries"))["most"]
+    baseline = _by_task(run.attempts.filter(phase=Phase.BASELINE)).aggregate(most=Max("repeats"))["most"]
     outnumber = baseline and repeated["passes"] > baseline and not 0 < run.trained_after < repeated["start"]
     return bool(outnumber) or sign_flip_bound(differences) < PASSES_DIFFER
 
@@ -123,4 +130,4 @@ def _unstepped(run: Run) -> QuerySet[Attempt]:
 
 
 def _by_task(attempts: QuerySet[Attempt]) -> QuerySet[Any, Any]:
-    return attempts.values("task_id", "harness").annotate(tries=Count("seq"), first=Min("seq"), last=Max("seq"))
+    return attempts.values("task_id", "harness").annotate(repeats=Count("seq"), first=Min("seq"), last=Max("seq"))

@@ -1,3 +1,8 @@
+"""Sends the outbox's messages, signed, and only to hosts that the operator allows.
+
+The console sits inside a network that its users may not be allowed to reach.
+"""
+
 import base64
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -16,10 +21,16 @@ from runs.models.webhook import Delivery, DeliveryStatus, Webhook
 from teams.keys import decrypt, derived_key
 from teams.refusals import Refused
 
-# MERGED targets.py: Where a webhook may point. The console sits inside a network that its users may not be allowed
-# MERGED to reach.
 MAX_URL = 2000
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+
+TIMEOUT_SECONDS = 5
+_TIMED_OUT = f"No answer within {TIMEOUT_SECONDS} seconds."
+
+RETRY_AFTER = [timedelta(seconds=seconds) for seconds in (10, 60, 300, 1800, 7200, 21600, 57600)]
+BATCH = 16
+# If the sender dies while sending, another retries after this long.
+CLAIM = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -77,13 +88,8 @@ def _parse(url: str) -> Target:
     return Target(parts.scheme, parts.hostname, _DEFAULT_PORTS[parts.scheme] if port is None else port, path)
 
 
-# MERGED post.py: One signed request. `http.client` follows no redirect and uses no proxy, so it reaches the allowed
-# MERGED host alone.
-TIMEOUT_SECONDS = 5
-
-
 @dataclass(frozen=True)
-class Answer:
+class Result:
     status: int | None
     error: str | None
 
@@ -92,23 +98,23 @@ def signing_secret(webhook: Webhook) -> str:
     return "whsec_" + base64.b64encode(derived_key(f"webhook {webhook.id}")).decode()
 
 
-def post(delivery: Delivery) -> Answer:
+def post(delivery: Delivery) -> Result:
     """Uses no database connection, so it can run in any thread."""
     try:
         # Checked again: the operator may have withdrawn the host since the webhook was made.
         target = allowed_target(decrypt(delivery.webhook.url_ciphertext, "The webhook's URL"))
         status = _request(target, delivery.body.encode(), _headers(delivery))
     except Refused as refusal:
-        return Answer(None, refusal.message)
+        return Result(None, refusal.message)
     except TimeoutError:
-        return Answer(None, f"No answer within {TIMEOUT_SECONDS} seconds.")
+        return Result(None, _TIMED_OUT)
     except OSError as error:
-        return Answer(None, f"The connection failed: {error.strerror or type(error).__name__}.")
+        return Result(None, f"The connection failed: {error.strerror or type(error).__name__}.")
     except (HTTPException, UnicodeError):
-        return Answer(None, "The receiver's name or answer was not valid HTTP.")
+        return Result(None, "The receiver's name or answer was not valid HTTP.")
     if 300 <= status < 400:
-        return Answer(status, f"The receiver answered {status}. Redirects are not followed; use the final URL.")
-    return Answer(status, None if 200 <= status < 300 else f"The receiver answered {status}.")
+        return Result(status, f"The receiver answered {status}. Redirects are not followed; use the final URL.")
+    return Result(status, None if 200 <= status < 300 else f"The receiver answered {status}.")
 
 
 def _headers(delivery: Delivery) -> dict[str, str]:
@@ -123,6 +129,7 @@ def _headers(delivery: Delivery) -> dict[str, str]:
 
 
 def _request(target: Target, body: bytes, headers: dict[str, str]) -> int:
+    """`http.client` follows no redirect and uses no proxy, so it reaches only the allowed host."""
     connect = HTTPSConnection if target.scheme == "https" else HTTPConnection
     connection = connect(target.host, target.port, timeout=TIMEOUT_SECONDS)
     try:
@@ -134,15 +141,8 @@ def _request(target: Target, body: bytes, headers: dict[str, str]) -> int:
         connection.close()
 
 
-# MERGED outbox.py:
-RETRY_AFTER = [timedelta(seconds=seconds) for seconds in (10, 60, 300, 1800, 7200, 21600, 57600)]
-BATCH = 16
-# If the sender dies with a message in hand, another takes it up after this long.
-CLAIM = timedelta(minutes=1)
-
-
 def deliver_webhooks() -> None:
-    """The reconciler's duty. Safe to run twice at once; a receiver that hangs delays it by a few seconds at most."""
+    """Run by the reconciler. Safe to run twice at once; a receiver that hangs delays it by a few seconds at most."""
     announce()
     send(_claim_due())
 
@@ -151,13 +151,13 @@ def send(deliveries: list[Delivery]) -> None:
     if not deliveries:
         return
     pool = ThreadPoolExecutor(len(deliveries))
-    answers = [pool.submit(post, delivery) for delivery in deliveries]
+    futures = [pool.submit(post, delivery) for delivery in deliveries]
     # A socket's timeout covers neither the name look-up nor an answer that trickles in.
-    wait(answers, TIMEOUT_SECONDS + 1)
+    wait(futures, TIMEOUT_SECONDS + 1)
     pool.shutdown(wait=False)
-    late = Answer(None, f"No answer within {TIMEOUT_SECONDS} seconds.")
-    for delivery, answer in zip(deliveries, answers, strict=True):
-        _settle(delivery, answer.result() if answer.done() else late)
+    late = Result(None, _TIMED_OUT)
+    for delivery, future in zip(deliveries, futures, strict=True):
+        _record_result(delivery, future.result() if future.done() else late)
 
 
 @transaction.atomic
@@ -169,9 +169,9 @@ def _claim_due() -> list[Delivery]:
     return claimed
 
 
-def _settle(delivery: Delivery, answer: Answer) -> None:
+def _record_result(delivery: Delivery, result: Result) -> None:
     now = timezone.now()
-    if answer.error is None:
+    if result.error is None:
         status, next_try_at = DeliveryStatus.DELIVERED, None
     elif delivery.run_id and delivery.tries < len(RETRY_AFTER):
         status, next_try_at = DeliveryStatus.PENDING, now + RETRY_AFTER[delivery.tries]
@@ -182,6 +182,6 @@ def _settle(delivery: Delivery, answer: Answer) -> None:
         next_try_at=next_try_at,
         tries=F("tries") + 1,
         last_tried_at=now,
-        response_status=answer.status,
-        error=answer.error,
+        response_status=result.status,
+        error=result.error,
     )

@@ -1,3 +1,5 @@
+"""Creates, tests and deletes a team's webhooks."""
+
 from collections.abc import Collection
 from datetime import timedelta
 from uuid import UUID

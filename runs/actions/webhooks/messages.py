@@ -1,3 +1,5 @@
+"""Writes webhook messages to the outbox. They follow from the state of runs, so that no crash can lose one."""
+
 import html
 import json
 from collections.abc import Iterator
@@ -16,10 +18,15 @@ from runs.protocol.spec import money_text
 from runs.protocol.vocabulary import RunKind, Status
 from runs.queries.attention import flags_of
 
-# MERGED messages.py: What a webhook's receiver is told.
 TEST_TOPIC = "webhook.test"
 # Slack refuses a section of more than 3,000 characters, and a failed run's reason can be longer.
 _SLACK_CHARACTERS = 500
+
+# An ending waits this long for its verdict. A lost run's evidence may never be sealed.
+VERDICT_WAIT = timedelta(minutes=1)
+LOOK_BACK = timedelta(days=7)
+# A job that prints every quarter of an hour stalls four times an hour.
+BETWEEN_STALLS = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -90,15 +97,6 @@ def _page_of(run: Run) -> str:
     return f"{settings.PUBLIC_URL}/runs/{run.id}/"
 
 
-# MERGED announce.py: Fills the outbox from the state of runs, not from their transitions, so that no crash can lose
-# MERGED a message.
-# An ending waits this long for its verdict. A lost run's evidence may never be sealed.
-VERDICT_WAIT = timedelta(minutes=1)
-LOOK_BACK = timedelta(days=7)
-# A job that speaks every quarter of an hour stalls four times an hour.
-BETWEEN_STALLS = timedelta(hours=1)
-
-
 def announce() -> None:
     now = timezone.now()
     for webhook in Webhook.objects.select_related("team"):
@@ -121,7 +119,7 @@ def _endings(webhook: Webhook) -> Iterator[Notice]:
     if Topic.ENDED not in webhook.topics:
         return
     now = timezone.now()
-    # A lost external run can speak again and then succeed, which is news.
+    # A lost external run can report again and then succeed, which is announced too.
     told = webhook.deliveries.filter(run=OuterRef("pk"), topic=Topic.ENDED, occasion=OuterRef("status"))
     ended = _runs(webhook).filter(
         Q(concluded_at__isnull=False) | Q(status=Status.LOST) | Q(finished_at__lt=now - VERDICT_WAIT),

@@ -1,3 +1,5 @@
+"""The offline verifier: checks that the files are those that were signed, and that the figures follow from the rows."""
+
 import json
 import math
 from collections import deque
@@ -19,8 +21,16 @@ from runs.evidence.record import FORMAT_VERSION, Record, ResultLine, RunFacts
 from runs.evidence.wording import counted, some_of
 from runs.protocol.vocabulary import Phase
 
+M = TypeVar("M", bound=BaseModel)
+TOLERANCE = 1e-9
+_OMISSIONS: dict[Omission, str] = {"left_out": "left out of this export", "pruned": "pruned by retention"}
+BEYOND_ANY_CHECK = (
+    "That the model gave these answers: a signature proves origin, not truth. `heldout reproduce` runs a recipe again.",
+    "The traces, log and metrics, beyond their hashes. Saved answers were not read from the replies again.",
+    "The wording of report.html. It is the signed file, but only the figures above were recomputed.",
+)
 
-# MERGED findings.py: What the verifier reports.
+
 class Problem(BaseModel):
     path: str
     kind: Literal["changed", "missing", "added", "signature", "invalid", "figures"]
@@ -53,76 +63,6 @@ class Findings(BaseModel):
         return not self.problems
 
 
-# MERGED integrity.py: Whether a bundle's files are exactly those that were signed.
-def check_integrity(bundle: Bundle, trusted: Ed25519PublicKey | None, findings: Findings) -> dict[str, Digest]:
-    """Returns the signed subjects; none if the attestation itself is at fault."""
-    if ATTESTATION not in bundle.sizes:
-        findings.problems.append(Problem(path=ATTESTATION, kind="missing", detail="is missing"))
-        return {}
-    try:
-        attestation = read_attestation(envelope := bundle.document(ATTESTATION))
-    except (BadAttestation, *READ_ERRORS) as error:
-        detail = str(error) if isinstance(error, BadAttestation) else "cannot be read"
-        findings.problems.append(Problem(path=ATTESTATION, kind="signature", detail=detail))
-        return {}
-    _check_signer(attestation, trusted, findings)
-    findings.omitted = _omitted(bundle, attestation)
-    payload = {path: digest for path, digest in attestation.subjects.items() if path not in findings.omitted}
-    tags = {name: digest_blocks([data]) for name, data in tag_files(payload, envelope, findings.omitted).items()}
-    findings.problems += _differences(bundle, payload | tags)
-    findings.files_checked = len(payload) + len(tags)
-    return attestation.subjects
-
-
-def _check_signer(attestation: Attestation, trusted: Ed25519PublicKey | None, findings: Findings) -> None:
-    inside = fingerprint(attestation.public_key)
-    findings.signer = Signer(fingerprint=inside, trusted=trusted is not None and fingerprint(trusted) == inside)
-    if trusted is not None and not findings.signer.trusted:
-        detail = f"is signed by the key {inside[:16]}, not by the key you gave ({fingerprint(trusted)[:16]})"
-        findings.problems.append(Problem(path=ATTESTATION, kind="signature", detail=detail))
-
-
-def _omitted(bundle: Bundle, attestation: Attestation) -> dict[str, str]:
-    """Only the omissions that the format allows. Any other makes the file differ from what is then expected of it."""
-    try:
-        stated = json.loads(bundle.document(OMITTED)) if OMITTED in bundle.sizes else {}
-    except (ValueError, RecursionError, *READ_ERRORS):
-        return {}
-    if not isinstance(stated, dict):
-        return {}
-    return {path: why for path, why in stated.items() if path in attestation.subjects and may_omit(path, why)}
-
-
-def _differences(bundle: Bundle, expected: dict[str, Digest]) -> Iterator[Problem]:
-    for path, digest in expected.items():
-        if path not in bundle.sizes:
-            yield Problem(path=path, kind="missing", detail="is missing")
-        elif not _is_unchanged(bundle, path, digest):
-            yield Problem(path=path, kind="changed", detail="was changed")
-    for path in (*sorted(bundle.sizes.keys() - expected.keys()), *bundle.outside):
-        yield Problem(path=path, kind="added", detail="was added")
-
-
-def _is_unchanged(bundle: Bundle, path: str, digest: Digest) -> bool:
-    # By size first, so that nothing larger than what was signed is ever expanded.
-    try:
-        return bundle.sizes[path] == digest.size and digest_blocks(bundle.blocks(path)) == digest
-    except READ_ERRORS:
-        return False
-
-
-# MERGED verify.py: The offline verifier: are the files those that were signed, and do the figures follow from the
-# MERGED rows?
-M = TypeVar("M", bound=BaseModel)
-TOLERANCE = 1e-9
-_OMISSIONS: dict[Omission, str] = {"left_out": "left out of this export", "pruned": "pruned by retention"}
-BEYOND_ANY_CHECK = (
-    "That the model gave these answers: a signature proves origin, not truth. `heldout reproduce` runs a recipe again.",
-    "The traces, log and metrics, beyond their hashes. Saved answers were not read from the replies again.",
-    "The wording of report.html. It is the signed file, but only the figures above were recomputed.",
-)
-
-
 class InvalidFile(Exception):
     """A file is as it was signed, but is not what the format requires."""
 
@@ -136,7 +76,7 @@ def verify(
 ) -> tuple[Findings, Assessment | None]:
     """The assessment comes only with a sound bundle."""
     findings, assessment = Findings(), None
-    subjects = check_integrity(bundle, trusted, findings)
+    subjects = _check_integrity(bundle, trusted, findings)
     if findings.sound:
         try:
             assessment = _recompute(bundle, subjects, regrader, findings)
@@ -229,3 +169,60 @@ def _not_checked(bundle: Bundle, findings: Findings, comparison: Comparison) -> 
             yield f"Files that were {words}, and are listed by hash only: {some_of(paths)}."
     if bundle.litter:
         yield f"Files that a file manager leaves behind, which are no part of the bundle: {some_of(bundle.litter)}."
+
+
+def _check_integrity(bundle: Bundle, trusted: Ed25519PublicKey | None, findings: Findings) -> dict[str, Digest]:
+    """Returns the signed subjects; none if the attestation itself is at fault."""
+    if ATTESTATION not in bundle.sizes:
+        findings.problems.append(Problem(path=ATTESTATION, kind="missing", detail="is missing"))
+        return {}
+    try:
+        attestation = read_attestation(envelope := bundle.document(ATTESTATION))
+    except (BadAttestation, *READ_ERRORS) as error:
+        detail = str(error) if isinstance(error, BadAttestation) else "cannot be read"
+        findings.problems.append(Problem(path=ATTESTATION, kind="signature", detail=detail))
+        return {}
+    _check_signer(attestation, trusted, findings)
+    findings.omitted = _omitted(bundle, attestation)
+    payload = {path: digest for path, digest in attestation.subjects.items() if path not in findings.omitted}
+    tags = {name: digest_blocks([data]) for name, data in tag_files(payload, envelope, findings.omitted).items()}
+    findings.problems += _differences(bundle, payload | tags)
+    findings.files_checked = len(payload) + len(tags)
+    return attestation.subjects
+
+
+def _check_signer(attestation: Attestation, trusted: Ed25519PublicKey | None, findings: Findings) -> None:
+    inside = fingerprint(attestation.public_key)
+    findings.signer = Signer(fingerprint=inside, trusted=trusted is not None and fingerprint(trusted) == inside)
+    if trusted is not None and not findings.signer.trusted:
+        detail = f"is signed by the key {inside[:16]}, not by the key you gave ({fingerprint(trusted)[:16]})"
+        findings.problems.append(Problem(path=ATTESTATION, kind="signature", detail=detail))
+
+
+def _omitted(bundle: Bundle, attestation: Attestation) -> dict[str, str]:
+    """Only the omissions that the format allows. Any other makes the file differ from what is then expected of it."""
+    try:
+        stated = json.loads(bundle.document(OMITTED)) if OMITTED in bundle.sizes else {}
+    except (ValueError, RecursionError, *READ_ERRORS):
+        return {}
+    if not isinstance(stated, dict):
+        return {}
+    return {path: why for path, why in stated.items() if path in attestation.subjects and may_omit(path, why)}
+
+
+def _differences(bundle: Bundle, expected: dict[str, Digest]) -> Iterator[Problem]:
+    for path, digest in expected.items():
+        if path not in bundle.sizes:
+            yield Problem(path=path, kind="missing", detail="is missing")
+        elif not _is_unchanged(bundle, path, digest):
+            yield Problem(path=path, kind="changed", detail="was changed")
+    for path in (*sorted(bundle.sizes.keys() - expected.keys()), *bundle.outside):
+        yield Problem(path=path, kind="added", detail="was added")
+
+
+def _is_unchanged(bundle: Bundle, path: str, digest: Digest) -> bool:
+    # By size first, so that nothing larger than what was signed is ever expanded.
+    try:
+        return bundle.sizes[path] == digest.size and digest_blocks(bundle.blocks(path)) == digest
+    except READ_ERRORS:
+        return False
