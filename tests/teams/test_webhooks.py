@@ -137,7 +137,7 @@ def test_a_receiver_that_hangs_does_not_hold_the_sender(hook, receiver, running,
     hook()
     finish(running)
     receiver.answering.clear()
-    monkeypatch.setattr(outbox, "TIMEOUT_SECONDS", -0.9)
+    monkeypatch.setattr(outbox, "WAIT_SECONDS", 0.1)
     deliver_webhooks()
     delivery = Delivery.objects.get()
     assert delivery.status == "pending" and delivery.error.startswith("No answer")

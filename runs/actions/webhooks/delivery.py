@@ -25,6 +25,8 @@ MAX_URL = 2000
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 TIMEOUT_SECONDS = 5
+# A socket's timeout covers neither the name look-up nor an answer that trickles in.
+WAIT_SECONDS = TIMEOUT_SECONDS + 1
 _TIMED_OUT = f"No answer within {TIMEOUT_SECONDS} seconds."
 
 RETRY_AFTER = [timedelta(seconds=seconds) for seconds in (10, 60, 300, 1800, 7200, 21600, 57600)]
@@ -152,8 +154,7 @@ def send(deliveries: list[Delivery]) -> None:
         return
     pool = ThreadPoolExecutor(len(deliveries))
     futures = [pool.submit(post, delivery) for delivery in deliveries]
-    # A socket's timeout covers neither the name look-up nor an answer that trickles in.
-    wait(futures, TIMEOUT_SECONDS + 1)
+    wait(futures, WAIT_SECONDS)
     pool.shutdown(wait=False)
     late = Result(None, _TIMED_OUT)
     for delivery, future in zip(deliveries, futures, strict=True):
