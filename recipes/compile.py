@@ -1,3 +1,8 @@
+"""What the console and a managed job agree on: the job's request, its run specification, and the files it handles.
+
+A recipe compiles to the same kind of specification as a custom command. Jobs import this, so it needs no Django.
+"""
+
 from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
@@ -9,9 +14,9 @@ from recipes.definition import (
     MAX_TASKS,
     MAX_TOKENS,
     WARM_START_OUTPUTS,
+    FrozenModel,
     Model,
     Overridable,
-    Part,
     Recipe,
     optional,
 )
@@ -19,35 +24,6 @@ from runs.protocol.manifest import MANIFEST_PATH
 from runs.protocol.spec import WORKER_PYTHON, Input, RunSpec
 from runs.protocol.vocabulary import Phase, Runtime
 
-# MERGED qualification_report.py: What a qualification job found, as it writes it to its outputs.
-QUALIFICATION_PATH = "qualification.json"
-
-
-class QualificationCheck(BaseModel):
-    name: str
-    passed: bool
-    detail: str
-    # One that is not is a warning: it may fail, and the recipe still qualifies.
-    blocking: bool = True
-
-    @property
-    def blocks(self) -> bool:
-        return self.blocking and not self.passed
-
-
-class QualificationReport(BaseModel):
-    checks: list[QualificationCheck]
-    # Starting Python and loading the model. Downloading it is left out, since a worker does that once.
-    setup_seconds: float
-    # For one held-out task in one phase.
-    seconds_per_task: float
-    seconds_per_step: float
-    hardware: str
-    # Of the files of a model that has no revision.
-    model_digest: str | None = None
-
-
-# MERGED compile.py: Turns a recipe and its settings into the same run specification that a custom command becomes.
 Mode = Literal["train_and_compare", "evaluate"]
 SweepRole = Literal["baseline", "arm", "winner"]
 
@@ -66,8 +42,18 @@ JOB_ENVIRONMENT = {
     "GOMP_SPINCOUNT": "3000",
 }
 
+QUALIFICATION_PATH = "qualification.json"
 
-class Settings(Part):
+CANDIDATE_INPUT = "candidate"
+ADAPTER_CONFIG, ADAPTER_FILE, MODEL_CONFIG = "adapter_config.json", "adapter_model.safetensors", "config.json"
+# No pickles and no code.
+_LOADABLE = (".json", ".safetensors", ".txt", ".model", ".jinja")
+_PICKLED = ("adapter_model.bin", "pytorch_model")
+
+Kind = Literal["adapter", "model"]
+
+
+class Settings(FrozenModel):
     tasks: Annotated[StrictInt, Field(ge=1)]
     # Not used when only the base model is evaluated.
     steps: Annotated[StrictInt, Field(ge=1, le=MAX_STEPS)]
@@ -83,8 +69,8 @@ class Settings(Part):
     sweep: SweepRole | None = optional()
 
 
-class JobRequest(Part):
-    """All that the job is told. It carries the whole recipe, so the job runs what was reviewed."""
+class JobRequest(FrozenModel):
+    """A job's whole input. It carries the whole recipe, so the job runs what was reviewed."""
 
     recipe: Recipe
     mode: Mode
@@ -162,14 +148,30 @@ def largest_task_count(recipe: Recipe) -> int:
     return min(recipe.environment.held_out_tasks or MAX_TASKS, MAX_TASKS)
 
 
-# MERGED candidate.py: What a checkpoint is, judged by the names of its files. Nothing here loads one.
-CANDIDATE_INPUT = "candidate"
-ADAPTER_CONFIG, ADAPTER_FILE, MODEL_CONFIG = "adapter_config.json", "adapter_model.safetensors", "config.json"
-# No pickles and no code.
-_LOADABLE = (".json", ".safetensors", ".txt", ".model", ".jinja")
-_PICKLED = ("adapter_model.bin", "pytorch_model")
+class QualificationCheck(BaseModel):
+    name: str
+    passed: bool
+    detail: str
+    # If false, a failure is only a warning, and the recipe still qualifies.
+    blocking: bool = True
 
-Kind = Literal["adapter", "model"]
+    @property
+    def blocks(self) -> bool:
+        return self.blocking and not self.passed
+
+
+class QualificationReport(BaseModel):
+    """What a qualification job found. It is written to `QUALIFICATION_PATH`."""
+
+    checks: list[QualificationCheck]
+    # Starting Python and loading the model. Downloading it is left out, since a worker does that once.
+    setup_seconds: float
+    # For one held-out task in one phase.
+    seconds_per_task: float
+    seconds_per_step: float
+    hardware: str
+    # Of the files of a model that has no revision.
+    model_digest: str | None = None
 
 
 class NotACheckpoint(ValueError):
@@ -181,7 +183,7 @@ def is_loaded(name: str) -> bool:
 
 
 def kind_of(names: Collection[str]) -> Kind:
-    """A folder that holds both is an adapter, as it is to transformers."""
+    """By the names of a checkpoint's files. A folder that holds both kinds is an adapter, as it is to transformers."""
     if ADAPTER_CONFIG in names and ADAPTER_FILE in names:
         return "adapter"
     whole = any(name.startswith("model") and name.endswith(".safetensors") for name in names)

@@ -1,3 +1,9 @@
+"""A recipe fixes everything about a managed run but its size and seed. The files in data/ hold the shipped ones.
+
+A field with a title is a setting. The file, the API's body, a launch's overrides and the forms take its type, range,
+label and help from here. Stored recipes are read with these ranges too, so never narrow one.
+"""
+
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,69 +20,6 @@ from environments.harnesses.definition import HarnessPlan
 from runs.protocol.fields import Label
 from runs.protocol.text import digest_of
 
-# MERGED warm_start.py: Supervised training before GRPO: the recipe's part, and the lines of its dataset.
-# A stored dataset appears at `$HELDOUT_INPUTS/warm_start/dataset.jsonl`, and a run's own in the outputs' `warm_start`.
-WARM_START_FOLDER = "warm_start"
-DATASET_NAME = "dataset.jsonl"
-WARM_START_OUTPUTS = [f"{WARM_START_FOLDER}/{pattern}" for pattern in ("adapter/**", "checkpoints/**", "*.json*")]
-MAX_EXAMPLES = 100_000
-_MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
-
-
-class WarmStart(BaseModel, extra="forbid", frozen=True):
-    source: Annotated[
-        Literal["solutions", "run"],
-        Field(description="The environment's reference solutions, or the passed training attempts of `run`."),
-    ] = "solutions"
-    run: Annotated[str | None, Field(max_length=36)] = None
-    # Of the dataset that was made from `run`. It is filled in when the recipe is saved.
-    sha256: Annotated[str | None, Field(pattern=r"^[0-9a-f]{64}$")] = None
-    examples: Annotated[int, Field(ge=1, le=MAX_EXAMPLES, title="Most examples")] = 256
-    epochs: Annotated[int, Field(ge=1, le=100, title="Epochs")] = 1
-    batch_size: Annotated[int, Field(ge=1, le=1024, title="Batch size")] = 8
-    learning_rate: Annotated[float, Field(gt=0, le=1, title="Warm start's learning rate")] = 3e-4
-
-    @model_validator(mode="after")
-    def _names_its_source(self) -> Self:
-        if (self.source == "run") != bool(self.run):
-            raise ValueError("needs run when its source is run, and takes none otherwise")
-        return self
-
-
-class Example(BaseModel):
-    """One conversation that passed, in the shape that TRL and OpenAI's API read."""
-
-    task_id: str
-    # The task's text, which gives its id in any environment that has it.
-    task: str | None = None
-    harness: str | None = None
-    messages: list[dict[str, Any]]
-    tools: list[dict[str, Any]] | None = None
-
-    def line(self) -> bytes:
-        return self.model_dump_json(exclude_none=True).encode() + b"\n"
-
-
-def to_imitate(messages: Sequence[Mapping[str, Any]], replies: int | None = None) -> list[dict[str, Any]]:
-    """The conversation up to its last reply. Assistant messages before the last `replies` came with the task."""
-    kept = [{name: message[name] for name in _MESSAGE_FIELDS if name in message} for message in messages]
-    turns = [index for index, message in enumerate(kept) if message["role"] == "assistant"]
-    for index in turns[:-replies] if replies else []:
-        # OpenAI's mark for a message that is not to be learnt.
-        kept[index]["weight"] = 0
-    return kept[: turns[-1] + 1] if turns else []
-
-
-def is_taught(message: Mapping[str, Any]) -> bool:
-    return message["role"] == "assistant" and message.get("weight") != 0
-
-
-# MERGED definition.py: A recipe fixes everything about a managed run but its size and seed. The files in data/ hold
-# MERGED the shipped ones.
-# MERGED
-# MERGED A field with a title is a setting. The file, the API's body, a launch's overrides and the forms take its
-# MERGED type, range,
-# MERGED label and help from here. Stored recipes are read with these ranges too, so never narrow one.
 DATA = Path(__file__).parent / "data"
 QUICKSTART = "arithmetic-135m"
 MAX_GPUS = 16
@@ -86,10 +29,17 @@ MAX_TOKENS = 2**20
 # Marks a number of the trainer's that a launch may override or sweep, if the recipe lists it in `open`.
 OVERRIDABLE = object()
 
+# A stored dataset appears at `$HELDOUT_INPUTS/warm_start/dataset.jsonl`, and a run's own in the outputs' `warm_start`.
+WARM_START_FOLDER = "warm_start"
+DATASET_NAME = "dataset.jsonl"
+WARM_START_OUTPUTS = [f"{WARM_START_FOLDER}/{pattern}" for pattern in ("adapter/**", "checkpoints/**", "*.json*")]
+MAX_EXAMPLES = 100_000
+_MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name")
+
 
 @dataclass(frozen=True)
 class InputLimit:
-    """Binds only what people give. A default that is derived from long tasks may exceed it."""
+    """A limit that applies only to users' input. A default that is derived from long tasks may exceed it."""
 
     limit: Any
 
@@ -115,11 +65,11 @@ def round_limit(tokens: float) -> int:
     return 1 << (ceil(tokens) - 1).bit_length()
 
 
-class Part(BaseModel):
+class FrozenModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class StartingAdapter(Part):
+class StartingAdapter(FrozenModel):
     """An earlier run's adapter. The baseline is scored with it, and training continues it."""
 
     run: str
@@ -127,7 +77,7 @@ class StartingAdapter(Part):
     sha256: str
 
 
-class Model(Part):
+class Model(FrozenModel):
     # On the hub, or the name of the folder.
     id: str
     # A commit, because a branch can move under a qualified recipe. A folder has none.
@@ -147,7 +97,7 @@ class Model(Part):
         return self
 
 
-class TaskSource(Part):
+class TaskSource(FrozenModel):
     adapter: str
     name: str
     label: str
@@ -161,7 +111,7 @@ class TaskSource(Part):
     evaluation_only: bool = optional(False)
 
 
-class Prompt(Part):
+class Prompt(FrozenModel):
     system: Annotated[str, InputLimit(Field(max_length=100_000))] = Field(
         title="System prompt", description="By default, it asks for the answer where the grader looks for it."
     )
@@ -190,7 +140,7 @@ class Prompt(Part):
         return self.model_copy(update={"max_new_tokens": max_new_tokens, "brevity": False})
 
 
-class TrainerSettings(Part):
+class TrainerSettings(FrozenModel):
     """Give a new one its default with `optional`, or every recipe's digest changes."""
 
     algorithm: Literal["GRPO"] = "GRPO"
@@ -209,6 +159,7 @@ class TrainerSettings(Part):
 
 # The label of each overridable setting, by its name.
 LABELS = {name: str(each.title) for name, each in TrainerSettings.model_fields.items() if OVERRIDABLE in each.metadata}
+
 Overridable: Any = Literal[tuple(LABELS)]
 
 
@@ -234,7 +185,27 @@ class Trainer(TrainerSettings):
         return self.prompts_per_step * self.samples_per_prompt
 
 
-class RecipeRuntime(Part):
+class WarmStart(BaseModel, extra="forbid", frozen=True):
+    source: Annotated[
+        Literal["solutions", "run"],
+        Field(description="The environment's reference solutions, or the passed training attempts of `run`."),
+    ] = "solutions"
+    run: Annotated[str | None, Field(max_length=36)] = None
+    # Of the dataset that was made from `run`. It is filled in when the recipe is saved.
+    sha256: Annotated[str | None, Field(pattern=r"^[0-9a-f]{64}$")] = None
+    examples: Annotated[int, Field(ge=1, le=MAX_EXAMPLES, title="Most examples")] = 256
+    epochs: Annotated[int, Field(ge=1, le=100, title="Epochs")] = 1
+    batch_size: Annotated[int, Field(ge=1, le=1024, title="Batch size")] = 8
+    learning_rate: Annotated[float, Field(gt=0, le=1, title="Warm start's learning rate")] = 3e-4
+
+    @model_validator(mode="after")
+    def _names_its_source(self) -> Self:
+        if (self.source == "run") != bool(self.run):
+            raise ValueError("needs run when its source is run, and takes none otherwise")
+        return self
+
+
+class RecipeRuntime(FrozenModel):
     # "any" takes CUDA where there is one, else the CPU.
     device: Literal["any", "cuda"] = Field(
         title="Runs on", json_schema_extra={"x-labels": {"any": "A CPU or a CUDA GPU", "cuda": "A CUDA GPU"}}
@@ -244,12 +215,12 @@ class RecipeRuntime(Part):
     grace_seconds: int = Field(default=30, ge=1, le=3600, title="Seconds to save on a stop")
 
 
-class Size(Part):
+class Size(FrozenModel):
     tasks: int = Field(ge=1, le=MAX_TASKS, title="Tasks")
     steps: int = Field(ge=1, le=MAX_STEPS, title="Steps")
 
 
-class Recipe(Part):
+class Recipe(FrozenModel):
     # A team's recipe ends in its version, as in "invoices@2".
     id: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*(@[1-9][0-9]*)?$")]
     title: str
@@ -293,3 +264,31 @@ def all_recipes() -> tuple[Recipe, ...]:
 
 def find_recipe(recipe_id: str) -> Recipe | None:
     return next((recipe for recipe in all_recipes() if recipe.id == recipe_id), None)
+
+
+class Example(BaseModel):
+    """One conversation that passed, in the shape that TRL and OpenAI's API read."""
+
+    task_id: str
+    # The task's text, which gives its id in any environment that has it.
+    task: str | None = None
+    harness: str | None = None
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] | None = None
+
+    def line(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode() + b"\n"
+
+
+def to_imitate(messages: Sequence[Mapping[str, Any]], replies: int | None = None) -> list[dict[str, Any]]:
+    """The conversation up to its last reply. Assistant messages before the last `replies` came with the task."""
+    kept = [{name: message[name] for name in _MESSAGE_FIELDS if name in message} for message in messages]
+    turns = [index for index, message in enumerate(kept) if message["role"] == "assistant"]
+    for index in turns[:-replies] if replies else []:
+        # OpenAI's mark for a message that is not to be learnt.
+        kept[index]["weight"] = 0
+    return kept[: turns[-1] + 1] if turns else []
+
+
+def is_taught(message: Mapping[str, Any]) -> bool:
+    return message["role"] == "assistant" and message.get("weight") != 0

@@ -1,3 +1,8 @@
+"""Pins a model on the hub to a commit, and reads a model's configuration and chat template without loading it.
+
+The hub gets the team's token, never the operator's.
+"""
+
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -17,8 +22,12 @@ from runs.protocol.spec import StoredFile
 from teams.models import Team
 from teams.refusals import Conflict, Refused
 
+MAX_FILE_BYTES = 4 * 2**20
+THINKING_SWITCH = "enable_thinking"
+# Some models open their thoughts themselves, and then only the name shows it.
+_REASONING_MODEL_NAME = re.compile(r"think|reason|qwq|magistral|\br1\b", re.IGNORECASE)
 
-# MERGED hub.py: Turns a model's name on the hub into a commit, with the team's token and never the operator's.
+
 def pinned_model(
     team: Team, hub_id: str, revision: str | None = None, field: str = "model.id", *, whole: bool = True
 ) -> Model:
@@ -59,17 +68,9 @@ def _check_files(hub_id: str, names: list[str], field: str, whole: bool) -> None
         raise Refused(f"{hub_id} has no safetensors weights. Other formats can hold code, and are not loaded.", field)
 
 
-# MERGED model_facts.py: What a model's configuration and chat template say about it. The model is not loaded, and
-# MERGED the template not run.
-MAX_FILE_BYTES = 4 * 2**20
-THINKING_SWITCH = "enable_thinking"
-# Some models open their thoughts themselves, and then only the name shows it.
-_NAME_OF_A_THINKER = re.compile(r"think|reason|qwq|magistral|\br1\b", re.IGNORECASE)
-
-
 @dataclass(frozen=True)
 class ModelFacts:
-    """None is what cannot be read from here, as for a folder that only a worker has."""
+    """A field is None if it cannot be read from here, as for a folder that only a worker has."""
 
     name: str
     context: int | None = None
@@ -88,7 +89,9 @@ class ModelFacts:
             return options.get(THINKING_SWITCH) is not False
         opens_thoughts = "<think>" in template.rpartition("add_generation_prompt")[2]
         asked = options.get(THINKING_SWITCH) or options.get("thinking")
-        return bool(asked or opens_thoughts or "reasoning_effort" in template or _NAME_OF_A_THINKER.search(self.name))
+        return bool(
+            asked or opens_thoughts or "reasoning_effort" in template or _REASONING_MODEL_NAME.search(self.name)
+        )
 
 
 def facts_of(model: Model, team_id: UUID | str | None, stored: Sequence[StoredFile] = ()) -> ModelFacts:

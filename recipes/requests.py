@@ -1,15 +1,35 @@
+"""Request bodies for launches, drafts and plays. Pages build the same bodies that scripts send."""
+
 import json
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 from uuid import UUID
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictInt,
+    WithJsonSchema,
+    create_model,
+    model_validator,
+)
 
 from environments.episodes import Reply, ToolCall
 from environments.graders.spec import GraderSpec
 from recipes.compile import MAX_SEED, Mode, Tokens
-from recipes.definition import LABELS, MAX_STEPS, Model, Part, TaskSource, optional
-from recipes.trainer_values import Overrides
+from recipes.definition import (
+    LABELS,
+    MAX_STEPS,
+    FrozenModel,
+    Model,
+    TaskSource,
+    Trainer,
+    input_type,
+    optional,
+    settings_of,
+)
 from runs.protocol.fields import Dollars, Label, Notes, Seconds, Tags, inner_path
 from runs.protocol.spec import Input
 from runs.protocol.text import storable
@@ -17,12 +37,19 @@ from runs.protocol.vocabulary import Runtime
 from teams.refusals import Refused, TooLarge
 from teams.validation import Body, validated
 
-# MERGED requests.py: The kinds of launch body. Pages build the same bodies that scripts send.
 MAX_BODY_BYTES = 1024 * 1024
 MAX_SEEDS = 10
+MAX_ARMS = 32
 # Linux refuses a longer argument or variable, and would do so only after the run had been billed.
 MAX_ARGUMENT_CHARACTERS = 32_000
 RESERVED_VARIABLES = {f"HELDOUT_{name}" for name in ("RUN_ID", "EVENTS", "SPEC", "INPUTS", "RESUME", "FAILURE")}
+Pattern = Annotated[str, AfterValidator(inner_path)]
+
+FORMAT = "heldout.draft"
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 1024 * 1024
+
+MAX_REPLY_CHARACTERS = 100_000
 
 
 def _through_shell(command: object) -> object:
@@ -63,7 +90,18 @@ def _git_ref(ref: str) -> str:
     return ref
 
 
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if len(set(values)) < len(values):
+        raise ValueError("lists a value twice")
+    return values
+
+
 Argument = Annotated[str, Field(max_length=MAX_ARGUMENT_CHARACTERS)]
+
 Command = Annotated[
     list[Argument],
     Field(min_length=1),
@@ -73,9 +111,34 @@ Command = Annotated[
         {"type": ["array", "string"], "items": {"type": "string"}, "description": "Words, or one line for `sh -c`."}
     ),
 ]
+
 Variable = Annotated[str, AfterValidator(_variable)]
-Pattern = Annotated[str, AfterValidator(inner_path)]
+
 Megabytes = Annotated[StrictInt, Field(ge=1, le=2**30)]
+
+
+T = TypeVar("T")
+
+Values = Annotated[
+    list[T],
+    Field(min_length=1, max_length=MAX_ARMS),
+    AfterValidator(_distinct),
+    BeforeValidator(_listed, json_schema_input_type=float | list[float]),
+]
+
+
+_OVERRIDES: dict[str, Any] = {
+    name: (Values[input_type(field)] | None, optional(title=field.title))  # type: ignore[misc]
+    for name, field in settings_of(Trainer).items()
+    if name in LABELS
+}
+
+Overrides: Any = create_model(
+    "Overrides",
+    __base__=Body,
+    __doc__="A number, or a list of numbers. Several values make a sweep, with an arm for each combination.",
+    **_OVERRIDES,
+)
 
 
 class Launch(Body):
@@ -233,6 +296,7 @@ class CandidateLaunch(Launch, Limits):
 
 
 AnyLaunch = RecipeLaunch | CommandLaunch | ExternalLaunch | CandidateLaunch
+
 _KINDS: dict[str, type[AnyLaunch]] = {
     "recipe": RecipeLaunch,
     "command": CommandLaunch,
@@ -251,11 +315,6 @@ def parse_launch(body: object) -> AnyLaunch:
     # NaN in a `config` is common, and is kept by name.
     return validated(_KINDS[kinds[0]], storable(body))
 
-
-# MERGED draft_format.py: A draft's choices, as the API takes them and as a file holds them.
-FORMAT = "heldout.draft"
-FORMAT_VERSION = 1
-MAX_FILE_BYTES = 1024 * 1024
 
 _Blank = BeforeValidator(lambda value: None if isinstance(value, str) and not value.strip() else value)
 
@@ -306,10 +365,6 @@ def choices_in(document: object) -> DraftChoices:
     return validated(DraftFile, document)
 
 
-# MERGED play_format.py: What a person at an environment asks for, and what a worker is told about it.
-MAX_REPLY_CHARACTERS = 100_000
-
-
 class PlayRequest(Body):
     environment: Annotated[Label | None, Field(description="The id of a catalog entry.")] = None
     recipe: Annotated[Label | None, Field(description="Plays the recipe's environment, with its grader.")] = None
@@ -345,8 +400,8 @@ class Move(Body):
         return Reply("", tool_calls=[call])
 
 
-class Table(Part):
-    """All that a worker needs to host a play."""
+class Table(FrozenModel):
+    """What a worker needs to host a play."""
 
     source: TaskSource
     grader: GraderSpec

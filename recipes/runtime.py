@@ -1,3 +1,8 @@
+"""What a worker would run a recipe with, as its labels, and what a recipe needs of them.
+
+Workers import this, so it imports neither torch nor vLLM.
+"""
+
 import hashlib
 import os
 import platform
@@ -15,40 +20,6 @@ from environments.host import process
 from recipes.definition import TaskSource
 from runs.protocol.text import digest_of
 
-# MERGED vllm_settings.py: What a worker's operator has said about vLLM. Workers read this too, so it imports neither
-# MERGED torch nor vLLM.
-# The sizes of adapter slot that vLLM offers.
-RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-_PRINT_VERSION = "from importlib import metadata; print(metadata.version('vllm'))"
-
-
-def sampler_setting() -> str:
-    return os.environ.get("HELDOUT_SAMPLER") or "auto"
-
-
-def named_python() -> str | None:
-    """The interpreter of an environment that has vLLM to itself."""
-    named = os.environ.get("HELDOUT_VLLM_PYTHON")
-    return str(Path(named).expanduser()) if named else None
-
-
-def vllm_python() -> str:
-    return named_python() or sys.executable
-
-
-def vllm_version() -> str | None:
-    """Of the vLLM that a job would start."""
-    try:
-        if python := named_python():
-            query = [python, "-I", "-c", _PRINT_VERSION]
-            return subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.strip() or None
-        return metadata.version("vllm")
-    except (metadata.PackageNotFoundError, OSError, subprocess.SubprocessError):
-        return None
-
-
-# MERGED runtime.py: What a worker would run a recipe with. It is read without importing torch, so that workers stay
-# MERGED small.
 TRAINING_LABEL = "training"
 SANDBOX_LABEL = "sandbox"
 REQUIRED_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers", "reasoning-gym")
@@ -78,6 +49,10 @@ JOB_SOURCES = (
     "runs/protocol/*.py",
     "runs/runtimes/*.py",
 )
+
+# The sizes of adapter slot that vLLM offers.
+VLLM_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_PRINT_VERSION = "from importlib import metadata; print(metadata.version('vllm'))"
 
 
 def worker_labels() -> dict[str, str]:
@@ -138,8 +113,6 @@ def _gpu_name() -> str | None:
         return None
 
 
-# MERGED needs.py: What a recipe needs of a worker besides the training libraries, by the labels that
-# MERGED recipes/runtime.py gives one.
 def unmet_need(source: TaskSource, grader: GraderSpec, labels: Mapping[str, str]) -> str | None:
     """Why a worker with these labels cannot host the environment."""
     adapter = adapter_named(source.adapter)
@@ -161,3 +134,28 @@ def _executes_code(source: TaskSource, grader: GraderSpec) -> bool:
     family = adapter_named(source.adapter).family(source.name)
     scorer = family is not None and family.executes_replies
     return scorer or any(isinstance(part, MathPart | PythonPart) for part in grader.parts)
+
+
+def sampler_setting() -> str:
+    return os.environ.get("HELDOUT_SAMPLER") or "auto"
+
+
+def named_python() -> str | None:
+    """The interpreter of an environment that has vLLM to itself."""
+    named = os.environ.get("HELDOUT_VLLM_PYTHON")
+    return str(Path(named).expanduser()) if named else None
+
+
+def vllm_python() -> str:
+    return named_python() or sys.executable
+
+
+def vllm_version() -> str | None:
+    """The version of the vLLM that a job would start."""
+    try:
+        if python := named_python():
+            query = [python, "-I", "-c", _PRINT_VERSION]
+            return subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.strip() or None
+        return metadata.version("vllm")
+    except (metadata.PackageNotFoundError, OSError, subprocess.SubprocessError):
+        return None

@@ -1,3 +1,8 @@
+"""How to use a trained adapter: code that loads it as its evaluation did, and its model card.
+
+Tests execute each snippet. The card has the hub's format, and claims no more than the run's comparison does.
+"""
+
 import json
 import re
 import shlex
@@ -9,13 +14,14 @@ from pydantic import BaseModel
 
 from recipes.definition import Recipe
 from recipes.queries.trained import Trained
-from recipes.runtime import RANKS
+from recipes.runtime import VLLM_LORA_RANKS
 from runs.evidence import wording
 from runs.evidence.report import plain
 
-# MERGED snippets.py: Commands and code that load a trained adapter as its evaluation did. Tests execute each of them.
 PORT = 8100
 SERVED_AS = "trained"
+
+CARD_NAME = "README.md"
 
 
 class Snippets(BaseModel):
@@ -63,7 +69,7 @@ print(tokenizer.decode(output[0, inputs['input_ids'].size(1):], skip_special_tok
 
 
 def _vllm_serve(recipe: Recipe, adapter: str) -> str:
-    rank = next((rank for rank in RANKS if rank >= recipe.trainer.lora_rank), RANKS[-1])
+    rank = next((rank for rank in VLLM_LORA_RANKS if rank >= recipe.trainer.lora_rank), VLLM_LORA_RANKS[-1])
     revision = ["--revision", recipe.model.revision] if recipe.model.revision else []
     return _command(
         ["vllm", "serve", _base(recipe), *revision],
@@ -85,10 +91,6 @@ def _vllm_request(recipe: Recipe, messages: list[dict[str, str]]) -> str:
 
 def _command(*lines: list[str]) -> str:
     return " \\\n  ".join(map(shlex.join, lines))
-
-
-# MERGED card.py: A model card in the hub's format. It claims what the run's comparison claims, and no more.
-CARD_NAME = "README.md"
 
 
 def model_card(trained: Trained, *, merged: bool = False) -> str:

@@ -1,3 +1,5 @@
+"""The only code that turns messages into tokens, and tokens into messages. Messages and tools have OpenAI's shape."""
+
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -14,78 +16,19 @@ from environments.graders.grade import with_system_prompt
 from environments.graders.reading import END_OF_THINKING, THINKING
 from recipes.definition import Prompt
 
-# MERGED tool_text.py: Tools as plain text, for chat templates that do not know them. It is the form that Hermes and
-# MERGED Qwen models use.
-Json = Mapping[str, Any]
-
-INSTRUCTIONS = (
-    "You can call these tools:\n{tools}\n"
-    'To call one, write:\n<tool_call>\n{{"name": NAME, "arguments": {{...}}}}\n</tool_call>'
-)
-_CALL = re.compile(r"\n?<tool_call>(.*?)</tool_call>", re.DOTALL)
-
-
-def with_tools_as_text(messages: Sequence[Json], tools: Sequence[Json]) -> list[dict[str, str]]:
-    """Only the roles system, user and assistant, and nothing but `content`."""
-    plain: list[dict[str, str]] = []
-    for before, message in zip([{}, *messages], messages, strict=False):
-        if message["role"] != "tool":
-            parts = [message["content"], *map(_call_text, message.get("tool_calls") or ())]
-            plain.append({"role": message["role"], "content": "\n".join(filter(None, parts))})
-            continue
-        result = f"<tool_response>\n{message['content']}\n</tool_response>"
-        # Many templates insist that user and assistant take turns.
-        if before.get("role") == "tool":
-            plain[-1]["content"] += f"\n{result}"
-        else:
-            plain.append({"role": "user", "content": result})
-    if not tools:
-        return plain
-    listed = INSTRUCTIONS.format(tools="\n".join(_json(tool.get("function", tool)) for tool in tools))
-    system = plain.pop(0)["content"] if plain and plain[0]["role"] == "system" else ""
-    return [{"role": "system", "content": f"{system}\n\n{listed}".lstrip()}, *plain]
-
-
-def read_tool_calls(reply: str) -> tuple[str, list[Json]]:
-    """The rest of the text, and each call's name and arguments. A call that cannot be read stays in the text."""
-    calls = []
-
-    def take(match: re.Match[str]) -> str:
-        try:
-            function = json.loads(match[1], strict=False)
-        except (ValueError, RecursionError):
-            return match[0]
-        if not is_call(function):
-            return match[0]
-        calls.append(function)
-        return ""
-
-    return _CALL.sub(take, reply), calls
-
-
-def is_call(function: object) -> bool:
-    return (
-        isinstance(function, dict)
-        and isinstance(function.get("name"), str)
-        and isinstance(function.get("arguments", {}), dict)
-    )
-
-
-def _call_text(call: Json) -> str:
-    function = call["function"]
-    return f"<tool_call>\n{_json({'name': function['name'], 'arguments': function['arguments']})}\n</tool_call>"
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-# MERGED chat.py: The only code that turns messages into tokens, and tokens into messages. Messages and tools have
-# MERGED OpenAI's shape.
 _REPLY = "HELDOUT-REPLY"
 # Enough for the tag and the line breaks after it, even at a token for each character.
 _TAG_TOKENS = 12
 _QUESTION = Message(role="user", content="")
+
+Json = Mapping[str, Any]
+
+# For chat templates that do not know tools. It is the form that Hermes and Qwen models use.
+_TOOL_INSTRUCTIONS = (
+    "You can call these tools:\n{tools}\n"
+    'To call one, write:\n<tool_call>\n{{"name": NAME, "arguments": {{...}}}}\n</tool_call>'
+)
+_CALL = re.compile(r"\n?<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -173,7 +116,7 @@ class Chat:
     ) -> tuple[str, list[Json]] | None:
         parsed = parse_response(self.tokenizer, list(sampled), prefix=list(prompt_ids), tools=list(tools))
         functions = [call.get("function") for call in parsed.get("tool_calls") or ()]
-        if not (functions and all(map(is_call, functions))):
+        if not (functions and all(map(_is_call, functions))):
             return None
         thought = parsed.get("reasoning_content")
         return (f"<think>\n{thought}\n</think>\n\n" if thought else "") + parsed["content"], functions
@@ -184,7 +127,7 @@ class Chat:
             if self._knows_tools:
                 options["tools"] = list(tools) or None
             else:
-                messages = with_tools_as_text(messages, tools)
+                messages = _with_tools_as_text(messages, tools)
         return self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=asks, **options)
 
     def _encode(self, text: str) -> list[int]:
@@ -209,3 +152,58 @@ def _with_object(function: Json) -> Json:
         with suppress(ValueError):
             arguments = json.loads(arguments)
     return {**function, "arguments": arguments}
+
+
+def _with_tools_as_text(messages: Sequence[Json], tools: Sequence[Json]) -> list[dict[str, str]]:
+    """Only the roles system, user and assistant, and nothing but `content`."""
+    plain: list[dict[str, str]] = []
+    for before, message in zip([{}, *messages], messages, strict=False):
+        if message["role"] != "tool":
+            parts = [message["content"], *map(_call_text, message.get("tool_calls") or ())]
+            plain.append({"role": message["role"], "content": "\n".join(filter(None, parts))})
+            continue
+        result = f"<tool_response>\n{message['content']}\n</tool_response>"
+        # Many templates insist that user and assistant take turns.
+        if before.get("role") == "tool":
+            plain[-1]["content"] += f"\n{result}"
+        else:
+            plain.append({"role": "user", "content": result})
+    if not tools:
+        return plain
+    listed = _TOOL_INSTRUCTIONS.format(tools="\n".join(_json(tool.get("function", tool)) for tool in tools))
+    system = plain.pop(0)["content"] if plain and plain[0]["role"] == "system" else ""
+    return [{"role": "system", "content": f"{system}\n\n{listed}".lstrip()}, *plain]
+
+
+def read_tool_calls(reply: str) -> tuple[str, list[Json]]:
+    """The rest of the text, and each call's name and arguments. A call that cannot be read stays in the text."""
+    calls = []
+
+    def take(match: re.Match[str]) -> str:
+        try:
+            function = json.loads(match[1], strict=False)
+        except (ValueError, RecursionError):
+            return match[0]
+        if not _is_call(function):
+            return match[0]
+        calls.append(function)
+        return ""
+
+    return _CALL.sub(take, reply), calls
+
+
+def _is_call(function: object) -> bool:
+    return (
+        isinstance(function, dict)
+        and isinstance(function.get("name"), str)
+        and isinstance(function.get("arguments", {}), dict)
+    )
+
+
+def _call_text(call: Json) -> str:
+    function = call["function"]
+    return f"<tool_call>\n{_json({'name': function['name'], 'arguments': function['arguments']})}\n</tool_call>"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

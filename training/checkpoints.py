@@ -1,3 +1,8 @@
+"""Saves checkpoints, and finds the one to resume from.
+
+A lost run may have delivered only some of a checkpoint's files, so each has an index of their hashes.
+"""
+
 import logging
 import shutil
 import signal
@@ -17,12 +22,12 @@ from training.reporter import Event
 from training.session import Session
 from training.workspace import SCRATCH, SamplerFailure, Stopped, publish, sha256_of, write_output
 
-# MERGED checkpoints.py: What a run leaves for the one that resumes it. A lost run may have delivered only some of
-# MERGED these files.
+logger = logging.getLogger(__name__)
+
+
 CHECKPOINTS = "checkpoints"
 ADAPTER = "adapter"
 ADAPTER_WEIGHTS = f"{ADAPTER}/{SAFETENSORS_WEIGHTS_NAME}"
-BASELINE = BASELINE_PATH
 # The newest may not have reached storage when a worker is lost.
 KEPT = 2
 # A model card and copies of what the base model's repository holds.
@@ -54,7 +59,7 @@ class SavedBaseline(BaseModel):
 
 
 def save_checkpoint(outputs: Path, written: Path, step: int, stages: list[Stage]) -> None:
-    """Takes over the folder that TRL has `written`."""
+    """Moves the folder that TRL has `written` into the outputs."""
     for path in [path for pattern in UNNEEDED for path in written.glob(pattern)]:
         path.unlink()
     _publish(outputs, written, f"{CHECKPOINTS}/step-{step}", step, stages)
@@ -73,7 +78,7 @@ def save_adapter(outputs: Path, written: Path, step: int, stages: list[Stage], m
 
 def inherit_adapter(outputs: Path, earlier: Path, checkpoint: Checkpoint) -> None:
     draft = Path(shutil.copytree(earlier / checkpoint.folder, outputs / SCRATCH / ADAPTER))
-    # What a run is handed may be read-only, and a folder must be writable to be moved.
+    # A resumed run's files may be read-only, and a folder must be writable to be moved.
     draft.chmod(0o755)
     _publish(outputs, draft, ADAPTER, checkpoint.step, checkpoint.stages)
 
@@ -90,7 +95,7 @@ def last_whole_checkpoint(outputs: Path) -> Checkpoint | None:
 
 def saved_baseline(outputs: Path) -> SavedBaseline | None:
     with suppress(OSError, ValidationError):
-        return SavedBaseline.model_validate_json((outputs / BASELINE).read_bytes())
+        return SavedBaseline.model_validate_json((outputs / BASELINE_PATH).read_bytes())
     return None
 
 
@@ -109,13 +114,8 @@ def _newest_first(outputs: Path) -> list[Checkpoint]:
     return sorted(found, key=lambda checkpoint: -checkpoint.step)
 
 
-# MERGED checkpointing.py: Takes a trainer to its last step. If a stop or another process's death comes first, no
-# MERGED whole step is lost.
-logger = logging.getLogger(__name__)
-
-
 class StepwiseTrainer(Trainer):
-    """What the GRPO trainer and the supervised one both change in transformers' own."""
+    """The base of the GRPO trainer and the supervised one."""
 
     def save_between_steps(self) -> None:
         """A checkpoint of the last whole step, for when the next could not be finished."""
@@ -128,6 +128,8 @@ class StepwiseTrainer(Trainer):
 
 
 class Checkpointing(TrainerCallback):
+    """Runs a trainer to its last step. If it is stopped, or another process dies, no finished step is lost."""
+
     def __init__(self, session: Session, start: Checkpoint | None, folder: Path) -> None:
         """The checkpoints and the adapter are published in `folder`."""
         self._session, self._start, self._folder = session, start, folder
@@ -172,5 +174,5 @@ class Checkpointing(TrainerCallback):
         session.save_manifest()
 
     def _stages(self, last_step: int) -> list[Stage]:
-        """All that the weights have been through."""
+        """Every stage of training that the weights have had."""
         raise NotImplementedError

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from environments.episodes import Message, Split, Task
+from environments.harnesses.check import scripted_policy
 from environments.host.client import solve
 from environments.splits import SCORING_SEED, distinct_tasks, split_of, training_tasks
 from recipes.compile import MAX_SEED
@@ -15,6 +16,7 @@ from recipes.definition import DATASET_NAME, WARM_START_FOLDER, Example, WarmSta
 from runs.protocol.text import loosely
 from runs.protocol.vocabulary import Outcome
 from training.chat import Chat
+from training.harnesses import HarnessDriver
 from training.rollouts import Row
 from training.session import Session
 from training.workspace import JobFailure, input_folder, sha256_of
@@ -81,10 +83,9 @@ def _solved(session: Session, plan: WarmStart) -> list[Example]:
     drawn = training_tasks(environment, seed, count, validating=_validating(session), scored=scored)
     tasks = list({task.id: task for task in drawn}.values())
     if harnesses:
-        # Imported here, because it needs the capture proxy's libraries.
-        from training.harness_demonstrations import demonstrations
-
-        examples = demonstrations(session, tasks)
+        # No other harness is shown, so that the rest stay unseen.
+        drivers = [cast(HarnessDriver, session.drivers[name]) for name in session.training_harnesses]
+        examples = [example for driver in drivers for example in _in_harness(driver, tasks)]
     else:
         examples = list(_played(session, tasks))
     if not examples:
@@ -99,6 +100,26 @@ def _played(session: Session, tasks: list[Task]) -> Iterator[Example]:
             messages = to_imitate(session.chat.opening(episode.messages), len(episode.replies))
             yield Example(
                 task_id=episode.task.id, task=episode.task.text, messages=messages, tools=episode.tools or None
+            )
+
+
+def _in_harness(driver: HarnessDriver, tasks: list[Task]) -> Iterator[Example]:
+    """A scripted policy leads the harness through the reference solutions. Only those that pass are kept."""
+    name = driver.program.harness.name
+    solvable = [(task, trial) for task, trial in zip(tasks, driver.trials(tasks), strict=True) if trial.task.command]
+    played = driver.runner.play([trial for _, trial in solvable], scripted_policy)
+    passed = [
+        (task, each)
+        for (task, _), each in zip(solvable, played, strict=True)
+        if each.judgement.outcome is Outcome.PASSED
+    ]
+    logger.info("Warm start: the solutions of %d of %d tasks passed in %s.", len(passed), len(tasks), name)
+    for task, each in passed:
+        for sequence in each.capture.sequences:
+            # Where a harness has rewritten its history, the earlier replies are taught by an earlier sequence.
+            messages = to_imitate(sequence.messages, sequence.replies)
+            yield Example(
+                task_id=task.id, task=task.text, harness=name, messages=messages, tools=sequence.tools or None
             )
 
 

@@ -20,7 +20,7 @@ DEFAULT_TURNS = 20
 
 
 @dataclass
-class _Play:
+class _LiveEpisode:
     episode: HostedEpisode
     group: int
     row: Row
@@ -52,48 +52,48 @@ class EpisodeDriver:
         numbers = [next(self._group_numbers) for _ in tasks]
         rollouts = []
         for wave in self._environment.waves(groups):
-            plays = list(map(self._begin, self._environment.start([tasks[group] for group in wave]), wave))
-            while going := self._within_limits(plays):
-                self._take_turn(going, decoding, numbers)
+            running = list(map(self._begin, self._environment.start([tasks[group] for group in wave]), wave))
+            while unfinished := self._within_limits(running):
+                self._take_turn(unfinished, decoding, numbers)
             self._sampler.forget()
-            rollouts += [play.rollout() for play in plays]
+            rollouts += [live.rollout() for live in running]
         for reason in {each.judgement.reason for each in rollouts if each.judgement.outcome is Outcome.ERROR}:
             logger.warning("An attempt ended in an error. %s", reason)
         return rollouts
 
-    def _begin(self, episode: HostedEpisode, group: int) -> _Play:
+    def _begin(self, episode: HostedEpisode, group: int) -> _LiveEpisode:
         if episode.judgement:
-            return _Play(episode, group, Row([]), [])
+            return _LiveEpisode(episode, group, Row([]), [])
         messages = self._chat.opening(episode.messages)
-        return _Play(episode, group, Row(self._chat.prompt_ids(messages, episode.tools)), messages)
+        return _LiveEpisode(episode, group, Row(self._chat.prompt_ids(messages, episode.tools)), messages)
 
-    def _within_limits(self, plays: list[_Play]) -> list[_Play]:
+    def _within_limits(self, running: list[_LiveEpisode]) -> list[_LiveEpisode]:
         """Those that may take another turn. The others are ended."""
         spent: dict[str, list[HostedEpisode]] = defaultdict(list)
-        for play in [play for play in plays if not play.episode.judgement]:
-            if len(play.episode.replies) >= self.max_turns:
-                spent[f"The episode had not ended after {self.max_turns} turns."].append(play.episode)
-            elif len(play.row.token_ids) >= self._max_tokens:
-                spent[f"The limit of {self._max_tokens:,} tokens left no room for a reply."].append(play.episode)
+        for live in [live for live in running if not live.episode.judgement]:
+            if len(live.episode.replies) >= self.max_turns:
+                spent[f"The episode had not ended after {self.max_turns} turns."].append(live.episode)
+            elif len(live.row.token_ids) >= self._max_tokens:
+                spent[f"The limit of {self._max_tokens:,} tokens left no room for a reply."].append(live.episode)
         for reason, episodes in spent.items():
             self._environment.stop(episodes, reason)
-        return [play for play in plays if not play.episode.judgement]
+        return [live for live in running if not live.episode.judgement]
 
-    def _take_turn(self, plays: list[_Play], decoding: Decoding, group_numbers: list[int]) -> None:
-        prompts = [play.row.token_ids for play in plays]
+    def _take_turn(self, running: list[_LiveEpisode], decoding: Decoding, group_numbers: list[int]) -> None:
+        prompts = [live.row.token_ids for live in running]
         rooms = [self._max_tokens - len(prompt) for prompt in prompts]
         completions = sample_within(self._sampler, prompts, rooms, decoding)
-        replies = list(map(self._reply, plays, completions, (group_numbers[play.group] for play in plays)))
-        responses = self._environment.step([play.episode for play in plays], replies)
-        for play, completion, reply, response in zip(plays, completions, replies, responses, strict=True):
-            play.row.add_sampled(completion)
+        replies = list(map(self._reply, running, completions, (group_numbers[live.group] for live in running)))
+        responses = self._environment.step([live.episode for live in running], replies)
+        for live, completion, reply, response in zip(running, completions, replies, responses, strict=True):
+            live.row.add_sampled(completion)
             turn = (response.last_turn or Turn([])) if isinstance(response, Judgement) else response
             paid = {} if turn.reward is None else {"reward": turn.reward}
-            play.messages += [cast(Message, {**reply.message, **paid}), *turn.messages]
+            live.messages += [cast(Message, {**reply.message, **paid}), *turn.messages]
             if not isinstance(response, Judgement):
-                play.row.add_given(self._chat.bridge_ids(completion.token_ids[-1], turn.messages))
+                live.row.add_given(self._chat.bridge_ids(completion.token_ids[-1], turn.messages))
 
-    def _reply(self, play: _Play, completion: Completion, group: int) -> Reply:
-        message = self._chat.read(play.row.token_ids, completion.token_ids, play.episode.tools)
+    def _reply(self, live: _LiveEpisode, completion: Completion, group: int) -> Reply:
+        message = self._chat.read(live.row.token_ids, completion.token_ids, live.episode.tools)
         truncated, calls = completion.finish_reason == "length", message.get("tool_calls", [])
         return Reply(message["content"], truncated, calls, list(completion.token_ids), self.trainer_state, group)

@@ -37,8 +37,8 @@ def run_job(request: JobRequest) -> None:
             from training.session import Workspace
 
         earlier = os.environ.get("HELDOUT_RESUME")
-        place = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)
-        run_phases(request, place, plan_tasks(request, environment), folder, download_seconds, followers)
+        workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)
+        run_phases(request, workspace, plan_tasks(request, environment), folder, download_seconds, followers)
 
 
 def main() -> int:

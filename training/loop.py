@@ -1,3 +1,5 @@
+"""The training phase, from the start or a checkpoint to a saved adapter, with each step's rollouts and metrics."""
+
 import logging
 import random
 import time
@@ -15,49 +17,20 @@ from transformers import TrainerControl, TrainerState, TrainingArguments
 import heldout
 from environments.episodes import Task
 from runs.protocol.manifest import SavedAdapter, Stage
-from runs.protocol.vocabulary import Phase
+from runs.protocol.vocabulary import Outcome, Phase
 from training.checkpoints import ADAPTER_WEIGHTS, Checkpoint, Checkpointing, inherit_adapter, last_whole_checkpoint
 from training.policy import why_stock_update
-from training.reporter import Outcome
 from training.rollouts import Rollout
 from training.session import Session
 from training.trainer import RolloutTrainer
 from training.workspace import SCRATCH, JobFailure, SamplerFailure, sha256_of
 
-
-# MERGED health.py: What a step's rollouts say about whether training can work.
-def has_contrast(groups: list[list[Rollout]]) -> bool:
-    return any(len({rollout.judgement.reward for rollout in group} - {None}) > 1 for group in groups)
-
-
-def health_of(rollouts: list[Rollout], sampling_seconds: float) -> dict[str, float]:
-    """Errors are left out, so a step of nothing but errors has no figures."""
-    rewards: dict[int, list[float]] = defaultdict(list)
-    for rollout in rollouts:
-        if rollout.judgement.reward is not None:
-            rewards[rollout.group].append(rollout.judgement.reward)
-    played = [rollout for rollout in rollouts if rollout.rows]
-    rows = [row for rollout in played for row in rollout.rows]
-    sampled = [logprob for row in rows for logprob, own in zip(row.logprobs, row.loss_mask, strict=True) if own]
-    if not (rewards and sampled):
-        return {}
-    return {
-        "reward": fmean(reward for group in rewards.values() for reward in group),
-        "no_contrast_share": fmean(len(set(group)) == 1 for group in rewards.values()),
-        "truncation_rate": fmean(each.cut_off for each in played),
-        "completion_length": len(sampled) / len(played),
-        "turns": sum(len(row.prompt_lengths) for row in rows) / len(played),
-        # The expected surprise at a sampled token is the entropy, and every sampler can supply it.
-        "entropy": -fmean(sampled),
-        "tokens_per_second": len(sampled) / sampling_seconds,
-    }
-
-
-# MERGED steps.py: What happens around each training step: its rollouts, its figures, and its checkpoint.
 logger = logging.getLogger(__name__)
 
-# Its counts of tokens are left out: the trainer is given blank rows, so they would be false.
-GRADERS_STATE = (
+
+# The fields of TrainerState that a Python grader gets.
+# Token counts are left out: the trainer is given blank rows, so they would be false.
+TRAINER_STATE_FIELDS = (
     "global_step",
     "max_steps",
     "epoch",
@@ -68,20 +41,61 @@ GRADERS_STATE = (
 )
 
 
+def run_training(session: Session) -> list[dict[str, float]]:
+    """Returns the metrics of each step taken, and leaves the policy's model without an adapter, as it found it."""
+    workspace, manifest = session.workspace, session.manifest
+    start = _starting_point(session)
+    reason = why_stock_update(session.policy.model.config, session.recipe.trainer)
+    manifest.provenance |= {"update": "trl" if reason else "packed", "update_reason": reason}
+    session.save_manifest()
+    steps = Steps(session, start)
+    if workspace.earlier and start and start.step == session.settings.steps:
+        inherit_adapter(workspace.outputs, workspace.earlier, start)
+    elif session.settings.sweep == "winner":
+        raise JobFailure("The adapter that won the sweep is missing or damaged, and another would not be the winner.")
+    else:
+        _train(session, steps, workspace.earlier / start.folder if workspace.earlier and start else None)
+    manifest.phases[Phase.TRAINING] = steps.reporter.record()
+    manifest.adapter = SavedAdapter(path=ADAPTER_WEIGHTS, sha256=sha256_of(workspace.outputs / ADAPTER_WEIGHTS))
+    session.save_manifest()
+    return steps.history
+
+
+def _starting_point(session: Session) -> Checkpoint | None:
+    if session.workspace.earlier is None:
+        return None
+    start = last_whole_checkpoint(session.workspace.earlier)
+    if start is None:
+        logger.info("There is no whole checkpoint to resume from, so training starts from the beginning.")
+        return None
+    logger.info("Resuming from the checkpoint after step %d.", start.step)
+    session.manifest.stages = start.stages
+    session.manifest.provenance["resumed_after_step"] = start.step
+    return start
+
+
+def _train(session: Session, steps: "Steps", checkpoint: Path | None) -> None:
+    folder, tasks = session.workspace.outputs / SCRATCH / "trainer", session.tasks.training
+    seed, start = session.settings.seed, session.start_adapter
+    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, start, session.ranks)
+    steps.train(trainer, checkpoint)
+    trainer.model.unload()
+
+
 class Steps(Checkpointing):
     def __init__(self, session: Session, start: Checkpoint | None) -> None:
-        super().__init__(session, start, session.place.outputs)
-        # What the weights have been through before this run's first step.
+        super().__init__(session, start, session.workspace.outputs)
+        # The stages of training before this run's first step.
         self._earlier_stages = list(session.manifest.stages)
         self._began = 0.0
         self._trainer_state: dict[str, Any] = {}
         self._health: dict[str, float] = {}
         self.reporter = session.reporter(Phase.TRAINING)
-        # The figures of each step that this run has taken.
+        # The metrics of each step that this run has taken.
         self.history: list[dict[str, float]] = []
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        self._trainer_state = {name: getattr(state, name) for name in GRADERS_STATE}
+        self._trainer_state = {name: getattr(state, name) for name in TRAINER_STATE_FIELDS}
 
     def collect(self, model: PeftModel, step: int, tasks: list[Task]) -> list[Rollout]:
         session, settings = self._session, self._session.recipe.trainer
@@ -102,7 +116,7 @@ class Steps(Checkpointing):
             rollouts = _with_rewards(rollouts, (coin.getrandbits(1) for _ in rollouts))
         self.reporter.completed(rollouts, step, seconds)
         self._health = health_of(rollouts, seconds)
-        if session.request.qualification and step == session.settings.steps and not has_contrast(session.groups):
+        if session.request.qualification and step == session.settings.steps and not _has_contrast(session.groups):
             logger.info("No group has had a better and a worse attempt, so made-up rewards test the update.")
             session.manifest.provenance["made_up_rewards_in_step"] = step
             return _with_rewards(rollouts, cycle((0, 1)))
@@ -113,21 +127,21 @@ class Steps(Checkpointing):
     ) -> None:
         if "loss" not in logs:
             return
-        figures = {
+        metrics = {
             name: logs[name] for name in ("loss", "grad_norm", "kl", "logprob_gap") if logs.get(name) is not None
         }
-        figures |= self._health | {"step_seconds": time.monotonic() - self._began}
-        self.history.append(figures)
-        heldout.metrics(figures, step=state.global_step, phase=Phase.TRAINING)
-        reward = f"mean reward {figures['reward']:.3f}" if "reward" in figures else "every attempt was an error"
-        logger.info("Step %d of %d: %s, %.1f s.", state.global_step, state.max_steps, reward, figures["step_seconds"])
+        metrics |= self._health | {"step_seconds": time.monotonic() - self._began}
+        self.history.append(metrics)
+        heldout.metrics(metrics, step=state.global_step, phase=Phase.TRAINING)
+        reward = f"mean reward {metrics['reward']:.3f}" if "reward" in metrics else "every attempt was an error"
+        logger.info("Step %d of %d: %s, %.1f s.", state.global_step, state.max_steps, reward, metrics["step_seconds"])
 
     def _stages(self, last_step: int) -> list[Stage]:
         session, done = self._session, self._start.step if self._start else 0
         per_step = session.recipe.trainer.prompts_per_step
         own = Stage(
             kind="resumed" if self._start else "grpo",
-            run_id=session.place.run_id,
+            run_id=session.workspace.run_id,
             first_step=done + 1,
             last_step=last_step,
             task_ids=list({task.id: None for task in session.tasks.training[done * per_step : last_step * per_step]}),
@@ -142,43 +156,28 @@ def _with_rewards(rollouts: list[Rollout], values: Iterator[int]) -> list[Rollou
     return [replace(rollout, judgement=replace(rollout.judgement, reward=reward)) for rollout, reward in pairs]
 
 
-# MERGED learning.py: The training phase, from the start or from a checkpoint, to a saved adapter.
-def run_training(session: Session) -> list[dict[str, float]]:
-    """Returns the figures of each step taken, and leaves the policy's model without an adapter, as it found it."""
-    place, manifest = session.place, session.manifest
-    start = _starting_point(session)
-    reason = why_stock_update(session.policy.model.config, session.recipe.trainer)
-    manifest.provenance |= {"update": "trl" if reason else "packed", "update_reason": reason}
-    session.save_manifest()
-    steps = Steps(session, start)
-    if place.earlier and start and start.step == session.settings.steps:
-        inherit_adapter(place.outputs, place.earlier, start)
-    elif session.settings.sweep == "winner":
-        raise JobFailure("The adapter that won the sweep is missing or damaged, and another would not be the winner.")
-    else:
-        _train(session, steps, place.earlier / start.folder if place.earlier and start else None)
-    manifest.phases[Phase.TRAINING] = steps.reporter.record()
-    manifest.adapter = SavedAdapter(path=ADAPTER_WEIGHTS, sha256=sha256_of(place.outputs / ADAPTER_WEIGHTS))
-    session.save_manifest()
-    return steps.history
+def _has_contrast(groups: list[list[Rollout]]) -> bool:
+    return any(len({rollout.judgement.reward for rollout in group} - {None}) > 1 for group in groups)
 
 
-def _starting_point(session: Session) -> Checkpoint | None:
-    if session.place.earlier is None:
-        return None
-    start = last_whole_checkpoint(session.place.earlier)
-    if start is None:
-        logger.info("There is no whole checkpoint to resume from, so training starts from the beginning.")
-        return None
-    logger.info("Resuming from the checkpoint after step %d.", start.step)
-    session.manifest.stages = start.stages
-    session.manifest.provenance["resumed_after_step"] = start.step
-    return start
-
-
-def _train(session: Session, steps: Steps, checkpoint: Path | None) -> None:
-    folder, tasks = session.place.outputs / SCRATCH / "trainer", session.tasks.training
-    seed, start = session.settings.seed, session.start_adapter
-    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, start, session.ranks)
-    steps.train(trainer, checkpoint)
-    trainer.model.unload()
+def health_of(rollouts: list[Rollout], sampling_seconds: float) -> dict[str, float]:
+    """Errors are left out, so a step of nothing but errors has no metrics."""
+    rewards: dict[int, list[float]] = defaultdict(list)
+    for rollout in rollouts:
+        if rollout.judgement.reward is not None:
+            rewards[rollout.group].append(rollout.judgement.reward)
+    played = [rollout for rollout in rollouts if rollout.rows]
+    rows = [row for rollout in played for row in rollout.rows]
+    sampled = [logprob for row in rows for logprob, own in zip(row.logprobs, row.loss_mask, strict=True) if own]
+    if not (rewards and sampled):
+        return {}
+    return {
+        "reward": fmean(reward for group in rewards.values() for reward in group),
+        "no_contrast_share": fmean(len(set(group)) == 1 for group in rewards.values()),
+        "truncation_rate": fmean(each.cut_off for each in played),
+        "completion_length": len(sampled) / len(played),
+        "turns": sum(len(row.prompt_lengths) for row in rows) / len(played),
+        # The mean negative log-probability of sampled tokens estimates the entropy, whatever the sampler.
+        "entropy": -fmean(sampled),
+        "tokens_per_second": len(sampled) / sampling_seconds,
+    }

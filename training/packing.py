@@ -1,3 +1,5 @@
+"""Packs sequences so that a shared prefix is computed once, and divides a step's rows into micro-batches."""
+
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,8 +14,14 @@ from trl.trainer.utils import pad
 
 from training.rollouts import Row
 
-# MERGED prefix_tree.py: Sequences packed into one row, in which a shared beginning appears once.
 ROOT = -1
+
+# Bounds the memory that activations need.
+TOKENS_PER_PASS = 1024
+# A micro-batch may be this many times larger if its rows are mostly a shared prefix, which each would compute again.
+SHARED_PREFIX_FACTOR = 3
+# A micro-batch that is this many times larger uses gradient checkpointing.
+CHECKPOINTING_FACTOR = 1.5
 
 
 class PrefixTree:
@@ -72,11 +80,13 @@ class PrefixTree:
         return (first <= own) & (own < first + torch.tensor(sizes[:-1]))
 
 
-# MERGED packed_logprobs.py: Log-probabilities with gradients, from one pass over the distinct prefixes of a batch.
 def packed_logprobs(
     model: PreTrainedModel, input_ids: Tensor, present: Tensor, scored: Tensor, temperature: float
 ) -> Tensor:
-    """Shaped like `input_ids`, and zero outside `scored`. `present` is false on padding."""
+    """Log-probabilities with gradients, from one forward pass over the distinct prefixes of a batch.
+
+    The result is shaped like `input_ids`, and zero outside `scored`. `present` is false on padding.
+    """
     tree = PrefixTree()
     predictors = []
     for ids, row_present, row_scored in zip(input_ids.cpu(), present.cpu(), scored.cpu(), strict=True):
@@ -100,24 +110,15 @@ def packed_logprobs(
     return chosen.new_zeros(input_ids.shape).masked_scatter(scored, chosen)
 
 
-# MERGED passes.py: Divides a step's rows into forward and backward passes, which bounds the memory that activations
-# MERGED need.
-TOKENS_PER_PASS = 1024
-# A pass takes this many times more where its rows are mostly a shared beginning, which each pass would compute again.
-SHARED_STRETCH = 3
-# Past this many times more, a layer's activations are computed again in the backward pass, and not kept.
-KEPT_STRETCH = 1.5
-
-
 @dataclass
-class Pass:
+class MicroBatch:
     rows: list[Row] = field(default_factory=list)
     advantages: list[float] = field(default_factory=list)
     size: int = 0
 
     @property
     def is_long(self) -> bool:
-        return self.size > KEPT_STRETCH * TOKENS_PER_PASS
+        return self.size > CHECKPOINTING_FACTOR * TOKENS_PER_PASS
 
     def columns(self, pad_id: int, device: torch.device) -> dict[str, Tensor]:
         """As TRL's loss takes them."""
@@ -136,18 +137,18 @@ class Pass:
         }
 
 
-def passes_of(rows: Sequence[tuple[Row, float]], packed: bool) -> Iterator[Pass]:
-    """Each row comes with its rollout's advantage. Packed rows count a shared beginning once."""
-    current, tree = Pass(), PrefixTree()
+def passes_of(rows: Sequence[tuple[Row, float]], packed: bool) -> Iterator[MicroBatch]:
+    """Each row comes with its rollout's advantage. Packed rows count a shared prefix once."""
+    current, tree = MicroBatch(), PrefixTree()
     for row, advantage in rows:
         tokens = row.token_ids
         growth = tree.growth(tokens)
         shared = len(tokens) - growth
         worth_sharing = shared > max(growth, TOKENS_PER_PASS / 2)
-        room = shared + SHARED_STRETCH * TOKENS_PER_PASS if worth_sharing else TOKENS_PER_PASS
+        room = shared + SHARED_PREFIX_FACTOR * TOKENS_PER_PASS if worth_sharing else TOKENS_PER_PASS
         if current.rows and current.size + growth > room:
             yield current
-            current, tree, growth = Pass(), PrefixTree(), len(tokens)
+            current, tree, growth = MicroBatch(), PrefixTree(), len(tokens)
         if packed:
             tree.add(tokens)
         current.rows.append(row)
@@ -158,7 +159,7 @@ def passes_of(rows: Sequence[tuple[Row, float]], packed: bool) -> Iterator[Pass]
 
 
 @contextmanager
-def sparing_memory(model: PeftModel) -> Iterator[None]:
+def gradient_checkpointing(model: PeftModel) -> Iterator[None]:
     base = model.get_base_model()
     if not base.supports_gradient_checkpointing:
         yield

@@ -1,3 +1,5 @@
+"""A job's work, from loading its model to writing its last output."""
+
 import logging
 import shutil
 import time
@@ -31,27 +33,16 @@ from training.session import Session, Workspace
 from training.task_plan import TaskPlan, earlier_stages
 from training.workspace import SCRATCH, JobFailure, input_folder, sha256_of, write_output
 
-
-# MERGED earlier_adapter.py: A recipe's model may be a base model with an earlier run's adapter. The baseline is
-# MERGED scored with it.
-def start_from(session: Session, adapter: StartingAdapter) -> None:
-    """The earlier run's stages become this run's first, so that the leak check sees what it was trained on."""
-    outputs = input_folder("adapter")
-    weights = outputs / ADAPTER_WEIGHTS
-    if not weights.is_file() or sha256_of(weights) != adapter.sha256:
-        raise JobFailure(f"The adapter of run {adapter.run} is not the one that the recipe names.")
-    session.start_adapter, session.manifest.stages = outputs / ADAPTER, earlier_stages(adapter)
-
-
-# MERGED phases.py: A job's work, from loading its model to its last output.
 logger = logging.getLogger(__name__)
+
+
 # The new name for this argument is unknown to the older transformers that vLLM needs.
 warnings.filterwarnings("ignore", "`gradient_checkpointing` is deprecated", FutureWarning)
 
 
 def run_phases(
     request: JobRequest,
-    place: Workspace,
+    workspace: Workspace,
     tasks: TaskPlan,
     folder: Path,
     download_seconds: float,
@@ -59,7 +50,7 @@ def run_phases(
 ) -> None:
     """`folder` holds the model."""
     try:
-        _run(request, place, tasks, folder, {"download": download_seconds}, followers)
+        _run(request, workspace, tasks, folder, {"download": download_seconds}, followers)
     except torch.OutOfMemoryError as error:
         logger.exception("Out of memory.")
         sentence = f"The GPU ran out of memory for {request.recipe.model.id}. Use a larger one or a smaller recipe."
@@ -70,7 +61,7 @@ def run_phases(
 
 def _run(
     request: JobRequest,
-    place: Workspace,
+    workspace: Workspace,
     tasks: TaskPlan,
     folder: Path,
     seconds: dict[str, float],
@@ -79,15 +70,15 @@ def _run(
     model = request.recipe.model
     digest = model_digest(model, folder, request.model_digest)
     with ExitStack() as opened:
-        policy, sampler = _load(request, place, folder, followers, opened)
+        policy, sampler = _load(request, workspace, folder, followers, opened)
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
-        session = Session(request, place, tasks, policy, sampler)
+        session = Session(request, workspace, tasks, policy, sampler)
         if request.recipe.harnesses:
             session.drivers |= opened.enter_context(open_harness_drivers(session))
         if digest:
             session.manifest.provenance["model"]["digest"] = digest
         if model.adapter:
-            start_from(session, model.adapter)
+            _start_from(session, model.adapter)
         session.save_manifest()
         with _timed(seconds, "scoring"):
             own = session.ranks.own_sampler if session.ranks else sampler
@@ -103,21 +94,21 @@ def _run(
             with _timed(seconds, "scoring"):
                 run_evaluation(session)
             # The newest entry only points at the adapter.
-            prune_checkpoints(place.outputs, kept=1)
+            prune_checkpoints(workspace.outputs, kept=1)
         if request.qualification:
-            write_output(place.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
-    shutil.rmtree(place.outputs / SCRATCH)
+            write_output(workspace.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
+    shutil.rmtree(workspace.outputs / SCRATCH)
 
 
 def _load(
-    request: JobRequest, place: Workspace, folder: Path, followers: Followers | None, opened: ExitStack
+    request: JobRequest, workspace: Workspace, folder: Path, followers: Followers | None, opened: ExitStack
 ) -> tuple[Policy, Sampler]:
-    hardware, sampler_for = claim_hardware(), partial(_sampler, request, place.candidate)
+    hardware, sampler_for = claim_hardware(), partial(_sampler, request, workspace.candidate)
     if followers is None:
         policy = load_policy(folder, hardware)
-        return policy, opened.enter_context(closing(sampler_for(place.outputs, policy)))
+        return policy, opened.enter_context(closing(sampler_for(workspace.outputs, policy)))
     ranks = opened.enter_context(closing(Ranks(followers)))
-    return ranks.open(folder, replace(hardware, processes=followers.count), sampler_for, place.outputs), ranks
+    return ranks.open(folder, replace(hardware, processes=followers.count), sampler_for, workspace.outputs), ranks
 
 
 def _sampler(request: JobRequest, candidate: Path | None, outputs: Path, policy: Policy) -> Sampler:
@@ -155,3 +146,12 @@ def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
     began = time.monotonic()
     yield
     seconds[name] = seconds.get(name, 0) + time.monotonic() - began
+
+
+def _start_from(session: Session, adapter: StartingAdapter) -> None:
+    """The earlier run's stages become this run's first, so that the leak check sees what it was trained on."""
+    outputs = input_folder("adapter")
+    weights = outputs / ADAPTER_WEIGHTS
+    if not weights.is_file() or sha256_of(weights) != adapter.sha256:
+        raise JobFailure(f"The adapter of run {adapter.run} is not the one that the recipe names.")
+    session.start_adapter, session.manifest.stages = outputs / ADAPTER, earlier_stages(adapter)

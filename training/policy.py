@@ -1,3 +1,5 @@
+"""The model under training, and the device, number format and thread count that it runs with."""
+
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +13,15 @@ from recipes.definition import Trainer
 from recipes.runtime import processor_name
 from training.workspace import JobFailure
 
-# MERGED hardware.py: The device, number format and thread count that suit the machine.
-# Past this, threads spend more time meeting after each small operation than they save on it.
-MOST_THREADS = 16
+# Past this, threads spend more time synchronising after each small operation than they save on it.
+MAX_THREADS = 16
+
+# Left unset, transformers would ask on the terminal whether to run a repository's code, and would fetch and run any
+# kernel on the hub that config.json names.
+OWN_CODE_ONLY = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+
+# Tokens meet only in attention, and the logits are one plain projection. The tests compare each with stock code.
+PACKABLE_MODELS = ("llama", "qwen2", "qwen3")
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Hardware:
 
 
 def claim_hardware() -> Hardware:
-    """Choose, and set torch up for the choice."""
+    """Chooses the hardware, and sets torch up for it."""
     threads = _thread_count()
     torch.set_num_threads(threads)
     is_given_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1")
@@ -70,13 +78,7 @@ def _thread_count() -> int:
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
     share = int(os.environ.get("HELDOUT_THREADS") or cores)
-    return max(min(cores, allowed, share, MOST_THREADS), 1)
-
-
-# MERGED policy.py: The model under training, at the recipe's revision.
-# Left unset, transformers would ask on the terminal whether to run a repository's code, and would fetch and run any
-# kernel on the hub that config.json names.
-OWN_CODE_ONLY = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+    return max(min(cores, allowed, share, MAX_THREADS), 1)
 
 
 @dataclass(frozen=True)
@@ -113,12 +115,6 @@ def load_policy(folder: Path, hardware: Hardware) -> Policy:
     return Policy(folder, model.to(hardware.device), tokenizer, hardware)
 
 
-# MERGED shortcuts.py: Where the tuned sampler and update give the same numbers as the libraries' own code, and where
-# MERGED they do not.
-# Tokens meet only in attention, and the logits are one plain projection. The tests compare each with stock code.
-PACKABLE_MODELS = ("llama", "qwen2", "qwen3")
-
-
 def why_not_packable(config: PreTrainedConfig) -> str | None:
     """Packing puts many sequences in one row and keeps them apart with an attention mask, which other layers ignore."""
     if other := sorted(set(getattr(config, "layer_types", None) or ()) - {"full_attention"}):
@@ -129,6 +125,7 @@ def why_not_packable(config: PreTrainedConfig) -> str | None:
 
 
 def why_stock_update(config: PreTrainedConfig, settings: Trainer) -> str | None:
+    """Why the update must be TRL's own. None where the packed one gives the same numbers."""
     if settings.kl_coefficient:
         return "The KL term gives every token a gradient, so nothing can be skipped."
     return why_not_packable(config)

@@ -1,4 +1,4 @@
-"""The checks of a recipe's small run. What would make its runs wrong blocks it. What may only make them vain warns."""
+"""The checks of a recipe's small run. A fault that would make results wrong blocks it, and others only warn."""
 
 import math
 from dataclasses import replace
@@ -16,7 +16,7 @@ from training.samplers.base import sample_within
 from training.session import Session
 
 # Rounding in bfloat16 stays well under this. A sampler on other weights or another temperature does not.
-LARGEST_LOGPROB_GAP = 0.15
+MAX_LOGPROB_GAP = 0.15
 CONTINUED_REPLIES = 8
 LEAST_CONTINUED_TOKENS = 1024
 
@@ -115,7 +115,7 @@ def _check_of(finding: Finding) -> QualificationCheck:
 
 
 def _update(session: Session) -> QualificationCheck:
-    weights = load_file(session.place.outputs / ADAPTER_WEIGHTS)
+    weights = load_file(session.workspace.outputs / ADAPTER_WEIGHTS)
     start = weights_under(lora_config(session.recipe), session.start_adapter) if session.start_adapter else {}
     # LoRA's second matrices start at zero, unless an adapter is continued.
     moves = [tensor.float() - start.get(name, 0) for name, tensor in weights.items() if "lora_B" in name]
@@ -137,5 +137,5 @@ def _agreement(history: list[dict[str, float]]) -> QualificationCheck:
     gaps = [figures["logprob_gap"] for figures in history if "logprob_gap" in figures]
     if not gaps:
         return QualificationCheck(name=name, passed=False, detail="No token was trained on, so none was compared.")
-    detail = f"Their log-probabilities differ by {fmean(gaps):.2g} on average; the limit is {LARGEST_LOGPROB_GAP}."
-    return QualificationCheck(name=name, passed=fmean(gaps) <= LARGEST_LOGPROB_GAP, detail=detail)
+    detail = f"Their log-probabilities differ by {fmean(gaps):.2g} on average; the limit is {MAX_LOGPROB_GAP}."
+    return QualificationCheck(name=name, passed=fmean(gaps) <= MAX_LOGPROB_GAP, detail=detail)

@@ -1,3 +1,5 @@
+"""Reports a phase's attempts, and keeps the digest and the replay that the evidence check compares them with."""
+
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
@@ -13,15 +15,18 @@ from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome, Phase
 from training.rollouts import Rollout
 
-# MERGED replay.py: Grades a phase's attempts again, by playing their replies to the environment in a new process.
 # The episodes wait in memory, and each batch of them costs the start of a process.
-BATCH = 512
+REPLAY_BATCH = 512
 NAMED_TASKS = 20
 NOT_DETERMINISTIC = "The environment is not deterministic, so its episodes cannot be replayed."
 NO_EPISODE = "What an agent program did in its sandbox cannot be replayed."
 
+Event = dict[str, Any]
+
 
 class PhaseReplay:
+    """Grades a phase's attempts again, by playing their replies to the environment in a new process."""
+
     def __init__(self, hosted: HostedEnvironment) -> None:
         self._hosted = hosted
         self._waiting: list[tuple[ResultRow, HostedEpisode]] = []
@@ -33,10 +38,10 @@ class PhaseReplay:
         if row.outcome is Outcome.ERROR:
             self._digest.add(row)
         elif episode is None or not self._hosted.traits.deterministic:
-            self._leave(row, NO_EPISODE if episode is None else NOT_DETERMINISTIC)
+            self._skip(row, NO_EPISODE if episode is None else NOT_DETERMINISTIC)
         else:
             self._waiting.append((row, episode))
-        if len(self._waiting) >= BATCH:
+        if len(self._waiting) >= REPLAY_BATCH:
             self._flush()
 
     def record(self) -> ReplayRecord:
@@ -54,7 +59,7 @@ class PhaseReplay:
 
     def _compare(self, row: ResultRow, first: HostedEpisode, again: HostedEpisode) -> None:
         if again.ending.outcome is Outcome.ERROR:
-            self._leave(row, f"A replay ended in an error. {again.ending.reason}")
+            self._skip(row, f"A replay ended in an error. {again.ending.reason}")
             return
         # A control arm reports coin flips in place of its rewards.
         reward = row.reward if again.ending.reward == first.ending.reward else again.ending.reward
@@ -64,7 +69,7 @@ class PhaseReplay:
         if not agrees and len(self._record.differing) < NAMED_TASKS and row.task_id not in self._record.differing:
             self._record.differing.append(row.task_id)
 
-    def _leave(self, row: ResultRow, reason: str) -> None:
+    def _skip(self, row: ResultRow, reason: str) -> None:
         self._digest.add(row)
         self._record.not_replayed += 1
         self._record.reason = self._record.reason or reason
@@ -73,10 +78,6 @@ class PhaseReplay:
 def replay_for(hosted: HostedEnvironment) -> PhaseReplay | None:
     """None where the evidence check grades the saved answers again by itself, which anyone can repeat."""
     return None if saved_judge(hosted.grader) else PhaseReplay(hosted)
-
-
-# MERGED reporter.py: Reports a phase's attempts, and keeps the digest that the evidence check will hold them to.
-Event = dict[str, Any]
 
 
 class PhaseReporter:
@@ -106,7 +107,7 @@ class PhaseReporter:
                 self._replay.add(row, rollout.episode)
         return events
 
-    def take_over(self, completions: list[Event], replay: ReplayRecord | None) -> None:
+    def inherit(self, completions: list[Event], replay: ReplayRecord | None) -> None:
         """Reports the whole phase as an earlier run played and replayed it."""
         self._replay, self._earlier_replay = None, replay
         self.report(completions)

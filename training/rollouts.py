@@ -1,4 +1,4 @@
-"""What an attempt leaves behind, however it was played. Baseline, training and evaluation all work on these."""
+"""The tokens, messages and grade of one attempt, as baseline, training and evaluation all use them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from training.samplers.base import Completion, Decoding
 
 @dataclass
 class Row:
-    """One unbroken sequence of tokens. The last three lists run in step."""
+    """One unbroken sequence of tokens. The last three lists have the same length."""
 
     prompt_ids: list[int]
     completion_ids: list[int] = field(default_factory=list)

@@ -1,22 +1,24 @@
+"""Baseline and evaluation: one greedy attempt at each held-out task, by the same code in the same batches."""
+
 import logging
 import time
 from contextlib import nullcontext
 from itertools import product
 
 from environments.check import check_environment
+from recipes.compile import BASELINE_PATH
 from runs.protocol.manifest import Conditions
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
 from training.adapters import sampling_with
-from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, BASELINE, SavedBaseline, saved_baseline
+from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, SavedBaseline, saved_baseline
 from training.reporter import Event, PhaseReporter
 from training.samplers.candidate import CandidateSampler
 from training.session import Session
 from training.workspace import JobFailure, sha256_of, write_output
 
-# MERGED scoring.py: Baseline and evaluation: one greedy attempt at each held-out task, by the same code in the same
-# MERGED batches.
 logger = logging.getLogger(__name__)
+
 
 # Results appear a batch at a time. A GPU needs large batches, and finishes them quickly.
 BATCH = {"cpu": 32, "cuda": 256}
@@ -27,31 +29,31 @@ def run_baseline(session: Session) -> None:
     reporter = session.reporter(Phase.BASELINE)
     if baseline := _inherited_baseline(session):
         logger.info("Baseline: taken over from run %s.", baseline.run_id)
-        reporter.take_over(baseline.completions, baseline.replay)
+        reporter.inherit(baseline.completions, baseline.replay)
         session.manifest.provenance["baseline_from"] = baseline.run_id
     else:
         with sampling_with(session, session.start_adapter) if session.start_adapter else nullcontext():
             completions = score(session, reporter, step=None)
         baseline = SavedBaseline(
-            run_id=session.place.run_id,
+            run_id=session.workspace.run_id,
             task_ids=session.manifest.held_out,
             conditions=conditions(session),
             completions=completions,
             replay=reporter.replayed(),
         )
     if session.request.trains or session.settings.sweep == "baseline":
-        write_output(session.place.outputs, BASELINE, baseline)
+        write_output(session.workspace.outputs, BASELINE_PATH, baseline)
     earlier = session.recipe.model.adapter
-    close_phase(session, Phase.BASELINE, reporter, adapter_sha256=earlier.sha256 if earlier else None)
+    _close_phase(session, Phase.BASELINE, reporter, adapter_sha256=earlier.sha256 if earlier else None)
 
 
 def run_evaluation(session: Session) -> None:
     """Scores the adapter that a user would download, and not the weights that training left in memory."""
-    loaded = sha256_of(session.place.outputs / ADAPTER_WEIGHTS)
+    loaded = sha256_of(session.workspace.outputs / ADAPTER_WEIGHTS)
     reporter = session.reporter(Phase.EVALUATION)
-    with sampling_with(session, session.place.outputs / ADAPTER):
+    with sampling_with(session, session.workspace.outputs / ADAPTER):
         score(session, reporter, step=session.settings.steps)
-    close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)
+    _close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)
 
 
 def score(session: Session, reporter: PhaseReporter, step: int | None) -> list[Event]:
@@ -66,12 +68,12 @@ def score(session: Session, reporter: PhaseReporter, step: int | None) -> list[E
         began = time.monotonic()
         rollouts = session.play(batch, harnesses, 1, GREEDY)
         completions += reporter.completed(rollouts, step, time.monotonic() - began)
-    # Saved, the errors of a dead sampler would be taken over by the run that resumes this one.
+    # If a dead sampler's errors were saved, a resumed run would inherit them.
     session.require_sampler()
     return completions
 
 
-def close_phase(session: Session, phase: Phase, reporter: PhaseReporter, adapter_sha256: str | None) -> None:
+def _close_phase(session: Session, phase: Phase, reporter: PhaseReporter, adapter_sha256: str | None) -> None:
     tasks = session.manifest.held_out
     record = reporter.record(task_ids=tasks, conditions=conditions(session), adapter_sha256=adapter_sha256)
     session.manifest.phases[phase] = record
@@ -84,7 +86,10 @@ def close_phase(session: Session, phase: Phase, reporter: PhaseReporter, adapter
 def conditions(session: Session) -> Conditions:
     decoding, hardware, provenance = session.decoding(GREEDY), session.policy.hardware, session.manifest.provenance
     plan = session.recipe.harnesses
-    sandbox = plan.model_dump(mode="json", exclude={"training", "evaluation"}) if plan else {}
+    sandbox = {}
+    if plan:
+        sandbox = plan.model_dump(mode="json", exclude={"training", "evaluation"})
+        sandbox["programs"] = {name: provenance["harnesses"][name]["digest"] for name in plan.evaluation}
     return Conditions(
         harnesses=plan.evaluation if plan else [],
         prompt=session.recipe.prompt.model_dump(mode="json"),
@@ -101,26 +106,20 @@ def conditions(session: Session) -> Conditions:
             "runtime": digest_of([provenance["libraries"], provenance["source_digest"]]),
             **({"processes": hardware.processes} if hardware.processes > 1 else {}),
             **sandbox,
-            **(
-                {"programs": {name: provenance["harnesses"][name]["digest"] for name in plan.evaluation}}
-                if plan
-                else {}
-            ),
         },
     )
 
 
 def _inherited_baseline(session: Session) -> SavedBaseline | None:
-    saved = saved_baseline(session.place.earlier) if session.place.earlier else None
+    saved = saved_baseline(session.workspace.earlier) if session.workspace.earlier else None
     if saved and (saved.task_ids, saved.conditions) != (session.manifest.held_out, conditions(session)):
         logger.info("The earlier baseline was taken on other tasks, hardware or software, so it is taken again.")
         return None
     return saved
 
 
-# MERGED candidate.py: Scores a checkpoint that was trained elsewhere, by the code, the sampler and the tokenizer
-# MERGED that scored its base.
 def run_candidate(session: Session, sampler: CandidateSampler) -> None:
+    """Scores a checkpoint that was trained elsewhere, with the sampler and the tokenizer that scored its base."""
     session.manifest.candidate = record = sampler.record
     session.manifest.provenance["candidate"] = record.model_dump(exclude_none=True)
     _check_grading(session)
@@ -129,7 +128,7 @@ def run_candidate(session: Session, sampler: CandidateSampler) -> None:
     logger.info("Loaded the %s %s.", record.kind, record.id)
     reporter = session.reporter(Phase.EVALUATION)
     score(session, reporter, step=None)
-    close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=digest_of(record.files))
+    _close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=digest_of(record.files))
 
 
 def _check_grading(session: Session) -> None:

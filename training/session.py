@@ -1,4 +1,4 @@
-"""What the phases of one job share."""
+"""The state that the phases of one job share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -36,11 +36,12 @@ class Workspace:
 
 class Session:
     def __init__(
-        self, request: JobRequest, place: Workspace, tasks: TaskPlan, policy: Policy, sampler: Sampler
+        self, request: JobRequest, workspace: Workspace, tasks: TaskPlan, policy: Policy, sampler: Sampler
     ) -> None:
-        self.request, self.place, self.tasks, self.policy, self.sampler = request, place, tasks, policy, sampler
+        self.request, self.workspace, self.tasks = request, workspace, tasks
+        self.policy, self.sampler = policy, sampler
         self.recipe, self.settings = request.tuned_recipe, request.settings
-        # With several processes, what shares the sampling among them also shares the updates.
+        # With several processes, `Ranks` distributes the updates as well as the sampling.
         self.ranks = sampler if isinstance(sampler, Ranks) else None
         self.chat = Chat(policy.tokenizer, self.recipe.prompt)
         tasks.environment.tokenize = lambda text: self.chat.reply_ids({"role": "assistant", "content": text})
@@ -71,10 +72,10 @@ class Session:
         """A group of attempts at each task, in order. A group is played wholly in its task's harness."""
         groups: list[list[Rollout]] = [[] for _ in tasks]
         for harness in dict.fromkeys(harnesses):
-            places = [place for place, own in enumerate(harnesses) if own == harness]
-            own_tasks = [tasks[place] for place in places]
+            indices = [index for index, own in enumerate(harnesses) if own == harness]
+            own_tasks = [tasks[index] for index in indices]
             for rollout in self.drivers[harness].play(own_tasks, attempts, self.decoding(temperature)):
-                groups[places[rollout.group]].append(replace(rollout, group=places[rollout.group], harness=harness))
+                groups[indices[rollout.group]].append(replace(rollout, group=indices[rollout.group], harness=harness))
         if self.request.qualification:
             self.groups += groups
         return [rollout for group in groups for rollout in group]
@@ -86,7 +87,7 @@ class Session:
         return PhaseReporter(phase, self.settings.traces, replay_for(self.tasks.environment))
 
     def save_manifest(self) -> None:
-        write_output(self.place.outputs, MANIFEST_PATH, self.manifest)
+        write_output(self.workspace.outputs, MANIFEST_PATH, self.manifest)
 
     def _provenance(self) -> dict[str, object]:
         hardware, trains = self.policy.hardware, self.request.trains

@@ -21,9 +21,9 @@ from environments.episodes import Task
 from recipes.definition import Recipe
 from training.adapters import continue_from, lora_config
 from training.checkpoints import StepwiseTrainer
-from training.packing import Pass, packed_logprobs, passes_of, sparing_memory
+from training.packing import MicroBatch, gradient_checkpointing, packed_logprobs, passes_of
 from training.policy import Hardware, Policy, why_stock_update
-from training.ranks.group import Figures
+from training.ranks.group import UpdateMetrics
 from training.ranks.leader import Ranks
 from training.rollouts import Rollout, Row
 from training.workspace import SamplerFailure
@@ -84,7 +84,7 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
         """`start` holds an adapter to continue."""
         self._tasks = {task.id: task for task in tasks}
         self._collect, self._ranks = collect, ranks
-        self._tuned = why_stock_update(policy.model.config, recipe.trainer) is None
+        self._packed = why_stock_update(policy.model.config, recipe.trainer) is None
         self._rollouts: list[Rollout] = []
         self._loss_mask = torch.empty(0)
         self._logprobs = torch.empty(0)
@@ -122,7 +122,7 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
             model.train()
         random_state = torch.get_rng_state()
         try:
-            shares = self._learn(self._generate_and_score_completions(inputs)["advantages"].tolist())
+            shares = self._backward(self._generate_and_score_completions(inputs)["advantages"].tolist())
         except SamplerFailure:
             # The run that resumes this one takes the step again, and must draw the same seeds.
             torch.set_rng_state(random_state)
@@ -137,41 +137,43 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
                 parameter.grad = torch.zeros_like(parameter)
         return torch.tensor(sum(share.loss for share in shares), device=self.args.device)
 
-    def _learn(self, advantages: list[float]) -> list[Figures]:
+    def _backward(self, advantages: list[float]) -> list[UpdateMetrics]:
         pairs = zip(self._rollouts, advantages, strict=True)
         rows = [(row, advantage) for rollout, advantage in pairs for row in rollout.rows if any(row.loss_mask)]
         # Rows without a gradient are not computed, and still count in the loss's divisor.
         tokens = sum(sum(row.loss_mask) for row, _ in rows)
-        useful = [(row, advantage) for row, advantage in rows if advantage or not self._tuned]
+        useful = [(row, advantage) for row, advantage in rows if advantage or not self._packed]
         return self._ranks.add_gradient(self, useful, tokens) if self._ranks else [self.add_gradient(useful, tokens)]
 
-    def add_gradient(self, rows: Sequence[tuple[Row, float]], tokens: int) -> Figures:
+    def add_gradient(self, rows: Sequence[tuple[Row, float]], tokens: int) -> UpdateMetrics:
         divisor = torch.tensor(tokens, device=self.args.device)
         loss, gaps = torch.zeros((), device=self.args.device), []
-        for each in passes_of(rows, packed=self._tuned):
-            part = self._part(each) | {"num_items_in_batch": divisor}
-            self._loss_mask = part["tool_mask"].bool()
-            with sparing_memory(self.model) if each.is_long else nullcontext():
-                part_loss = self._compute_loss(self.model, part)
-                self.accelerator.backward(part_loss)
-            loss += part_loss.detach()
-            gaps += (self._logprobs - part["sampling_per_token_logps"])[self._loss_mask].abs().tolist()
+        for each in passes_of(rows, packed=self._packed):
+            batch = self._inputs_of(each) | {"num_items_in_batch": divisor}
+            self._loss_mask = batch["tool_mask"].bool()
+            with gradient_checkpointing(self.model) if each.is_long else nullcontext():
+                batch_loss = self._compute_loss(self.model, batch)
+                self.accelerator.backward(batch_loss)
+            loss += batch_loss.detach()
+            gaps += (self._logprobs - batch["sampling_per_token_logps"])[self._loss_mask].abs().tolist()
         divergences = self._metrics["train"]["kl"]
         # We report no other of TRL's figures, and in a follower, which never logs, they would pile up.
         self._metrics["train"].clear()
-        return Figures(loss.item(), gaps, divergences)
+        return UpdateMetrics(loss.item(), gaps, divergences)
 
-    def _part(self, rows: Pass) -> Batch:
-        part = rows.columns(self.processing_class.pad_token_id, self.args.device)
+    def _inputs_of(self, rows: MicroBatch) -> Batch:
+        batch = rows.columns(self.processing_class.pad_token_id, self.args.device)
         if self.beta:
-            ids, mask = (torch.cat([part[f"prompt_{name}"], part[f"completion_{name}"]], 1) for name in ("ids", "mask"))
-            with torch.no_grad(), self._as_it_started():
-                scores = self._get_per_token_logps_and_entropies(self.model, ids, mask, part["completion_ids"].size(1))
-            part["ref_per_token_logps"] = scores[0]
-        return part
+            ids, mask = (
+                torch.cat([batch[f"prompt_{name}"], batch[f"completion_{name}"]], 1) for name in ("ids", "mask")
+            )
+            with torch.no_grad(), self._reference_policy():
+                scores = self._get_per_token_logps_and_entropies(self.model, ids, mask, batch["completion_ids"].size(1))
+            batch["ref_per_token_logps"] = scores[0]
+        return batch
 
     @contextmanager
-    def _as_it_started(self) -> Iterator[None]:
+    def _reference_policy(self) -> Iterator[None]:
         """The KL term's reference. TRL's is the base model, which would pull against a continued adapter."""
         current = [parameter.data for parameter in self._trained]
         for parameter, weights in zip(self._trained, self._reference, strict=True):
@@ -183,7 +185,7 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
     def _get_per_token_logps_and_entropies(
         self, model: PeftModel, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        if self._tuned:
+        if self._packed:
             scored = torch.zeros_like(input_ids, dtype=torch.bool)
             scored[:, -logits_to_keep:] = self._loss_mask
             with self.accelerator.autocast():

@@ -1,3 +1,5 @@
+"""Supervised training before GRPO, and the score that it reaches. Its outputs are laid out like a small run's."""
+
 import logging
 import shutil
 from collections.abc import Sequence
@@ -23,9 +25,9 @@ from training import checkpoints
 from training.adapters import lora_config, sampling_with
 from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, Checkpoint, Checkpointing, SavedBaseline, StepwiseTrainer
 from training.demonstrations import gather_examples, inherited_examples, rows_of
-from training.packing import packed_logprobs, passes_of, sparing_memory
+from training.packing import gradient_checkpointing, packed_logprobs, passes_of
 from training.policy import Policy, why_not_packable
-from training.ranks.group import Figures
+from training.ranks.group import UpdateMetrics
 from training.ranks.leader import Ranks
 from training.reporter import Event, PhaseReporter
 from training.rollouts import Row
@@ -33,11 +35,14 @@ from training.scoring import conditions, score
 from training.session import Session
 from training.workspace import SCRATCH, publish, sha256_of, write_output
 
-# MERGED supervised.py: TRL's SFTTrainer, on rows that are already tokens, with loss only where the model would have
-# MERGED chosen the token.
+logger = logging.getLogger(__name__)
+
+
 IGNORED = -100
 # One example of a collated batch, by column.
 Padded = dict[str, list[int]]
+
+ATTEMPTS = "attempts.json"
 
 
 def sft_config(policy: Policy, recipe: Recipe, plan: WarmStart, seed: int, folder: Path) -> SFTConfig:
@@ -73,8 +78,9 @@ def labelled(rows: Sequence[Row]) -> Dataset:
 
 
 class RowTrainer(StepwiseTrainer, SFTTrainer):
-    """Takes a batch in passes, and computes a shared beginning, such as an agent's system prompt, once in each.
+    """TRL's SFTTrainer on tokenized rows, with loss only on the tokens that the model would have chosen.
 
+    Each micro-batch computes a shared prefix, such as an agent's system prompt, once.
     A test compares the loss and the gradients with the stock class's.
     """
 
@@ -97,23 +103,23 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
         model.train()
         columns = {name: values.tolist() for name, values in inputs.items()}
         examples = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-        # Sorted, those that begin alike are neighbours.
+        # Sorting puts examples with a shared prefix next to each other.
         examples.sort(key=_sequence)
         targets, ranks = int((inputs["labels"] != IGNORED).sum()), self._ranks
         shares = ranks.add_gradient(self, examples, targets) if ranks else [self.add_gradient(examples, targets)]
         return torch.tensor(sum(share.loss for share in shares), device=self.args.device)
 
-    def add_gradient(self, rows: Sequence[Padded], tokens: int) -> Figures:
+    def add_gradient(self, rows: Sequence[Padded], tokens: int) -> UpdateMetrics:
         loss, divisor = torch.zeros((), device=self.args.device), torch.tensor(tokens, device=self.args.device)
         for each in passes_of([(Row(_sequence(row)), 0) for row in rows], self._packed):
             chosen, rows = rows[: len(each.rows)], rows[len(each.rows) :]
             width = max(len(row.token_ids) for row in each.rows)
-            part = {name: torch.tensor([row[name][:width] for row in chosen]) for name in chosen[0]}
-            with sparing_memory(self.model) if each.is_long else nullcontext():
-                part_loss = self.compute_loss(self.model, self._prepare_inputs(part), num_items_in_batch=divisor)
-                self.accelerator.backward(part_loss)
-            loss += part_loss.detach()
-        return Figures(loss.item())
+            batch = {name: torch.tensor([row[name][:width] for row in chosen]) for name in chosen[0]}
+            with gradient_checkpointing(self.model) if each.is_long else nullcontext():
+                batch_loss = self.compute_loss(self.model, self._prepare_inputs(batch), num_items_in_batch=divisor)
+                self.accelerator.backward(batch_loss)
+            loss += batch_loss.detach()
+        return UpdateMetrics(loss.item())
 
     def compute_loss(
         self, model: PeftModel, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -135,16 +141,9 @@ def _sequence(example: Padded) -> list[int]:
     return example["input_ids"][: sum(example["attention_mask"])]
 
 
-# MERGED warm_start.py: Supervised training before GRPO, and the score that it reaches. Its outputs are laid out like
-# MERGED a small run's.
-logger = logging.getLogger(__name__)
-
-ATTEMPTS = "attempts.json"
-
-
 def train_warm_start(session: Session, plan: WarmStart) -> None:
     """Leaves the adapter that GRPO continues, and the policy's model as it found it."""
-    folder, earlier = session.place.outputs / WARM_START_FOLDER, _earlier(session)
+    folder, earlier = session.workspace.outputs / WARM_START_FOLDER, _earlier(session)
     examples = inherited_examples(session, plan, earlier / DATASET_NAME) if earlier else gather_examples(session, plan)
     _save_dataset(session, examples)
     start = checkpoints.last_whole_checkpoint(earlier) if earlier else None
@@ -154,7 +153,7 @@ def train_warm_start(session: Session, plan: WarmStart) -> None:
         session.manifest.stages = start.stages
     else:
         # Whatever else the earlier run left came from other weights than those that are trained now.
-        session.place = replace(session.place, earlier=None)
+        session.workspace = replace(session.workspace, earlier=None)
         _train(session, plan, examples, start, earlier / start.folder if earlier and start else None)
         checkpoints.prune_checkpoints(folder, kept=1)
     shutil.rmtree(folder / SCRATCH)
@@ -164,12 +163,12 @@ def train_warm_start(session: Session, plan: WarmStart) -> None:
 
 def score_warm_start(session: Session) -> None:
     """Like the baseline, but no attempt is reported: they belong to none of the three phases."""
-    manifest, folder = session.manifest, session.place.outputs / WARM_START_FOLDER
+    manifest, folder = session.manifest, session.workspace.outputs / WARM_START_FOLDER
     scored = SavedBaseline(
         run_id=manifest.stages[-1].run_id, task_ids=manifest.held_out, conditions=conditions(session), completions=[]
     )
     scored.completions = _inherited_attempts(session, scored) or _attempts(session)
-    write_output(session.place.outputs, f"{WARM_START_FOLDER}/{ATTEMPTS}", scored)
+    write_output(session.workspace.outputs, f"{WARM_START_FOLDER}/{ATTEMPTS}", scored)
     results = [
         ResultRow.model_validate(event | {"grading": event["grading"] | {"task": None}}) for event in scored.completions
     ]
@@ -190,15 +189,15 @@ def score_warm_start(session: Session) -> None:
 
 def _earlier(session: Session) -> Path | None:
     """Its checkpoints are of use only with the dataset that they were trained on."""
-    folder = session.place.earlier and session.place.earlier / WARM_START_FOLDER
+    folder = session.workspace.earlier and session.workspace.earlier / WARM_START_FOLDER
     return folder if folder and (folder / DATASET_NAME).is_file() else None
 
 
 def _save_dataset(session: Session, examples: list[Example]) -> None:
-    draft = session.place.outputs / SCRATCH / DATASET_NAME
+    draft = session.workspace.outputs / SCRATCH / DATASET_NAME
     with draft.open("wb") as file:
         file.writelines(example.line() for example in examples)
-    publish(draft, session.place.outputs / WARM_START_FOLDER / DATASET_NAME)
+    publish(draft, session.workspace.outputs / WARM_START_FOLDER / DATASET_NAME)
 
 
 def _train(
@@ -209,7 +208,7 @@ def _train(
         "Warm start: %d conversations, with %d tokens to learn.", len(examples), sum(sum(row.loss_mask) for row in rows)
     )
     config = sft_config(
-        session.policy, session.recipe, plan, session.settings.seed, session.place.outputs / SCRATCH / "sft"
+        session.policy, session.recipe, plan, session.settings.seed, session.workspace.outputs / SCRATCH / "sft"
     )
     trainer = RowTrainer(session.policy, session.recipe, rows, config, session.ranks)
     SupervisedSteps(session, examples, start).train(trainer, checkpoint)
@@ -218,7 +217,7 @@ def _train(
 
 class SupervisedSteps(Checkpointing):
     def __init__(self, session: Session, examples: list[Example], start: Checkpoint | None) -> None:
-        super().__init__(session, start, session.place.outputs / WARM_START_FOLDER)
+        super().__init__(session, start, session.workspace.outputs / WARM_START_FOLDER)
         # All of them from the first step on, since the order is shuffled.
         self._task_ids = sorted({example.task_id for example in examples})
 
@@ -233,7 +232,7 @@ class SupervisedSteps(Checkpointing):
         start = self._start
         own = Stage(
             kind="supervised",
-            run_id=self._session.place.run_id,
+            run_id=self._session.workspace.run_id,
             first_step=start.step + 1 if start else 1,
             last_step=last_step,
             task_ids=self._task_ids,
@@ -252,7 +251,7 @@ class _Unreported(PhaseReporter):
 
 
 def _attempts(session: Session) -> list[Event]:
-    with sampling_with(session, session.place.outputs / WARM_START_FOLDER / ADAPTER):
+    with sampling_with(session, session.workspace.outputs / WARM_START_FOLDER / ADAPTER):
         return score(session, _Unreported(Phase.EVALUATION, session.settings.traces), step=None)
 
 

@@ -1,11 +1,15 @@
+"""A job's files and failures. Outputs are stored as they appear, so each must appear whole."""
+
 import hashlib
 import os
 from pathlib import Path
 
 from pydantic import BaseModel
 
+# No recipe's outputs match it. It is in the working folder, so that moving out of it is a rename.
+SCRATCH = "scratch"
 
-# MERGED failure.py:
+
 class Stopped(Exception):
     """SIGTERM arrived during training, and the work so far has been saved."""
 
@@ -19,13 +23,8 @@ class SamplerFailure(JobFailure):
 
     def __init__(self, sentence: str, output: str = "") -> None:
         super().__init__(sentence)
-        # That process's last words, for the log.
+        # The end of that process's output, for the log.
         self.output = output
-
-
-# MERGED files.py: A job's outputs are stored as they appear, so each must appear whole.
-# No recipe's outputs match it. It is in the working folder, so that moving out of it is a rename.
-SCRATCH = "scratch"
 
 
 def input_folder(name: str) -> Path:

@@ -1,3 +1,5 @@
+"""A member's drafts and saved environments. Planning needs no role, because it reserves no compute and no money."""
+
 from typing import Any
 
 from django.db import transaction
@@ -16,7 +18,6 @@ from teams.models import Membership, Role
 from teams.refusals import Conflict, Refused, refuse_all
 from teams.validation import validated
 
-# MERGED drafts.py: Planning needs no role, because it allocates no compute and reserves no money.
 MAX_DRAFTS = 10_000
 
 
@@ -91,7 +92,6 @@ def _require_known(member: Membership, choices: dict[str, Any]) -> None:
         raise Refused(f"There is no recipe {choices['recipe']!r}.", "recipe")
 
 
-# MERGED saved.py:
 def set_saved(member: Membership, entry: Entry, saved: bool) -> None:
     row: dict[str, Any] = {"user": member.user, "team": member.team, "environment": entry.id}
     if saved:

@@ -13,7 +13,7 @@ from environments.graders.spec import GraderSpec
 from environments.queries import grader_inputs
 from recipes.building.build import chosen_model
 from recipes.building.choices import ModelChoice
-from recipes.definition import Model, Part
+from recipes.definition import FrozenModel, Model
 from recipes.models import GraderCheck
 from recipes.runtime import SANDBOX_LABEL, TRAINING_LABEL
 from runs.actions.launch import wake_workers
@@ -41,8 +41,8 @@ class CheckRequest(Body):
     model: Annotated[ModelChoice | None, Field(description="Its tokenizer gives `completion_ids`.")] = None
 
 
-class Job(Part):
-    """All that a worker needs."""
+class Job(FrozenModel):
+    """What a worker needs to run the check."""
 
     lines: list[Line]
     grader: GraderSpec | None
@@ -51,7 +51,7 @@ class Job(Part):
 
 
 def check_grader(member: Membership, body: object, line_numbers: list[int] | None = None) -> GraderCheck:
-    """It takes the place of the member's last check. `line_numbers` are the replies' places in their file."""
+    """Replaces the member's last check. `line_numbers` are the replies' lines in their file."""
     require_role(member, Role.MEMBER)
     try:
         request = validated(CheckRequest, storable(body))

@@ -1,3 +1,5 @@
+"""Imports from Harbor: a job folder becomes an external run that has ended, and task folders become a task set."""
+
 import hashlib
 from collections import Counter
 from itertools import islice
@@ -15,7 +17,7 @@ from environments.episodes import Split
 from environments.harbor.jobs import WANTED, Job, NotAJob
 from environments.harbor.task import REPORT_PATH, TASKS_PATH, CheckSettings
 from environments.queries import VERSIONS, report_of
-from recipes.actions.launch import launch, once
+from recipes.actions.launch import launch, launch_once
 from recipes.plans.custom import code_of
 from recipes.plans.plan import Plan, spending_limit_of
 from recipes.requests import CodeSource, Limits
@@ -38,9 +40,12 @@ from teams.models import Membership, Role, User
 from teams.refusals import Refused
 from teams.validation import Body, validated
 
-# MERGED harbor_jobs.py: Takes a Harbor job folder in as an external run that has ended. Its results are self-reported.
 MAX_JOB_MIB = 8 * 1024
 _BATCH = 50
+
+COMMAND = [WORKER_PYTHON, "-I", "-u", "-m", "environments.harbor.check"]
+# The check saves nothing when it is stopped.
+GRACE_SECONDS = 2
 
 
 class JobImport(Body):
@@ -89,13 +94,6 @@ def _launch_body(job: Job, asked: JobImport) -> dict[str, Any]:
     }
 
 
-# MERGED harbor_tasks.py: Imports Harbor task folders. A worker checks them in a run of its own, and the sound ones
-# MERGED become a task set.
-COMMAND = [WORKER_PYTHON, "-I", "-u", "-m", "environments.harbor.check"]
-# The check saves nothing when it is stopped.
-GRACE_SECONDS = 2
-
-
 class TasksImport(CheckSettings, Limits):
     source: CodeSource
     name: Label | None = None
@@ -103,9 +101,10 @@ class TasksImport(CheckSettings, Limits):
 
 
 def import_tasks(member: Membership, body: object, idempotency_key: str | None = None) -> Run:
+    """A worker checks the tasks in a run of its own, and the sound ones become a task set."""
     require_role(member, Role.MEMBER)
     asked = validated(TasksImport, body)
-    return once(member, idempotency_key, asked.model_dump(mode="json"), lambda: _plan(member, asked))
+    return launch_once(member, idempotency_key, asked.model_dump(mode="json"), lambda: _plan(member, asked))
 
 
 def keep_checked_tasks(run: Run) -> None:

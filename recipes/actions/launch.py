@@ -1,3 +1,5 @@
+"""Every way to start a run: launch, resume, qualify, reproduce and merge."""
+
 import io
 import json
 from collections.abc import Callable
@@ -34,15 +36,16 @@ from teams.models import Membership, Role, Team
 from teams.refusals import Conflict, Refused, refuse_all
 from teams.validation import validated
 
-# MERGED launch.py:
 MAX_KEY_CHARACTERS = 255
+
+MERGED_OUTPUTS = "merged/**"
 
 
 def launch(member: Membership, body: object, idempotency_key: str | None = None) -> Run:
     """Start what a launch body asks for. With a key that was used before, return that launch's run."""
     require_role(member, Role.MEMBER)
     request = parse_launch(body)
-    return once(member, idempotency_key, request.model_dump(mode="json"), lambda: plan_launch(member, request))
+    return launch_once(member, idempotency_key, request.model_dump(mode="json"), lambda: plan_launch(member, request))
 
 
 def resume(member: Membership, run: Run, body: object, idempotency_key: str | None = None) -> Run:
@@ -50,12 +53,12 @@ def resume(member: Membership, run: Run, body: object, idempotency_key: str | No
     require_role(member, Role.MEMBER)
     limits = validated(Limits, body)
     asked = {"resume": str(run.id)} | limits.model_dump(mode="json", exclude_unset=True)
-    return once(member, idempotency_key, asked, lambda: plan_resume(member, run, limits))
+    return launch_once(member, idempotency_key, asked, lambda: plan_resume(member, run, limits))
 
 
-def carry_out(member: Membership, plan: Plan) -> Run:
+def _create_planned(member: Membership, plan: Plan) -> Run:
     if plan.problems:
-        # Bad fields come first: they are the caller's to mend whatever the state of workers and budgets.
+        # Bad fields come first: the caller must fix them whatever the state of workers and budgets.
         refuse_all(sorted([*plan.problems, *blockers(member, plan.runs)], key=lambda problem: problem.status))
     create_runs(member, plan.runs)
     if plan.sweep:
@@ -65,7 +68,8 @@ def carry_out(member: Membership, plan: Plan) -> Run:
 
 
 @transaction.atomic
-def once(member: Membership, key: str | None, asked: object, make_plan: Callable[[], Plan]) -> Run:
+def launch_once(member: Membership, key: str | None, asked: object, make_plan: Callable[[], Plan]) -> Run:
+    """Creates the plan's runs, or returns the run that this idempotency key has already launched."""
     if key and len(key) > MAX_KEY_CHARACTERS:
         raise Refused(f"An Idempotency-Key is limited to {MAX_KEY_CHARACTERS} characters.", "Idempotency-Key")
     team, digest = lock_team(member), digest_of(asked)
@@ -75,10 +79,9 @@ def once(member: Membership, key: str | None, asked: object, make_plan: Callable
         return earlier
     plan = make_plan()
     plan.runs[0].idempotency_key, plan.runs[0].request_digest = key or None, digest
-    return carry_out(member, plan)
+    return _create_planned(member, plan)
 
 
-# MERGED qualify.py:
 @transaction.atomic
 def qualify(member: Membership, recipe: Recipe, body: object = None) -> Run:
     """Start the recipe's qualification run, or return the team's one that is under way. The body may set limits."""
@@ -92,13 +95,15 @@ def qualify(member: Membership, recipe: Recipe, body: object = None) -> Run:
         return availability.qualifying
     managed = plan_qualification(recipe, availability, limits.spending_limit)
     managed.run.time_limit = limits.time_limit or managed.run.time_limit
-    return carry_out(member, Plan(runs=[managed.run], managed=[managed]))
+    return _create_planned(member, Plan(runs=[managed.run], managed=[managed]))
 
 
-# MERGED reproduce.py: Launches the recipe and settings of an earlier run, this console's or an imported one, again.
 def reproduce(member: Membership, run: Run, body: object, idempotency_key: str | None = None) -> Run:
-    """The body may set limits. Only this console's own recipe is ever run, never anything that a bundle holds."""
-    limits, job = validated(Limits, body), reproducible_job(run)
+    """Launches an earlier or imported run's recipe and settings again. The body may set limits.
+
+    Only this console's own recipe is ever run, never anything that a bundle holds.
+    """
+    limits, job = validated(Limits, body), _reproducible_job(run)
     asked: dict[str, Any] = {
         "recipe": job.recipe.id,
         "mode": job.mode,
@@ -119,7 +124,7 @@ def _launch_settings(job: JobRequest) -> dict[str, Any]:
     return settings | ({"validation_tasks": 1} if job.settings.sweep else {})
 
 
-def reproducible_job(run: Run) -> JobRequest:
+def _reproducible_job(run: Run) -> JobRequest:
     """With this console's own copy of the recipe."""
     try:
         job = JobRequest.model_validate(_specification(run)["job"])
@@ -162,25 +167,20 @@ def _specification(run: Run) -> Any:
     return json.loads(document_of(run, PROVENANCE))["specification"] if run.kind == RunKind.IMPORTED else run.spec
 
 
-# MERGED merge.py: Exports merged weights. That takes memory and time, so it is a run of its own, under limits like
-# MERGED any other.
-MERGED_OUTPUTS = "merged/**"
-
-
 def merge(member: Membership, run: Run, body: object, idempotency_key: str | None = None) -> Run:
-    """The body may set limits."""
+    """Exports merged weights. That takes memory and time, so it is a run of its own. The body may set limits."""
     require_role(member, Role.MEMBER)
     limits, trained = validated(Limits, body).model_dump(mode="json", exclude_none=True), get_trained(run)
     if trained.comparison.reason in ("missing_evidence", "evidence_mismatch"):
         raise Conflict(f"The adapter's evidence has not passed the check. {trained.comparison.detail}")
     card = store_upload(member, CARD_NAME, io.BytesIO(model_card(trained, merged=True).encode()))
-    launch = validated(CommandLaunch, _body(trained, card) | limits)
-    return once(
+    launch = validated(CommandLaunch, _merge_body(trained, card) | limits)
+    return launch_once(
         member, idempotency_key, {MERGES: str(run.id)} | limits, lambda: pin_merge(plan_command(member, launch))
     )
 
 
-def _body(trained: Trained, card: Upload) -> dict[str, Any]:
+def _merge_body(trained: Trained, card: Upload) -> dict[str, Any]:
     run, model = trained.run, trained.recipe.model
     inputs = [
         {"name": "adapter", "run": str(run.id), "path": f"{trained.folder}/*"},

@@ -16,7 +16,7 @@ from teams.validation import validated
 
 @transaction.atomic
 def open_play(member: Membership, body: object) -> Play:
-    """It takes the place of the member's last one."""
+    """Replaces the member's last play."""
     require_role(member, Role.MEMBER)
     request = validated(PlayRequest, body)
     table = table_for(member, request)

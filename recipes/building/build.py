@@ -1,3 +1,8 @@
+"""Builds a recipe from a team's choices, and refuses one that could never qualify.
+
+The model and the warm start's dataset are pinned now, so that nothing which happens later can change the recipe.
+"""
+
 import tempfile
 from collections import deque
 from collections.abc import Iterator
@@ -37,27 +42,32 @@ from runs.protocol.vocabulary import Status
 from teams.models import Membership, Team
 from teams.refusals import Conflict, Refused, refuse_all
 
-# MERGED datasets.py: Fixes a warm start's dataset when its recipe is saved, so that nothing which later befalls the
-# MERGED run can change it.
-FIELD = "warm_start.run"
+WARM_START_FIELD = "warm_start.run"
 # The job leaves out the tasks that its own environment holds back, so it is given more than it needs.
-SPARE = 2
+EXAMPLE_SURPLUS = 2
+
+ADAPTER_INPUT = "adapter"
+
+DEVICE_TEXT = {"any": "on CUDA when there is one, else on the CPU", "cuda": "on a CUDA GPU"}
+MULTI_GPU_TEXT = {"any": "on {0} CUDA GPUs, or else in {0} processes on the CPU", "cuda": "on {0} CUDA GPUs"}
 
 
-def pin_warm_start(member: Membership, warm_start: WarmStart) -> tuple[WarmStart, Input | None]:
+def _pin_warm_start(member: Membership, warm_start: WarmStart) -> tuple[WarmStart, Input | None]:
     if warm_start.run is None:
         return warm_start.model_copy(update={"sha256": None}), None
-    run = ended_run(member, warm_start.run, FIELD, "attempts")
+    run = ended_run(member, warm_start.run, WARM_START_FIELD, "attempts")
     try:
         examples = examples_of(run)
     except Conflict as refusal:
-        raise Conflict(refusal.message, FIELD) from None
+        raise Conflict(refusal.message, WARM_START_FIELD) from None
     system = _recipes_system_prompt(run)
     # The latest, because they come from the best model.
-    lines = deque((_portable(each, system).line() for each in examples), min(SPARE * warm_start.examples, MAX_EXAMPLES))
+    lines = deque(
+        (_portable(each, system).line() for each in examples), min(EXAMPLE_SURPLUS * warm_start.examples, MAX_EXAMPLES)
+    )
     if not lines:
         sentence = "Its passed attempts are at held-out tasks, or their traces hold no prompt and reply."
-        raise Conflict(f"{run.name} has nothing to learn from. {sentence}", FIELD)
+        raise Conflict(f"{run.name} has nothing to learn from. {sentence}", WARM_START_FIELD)
     with tempfile.TemporaryFile() as file:
         file.writelines(lines)
         file.seek(0)
@@ -79,10 +89,6 @@ def _portable(example: Example, system: str | None) -> Example:
         return example
     own = "" if system is None else str(first.get("content")).removeprefix(system).lstrip("\n")
     return example.model_copy(update={"messages": [*([first | {"content": own}] if own else []), *rest]})
-
-
-# MERGED model.py: Turns a team's choice of model into one that cannot change under its recipe.
-ADAPTER_INPUT = "adapter"
 
 
 @dataclass(frozen=True)
@@ -126,11 +132,6 @@ def chosen_model(team: Team, choice: ModelChoice) -> ChosenModel:
     )
 
 
-# MERGED build.py: Makes a whole recipe of a team's choices, and refuses those that could never qualify.
-PLACES = {"any": "on CUDA when there is one, else on the CPU", "cuda": "on a CUDA GPU"}
-SHARED_PLACES = {"any": "on {0} CUDA GPUs, or else in {0} processes on the CPU", "cuda": "on {0} CUDA GPUs"}
-
-
 @dataclass(frozen=True)
 class Built:
     # Its id has no version yet.
@@ -148,7 +149,7 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
     model = chosen_model(team, choices.model or ModelChoice(**defaults["model"]))
     facts = facts_of(model.model, team.id)
     defaults["trainer"]["learning_rate"] = learning_rate_for(tasks, facts)
-    warm_start, dataset = pin_warm_start(member, choices.warm_start) if choices.warm_start else (None, None)
+    warm_start, dataset = _pin_warm_start(member, choices.warm_start) if choices.warm_start else (None, None)
     task_input = input_of(tasks.task_set) if tasks.task_set else None
     inputs = [item for item in (task_input, model.adapter, dataset, *grader_inputs(team, grader)) if item]
     recipe = Recipe(
@@ -187,7 +188,7 @@ def _tables(choices: RecipeChoices, defaults: dict[str, Any], model: ChosenModel
     tables = {name: defaults[name] | getattr(choices, name).model_dump(exclude_none=True) for name in TABLES}
     tables["trainer"]["open"] = [name for name in LABELS if name in tables["trainer"]["open"]]
     device, gpus = tables["runtime"]["device"], tables["runtime"]["gpus"]
-    place = (PLACES if gpus == 1 else SHARED_PLACES)[device].format(gpus)
+    place = (DEVICE_TEXT if gpus == 1 else MULTI_GPU_TEXT)[device].format(gpus)
     tables["runtime"]["description"] = f"TRL's GRPOTrainer with LoRA on all linear layers, {place}."
     return tables
 

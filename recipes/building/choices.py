@@ -1,3 +1,8 @@
+"""The choices that build a recipe: the API's body, the builder's form, and a TOML or JSON file.
+
+Saving an exported file gives the same recipe again.
+"""
+
 import json
 import re
 import tomllib
@@ -12,8 +17,8 @@ from environments.adapters.registry import adapter_named
 from environments.graders.spec import GraderSpec
 from environments.harnesses.definition import HarnessPlan
 from recipes.definition import (
+    FrozenModel,
     Model,
-    Part,
     Prompt,
     Recipe,
     RecipeRuntime,
@@ -30,8 +35,10 @@ from runs.protocol.text import storable
 from teams.refusals import Conflict, Refused, TooLarge
 from teams.validation import Body
 
-# MERGED choices.py: What a team says to build a recipe: the body of the API's request, the builder's form, and a file.
 Table = Annotated[dict[Label, Any], Field(max_length=200)]
+
+MAX_FILE_BYTES = 2 * 1024 * 1024
+Format = Literal["toml", "json"]
 
 
 def _recipe_name(name: str) -> str:
@@ -80,8 +87,11 @@ def _choice_of(name: str, model: type[BaseModel]) -> Any:
 
 
 PromptChoice: Any = _choice_of("PromptChoice", Prompt)
+
 TrainerChoice: Any = _choice_of("TrainerChoice", Trainer)
+
 RuntimeChoice: Any = _choice_of("RuntimeChoice", RecipeRuntime)
+
 SizeChoice: Any = _choice_of("SizeChoice", Size)
 
 
@@ -101,11 +111,6 @@ class RecipeChoices(Body):
     runtime: RuntimeChoice = RuntimeChoice()
     defaults: SizeChoice = SizeChoice()
     qualification: SizeChoice = SizeChoice()
-
-
-# MERGED files.py: A recipe as a TOML or JSON file. Saving an exported file gives the same recipe again.
-MAX_FILE_BYTES = 2 * 1024 * 1024
-Format = Literal["toml", "json"]
 
 
 def read_recipe_file(content: bytes) -> Any:
@@ -150,7 +155,7 @@ def recipe_text(recipe: Recipe, kind: Format) -> str:
         raise Conflict("One of this recipe's settings is null, which TOML cannot hold. Export it as JSON.") from None
 
 
-def _settings(table: Part) -> dict[str, Any]:
+def _settings(table: FrozenModel) -> dict[str, Any]:
     return {name: deepcopy(value) for name in settings_of(type(table)) if (value := getattr(table, name)) is not None}
 
 

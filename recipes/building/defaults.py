@@ -1,3 +1,9 @@
+"""Defaults for what a recipe's builder leaves out, derived from its tasks, grader and model.
+
+A reply that is cut off fails. So a token limit that is too low turns a comparison into one of brevity, while one that
+is too high costs only the time of the replies that never end.
+"""
+
 import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -28,18 +34,18 @@ from recipes.definition import LABELS, QUICKSTART, Prompt, Recipe, TaskSource, a
 from recipes.hub import ModelFacts
 from teams.refusals import Conflict
 
-# MERGED prompt.py: The prompt and the reply limit that suit some tasks, their grader and a model.
-# MERGED
-# MERGED A reply that is cut off fails. So a limit that is too low turns a comparison into one of brevity, while one
-# MERGED that is too
-# MERGED high costs only the time of the replies that never end.
-REASON = "Work it out step by step."
+TABLES = ("trainer", "runtime", "defaults", "qualification")
+# The quickstart's rate and size. From there the rate falls about as the shipped recipes' do.
+HIGHEST_RATE, SMALLEST_MODEL, RATE_EXPONENT = 3e-4, 135e6, 2 / 3
+LOWEST_RATE, RATE_OF_UNKNOWN_SIZE = 1e-5, 5e-5
+
+STEP_BY_STEP = "Work it out step by step."
 ANSWER_ONLY = "Reply with only the final answer."
 ONE_MOVE = "Reply with one move at a time, in the form that the instructions give."
 
 SAMPLED_TASKS = 5000
 # Under a lower limit, a model is not asked to reason.
-FEWEST_TOKENS_TO_REASON = 128
+MIN_TOKENS_TO_REASON = 128
 # The least that a reply gets. A move or a question of a few words needs little. Worked solutions show how long
 # the reasoning is, and without them it may be that of a competition problem.
 SHORT_TOKENS, SOLVED_TOKENS, UNSOLVED_TOKENS, COMMAND_TOKENS = 256, 512, 1024, 512
@@ -51,13 +57,86 @@ THINKING_TOKENS = 8192
 # What the template and the system prompt add to a task.
 FRAME_TOKENS = 128
 # Answers are labels if there are this few, and each comes this often on average.
-MOST_LABELS, TASKS_FOR_A_LABEL = 100, 8
+MAX_LABELS, MIN_TASKS_PER_LABEL = 100, 8
 
 _TOKEN = re.compile(rb" ?[A-Za-z]{1,8}| ?[^\s\d]|\s|\d")
 _NAMED_MARK = re.compile(r"\\boxed|####|<answer>")
 
 
-def default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, given: Mapping[str, Any]) -> Prompt:
+def quickstart() -> Recipe:
+    recipe = find_recipe(QUICKSTART)
+    assert recipe is not None
+    return recipe
+
+
+def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
+    """The `RecipeChoices` that follow from the tasks alone. Tasks with no answers get no grader."""
+    shipped = tasks.shipped
+    start = choices_of(shipped or quickstart())
+    choices = {name: start[name] for name in ("model", "grader", "harnesses", *TABLES) if name in start}
+    choices["trainer"]["open"] = list(LABELS)
+    del choices["trainer"]["learning_rate"]
+    # The sizes of another game's or page's recipe carry over, but its grader's description does not.
+    if not _same_rules(tasks):
+        choices["grader"] = GraderSpec(kind="environment").model_dump(mode="json")
+    if tasks.task_set:
+        source = source_of(tasks.task_set)
+        held_out = source["held_out_tasks"] or 0
+        scored = held_out if source["evaluation_only"] else source["qualification_tasks"]
+        choices["defaults"]["tasks"] = max(1, min(choices["defaults"]["tasks"], held_out))
+        choices["qualification"]["tasks"] = max(1, min(choices["qualification"]["tasks"], scored))
+    if tasks.task_set and tasks.declared.judge == "grader":
+        grader = suggested_grader(tasks.task_set)
+        choices["grader"] = grader and grader.model_dump(mode="json", exclude_none=True)
+    if tasks.task_set and tasks.declared.needs_harness:
+        checked = tasks.task_set.report
+        # A plan in Docker needs an image, and the check may have had none.
+        names = ("limits", "sandbox", "image") if checked["image"] else ("limits",)
+        choices["harnesses"] |= {name: checked[name] for name in names}
+    return choices
+
+
+def prompt_for(
+    tasks: ChosenTasks, source: TaskSource, grader: GraderSpec, model: ModelFacts, given: Mapping[str, Any]
+) -> Prompt:
+    """A shipped recipe's limits fit only its own tasks, prompt and model, so they are used only if all three match."""
+    for recipe in all_recipes():
+        prompt = recipe.prompt.with_limit(given.get("max_new_tokens")).model_copy(update=given)
+        asks_alike = (prompt.system, prompt.template_options) == (recipe.prompt.system, recipe.prompt.template_options)
+        if asks_alike and _is_for(recipe, source, grader, model):
+            return prompt
+    shipped = _same_rules(tasks)
+    if shipped and shipped.grader.kind == grader.kind == "environment":
+        given = shipped.prompt.model_dump(include={"system", "max_turns"}) | dict(given)
+    return _default_prompt(tasks, grader, model, given)
+
+
+def learning_rate_for(tasks: ChosenTasks, model: ModelFacts) -> float:
+    """Larger models need smaller steps."""
+    usual = quickstart().environment.adapter
+    for recipe in (tasks.shipped, *(each for each in all_recipes() if each.environment.adapter == usual)):
+        if recipe and recipe.model.id == model.name:
+            return recipe.trainer.learning_rate
+    if model.parameters is None:
+        return RATE_OF_UNKNOWN_SIZE
+    rate = HIGHEST_RATE * (SMALLEST_MODEL / model.parameters) ** RATE_EXPONENT
+    return float(f"{min(max(rate, LOWEST_RATE), HIGHEST_RATE):.0e}")
+
+
+def _is_for(recipe: Recipe, source: TaskSource, grader: GraderSpec, model: ModelFacts) -> bool:
+    own = recipe.environment
+    named = (own.adapter, own.name, recipe.grader.kind, recipe.model.id)
+    # A server's settings are its address.
+    same_settings = own.settings == source.settings or bool(adapter_named(own.adapter).protocol)
+    return same_settings and named == (source.adapter, source.name, grader.kind, model.name)
+
+
+def _same_rules(tasks: ChosenTasks) -> Recipe | None:
+    shipped = tasks.shipped
+    return shipped if shipped and (shipped.environment.name == tasks.name or shipped.harnesses) else None
+
+
+def _default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, given: Mapping[str, Any]) -> Prompt:
     """`given` are the fields that were chosen, which the others then suit."""
     rows = _sample(tasks.task_set) if tasks.task_set and not tasks.declared.needs_harness else []
     training = [row for row in rows if row.split is Split.TRAINING]
@@ -66,7 +145,7 @@ def default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, gi
     wants_thoughts = any(isinstance(part, FormatPart) and "think" in part.tags for part in grader.parts)
     options = given.get("template_options", {} if wants_thoughts else model.thinking_off)
     limit = given.get("max_new_tokens") or _limit(tasks, training, model, options, given.get("max_episode_tokens"))
-    system = _system(tasks, grader, rows, reasons=limit >= FEWEST_TOKENS_TO_REASON and not given.get("brevity"))
+    system = _system(tasks, grader, rows, reasons=limit >= MIN_TOKENS_TO_REASON and not given.get("brevity"))
     system = " ".join(filter(None, (system, _labels(grader, rows))))
     return Prompt(**{"system": system, "max_new_tokens": limit, "template_options": options, "brevity": False, **given})
 
@@ -143,20 +222,20 @@ def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reas
         return "Reply with JSON only."
     reasons = reasons and not any(form.max_characters for form in forms if form in grader.deciding)
     if grader.answer and grader.answer.place != "reply":
-        return " ".join(filter(None, (REASON * reasons, _ending(grader.answer))))
+        return " ".join(filter(None, (STEP_BY_STEP * reasons, _ending(grader.answer))))
     reads_its_own_way = any(isinstance(part, PythonPart) or getattr(part, "pattern", None) for part in grader.deciding)
     if reads_its_own_way or 2 * sum(bool(_NAMED_MARK.search(_opening(row))) for row in rows) > len(rows):
         # Another form than the one that the grader or the tasks have in mind would only compete with it.
         return ""
     if not reasons or 20 * sum("\n" in row.answer for row in rows) > len(rows):
         return ANSWER_ONLY
-    return f"{REASON} {_usual_ending(grader)}"
+    return f"{STEP_BY_STEP} {_usual_ending(grader)}"
 
 
 def _labels(grader: GraderSpec, rows: list[StoredTask]) -> str:
     """A model that is not told that the answers are positive and negative would fail for saying good."""
     labels = sorted({row.answer for row in rows})
-    are_few = 1 < len(labels) <= min(MOST_LABELS, len(rows) / TASKS_FOR_A_LABEL)
+    are_few = 1 < len(labels) <= min(MAX_LABELS, len(rows) / MIN_TASKS_PER_LABEL)
     if are_few and labels == ["0", "1"] and any(isinstance(part, NumericPart) for part in grader.deciding):
         return "The final answer is 1 or 0. To a question of yes or no, 1 is yes."
     are_plain = all(isinstance(part, ExactPart) and not part.separator for part in grader.deciding)
@@ -188,83 +267,3 @@ def _ending(where: AnswerPlace, answer: str = "") -> str:
 def _in_tags(tags: list[str], where: AnswerPlace | None) -> str:
     form = "\n".join(f"<{tag}>...</{tag}>" for tag in tags)
     return f"Reply in this form:\n{form}\n{_ending(where) if where else ''}".strip()
-
-
-# MERGED defaults.py: What a recipe has where its builder said nothing.
-TABLES = ("trainer", "runtime", "defaults", "qualification")
-# The quickstart's rate and size. From there the rate falls about as the shipped recipes' do.
-HIGHEST_RATE, SMALLEST_MODEL, RATE_EXPONENT = 3e-4, 135e6, 2 / 3
-LOWEST_RATE, RATE_OF_UNKNOWN_SIZE = 1e-5, 5e-5
-
-
-def quickstart() -> Recipe:
-    recipe = find_recipe(QUICKSTART)
-    assert recipe is not None
-    return recipe
-
-
-def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
-    """The `RecipeChoices` that follow from the tasks alone. Tasks with no answers get no grader."""
-    shipped = tasks.shipped
-    start = choices_of(shipped or quickstart())
-    choices = {name: start[name] for name in ("model", "grader", "harnesses", *TABLES) if name in start}
-    choices["trainer"]["open"] = list(LABELS)
-    del choices["trainer"]["learning_rate"]
-    # Another game's or page's recipe knows the sizes, but its words are for its own rules.
-    if not _same_rules(tasks):
-        choices["grader"] = GraderSpec(kind="environment").model_dump(mode="json")
-    if tasks.task_set:
-        source = source_of(tasks.task_set)
-        held_out = source["held_out_tasks"] or 0
-        scored = held_out if source["evaluation_only"] else source["qualification_tasks"]
-        choices["defaults"]["tasks"] = max(1, min(choices["defaults"]["tasks"], held_out))
-        choices["qualification"]["tasks"] = max(1, min(choices["qualification"]["tasks"], scored))
-    if tasks.task_set and tasks.declared.judge == "grader":
-        grader = suggested_grader(tasks.task_set)
-        choices["grader"] = grader and grader.model_dump(mode="json", exclude_none=True)
-    if tasks.task_set and tasks.declared.needs_harness:
-        checked = tasks.task_set.report
-        # A plan in Docker needs an image, and the check may have had none.
-        names = ("limits", "sandbox", "image") if checked["image"] else ("limits",)
-        choices["harnesses"] |= {name: checked[name] for name in names}
-    return choices
-
-
-def prompt_for(
-    tasks: ChosenTasks, source: TaskSource, grader: GraderSpec, model: ModelFacts, given: Mapping[str, Any]
-) -> Prompt:
-    """A shipped recipe's limits are cut to its own tasks, words and model, so only the very same get them."""
-    for recipe in all_recipes():
-        prompt = recipe.prompt.with_limit(given.get("max_new_tokens")).model_copy(update=given)
-        asks_alike = (prompt.system, prompt.template_options) == (recipe.prompt.system, recipe.prompt.template_options)
-        if asks_alike and _is_for(recipe, source, grader, model):
-            return prompt
-    shipped = _same_rules(tasks)
-    if shipped and shipped.grader.kind == grader.kind == "environment":
-        given = shipped.prompt.model_dump(include={"system", "max_turns"}) | dict(given)
-    return default_prompt(tasks, grader, model, given)
-
-
-def learning_rate_for(tasks: ChosenTasks, model: ModelFacts) -> float:
-    """Larger models need smaller steps."""
-    usual = quickstart().environment.adapter
-    for recipe in (tasks.shipped, *(each for each in all_recipes() if each.environment.adapter == usual)):
-        if recipe and recipe.model.id == model.name:
-            return recipe.trainer.learning_rate
-    if model.parameters is None:
-        return RATE_OF_UNKNOWN_SIZE
-    rate = HIGHEST_RATE * (SMALLEST_MODEL / model.parameters) ** RATE_EXPONENT
-    return float(f"{min(max(rate, LOWEST_RATE), HIGHEST_RATE):.0e}")
-
-
-def _is_for(recipe: Recipe, source: TaskSource, grader: GraderSpec, model: ModelFacts) -> bool:
-    own = recipe.environment
-    named = (own.adapter, own.name, recipe.grader.kind, recipe.model.id)
-    # A server's settings are its address.
-    same_settings = own.settings == source.settings or bool(adapter_named(own.adapter).protocol)
-    return same_settings and named == (source.adapter, source.name, grader.kind, model.name)
-
-
-def _same_rules(tasks: ChosenTasks) -> Recipe | None:
-    shipped = tasks.shipped
-    return shipped if shipped and (shipped.environment.name == tasks.name or shipped.harnesses) else None

@@ -40,7 +40,7 @@ class ChosenTasks:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Unless others are given. A server's address is never guessed."""
+        """The default settings. A server's address is never guessed."""
         shipped = self.shipped
         if shipped is None or shipped.environment.name != self.name or self.declared.protocol:
             return {}

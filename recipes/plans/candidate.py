@@ -1,3 +1,5 @@
+"""Plans the evaluation of a checkpoint against its base. It trains nothing, so it waits for no qualification."""
+
 from posixpath import basename
 
 from environments.catalog import adapter_of, find_entry
@@ -9,7 +11,7 @@ from recipes.building.environment import ChosenTasks
 from recipes.compile import CANDIDATE_INPUT, JobRequest, NotACheckpoint, Settings, is_loaded, kind_of
 from recipes.definition import WARM_START_FOLDER, Model, Prompt, Recipe, RecipeRuntime, Size, TaskSource, all_recipes
 from recipes.hub import ModelFacts, facts_of, pinned_model
-from recipes.plans.managed import manage, size_problems
+from recipes.plans.managed import managed_run, size_problems
 from recipes.plans.plan import Plan, described_run, spending_limit_of
 from recipes.queries.availability import Availability, availability_of
 from recipes.queries.catalog import entry_of
@@ -23,10 +25,57 @@ from runs.protocol.vocabulary import RunKind
 from teams.models import Membership, Team
 from teams.refusals import Conflict, Refused
 
+FIELD = "environment"
+DEFAULT_TASKS = 200
+CHECKED_TASKS = 16
 
-# MERGED weights.py: Turns the place where a checkpoint is into a model that a job can check by its hashes.
-def pinned_weights(member: Membership, source: WeightsSource, name: str, field: str) -> tuple[Model, list[Input]]:
-    """Files that are not on the hub appear at `$HELDOUT_INPUTS/<name>`."""
+
+def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
+    named, tasks = _scoring_recipe(member.team, launch.environment)
+    base, inputs = _pinned_weights(member, launch.base, MODEL_INPUT, "base") if launch.base else (named.model, [])
+    facts = facts_of(base, member.team.id, [file for item in inputs for file in item.files])
+    recipe = _for_evaluation(named, base, _prompt(named, tasks, facts, launch.settings))
+    if tasks and tasks.task_set:
+        inputs = [input_of(tasks.task_set), *inputs]
+    candidate, files = _pinned_weights(member, launch.candidate, CANDIDATE_INPUT, "candidate")
+    settings = Settings(tasks=launch.settings.tasks or recipe.defaults.tasks, steps=1, traces=launch.settings.traces)
+    job = JobRequest(recipe=recipe, mode="evaluate", settings=settings, candidate=candidate)
+    run = described_run(RunKind.MANAGED, launch, f"{candidate.id} against its base")
+    run.spending_limit, run.time_limit = spending_limit_of(member, launch), launch.time_limit
+    availability = availability_of(recipe)
+    # Without the recipe's qualification, whose speeds may be another model's.
+    managed = managed_run(run, job, Availability(workers=availability.workers), [*inputs, *files])
+    run.config |= {"candidate": candidate.id, "max_new_tokens": recipe.prompt.max_new_tokens}
+    notes = [WARNINGS["training_data_unchecked"]]
+    return Plan(
+        runs=[run], managed=[managed], problems=_problems(job, availability), notes=notes, compared_tasks=settings.tasks
+    )
+
+
+def _prompt(recipe: Recipe, tasks: ChosenTasks | None, base: ModelFacts, settings: EvaluationSettings) -> Prompt:
+    given = settings.model_dump(include={"system", "max_new_tokens"}, exclude_none=True)
+    if tasks:
+        return prompt_for(tasks, recipe.environment, recipe.grader, base, given)
+    prompt = recipe.prompt if base.name == recipe.model.id else for_another_model(recipe.prompt, base)
+    return prompt.with_limit(settings.max_new_tokens).model_copy(update=given)
+
+
+def _for_evaluation(recipe: Recipe, base: Model, prompt: Prompt) -> Recipe:
+    """The baseline is the bare model, whatever the recipe's own training would start from."""
+    model = base.model_copy(update={"adapter": None})
+    inputs = {name: digest for name, digest in recipe.inputs.items() if name not in ("adapter", WARM_START_FOLDER)}
+    return recipe.model_copy(update={"model": model, "prompt": prompt, "warm_start": None, "inputs": inputs})
+
+
+def _problems(job: JobRequest, availability: Availability) -> list[Refused]:
+    problems = size_problems(job)
+    if not availability.workers:
+        problems.append(Conflict(f"This evaluation cannot run. {availability.reason}", "environment"))
+    return problems
+
+
+def _pinned_weights(member: Membership, source: WeightsSource, name: str, field: str) -> tuple[Model, list[Input]]:
+    """A model that the job can check by its hashes. Files that are not on the hub go to `$HELDOUT_INPUTS/<name>`."""
     if source.id:
         return pinned_model(member.team, source.id, source.revision, f"{field}.id", whole=field == "base"), []
     if source.folder:
@@ -77,14 +126,8 @@ def _choices(run: Run) -> str:
     return f"Its checkpoints are {some_of(paths)}." if paths else "It has no checkpoint in safetensors."
 
 
-# MERGED scoring.py: What an evaluation's `environment` stands for: tasks, with the grader that goes with them.
-FIELD = "environment"
-USUAL_TASKS = 200
-CHECKED_TASKS = 16
-
-
-def scoring_recipe(team: Team, name: str) -> tuple[Recipe, ChosenTasks | None]:
-    """With the tasks, unless a recipe was named. Their prompt is then still to be fitted to the model."""
+def _scoring_recipe(team: Team, name: str) -> tuple[Recipe, ChosenTasks | None]:
+    """The recipe for an `environment`. Unless it names a recipe, also its tasks, whose prompt must fit the model."""
     if recipe := recipe_of(team, name):
         return recipe, None
     if task_set := find_task_set(team, name):
@@ -111,7 +154,7 @@ def _of_task_set(task_set: TaskSet) -> Recipe:
 
 def _bare(source: TaskSource, grader: GraderSpec) -> Recipe:
     """On the quickstart, whose trainer an evaluation never reads."""
-    tasks = min(source.held_out_tasks or USUAL_TASKS, USUAL_TASKS)
+    tasks = min(source.held_out_tasks or DEFAULT_TASKS, DEFAULT_TASKS)
     own = {
         "id": "evaluation",
         "title": source.label,
@@ -123,49 +166,3 @@ def _bare(source: TaskSource, grader: GraderSpec) -> Recipe:
         "qualification": Size(tasks=CHECKED_TASKS, steps=1),
     }
     return quickstart().model_copy(update=own)
-
-
-# MERGED candidate.py: Plans the evaluation of a checkpoint against its base. It trains nothing, so it waits for no
-# MERGED qualification.
-def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
-    named, tasks = scoring_recipe(member.team, launch.environment)
-    base, inputs = pinned_weights(member, launch.base, MODEL_INPUT, "base") if launch.base else (named.model, [])
-    facts = facts_of(base, member.team.id, [file for item in inputs for file in item.files])
-    recipe = _for_evaluation(named, base, _prompt(named, tasks, facts, launch.settings))
-    if tasks and tasks.task_set:
-        inputs = [input_of(tasks.task_set), *inputs]
-    candidate, files = pinned_weights(member, launch.candidate, CANDIDATE_INPUT, "candidate")
-    settings = Settings(tasks=launch.settings.tasks or recipe.defaults.tasks, steps=1, traces=launch.settings.traces)
-    job = JobRequest(recipe=recipe, mode="evaluate", settings=settings, candidate=candidate)
-    run = described_run(RunKind.MANAGED, launch, f"{candidate.id} against its base")
-    run.spending_limit, run.time_limit = spending_limit_of(member, launch), launch.time_limit
-    availability = availability_of(recipe)
-    # Without the recipe's qualification, whose speeds may be another model's.
-    managed = manage(run, job, Availability(workers=availability.workers), [*inputs, *files])
-    run.config |= {"candidate": candidate.id, "max_new_tokens": recipe.prompt.max_new_tokens}
-    notes = [WARNINGS["training_data_unchecked"]]
-    return Plan(
-        runs=[run], managed=[managed], problems=_problems(job, availability), notes=notes, compared_tasks=settings.tasks
-    )
-
-
-def _prompt(recipe: Recipe, tasks: ChosenTasks | None, base: ModelFacts, settings: EvaluationSettings) -> Prompt:
-    given = settings.model_dump(include={"system", "max_new_tokens"}, exclude_none=True)
-    if tasks:
-        return prompt_for(tasks, recipe.environment, recipe.grader, base, given)
-    prompt = recipe.prompt if base.name == recipe.model.id else for_another_model(recipe.prompt, base)
-    return prompt.with_limit(settings.max_new_tokens).model_copy(update=given)
-
-
-def _for_evaluation(recipe: Recipe, base: Model, prompt: Prompt) -> Recipe:
-    """The baseline is the bare model, whatever the recipe's own training would start from."""
-    model = base.model_copy(update={"adapter": None})
-    inputs = {name: digest for name, digest in recipe.inputs.items() if name not in ("adapter", WARM_START_FOLDER)}
-    return recipe.model_copy(update={"model": model, "prompt": prompt, "warm_start": None, "inputs": inputs})
-
-
-def _problems(job: JobRequest, availability: Availability) -> list[Refused]:
-    problems = size_problems(job)
-    if not availability.workers:
-        problems.append(Conflict(f"This evaluation cannot run. {availability.reason}", "environment"))
-    return problems

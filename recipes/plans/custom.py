@@ -6,7 +6,7 @@ from environments.catalog import find_entry
 from heldout.files import matches
 from recipes.plans.plan import Plan, described_run, spending_limit_of
 from recipes.queries.trained import ended_run
-from recipes.requests import CodeSource, CommandLaunch, ExternalLaunch, InputSource, SelfReportedLaunch
+from recipes.requests import CodeSource, CommandLaunch, ExternalLaunch, InputSource, Launch, SelfReportedLaunch
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
 from runs.protocol.spec import Code, Input, RunSpec, StoredFile, name_from_command
@@ -16,6 +16,10 @@ from runs.queries.workers import lacks, online_workers
 from teams.models import Membership
 from teams.refusals import Conflict, Forbidden, Refused
 
+# The columns of a run that a custom or external launch sets as given, besides those that every launch has.
+LABEL_FIELDS = {field.name for field in Run._meta.concrete_fields} & (
+    SelfReportedLaunch.model_fields.keys() - Launch.model_fields.keys()
+)
 _COPIED = {"command", "setup_command", "image", "gpus", "memory_mb", "disk_mb", "env", "secrets", "outputs"}
 
 
@@ -61,10 +65,10 @@ def default_runtime(member: Membership, image: str | None = None) -> Runtime:
 
 def _labelled(kind: RunKind, launch: SelfReportedLaunch, default_name: str) -> Run:
     run = described_run(kind, launch, default_name)
+    for name in LABEL_FIELDS:
+        setattr(run, name, getattr(launch, name))
     entry = find_entry(launch.environment) if launch.environment else None
     run.environment_label = launch.environment_label or (entry.name if entry else None)
-    run.model_label, run.algorithm_label = launch.model_label, launch.algorithm_label
-    run.task_target, run.final_step, run.config = launch.task_target, launch.final_step, launch.config
     return run
 
 

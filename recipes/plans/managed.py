@@ -28,9 +28,9 @@ from runs.protocol.vocabulary import RunKind
 from teams.models import Membership, Team
 from teams.refusals import Conflict, Refused
 
-# A qualification gets an hour for each so many tokens of a reply.
-TOKENS_AN_HOUR = 512
-MOST_QUALIFICATION_HOURS = 4
+# A qualification gets an hour for every this many tokens that a reply may have.
+TOKENS_PER_QUALIFICATION_HOUR = 512
+MAX_QUALIFICATION_HOURS = 4
 CENT = Decimal("0.01")
 LISTED_RECIPES = 20
 
@@ -53,15 +53,15 @@ def plan_recipe(member: Membership, launch: RecipeLaunch) -> Plan:
     return plan
 
 
-def plan_qualification(recipe: Recipe, availability: Availability, most: Decimal | None) -> ManagedRun:
+def plan_qualification(recipe: Recipe, availability: Availability, spending_limit: Decimal | None) -> ManagedRun:
     size = Settings(tasks=recipe.qualification.tasks, steps=recipe.qualification.steps)
     job = JobRequest(recipe=recipe, mode=default_mode(recipe), settings=size, qualification=True)
     price = availability.price_for(recipe)
-    seconds = 3600 * min(ceil(recipe.prompt.max_new_tokens / TOKENS_AN_HOUR), MOST_QUALIFICATION_HOURS)
+    seconds = 3600 * min(ceil(recipe.prompt.max_new_tokens / TOKENS_PER_QUALIFICATION_HOUR), MAX_QUALIFICATION_HOURS)
     enough = max(cost_of(seconds, price).quantize(CENT, ROUND_UP), CENT)
     run = Run(kind=RunKind.MANAGED, name=f"Qualify {recipe.id}", request={"recipe": recipe.id})
-    run.spending_limit, run.time_limit = most or enough, seconds
-    return manage(run, job, availability)
+    run.spending_limit, run.time_limit = spending_limit or enough, seconds
+    return managed_run(run, job, availability)
 
 
 def recipe_named(team: Team, name: str) -> Recipe:
@@ -130,7 +130,7 @@ def _add_runs(
         run = described_run(RunKind.MANAGED, launch, job.recipe.id if job.trains else f"{job.recipe.id}, base model")
         run.spending_limit = limit and (limit / len(jobs)).quantize(PRECISION, ROUND_DOWN)
         run.time_limit = launch.time_limit
-        managed = manage(run, job, availability)
+        managed = managed_run(run, job, availability)
         if group:
             managed.group = group
             arm = "random rewards" if job.settings.random_rewards else f"seed {job.settings.seed}"
@@ -139,7 +139,9 @@ def _add_runs(
         plan.managed.append(managed)
 
 
-def manage(run: Run, job: JobRequest, availability: Availability, extra_inputs: Sequence[Input] = ()) -> ManagedRun:
+def managed_run(
+    run: Run, job: JobRequest, availability: Availability, extra_inputs: Sequence[Input] = ()
+) -> ManagedRun:
     recipe, digest, speeds = job.recipe, availability.runtime_digest or "", speeds_of(availability)
     if speeds and availability.available and recipe.model.folder and not job.qualification:
         job = job.model_copy(update={"model_digest": speeds.model_digest})

@@ -1,3 +1,9 @@
+"""The plan of a launch, and the estimate of its time and cost.
+
+An estimate comes from the recipe's finished runs on the same runtime, and until there is one from its qualification.
+That overstates: its batches are small, and its steps are the first, when replies are at their longest.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -16,8 +22,9 @@ from runs.protocol.vocabulary import Phase, RunKind, Status
 from teams.models import Membership
 from teams.refusals import Refused
 
+SEARCHED_RUNS, USED_RUNS = 20, 5
 
-# MERGED plan.py:
+
 @dataclass(frozen=True)
 class Estimate:
     """Worker time and cost over all of a launch's runs."""
@@ -58,14 +65,6 @@ def described_run(kind: RunKind, launch: Launch, default_name: str) -> Run:
         tags=list(dict.fromkeys(launch.tags)),
         notes=launch.notes,
     )
-
-
-# MERGED estimate.py: Time and cost: from the recipe's finished runs on the same runtime, and until there is one from
-# MERGED its qualification.
-# MERGED
-# MERGED A qualification overstates both. Its batches are small, and its steps are the first, when replies are at
-# MERGED their longest.
-SEARCHED_RUNS, USED_RUNS = 20, 5
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from django.core.files.storage import default_storage
 
 from heldout.files import UNFINISHED_FOLDER, matches
 from recipes.models import ManagedRun
-from recipes.plans.custom import needs_workers_keys, pin_merge
+from recipes.plans.custom import LABEL_FIELDS, needs_workers_keys, pin_merge
 from recipes.plans.managed import pinned_spec, wait_for_qualification
 from recipes.plans.plan import Plan
 from recipes.queries.availability import availability_of
@@ -21,10 +21,7 @@ from runs.queries.spending import may_use_process
 from teams.models import Membership
 from teams.refusals import Conflict, Forbidden
 
-_INHERITED = (
-    *("kind", "request", "spec", "plan", "estimate", "final_step", "name", "tags"),
-    *("model_label", "environment_label", "algorithm_label", "task_target", "config"),
-)
+_INHERITED = ("kind", "request", "spec", "plan", "estimate", "name", "tags", *LABEL_FIELDS)
 # Paths that suggest saved work, by a word in them or by the format of the file.
 _SAVED_WORK = re.compile(
     r"checkpoint|ckpt|snapshot|save|state|model|weights|adapter|optimi[sz]er"

@@ -1,17 +1,17 @@
 """Plans a sweep. All its runs exist from the launch on, so the whole of its limit is reserved at once."""
 
 from decimal import ROUND_DOWN, Decimal
+from itertools import product
 from math import prod
 from uuid import UUID
 
 from recipes.compile import JobRequest
 from recipes.definition import MAX_TASKS, Recipe
 from recipes.models import ManagedRun, Sweep
-from recipes.plans.managed import asked_job, launch_problems, manage, note_estimate, wait_for_qualification
+from recipes.plans.managed import asked_job, launch_problems, managed_run, note_estimate, wait_for_qualification
 from recipes.plans.plan import Plan, described_run, estimate_of, spending_limit_of
 from recipes.queries.availability import availability_of
-from recipes.requests import RecipeLaunch
-from recipes.trainer_values import MAX_ARMS, combinations, in_words
+from recipes.requests import MAX_ARMS, RecipeLaunch
 from runs.models import Run
 from runs.protocol.spec import PRECISION, shortest_run_seconds
 from runs.protocol.vocabulary import RunKind
@@ -28,7 +28,7 @@ def plan_sweep(member: Membership, launch: RecipeLaunch) -> Plan:
     asked = asked_job(member.team, launch)
     recipe, availability = asked.recipe, availability_of(asked.recipe)
     problems = launch_problems(launch, asked, availability)
-    validation = launch.settings.validation_tasks or min(asked.settings.tasks, largest_validation_count(recipe))
+    validation = launch.settings.validation_tasks or min(asked.settings.tasks, _largest_validation_count(recipe))
     if obstacles := _obstacles(launch, recipe, validation):
         refuse_all([*obstacles, *problems])
     jobs = _jobs(asked, launch, validation)
@@ -39,7 +39,7 @@ def plan_sweep(member: Membership, launch: RecipeLaunch) -> Plan:
         run.name = f"{sweep.name[:100]}, {_part_name(job, launch)}"[:200]
         run.held_for, run.time_limit = HELD_FOR.get(job.settings.sweep or ""), launch.time_limit
         plan.runs.append(run)
-        plan.managed.append(manage(run, job, availability))
+        plan.managed.append(managed_run(run, job, availability))
     # So whoever launched it can find the sweep from the run that they were given.
     sweep.id = plan.runs[0].id
     for managed in plan.managed:
@@ -57,7 +57,7 @@ def plan_sweep(member: Membership, launch: RecipeLaunch) -> Plan:
     return plan
 
 
-def largest_validation_count(recipe: Recipe) -> int:
+def _largest_validation_count(recipe: Recipe) -> int:
     source = recipe.environment
     if source.validation_tasks is not None:
         return min(source.validation_tasks, MAX_TASKS)
@@ -73,7 +73,7 @@ def _obstacles(launch: RecipeLaunch, recipe: Recipe, validation: int) -> list[Re
     if launch.controls.any:
         sentence = "A sweep takes no controls. Add them to a later launch with the winner's values."
         problems.append(Refused(sentence, "controls"))
-    if not 0 < validation <= (most := largest_validation_count(recipe)):
+    if not 0 < validation <= (most := _largest_validation_count(recipe)):
         sentence = f"{recipe.environment.label} has {most:,} validation tasks, too few for this sweep."
         problems.append(Refused(sentence, "settings.validation_tasks"))
     if _has_seen_validation_tasks(recipe):
@@ -97,7 +97,8 @@ def _has_seen_validation_tasks(recipe: Recipe) -> bool:
 def _jobs(asked: JobRequest, launch: RecipeLaunch, validation: int) -> list[JobRequest]:
     """The winner's comes first: it is the run that answers the launch. It gets its values when it is chosen."""
     baseline = asked.with_settings(sweep="baseline", tasks=validation, overrides={})
-    choices = combinations(launch.settings.values)
+    values = launch.settings.values
+    choices = [dict(zip(values, each, strict=True)) for each in product(*values.values())]
     return [
         asked.with_settings(sweep="winner", overrides={}),
         baseline.model_copy(update={"mode": "evaluate"}),
@@ -107,8 +108,8 @@ def _jobs(asked: JobRequest, launch: RecipeLaunch, validation: int) -> list[JobR
 
 def _part_name(job: JobRequest, launch: RecipeLaunch) -> str:
     values = launch.settings.values
-    varied = {name: value for name, value in job.settings.overrides.items() if len(values[name]) > 1}
-    return in_words(varied) or str(job.settings.sweep)
+    varied = (f"{name} {value:g}" for name, value in job.settings.overrides.items() if len(values[name]) > 1)
+    return ", ".join(varied) or str(job.settings.sweep)
 
 
 def _share(limit: Decimal, runs: list[Run]) -> None:

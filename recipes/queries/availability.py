@@ -1,3 +1,5 @@
+"""Whether a recipe can be launched: which workers and harnesses could run it, and whether it has qualified there."""
+
 from dataclasses import dataclass, field
 from decimal import Decimal
 from uuid import UUID
@@ -15,77 +17,6 @@ from runs.protocol.vocabulary import Runtime, Status
 from runs.queries.workers import HOW_TO_OFFER, online_workers, workers_with_load
 
 
-# MERGED harnesses.py: Which harnesses the workers have, and whether a recipe's fit its model.
-@dataclass(frozen=True)
-class Installation:
-    worker: Worker
-    offer: Offer
-
-    @property
-    def qualified(self) -> list[str]:
-        """The sandboxes in which it has passed its check, and that the worker still offers."""
-        return [kind for kind, check in self.offer.checks.items() if check.passed and kind in self.worker.runtimes]
-
-
-@dataclass(frozen=True)
-class KnownHarness:
-    about: Offer
-    shipped: bool
-    installations: list[Installation] = field(default_factory=list)
-
-    @property
-    def api_title(self) -> str:
-        return API_TITLES[self.about.api]
-
-
-def known_harnesses() -> list[KnownHarness]:
-    """The shipped ones, and then those that operators have added on any worker."""
-    known = {name: KnownHarness(offer_of(harness), True) for name, harness in shipped_harnesses().items()}
-    for worker in workers_with_load():
-        for offer in map(Offer.model_validate, worker.harnesses):
-            known.setdefault(offer.name, KnownHarness(offer, False)).installations.append(Installation(worker, offer))
-    return list(known.values())
-
-
-def harness_choices() -> list[tuple[str, str]]:
-    return [(each.about.name, each.about.title) for each in known_harnesses()]
-
-
-def harness_blockers(recipe: Recipe) -> list[str]:
-    """What no worker could put right. A context that is not known here is checked by the job."""
-    if recipe.harnesses is None:
-        return []
-    known, names = {each.about.name: each.about for each in known_harnesses()}, recipe.harnesses.names
-    problems = [f"There is no harness {name!r}. There are {', '.join(known)}." for name in names if name not in known]
-    limits = (recipe.prompt.max_episode_tokens, facts_of(recipe.model, recipe.team).context)
-    context = min(filter(None, limits), default=None)
-    for about in (known[name] for name in names if name in known):
-        if context and (sentence := misfit(about.title, about.prompt_tokens, recipe.prompt.max_new_tokens, context)):
-            problems.append(sentence)
-    return problems
-
-
-def has_harnesses(worker: Worker, plan: HarnessPlan | None) -> bool:
-    return plan is None or (plan.sandbox in worker.runtimes and not _unqualified(worker, plan))
-
-
-def harness_obstacle(plan: HarnessPlan | None, workers: list[Worker]) -> str | None:
-    if plan is None or any(has_harnesses(worker, plan) for worker in workers):
-        return None
-    able = [worker for worker in workers if plan.sandbox in worker.runtimes]
-    if not able:
-        return f"No online worker offers the {plan.sandbox} sandbox. {HOW_TO_OFFER[Runtime(plan.sandbox)]}"
-    nearest = min(able, key=lambda worker: len(_unqualified(worker, plan)))
-    options = f" --image {plan.image}" if plan.image else ""
-    command = f"heldout harness install {' '.join(_unqualified(nearest, plan))}{options}"
-    return f"No online worker has all its harnesses qualified in {plan.sandbox}. On {nearest.name}, run `{command}`."
-
-
-def _unqualified(worker: Worker, plan: HarnessPlan) -> list[str]:
-    return [name for name in plan.names if label_of(name, plan.sandbox) not in worker.labels]
-
-
-# MERGED availability.py:
 @dataclass(frozen=True)
 class Availability:
     # None when the recipe is available.
@@ -118,7 +49,7 @@ class Availability:
         return recipe.runtime.gpus if any(worker.labels["device"] == "cuda" for worker in self.workers) else 0
 
     def price_for(self, recipe: Recipe) -> Decimal:
-        """Any of the workers may claim the run, so the dearest counts."""
+        """Any of the workers may claim the run, so the most expensive counts."""
         return max(worker.price_for(self.gpus_for(recipe)) for worker in self.workers)
 
 
@@ -143,7 +74,7 @@ def _capable(recipe: Recipe, workers: list[Worker]) -> list[Worker]:
 def _capable_but_for_gpus(recipe: Recipe, workers: list[Worker]) -> list[Worker]:
     training = [each for each in workers if TRAINING_LABEL in each.labels and not _unmet(recipe, each)]
     fitting = [worker for worker in training if recipe.runtime.device in ("any", worker.labels["device"])]
-    fitting = [worker for worker in fitting if has_harnesses(worker, recipe.harnesses)]
+    fitting = [worker for worker in fitting if _has_harnesses(worker, recipe.harnesses)]
     return [worker for worker in fitting if recipe.model.folder in (None, *worker.folders)]
 
 
@@ -161,7 +92,7 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
     unmet = [_unmet(recipe, worker) for worker in workers if TRAINING_LABEL in worker.labels]
     if all(unmet):
         return unmet[0]
-    if missing := harness_obstacle(recipe.harnesses, workers):
+    if missing := _harness_obstacle(recipe.harnesses, workers):
         return missing
     return None if _capable(recipe, workers) else _missing_gpus(recipe, workers)
 
@@ -200,3 +131,72 @@ def _on_runtime(recipe: Recipe, runtime_digest: str, workers: tuple[Worker, ...]
 
 def _records(runs: QuerySet[ManagedRun]) -> QuerySet[Qualification]:
     return Qualification.objects.filter(managed__in=runs).select_related("managed__run").order_by("-created_at")
+
+
+@dataclass(frozen=True)
+class Installation:
+    worker: Worker
+    offer: Offer
+
+    @property
+    def qualified(self) -> list[str]:
+        """The sandboxes in which it has passed its check, and that the worker still offers."""
+        return [kind for kind, check in self.offer.checks.items() if check.passed and kind in self.worker.runtimes]
+
+
+@dataclass(frozen=True)
+class KnownHarness:
+    about: Offer
+    shipped: bool
+    installations: list[Installation] = field(default_factory=list)
+
+    @property
+    def api_title(self) -> str:
+        return API_TITLES[self.about.api]
+
+
+def known_harnesses() -> list[KnownHarness]:
+    """The shipped ones, and then those that operators have added on any worker."""
+    known = {name: KnownHarness(offer_of(harness), True) for name, harness in shipped_harnesses().items()}
+    for worker in workers_with_load():
+        for offer in map(Offer.model_validate, worker.harnesses):
+            known.setdefault(offer.name, KnownHarness(offer, False)).installations.append(Installation(worker, offer))
+    return list(known.values())
+
+
+def harness_choices() -> list[tuple[str, str]]:
+    return [(each.about.name, each.about.title) for each in known_harnesses()]
+
+
+def harness_blockers(recipe: Recipe) -> list[str]:
+    """Problems that no worker could solve. A context that is not known here is checked by the job."""
+    if recipe.harnesses is None:
+        return []
+    known, names = {each.about.name: each.about for each in known_harnesses()}, recipe.harnesses.names
+    problems = [f"There is no harness {name!r}. There are {', '.join(known)}." for name in names if name not in known]
+    limits = (recipe.prompt.max_episode_tokens, facts_of(recipe.model, recipe.team).context)
+    context = min(filter(None, limits), default=None)
+    for about in (known[name] for name in names if name in known):
+        if context and (sentence := misfit(about.title, about.prompt_tokens, recipe.prompt.max_new_tokens, context)):
+            problems.append(sentence)
+    return problems
+
+
+def _has_harnesses(worker: Worker, plan: HarnessPlan | None) -> bool:
+    return plan is None or (plan.sandbox in worker.runtimes and not _unqualified(worker, plan))
+
+
+def _harness_obstacle(plan: HarnessPlan | None, workers: list[Worker]) -> str | None:
+    if plan is None or any(_has_harnesses(worker, plan) for worker in workers):
+        return None
+    able = [worker for worker in workers if plan.sandbox in worker.runtimes]
+    if not able:
+        return f"No online worker offers the {plan.sandbox} sandbox. {HOW_TO_OFFER[Runtime(plan.sandbox)]}"
+    nearest = min(able, key=lambda worker: len(_unqualified(worker, plan)))
+    options = f" --image {plan.image}" if plan.image else ""
+    command = f"heldout harness install {' '.join(_unqualified(nearest, plan))}{options}"
+    return f"No online worker has all its harnesses qualified in {plan.sandbox}. On {nearest.name}, run `{command}`."
+
+
+def _unqualified(worker: Worker, plan: HarnessPlan) -> list[str]:
+    return [name for name in plan.names if label_of(name, plan.sandbox) not in worker.labels]

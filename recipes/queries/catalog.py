@@ -1,3 +1,5 @@
+"""The catalog as one member sees it. An entry's status follows from adapters, graders, workers and qualifications."""
+
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -17,16 +19,17 @@ from runs.models import Worker
 from runs.queries.workers import online_workers
 from teams.models import Membership
 
+ENVIRONMENT_GRADER = GraderSpec(kind="environment")
 
-# MERGED catalog.py: The catalog as one member sees it. A status is worked out from adapters, graders, workers and
-# MERGED qualifications.
+_KEYS = {name: key for key, name in NAMES.items()}
+
+
 class Standing(StrEnum):
     RECIPE = "recipe"
     RUNNABLE = "runnable"
     REFERENCE = "reference"
 
 
-OWN_JUDGEMENT = GraderSpec(kind="environment")
 STANDING_LABELS = {
     Standing.RECIPE: "Recipe available",
     Standing.RUNNABLE: "Runnable here",
@@ -116,16 +119,12 @@ def _missing(entry: Entry, workers: list[Worker]) -> list[str]:
     if family and family.unsound:
         missing.append("Tasks and a scorer that pass the environment check.")
     source = TaskSource(adapter=adapter.name, name=entry.family, label=entry.name)
-    unmet = [unmet_need(source, OWN_JUDGEMENT, worker.labels) for worker in workers]
+    unmet = [unmet_need(source, ENVIRONMENT_GRADER, worker.labels) for worker in workers]
     if not workers:
         missing.append(f"An online worker that has {entry.project.name} and the train extra.")
     elif all(unmet):
         missing.append(str(unmet[0]))
     return missing
-
-
-# MERGED checks.py: What the environment check has found, for an entry of the catalog.
-_KEYS = {name: key for key, name in NAMES.items()}
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ class EnvironmentCheck:
 
 
 def checks_of(listing: Listing) -> list[EnvironmentCheck]:
-    """Only a qualification has a model, so only it can say whether there is something to learn."""
+    """What the environment check found. Only a qualification has a model, so only it can test learnability."""
     shipped = listing.family and listing.family.check
     checks = [EnvironmentCheck(None, shipped.findings)] if shipped else []
     for recipe, availability in listing.recipes:

@@ -9,7 +9,7 @@ from runs.runtimes.processes import freeze_gc
 # A stop signals every process, and the leader needs this one to finish its step. SIG_IGN would pass to vLLM.
 signal.signal(signal.SIGTERM, lambda *_: None)
 with freeze_gc():
-    # All that the leader's orders name, so that both import it at the same time.
+    # The leader's commands need these modules. Importing them now overlaps with the leader's own imports.
     import training.phases  # noqa: F401
     from training.ranks.follower import follow
 

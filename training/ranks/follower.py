@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import Trainer
 
 from training.policy import Hardware, Policy, claim_hardware, load_policy
-from training.ranks.group import Disconnected, Figures, Group, adapter_weights, gradient_of, sample_seeded, shaped
+from training.ranks.group import Disconnected, Group, UpdateMetrics, adapter_weights, gradient_of, sample_seeded, shaped
 from training.ranks.processes import CAUSE, READY
 from training.samplers.base import Completion, Decoding, Sampler
 from training.samplers.candidate import CandidateSampler
@@ -62,11 +62,11 @@ class Follower:
         self._adapted = trainer.accelerator.prepare_model(trainer.model).train()
         trainer.current_gradient_accumulation_steps = 1
 
-    def add_gradient(self, weights: Tensor, shares: list[Sequence[Any]], tokens: int) -> Figures:
+    def add_gradient(self, weights: Tensor, shares: list[Sequence[Any]], tokens: int) -> UpdateMetrics:
         self._with_weights(weights)
-        return cast(Figures, self._trainer.add_gradient(shares[self._rank], tokens))
+        return cast(UpdateMetrics, self._trainer.add_gradient(shares[self._rank], tokens))
 
-    def hand_in_gradient(self) -> None:
+    def reduce_gradient(self) -> None:
         self._group.sum(gradient_of(self._trainer.model))
         self._trainer.model.zero_grad()
 
@@ -83,27 +83,27 @@ class Follower:
             self._adapted.unload()
 
 
-def serve(meeting: Path, rank: int, count: int) -> None:
-    folder = meeting / str(rank)
+def serve(ranks_folder: Path, rank: int, count: int) -> None:
+    folder = ranks_folder / str(rank)
     (folder / READY).touch()
     with ExitStack() as opened:
-        group = opened.enter_context(closing(Group(meeting, rank, count)))
+        group = opened.enter_context(closing(Group(ranks_folder, rank, count)))
         follower = Follower(group, rank, folder, opened)
-        while order := group.broadcast():
-            method, arguments = order
+        while command := group.broadcast():
+            method, arguments = command
             group.gather(getattr(follower, method)(*arguments))
 
 
-def follow(meeting: Path, rank: int, count: int) -> int:
+def follow(ranks_folder: Path, rank: int, count: int) -> int:
     try:
-        serve(meeting, rank, count)
+        serve(ranks_folder, rank, count)
     except Disconnected as error:
         logger.warning("Process %d of %d lost touch with the others: %s", rank + 1, count, error)
         return 0
     except Exception as error:  # Whatever it is, the leader fails the run with it.
         if isinstance(error, SamplerFailure) and error.output:
             logger.error("The sampler's last output:\n%s", error.output)
-        (meeting / str(rank) / CAUSE).write_text(_sentence(error), encoding="utf-8", errors="replace")
+        (ranks_folder / str(rank) / CAUSE).write_text(_sentence(error), encoding="utf-8", errors="replace")
         return 1
     return 0
 

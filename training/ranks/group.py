@@ -1,3 +1,9 @@
+"""A job's processes, joined through Accelerate, and how they share tensors and work.
+
+They use gloo on the loopback, from the CPU's memory, whatever they compute on. Only tokens and an adapter travel, so
+NCCL would save little. GPUs thus take the path that the tests take, and need no shared memory.
+"""
+
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,17 +20,14 @@ from torch import Tensor, distributed, nn
 
 from training.samplers.base import Completion, Decoding, Sampler
 
-# MERGED group.py: A job's processes, joined through Accelerate.
-# MERGED
-# MERGED They talk over gloo on the loopback, from the CPU's memory, whatever they compute on. Only tokens and an
-# MERGED adapter travel,
-# MERGED so NCCL would save little, and GPUs thus take the path that the tests take, with no need of shared memory.
 # A follower waits for as long as the leader's environment takes, and the run's own limits bound that. A process that
 # dies closes its connections, which ends every wait at once.
-PATIENCE = timedelta(days=365)
+TIMEOUT = timedelta(days=365)
 # One that dies before it has connected closes nothing. The leader joins last, when the others already wait.
 JOINING = timedelta(minutes=1)
 LOOPBACK_INTERFACE = 1
+
+Item = TypeVar("Item")
 
 
 class Disconnected(Exception):
@@ -34,7 +37,8 @@ class Disconnected(Exception):
 class Group:
     """Between its calls, Accelerate and torch believe the process to be alone.
 
-    A trainer that saw the group would split its batch and meet the others in every pass, which uneven passes hang.
+    A trainer that saw the group would split its batch and synchronise in every micro-batch, and uneven
+    numbers of micro-batches would then hang.
     """
 
     def __init__(self, folder: Path, rank: int, count: int) -> None:
@@ -44,30 +48,30 @@ class Group:
         # Accelerate would leave these set. The port is never opened.
         place = {"rank": rank, "local_rank": rank, "world_size": count, "local_world_size": count, "master_port": 0}
         interface, threads = socket.if_indextoname(LOOPBACK_INTERFACE), torch.get_num_threads()
-        with patch_environment(**place, gloo_socket_ifname=interface, omp_num_threads=threads), self._together():
+        with patch_environment(**place, gloo_socket_ifname=interface, omp_num_threads=threads), self._distributed():
             store = distributed.FileStore(str(folder / "rendezvous"), count)
-            PartialState(cpu=True, backend="gloo", store=store, timeout=PATIENCE if rank else JOINING)
-            distributed.group.WORLD.set_timeout(PATIENCE)
+            PartialState(cpu=True, backend="gloo", store=store, timeout=TIMEOUT if rank else JOINING)
+            distributed.group.WORLD.set_timeout(TIMEOUT)
 
     def broadcast(self, value: Any = None) -> Any:
         """The leader's value."""
-        with self._together():
+        with self._distributed():
             return broadcast_object_list([value])[0]
 
     def gather(self, value: Any) -> list[Any]:
-        with self._together():
+        with self._distributed():
             return gather_object([value])
 
     def sum(self, tensor: Tensor) -> Tensor:
-        with self._together():
+        with self._distributed():
             return reduce(tensor.cpu(), "sum")
 
     def close(self) -> None:
-        with self._together():
+        with self._distributed():
             PartialState().destroy_process_group()
 
     @contextmanager
-    def _together(self) -> Iterator[None]:
+    def _distributed(self) -> Iterator[None]:
         self._swap()
         try:
             yield
@@ -85,30 +89,26 @@ class Group:
         self._world, distributed.group.WORLD = distributed.group.WORLD, self._world
 
 
-# MERGED share.py: What the leader and its followers each do with their share of the work.
-Item = TypeVar("Item")
-
-
 @dataclass
-class Figures:
-    """Of some rows of an update."""
+class UpdateMetrics:
+    """For one process's share of a step's rows."""
 
     loss: float = 0.0
     # For each token, how far the sampler's log-probability is from the trainer's.
     gaps: list[float] = field(default_factory=list)
-    # For each pass.
+    # For each micro-batch.
     kl: list[float] = field(default_factory=list)
 
 
 class Learner(Protocol):
     model: PeftModel
 
-    def add_gradient(self, rows: Sequence[Any], tokens: int) -> Figures:
+    def add_gradient(self, rows: Sequence[Any], tokens: int) -> UpdateMetrics:
         """`tokens` is the whole step's divisor, so the gradients of any shares add up to the step's."""
 
 
 def shares_of(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
-    """Neighbours stay together, because they begin alike. A share may be empty."""
+    """Neighbours stay together, because they share prefixes. A share may be empty."""
     return [items[len(items) * rank // count : len(items) * (rank + 1) // count] for rank in range(count)]
 
 

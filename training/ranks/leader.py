@@ -16,9 +16,9 @@ from peft import PeftModel
 from training.policy import Hardware, Policy, load_policy
 from training.ranks.group import (
     Disconnected,
-    Figures,
     Group,
     Learner,
+    UpdateMetrics,
     adapter_weights,
     flat,
     gradient_of,
@@ -44,7 +44,7 @@ class Ranks:
         # The model whose adapter the followers have a copy of.
         self._copied: PeftModel | None = None
         followers.wait_until_ready()
-        with self._talking():
+        with self._communicating():
             self._group = Group(followers.folder, 0, self._count)
 
     def open(
@@ -86,18 +86,18 @@ class Ranks:
         self._copied = trainer.model
         self._ask(lambda: None, "open_trainer", trainer_for)
 
-    def add_gradient(self, trainer: Learner, rows: Sequence[Any], tokens: int) -> list[Figures]:
-        """Leaves the sum of all gradients in the trainer's model. No pass waits for another process."""
+    def add_gradient(self, trainer: Learner, rows: Sequence[Any], tokens: int) -> list[UpdateMetrics]:
+        """Leaves the sum of all gradients in the trainer's model. No micro-batch waits for another process."""
         weights, shares = adapter_weights(trainer.model), shares_of(rows, self._count)
         own = partial(trainer.add_gradient, shares[0], tokens)
         figures = self._ask(own, "add_gradient", flat(weights), shares, tokens)
-        total = self._ask(partial(self._sum, gradient_of(trainer.model)), "hand_in_gradient")[0]
+        total = self._ask(partial(self._sum, gradient_of(trainer.model)), "reduce_gradient")[0]
         for parameter, values in zip(weights, shaped(total, weights), strict=True):
             parameter.grad = values
         return figures
 
     def close(self) -> None:
-        with suppress(SamplerFailure), self._talking():
+        with suppress(SamplerFailure), self._communicating():
             self._group.broadcast(None)
             self._followers.wait()
         self._group.close()
@@ -106,22 +106,22 @@ class Ranks:
 
     def _ask(self, own: Callable[[], Any], method: str, *arguments: object) -> list[Any]:
         """The results by rank: that of `own`, and those of each follower's `method`, which runs meanwhile."""
-        with self._talking():
+        with self._communicating():
             self._group.broadcast((method, arguments))
         try:
             result = own()
         finally:
-            # Also after an error, which a harness may survive, so that the next order finds them listening.
-            with self._talking():
+            # Also after an error, which a harness may survive, so that the next command finds them listening.
+            with self._communicating():
                 results = self._group.gather(None)
         return [result, *results[1:]]
 
     def _sum(self, tensor: torch.Tensor) -> torch.Tensor:
-        with self._talking():
+        with self._communicating():
             return self._group.sum(tensor)
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _communicating(self) -> Iterator[None]:
         if self.failure:
             raise self.failure
         try:

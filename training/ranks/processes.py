@@ -25,7 +25,7 @@ POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Followers:
-    # They meet in it, and each has a folder in it, named after its rank.
+    # Holds the rendezvous file, and a folder for each rank.
     folder: Path
     # By rank, from 1.
     processes: dict[int, subprocess.Popen[bytes]]
@@ -37,15 +37,15 @@ class Followers:
 
     def wait_until_ready(self) -> None:
         """The rendezvous itself would wait in vain for a process that has died."""
-        while not (failure := self.failure(patience=0)):
+        while not (failure := self.failure(timeout=0)):
             if all((self.folder / str(rank) / READY).exists() for rank in self.processes):
                 return
             time.sleep(POLL_SECONDS)
         raise failure
 
-    def failure(self, patience: float = EXIT_SECONDS) -> SamplerFailure | None:
+    def failure(self, timeout: float = EXIT_SECONDS) -> SamplerFailure | None:
         """Of one that has died. Those that only lost touch with it end without an error."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while True:
             for rank, process in self.processes.items():
                 if status := process.poll():

@@ -53,7 +53,7 @@ def sample_within(
     limits = [min(room, decoding.max_new_tokens) for room in rooms]
     completions: dict[int, Completion] = {}
     for limit in dict.fromkeys(limits):
-        places = [place for place, own in enumerate(limits) if own == limit]
-        sampled = sampler.sample([prompts[place] for place in places], replace(decoding, max_new_tokens=limit))
-        completions.update(zip(places, sampled, strict=True))
-    return [completions[place] for place in range(len(prompts))]
+        indices = [index for index, own in enumerate(limits) if own == limit]
+        sampled = sampler.sample([prompts[index] for index in indices], replace(decoding, max_new_tokens=limit))
+        completions.update(zip(indices, sampled, strict=True))
+    return [completions[index] for index in range(len(prompts))]

@@ -32,7 +32,7 @@ _HARMLESS = {
 
 
 class CandidateSampler:
-    """Samples from the base until `switch`. If the tuned samplers cannot take the candidate, neither side uses them."""
+    """Samples from the base until `switch`. If the fast samplers cannot take the candidate, neither side uses them."""
 
     def __init__(self, policy: Policy, recipe: Recipe, outputs: Path, candidate: Model, folder: Path) -> None:
         self._policy, self._recipe, self._outputs, self._folder = policy, recipe, outputs, folder
@@ -41,7 +41,7 @@ class CandidateSampler:
             self.record = _record(candidate, folder)
             same_tokens = self._has_the_bases_tokenizer()
             self._config = self._adapter_config() if self.record.kind == "adapter" else None
-            self._tuned = self._is_plain_lora(self._config) if self._config else same_tokens and self._is_alike()
+            self._fast = self._is_plain_lora(self._config) if self._config else same_tokens and self._is_alike()
         self._current = self._open(policy)
         self.name = self._current.name
 
@@ -68,7 +68,7 @@ class CandidateSampler:
         self._current.close()
 
     def _open(self, policy: Policy) -> Sampler:
-        if not self._tuned:
+        if not self._fast:
             return GenerateSampler(policy.model)
         trainer = self._recipe.trainer.model_copy(update={"lora_rank": self._config.r if self._config else 1})
         return open_sampler(policy, self._recipe.model_copy(update={"trainer": trainer}), self._outputs)

@@ -1,3 +1,9 @@
+"""The forward pass of a packable model, for sampling.
+
+It is written out because, at a few tokens a pass, transformers' own spends as long in Python as in arithmetic. The
+trainer does use transformers' own, so `logprob_gap` compares the two at every step.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,9 +16,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-# MERGED projection.py: Linear layers and their LoRA weights, arranged for passes of a few tokens without gradients.
 # Half the spacing of float16's smallest numbers. bfloat16 weights lose no more than this in float16.
 FLOAT16_ROUNDING = 2**-25
+
+# The linear layers behind each of a layer's four products.
+_PROJECTED = (
+    ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    ("self_attn.o_proj",),
+    ("mlp.gate_proj", "mlp.up_proj"),
+    ("mlp.down_proj",),
+)
 
 
 class Projection:
@@ -27,7 +40,7 @@ class Projection:
         self._multiply, self._dtype = _multiplier(weight, bias), weight.dtype
         self._lora: list[Tensor] = []
 
-    def take(self, *layers: LoraLayer) -> bool:
+    def load_lora(self, *layers: LoraLayer) -> bool:
         """Whether the LoRA weights have moved to new addresses, as they do when their rank changes."""
         [name] = layers[0].active_adapters
         down = torch.cat([layer.lora_A[name].weight for layer in layers]).t()
@@ -74,22 +87,8 @@ def _has_onednn_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-# MERGED sampling_model.py: The forward pass of a packable model, for sampling.
-# MERGED
-# MERGED It is written out because at a few tokens a pass, transformers' own spends as long in Python as in
-# MERGED arithmetic. The
-# MERGED trainer does use transformers' own, so `logprob_gap` compares the two at every step.
-# The linear layers behind each of a layer's four products.
-_PROJECTED = (
-    ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-    ("self_attn.o_proj",),
-    ("mlp.gate_proj", "mlp.up_proj"),
-    ("mlp.down_proj",),
-)
-
-
 @dataclass(frozen=True)
-class _Pass:
+class _LayerInputs:
     """What every layer needs to know about the tokens of one pass."""
 
     cos: Tensor
@@ -119,18 +118,18 @@ class _Layer:
         self._heads, self._key_heads = attention.config.num_attention_heads, attention.config.num_key_value_heads
         self.width = attention.head_dim
 
-    def take(self, layer: nn.Module) -> bool:
+    def load_lora(self, layer: nn.Module) -> bool:
         pairs = zip(self._projections, _linears(layer), strict=True)
-        return sum(projection.take(*adapted) for projection, adapted in pairs) > 0
+        return sum(projection.load_lora(*adapted) for projection, adapted in pairs) > 0
 
-    def __call__(self, hidden: Tensor, cache: Tensor, current: _Pass) -> Tensor:
+    def __call__(self, hidden: Tensor, cache: Tensor, current: _LayerInputs) -> Tensor:
         into_attention, out_of_attention, into_mlp, out_of_mlp = self._projections
         attended = self._attend(into_attention(self._before_attention(hidden)), cache, current)
         hidden = out_of_attention(attended).add_(hidden)
         gate, up = into_mlp(self._before_mlp(hidden)).chunk(2, dim=1)
         return out_of_mlp(self._activation(gate).mul_(up)).add_(hidden)
 
-    def _attend(self, projected: Tensor, cache: Tensor, current: _Pass) -> Tensor:
+    def _attend(self, projected: Tensor, cache: Tensor, current: _LayerInputs) -> Tensor:
         count, heads, key_heads = len(projected), self._heads, self._key_heads
         # Queries, then keys, then values: [head, token, width].
         by_head = projected.view(count, -1, self.width).transpose(0, 1)
@@ -162,7 +161,7 @@ class SamplingModel:
     def use_adapter(self, model: PeftModel) -> bool:
         """Whether any LoRA weights have moved to new addresses."""
         pairs = zip(self._layers, model.get_base_model().base_model.layers, strict=True)
-        return sum(layer.take(adapted) for layer, adapted in pairs) > 0
+        return sum(layer.load_lora(adapted) for layer, adapted in pairs) > 0
 
     def empty_cache(self, slots: int) -> Tensor:
         """[layer, key heads then value heads, slot, width]"""
@@ -176,7 +175,7 @@ class SamplingModel:
         sin[..., : sin.size(-1) // 2].neg_()
         mask = torch.zeros_like(seen, dtype=self._dtype).masked_fill_(~seen, -torch.inf)
         sharing = self._config.num_attention_heads // self._config.num_key_value_heads
-        current = _Pass(cos, sin, written, mask.repeat(sharing, 1))
+        current = _LayerInputs(cos, sin, written, mask.repeat(sharing, 1))
         for layer, layer_cache in zip(self._layers, cache[:, :, : seen.size(1)], strict=True):
             hidden = layer(hidden, layer_cache, current)
         return hidden

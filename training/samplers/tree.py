@@ -1,3 +1,8 @@
+"""The in-process sampler. Completions share one KV cache, and those that are equal so far share one row.
+
+A wave is a batch of prompts that are sampled together.
+"""
+
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -9,13 +14,34 @@ from training.packing import ROOT, PrefixTree
 from training.samplers.base import Completion, Decoding
 from training.samplers.model import SamplingModel
 
-# MERGED fixed_step.py: A decoding step whose shapes and addresses never change, so that CUDA can replay it as one
-# MERGED graph.
 WARM_UP_PASSES = 2
+
+# The size of the prefix cache.
+CPU_BYTES = 2 * 2**30
+GPU_SHARE = 0.1
+# The slot dimension of a cache, whose shape is [layer, head, slot, width].
+SLOT_DIM = 2
+
+# Every row's attention runs over the whole wave's cache, so its cost grows with the square of this.
+WAVE = 32
+FIXED_WAVE = 64
+# Besides its first prompt's. On a CPU, attention over this many slots costs a row as much as the weights do.
+WAVE_TOKENS = 4096
+FIXED_WAVE_TOKENS = 32_768
+# What a wave's replies may come to. The cache has a slot for each, so with a high limit fewer are sampled together.
+WAVE_REPLY_TOKENS = 16_384
+FIXED_WAVE_REPLY_TOKENS = 131_072
+# Tokens that go through the model together, which bounds the size of their attention mask.
+CHUNK = 512
+FIXED_CHUNK = 4096
+SLOT_BLOCK = 1024
 
 
 class FixedStep:
-    """Rows that are not in use write to, and see, only the cache's last slot, which no real token gets."""
+    """A decoding step whose shapes and addresses never change, so that CUDA can replay it as one graph.
+
+    Rows that are not in use write to, and see, only the cache's last slot, which no real token gets.
+    """
 
     def __init__(self, model: SamplingModel, cache: Tensor, rows: int) -> None:
         self._model, self._cache = model, cache
@@ -61,16 +87,11 @@ class FixedStep:
         return graph, hidden_states
 
 
-# MERGED prefix_cache.py: Keys and values from earlier waves, so that a conversation's next turn computes only its
-# MERGED new tokens.
-CPU_BYTES = 2 * 2**30
-GPU_SHARE = 0.1
-# Of a cache, whose shape is [layer, head, slot, width].
-SLOTS = 2
-
-
 class PrefixCache:
-    """A node's number is its slot, here as in a wave's cache. When it is full it starts afresh."""
+    """Keys and values from earlier waves, so that a conversation's next turn computes only its new tokens.
+
+    A node's number is its slot, here as in a wave's cache. When it is full it starts afresh.
+    """
 
     def __init__(self) -> None:
         self._tree = PrefixTree()
@@ -80,10 +101,10 @@ class PrefixCache:
         if self._stored is None:
             self._stored = _room_like(cache)
         slots = self._slots_of(wave)
-        if len(self._tree) + len(wave) - len(slots) > self._stored.size(SLOTS):
+        if len(self._tree) + len(wave) - len(slots) > self._stored.size(SLOT_DIM):
             self._tree, slots = PrefixTree(), {}
         first, slots[ROOT] = len(self._tree), ROOT
-        new = [node for node in range(len(wave)) if node not in slots][: self._stored.size(SLOTS) - first]
+        new = [node for node in range(len(wave)) if node not in slots][: self._stored.size(SLOT_DIM) - first]
         for node in new:
             slots[node] = self._tree.append(slots[wave.parents[node]], wave.tokens[node])
         _copy(cache, new, self._stored, list(range(first, len(self._tree))))
@@ -115,24 +136,7 @@ def _copy(source: Tensor, read: list[int], target: Tensor, written: list[int]) -
     reads, writes = torch.tensor([read, written], dtype=torch.long, device=source.device)
     # A layer at a time, so that no copy of the whole is made on the way.
     for from_layer, to_layer in zip(source, target, strict=True):
-        to_layer.index_copy_(SLOTS - 1, writes, from_layer.index_select(SLOTS - 1, reads))
-
-
-# MERGED tree_sampler.py: The tuned sampler. Completions share one cache, and those that have been equal so far share
-# MERGED one row.
-# Every row's attention runs over the whole wave's cache, so its cost grows with the square of this.
-WAVE = 32
-FIXED_WAVE = 64
-# Besides its first prompt's. On a CPU, attention over this many slots costs a row as much as the weights do.
-WAVE_TOKENS = 4096
-FIXED_WAVE_TOKENS = 32_768
-# What a wave's replies may come to. The cache has a slot for each, so with a high limit fewer are sampled together.
-WAVE_REPLY_TOKENS = 16_384
-FIXED_WAVE_REPLY_TOKENS = 131_072
-# Tokens that go through the model together, which bounds the size of their attention mask.
-CHUNK = 512
-FIXED_CHUNK = 4096
-SLOT_BLOCK = 1024
+        to_layer.index_copy_(SLOT_DIM - 1, writes, from_layer.index_select(SLOT_DIM - 1, reads))
 
 
 class TreeSampler:

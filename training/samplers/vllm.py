@@ -1,3 +1,5 @@
+"""Sampling by a vLLM server, which is handed the adapter as a file before every step."""
+
 import logging
 import os
 import re
@@ -18,12 +20,14 @@ import httpx
 import torch
 from peft import PeftModel
 
-from recipes.runtime import RANKS, vllm_python
+from recipes.runtime import VLLM_LORA_RANKS, vllm_python
 from training.policy import Policy
 from training.samplers.base import Completion, Decoding
 from training.workspace import JobFailure, SamplerFailure
 
-# MERGED vllm_server.py: A `vllm serve` child that only this job can reach, and that cannot outlive it.
+logger = logging.getLogger(__name__)
+
+
 # A first start on a GPU compiles kernels.
 START_SECONDS = 1800
 ANSWER_SECONDS = 1800
@@ -42,8 +46,14 @@ VARIABLES = {
 _WATCHER = """trap '' TERM INT HUP; read -r _; rm -rf "$0"; kill -KILL 0"""
 _ERROR = re.compile(r"\b\w*(?:Error|Exception): .+|\berror: .+")
 
+BASE = "base"
+MAX_CONCURRENT_REQUESTS = 256
+GIBIBYTE = 2**30
+
 
 class VllmServer:
+    """A `vllm serve` child that only this job can reach, and that cannot outlive it."""
+
     def __init__(self, python: str, arguments: list[str], variables: dict[str, str]) -> None:
         """Returns once the server answers."""
         with ExitStack() as cleanup:
@@ -94,9 +104,9 @@ class VllmServer:
             self.process.kill()
             self.process.wait()
 
-    def _exit_status(self, patience: float) -> int | None:
+    def _exit_status(self, timeout: float) -> int | None:
         with suppress(subprocess.TimeoutExpired):
-            return self.process.wait(patience)
+            return self.process.wait(timeout)
         return None
 
     def _wait_until_ready(self) -> None:
@@ -144,14 +154,6 @@ def _clause(text: str) -> str:
     return " ".join(text.split())[:400].rstrip(".")
 
 
-# MERGED vllm_sampler.py: Sampling by a vLLM server, which is handed the adapter as a file before every step.
-logger = logging.getLogger(__name__)
-
-BASE = "base"
-MOST_AT_ONCE = 256
-GIBIBYTE = 2**30
-
-
 class VllmSampler:
     name = "vllm"
 
@@ -174,19 +176,21 @@ class VllmSampler:
             shutil.rmtree(self._folder / earlier)
 
     def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
-        places: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for place, prompt in enumerate(prompts):
-            places[tuple(prompt)].append(place)
+        indices: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for position, prompt in enumerate(prompts):
+            indices[tuple(prompt)].append(position)
         # A request has one seed, so prompts that shared a request would share their random numbers.
-        bodies = [self._request(prompt, len(wanted), decoding) for prompt, wanted in places.items()]
-        with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+        bodies = [self._request(prompt, len(wanted), decoding) for prompt, wanted in indices.items()]
+        with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS) as pool:
             answers = list(pool.map(lambda body: self.server.post("/v1/completions", body).json(), bodies))
         completions = {}
-        for wanted, answer in zip(places.values(), answers, strict=True):
+        for wanted, answer in zip(indices.values(), answers, strict=True):
             choices = sorted(answer["choices"], key=lambda choice: choice["index"])
-            for place, choice in zip(wanted, choices if decoding.temperature else choices * len(wanted), strict=True):
-                completions[place] = _completion_of(choice, decoding)
-        return [completions[place] for place in range(len(prompts))]
+            for position, choice in zip(
+                wanted, choices if decoding.temperature else choices * len(wanted), strict=True
+            ):
+                completions[position] = _completion_of(choice, decoding)
+        return [completions[position] for position in range(len(prompts))]
 
     def forget(self) -> None:
         """The server manages its own prefix cache."""
@@ -219,20 +223,20 @@ def _completion_of(choice: dict[str, Any], decoding: Decoding) -> Completion:
 
 
 def server_arguments(policy: Policy, lora_rank: int) -> list[str]:
-    if lora_rank > RANKS[-1]:
-        raise JobFailure(f"vLLM takes a LoRA rank of at most {RANKS[-1]}, and this recipe's is {lora_rank}.")
+    if lora_rank > VLLM_LORA_RANKS[-1]:
+        raise JobFailure(f"vLLM takes a LoRA rank of at most {VLLM_LORA_RANKS[-1]}, and this recipe's is {lora_rank}.")
     arguments = [
         str(policy.folder),
         f"--served-model-name={BASE}",
         f"--dtype={policy.hardware.dtype_name}",
         "--enable-lora",
-        f"--max-lora-rank={min(rank for rank in RANKS if rank >= lora_rank)}",
+        f"--max-lora-rank={min(rank for rank in VLLM_LORA_RANKS if rank >= lora_rank)}",
         "--logprobs-mode=processed_logprobs",
         # Not the top-k, top-p and penalties that the model suggests.
         "--generation-config=vllm",
         # The model's whole context, or as much as the cache holds.
         "--max-model-len=auto",
-        f"--max-num-seqs={MOST_AT_ONCE}",
+        f"--max-num-seqs={MAX_CONCURRENT_REQUESTS}",
         "--disable-log-stats",
         "--disable-uvicorn-access-log",
     ]
