@@ -28,9 +28,10 @@ from training.samplers.generate import GenerateSampler
 from training.samplers.model import SamplingModel
 from training.samplers.tree import TreeSampler
 from training.scoring import GREEDY, run_evaluation
-from training.session import Session, Workspace
+from training.session import Session
 from training.task_plan import TaskPlan, environment_of, plan_tasks
 from training.trainer import grpo_config
+from training.workspace import Workspace
 
 Figures = dict[str, Any]
 

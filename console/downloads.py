@@ -20,8 +20,9 @@ from recipes.actions.conclude import checked, seal_if_due
 from recipes.building.choices import Format, recipe_text
 from recipes.definition import Recipe
 from recipes.models import Draft
-from recipes.queries.recipes import exported, title_of
-from recipes.queries.trained import checkpoints_of, examples_of, get_trained, outputs_in, trained_by
+from recipes.queries.datasets import examples_of
+from recipes.queries.drafts import exported, title_of
+from recipes.queries.trained import checkpoints_of, get_trained, outputs_in, trained_by
 from recipes.regrade import regrader
 from recipes.usage import CARD_NAME, model_card
 from runs.actions.evidence.export import bundle_name, current_report, export_bundle, share_key

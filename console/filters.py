@@ -32,7 +32,7 @@ from django.http import QueryDict
 from django_filters.widgets import QueryArrayWidget
 
 from environments.catalog.entries import labels
-from recipes.queries.catalog import STANDING_LABELS, Listing, Standing
+from recipes.queries.catalog import CATALOG_STATUS_LABELS, CatalogStatus, Listing
 from runs.models import Attempt, Charge, Run, Trace
 from runs.protocol.vocabulary import Outcome, Phase, RunKind, Status
 from teams.models import AuditEntry
@@ -250,7 +250,7 @@ class Choice:
 
 
 def facet_labels() -> dict[str, dict[str, str]]:
-    return {"status": {str(status): label for status, label in STANDING_LABELS.items()}, **labels()}
+    return {"status": {str(status): label for status, label in CATALOG_STATUS_LABELS.items()}, **labels()}
 
 
 class CatalogFilter:
@@ -288,7 +288,7 @@ class CatalogFilter:
     def _rank(self, row: Listing) -> tuple[int, int, str]:
         name = _words(f"{row.entry.name} {row.entry.family}")
         in_name = sum((word in name) + any(word in part for part in name) for word in self._words)
-        return -in_name, list(Standing).index(row.status), row.entry.name.casefold()
+        return -in_name, list(CatalogStatus).index(row.status), row.entry.name.casefold()
 
 
 def _chosen(facet: str, values: list[str]) -> list[str]:

@@ -152,7 +152,7 @@ class Play(models.Model):
     # One of these two was asked for.
     environment = models.CharField(max_length=200, null=True)
     recipe = models.CharField(max_length=200, null=True)
-    # A `recipes.requests.Table`.
+    # A `recipes.requests.PlaySetup`.
     table = models.JSONField()
     status = models.CharField(max_length=10, choices=PlayStatus, default=PlayStatus.WORKING)
     # Why it is closed.

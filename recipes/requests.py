@@ -45,8 +45,8 @@ MAX_ARGUMENT_CHARACTERS = 32_000
 RESERVED_VARIABLES = {f"HELDOUT_{name}" for name in ("RUN_ID", "EVENTS", "SPEC", "INPUTS", "RESUME", "FAILURE")}
 Pattern = Annotated[str, AfterValidator(inner_path)]
 
-FORMAT = "heldout.draft"
-FORMAT_VERSION = 1
+DRAFT_FORMAT = "heldout.draft"
+DRAFT_FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1024 * 1024
 
 MAX_REPLY_CHARACTERS = 100_000
@@ -356,11 +356,13 @@ def read_file(content: bytes) -> Any:
 
 def choices_in(document: object) -> DraftChoices:
     """The format is looked at first, since the fields of another format or version would only mislead."""
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise Refused(f'This is not a draft that Heldout exported: it lacks "format": "{FORMAT}".', "format")
+    if not isinstance(document, dict) or document.get("format") != DRAFT_FORMAT:
+        raise Refused(f'This is not a draft that Heldout exported: it lacks "format": "{DRAFT_FORMAT}".', "format")
     version = document.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        sentence = f"This draft has format version {version}, and this console reads {FORMAT_VERSION}. Upgrade Heldout."
+    if isinstance(version, int) and version > DRAFT_FORMAT_VERSION:
+        sentence = (
+            f"This draft has format version {version}, and this console reads {DRAFT_FORMAT_VERSION}. Upgrade Heldout."
+        )
         raise Refused(sentence, "format_version")
     return validated(DraftFile, document)
 
@@ -400,7 +402,7 @@ class Move(Body):
         return Reply("", tool_calls=[call])
 
 
-class Table(FrozenModel):
+class PlaySetup(FrozenModel):
     """What a worker needs to host a play."""
 
     source: TaskSource

@@ -16,7 +16,7 @@ from runs.runtimes.processes import freeze_gc
 from training.download import download_candidate, download_model, take_token
 from training.ranks.processes import start_followers
 from training.task_plan import environment_of, plan_tasks
-from training.workspace import JobFailure, SamplerFailure, Stopped
+from training.workspace import JobFailure, SamplerFailure, Stopped, Workspace
 
 logger = logging.getLogger("training")
 
@@ -34,7 +34,6 @@ def run_job(request: JobRequest) -> None:
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
         with freeze_gc():
             from training.phases import run_phases
-            from training.session import Workspace
 
         earlier = os.environ.get("HELDOUT_RESUME")
         workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)

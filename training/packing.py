@@ -17,7 +17,7 @@ from training.rollouts import Row
 ROOT = -1
 
 # Bounds the memory that activations need.
-TOKENS_PER_PASS = 1024
+MICRO_BATCH_TOKENS = 1024
 # A micro-batch may be this many times larger if its rows are mostly a shared prefix, which each would compute again.
 SHARED_PREFIX_FACTOR = 3
 # A micro-batch that is this many times larger uses gradient checkpointing.
@@ -118,7 +118,7 @@ class MicroBatch:
 
     @property
     def is_long(self) -> bool:
-        return self.size > CHECKPOINTING_FACTOR * TOKENS_PER_PASS
+        return self.size > CHECKPOINTING_FACTOR * MICRO_BATCH_TOKENS
 
     def columns(self, pad_id: int, device: torch.device) -> dict[str, Tensor]:
         """As TRL's loss takes them."""
@@ -137,15 +137,15 @@ class MicroBatch:
         }
 
 
-def passes_of(rows: Sequence[tuple[Row, float]], packed: bool) -> Iterator[MicroBatch]:
+def micro_batches(rows: Sequence[tuple[Row, float]], packed: bool) -> Iterator[MicroBatch]:
     """Each row comes with its rollout's advantage. Packed rows count a shared prefix once."""
     current, tree = MicroBatch(), PrefixTree()
     for row, advantage in rows:
         tokens = row.token_ids
         growth = tree.growth(tokens)
         shared = len(tokens) - growth
-        worth_sharing = shared > max(growth, TOKENS_PER_PASS / 2)
-        room = shared + SHARED_PREFIX_FACTOR * TOKENS_PER_PASS if worth_sharing else TOKENS_PER_PASS
+        worth_sharing = shared > max(growth, MICRO_BATCH_TOKENS / 2)
+        room = shared + SHARED_PREFIX_FACTOR * MICRO_BATCH_TOKENS if worth_sharing else MICRO_BATCH_TOKENS
         if current.rows and current.size + growth > room:
             yield current
             current, tree, growth = MicroBatch(), PrefixTree(), len(tokens)

@@ -29,9 +29,9 @@ from training.samplers.base import Sampler
 from training.samplers.candidate import CandidateSampler
 from training.samplers.choice import open_sampler
 from training.scoring import run_baseline, run_candidate, run_evaluation
-from training.session import Session, Workspace
+from training.session import Session
 from training.task_plan import TaskPlan, earlier_stages
-from training.workspace import SCRATCH, JobFailure, input_folder, sha256_of, write_output
+from training.workspace import SCRATCH, JobFailure, Workspace, input_folder, sha256_of, write_output
 
 logger = logging.getLogger(__name__)
 

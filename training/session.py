@@ -1,7 +1,7 @@
 """The state that the phases of one job share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from environments.episodes import Task
@@ -18,20 +18,10 @@ from training.reporter import PhaseReporter, replay_for
 from training.rollouts import Driver, Rollout
 from training.samplers.base import Decoding, Sampler
 from training.task_plan import TaskPlan
-from training.workspace import write_output
+from training.workspace import Workspace, write_output
 
 # A harness's name, or None for the environment's own episodes.
 Harness = str | None
-
-
-@dataclass(frozen=True)
-class Workspace:
-    run_id: str
-    outputs: Path
-    # The outputs of the run that this one resumes.
-    earlier: Path | None = None
-    # The folder of the checkpoint that is to be scored against the model.
-    candidate: Path | None = None
 
 
 class Session:

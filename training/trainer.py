@@ -21,7 +21,7 @@ from environments.episodes import Task
 from recipes.definition import Recipe
 from training.adapters import continue_from, lora_config
 from training.checkpoints import StepwiseTrainer
-from training.packing import MicroBatch, gradient_checkpointing, packed_logprobs, passes_of
+from training.packing import MicroBatch, gradient_checkpointing, micro_batches, packed_logprobs
 from training.policy import Hardware, Policy, why_stock_update
 from training.ranks.group import UpdateMetrics
 from training.ranks.leader import Ranks
@@ -148,7 +148,7 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
     def add_gradient(self, rows: Sequence[tuple[Row, float]], tokens: int) -> UpdateMetrics:
         divisor = torch.tensor(tokens, device=self.args.device)
         loss, gaps = torch.zeros((), device=self.args.device), []
-        for each in passes_of(rows, packed=self._packed):
+        for each in micro_batches(rows, packed=self._packed):
             batch = self._inputs_of(each) | {"num_items_in_batch": divisor}
             self._loss_mask = batch["tool_mask"].bool()
             with gradient_checkpointing(self.model) if each.is_long else nullcontext():

@@ -25,7 +25,7 @@ from training import checkpoints
 from training.adapters import lora_config, sampling_with
 from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, Checkpoint, Checkpointing, SavedBaseline, StepwiseTrainer
 from training.demonstrations import gather_examples, inherited_examples, rows_of
-from training.packing import gradient_checkpointing, packed_logprobs, passes_of
+from training.packing import gradient_checkpointing, micro_batches, packed_logprobs
 from training.policy import Policy, why_not_packable
 from training.ranks.group import UpdateMetrics
 from training.ranks.leader import Ranks
@@ -111,7 +111,7 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
 
     def add_gradient(self, rows: Sequence[Padded], tokens: int) -> UpdateMetrics:
         loss, divisor = torch.zeros((), device=self.args.device), torch.tensor(tokens, device=self.args.device)
-        for each in passes_of([(Row(_sequence(row)), 0) for row in rows], self._packed):
+        for each in micro_batches([(Row(_sequence(row)), 0) for row in rows], self._packed):
             chosen, rows = rows[: len(each.rows)], rows[len(each.rows) :]
             width = max(len(row.token_ids) for row in each.rows)
             batch = {name: torch.tensor([row[name][:width] for row in chosen]) for name in chosen[0]}

@@ -2,12 +2,23 @@
 
 import hashlib
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
 # No recipe's outputs match it. It is in the working folder, so that moving out of it is a rename.
 SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    run_id: str
+    outputs: Path
+    # The outputs of the run that this one resumes.
+    earlier: Path | None = None
+    # The folder of the checkpoint that is to be scored against the model.
+    candidate: Path | None = None
 
 
 class Stopped(Exception):

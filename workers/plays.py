@@ -17,7 +17,7 @@ from environments.episodes import EnvironmentFailure, Split, Task
 from environments.host.client import HostedEnvironment, HostedEpisode
 from environments.splits import distinct_tasks, split_of
 from recipes.models import Play, PlayStatus
-from recipes.requests import Move, Table
+from recipes.requests import Move, PlaySetup
 from runs.models import Worker
 from runs.protocol.text import storable
 from runs.runtimes.folder import JobError
@@ -51,7 +51,7 @@ class Plays:
                 if play.task_number:
                     _close(play.pk, INTERRUPTED)
                 else:
-                    self._sittings[play.pk] = _Sitting(play.pk, Table.model_validate(play.table), play.member.team)
+                    self._sittings[play.pk] = _Sitting(play.pk, PlaySetup.model_validate(play.table), play.member.team)
                     self._sittings[play.pk].start()
 
     def close(self) -> None:
@@ -62,7 +62,7 @@ class Plays:
 
 
 class _Sitting(threading.Thread):
-    def __init__(self, play_id: UUID, table: Table, team: Team) -> None:
+    def __init__(self, play_id: UUID, table: PlaySetup, team: Team) -> None:
         super().__init__(name=f"play {play_id}", daemon=True)
         self._id, self._table, self._team = play_id, table, team
         self.called = threading.Event()
@@ -107,7 +107,7 @@ class _Sitting(threading.Thread):
 
 
 class _Dealer:
-    def __init__(self, hosted: HostedEnvironment, table: Table) -> None:
+    def __init__(self, hosted: HostedEnvironment, table: PlaySetup) -> None:
         self._hosted = hosted
         self._most_turns = min(table.max_turns or MOST_TURNS, MOST_TURNS)
         self._tasks = enumerate(cycle(_open_tasks(hosted, table)), 1)
@@ -141,7 +141,7 @@ class _Dealer:
         return None
 
 
-def _open_tasks(hosted: HostedEnvironment, table: Table) -> Iterator[Task]:
+def _open_tasks(hosted: HostedEnvironment, table: PlaySetup) -> Iterator[Task]:
     """What people see shapes the prompts and graders that they write, so held-out tasks stay out of sight."""
     tasks = distinct_tasks(hosted.tasks(seed=0))
     return (task for task in tasks if table.source.evaluation_only or split_of(task) is not Split.HELD_OUT)

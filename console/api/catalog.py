@@ -11,7 +11,7 @@ from console.api.base import ApiView, idempotent
 from console.filters import CATALOG_FACETS, CatalogFilter, facet_labels
 from recipes.actions.drafts import set_saved
 from recipes.actions.plays import close_play, make_move, open_play
-from recipes.queries.catalog import Listing, Standing, checks_of, get_listing, listings
+from recipes.queries.catalog import CatalogStatus, Listing, checks_of, get_listing, listings
 from recipes.queries.plays import answered, get_play
 from recipes.requests import Move, PlayRequest
 from teams.models import Role
@@ -53,7 +53,7 @@ class EnvironmentSerializer(serializers.Serializer):
     name = serializers.CharField(source="entry.name")
     project = serializers.CharField(source="entry.project.id")
     project_name = serializers.CharField(source="entry.project.name")
-    status = serializers.CharField(help_text=f"Derived on each request: {', '.join(Standing)}.")
+    status = serializers.CharField(help_text=f"Derived on each request: {', '.join(CatalogStatus)}.")
     missing = serializers.ListField(child=serializers.CharField(), help_text="What this console lacks to run it.")
     recipes = serializers.SerializerMethodField()
     evaluation_only = serializers.BooleanField(source="entry.evaluation_only")

@@ -15,8 +15,7 @@ from console.api.runs import IDEMPOTENCY_KEY, PreviewSerializer, RunSerializer, 
 from console.downloads import draft_response
 from recipes.actions.drafts import change_draft, create_draft, delete_draft, import_draft, launch_draft
 from recipes.models import Draft
-from recipes.queries.preview import review
-from recipes.queries.recipes import drafts_of, get_draft, launch_body
+from recipes.queries.drafts import drafts_of, get_draft, launch_body, review
 from recipes.requests import DraftChange, DraftChoices, DraftFile, Seen
 from teams.models import Role
 

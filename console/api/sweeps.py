@@ -11,7 +11,7 @@ from rest_framework.response import Response
 
 from console.api.base import ApiView, ListView, MoneyField
 from console.api.runs import TallySerializer
-from recipes.actions.conclude import stop_sweep
+from recipes.actions.sweeps import stop_sweep
 from recipes.models import Sweep
 from recipes.queries.sweeps import get_sweep, standings_of, sweeps_of
 from runs.protocol.vocabulary import Status

@@ -19,11 +19,11 @@ from console.web.launching import MODES, api_call, form_key, launch_key, preview
 from console.web.new_run import environment_choices
 from console.web.query_string import paged
 from environments.catalog import find_entry
-from recipes.actions.drafts import Overtaken, change_draft, create_draft, delete_draft, import_draft, launch_draft
+from recipes.actions.drafts import VersionConflict, change_draft, create_draft, delete_draft, import_draft, launch_draft
 from recipes.models import Draft
 from recipes.queries.catalog import get_listing, listings
-from recipes.queries.preview import review
-from recipes.queries.recipes import choices_of, drafts_of, get_draft, launch_body, recipe_of, recipes_of, title_of
+from recipes.queries.drafts import choices_of, drafts_of, get_draft, launch_body, review, title_of
+from recipes.queries.recipes import recipe_of, recipes_of
 from recipes.requests import MAX_FILE_BYTES, read_file
 from teams.models import Role
 from teams.refusals import Refused
@@ -120,9 +120,9 @@ def editor(request: MemberRequest, draft_id: UUID) -> HttpResponse:
     try:
         # Without its unreadable field, the save could look like a repeat and pass over another tab's change to it.
         if form.errors and seen != draft.version:
-            raise Overtaken(draft)
+            raise VersionConflict(draft)
         draft = change_draft(request.member, draft, form.valid_data() | {"version": seen})
-    except Overtaken as overtaken:
+    except VersionConflict as overtaken:
         # The form keeps its old version, so it stays in conflict until the user has chosen.
         return _show(request, overtaken.draft, DraftForm(overtaken.draft, request.POST), seen, overtaken=True)
     if form.errors or "review" not in request.POST:

@@ -14,8 +14,8 @@ from console.web.access import MemberRequest
 from console.web.fields import DurationField, ListField, MoneyField, text_field
 from environments.catalog import find_entry
 from recipes.actions.launch import launch
+from recipes.queries.drafts import get_draft, launch_body
 from recipes.queries.preview import CHANGED_SHARE, Preview, allowance_of, preview
-from recipes.queries.recipes import get_draft, launch_body
 from recipes.queries.sweeps import part_in_sweep
 from runs.models import Run
 from runs.protocol.text import digest_of

@@ -10,9 +10,10 @@ from console.web.access import MemberRequest, member_required, render_live
 from console.web.charts import Chart, Series
 from console.web.query_string import paged
 from console.web.runs.layout import can_change
-from recipes.actions.conclude import checked, stop_sweep
+from recipes.actions.conclude import checked
+from recipes.actions.sweeps import stop_sweep
 from recipes.definition import LABELS
-from recipes.queries.sweeps import Part, get_sweep, standings_of, sweeps_of
+from recipes.queries.sweeps import SweepRun, get_sweep, standings_of, sweeps_of
 from runs.protocol.vocabulary import Phase
 from runs.queries.access import ancestors
 from runs.queries.metrics import step_buckets
@@ -57,7 +58,7 @@ def stop(request: MemberRequest, sweep_id: UUID) -> HttpResponse:
     return redirect("sweep", sweep_id)
 
 
-def _rewards(arm: Part) -> list[tuple[int, float]]:
+def _rewards(arm: SweepRun) -> list[tuple[int, float]]:
     buckets = [bucket for run in (*ancestors(arm.run), arm.run) for bucket in step_buckets(run)]
     training = (bucket for bucket in buckets if bucket.phase == Phase.TRAINING)
     return sorted({each.step: each.mean_reward for each in training if each.mean_reward is not None}.items())

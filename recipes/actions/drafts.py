@@ -9,8 +9,8 @@ from environments.catalog import Entry, find_entry
 from recipes.actions.launch import launch
 from recipes.models import Draft, SavedEnvironment
 from recipes.queries.catalog import entry_of
-from recipes.queries.preview import contradictions
-from recipes.queries.recipes import drafts_of, launch_body, recipe_of
+from recipes.queries.drafts import contradictions, drafts_of, launch_body
+from recipes.queries.recipes import recipe_of
 from recipes.requests import DraftChange, DraftChoices, Seen, choices_in
 from runs.models import Run
 from teams.access import require_role
@@ -21,7 +21,7 @@ from teams.validation import validated
 MAX_DRAFTS = 10_000
 
 
-class Overtaken(Conflict):
+class VersionConflict(Conflict):
     def __init__(self, draft: Draft) -> None:
         super().__init__(f"This draft was changed elsewhere, and is now at version {draft.version}.", "version")
         self.draft = draft
@@ -82,7 +82,7 @@ def launch_draft(member: Membership, draft: Draft, body: object, idempotency_key
 
 def _require_seen(draft: Draft, seen: Seen) -> None:
     if seen.version not in (None, draft.version):
-        raise Overtaken(draft)
+        raise VersionConflict(draft)
 
 
 def _require_known(member: Membership, choices: dict[str, Any]) -> None:

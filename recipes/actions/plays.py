@@ -4,7 +4,7 @@ from django.db import transaction
 from django.shortcuts import get_object_or_404
 
 from recipes.models import Play, PlayStatus
-from recipes.queries.plays import plays_of, table_for, why_closed, worker_for
+from recipes.queries.plays import plays_of, setup_for, why_closed, worker_for
 from recipes.requests import Move, PlayRequest
 from runs.actions.launch import wake_workers
 from runs.protocol.text import MAX_DEPTH, storable
@@ -19,14 +19,14 @@ def open_play(member: Membership, body: object) -> Play:
     """Replaces the member's last play."""
     require_role(member, Role.MEMBER)
     request = validated(PlayRequest, body)
-    table = table_for(member, request)
+    setup = setup_for(member, request)
     # Two tabs at once would otherwise both find no earlier play.
     Membership.objects.select_for_update(no_key=True).get(pk=member.pk)
     plays_of(member).delete()
     play = Play.objects.create(
         member=member,
-        worker=worker_for(table),
-        table=table.model_dump(mode="json"),
+        worker=worker_for(setup),
+        table=setup.model_dump(mode="json"),
         move=Move(next_task=True).model_dump(),
         **request.model_dump(),
     )

@@ -32,7 +32,8 @@ from recipes.definition import (
 )
 from recipes.hub import facts_of, pinned_model
 from recipes.queries.availability import harness_blockers
-from recipes.queries.trained import ended_run, examples_of, trained_by
+from recipes.queries.datasets import examples_of
+from recipes.queries.trained import ended_run, trained_by
 from runs.actions.storage import store_upload
 from runs.models import Run, Worker
 from runs.protocol.manifest import MANIFEST_PATH

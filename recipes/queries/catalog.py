@@ -24,16 +24,16 @@ ENVIRONMENT_GRADER = GraderSpec(kind="environment")
 _KEYS = {name: key for key, name in NAMES.items()}
 
 
-class Standing(StrEnum):
+class CatalogStatus(StrEnum):
     RECIPE = "recipe"
     RUNNABLE = "runnable"
     REFERENCE = "reference"
 
 
-STANDING_LABELS = {
-    Standing.RECIPE: "Recipe available",
-    Standing.RUNNABLE: "Runnable here",
-    Standing.REFERENCE: "Research reference",
+CATALOG_STATUS_LABELS = {
+    CatalogStatus.RECIPE: "Recipe available",
+    CatalogStatus.RUNNABLE: "Runnable here",
+    CatalogStatus.REFERENCE: "Research reference",
 }
 
 
@@ -50,10 +50,10 @@ class Listing:
         return next((recipe for recipe, availability in self.recipes if availability.available), None)
 
     @property
-    def status(self) -> Standing:
+    def status(self) -> CatalogStatus:
         if self.available_recipe:
-            return Standing.RECIPE
-        return Standing.REFERENCE if self.missing else Standing.RUNNABLE
+            return CatalogStatus.RECIPE
+        return CatalogStatus.REFERENCE if self.missing else CatalogStatus.RUNNABLE
 
     @property
     def family(self) -> Family | None:
@@ -81,7 +81,7 @@ class Listing:
 
     @property
     def status_label(self) -> str:
-        return STANDING_LABELS[self.status]
+        return CATALOG_STATUS_LABELS[self.status]
 
 
 def listings(member: Membership) -> list[Listing]:

@@ -11,7 +11,7 @@ from recipes.building.defaults import default_choices
 from recipes.building.environment import chosen_tasks, task_source
 from recipes.models import Play, PlayStatus
 from recipes.queries.recipes import inputs_of, recipe_of
-from recipes.requests import PlayRequest, Table
+from recipes.requests import PlayRequest, PlaySetup
 from recipes.runtime import TRAINING_LABEL, unmet_need
 from runs.models import Worker
 from runs.queries.workers import online_workers
@@ -49,19 +49,19 @@ def answered(play: Play) -> Play:
     return get_play(play.member, play.pk)
 
 
-def table_for(member: Membership, request: PlayRequest) -> Table:
-    table = _recipe_table(member, request.recipe) if request.recipe else _catalog_table(member, request.environment)
-    if adapter_named(table.source.adapter).needs_harness:
+def setup_for(member: Membership, request: PlayRequest) -> PlaySetup:
+    setup = _recipe_setup(member, request.recipe) if request.recipe else _catalog_setup(member, request.environment)
+    if adapter_named(setup.source.adapter).needs_harness:
         raise Conflict(NEEDS_A_HARNESS)
-    return table
+    return setup
 
 
-def _recipe_table(member: Membership, recipe_id: str) -> Table:
+def _recipe_setup(member: Membership, recipe_id: str) -> PlaySetup:
     recipe = recipe_of(member.team, recipe_id)
     if recipe is None:
         raise Refused(f"There is no recipe {recipe_id!r}.", "recipe")
     inputs = [item for item in inputs_of(recipe) if item.name in ENVIRONMENT_INPUTS]
-    return Table(
+    return PlaySetup(
         source=recipe.environment,
         grader=recipe.grader,
         max_turns=recipe.prompt.max_turns,
@@ -71,7 +71,7 @@ def _recipe_table(member: Membership, recipe_id: str) -> Table:
     )
 
 
-def _catalog_table(member: Membership, entry_id: str | None) -> Table:
+def _catalog_setup(member: Membership, entry_id: str | None) -> PlaySetup:
     """As the recipe builder would start."""
     choice = EnvironmentChoice(catalog=entry_id)
     try:
@@ -79,16 +79,16 @@ def _catalog_table(member: Membership, entry_id: str | None) -> Table:
         source = task_source(tasks, choice)
     except Refused as refusal:
         raise Refused(refusal.message, "environment") from None
-    return Table(source=source, grader=GraderSpec.model_validate(default_choices(tasks)["grader"]))
+    return PlaySetup(source=source, grader=GraderSpec.model_validate(default_choices(tasks)["grader"]))
 
 
-def worker_for(table: Table) -> Worker:
+def worker_for(setup: PlaySetup) -> Worker:
     hosting = Count("plays", filter=~Q(plays__status=PlayStatus.CLOSED))
     taking = online_workers().filter(draining=False, labels__has_key=TRAINING_LABEL)
     workers = list(taking.annotate(hosting=hosting).order_by("hosting"))
     if not workers:
         raise Conflict("Playing needs an online worker with the `train` extra, and none is taking work.")
-    unmet = {worker: unmet_need(table.source, table.grader, worker.labels) for worker in workers}
+    unmet = {worker: unmet_need(setup.source, setup.grader, worker.labels) for worker in workers}
     worker = next((worker for worker in workers if not unmet[worker]), None)
     if worker is None:
         raise Conflict(str(unmet[workers[0]]))

@@ -1,11 +1,10 @@
-from dataclasses import dataclass, field, replace
+"""What a launch would do, cost and be refused for, with nothing saved."""
+
+from dataclasses import dataclass, field
 from decimal import Decimal
 
-from recipes.models import Draft
 from recipes.plans import plan_launch
 from recipes.plans.plan import Estimate
-from recipes.queries.catalog import entry_of
-from recipes.queries.recipes import launch_body, recipe_of
 from recipes.requests import parse_launch
 from runs.evidence.looks import detectable_effect, level_at
 from runs.protocol.spec import seconds_bought
@@ -15,7 +14,6 @@ from runs.queries.workers import online_workers, waiting_for
 from teams.models import Membership
 from teams.refusals import Forbidden, Refused
 
-# MERGED preview.py:
 CHANGED_SHARE = 0.2
 
 
@@ -75,38 +73,12 @@ def _effect(tasks: int, changed_share: float, look: int) -> DetectableEffect:
     )
 
 
-# MERGED draft_review.py: A draft's review step: the preview of the launch that it plans.
-# Limits, budget and environment are checked alike for every command, and a draft has none yet.
-_ANY_COMMAND = {"command": ["true"]}
-
-
 @dataclass(frozen=True)
 class Allowance:
-    """How long the planned limit lasts on the dearest worker that is online."""
+    """How long the planned limit lasts on the most expensive worker that is online."""
 
     seconds: float
     price_per_hour: Decimal
-
-
-def review(member: Membership, draft: Draft) -> Preview:
-    result = preview(member, launch_body(draft) | ({} if draft.recipe else _ANY_COMMAND))
-    return replace(result, blockers=[*contradictions(draft), *result.blockers])
-
-
-def contradictions(draft: Draft) -> list[Refused]:
-    """A recipe fixes its model and environment, and a launch must not quietly run other ones than were planned."""
-    recipe = recipe_of(draft.team, draft.recipe or "")
-    if recipe is None:
-        return []
-    problems = []
-    entry = entry_of(recipe)
-    if draft.environment not in (None, entry and entry.id):
-        sentence = f"{recipe.id} runs {recipe.environment.label}, not this environment. Choose your own command."
-        problems.append(Refused(sentence, "environment"))
-    if draft.model_label not in (None, recipe.model.id, recipe.model.id.rpartition("/")[2]):
-        sentence = f"{recipe.id} runs {recipe.model.id}, not {draft.model_label}."
-        problems.append(Refused(f"{sentence} Clear the model label, or choose your own command.", "model_label"))
-    return problems
 
 
 def allowance_of(limit: Decimal | None) -> Allowance | None:

@@ -1,20 +1,17 @@
+"""Finds recipes by name. Every team has the shipped ones, and no team has another's."""
+
 import re
-from typing import Any
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import Http404
-from django.shortcuts import get_object_or_404
 
-from environments.catalog import find_entry
 from environments.models import TaskSet
 from recipes.definition import Recipe, all_recipes, find_recipe
-from recipes.models import Draft, TeamRecipe
-from recipes.requests import FORMAT, FORMAT_VERSION, DraftChoices
-from runs.protocol.spec import Input, money_text
+from recipes.models import TeamRecipe
+from runs.protocol.spec import Input
 from teams.models import Membership, Team
 
-# MERGED recipes.py: The only ways from a name to a recipe. Every team has the shipped ones, and no team has another's.
 MODEL_INPUT = "model"
 LISTED_OLDER_VERSIONS = 500
 
@@ -79,37 +76,3 @@ def inputs_of(recipe: Recipe) -> list[Input]:
         stored = TeamRecipe.objects.get(team=UUID(recipe.team), name=name, version=int(version)).inputs
         inputs += [Input.model_validate(item) for item in stored if item["name"] in recipe.inputs]
     return inputs
-
-
-# MERGED drafts.py: The only ways from a request to a draft. Even a teammate's is not found.
-def drafts_of(member: Membership) -> QuerySet[Draft]:
-    return Draft.objects.filter(user=member.user, team=member.team).order_by("-updated_at")
-
-
-def get_draft(member: Membership, draft_id: UUID) -> Draft:
-    return get_object_or_404(drafts_of(member), pk=draft_id)
-
-
-def title_of(draft: Draft) -> str:
-    entry = find_entry(draft.environment or "")
-    return draft.name or (entry.name if entry else draft.environment) or "Untitled draft"
-
-
-def choices_of(draft: Draft) -> dict[str, Any]:
-    choices = {name: getattr(draft, name) for name in DraftChoices.model_fields}
-    return choices | {"spending_limit": draft.spending_limit and money_text(draft.spending_limit)}
-
-
-def exported(draft: Draft) -> dict[str, Any]:
-    return {"format": FORMAT, "format_version": FORMAT_VERSION, **choices_of(draft)}
-
-
-def launch_body(draft: Draft, *, own_command: bool = False) -> dict[str, Any]:
-    """The draft as a launch body. One that is not for a recipe still lacks its command."""
-    body = choices_of(draft)
-    if draft.recipe and not own_command:
-        body |= {"environment": None, "model_label": None, "task_target": None}
-        body["settings"] = draft.task_target and {"tasks": draft.task_target}
-    else:
-        body["recipe"] = None
-    return {name: value for name, value in body.items() if value}

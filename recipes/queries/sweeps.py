@@ -19,7 +19,7 @@ from teams.models import Membership
 
 
 @dataclass(frozen=True)
-class Part:
+class SweepRun:
     """The baseline, an arm or the winner, by its latest run."""
 
     run: Run
@@ -40,7 +40,7 @@ class Part:
         return next((tally for tally in tallies if tally.attempts > tally.errors), None)
 
     @property
-    def merit(self) -> tuple[float, float]:
+    def sort_key(self) -> tuple[float, float]:
         """An error counts against the arm here, so that none can win by what is missing."""
         score = self.validation
         if score is None:
@@ -63,10 +63,10 @@ class Part:
 @dataclass(frozen=True)
 class Standings:
     sweep: Sweep
-    baseline: Part
+    baseline: SweepRun
     # In the order of the launch's values.
-    arms: list[Part]
-    winner: Part
+    arms: list[SweepRun]
+    winner: SweepRun
     # Resumed ones too.
     runs: list[Run]
 
@@ -104,9 +104,9 @@ def part_in_sweep(run: Run) -> ManagedRun | None:
 
 def standings_of(sweep: Sweep) -> Standings:
     rows = sweep.parts.select_related("run__evidence").prefetch_related("run__phase_tallies")
-    parts = [Part(managed.run, managed.job) for managed in rows.order_by("run__created_at")]
+    parts = [SweepRun(managed.run, managed.job) for managed in rows.order_by("run__created_at")]
     by_role = {part.job.settings.sweep: part for part in parts}
-    arms: dict[str, Part] = {}
+    arms: dict[str, SweepRun] = {}
     for part in (part for part in parts if part.job.settings.sweep == "arm"):
         key = repr(sorted(part.job.settings.overrides.items()))
         if key not in arms or arms[key].run.status != Status.SUCCEEDED:

@@ -66,7 +66,7 @@ def test_each_reply_in_a_harness_is_learnt_once_after_the_prompt_that_the_harnes
 
 @pytest.mark.parametrize("kind", ["llama", "lfm2"])
 def test_loss_and_gradients_equal_the_stock_trainers_however_a_batch_is_divided(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "TOKENS_PER_PASS", 8)
+    monkeypatch.setattr(packing, "MICRO_BATCH_TOKENS", 8)
     shared = [4, 5, 6, 7, 8]
     rows = [
         Row([9, 4], [5, 1], [1, 1]),

@@ -14,7 +14,7 @@ from recipes.actions.harbor import import_tasks
 from recipes.actions.launch import launch
 from recipes.actions.team_recipes import save_recipe
 from recipes.models import GraderCheck, Play
-from recipes.queries.plays import table_for, worker_for
+from recipes.queries.plays import setup_for, worker_for
 from recipes.requests import PlayRequest
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
@@ -175,7 +175,7 @@ def _keys(people):
 
 def _own(member):
     draft = create_draft(member, {"name": TEXT, "notes": TEXT, "recipe": runs.QUICKSTART, "spending_limit": "50"})
-    table = table_for(member, PlayRequest(recipe=runs.QUICKSTART))
+    table = setup_for(member, PlayRequest(recipe=runs.QUICKSTART))
     shown = {"status": "ready", "recipe": runs.QUICKSTART, "messages": [{"role": "user", "content": TEXT}]}
     play = Play.objects.create(member=member, worker=worker_for(table), table=table.model_dump(mode="json"), **shown)
     graded = grade_samples(read_samples([(1, {"reply": TEXT, "expected": TEXT, "outcome": "failed"})], None))

@@ -63,7 +63,7 @@ class TestSharing:
     @pytest.mark.parametrize(("kind", "settings"), [("llama", {}), ("llama", {"kl_coefficient": 0.1}), ("lfm2", {})])
     def test_the_update_equals_that_of_one_process(self, kind, settings, ranks, policies, tmp_path, monkeypatch):
         # The leader takes many passes, and the follower one. Then neither has work, and then only the follower.
-        monkeypatch.setattr(packing, "TOKENS_PER_PASS", 12)
+        monkeypatch.setattr(packing, "MICRO_BATCH_TOKENS", 12)
         steps = [MIXED, [NO_CONTRAST] * 4, [ONE_USEFUL_ROW, *[NO_CONTRAST] * 3], MIXED[::-1]]
         (leader, alone), recipe = policies(kind), tiny_recipe(**settings)
         expected = trained(ours(alone, recipe, steps, tmp_path))
@@ -149,7 +149,7 @@ def test_each_process_is_shown_one_gpu_and_one_that_dies_early_is_named(tmp_path
 def test_one_that_dies_while_they_meet_is_named(tmp_path, monkeypatch):
     die = 'touch "$0/$1/ready"; until [ -e "$0/rendezvous" ]; do sleep 0.05; done; kill -9 $$'
     monkeypatch.setattr(processes, "COMMAND", ["sh", "-c", die])
-    monkeypatch.setattr(group, "JOINING", timedelta(seconds=0.5))
+    monkeypatch.setattr(group, "JOIN_TIMEOUT", timedelta(seconds=0.5))
     # Torch names groups by this count, and a group that never formed would leave it raised for the next test.
     monkeypatch.setattr("torch.distributed.distributed_c10d._group_count", 0)
     monkeypatch.setenv("HELDOUT_THREADS", "2")

@@ -106,7 +106,7 @@ def assert_same_training(actual, expected):
     ],
 )
 def test_loss_gradients_and_weights_equal_stock_trls(kind, settings, tokens_per_pass, tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "TOKENS_PER_PASS", tokens_per_pass)
+    monkeypatch.setattr(packing, "MICRO_BATCH_TOKENS", tokens_per_pass)
     # The second step has nothing to learn from, and momentum must still move the weights.
     recipe, steps = tiny_recipe(**settings), [MIXED, [NO_CONTRAST] * 4, MIXED[::-1]]
     actual, expected = (trained(make(tiny_policy(kind), recipe, steps, tmp_path)) for make in (ours, stock))
@@ -137,7 +137,7 @@ def test_a_prompt_longer_than_a_pass_is_still_computed_once_for_its_group():
     prompt = list(range(1500))
     rows = [(Row(prompt, [attempt] * 100, [1] * 100, [0.0] * 100), 1.0) for attempt in range(8)]
     other = (Row(prompt[::-1], [0], [1], [0.0]), 1.0)
-    found = [(len(each.rows), each.size, each.is_long) for each in packing.passes_of([*rows, other], packed=True)]
+    found = [(len(each.rows), each.size, each.is_long) for each in packing.micro_batches([*rows, other], packed=True)]
     assert found == [(8, 2300, True), (1, 1501, False)]
 
 

@@ -24,7 +24,7 @@ from training.samplers.base import Completion, Decoding, Sampler
 # dies closes its connections, which ends every wait at once.
 TIMEOUT = timedelta(days=365)
 # One that dies before it has connected closes nothing. The leader joins last, when the others already wait.
-JOINING = timedelta(minutes=1)
+JOIN_TIMEOUT = timedelta(minutes=1)
 LOOPBACK_INTERFACE = 1
 
 Item = TypeVar("Item")
@@ -50,7 +50,7 @@ class Group:
         interface, threads = socket.if_indextoname(LOOPBACK_INTERFACE), torch.get_num_threads()
         with patch_environment(**place, gloo_socket_ifname=interface, omp_num_threads=threads), self._distributed():
             store = distributed.FileStore(str(folder / "rendezvous"), count)
-            PartialState(cpu=True, backend="gloo", store=store, timeout=TIMEOUT if rank else JOINING)
+            PartialState(cpu=True, backend="gloo", store=store, timeout=TIMEOUT if rank else JOIN_TIMEOUT)
             distributed.group.WORLD.set_timeout(TIMEOUT)
 
     def broadcast(self, value: Any = None) -> Any:

@@ -18,7 +18,8 @@ from console.web.runs.control import LimitsForm, posted_key
 from console.web.runs.layout import render_tab
 from recipes.actions.conclude import checked
 from recipes.actions.launch import merge
-from recipes.queries.trained import checkpoints_of, merges_of, trained_by, why_no_dataset
+from recipes.queries.datasets import why_no_dataset
+from recipes.queries.trained import checkpoints_of, merges_of, trained_by
 from recipes.usage import snippets_of
 from runs.actions.unstored import discard_unstored, request_storing
 from runs.models import Run
