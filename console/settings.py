@@ -1,3 +1,5 @@
+"""Django's settings, from the environment and the data folder. docs/reference/settings.md is the reference."""
+
 import logging
 import os
 import re
@@ -14,38 +16,20 @@ from django.core.exceptions import ImproperlyConfigured
 
 from console.services.folder import FILESYSTEM_BROKER, Addresses, DataFolder
 
-# MERGED api.py:
-REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["console.api.requests.BearerAuthentication"],
-    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_PARSER_CLASSES": ["console.api.requests.JSONParser"],
-    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "console.api.requests.AnyAccept",
-    "DEFAULT_PAGINATION_CLASS": "console.api.requests.KeysetPagination",
-    "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
-    "DEFAULT_SCHEMA_CLASS": "console.api.schema.AutoSchema",
-    # The schema describes the routes. The library's own answer to OPTIONS fails on a view that has no serializer.
-    "DEFAULT_METADATA_CLASS": None,
-    "EXCEPTION_HANDLER": "console.api.problems.handle_exception",
-    "URL_FORMAT_OVERRIDE": None,
-}
-SPECTACULAR_SETTINGS = {
-    "TITLE": "Heldout",
-    "DESCRIPTION": (
-        "Everything that the console's pages do. Send `Authorization: Bearer TOKEN`: a token belongs to one user in "
-        "one team, and another team's object is a 404. A list comes in pages, linked by `next`. Money is a decimal "
-        "string in US dollars. A value that is not known is `null`, never 0. Errors are RFC 9457 problem details."
-    ),
-    "VERSION": "1",
-    "OAS_VERSION": "3.1.0",
-    "SCHEMA_PATH_PREFIX": "/api/v1",
-    # Choices stay inline. By default they become components named after their fields, which collide.
-    "POSTPROCESSING_HOOKS": [],
-    "COMPONENT_SPLIT_REQUEST": True,
-}
+
+def _positive(name: str, default: int) -> float:
+    text = os.environ.get(name) or str(default)
+    if not (text.replace(".", "", 1).isdecimal() and float(text) >= 1):
+        raise ImproperlyConfigured(f"{name} must be a number of at least 1; got {text!r}.")
+    return float(text)
 
 
-# MERGED base.py:
+def _list(name: str) -> list[str]:
+    return [item.strip() for item in os.environ.get(name, "").split(",") if item.strip()]
+
+
+# Django
+
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -73,16 +57,7 @@ USE_I18N = False
 TIME_ZONE = "UTC"
 
 
-# MERGED jobs.py:
-def _positive(name: str, default: int) -> float:
-    text = os.environ.get(name) or str(default)
-    if not (text.replace(".", "", 1).isdecimal() and float(text) >= 1):
-        raise ImproperlyConfigured(f"{name} must be a number of at least 1; got {text!r}.")
-    return float(text)
-
-
-def _list(name: str) -> list[str]:
-    return [item.strip() for item in os.environ.get(name, "").split(",") if item.strip()]
+# Jobs
 
 
 LEASE_SECONDS = _positive("HELDOUT_LEASE_SECONDS", 30)
@@ -100,7 +75,8 @@ SANDBOX_HOSTS = [host.lower() for host in _list("HELDOUT_SANDBOX_HOSTS")]
 INPUT_FOLDERS = dict(item.partition("=")[::2] for item in _list("HELDOUT_INPUT_FOLDERS"))
 
 
-# MERGED operations.py:
+# Logs and metrics
+
 METRICS_TOKEN = os.environ.get("HELDOUT_METRICS_TOKEN", "").strip()
 LOG_REQUESTS = os.environ.get("HELDOUT_LOG_REQUESTS") == "1"
 
@@ -137,7 +113,8 @@ if _format == "json":
     LOGGING["loggers"]["gunicorn.error"] = {"handlers": [], "propagate": True}
 
 
-# MERGED services.py:
+# Addresses, database and broker
+
 _folder = DataFolder.locate()
 _addresses = Addresses.of(_folder)
 
@@ -148,11 +125,12 @@ SECRET_KEY = _folder.secret_key()
 PUBLIC_URL = _addresses.public_url
 if not re.fullmatch(r"https?://(\[[^\]]+\]|[^\s/:@\[\]]+)(:\d{1,5})?(/\S*)?", PUBLIC_URL, re.IGNORECASE):
     raise ImproperlyConfigured(f"HELDOUT_PUBLIC_URL must look like https://NAME; got {PUBLIC_URL!r}.")
+_PUBLIC = urlsplit(PUBLIC_URL)
 ALLOWED_HOSTS = [
     "127.0.0.1",
     "localhost",
     "[::1]",
-    urlsplit(PUBLIC_URL).netloc.removesuffix(f":{urlsplit(PUBLIC_URL).port}"),
+    _PUBLIC.netloc.removesuffix(f":{_PUBLIC.port}"),
     *os.environ.get("HELDOUT_ALLOWED_HOSTS", "").replace(",", " ").split(),
 ]
 
@@ -190,8 +168,8 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
 
 
-# MERGED security.py:
-_PUBLIC = urlsplit(PUBLIC_URL)
+# Security
+
 _HTTPS = _PUBLIC.scheme == "https"
 
 MIDDLEWARE = [
@@ -276,18 +254,19 @@ AXES_SENSITIVE_PARAMETERS = ["username", "ip_address", "current_password", "new_
 WEBHOOK_HOSTS = os.environ.get("HELDOUT_WEBHOOK_HOSTS", "").lower().replace(",", " ").split()
 
 
-# MERGED storage.py:
-_NAMES = ("BUCKET", "ENDPOINT", "REGION", "ACCESS_KEY", "SECRET_KEY", "CREDENTIALS")
-_given = {name: value for name in _NAMES if (value := os.environ.get(f"HELDOUT_S3_{name}", "").strip())}
+# Storage
+
+_S3_NAMES = ("BUCKET", "ENDPOINT", "REGION", "ACCESS_KEY", "SECRET_KEY", "CREDENTIALS")
+_s3 = {name: value for name in _S3_NAMES if (value := os.environ.get(f"HELDOUT_S3_{name}", "").strip())}
 
 
 def _s3_options() -> dict[str, Any]:
-    place = re.fullmatch(r"([\w.-]{3,255})(?:/([\w/-]*))?", _given.get("BUCKET", ""), re.ASCII)
+    place = re.fullmatch(r"([\w.-]{3,255})(?:/([\w/-]*))?", _s3.get("BUCKET", ""), re.ASCII)
     if not place:
         raise ImproperlyConfigured("HELDOUT_S3_BUCKET must be a bucket's name, or NAME/PREFIX.")
-    if "ENDPOINT" in _given and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", _given["ENDPOINT"]):
+    if "ENDPOINT" in _s3 and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", _s3["ENDPOINT"]):
         raise ImproperlyConfigured("HELDOUT_S3_ENDPOINT must look like https://HOST:PORT.")
-    access = (_given.get("CREDENTIALS"), "ACCESS_KEY" in _given, "SECRET_KEY" in _given)
+    access = (_s3.get("CREDENTIALS"), "ACCESS_KEY" in _s3, "SECRET_KEY" in _s3)
     # Left without keys, the library would look for some, and ask the instance metadata address.
     if access not in ((None, True, True), ("aws", False, False)):
         raise ImproperlyConfigured(
@@ -296,25 +275,26 @@ def _s3_options() -> dict[str, Any]:
     return {
         "bucket_name": place[1],
         "location": (place[2] or "").strip("/"),
-        "endpoint_url": _given.get("ENDPOINT"),
-        "region_name": _given.get("REGION", "us-east-1"),
-        "access_key": _given.get("ACCESS_KEY"),
-        "secret_key": _given.get("SECRET_KEY"),
+        "endpoint_url": _s3.get("ENDPOINT"),
+        "region_name": _s3.get("REGION", "us-east-1"),
+        "access_key": _s3.get("ACCESS_KEY"),
+        "secret_key": _s3.get("SECRET_KEY"),
     }
 
 
-S3_BUCKET = _given.get("BUCKET", "").strip("/")
+S3_BUCKET = _s3.get("BUCKET", "").strip("/")
 STORAGES = {
     "default": (
         {"BACKEND": "console.s3.Bucket", "OPTIONS": _s3_options()}
-        if _given
+        if _s3
         else {"BACKEND": "console.storage_folder.StorageFolder"}
     ),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 
 
-# MERGED web.py:
+# Pages
+
 _CONSOLE = Path(__file__).resolve().parent
 # Found without importing it: the package loads IPython, and only its JavaScript is wanted.
 _UPLOT = Path(str(getattr(find_spec("uplot"), "origin", None))).parent
@@ -340,3 +320,34 @@ WHITENOISE_USE_FINDERS = True
 STATICFILES_DIRS = [("uplot", _UPLOT / "static")]
 # A message's level is the tone of the notice that shows it.
 MESSAGE_TAGS = {constants.SUCCESS: "good", constants.WARNING: "warn", constants.ERROR: "bad"}
+
+# REST API
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["console.api.requests.BearerAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["console.api.requests.JSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "console.api.requests.AnyAccept",
+    "DEFAULT_PAGINATION_CLASS": "console.api.requests.KeysetPagination",
+    "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
+    "DEFAULT_SCHEMA_CLASS": "console.api.schema.AutoSchema",
+    # The schema describes the routes. The library's own answer to OPTIONS fails on a view that has no serializer.
+    "DEFAULT_METADATA_CLASS": None,
+    "EXCEPTION_HANDLER": "console.api.problems.handle_exception",
+    "URL_FORMAT_OVERRIDE": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Heldout",
+    "DESCRIPTION": (
+        "Everything that the console's pages do. Send `Authorization: Bearer TOKEN`: a token belongs to one user in "
+        "one team, and another team's object is a 404. A list comes in pages, linked by `next`. Money is a decimal "
+        "string in US dollars. A value that is not known is `null`, never 0. Errors are RFC 9457 problem details."
+    ),
+    "VERSION": "1",
+    "OAS_VERSION": "3.1.0",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    # Choices stay inline. By default they become components named after their fields, which collide.
+    "POSTPROCESSING_HOOKS": [],
+    "COMPONENT_SPLIT_REQUEST": True,
+}

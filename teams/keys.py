@@ -1,3 +1,5 @@
+"""Random keys that are stored only as a hash, keys derived from the console's own, and encryption."""
+
 import base64
 import hashlib
 import secrets
@@ -8,7 +10,6 @@ from django.utils.crypto import salted_hmac
 from teams.refusals import Conflict
 
 
-# MERGED keys.py: Random keys that are shown once and stored only as a hash, and keys derived from the console's own.
 def new_key(prefix: str = "") -> str:
     return prefix + secrets.token_urlsafe(32)
 
@@ -23,8 +24,8 @@ def derived_key(purpose: str) -> bytes:
     return salted_hmac("heldout.derived_key", purpose, algorithm="sha256").digest()
 
 
-# MERGED encryption.py: Values that must be read back, and that a copy of the database alone must not give away.
 def encrypt(text: str) -> bytes:
+    """For values that must be read back, and that a copy of the database alone must not give away."""
     return _cipher().encrypt(text.encode())
 
 

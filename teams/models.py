@@ -1,3 +1,5 @@
+"""Users, teams, their credentials and the audit log."""
+
 import uuid
 
 from django.conf import settings
@@ -6,7 +8,10 @@ from django.db import models
 from django.utils import timezone
 
 
-# MERGED team.py:
+class User(AbstractUser):
+    """An account. It has no usable password until its owner sets one."""
+
+
 class Role(models.TextChoices):
     """In order of increasing rights."""
 
@@ -49,21 +54,6 @@ class Membership(models.Model):
         return self.role == Role.OWNER
 
 
-# MERGED audit.py:
-class AuditEntry(models.Model):
-    team = models.ForeignKey(Team, models.CASCADE, related_name="audit_entries")
-    # Names, not keys, so that an entry outlives what it speaks of.
-    actor = models.CharField(max_length=150)
-    action = models.CharField(max_length=50)
-    target = models.CharField(max_length=256)
-    detail = models.JSONField(default=dict)
-    created_at = models.DateTimeField(auto_now_add=True)
-
-    class Meta:
-        indexes = [models.Index(fields=["team", "-id"], name="audit_by_team")]
-
-
-# MERGED invitation.py:
 class Invitation(models.Model):
     """Lets one person join a team. Using or revoking it deletes it; the audit log remembers."""
 
@@ -77,7 +67,6 @@ class Invitation(models.Model):
     expires_at = models.DateTimeField()
 
 
-# MERGED secret.py:
 class Secret(models.Model):
     """A value that jobs receive as an environment variable, and that no page or route returns."""
 
@@ -90,28 +79,6 @@ class Secret(models.Model):
         constraints = [models.UniqueConstraint(fields=["team", "name"], name="one_secret_per_name")]
 
 
-# MERGED sign_in_link.py:
-class SignInLink(models.Model):
-    """Signs its holder in once, so that no account needs a default password."""
-
-    membership = models.ForeignKey(Membership, models.CASCADE, related_name="+")
-    digest = models.CharField(max_length=64, unique=True)
-    expires_at = models.DateTimeField()
-
-
-# MERGED submission.py:
-class Submission(models.Model):
-    """A form that was sent, and its answer, so that sending it again does nothing twice."""
-
-    digest = models.CharField(max_length=64, primary_key=True)
-    # Where the answer led, or the address of the page that it was. Null until there is an answer.
-    location = models.TextField(null=True)
-    # It may show a new token, so it is encrypted with a key that only the form's sender can supply.
-    page = models.BinaryField(null=True)
-    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
-
-
-# MERGED token.py:
 class Token(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     membership = models.ForeignKey(Membership, models.CASCADE, related_name="tokens")
@@ -130,6 +97,33 @@ class Token(models.Model):
         return self.expires_at is not None and self.expires_at <= timezone.now()
 
 
-# MERGED user.py:
-class User(AbstractUser):
-    """An account. It has no usable password until its owner sets one."""
+class SignInLink(models.Model):
+    """Signs its holder in once, so that no account needs a default password."""
+
+    membership = models.ForeignKey(Membership, models.CASCADE, related_name="+")
+    digest = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+
+
+class Submission(models.Model):
+    """A form that was sent, and its answer, so that sending it again does nothing twice."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    # Where the answer led, or the address of the page that it was. Null until there is an answer.
+    location = models.TextField(null=True)
+    # It may show a new token, so it is encrypted with a key that only the form's sender can supply.
+    page = models.BinaryField(null=True)
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+
+class AuditEntry(models.Model):
+    team = models.ForeignKey(Team, models.CASCADE, related_name="audit_entries")
+    # Names, not keys, so that an entry outlives what it speaks of.
+    actor = models.CharField(max_length=150)
+    action = models.CharField(max_length=50)
+    target = models.CharField(max_length=256)
+    detail = models.JSONField(default=dict)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["team", "-id"], name="audit_by_team")]

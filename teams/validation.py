@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from teams.refusals import Refused, refuse_all
 
-MOST_PROBLEMS = 20
-MOST_QUOTED_CHARACTERS = 80
+MAX_PROBLEMS = 20
+MAX_QUOTED_CHARACTERS = 80
 # Any other field's label is its name, with spaces for underscores.
 LABELS = {
     "config": "configuration",
@@ -65,7 +65,7 @@ def validated(model: type[B], body: object) -> B:
     try:
         return model.model_validate(body)
     except ValidationError as error:
-        refuse_all([_refusal(problem, model, body) for problem in error.errors(include_url=False)[:MOST_PROBLEMS]])
+        refuse_all([_refusal(problem, model, body) for problem in error.errors(include_url=False)[:MAX_PROBLEMS]])
         raise
 
 
@@ -125,4 +125,4 @@ def _cause(problem: Mapping[str, Any]) -> str:
 
 
 def _quoted(key: object) -> str:
-    return f"“{str(key)[:MOST_QUOTED_CHARACTERS]}”"
+    return f"“{str(key)[:MAX_QUOTED_CHARACTERS]}”"

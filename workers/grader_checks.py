@@ -23,7 +23,7 @@ from runs.models import Worker
 from runs.protocol.text import storable
 from runs.runtimes.folder import JobError
 from teams.models import Team
-from workers.outages import Chore
+from workers.outages import RetriedTask
 from workers.staging import fetch_files
 
 MOST_MINUTES = 5
@@ -33,24 +33,24 @@ logger = logging.getLogger(__name__)
 class GraderChecks:
     def __init__(self, worker: Worker) -> None:
         self._waiting = worker.grader_checks.filter(job__isnull=False).order_by("created_at")
-        self._called = threading.Event()
+        self._woken = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="grader checks", daemon=True)
         self._closed = False
         self._thread.start()
 
-    def attend(self) -> None:
+    def poll(self) -> None:
         if self._waiting.exists():
-            self._called.set()
+            self._woken.set()
 
     def close(self) -> None:
         self._closed = True
-        self._called.set()
+        self._woken.set()
 
     def _serve(self) -> None:
-        chore = Chore("check a grader", self._check_all)
-        while self._called.wait() and not self._closed:
-            self._called.clear()
-            chore.attempt()
+        task = RetriedTask("check a grader", self._check_all)
+        while self._woken.wait() and not self._closed:
+            self._woken.clear()
+            task.attempt()
             connection.close()
 
     def _check_all(self) -> None:

@@ -1,3 +1,5 @@
+"""Work that has to outlive outages of the database, and connections that hold no locks through one."""
+
 import logging
 import threading
 import time
@@ -8,10 +10,12 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError, connection
 from django.db.backends.signals import connection_created
 
-# MERGED pacing.py: Repeating work that has to outlive outages of the database.
 OUTAGES = (OperationalError, InterfaceError)
-REPEAT_COMPLAINT_SECONDS = 60
+LOG_FAILURE_SECONDS = 60
 logger = logging.getLogger(__name__)
+
+# By default the server would notice a vanished host after two hours.
+_KEEPALIVES = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
 
 
 def beat_seconds(longest: float) -> float:
@@ -19,8 +23,8 @@ def beat_seconds(longest: float) -> float:
     return min(longest, settings.LEASE_SECONDS / 6)
 
 
-class Chore:
-    """A piece of work whose failure is logged, without flooding the log, and otherwise left for the next try."""
+class RetriedTask:
+    """A function that is called again later if it fails. Failures are logged once a minute at most."""
 
     def __init__(self, what: str, work: Callable[[], object]) -> None:
         self._what = what
@@ -32,7 +36,7 @@ class Chore:
             self._work()
         except Exception as error:
             connection.close()
-            self._complain(error)
+            self._log_failure(error)
             return False
         return True
 
@@ -47,20 +51,18 @@ class Chore:
             until.wait(seconds)
         connection.close()
 
-    def _complain(self, error: Exception) -> None:
+    def _log_failure(self, error: Exception) -> None:
         if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + REPEAT_COMPLAINT_SECONDS
+            self._quiet_until = time.monotonic() + LOG_FAILURE_SECONDS
             cause = str(error).partition("\n")[0]
             logger.warning("Could not %s; trying again: %s", self._what, cause, exc_info=not isinstance(error, OUTAGES))
 
 
-# MERGED connections.py: Has Postgres take back the locks of a process that has frozen, or of a host that has vanished.
-# By default the server would notice a vanished host after two hours.
-_KEEPALIVES = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
-
-
 def guard_connections(idle_seconds: float = 0) -> None:
-    """For each connection that this process opens from now on. With `idle_seconds`, no transaction may idle longer."""
+    """Has Postgres release this process's locks if its host vanishes, or a transaction idles for `idle_seconds`.
+
+    It applies to each connection that is opened from now on.
+    """
 
     def guard(connection: Any, **_: object) -> None:
         with connection.cursor() as cursor:

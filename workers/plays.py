@@ -23,11 +23,11 @@ from runs.protocol.text import storable
 from runs.runtimes.folder import JobError
 from teams.models import Team
 from workers.grader_checks import tokenizer_of
-from workers.outages import Chore
+from workers.outages import RetriedTask
 from workers.staging import fetch_files
 
 IDLE_MINUTES = 10
-LEAVING_SECONDS = 5
+CLOSING_SECONDS = 5
 MOST_TURNS = 500
 IDLE = f"It was closed after {IDLE_MINUTES} minutes without a move."
 INTERRUPTED = "Its worker was interrupted."
@@ -38,96 +38,98 @@ logger = logging.getLogger(__name__)
 class Plays:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._sittings: dict[UUID, _Sitting] = {}
-        self._looking = threading.Lock()
+        self._threads: dict[UUID, _PlayThread] = {}
+        self._lock = threading.Lock()
 
-    def attend(self) -> None:
-        with self._looking:
-            self._sittings = {key: sitting for key, sitting in self._sittings.items() if sitting.is_alive()}
-            for sitting in self._sittings.values():
-                sitting.called.set()
-            unattended = self._worker.plays.exclude(status=PlayStatus.CLOSED).exclude(pk__in=self._sittings)
+    def poll(self) -> None:
+        with self._lock:
+            self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
+            for thread in self._threads.values():
+                thread.woken.set()
+            unattended = self._worker.plays.exclude(status=PlayStatus.CLOSED).exclude(pk__in=self._threads)
             for play in unattended.only("table", "task_number", "worker", "member"):
                 if play.task_number:
                     _close(play.pk, INTERRUPTED)
                 else:
-                    self._sittings[play.pk] = _Sitting(play.pk, PlaySetup.model_validate(play.table), play.member.team)
-                    self._sittings[play.pk].start()
+                    self._threads[play.pk] = _PlayThread(
+                        play.pk, PlaySetup.model_validate(play.table), play.member.team
+                    )
+                    self._threads[play.pk].start()
 
     def close(self) -> None:
-        for sitting in list(self._sittings.values()):
-            sitting.leaving = True
-            sitting.called.set()
-            sitting.join(LEAVING_SECONDS)
+        for thread in list(self._threads.values()):
+            thread.closing = True
+            thread.woken.set()
+            thread.join(CLOSING_SECONDS)
 
 
-class _Sitting(threading.Thread):
-    def __init__(self, play_id: UUID, table: PlaySetup, team: Team) -> None:
+class _PlayThread(threading.Thread):
+    def __init__(self, play_id: UUID, setup: PlaySetup, team: Team) -> None:
         super().__init__(name=f"play {play_id}", daemon=True)
-        self._id, self._table, self._team = play_id, table, team
-        self.called = threading.Event()
-        self.leaving = False
+        self._id, self._setup, self._team = play_id, setup, team
+        self.woken = threading.Event()
+        self.closing = False
 
     def run(self) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix="heldout-play-") as folder, self._host(Path(folder)) as hosted:
-                reason = self._serve(_Dealer(hosted, self._table))
+                reason = self._serve(_PlaySession(hosted, self._setup))
         except (EnvironmentFailure, JobError) as failure:
             reason = str(failure)
         except Exception:
             logger.exception("Play %s failed.", self._id)
             reason = INTERRUPTED
-        Chore("close a play", lambda: _close(self._id, reason)).attempt()
+        RetriedTask("close a play", lambda: _close(self._id, reason)).attempt()
         connection.close()
 
     def _host(self, inputs: Path) -> HostedEnvironment:
-        source, grader = self._table.source, self._table.grader.model_dump(mode="json")
-        for item in self._table.inputs:
+        source, grader = self._setup.source, self._setup.grader.model_dump(mode="json")
+        for item in self._setup.inputs:
             fetch_files(item.files, inputs / item.name, threading.Event())
-        tokenize = tokenizer_of(self._table.model, self._team)
+        tokenize = tokenizer_of(self._setup.model, self._team)
         hosted = HostedEnvironment(
-            source.adapter, source.name, source.settings, grader, inputs=inputs, system_prompt=self._table.system_prompt
+            source.adapter, source.name, source.settings, grader, inputs=inputs, system_prompt=self._setup.system_prompt
         )
         hosted.tokenize = tokenize
         return hosted
 
-    def _serve(self, dealer: "_Dealer") -> str:
+    def _serve(self, session: "_PlaySession") -> str:
         last_move = time.monotonic()
         while time.monotonic() - last_move < IDLE_MINUTES * 60:
-            self.called.clear()
+            self.woken.clear()
             play = _open(self._id).only("move").first()
-            if play is None or self.leaving:
+            if play is None or self.closing:
                 return INTERRUPTED
             if play.move:
-                state = storable(dealer.answer(Move.model_validate(play.move)))
+                state = storable(session.answer(Move.model_validate(play.move)))
                 _open(self._id).update(status=PlayStatus.READY, move=None, **state)
                 last_move = time.monotonic()
-            self.called.wait(IDLE_MINUTES * 60)
+            self.woken.wait(IDLE_MINUTES * 60)
         return IDLE
 
 
-class _Dealer:
-    def __init__(self, hosted: HostedEnvironment, table: PlaySetup) -> None:
+class _PlaySession:
+    def __init__(self, hosted: HostedEnvironment, setup: PlaySetup) -> None:
         self._hosted = hosted
-        self._most_turns = min(table.max_turns or MOST_TURNS, MOST_TURNS)
-        self._tasks = enumerate(cycle(_open_tasks(hosted, table)), 1)
+        self._max_turns = min(setup.max_turns or MOST_TURNS, MOST_TURNS)
+        self._tasks = enumerate(cycle(_playable_tasks(hosted, setup)), 1)
         self._number = 0
         self._episode: HostedEpisode
 
     def answer(self, move: Move) -> dict[str, Any]:
         """The play's columns after the move."""
-        note = self._deal() if move.next_task else self._reply(move)
+        note = self._next_task() if move.next_task else self._reply(move)
         episode = self._episode
         shown = {"messages": _transcript(episode), "tools": episode.tools, "judgement": _judgement(episode)}
         return {"task_number": self._number, "note": note, **shown}
 
-    def _deal(self) -> str | None:
+    def _next_task(self) -> str | None:
         if self._number:
             self._hosted.stop([self._episode], "The player went on to the next task.")
-        if (dealt := next(self._tasks, None)) is None:
+        if (numbered := next(self._tasks, None)) is None:
             raise EnvironmentFailure("The environment has no training tasks.")
-        self._number = dealt[0]
-        [self._episode] = self._hosted.start([dealt[1]])
+        self._number = numbered[0]
+        [self._episode] = self._hosted.start([numbered[1]])
         return None
 
     def _reply(self, move: Move) -> str | None:
@@ -136,15 +138,15 @@ class _Dealer:
         if reply is None:
             return None if episode.judgement else NO_REFERENCE
         self._hosted.step([episode], [reply])
-        if len(episode.replies) >= self._most_turns:
-            self._hosted.stop([episode], f"The limit of {self._most_turns} turns was reached.")
+        if len(episode.replies) >= self._max_turns:
+            self._hosted.stop([episode], f"The limit of {self._max_turns} turns was reached.")
         return None
 
 
-def _open_tasks(hosted: HostedEnvironment, table: PlaySetup) -> Iterator[Task]:
+def _playable_tasks(hosted: HostedEnvironment, setup: PlaySetup) -> Iterator[Task]:
     """What people see shapes the prompts and graders that they write, so held-out tasks stay out of sight."""
     tasks = distinct_tasks(hosted.tasks(seed=0))
-    return (task for task in tasks if table.source.evaluation_only or split_of(task) is not Split.HELD_OUT)
+    return (task for task in tasks if setup.source.evaluation_only or split_of(task) is not Split.HELD_OUT)
 
 
 def _transcript(episode: HostedEpisode) -> list[dict[str, Any]]:

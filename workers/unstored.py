@@ -33,7 +33,7 @@ HOME_CACHES = (".cache", ".triton", ".nv", ".cupy", ".ccache", ".npm", ".local/l
 MAX_LOGIN_BYTES = 64 * 1024
 
 
-def shelf() -> Path:
+def root_folder() -> Path:
     """Not by worker, so that a worker that comes back under another name still finds them."""
     path: Path = settings.DATA_DIR / "unstored"
     return path
@@ -71,8 +71,8 @@ def describe(folder: RunFolder, reasons: dict[Path, str], masker: Masker, quota:
 
 def keep(folder: RunFolder, files: set[Path] | None) -> None:
     """Takes the folder out of the worker's jobs, and frees all in it but `files`, if it is known which they are."""
-    shelf().mkdir(mode=0o700, exist_ok=True)
-    kept = RunFolder(folder.root.rename(shelf() / folder.root.name))
+    root_folder().mkdir(mode=0o700, exist_ok=True)
+    kept = RunFolder(folder.root.rename(root_folder() / folder.root.name))
     if files is not None:
         wanted = {str(file.relative_to(folder.root)) for file in files}
         for path, status in walk(kept.root):
@@ -81,10 +81,10 @@ def keep(folder: RunFolder, files: set[Path] | None) -> None:
                     (kept.root / path).unlink()
 
 
-def attend(worker: Worker, jobs: Path) -> None:
+def poll(worker: Worker, jobs: Path) -> None:
     """Stores what has been asked for. A folder goes when its time is up, or its row or its run has been deleted."""
     _remove_undelivered_of_deleted_runs()
-    folders = [RunFolder(path) for path in shelf().iterdir() if _is_run_id(path.name.lstrip("."))]
+    folders = [RunFolder(path) for path in root_folder().iterdir() if _is_run_id(path.name.lstrip("."))]
     ids = [folder.root.name for folder in folders if not folder.root.name.startswith(".")]
     asked = ~Q(requested=[])
     wanted = (Q(run_id__in=ids) & (asked | Q(kept_until__gt=timezone.now()))) | (Q(run__worker=worker) & asked)
@@ -99,7 +99,7 @@ def attend(worker: Worker, jobs: Path) -> None:
             finally:
                 os.close(lock)
     for run_id, patterns in requests.items():
-        if patterns and not (jobs / run_id).exists() and not (shelf() / run_id).exists():
+        if patterns and not (jobs / run_id).exists() and not (root_folder() / run_id).exists():
             finish_request(UUID(run_id), patterns, None, f"Worker {worker.name} no longer has the files.")
 
 

@@ -1,3 +1,5 @@
+"""A worker's life, from its registration to its shutdown."""
+
 import logging
 import os
 import signal
@@ -23,52 +25,19 @@ from workers import unstored
 from workers.celery import app
 from workers.grader_checks import GraderChecks
 from workers.host import Host
-from workers.outages import Chore, beat_seconds
+from workers.outages import RetriedTask, beat_seconds
 from workers.plays import Plays
 from workers.reconciler.duties import start_reconciler
 
-# MERGED consumer.py: The worker's Celery consumer. Its one task carries no data, so losing or repeating a message
-# MERGED does no harm.
 RESTART_PAUSE_SECONDS = 1
 logger = logging.getLogger(__name__)
 
-
-def start_consumer(host: Host, attend: Chore) -> None:
-    """On a thread, so that a broker that is away can hold up neither the heartbeat nor a shutdown."""
-    claim = Chore("claim a run", host.claim_runs)
-
-    @app.task(name=WAKE_TASK)
-    def wake() -> None:
-        close_old_connections()
-        claim.attempt()
-        attend.attempt()
-
-    threading.Thread(target=_consume, args=[host], name="celery", daemon=True).start()
-
-
-def _consume(host: Host) -> None:
-    while True:
-        WorkController(
-            app=app,
-            hostname=f"heldout@{host.worker.name}",
-            queues=[queue_of(host.worker)],
-            pool_cls="solo",
-            concurrency=1,
-            without_heartbeat=True,
-            without_mingle=True,
-            without_gossip=True,
-        ).start()
-        logger.warning("The Celery consumer stopped, and is being restarted.")
-        time.sleep(RESTART_PAUSE_SECONDS)
-
-
-# MERGED worker.py: A worker's life, from its registration to its shutdown.
 TICK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 5
 UNSTORED_SECONDS = 2
 
 
-class Signals:
+class _Signals:
     """The first asks for a shutdown. A second Ctrl-C, or SIGQUIT, takes away the jobs' grace period."""
 
     def __init__(self) -> None:
@@ -83,7 +52,7 @@ class Signals:
 
 
 def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
-    signals, stopped = Signals(), threading.Event()
+    signals, stopped = _Signals(), threading.Event()
     home = _take_home(name)
     gpus, labels = find_gpus(), worker_labels()
     worker = register_worker(
@@ -98,19 +67,21 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
     host = Host(worker, home)
     plays, checks = Plays(worker), GraderChecks(worker)
 
-    def attend_to_both() -> None:
-        plays.attend()
-        checks.attend()
+    def poll_both() -> None:
+        plays.poll()
+        checks.poll()
 
-    attend = Chore("attend to plays and grader checks", attend_to_both)
-    start_consumer(host, attend)
+    poll = RetriedTask("poll plays and grader checks", poll_both)
+    _start_consumer(host, poll)
     # In case the broker has lost a wake-up.
-    attend.repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
-    beating = Chore("send a heartbeat", partial(_beat, host, labels)).repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
+    poll.repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
+    beating = RetriedTask("send a heartbeat", partial(_beat, host, labels)).repeat(
+        beat_seconds(HEARTBEAT_SECONDS), stopped
+    )
     start_reconciler(stopped)
-    kept = Chore("attend to unstored files", partial(unstored.attend, worker, home))
+    kept = RetriedTask("store or remove unstored files", partial(unstored.poll, worker, home))
     kept.repeat(beat_seconds(UNSTORED_SECONDS), stopped)
-    recover = Chore("look for jobs without a supervisor", host.recover_orphans)
+    recover = RetriedTask("look for jobs without a supervisor", host.recover_orphans)
     while not signals.stop:
         recover.attempt()
         time.sleep(TICK_SECONDS)
@@ -124,7 +95,7 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
 def _take_home(name: str) -> Path:
     home: Path = settings.DATA_DIR / "jobs" / name
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    unstored.shelf().mkdir(mode=0o700, exist_ok=True)
+    unstored.root_folder().mkdir(mode=0o700, exist_ok=True)
     if try_lock(home) is None:
         raise SystemExit(f"A worker named {name} is already running on {settings.DATA_DIR}.")
     return home
@@ -149,14 +120,46 @@ def _beat(host: Host, labels: dict[str, str]) -> None:
     change_offer(host.worker, **_with_harnesses(labels))
 
 
-def _shut_down(host: Host, signals: Signals, recover: Chore, beating: threading.Thread) -> None:
+def _start_consumer(host: Host, poll: RetriedTask) -> None:
+    """On a thread, so that a broker that is away can hold up neither the heartbeat nor a shutdown.
+
+    Celery's one task carries no data, so losing or repeating a message does no harm.
+    """
+    claim = RetriedTask("claim a run", host.claim_runs)
+
+    @app.task(name=WAKE_TASK)
+    def wake() -> None:
+        close_old_connections()
+        claim.attempt()
+        poll.attempt()
+
+    threading.Thread(target=_consume, args=[host], name="celery", daemon=True).start()
+
+
+def _consume(host: Host) -> None:
+    while True:
+        WorkController(
+            app=app,
+            hostname=f"heldout@{host.worker.name}",
+            queues=[queue_of(host.worker)],
+            pool_cls="solo",
+            concurrency=1,
+            without_heartbeat=True,
+            without_mingle=True,
+            without_gossip=True,
+        ).start()
+        logger.warning("The Celery consumer stopped, and is being restarted.")
+        time.sleep(RESTART_PAUSE_SECONDS)
+
+
+def _shut_down(host: Host, signals: _Signals, recover: RetriedTask, beating: threading.Thread) -> None:
     """What cannot be delivered now stays in its folder, and is delivered when this worker next starts."""
     locks = []
     for folder in host.folders():
         with suppress(OSError):
             locks.append(folder.announce_shutdown())
     beating.join()
-    leave = Chore("go offline", partial(go_offline, host.worker))
+    leave = RetriedTask("go offline", partial(go_offline, host.worker))
     while True:
         reachable = leave.attempt()
         if signals.hurry or not host.folders() or (not reachable and host.jobs_have_ended()):

@@ -72,7 +72,7 @@ class Client:
         return self.get(f"{path}dependents/")
 
     def delete(self, path: str, *, force: bool = False) -> None:
-        """For good. With `force`, even if ended runs depend on it."""
+        """Deletes permanently. With `force`, even if ended runs depend on it."""
         self._transport.send("DELETE", _address(path, {"force": force or None}), decoded)
 
     def download(self, path: str, to: str | Path, *, sha256: str | None = None, **query: Any) -> Json:
@@ -151,7 +151,7 @@ class Client:
         return total
 
     def send_output(self, run_id: str, name: str, path: str | Path, **facts: Any) -> Json:
-        """`facts` may give `written_at` and `writing`."""
+        """Stores a file as an output of an external run. `facts` may give `written_at` and `writing`."""
         route = f"runs/{run_id}/output-file/"
         return self.send("PUT", route, Path(path), "application/octet-stream", path=name, **facts)
 

@@ -1,6 +1,7 @@
+"""The job's side of the event protocol: attempts, metrics and failures. docs/events.md is the reference."""
+
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import hashlib
 import json
@@ -12,57 +13,25 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from heldout.protocol import PREFIXES
 
+if sys.platform != "win32":
+    import fcntl
 
-# MERGED encoding.py: JSON for the values that training code really holds: NumPy and torch numbers, paths, dataclasses.
-def plain(value: Any) -> Any:
-    """A NumPy or torch value as Python numbers and lists. Anything else is returned as it is."""
-    return value.tolist() if hasattr(value, "tolist") else value
+_SCALARS = ("task_id", "attempt", "step", "group", "duration_ms")
 
-
-def scalar(value: Any) -> Any:
-    """Like `plain`, and an array of one element stands for that element."""
-    value = plain(value)
-    while isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    return value
+PHASES = ("baseline", "training", "validation", "evaluation")
+NO_RESULT = "The attempt ended without a result."
 
 
-def number(value: Any) -> Any:
-    """Like `scalar`, and True and False count as 1 and 0."""
-    value = scalar(value)
-    return int(value) if isinstance(value, bool) else value
+class _ProcessState:
+    """A forked child starts afresh, so that it never repeats its parent's source or attempt numbers."""
 
-
-def to_json(value: Any, *, sort_keys: bool = False) -> str:
-    """One line of ASCII, so that no locale or lone surrogate can spoil it."""
-    return json.dumps(_simplified(value), separators=(",", ":"), sort_keys=sort_keys)
-
-
-def _simplified(value: Any) -> Any:
-    value = plain(value)
-    if value is None or isinstance(value, (str, int, float)):
-        return value
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {key if isinstance(key, str) else str(plain(key)): _simplified(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_simplified(item) for item in value]
-    if isinstance(value, (numbers.Real, Decimal)):
-        return float(value)
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
-# MERGED process.py: What each reporting process keeps to itself. A forked child starts afresh, so it never repeats
-# MERGED its parent.
-class Process:
     def __init__(self) -> None:
         self.reset()
 
@@ -81,23 +50,16 @@ class Process:
             return self._attempts[identity]
 
 
-PROCESS = Process()
+PROCESS = _ProcessState()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=PROCESS.reset)
-
-
-# MERGED reporting.py: The job's side of the event protocol. docs/events.md is the reference.
-if sys.platform != "win32":
-    import fcntl
-
-_SCALARS = ("task_id", "attempt", "step", "group", "duration_ms")
 
 
 def event_line(event: Mapping[str, Any]) -> str:
     # Kind and phase come first, so that a line that was torn still shows whether it bore on the verdict.
     ordered = {"kind": None, "phase": None, "source": PROCESS.source, **event}
     fields = {name: value for name, value in ordered.items() if value is not None}
-    fields.update({name: scalar(fields[name]) for name in _SCALARS if name in fields})
+    fields.update({name: _scalar(fields[name]) for name in _SCALARS if name in fields})
     if "reward" in fields:
         fields["reward"] = number(fields["reward"])
     return to_json(fields) + "\n"
@@ -124,7 +86,7 @@ def fail(sentence: str) -> None:
     print(sentence, file=sys.stderr, flush=True)
     if path := os.environ.get("HELDOUT_FAILURE"):
         # The log already has the sentence, and a full disk must not hide the first failure behind a second.
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             Path(path).write_text(sentence, encoding="utf-8", errors="replace")
 
 
@@ -137,17 +99,12 @@ def _appended(line: str) -> bool:
         with Path(path).open("ab") as file:
             # Appending is atomic on a local disk. NFS needs the lock, and some cluster file systems offer none.
             if sys.platform != "win32":
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     fcntl.lockf(file, fcntl.LOCK_EX)
             file.write(line.encode())
     except OSError:
         return False
     return True
-
-
-# MERGED attempts.py: One try at one task, numbered and timed.
-PHASES = ("baseline", "training", "validation", "evaluation")
-NO_RESULT = "The attempt ended without a result."
 
 
 def task_id(content: Any) -> str:
@@ -173,7 +130,7 @@ class Attempt:
         self.phase, self.task_id, self.step = phase, task_id, step
         identity = {"phase": phase, "task_id": task_id, "step": step, "harness": harness, "group": group}
         # The console reads 7 and "7" as one name.
-        self.number = PROCESS.next_attempt(tuple(str(scalar(part)) for part in identity.values()))
+        self.number = PROCESS.next_attempt(tuple(str(_scalar(part)) for part in identity.values()))
         self._identity = {**identity, "attempt": self.number, "source": PROCESS.source}
         self._fields = fields
         self._result: dict[str, Any] = {"outcome": "error", "message": NO_RESULT}
@@ -187,7 +144,7 @@ class Attempt:
         """`passed` gives the outcome passed or failed; a reward alone gives scored. `fields` go into the event."""
         if passed is None and reward is None:
             raise ValueError("A result needs passed=True or False, a reward, or both.")
-        verdict = scalar(passed)
+        verdict = _scalar(passed)
         if verdict not in (None, True, False):
             raise ValueError(f"passed must be True or False; got {passed!r}. Give a score as reward.")
         outcome = "scored" if verdict is None else "passed" if verdict else "failed"
@@ -219,3 +176,42 @@ def attempt(phase: str, task_id: str | int, **fields: Any) -> Iterator[Attempt]:
         raise
     finally:
         current.complete()
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or torch value as Python numbers and lists. Anything else is returned as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _scalar(value: Any) -> Any:
+    """An array of one element stands for that element."""
+    value = _plain(value)
+    while isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return value
+
+
+def number(value: Any) -> Any:
+    """A NumPy or torch number as a Python one. True and False count as 1 and 0."""
+    value = _scalar(value)
+    return int(value) if isinstance(value, bool) else value
+
+
+def to_json(value: Any, *, sort_keys: bool = False) -> str:
+    """Also for NumPy and torch values, paths and dataclasses. It is one line of ASCII, which suits any locale."""
+    return json.dumps(_simplified(value), separators=(",", ":"), sort_keys=sort_keys)
+
+
+def _simplified(value: Any) -> Any:
+    value = _plain(value)
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key if isinstance(key, str) else str(_plain(key)): _simplified(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_simplified(item) for item in value]
+    if isinstance(value, (numbers.Real, Decimal)):
+        return float(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

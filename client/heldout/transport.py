@@ -1,3 +1,5 @@
+"""Finds the console, and speaks HTTP to it with retries. The token goes to its origin and nowhere else."""
+
 from __future__ import annotations
 
 import json
@@ -19,8 +21,18 @@ from urllib.request import HTTPHandler, HTTPRedirectHandler, HTTPSHandler, Proxy
 
 from heldout.errors import ApiError, FileChangedError, HeldoutError, UnreachableError
 
+T = TypeVar("T")
+RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+BLOCK = 1024 * 1024
+# The console answers a file once it has stored or imported it. The wait grows by one timeout for this many bytes.
+BYTES_PER_TIMEOUT = 4 * 1024 * 1024
+MOST_TIMEOUTS = 72
+KEEPALIVE_SECONDS = 60
+# Its own generator, so that a retry never moves the random stream of a seeded script.
+_JITTER = random.SystemRandom()
 
-# MERGED connection.py: Where the console is, and the token for it.
+
 class NotConfiguredError(HeldoutError):
     """Neither the environment nor a connection file names a console."""
 
@@ -39,34 +51,34 @@ def find_connection(url: str | None = None, token: str | None = None) -> Connect
     """The arguments, else HELDOUT_URL and HELDOUT_TOKEN, else the file that `heldout up` wrote."""
     url, token = url or os.environ.get("HELDOUT_URL"), token or os.environ.get("HELDOUT_TOKEN")
     if url and token:
-        return _checked(url, token)
+        return _checked_connection(url, token)
     path = data_dir() / "connection.json"
     if not path.exists():
         missing = " and ".join(name for name, value in (("HELDOUT_URL", url), ("HELDOUT_TOKEN", token)) if not value)
         raise NotConfiguredError(f"No console is configured: set {missing}, or start `heldout up` to write {path}.")
-    saved = _read(path)
-    if url and _base(url) != saved.url:
+    saved = _read_connection(path)
+    if url and _base_url(url) != saved.url:
         raise HeldoutError(f"Set HELDOUT_TOKEN for {url}. The token in {path} is for {saved.url}, and goes only there.")
-    return _checked(saved.url, token or saved.token)
+    return _checked_connection(saved.url, token or saved.token)
 
 
-def _read(path: Path) -> Connection:
+def _read_connection(path: Path) -> Connection:
     try:
         saved = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise HeldoutError(f"Cannot read {path}: {error}") from None
     if not (isinstance(saved, dict) and isinstance(saved.get("url"), str) and isinstance(saved.get("token"), str)):
         raise HeldoutError(f'{path} must hold {{"url": "...", "token": "..."}}.')
-    return _checked(saved["url"], saved["token"])
+    return _checked_connection(saved["url"], saved["token"])
 
 
-def _checked(url: str, token: str) -> Connection:
+def _checked_connection(url: str, token: str) -> Connection:
     if not re.fullmatch(r"[!-~]+", token.strip()):
         raise HeldoutError("The API token holds a space or a character outside ASCII. Copy it again.")
-    return Connection(_base(url), token.strip())
+    return Connection(_base_url(url), token.strip())
 
 
-def _base(url: str) -> str:
+def _base_url(url: str) -> str:
     base = url.strip().rstrip("/").removesuffix("/api/v1")
     try:
         parts = urlsplit(base)
@@ -76,19 +88,6 @@ def _base(url: str) -> str:
     if not usable or not re.fullmatch(r"[!-~]+", base):
         raise HeldoutError(f"The console's address must look like http://127.0.0.1:8000; got {url!r}.")
     return base
-
-
-# MERGED transport.py: HTTP with retries. The token goes to the console's own origin and nowhere else.
-T = TypeVar("T")
-RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
-BLOCK = 1024 * 1024
-# The console answers a file once it has stored or imported it. So many bytes add one timeout to the wait for that.
-BYTES_PER_TIMEOUT = 4 * 1024 * 1024
-MOST_TIMEOUTS = 72
-KEEPALIVE_SECONDS = 60
-# Its own generator, so that a retry never moves the random stream of a seeded script.
-_JITTER = random.SystemRandom()
 
 
 class Transport:
@@ -187,7 +186,7 @@ class _TransientError(Exception):
         self.retry_after = retry_after
 
 
-class _Connection(HTTPConnection):
+class _HttpConnection(HTTPConnection):
     def request(self, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any) -> None:
         # A console that refuses a large body hangs up without reading it, and its answer says why.
         with suppress(BrokenPipeError, ConnectionResetError):
@@ -197,18 +196,18 @@ class _Connection(HTTPConnection):
                 _keep_alive(self.sock)
 
 
-class _SecureConnection(_Connection, HTTPSConnection):
+class _HttpsConnection(_HttpConnection, HTTPSConnection):
     pass
 
 
 class _Http(HTTPHandler):
     def http_open(self, req: Request) -> HTTPResponse:
-        return self.do_open(_Connection, req)
+        return self.do_open(_HttpConnection, req)
 
 
 class _Https(HTTPSHandler):
     def https_open(self, req: Request) -> HTTPResponse:
-        return self.do_open(_SecureConnection, req)
+        return self.do_open(_HttpsConnection, req)
 
 
 class _Redirects(HTTPRedirectHandler):

@@ -94,7 +94,7 @@ class HeldoutCallback(TrainerCallback):
 
         def report(rewards: Sequence[Any]) -> Sequence[Any]:
             for attempt, reward in zip(attempts, rewards):
-                _judge(attempt, number(reward), passed)
+                _set_result(attempt, number(reward), passed)
             return rewards
 
         try:
@@ -106,9 +106,9 @@ class HeldoutCallback(TrainerCallback):
         finally:
             for attempt in attempts:
                 attempt.complete()
-                self._note(attempt)
+                self._remember_stand_in(attempt)
 
-    def _note(self, attempt: Attempt) -> None:
+    def _remember_stand_in(self, attempt: Attempt) -> None:
         if attempt.phase == "evaluation":
             self._stand_ins = {}
         elif attempt.phase == "validation" and attempt.step and self._phases.may_stand_in(str(attempt.task_id)):
@@ -183,7 +183,7 @@ class _Phases:
         return "evaluation", step
 
 
-def _judge(attempt: Attempt, reward: float | None, passed: Passes | None) -> None:
+def _set_result(attempt: Attempt, reward: float | None, passed: Passes | None) -> None:
     if reward is None or reward != reward:
         attempt.error("The reward function gave no reward for this completion.")
     else:

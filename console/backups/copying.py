@@ -1,3 +1,9 @@
+"""Takes and restores backups: one snapshot of the database, and exactly the files that it names.
+
+Rows travel in COPY's text format, and migrations make the schema. Unlike `pg_dump`, that needs no program of the
+server's version, and restores to any Postgres that Heldout runs on.
+"""
+
 import gzip
 import io
 import shutil
@@ -26,10 +32,6 @@ from runs.models import LogChunk, Run
 from runs.models.files import Stored
 from runs.protocol.vocabulary import UNFINISHED, Status
 
-# MERGED tables.py: Rows travel in COPY's text format, and migrations make the schema.
-# MERGED
-# MERGED Unlike `pg_dump`, that needs no program of the server's version, and restores to any Postgres that Heldout
-# MERGED runs on.
 # The client would buffer all of a COPY that the server takes more slowly than it is read.
 BATCH_BYTES = 8 * 1024 * 1024
 # Postgres computes a generated column again, and COPY refuses to name one.
@@ -38,122 +40,16 @@ _COLUMNS = """
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum
 """
 
-
-def own_tables() -> list[str]:
-    """By name and not by model: just after an upgrade, the code may be ahead of the database."""
-    prefixes = ("django_", *(f"{app.label}_" for app in apps.get_app_configs()))
-    names = connection.introspection.table_names()
-    return [name for name in names if name.startswith(prefixes) and name != "django_migrations"]
-
-
-def dump_tables(backup: Backup) -> dict[str, list[str]]:
-    (backup.path / TABLES).mkdir()
-    tables = {}
-    with connection.cursor() as cursor:
-        for table in own_tables():
-            cursor.execute(_COLUMNS, [table])
-            tables[table] = [name for (name,) in cursor.fetchall()]
-            with (
-                gzip.open(backup.table(table), "wb", compresslevel=1) as packed,
-                io.BufferedWriter(packed, BATCH_BYTES) as file,
-                cursor.copy(_copy(table, tables[table], "TO STDOUT")) as copy,
-            ):
-                for row in copy:
-                    file.write(row)
-    return tables
-
-
-def require_known_migrations(contents: Contents) -> None:
-    known = MigrationExecutor(connection).loader.graph.nodes
-    if unknown := [".".join(migration) for migration in contents.migrations if migration not in known]:
-        raise ServiceError(f"The backup was made by a later version of Heldout ({unknown[0]}); restore it with that.")
-
-
-def load_tables(backup: Backup, contents: Contents) -> None:
-    """Call inside a transaction, at whose end the foreign keys are checked. The schema is the backup's own."""
-    executor = MigrationExecutor(connection)
-    executor.migrate(contents.migrations, plan=_forwards(executor, contents.migrations))
-    with connection.cursor() as cursor:
-        # A migration that adds a foreign key leaves it immediate for the rest of the transaction.
-        cursor.execute("SET CONSTRAINTS ALL DEFERRED")
-        for table, columns in contents.tables.items():
-            with gzip.open(backup.table(table)) as file:
-                while rows := file.readlines(BATCH_BYTES):
-                    with cursor.copy(_copy(table, columns, "FROM STDIN")) as copy:
-                        copy.write(b"".join(rows))
-            for sequence in connection.introspection.get_sequences(cursor, table):
-                advance = SQL("SELECT setval(%s, max({})) FROM {}").format(
-                    Identifier(sequence["column"]), Identifier(table)
-                )
-                cursor.execute(advance.as_string(), [sequence["name"]])
-            cursor.execute(SQL("ANALYZE {}").format(Identifier(table)).as_string())
-
-
-def _forwards(executor: MigrationExecutor, migrations: list[tuple[str, str]]) -> list[tuple[Migration, bool]]:
-    """Given an app's early migration as a target, Django would plan to undo its later ones."""
-    everything = executor.migration_plan(executor.loader.graph.leaf_nodes())
-    return [step for step in everything if (step[0].app_label, step[0].name) in migrations]
-
-
-def _copy(table: str, columns: list[str], direction: str) -> Composed:
-    names = SQL(", ").join(map(Identifier, columns))
-    return SQL("COPY {} ({}) {}").format(Identifier(table), names, SQL(direction))
-
-
-# MERGED restoring.py: Fills an empty database and the storage from a backup that has been checked. It replaces
-# MERGED nothing.
 MAY_HAVE_RUN = "It was queued in the backup from which this console was restored, and may have run since."
 
-
-def restore_backup(backup: Backup, contents: Contents, folder: DataFolder, *, start_queued: bool) -> None:
-    """The database comes last, in one transaction, so a restore that was cut short can be run again."""
-    if own_tables():
-        raise ServiceError(
-            "The database already holds a console, and a restore never overwrites; "
-            "name a new --data-dir, or an empty database in DATABASE_URL."
-        )
-    require_known_migrations(contents)
-    for key, sha256 in backup.files():
-        if default_storage.exists(key) and _stored_hash(key) != sha256:
-            raise ServiceError(f"The storage holds another {key}, and a restore never overwrites; remove it first.")
-    for key, _ in backup.files():
-        if not default_storage.exists(key):
-            _store(backup, key)
-    with transaction.atomic():
-        load_tables(backup, contents)
-        if not start_queued:
-            for run_id in Run.objects.filter(status=Status.QUEUED).values_list("id", flat=True):
-                end_in_queue(run_id, Status.LOST, MAY_HAVE_RUN)
-        folder.write("secret_key", backup.secret_key() + "\n")
-
-
-def _stored_hash(key: str) -> str:
-    with default_storage.open(key) as stored:
-        return digest_blocks(iter(lambda: stored.read(BLOCK_BYTES), b"")).sha256
-
-
-def _store(backup: Backup, key: str) -> None:
-    with backup.file(key).open("rb") as file:
-        try:
-            saved = default_storage.save(key, File(file))
-        except BaseException:
-            default_storage.delete(key)
-            raise
-    if saved != key:
-        default_storage.delete(saved)
-        raise ServiceError(f"Something else wrote {key} to the storage during the restore; stop it, and try again.")
-
-
-# MERGED taking.py: Backs up a console that may be running: one snapshot of the database, and exactly the files that
-# MERGED it names.
-SNAPSHOTS = 10
+MAX_SNAPSHOTS = 10
 
 
 def take_backup(target: Path) -> Contents:
-    """It is made aside and then renamed, so that whatever has the target's name is whole."""
+    """The console may be running. The backup gets the target's name only once it is complete."""
     if target.exists():
         raise ServiceError(f"{target} exists already, and a backup never overwrites; name a new folder.")
-    if not own_tables():
+    if not _own_tables():
         raise ServiceError("The database holds no console, so there is nothing to back up; check DATABASE_URL.")
     # Run from cron without the console's variables, it would otherwise keep no file, or a key that opens nothing.
     require_own_storage()
@@ -161,9 +57,11 @@ def take_backup(target: Path) -> Contents:
     try:
         backup.path.mkdir(mode=0o700, parents=True)
     except FileExistsError:
-        raise ServiceError(f"{backup.path} is of a backup that is running or was killed; remove it first.") from None
+        raise ServiceError(
+            f"{backup.path} belongs to a backup that is running or was killed; remove it first."
+        ) from None
     try:
-        contents = _copy_one_moment(backup)
+        contents = _copy_snapshot(backup)
         backup.seal(contents, settings.SECRET_KEY)
         backup.path.rename(target)
     finally:
@@ -171,13 +69,13 @@ def take_backup(target: Path) -> Contents:
     return contents
 
 
-def _copy_one_moment(backup: Backup) -> Contents:
+def _copy_snapshot(backup: Backup) -> Contents:
     """A stored file never changes, but a job that replaces an output deletes one, just after the row that named it.
 
     So a file that is gone calls for a later snapshot. If that one names it too, the storage has lost it.
     """
     gone: set[str] = set()
-    for _ in range(SNAPSHOTS):
+    for _ in range(MAX_SNAPSHOTS):
         with _snapshot():
             taken_at, earlier, gone = timezone.now(), gone, _copy_files(backup)
             if gone <= earlier:
@@ -190,7 +88,7 @@ def _copy_one_moment(backup: Backup) -> Contents:
                     missing=sorted(gone),
                 )
     raise ServiceError(
-        f"Files were replaced faster than they could be copied, {SNAPSHOTS} times over; try again later."
+        f"Files were replaced faster than they could be copied, {MAX_SNAPSHOTS} times over; try again later."
     )
 
 
@@ -233,7 +131,107 @@ def _fetch(key: str, target: Path) -> bool:
 
 
 def _keys() -> Iterator[str]:
-    tables = own_tables()
+    tables = _own_tables()
     for model in apps.get_models():
         if issubclass(model, (Stored, LogChunk)) and model._meta.db_table in tables:
             yield from model._default_manager.values_list("key", flat=True).iterator()
+
+
+def restore_backup(backup: Backup, contents: Contents, folder: DataFolder, *, start_queued: bool) -> None:
+    """The database comes last, in one transaction, so a restore that was cut short can be run again."""
+    if _own_tables():
+        raise ServiceError(
+            "The database already holds a console, and a restore never overwrites; "
+            "name a new --data-dir, or an empty database in DATABASE_URL."
+        )
+    _require_known_migrations(contents)
+    for key, sha256 in backup.files():
+        if default_storage.exists(key) and _stored_hash(key) != sha256:
+            raise ServiceError(f"The storage holds another {key}, and a restore never overwrites; remove it first.")
+    for key, _ in backup.files():
+        if not default_storage.exists(key):
+            _store(backup, key)
+    with transaction.atomic():
+        _load_tables(backup, contents)
+        if not start_queued:
+            for run_id in Run.objects.filter(status=Status.QUEUED).values_list("id", flat=True):
+                end_in_queue(run_id, Status.LOST, MAY_HAVE_RUN)
+        folder.write("secret_key", backup.secret_key() + "\n")
+
+
+def _stored_hash(key: str) -> str:
+    with default_storage.open(key) as stored:
+        return digest_blocks(iter(lambda: stored.read(BLOCK_BYTES), b"")).sha256
+
+
+def _store(backup: Backup, key: str) -> None:
+    with backup.file(key).open("rb") as file:
+        try:
+            saved = default_storage.save(key, File(file))
+        except BaseException:
+            default_storage.delete(key)
+            raise
+    if saved != key:
+        default_storage.delete(saved)
+        raise ServiceError(f"Something else wrote {key} to the storage during the restore; stop it, and try again.")
+
+
+def _own_tables() -> list[str]:
+    """By name and not by model: just after an upgrade, the code may be ahead of the database."""
+    prefixes = ("django_", *(f"{app.label}_" for app in apps.get_app_configs()))
+    names = connection.introspection.table_names()
+    return [name for name in names if name.startswith(prefixes) and name != "django_migrations"]
+
+
+def dump_tables(backup: Backup) -> dict[str, list[str]]:
+    (backup.path / TABLES).mkdir()
+    tables = {}
+    with connection.cursor() as cursor:
+        for table in _own_tables():
+            cursor.execute(_COLUMNS, [table])
+            tables[table] = [name for (name,) in cursor.fetchall()]
+            with (
+                gzip.open(backup.table(table), "wb", compresslevel=1) as packed,
+                io.BufferedWriter(packed, BATCH_BYTES) as file,
+                cursor.copy(_copy(table, tables[table], "TO STDOUT")) as copy,
+            ):
+                for row in copy:
+                    file.write(row)
+    return tables
+
+
+def _require_known_migrations(contents: Contents) -> None:
+    known = MigrationExecutor(connection).loader.graph.nodes
+    if unknown := [".".join(migration) for migration in contents.migrations if migration not in known]:
+        raise ServiceError(f"The backup was made by a later version of Heldout ({unknown[0]}); restore it with that.")
+
+
+def _load_tables(backup: Backup, contents: Contents) -> None:
+    """Call inside a transaction, at whose end the foreign keys are checked. The schema is the backup's own."""
+    executor = MigrationExecutor(connection)
+    executor.migrate(contents.migrations, plan=_forwards(executor, contents.migrations))
+    with connection.cursor() as cursor:
+        # A migration that adds a foreign key leaves it immediate for the rest of the transaction.
+        cursor.execute("SET CONSTRAINTS ALL DEFERRED")
+        for table, columns in contents.tables.items():
+            with gzip.open(backup.table(table)) as file:
+                while rows := file.readlines(BATCH_BYTES):
+                    with cursor.copy(_copy(table, columns, "FROM STDIN")) as copy:
+                        copy.write(b"".join(rows))
+            for sequence in connection.introspection.get_sequences(cursor, table):
+                advance = SQL("SELECT setval(%s, max({})) FROM {}").format(
+                    Identifier(sequence["column"]), Identifier(table)
+                )
+                cursor.execute(advance.as_string(), [sequence["name"]])
+            cursor.execute(SQL("ANALYZE {}").format(Identifier(table)).as_string())
+
+
+def _forwards(executor: MigrationExecutor, migrations: list[tuple[str, str]]) -> list[tuple[Migration, bool]]:
+    """Given an app's early migration as a target, Django would plan to undo its later ones."""
+    everything = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    return [step for step in everything if (step[0].app_label, step[0].name) in migrations]
+
+
+def _copy(table: str, columns: list[str], direction: str) -> Composed:
+    names = SQL(", ").join(map(Identifier, columns))
+    return SQL("COPY {} ({}) {}").format(Identifier(table), names, SQL(direction))

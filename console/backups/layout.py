@@ -1,3 +1,5 @@
+"""A backup is a folder. `SHA256SUMS` lists every other file in it, in the form that `sha256sum --check` reads."""
+
 import hashlib
 import os
 from collections.abc import Iterator
@@ -10,7 +12,6 @@ from pydantic import BaseModel, ValidationError
 
 from console.services.folder import ServiceError
 
-# MERGED layout.py: A backup is a folder. `SHA256SUMS` lists every other file in it, as `sha256sum --check` reads them.
 CONTENTS = "backup.json"
 SECRET_KEY = "secret_key"
 SUMS = "SHA256SUMS"
@@ -52,7 +53,7 @@ class Backup:
         )
 
     def seal(self, contents: Contents, secret_key: str) -> None:
-        """Lists all that the folder holds, and sees it onto the disk."""
+        """Writes the checksums, and flushes every file to disk."""
         (self.path / CONTENTS).write_text(contents.model_dump_json(indent=2) + "\n")
         (self.path / SECRET_KEY).touch(0o600)
         (self.path / SECRET_KEY).write_text(secret_key + "\n")
@@ -65,7 +66,7 @@ class Backup:
             os.fsync(sums.fileno())
 
     def checked(self) -> Contents:
-        """Reads every file."""
+        """The backup's contents, once every file has been checked against its hash."""
         if not (self.path / SUMS).is_file():
             raise ServiceError(f"{self.path} is not a whole backup: it has no {SUMS}.")
         listed = 0

@@ -1,8 +1,11 @@
+"""`heldout demo`."""
+
 import argparse
 import contextlib
 
-from console.cli.options import DEFAULT_PORT, Commands, add_address, add_data_dir, add_offer, count
+from console.cli.options import DEFAULT_PORT, add_address, add_data_dir, add_offer, count
 from console.services.folder import DataFolder, ServiceError
+from heldout.cli.base import Commands
 
 
 def register(commands: Commands) -> None:
@@ -17,12 +20,12 @@ def register(commands: Commands) -> None:
 
 
 def demo(args: argparse.Namespace) -> int:
-    from console.services.servers import Offer
+    from console.services.servers import WorkerOptions
     from console.services.stack import running_stack
 
     folder = DataFolder.locate(args.data_dir)
     port = _usual_or_any_port(args.host) if args.port is None else args.port
-    offer = Offer(args.price_per_hour, args.slots)
+    offer = WorkerOptions(args.price_per_hour, args.slots)
     print(f"Starting Heldout, with its data in {folder.path}", flush=True)
     has_verdict = False
     with contextlib.suppress(KeyboardInterrupt), running_stack(folder, args.host, port, offer) as stack:

@@ -1,20 +1,20 @@
+"""`heldout environments` and `heldout harness`, which check environments and agent programs with no console."""
+
 import argparse
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from console.cli.options import Commands, count
+from console.cli.options import count
 from console.services.folder import ServiceError
-from heldout.cli.base import add_command, print_json, show
+from heldout.cli.base import Commands, add_command, print_json, show, table
 from heldout.errors import HeldoutError
 
 if TYPE_CHECKING:
-    from console.cli.options import Commands
     from environments.harnesses.install import Installed
 
 
-# MERGED environments.py: `heldout environments`. It needs no server.
-def _register_environments(commands: "Commands") -> None:
+def register(commands: Commands) -> None:
     group = commands.add_parser("environments", help="check an environment, with no server")
     actions = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
     parser = add_command(actions, "check", run_check, "try right, junk and constant answers on an environment")
@@ -26,6 +26,26 @@ def _register_environments(commands: "Commands") -> None:
     parser.add_argument("--inputs", metavar="D", type=Path, help="the folder that a job would have as $HELDOUT_INPUTS")
     parser.add_argument("--tasks", metavar="N", type=count, default=50, help="how many to play (default: 50)")
     parser.add_argument("--max-turns", metavar="N", type=count, default=20, help="for junk play (default: 20)")
+
+    parser = commands.add_parser(
+        "harness",
+        help="install, check and list agent programs on this host",
+        epilog="They are kept in $HELDOUT_HARNESSES, else in ~/.local/share/heldout/harnesses.",
+    )
+    parser.set_defaults(handler=_run_harness_action)
+    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    listing = actions.add_parser("list", help="show every harness, and whether it is installed and qualified")
+    listing.add_argument("--json", action="store_true", help="print JSON")
+    listing.set_defaults(action=_list_harnesses)
+    install = actions.add_parser("install", help="install harnesses at their pinned versions, and check them")
+    install.add_argument("names", metavar="NAME", nargs="+", help="a harness, or a .toml file that defines a new one")
+    install.add_argument("--no-check", action="store_true", help="only install")
+    install.set_defaults(action=_install_harnesses)
+    check = actions.add_parser("check", help="have harnesses solve a task in a sandbox, against a scripted policy")
+    check.add_argument("names", metavar="NAME", nargs="+")
+    check.set_defaults(action=_check_harnesses)
+    for each in (install, check):
+        each.add_argument("--image", help="check in Docker with this image, and not in bubblewrap")
 
 
 def run_check(args: argparse.Namespace) -> int:
@@ -65,30 +85,7 @@ def _json_object(text: str) -> dict[str, Any]:
     return value
 
 
-# MERGED harness.py: `heldout harness`: installs and checks agent programs on this host. It needs no console.
-def _register_harness(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "harness",
-        help="install, check and list agent programs on this host",
-        epilog="They are kept in $HELDOUT_HARNESSES, else in ~/.local/share/heldout/harnesses.",
-    )
-    parser.set_defaults(handler=_handle)
-    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    listing = actions.add_parser("list", help="show every harness, and whether it is installed and qualified")
-    listing.add_argument("--json", action="store_true", help="print JSON")
-    listing.set_defaults(action=_list)
-    install = actions.add_parser("install", help="install harnesses at their pinned versions, and check them")
-    install.add_argument("names", metavar="NAME", nargs="+", help="a harness, or a .toml file that defines a new one")
-    install.add_argument("--no-check", action="store_true", help="only install")
-    install.set_defaults(action=_install)
-    check = actions.add_parser("check", help="have harnesses solve a task in a sandbox, against a scripted policy")
-    check.add_argument("names", metavar="NAME", nargs="+")
-    check.set_defaults(action=_check)
-    for each in (install, check):
-        each.add_argument("--image", help="check in Docker with this image, and not in bubblewrap")
-
-
-def _handle(args: argparse.Namespace) -> int:
+def _run_harness_action(args: argparse.Namespace) -> int:
     from environments.harnesses.definition import HarnessError
 
     try:
@@ -97,7 +94,7 @@ def _handle(args: argparse.Namespace) -> int:
         raise ServiceError(str(error)) from None
 
 
-def _list(args: argparse.Namespace) -> int:
+def _list_harnesses(args: argparse.Namespace) -> int:
     from environments.harnesses.offer import local_offers
 
     offers = local_offers()
@@ -110,13 +107,11 @@ def _list(args: argparse.Namespace) -> int:
         state = ", ".join(checks) or ("installed, not checked" if offer.runtime else "not installed")
         tokens = f"{offer.prompt_tokens:,}" if offer.prompt_tokens else "unknown"
         rows.append((offer.name, offer.version, offer.api, tokens, state))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    show(*table(rows))
     return 0
 
 
-def _install(args: argparse.Namespace) -> int:
+def _install_harnesses(args: argparse.Namespace) -> int:
     from environments.harnesses.install import add_definition, harness_named, install
 
     harnesses = [add_definition(Path(name)) if name.endswith(".toml") else harness_named(name) for name in args.names]
@@ -128,7 +123,7 @@ def _install(args: argparse.Namespace) -> int:
     return 0 if args.no_check else _check_all(programs, args.image)
 
 
-def _check(args: argparse.Namespace) -> int:
+def _check_harnesses(args: argparse.Namespace) -> int:
     from environments.harnesses.install import installed
 
     return _check_all([installed(name) for name in args.names], args.image)
@@ -146,8 +141,3 @@ def _check_all(programs: "list[Installed]", image: str | None) -> int:
         result = "is qualified" if check.passed else "failed its check"
         print(f"{program.harness.name} {result} in {kind}. {check.detail}", flush=True)
     return int(failures > 0)
-
-
-def register(commands: "Commands") -> None:
-    _register_environments(commands)
-    _register_harness(commands)

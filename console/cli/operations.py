@@ -1,3 +1,5 @@
+"""The operator's commands: `adduser`, `backup`, `restore`, `doctor` and `prune`."""
+
 import argparse
 import json
 import os
@@ -7,17 +9,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from console.cli.options import Commands, add_data_dir, days
+from console.cli.options import add_data_dir, days
 from console.services.folder import DataFolder, ServiceError
+from heldout.cli.base import Commands
 from heldout.cli.tokens import lifetime
 
 if TYPE_CHECKING:
     from console.backups.layout import Contents
     from runs.actions.evidence.pruning import Part
 
+FILES_MISSING = 3
 
-# MERGED adduser.py:
-def _register_adduser(commands: Commands) -> None:
+
+def register(commands: Commands) -> None:
     parser = commands.add_parser("adduser", help="put a user in a team, and print a sign-in link and an API token")
     parser.add_argument("name", metavar="NAME", help="alone, it lets a user back in and changes nothing else")
     parser.add_argument("--team", metavar="T", help="created if it does not exist; default: the user's first")
@@ -28,6 +32,31 @@ def _register_adduser(commands: Commands) -> None:
     )
     add_data_dir(parser)
     parser.set_defaults(handler=adduser)
+
+    _add_backup_command(commands, backup, "copy a console, running or not, into a new folder", "must not exist yet")
+    _add_backup_command(
+        commands, restore, "make a new console from a backup", "as `heldout backup` made it"
+    ).add_argument(
+        "--start-queued", action="store_true", help="run what was queued: only if the original has not run since"
+    )
+
+    parser = commands.add_parser(
+        "doctor", help="check a console or a worker's host, and say what to fix", epilog="Exit status: 1 on a failure."
+    )
+    add_data_dir(parser)
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parser.set_defaults(handler=doctor)
+
+    parser = commands.add_parser(
+        "prune",
+        help="remove old runs' logs or traces, keeping their hashes and verdicts",
+        epilog="A run with the tag `keep` is spared.",
+    )
+    for part in ("logs", "traces"):
+        parser.add_argument(f"--{part}", metavar="DAYS", type=days, help="of runs sealed at least this long ago")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
+    add_data_dir(parser)
+    parser.set_defaults(handler=prune)
 
 
 def adduser(args: argparse.Namespace) -> int:
@@ -62,18 +91,7 @@ def _add_user(args: argparse.Namespace) -> None:
     print(f"Their API token, which {expiry} and is not shown again:\n{key}")
 
 
-# MERGED backup.py: `heldout backup` and `heldout restore`.
-FILES_MISSING = 3
-
-
-def _register_backup(commands: Commands) -> None:
-    _add(commands, backup, "copy a console, running or not, into a new folder", "must not exist yet")
-    _add(commands, restore, "make a new console from a backup", "as `heldout backup` made it").add_argument(
-        "--start-queued", action="store_true", help="run what was queued: only if the original has not run since"
-    )
-
-
-def _add(
+def _add_backup_command(
     commands: Commands, handler: Callable[[argparse.Namespace], int], purpose: str, folder: str
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(handler.__name__, help=purpose)
@@ -84,9 +102,9 @@ def _add(
 
 
 def backup(args: argparse.Namespace) -> int:
-    from console.services.database import explained, opened_console
+    from console.services.database import opened_console, reporting_errors
 
-    with explained("backup"), opened_console(DataFolder.locate(args.data_dir)):
+    with reporting_errors("backup"), opened_console(DataFolder.locate(args.data_dir)):
         from console.backups.copying import take_backup
 
         contents = take_backup(args.folder)
@@ -96,10 +114,10 @@ def backup(args: argparse.Namespace) -> int:
 
 def restore(args: argparse.Namespace) -> int:
     from console.backups.layout import Backup
-    from console.services.database import connect, explained, load_django, running_database
+    from console.services.database import connect, load_django, reporting_errors, running_database
 
     folder, source = DataFolder.locate(args.data_dir), Backup(args.folder)
-    with explained("restore"):
+    with reporting_errors("restore"):
         contents = source.checked()
         _adopt_key(folder, source.secret_key())
         folder.prepare()
@@ -141,16 +159,6 @@ def _report_missing(contents: "Contents") -> int:
     return FILES_MISSING
 
 
-# MERGED doctor.py:
-def _register_doctor(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "doctor", help="check a console or a worker's host, and say what to fix", epilog="Exit status: 1 on a failure."
-    )
-    add_data_dir(parser)
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-    parser.set_defaults(handler=doctor)
-
-
 def doctor(args: argparse.Namespace) -> int:
     from console.services.database import load_django, require_console
 
@@ -166,26 +174,12 @@ def doctor(args: argparse.Namespace) -> int:
     return int(any(each.result == "failed" for each in findings))
 
 
-# MERGED prune.py:
-def _register_prune(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "prune",
-        help="remove old runs' logs or traces, keeping their hashes and verdicts",
-        epilog="A run with the tag `keep` is spared.",
-    )
-    for part in ("logs", "traces"):
-        parser.add_argument(f"--{part}", metavar="DAYS", type=days, help="of runs sealed at least this long ago")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
-    add_data_dir(parser)
-    parser.set_defaults(handler=prune)
-
-
 def prune(args: argparse.Namespace) -> int:
-    from console.services.database import explained, is_migrated, opened_console
+    from console.services.database import is_migrated, opened_console, reporting_errors
 
     if args.logs is None and args.traces is None:
         raise ServiceError("Say what to remove, with --logs DAYS, --traces DAYS or both.")
-    with explained("pruning"), opened_console(DataFolder.locate(args.data_dir)):
+    with reporting_errors("pruning"), opened_console(DataFolder.locate(args.data_dir)):
         from console.services.storage import require_own_storage
 
         if not is_migrated():
@@ -213,10 +207,3 @@ def _prune(part: "Part", age: int | None, dry_run: bool) -> int:
             print(f"{verb} the {part} of run {run_id}: {sizes[-1]:,} bytes.", flush=True)
     print(f"{verb} the {part} of {len(sizes):,} run{'s' * (len(sizes) != 1)}: {sum(sizes):,} bytes in all.")
     return status
-
-
-def register(commands: Commands) -> None:
-    _register_adduser(commands)
-    _register_backup(commands)
-    _register_doctor(commands)
-    _register_prune(commands)

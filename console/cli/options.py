@@ -2,12 +2,9 @@
 
 import argparse
 from decimal import Decimal, InvalidOperation
-from typing import TypeAlias
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-
-HIGHEST_PRICE = 100_000
-MOST_SLOTS = 1024
+MAX_PRICE = 100_000
+MAX_SLOTS = 1024
 DEFAULT_PORT = 8000
 
 
@@ -42,11 +39,11 @@ def days(text: str) -> int:
 def _price(text: str) -> Decimal:
     try:
         price = Decimal(text)
-        if 0 <= price <= HIGHEST_PRICE and price == round(price, 6):
+        if 0 <= price <= MAX_PRICE and price == round(price, 6):
             return price
     except InvalidOperation:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a price from 0 to {HIGHEST_PRICE} with at most six decimals")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a price from 0 to {MAX_PRICE} with at most six decimals")
 
 
 def _port(text: str) -> int:
@@ -54,7 +51,7 @@ def _port(text: str) -> int:
 
 
 def _slots(text: str) -> int:
-    return _whole_number(text, 1, MOST_SLOTS)
+    return _whole_number(text, 1, MAX_SLOTS)
 
 
 def _whole_number(text: str, lowest: int, highest: int) -> int:

@@ -27,7 +27,7 @@ from teams.actions.teams import first_owner
 from teams.models import Membership
 from teams.refusals import Refused
 
-MOST_HOURS = 10
+MAX_HOURS = 10
 POLL_SECONDS = 1.0
 # Where the output is a file or a pipe, and a line cannot be drawn over.
 LINE_SECONDS = 10.0
@@ -37,8 +37,8 @@ def run_quickstart(stack: Stack, price_per_hour: Decimal, settings: dict[str, in
     """Whether the run ended with a verdict."""
     owner, recipe = first_owner(), find_recipe(QUICKSTART)
     assert recipe
-    limit = max(price_per_hour * MOST_HOURS, Decimal(1)).quantize(Decimal("0.01"), ROUND_UP)
-    limits = {"spending_limit": str(limit), "time_limit": MOST_HOURS * 3600}
+    limit = max(price_per_hour * MAX_HOURS, Decimal(1)).quantize(Decimal("0.01"), ROUND_UP)
+    limits = {"spending_limit": str(limit), "time_limit": MAX_HOURS * 3600}
     try:
         if not _qualified(stack, owner, recipe):
             return False

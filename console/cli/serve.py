@@ -1,15 +1,17 @@
+"""`heldout up`, `heldout restart` and `heldout worker`."""
+
 import argparse
 import contextlib
 import importlib
 import os
 from urllib.parse import urlsplit
 
-from console.cli.options import Commands, add_address, add_data_dir, add_offer
+from console.cli.options import add_address, add_data_dir, add_offer
 from console.services.folder import DataFolder, ServiceError
+from heldout.cli.base import Commands
 
 
-# MERGED up.py:
-def _register_up(commands: Commands) -> None:
+def register(commands: Commands) -> None:
     parser = commands.add_parser("up", help="run the database, broker, web server and a worker, until Ctrl-C")
     add_data_dir(parser)
     add_address(parser)
@@ -18,14 +20,23 @@ def _register_up(commands: Commands) -> None:
     parser.add_argument("--restarted", action="store_true", help=argparse.SUPPRESS)
     parser.set_defaults(handler=up)
 
+    parser = commands.add_parser("restart", help="restart `heldout up` on the code now installed, while its jobs go on")
+    add_data_dir(parser)
+    parser.set_defaults(handler=restart)
+
+    parser = commands.add_parser("worker", help="run one more worker, here or on another host")
+    add_data_dir(parser)
+    add_offer(parser)
+    parser.set_defaults(handler=worker)
+
 
 def up(args: argparse.Namespace) -> int:
-    from console.services.servers import Offer
+    from console.services.servers import WorkerOptions
     from console.services.stack import WATCH_SECONDS, RestartRequests, running_stack, start_again
     from console.services.supervision import say
 
     folder = DataFolder.locate(args.data_dir)
-    offer = None if args.no_worker else Offer(args.price_per_hour, args.slots)
+    offer = None if args.no_worker else WorkerOptions(args.price_per_hour, args.slots)
     print(f"Starting Heldout, with its data in {folder.path}", flush=True)
     restart = RestartRequests(folder)
     with contextlib.suppress(KeyboardInterrupt):
@@ -41,13 +52,6 @@ def up(args: argparse.Namespace) -> int:
             stack.keep_folder()
         start_again(*([] if args.restarted else ["--restarted", f"--port={urlsplit(stack.url).port}"]))
     return 0
-
-
-# MERGED restart.py:
-def _register_restart(commands: Commands) -> None:
-    parser = commands.add_parser("restart", help="restart `heldout up` on the code now installed, while its jobs go on")
-    add_data_dir(parser)
-    parser.set_defaults(handler=restart)
 
 
 def restart(args: argparse.Namespace) -> int:
@@ -66,17 +70,9 @@ def restart(args: argparse.Namespace) -> int:
     return 0
 
 
-# MERGED worker.py:
-def _register_worker(commands: Commands) -> None:
-    parser = commands.add_parser("worker", help="run one more worker, here or on another host")
-    add_data_dir(parser)
-    add_offer(parser)
-    parser.set_defaults(handler=worker)
-
-
 def worker(args: argparse.Namespace) -> int:
     from console.services.database import connect, load_django
-    from console.services.servers import Offer, take_extra_seat
+    from console.services.servers import WorkerOptions, claim_worker_name
 
     folder = DataFolder.locate(args.data_dir)
     if not folder.secret_key():
@@ -90,15 +86,9 @@ def worker(args: argparse.Namespace) -> int:
     from console.services.storage import check_storage
 
     check_storage()
-    name, lock = take_extra_seat(folder)
+    name, lock = claim_worker_name(folder)
     print(f"Starting worker {name}. Ctrl-C stops it and its jobs.", flush=True)
     # This process becomes the worker, and holds the name for as long as it lives.
     os.set_inheritable(lock.fileno(), True)
-    command = Offer(args.price_per_hour, args.slots).command(name)
+    command = WorkerOptions(args.price_per_hour, args.slots).command(name)
     os.execv(command[0], command)
-
-
-def register(commands: Commands) -> None:
-    _register_up(commands)
-    _register_restart(commands)
-    _register_worker(commands)

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from heldout.cli.base import Commands, write
+
 if TYPE_CHECKING:
-    from console.cli.options import Commands
     from runs.evidence.bundle.verify import Findings
     from runs.evidence.comparison import Comparison
 
 SOUND, NOT_SOUND, NOT_A_BUNDLE = 0, 1, 2
 
 
-def register(commands: "Commands") -> None:
+def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "verify",
         help="check an evidence bundle, offline",
@@ -49,14 +50,14 @@ def run_verify(args: argparse.Namespace) -> int:
     _show(
         json.dumps(findings.model_dump(mode="json"), indent=2)
         if args.json
-        else "\n".join(map(_inert, _lines(findings)))
+        else "\n".join(map(_escaped, _lines(findings)))
     )
     return SOUND if findings.sound else NOT_SOUND
 
 
 def _show(text: str) -> None:
     try:
-        print(text, flush=True)
+        write(sys.stdout, text + "\n")
     except BrokenPipeError:
         # The reader, such as `head`, has gone. Python would flush again at exit, and replace the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -65,15 +66,13 @@ def _show(text: str) -> None:
 def _refuse(sentence: str, as_json: bool) -> int:
     if as_json:
         print(json.dumps({"sound": False, "error": sentence}))
-    print(_inert(sentence), file=sys.stderr)
+    write(sys.stderr, _escaped(sentence) + "\n")
     return NOT_A_BUNDLE
 
 
-def _inert(line: str) -> str:
-    """A stranger's text must not steer the terminal, nor fail where it has no such characters."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line.replace("−", "-"))
-    encoding = sys.stdout.encoding or "ascii"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+def _escaped(line: str) -> str:
+    """A stranger's text must neither control the terminal nor hide in invisible characters."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line.replace("−", "-"))
 
 
 def _lines(findings: "Findings") -> Iterator[str]:

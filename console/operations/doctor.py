@@ -1,3 +1,5 @@
+"""The checks of `heldout doctor`. They start nothing and repair nothing. Import it once Django is loaded."""
+
 import json
 import os
 import shutil
@@ -40,9 +42,19 @@ from teams.keys import decrypt
 from teams.models import Secret
 from teams.refusals import Conflict
 
+LOW_DISK_GIB = 5
+ASK_TORCH = "from training.policy import gpu_fault; print(gpu_fault())"
 
-# MERGED findings.py:
-class Concern(Exception):
+BUSY_SHARE = 0.8
+NAMED_RUNS = 5
+_SERVER = """
+    SELECT split_part(current_setting('server_version'), ' ', 1),
+           current_setting('max_connections')::int, sum(numbackends)
+    FROM pg_stat_database
+"""
+
+
+class _CheckWarning(Exception):
     """Worth the operator's attention, though the console works."""
 
 
@@ -53,43 +65,56 @@ class Finding:
     detail: str
 
 
-def examine(name: str, check: Callable[[], str]) -> Finding:
-    """A check returns what it found, or raises. No fault may end the examination, since faults are what it is for."""
+def findings_of(folder: DataFolder) -> Iterator[Finding]:
+    yield _run("data folder", partial(_check_data_folder, folder))
+    yield (database := _run("database", partial(_check_database, folder)))
+    for name, check in (
+        ("storage", _check_storage),
+        ("secret key", _check_secret_key),
+        ("workers", _check_workers),
+        ("lost runs", _check_lost_runs),
+        ("evidence", _check_evidence),
+    ):
+        yield Finding(name, "skipped", "It needs the database.") if database.result == "failed" else _run(name, check)
+    yield _run("broker", _check_broker)
+    yield _run("web server", partial(_check_web_server, folder))
+    yield _run("address", _check_public_address)
+    yield _run("runtimes", _check_runtimes)
+    yield _run("training", _check_training)
+
+
+def _run(name: str, check: Callable[[], str]) -> Finding:
+    """A check returns what it found, or raises. No failure may keep the other checks from running."""
     try:
         return Finding(name, "passed", check())
-    except Concern as concern:
-        return Finding(name, "warning", str(concern))
+    except _CheckWarning as warning:
+        return Finding(name, "warning", str(warning))
     except ServiceError as error:
         return Finding(name, "failed", str(error))
     except Exception as error:
         return Finding(name, "failed", f"{type(error).__name__}: {error}".partition("\n")[0])
 
 
-# MERGED host.py: Checks of this machine, which need no database.
-LOW_DISK_GIB = 5
-ASK_TORCH = "from training.policy import gpu_fault; print(gpu_fault())"
-
-
-def data_folder(folder: DataFolder) -> str:
+def _check_data_folder(folder: DataFolder) -> str:
     if not folder.path.exists():
-        raise Concern(f"{folder.path} does not exist yet; the first start on this host makes it.")
+        raise _CheckWarning(f"{folder.path} does not exist yet; the first start on this host makes it.")
     free = shutil.disk_usage(folder.path).free / 2**30
     key = folder.path / "secret_key"
     if key.exists() and folder.path.stat().st_mode & stat.S_IXOTH and key.stat().st_mode & stat.S_IROTH:
         raise ServiceError(f"Every user of this machine can read {key}; run `chmod 600` on it.")
     if free < LOW_DISK_GIB:
-        raise Concern(f"Only {free:.1f} GiB are free in {folder.path}.")
+        raise _CheckWarning(f"Only {free:.1f} GiB are free in {folder.path}.")
     return f"{free:.0f} GiB are free in {folder.path}."
 
 
-def broker() -> str:
+def _check_broker() -> str:
     if settings.CELERY_BROKER_URL == FILESYSTEM_BROKER:
         return "Wake-ups go through files, which only workers on this host can see."
     check_broker()
     return "Redis answers."
 
 
-def web_server(folder: DataFolder) -> str:
+def _check_web_server(folder: DataFolder) -> str:
     if not (recorded := folder.read(CONNECTION_FILE)):
         return "None has been started on this data folder."
     url = json.loads(recorded)["url"]
@@ -104,33 +129,39 @@ def web_server(folder: DataFolder) -> str:
     return f"It is ready at {url}."
 
 
-def public_address() -> str:
+def _check_public_address() -> str:
     public = urlsplit(settings.PUBLIC_URL)
     if public.scheme == "https":
         found = checks.run_checks(tags=[checks.Tags.security], include_deployment_checks=True)
         if issues := [f"{issue.id}: {issue.msg}" for issue in found if not issue.is_silenced()]:
-            raise Concern(" ".join(issues))
+            raise _CheckWarning(" ".join(issues))
     elif public.hostname not in ("127.0.0.1", "::1", "localhost"):
-        raise Concern(f"{settings.PUBLIC_URL} carries passwords and tokens unencrypted; put a TLS proxy in front.")
+        raise _CheckWarning(
+            f"{settings.PUBLIC_URL} carries passwords and tokens unencrypted; put a TLS proxy in front."
+        )
     return f"Links begin with {settings.PUBLIC_URL}."
 
 
-def runtimes() -> str:
+def _check_runtimes() -> str:
     offered = available_runtimes()
     if offered == [Runtime.PROCESS]:
         remedy = "install bubblewrap"
         if bwrap():
             remedy = "bubblewrap cannot make namespaces here, as in most containers, so use a host that allows them"
-        raise Concern(f"A worker here has no sandbox for members' code; {remedy}, or set DOCKER_HOST.")
+        raise _CheckWarning(f"A worker here has no sandbox for members' code; {remedy}, or set DOCKER_HOST.")
     if not pid_namespace():
-        raise Concern("`unshare` cannot make a PID namespace here, so a job's daemons could outlive a killed worker.")
+        raise _CheckWarning(
+            "`unshare` cannot make a PID namespace here, so a job's daemons could outlive a killed worker."
+        )
     return f"A worker here offers {', '.join(offered)}."
 
 
-def training() -> str:
+def _check_training() -> str:
     versions = library_versions()
     if missing := [name for name in REQUIRED_LIBRARIES if name not in versions]:
-        raise Concern(f"A worker here cannot run recipes without {', '.join(missing)}; install the `train` extra.")
+        raise _CheckWarning(
+            f"A worker here cannot run recipes without {', '.join(missing)}; install the `train` extra."
+        )
     gpus = find_gpus()
     if gpus and (fault := _gpu_fault()):
         raise ServiceError(f"Recipes would fail here. {fault}")
@@ -145,17 +176,7 @@ def _gpu_fault() -> str:
     return asked.stdout.strip()
 
 
-# MERGED stores.py: Checks of the database, and of what it says.
-BUSY_SHARE = 0.8
-NAMED_RUNS = 5
-_SERVER = """
-    SELECT split_part(current_setting('server_version'), ' ', 1),
-           current_setting('max_connections')::int, sum(numbackends)
-    FROM pg_stat_database
-"""
-
-
-def database(folder: DataFolder) -> str:
+def _check_database(folder: DataFolder) -> str:
     if not (Addresses.of(folder).database_url or Postgres(folder).is_ready()):
         raise ServiceError("The embedded Postgres is not running; start the console with `heldout up`.")
     connect()
@@ -166,11 +187,11 @@ def database(folder: DataFolder) -> str:
         version, most, used = cursor.fetchone()
     found = f"Postgres {version}, with {used} of {most} connections in use."
     if used > BUSY_SHARE * most:
-        raise Concern(f"{found} Raise max_connections.")
+        raise _CheckWarning(f"{found} Raise max_connections.")
     return found
 
 
-def storage() -> str:
+def _check_storage() -> str:
     require_own_storage()
     # A console that is started on an empty mount point marks it.
     require_newest_files()
@@ -184,7 +205,7 @@ def storage() -> str:
     return "A file was written, read and deleted."
 
 
-def secret_key() -> str:
+def _check_secret_key() -> str:
     if secret := Secret.objects.order_by("pk").last():
         try:
             decrypt(secret.ciphertext, "A team's secret")
@@ -193,26 +214,30 @@ def secret_key() -> str:
     own = fingerprint(signing_key().public_key())
     signers = Evidence.objects.exclude(run__kind=RunKind.IMPORTED).values_list("signer", flat=True)
     if signers.order_by("run__created_at").last() not in (None, own):
-        raise Concern(
+        raise _CheckWarning(
             "The latest run's evidence was signed with another key; is HELDOUT_SECRET_KEY the same everywhere?"
         )
     return f"It signs evidence as {own}."
 
 
-def workers() -> str:
+def _check_workers() -> str:
     taking = online_workers().filter(draining=False).count()
     if not taking:
-        raise Concern("No worker is taking runs; start one with `heldout worker`, or reopen one that is draining.")
+        raise _CheckWarning(
+            "No worker is taking runs; start one with `heldout worker`, or reopen one that is draining."
+        )
     return f"{taking} taking runs."
 
 
-def lost_runs() -> str:
+def _check_lost_runs() -> str:
     if named := _named(Run.objects.filter(status=Status.LOST, released_at=None, worker__isnull=False)):
-        raise Concern(f"These hold slots and money until their workers return, or an owner releases them: {named}.")
+        raise _CheckWarning(
+            f"These hold slots and money until their workers return, or an owner releases them: {named}."
+        )
     return "None holds a slot."
 
 
-def evidence() -> str:
+def _check_evidence() -> str:
     if named := _named(Run.objects.filter(evidence__isnull=False).exclude(evidence__damage={})):
         raise ServiceError(f"The evidence of these runs is not as it was sealed: {named}.")
     return "None was damaged at its last check."
@@ -222,28 +247,3 @@ def _named(runs: QuerySet[Run]) -> str:
     named = ", ".join(str(run_id) for run_id in runs.order_by("-created_at").values_list("id", flat=True)[:NAMED_RUNS])
     more = runs.count() - NAMED_RUNS
     return f"{named} and {more} more" if more > 0 else named
-
-
-# MERGED __init__.py: `heldout doctor`'s examination. It starts nothing and repairs nothing. Import it once Django is
-# MERGED loaded.
-_NEED_DATABASE = {
-    "storage": storage,
-    "secret key": secret_key,
-    "workers": workers,
-    "lost runs": lost_runs,
-    "evidence": evidence,
-}
-
-
-def findings_of(folder: DataFolder) -> Iterator[Finding]:
-    yield examine("data folder", partial(data_folder, folder))
-    yield (reached := examine("database", partial(database, folder)))
-    for name, check in _NEED_DATABASE.items():
-        yield (
-            Finding(name, "skipped", "It needs the database.") if reached.result == "failed" else examine(name, check)
-        )
-    yield examine("broker", broker)
-    yield examine("web server", partial(web_server, folder))
-    yield examine("address", public_address)
-    yield examine("runtimes", runtimes)
-    yield examine("training", training)

@@ -1,3 +1,9 @@
+"""Request logs, Prometheus metrics and the readiness probe.
+
+A request is known by its route's name and never by its path, which may hold a key or a user's words. The other metrics
+are totals that are read from the database at each scrape, and no label names a team, user or run.
+"""
+
 import logging
 import os
 import time
@@ -22,19 +28,17 @@ from runs.models import Charge, Delivery, DeliveryStatus, Evidence, Run, Worker
 from runs.protocol.vocabulary import Status
 from runs.queries.workers import online_workers
 
-# MERGED traffic.py: Observes requests. One is known by its route's name, never by its path, which may hold a key or
-# MERGED a user's words.
 View = Callable[[HttpRequest], HttpResponse]
 logger = logging.getLogger(__name__)
 
-_OWN = CollectorRegistry()
-_REQUESTS = Counter("heldout_http_requests", "Requests answered.", ["route", "method", "status"], registry=_OWN)
+_REGISTRY = CollectorRegistry()
+_REQUESTS = Counter("heldout_http_requests", "Requests answered.", ["route", "method", "status"], registry=_REGISTRY)
 _SECONDS = Histogram(
     "heldout_http_request_seconds",
     "Time until the answer began.",
     ["route"],
     buckets=(0.01, 0.05, 0.25, 1, 5, 30),
-    registry=_OWN,
+    registry=_REGISTRY,
 )
 
 
@@ -50,10 +54,10 @@ def log_requests(get_response: View) -> View:
     return _observed(get_response, _log)
 
 
-def counted_requests() -> CollectorRegistry:
+def _request_metrics() -> CollectorRegistry:
     """Those of every web process, where they share a folder for it."""
     if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-        return _OWN
+        return _REGISTRY
     registry = CollectorRegistry()
     MultiProcessCollector(registry)
     return registry
@@ -90,13 +94,11 @@ def _method(request: HttpRequest) -> str:
     return str(request.method) if request.method in HTTPMethod.__members__ else "other"
 
 
-# MERGED metrics.py: The console's state, read from the database at each scrape. All are totals: no label names a
-# MERGED team, user or run.
 def exposition() -> bytes:
-    return generate_latest(_State()) + generate_latest(counted_requests())
+    return generate_latest(_DatabaseCollector()) + generate_latest(_request_metrics())
 
 
-class _State(Collector):
+class _DatabaseCollector(Collector):
     def collect(self) -> list[Metric]:
         try:
             found = [*_runs(), *_workers(), *_totals()]
@@ -150,9 +152,8 @@ def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) ->
     return family
 
 
-# MERGED readiness.py: What a web process needs to answer requests. The broker is not among it: without one, runs
-# MERGED only wait to start.
 def readiness() -> dict[str, bool]:
+    """The broker is left out: without one, runs only wait to start."""
     return {"database": _passes("database", _query), "storage": _passes("storage", require_own_storage)}
 
 

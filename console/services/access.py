@@ -1,4 +1,4 @@
-"""The ways in that commands hand out. Import it once Django is loaded."""
+"""The connection file and the sign-in links that commands hand out. Import it once Django is loaded."""
 
 import json
 from urllib.parse import urlencode

@@ -1,8 +1,9 @@
-import contextlib
+"""Loads Django and opens its database for a command. Nothing here reads settings before the folder is chosen."""
+
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import django
 import psycopg
@@ -13,11 +14,9 @@ from django.db.migrations.executor import MigrationExecutor
 
 from console.services.folder import Addresses, DataFolder, ServiceError, try_lock
 from console.services.postgres import Postgres
-from console.services.supervision import Interrupts, Keeper, end_leftovers, say
+from console.services.supervision import Interrupts, ServiceManager, end_leftovers, say
 from runs.runtimes.processes import freeze_gc
 
-# MERGED database.py: Django and its database, for a command. Nothing here loads the settings before the folder is
-# MERGED chosen.
 _SCHEMA_LOCK = "hashtextextended('heldout: schema', 0)"
 
 
@@ -50,12 +49,7 @@ def migrate() -> None:
             call_command("migrate", interactive=False, verbosity=0)
 
 
-def steady_schema() -> contextlib.AbstractContextManager[None]:
-    """Keeps migrations off. One could deadlock with a long reader of many tables, and Postgres may end either."""
-    return _schema_lock("_shared", "Waiting for the database's migrations.")
-
-
-@contextlib.contextmanager
+@contextmanager
 def _schema_lock(kind: str, waiting: str) -> Iterator[None]:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT pg_try_advisory_lock{kind}({_SCHEMA_LOCK})")
@@ -66,14 +60,14 @@ def _schema_lock(kind: str, waiting: str) -> Iterator[None]:
         yield
     finally:
         # A connection that broke took its lock with it.
-        with contextlib.suppress(Error), connection.cursor() as cursor:
+        with suppress(Error), connection.cursor() as cursor:
             cursor.execute(f"SELECT pg_advisory_unlock{kind}({_SCHEMA_LOCK})")
 
 
-@contextlib.contextmanager
+@contextmanager
 def running_database(folder: DataFolder) -> Iterator[None]:
     """Starts the embedded Postgres for the length of a command, unless the database is someone else's to run."""
-    with contextlib.ExitStack() as cleanup:
+    with ExitStack() as cleanup:
         postgres = Postgres(folder)
         while not (Addresses.of(folder).database_url or postgres.is_ready()):
             folder.prepare()
@@ -81,9 +75,9 @@ def running_database(folder: DataFolder) -> Iterator[None]:
                 cleanup.enter_context(lock)
                 end_leftovers(folder)
                 folder.ensure_secret_key()
-                keeper = cleanup.enter_context(Keeper(folder))
-                keeper.start(postgres)
-                keeper.wait_until_ready()
+                services = cleanup.enter_context(ServiceManager(folder))
+                services.start(postgres)
+                services.wait_until_ready()
             else:
                 time.sleep(0.1)  # The holder is starting or stopping it.
         yield
@@ -98,19 +92,20 @@ def require_console(folder: DataFolder) -> None:
         )
 
 
-# MERGED maintenance.py: What the commands share that work on a console's data, whether or not it is running.
 @contextmanager
 def opened_console(folder: DataFolder) -> Iterator[None]:
+    """For commands that work on a console's data, whether or not it is running."""
     require_console(folder)
     with running_database(folder):
         load_django(folder)
         connect()
-        with steady_schema():
+        # A migration could deadlock with a long reader of many tables, and Postgres may end either.
+        with _schema_lock("_shared", "Waiting for the database's migrations."):
             yield
 
 
 @contextmanager
-def explained(work: str) -> Iterator[None]:
+def reporting_errors(work: str) -> Iterator[None]:
     # So that SIGTERM clears up as Ctrl-C does, and leaves no Postgres that the command started.
     Interrupts()
     try:

@@ -1,3 +1,5 @@
+"""The data folder, which holds all that a console keeps, with its locks and the addresses of its services."""
+
 import contextlib
 import fcntl
 import hashlib
@@ -13,15 +15,19 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import parse_qs, quote, urlsplit
 
-
-# MERGED errors.py:
-class ServiceError(Exception):
-    """Something the operator has to put right. The message is one sentence, printed without a traceback."""
-
-
-# MERGED folder.py: The data folder: everything a console keeps, and the private places that belong to it.
 # A socket's whole path must fit in about 100 bytes, and goes unquoted into URLs and Postgres's settings.
 _FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,70}")
+
+_KEPT_LOCK_VARIABLE = "HELDOUT_KEPT_LOCK"
+
+ADDRESSES_FILE = "addresses.json"
+FILESYSTEM_BROKER = "filesystem://"
+POSTGRES_ROLE = "heldout"
+POSTGRES_PORT = 5432
+
+
+class ServiceError(Exception):
+    """Something the operator has to put right. The message is one sentence, printed without a traceback."""
 
 
 @dataclass(frozen=True)
@@ -102,10 +108,6 @@ class DataFolder:
             self.write("secret_key", secrets.token_urlsafe(50) + "\n")
 
 
-# MERGED locks.py: Locks that the system releases when their holder ends, however it ends.
-_KEPT = "HELDOUT_KEPT_LOCK"
-
-
 def try_lock(path: Path) -> IO[str] | None:
     """The open file, which holds the lock until it is closed, or None if another process has it."""
     file = path.open("a+")
@@ -121,26 +123,20 @@ def keep_through_exec(lock: IO[str]) -> None:
     """Closing `lock` no longer releases it. The program that this process becomes has it from `kept_lock`."""
     copy = os.dup(lock.fileno())
     os.set_inheritable(copy, True)
-    os.environ[_KEPT] = str(copy)
+    os.environ[_KEPT_LOCK_VARIABLE] = str(copy)
 
 
 def kept_lock() -> IO[str] | None:
-    if not (number := os.environ.pop(_KEPT, None)):
+    if not (number := os.environ.pop(_KEPT_LOCK_VARIABLE, None)):
         return None
     os.set_inheritable(int(number), False)
     return os.fdopen(int(number), "a+")
 
 
-# MERGED addresses.py: Where a console's parts are. `heldout up` records this, so that other commands need only the
-# MERGED data folder.
-FILE = "addresses.json"
-FILESYSTEM_BROKER = "filesystem://"
-POSTGRES_ROLE = "heldout"
-POSTGRES_PORT = 5432
-
-
 @dataclass(frozen=True)
 class Addresses:
+    """`heldout up` records these, so that other commands need only the data folder."""
+
     # None means the embedded server, whose socket moves with the folder.
     database_url: str | None = None
     redis_url: str | None = None
@@ -149,7 +145,7 @@ class Addresses:
 
     @classmethod
     def of(cls, folder: DataFolder) -> "Addresses":
-        recorded = cls(**json.loads(folder.read(FILE) or "{}"))
+        recorded = cls(**json.loads(folder.read(ADDRESSES_FILE) or "{}"))
         return cls(
             database_url=os.environ.get("DATABASE_URL") or recorded.database_url,
             redis_url=os.environ.get("REDIS_URL") or recorded.redis_url,
@@ -158,14 +154,14 @@ class Addresses:
         )
 
     @contextlib.contextmanager
-    def on_trial(self, folder: DataFolder) -> Iterator[None]:
+    def recorded_unless_failed(self, folder: DataFolder) -> Iterator[None]:
         """Records them, but puts the earlier ones back on a failure: a mistyped URL must not mislead later commands."""
-        earlier = folder.read(FILE) or "{}"
-        folder.write(FILE, json.dumps(asdict(self)))
+        earlier = folder.read(ADDRESSES_FILE) or "{}"
+        folder.write(ADDRESSES_FILE, json.dumps(asdict(self)))
         try:
             yield
         except BaseException:
-            folder.write(FILE, earlier)
+            folder.write(ADDRESSES_FILE, earlier)
             raise
 
     def database(self, folder: DataFolder) -> str:

@@ -1,3 +1,5 @@
+"""The services of `heldout up` other than Postgres: Redis, the web server, the worker and the reconciler."""
+
 import errno
 import http.client
 import ipaddress
@@ -18,19 +20,23 @@ import redis
 from django.conf import settings
 from kombu import Connection
 from kombu.exceptions import OperationalError
-from redis import RedisError
 
 from console.services.folder import DataFolder, ServiceError, try_lock
 from console.services.service import Service
 
+THREADS = 16
+MOST_PROCESSES = 4
 
-# MERGED redis.py: The embedded Redis or Valkey. It saves nothing: it carries only wake-ups, which the reconciler
-# MERGED sends again.
+PYTHON_MODULE = [sys.executable, "-P", "-m"]  # -P: a `workers` or `runs` in the current folder is not ours.
+
+
 def find_redis() -> str | None:
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
 class Redis(Service):
+    """Redis or Valkey. It saves nothing, since it carries only wake-ups, which the reconciler sends again."""
+
     name = "redis"
     title = "Redis"
 
@@ -48,9 +54,15 @@ class Redis(Service):
             return False
 
 
-# MERGED web.py: The web server: gunicorn with threads, since requests mostly wait, and WhiteNoise for static files.
-THREADS = 16
-MOST_PROCESSES = 4
+def check_broker() -> None:
+    try:
+        with Connection(
+            settings.CELERY_BROKER_URL, transport_options=settings.CELERY_BROKER_TRANSPORT_OPTIONS
+        ) as broker:
+            broker.ensure_connection(max_retries=0)
+    except (OperationalError, redis.RedisError, KeyError, ValueError) as error:
+        cause = str(error).strip("'.")
+        raise ServiceError(f"Cannot reach Redis ({cause}); check REDIS_URL and that it is up.") from None
 
 
 @dataclass(frozen=True)
@@ -93,6 +105,8 @@ class Endpoint:
 
 
 class Web(Service):
+    """Gunicorn with threads, since requests mostly wait."""
+
     name = "web"
     title = "The web server"
 
@@ -147,12 +161,8 @@ class Web(Service):
         return f"{named},{self.endpoint.local.host}"
 
 
-# MERGED worker.py: A worker's identity and command, and the worker as a service of `heldout up`.
-PYTHON_MODULE = [sys.executable, "-P", "-m"]  # -P: a `workers` or `runs` in the current folder is not ours.
-
-
 @dataclass(frozen=True)
-class Offer:
+class WorkerOptions:
     price_per_hour: Decimal
     slots: int | None
 
@@ -161,9 +171,9 @@ class Offer:
         return [*PYTHON_MODULE, "workers", "--name", name, "--price-per-hour", str(self.price_per_hour), *slots]
 
 
-def worker_name(folder: DataFolder, seat: int) -> str:
-    """Seat 1 is that of `heldout up`. The name is kept, since a host's own name may change, or not be unique."""
-    file = f"identities/{seat}"
+def _worker_name(folder: DataFolder, number: int) -> str:
+    """Number 1 is for `heldout up`. The name is kept, since a host's own name may change, or not be unique."""
+    file = f"identities/{number}"
     (folder.path / file).parent.mkdir(exist_ok=True)
     if (name := folder.read(file)) is None:
         name = f"{socket.gethostname().partition('.')[0]}-{secrets.token_hex(3)}"
@@ -171,11 +181,11 @@ def worker_name(folder: DataFolder, seat: int) -> str:
     return name
 
 
-def take_extra_seat(folder: DataFolder) -> tuple[str, IO[str]]:
+def claim_worker_name(folder: DataFolder) -> tuple[str, IO[str]]:
     """The first name that no running worker has, and the lock that keeps it."""
     (folder.path / "identities").mkdir(exist_ok=True)
-    locks = ((seat, try_lock(folder.path / "identities" / f"{seat}.lock")) for seat in itertools.count(2))
-    return next((worker_name(folder, seat), lock) for seat, lock in locks if lock)
+    locks = ((number, try_lock(folder.path / "identities" / f"{number}.lock")) for number in itertools.count(2))
+    return next((_worker_name(folder, number), lock) for number, lock in locks if lock)
 
 
 class Worker(Service):
@@ -183,10 +193,10 @@ class Worker(Service):
     title = "The worker"
     hurry_signal = signal.SIGQUIT  # Kills its jobs, where SIGTERM gives them their grace period.
 
-    def __init__(self, folder: DataFolder, offer: Offer) -> None:
+    def __init__(self, folder: DataFolder, offer: WorkerOptions) -> None:
         super().__init__(folder)
         self.offer = offer
-        self.identity = worker_name(folder, 1)
+        self.identity = _worker_name(folder, 1)
 
     def start(self) -> subprocess.Popen[bytes]:
         # It inherits the mask. A worker that died of a request to stop while loading would leave its jobs running.
@@ -203,7 +213,7 @@ class Worker(Service):
 
 
 class Reconciler(Service):
-    """The periodic duties that a worker would see to."""
+    """For a console with no worker, which would otherwise do the periodic work."""
 
     name = "reconciler"
     title = "The reconciler"
@@ -213,15 +223,3 @@ class Reconciler(Service):
 
     def is_ready(self) -> bool:
         return True
-
-
-# MERGED broker.py:
-def check_broker() -> None:
-    try:
-        with Connection(
-            settings.CELERY_BROKER_URL, transport_options=settings.CELERY_BROKER_TRANSPORT_OPTIONS
-        ) as broker:
-            broker.ensure_connection(max_retries=0)
-    except (OperationalError, RedisError, KeyError, ValueError) as error:
-        cause = str(error).strip("'.")
-        raise ServiceError(f"Cannot reach Redis ({cause}); check REDIS_URL and that it is up.") from None

@@ -1,3 +1,5 @@
+"""A whole console in the foreground, as `heldout up` runs it, and its restart in place."""
+
 import contextlib
 import json
 import os
@@ -16,14 +18,24 @@ from django.db import OperationalError, connection
 from console.services.database import load_django, migrate
 from console.services.folder import Addresses, DataFolder, ServiceError, keep_through_exec, kept_lock, try_lock
 from console.services.postgres import Postgres
-from console.services.servers import Endpoint, Offer, Reconciler, Redis, Web, Worker, check_broker, find_redis
+from console.services.servers import Endpoint, Reconciler, Redis, Web, Worker, WorkerOptions, check_broker, find_redis
 from console.services.service import kill_group
-from console.services.supervision import CLOCK_SLACK_SECONDS, Interrupts, Keeper, end_leftovers, say
+from console.services.supervision import (
+    Interrupts,
+    ServiceManager,
+    end_leftovers,
+    process_record,
+    recorded_process,
+    say,
+)
 
-# MERGED stack.py: A whole console in the foreground: database, broker, web server and worker.
 TICK_SECONDS = 0.1
 WATCH_SECONDS = 0.5
 DATABASE_WAIT_SECONDS = 2
+
+# Present while an `up` is ready and will heed the signal, which would kill any other process.
+READY_FILE = "up.json"
+RESTART_SIGNAL = signal.SIGUSR1
 
 
 @dataclass(frozen=True)
@@ -31,7 +43,7 @@ class Stack:
     url: str
     token: str
     sign_in_link: str
-    keeper: Keeper
+    services: ServiceManager
     lock: IO[str]
 
     def serve(self, seconds: float = float("inf")) -> None:
@@ -39,12 +51,12 @@ class Stack:
         connection.close()
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            self.keeper.revive()
+            self.services.revive()
             time.sleep(WATCH_SECONDS)
 
     def leave_jobs(self) -> None:
-        """Ends the worker without a word to its jobs, which then outlive this stack and report to the next."""
-        if worker := self.keeper.children.pop(Worker.name, None):
+        """Kills the worker without stopping its jobs, which then outlive this stack and report to the next."""
+        if worker := self.services.children.pop(Worker.name, None):
             kill_group(worker.process.pid)
             worker.process.wait()
 
@@ -55,7 +67,7 @@ class Stack:
 
 @contextlib.contextmanager
 def running_stack(
-    folder: DataFolder, host: str, port: int, offer: Offer | None, *, restarted: bool = False
+    folder: DataFolder, host: str, port: int, offer: WorkerOptions | None, *, restarted: bool = False
 ) -> Iterator[Stack]:
     """Ctrl-C and SIGTERM come out of this as KeyboardInterrupt, once everything has stopped."""
     interrupts = Interrupts()
@@ -64,23 +76,23 @@ def running_stack(
         end_leftovers(folder)
         endpoint = Endpoint.free(host, port)
         worker = Worker(folder, offer) if offer else None
-        with Keeper(folder) as keeper:
+        with ServiceManager(folder) as services:
             try:
-                _start_stores(keeper, endpoint)
-                keeper.start(Web(folder, endpoint))
+                _start_stores(services, endpoint)
+                services.start(Web(folder, endpoint))
                 if restarted:
                     # Once there is a worker, a start that fails stops its jobs.
-                    keeper.wait_until_ready()
-                keeper.start(worker or Reconciler(folder))
-                keeper.wait_until_ready()
-                yield _open(keeper, endpoint, lock)
+                    services.wait_until_ready()
+                services.start(worker or Reconciler(folder))
+                services.wait_until_ready()
+                yield _open(services, endpoint, lock)
             except KeyboardInterrupt:
                 say("Stopping. Running jobs get their grace period; Ctrl-C again kills them.")
                 raise
             finally:
                 interrupts.hold()
-                if worker and worker.name in keeper.children:
-                    _stop_jobs(keeper, worker, interrupts)
+                if worker and worker.name in services.children:
+                    _stop_jobs(services, worker, interrupts)
 
 
 def _lock(folder: DataFolder) -> IO[str]:
@@ -92,8 +104,8 @@ def _lock(folder: DataFolder) -> IO[str]:
     )
 
 
-def _start_stores(keeper: Keeper, endpoint: Endpoint) -> None:
-    folder = keeper.folder
+def _start_stores(services: ServiceManager, endpoint: Endpoint) -> None:
+    folder = services.folder
     addresses = Addresses(
         database_url=os.environ.get("DATABASE_URL"),
         redis_url=os.environ.get("REDIS_URL"),
@@ -101,22 +113,22 @@ def _start_stores(keeper: Keeper, endpoint: Endpoint) -> None:
         public_url=os.environ.get("HELDOUT_PUBLIC_URL") or endpoint.url,
     )
     folder.ensure_secret_key()
-    with addresses.on_trial(folder):
+    with addresses.recorded_unless_failed(folder):
         if not addresses.database_url:
-            keeper.start(Postgres(folder))
+            services.start(Postgres(folder))
         if addresses.embedded_redis:
-            keeper.start(Redis(folder))
+            services.start(Redis(folder))
         load_django(folder)
         if addresses.redis_url:
             check_broker()
-        keeper.wait_until_ready()
+        services.wait_until_ready()
         migrate()
         from console.services.storage import mark_storage
 
         mark_storage(folder)
 
 
-def _open(keeper: Keeper, endpoint: Endpoint, lock: IO[str]) -> Stack:
+def _open(services: ServiceManager, endpoint: Endpoint, lock: IO[str]) -> Stack:
     from console.services.access import sign_in_link, write_connection
     from teams.actions.teams import first_owner
 
@@ -124,36 +136,29 @@ def _open(keeper: Keeper, endpoint: Endpoint, lock: IO[str]) -> Stack:
         try:
             owner = first_owner()
             link = sign_in_link(owner)
-            return Stack(endpoint.url, write_connection(keeper.folder, endpoint.url, owner), link, keeper, lock)
+            return Stack(endpoint.url, write_connection(services.folder, endpoint.url, owner), link, services, lock)
         except OperationalError as error:
             # The servers outlast a restart of the database, and giving up here would stop them and the jobs.
             say(f"Waiting for the database ({str(error).splitlines()[0]}).")
             connection.close()
             time.sleep(DATABASE_WAIT_SECONDS)
-            keeper.revive()
+            services.revive()
 
 
-def _stop_jobs(keeper: Keeper, worker: Worker, interrupts: Interrupts) -> None:
+def _stop_jobs(services: ServiceManager, worker: Worker, interrupts: Interrupts) -> None:
     """The worker goes first, while its jobs can still save their state and report to the database."""
-    process = keeper.children.pop(worker.name).process
+    process = services.children.pop(worker.name).process
     if process.poll() is not None:
         process = worker.start()  # Jobs outlive a worker, and only a worker can stop them.
     process.send_signal(worker.stop_signal)
     while process.poll() is None and not interrupts.repeated:
-        keeper.revive(only=Postgres.name)
+        services.revive(only=Postgres.name)
         time.sleep(TICK_SECONDS)
     process.send_signal(worker.hurry_signal)
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(worker.stop_seconds)
     kill_group(process.pid)
     process.wait()
-
-
-# MERGED restarts.py: `heldout up` starts again as the same process, so that whatever watches it, systemd or a
-# MERGED container, sees no exit.
-# Present while an `up` is ready and will heed the signal, which would kill any other process.
-RECORD = "up.json"
-SIGNAL = signal.SIGUSR1
 
 
 class RestartRequests:
@@ -163,23 +168,24 @@ class RestartRequests:
         self.folder = folder
         self.received = False
         # Before any part starts: after `start_again` the signal is ignored, and jobs would inherit that.
-        signal.signal(SIGNAL, self._receive)
+        signal.signal(RESTART_SIGNAL, self._receive)
 
     def __enter__(self) -> "RestartRequests":
-        record = {"pid": os.getpid(), "created": psutil.Process().create_time(), "start": secrets.token_hex(8)}
-        self.folder.write(RECORD, json.dumps(record))
+        record = {**process_record(os.getpid()), "start": secrets.token_hex(8)}
+        self.folder.write(READY_FILE, json.dumps(record))
         return self
 
     def __exit__(self, *_: object) -> None:
-        (self.folder.path / RECORD).unlink(missing_ok=True)
+        (self.folder.path / READY_FILE).unlink(missing_ok=True)
 
     def _receive(self, *_: object) -> None:
         self.received = True
 
 
 def start_again(*more_arguments: str) -> NoReturn:
+    """As the same process, so that whatever watches it, such as systemd or a container, sees no exit."""
     # A handler would not outlast the exec, and a second request would then kill the process.
-    signal.signal(SIGNAL, signal.SIG_IGN)
+    signal.signal(RESTART_SIGNAL, signal.SIG_IGN)
     os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], *more_arguments])
 
 
@@ -188,7 +194,7 @@ def restart(folder: DataFolder) -> None:
     before = _record(folder)
     if not (before and _is_alive(before)):
         raise ServiceError(f"No `heldout up` is ready on {folder.path}; start one, or name its folder with --data-dir.")
-    os.kill(before["pid"], SIGNAL)
+    os.kill(before["pid"], RESTART_SIGNAL)
     while _record(folder) in (before, None):
         if not _is_alive(before):
             raise ServiceError(
@@ -198,13 +204,11 @@ def restart(folder: DataFolder) -> None:
 
 
 def _record(folder: DataFolder) -> dict[str, Any] | None:
-    return json.loads(folder.read(RECORD) or "null")
+    return json.loads(folder.read(READY_FILE) or "null")
 
 
 def _is_alive(record: dict[str, Any]) -> bool:
     try:
-        process = psutil.Process(record["pid"])
-        is_same = abs(process.create_time() - record["created"]) < CLOCK_SLACK_SECONDS
-        return bool(is_same and process.status() != psutil.STATUS_ZOMBIE)
+        return bool(recorded_process(record).status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:
         return False

@@ -22,8 +22,8 @@ MARK = "console-"
 def mark_storage(folder: DataFolder) -> None:
     """For the console: leaves the empty file by which its workers know its storage."""
     earlier = folder.read(BUCKET_FILE) or ""
-    with _reaching():
-        if earlier != settings.S3_BUCKET and (key := _file_left_behind()):
+    with _reporting_storage_errors():
+        if earlier != settings.S3_BUCKET and (key := _missing_file()):
             raise ServiceError(
                 f"This console's files are in {_place(earlier)}, and {_place(settings.S3_BUCKET)} lacks {key}; "
                 "copy them all there first, or set HELDOUT_S3_BUCKET as it was."
@@ -37,7 +37,7 @@ def mark_storage(folder: DataFolder) -> None:
 
 
 def check_storage() -> None:
-    with _reaching():
+    with _reporting_storage_errors():
         if not _is_marked():
             raise ServiceError(
                 f"The console does not keep its files in {_place(settings.S3_BUCKET)}, or has another secret key; "
@@ -48,7 +48,7 @@ def check_storage() -> None:
 
 def require_own_storage() -> None:
     """Unlike a worker's check, it passes a storage that has no mark yet, as after a restore, if nothing is amiss."""
-    with _reaching():
+    with _reporting_storage_errors():
         if _is_marked():
             return
         place = _place(settings.S3_BUCKET)
@@ -58,7 +58,7 @@ def require_own_storage() -> None:
 
 
 def require_newest_files() -> None:
-    if key := _file_left_behind():
+    if key := _missing_file():
         raise ServiceError(
             f"The database names {key}, which {_place(settings.S3_BUCKET)} lacks; "
             "mount the console's storage, or set its HELDOUT_S3 settings."
@@ -78,7 +78,7 @@ def _is_marked() -> bool:
     return True
 
 
-def _file_left_behind() -> str | None:
+def _missing_file() -> str | None:
     newest = (Output.objects.last(), LogChunk.objects.last(), Upload.objects.order_by("created_at").last())
     return next((row.key for row in newest if row and not default_storage.exists(row.key)), None)
 
@@ -88,7 +88,7 @@ def _place(bucket: str) -> str:
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _reporting_storage_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,3 +1,5 @@
+"""Starts services, restarts those that die, and stops them in the opposite order."""
+
 import contextlib
 import json
 import shutil
@@ -6,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 import psutil
 
@@ -13,44 +16,16 @@ from console.services.folder import DataFolder, ServiceError
 from console.services.postgres import Postgres
 from console.services.service import Service, kill_group
 
-# MERGED leftovers.py: Ends the services of a `heldout up` that was killed. Its jobs go on, and report to the new
-# MERGED services.
 RECORD = "processes.json"
 # A process's time of creation is worked out from the clock, which may have been adjusted since.
 CLOCK_SLACK_SECONDS = 5.0
 
-
-def end_leftovers(folder: DataFolder) -> None:
-    for name, entry in reversed(json.loads(folder.read(RECORD) or "{}").items()):
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(entry["pid"])
-            if abs(process.create_time() - entry["created"]) < CLOCK_SLACK_SECONDS:
-                _end(name, process)
-
-
-def _end(name: str, process: psutil.Process) -> None:
-    helpers = process.children() if name == "web" else []
-    if name == Postgres.name:
-        process.send_signal(Postgres.stop_signal)
-        _wait_for_exit(process)
-    # The others hold no data, and a worker that was asked politely would stop its jobs.
-    kill_group(process.pid)
-    for each in (process, *helpers):
-        _wait_for_exit(each)
-
-
-def _wait_for_exit(process: psutil.Process) -> None:
-    # Not `process.wait()`: in a container nothing may ever collect an orphan's status.
-    deadline = time.monotonic() + Postgres.stop_seconds
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-            time.sleep(0.05)
-
-
-# MERGED keeper.py: Starts services, brings back those that die, and stops them in the opposite order.
 READY_SECONDS = 300.0  # Postgres may have a crash to recover from.
 STEADY_SECONDS = 10.0
 LONGEST_PAUSE = 10.0
+
+# Tools such as `timeout` signal a process and then its group, which is one request, not two.
+REPEAT_SECONDS = 1.0
 
 
 @dataclass
@@ -62,14 +37,14 @@ class Child:
     restart_at: float | None = None
 
 
-class Keeper:
-    """For the holder of the folder's lock."""
+class ServiceManager:
+    """Only the holder of the folder's lock may use one."""
 
     def __init__(self, folder: DataFolder) -> None:
         self.folder = folder
         self.children: dict[str, Child] = {}
 
-    def __enter__(self) -> "Keeper":
+    def __enter__(self) -> "ServiceManager":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -93,7 +68,7 @@ class Keeper:
                 time.sleep(0.05)
 
     def revive(self, only: str | None = None) -> None:
-        """Call often."""
+        """Restarts the services that have died, after a pause. Call it often."""
         for child in list(self.children.values()):
             if only not in (None, child.service.name) or child.process.poll() is None:
                 continue
@@ -128,23 +103,9 @@ class Keeper:
         child.process.wait()
 
     def _record(self) -> None:
-        record = {
-            name: {"pid": child.process.pid, "created": psutil.Process(child.process.pid).create_time()}
-            for name, child in self.children.items()
-            if child.process.returncode is None
-        }
+        running = {name: child.process for name, child in self.children.items() if child.process.returncode is None}
+        record = {name: process_record(process.pid) for name, process in running.items()}
         self.folder.write(RECORD, json.dumps(record))
-
-
-def say(message: str) -> None:
-    # A terminal that has gone must not interrupt the care of the services.
-    with contextlib.suppress(OSError):
-        print(message, file=sys.stderr, flush=True)
-
-
-# MERGED interrupts.py:
-# Tools such as `timeout` signal a process and then its group, which is one request, not two.
-ECHO_SECONDS = 1.0
 
 
 class Interrupts:
@@ -166,4 +127,48 @@ class Interrupts:
         if self.first_at is None:
             self.hold()
             raise KeyboardInterrupt
-        self.repeated |= time.monotonic() - self.first_at > ECHO_SECONDS
+        self.repeated |= time.monotonic() - self.first_at > REPEAT_SECONDS
+
+
+def process_record(pid: int) -> dict[str, Any]:
+    return {"pid": pid, "created": psutil.Process(pid).create_time()}
+
+
+def recorded_process(record: dict[str, Any]) -> psutil.Process:
+    """Raises `psutil.NoSuchProcess` also if its id has been given to another process."""
+    process = psutil.Process(record["pid"])
+    if abs(process.create_time() - record["created"]) >= CLOCK_SLACK_SECONDS:
+        raise psutil.NoSuchProcess(record["pid"])
+    return process
+
+
+def end_leftovers(folder: DataFolder) -> None:
+    """Ends the services of a `heldout up` that was killed. Its jobs go on, and report to the new services."""
+    for name, record in reversed(json.loads(folder.read(RECORD) or "{}").items()):
+        with contextlib.suppress(psutil.Error):
+            _end(name, recorded_process(record))
+
+
+def _end(name: str, process: psutil.Process) -> None:
+    helpers = process.children() if name == "web" else []
+    if name == Postgres.name:
+        process.send_signal(Postgres.stop_signal)
+        _wait_for_exit(process)
+    # The others hold no data, and a worker that was asked politely would stop its jobs.
+    kill_group(process.pid)
+    for each in (process, *helpers):
+        _wait_for_exit(each)
+
+
+def _wait_for_exit(process: psutil.Process) -> None:
+    # Not `process.wait()`: in a container nothing may ever collect an orphan's status.
+    deadline = time.monotonic() + Postgres.stop_seconds
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+def say(message: str) -> None:
+    # A terminal that has gone must not interrupt the care of the services.
+    with contextlib.suppress(OSError):
+        print(message, file=sys.stderr, flush=True)

@@ -1,3 +1,5 @@
+"""Passwords, sign-in links and API tokens."""
+
 import math
 from datetime import timedelta
 from uuid import UUID
@@ -17,8 +19,15 @@ from teams.names import clean_name
 from teams.queries import tokens_of
 from teams.refusals import Conflict, Refused, TooOften
 
-# MERGED passwords.py:
 MAX_PASSWORD = 1000
+
+SIGN_IN_LINK_LIFETIME = timedelta(hours=24)
+
+TOKEN_PREFIX = "hld_"
+DEFAULT_DAYS = 90
+MAX_DAYS = 3650
+# A write on every request would make all of a busy token's requests wait for one row.
+LAST_USED_PRECISION = timedelta(minutes=1)
 
 
 @transaction.atomic
@@ -52,14 +61,12 @@ def check_strength(user: User, password: str) -> None:
         raise Refused(" ".join(error.messages), "new_password") from None
 
 
-# MERGED sign_in_links.py:
-LIFETIME = timedelta(hours=24)
-
-
 def create_sign_in_key(member: Membership) -> str:
     key = new_key()
     SignInLink.objects.filter(expires_at__lt=timezone.now()).delete()
-    SignInLink.objects.create(membership=member, digest=key_digest(key), expires_at=timezone.now() + LIFETIME)
+    SignInLink.objects.create(
+        membership=member, digest=key_digest(key), expires_at=timezone.now() + SIGN_IN_LINK_LIFETIME
+    )
     return key
 
 
@@ -73,14 +80,6 @@ def find_sign_in_link(key: str) -> SignInLink | None:
 def spend_sign_in_link(link: SignInLink) -> bool:
     """Of two requests with one link, only one deletes the row."""
     return bool(link.delete()[0])
-
-
-# MERGED tokens.py:
-TOKEN_PREFIX = "hld_"
-DEFAULT_DAYS = 90
-MAX_DAYS = 3650
-# A write on every request would make all of a busy token's requests wait for one row.
-LAST_USED_PRECISION = timedelta(minutes=1)
 
 
 @transaction.atomic

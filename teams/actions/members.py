@@ -1,3 +1,5 @@
+"""Roles, removals and invitations."""
+
 from datetime import timedelta
 from uuid import UUID
 
@@ -15,8 +17,11 @@ from teams.names import clean_name, clean_username
 from teams.queries import find_invitation, get_member, invitations_of
 from teams.refusals import Conflict, Refused
 
+DEFAULT_DAYS = 7
+MAX_DAYS = 30
+MAX_OPEN_INVITATIONS = 200
 
-# MERGED members.py:
+
 @transaction.atomic
 def change_role(member: Membership, member_id: UUID, role: Role) -> Membership:
     other = _locked(member, member_id)
@@ -29,7 +34,7 @@ def change_role(member: Membership, member_id: UUID, role: Role) -> Membership:
 
 def set_role(member: Membership, role: Role) -> None:
     """Call with the team's row locked, and with a role that differs."""
-    keep_an_owner(member)
+    _keep_an_owner(member)
     member.role = role
     member.save(update_fields=["role"])
     # On a promotion too: an invitation that outlived a demotion is void only while its maker is no owner.
@@ -43,13 +48,13 @@ def remove_member(member: Membership, member_id: UUID) -> Membership:
     leaving = other.pk == member.pk
     if not leaving:
         require_role(member, Role.OWNER)
-    keep_an_owner(other)
+    _keep_an_owner(other)
     record(member, "member.leave" if leaving else "member.remove", other.user.username, role=other.role)
     other.delete()
     return other
 
 
-def keep_an_owner(leaving: Membership) -> None:
+def _keep_an_owner(leaving: Membership) -> None:
     """Call with the team's row locked."""
     owners = leaving.team.memberships.filter(role=Role.OWNER)
     if leaving.is_owner and not owners.exclude(pk=leaving.pk).exists():
@@ -64,20 +69,14 @@ def _locked(member: Membership, member_id: UUID) -> Membership:
     return get_member(member, member_id)
 
 
-# MERGED invitations.py:
-DEFAULT_DAYS = 7
-MAX_DAYS = 30
-MAX_OPEN = 200
-
-
 @transaction.atomic
 def invite(member: Membership, role: Role, note: str = "", days: int = DEFAULT_DAYS) -> tuple[Invitation, str]:
     """The invitation and its key, which cannot be had again."""
     require_role(member, Role.OWNER)
     if not 1 <= days <= MAX_DAYS:
         raise Refused(f"An invitation lasts from 1 to {MAX_DAYS} days.", "days")
-    if invitations_of(member).count() >= MAX_OPEN:
-        raise Conflict(f"A team can have {MAX_OPEN} open invitations. Revoke one first.")
+    if invitations_of(member).count() >= MAX_OPEN_INVITATIONS:
+        raise Conflict(f"A team can have {MAX_OPEN_INVITATIONS} open invitations. Revoke one first.")
     key = new_key()
     invitation = member.team.invitations.create(
         invited_by=member,

@@ -1,3 +1,5 @@
+"""Creates and changes teams, and adds users for the operator."""
+
 from decimal import Decimal
 from typing import TypedDict, Unpack
 
@@ -10,20 +12,23 @@ from teams.models import AuditEntry, Membership, Role, Team, User
 from teams.names import clean_name, clean_username
 from teams.refusals import Conflict, Forbidden, Refused
 
+_ACTIONS = {"name": "team.rename", "monthly_budget": "budget.monthly", "default_spending_limit": "budget.default_limit"}
 
-# MERGED teams.py:
+FIRST_OWNER = "owner"
+OPERATOR_TEAM = "default"
+# No username can hold brackets, so no account can pass for the operator in the audit log.
+OPERATOR = "(operator)"
+
+
 class TeamChanges(TypedDict, total=False):
     name: str
     monthly_budget: Decimal | None
     default_spending_limit: Decimal | None
 
 
-_ACTIONS = {"name": "team.rename", "monthly_budget": "budget.monthly", "default_spending_limit": "budget.default_limit"}
-
-
 @transaction.atomic
 def create_team(member: Membership, name: str) -> Membership:
-    # A new team has no budget. An owner can lift their own anyway; anyone else would be stepping round one.
+    # A new team has no budget. An owner can lift their own anyway; anyone else would be evading one.
     if not member.is_owner:
         raise Forbidden("Only an owner can create a team, because a new team sets its own budget.")
     team = Team(name=clean_name(name))
@@ -78,20 +83,14 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-# MERGED accounts.py: What the operator does from the command line, where there is no signed-in actor.
-FIRST_OWNER = "owner"
-OPERATOR_TEAM = "default"
-# No username can hold brackets, so no account can pass for the operator in the audit log.
-OPERATOR = "(operator)"
-
-
 @transaction.atomic
 def add_user(
     username: str, team_name: str | None = None, role: Role | None = None, *, new_team: bool = False
 ) -> tuple[Membership, list[str]]:
     """Create whichever of user, team and membership is missing. Returns a sentence for each thing that it did.
 
-    What is left out stays as it is, so a username alone changes nothing.
+    What is left out stays as it is, so a username alone changes nothing. It is for the command line, where nobody is
+    signed in.
     """
     notes: list[str] = []
     user = _user(clean_username(username), notes)

@@ -16,7 +16,7 @@ from tests.support.browser import assert_accessible, screenshot
 from tests.support.runs import QUICKSTART, make_worker
 from tests.support.waiting import wait_until
 from workers import plays as hosting
-from workers.outages import Chore
+from workers.outages import RetriedTask
 
 PLAYS = "/api/v1/plays/"
 STARTING = 180_000
@@ -81,7 +81,7 @@ def vault(transactional_db, api, member, tmp_path, monkeypatch):
     recipe = {"id": "vault", "environment": {"adapter": "vault", "name": "bank"}, "prompt": {"max_turns": 3}}
     assert api(member).post("/api/v1/recipes/", recipe).status_code == 201
     plays, stopped = hosting.Plays(worker), threading.Event()
-    looking = Chore("attend to plays", plays.attend).repeat(0.05, stopped)
+    looking = RetriedTask("poll plays", plays.poll).repeat(0.05, stopped)
     yield Player(api(member))
     stopped.set()
     looking.join()

@@ -203,3 +203,8 @@ def test_the_connection_comes_from_the_environment_or_the_local_file(offline, st
     assert "revoked" in offline.heldout("ls", env=local | {"HELDOUT_TOKEN": "wrong"}, status=2).stderr
     elsewhere = local | {"HELDOUT_URL": no_console["HELDOUT_URL"]}
     assert "goes only there" in offline.heldout("ls", env=elsewhere, status=2).stderr
+
+
+def test_the_commands_load_without_posix_modules(offline):
+    windows = "import heldout, sys; sys.modules['fcntl'] = None"
+    assert "sync" in offline.heldout("--help", program=["-c", f"{windows}; import heldout.__main__"]).stdout

@@ -30,7 +30,7 @@ from tests.results.working import launched, team_recipe
 from tests.support.browser import assert_accessible, screenshot
 from tests.support.runs import QUICKSTART, completion, external_run, finish, make_worker, queued_run, start
 from tests.sweeps.test_sweeps import Sweep
-from workers.unstored import attend
+from workers.unstored import poll
 
 MARK = "CONFIDENTIAL"
 
@@ -257,5 +257,5 @@ def test_a_worker_removes_what_it_had_set_aside_of_a_deleted_run(client, member,
     for name in ("unstored", "undelivered/notes", f"undelivered/{gone.id}/work", f"undelivered/{kept.id}"):
         (tmp_path / name).mkdir(parents=True)
     delete(f"runs/{gone.id}/")
-    attend(gone.worker, tmp_path / "jobs")
+    poll(gone.worker, tmp_path / "jobs")
     assert {path.name for path in (tmp_path / "undelivered").iterdir()} == {"notes", str(kept.id)}

@@ -10,7 +10,7 @@ from rest_framework.test import APIClient
 
 from console.services.folder import DataFolder
 from console.services.postgres import Postgres
-from console.services.supervision import Keeper
+from console.services.supervision import ServiceManager
 from teams.actions.credentials import create_token
 from teams.models import Membership, Role, Team, User
 
@@ -21,9 +21,9 @@ def django_db_modify_db_settings():
     if os.environ.get("HELDOUT_TEST_DATABASE_URL"):
         yield
         return
-    with Keeper(DataFolder.locate()) as keeper:
-        keeper.start(Postgres(keeper.folder))
-        keeper.wait_until_ready()
+    with ServiceManager(DataFolder.locate()) as services:
+        services.start(Postgres(services.folder))
+        services.wait_until_ready()
         yield
 
 

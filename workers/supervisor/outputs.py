@@ -25,7 +25,7 @@ from workers.unstored import written_at
 MAX_OUTPUTS = 10_000
 NAMED_IN_A_NOTE = 5
 # However often a large file is rewritten, storing it again takes at most a fiftieth of one core.
-REST_PER_SECOND_OF_STORING = 50
+PAUSE_PER_SECOND_OF_STORING = 50
 RETRY_SECONDS = 60
 NOT_A_FILE = "links and special files are never followed"
 NO_ROOM = "the console's storage had no room"
@@ -40,7 +40,7 @@ class _Changed(Exception):
     """The job wrote to the file while it was being read."""
 
 
-class _Unchanging:
+class _UnchangedFile:
     def __init__(self, file: BinaryIO, version: Version) -> None:
         self._file = file
         self._version = version
@@ -64,39 +64,39 @@ class Outputs:
         self._stored: dict[str, Version | None] = {}
         self._refused_until: dict[str, float] = {}
         # By folder, so that the stored files of a checkpoint are of one save.
-        self._resting_until: dict[str, float] = {}
+        self._throttled_until: dict[str, float] = {}
         self._left_out: dict[str, list[str]] = defaultdict(list)
-        self._next_look = 0.0
-        self.watch_for(())
+        self._next_scan = 0.0
+        self.set_secrets(())
 
-    def watch_for(self, secrets: Collection[str]) -> None:
+    def set_secrets(self, secrets: Collection[str]) -> None:
         self._secrets, self._masker = secrets, Masker(secrets)
 
     def follow(self) -> None:
         """Store each file that has stayed the same since the last scan."""
         now = time.monotonic()
-        if now < self._next_look:
+        if now < self._next_scan:
             return
         scan = ScanTimer()
-        files = self._look()
+        files = self._scan()
         pause = scan.pause()
         before, self._seen = self._seen, self._versions(files)
-        resting = {folder for folder, until in self._resting_until.items() if now < until}
+        throttled = {folder for folder, until in self._throttled_until.items() if now < until}
         for path, version in self._seen.items():
             # A save that has stalled must not take the place of one that was finished.
             is_stalled = version.writing and (stored := self._stored.get(path)) and not stored.writing
-            is_due = dirname(path) not in resting and now >= self._refused_until.get(path, 0)
+            is_due = dirname(path) not in throttled and now >= self._refused_until.get(path, 0)
             if before.get(path) == version and is_due and not is_stalled:
                 self._store(path, version, files[path], ended=False)
         # One scan later, so that a new checkpoint is stored before the one that it replaces is removed.
         self._remove(self._stored.keys() - self._seen.keys() - before.keys())
-        self._next_look = time.monotonic() + pause
+        self._next_scan = time.monotonic() + pause
 
     def collect(self, *, succeeded: bool) -> None:
         """For when the job has ended."""
         stored = Output.objects.filter(run_id=self._run_id).values_list("path", flat=True)
         self._stored = {path: self._stored.get(path) for path in stored}
-        files = self._look()
+        files = self._scan()
         for path, status in files.items():
             version = Version(stamp_of(status), self._open.was_open(status) and not succeeded)
             self._store(path, version, status, ended=True)
@@ -119,7 +119,7 @@ class Outputs:
             self._may_be_open = any(map(self._open.was_open, files.values()))
         return {path: Version(stamp_of(status), self._open.is_open(status)) for path, status in files.items()}
 
-    def _look(self) -> dict[str, os.stat_result]:
+    def _scan(self) -> dict[str, os.stat_result]:
         self._left_out.clear()
         found = walk(self._work, self._may_hold_outputs) if self._patterns else ()
         declared = [
@@ -133,14 +133,14 @@ class Outputs:
         if len(declared) > MAX_OUTPUTS:
             declared.sort(key=lambda each: (-each[1].st_size, each[0]))
         for path, status in declared:
-            if cause := self._objection(path, status, len(files), room):
+            if cause := self._reason_to_skip(path, status, len(files), room):
                 self._left_out[cause].append(path)
             else:
                 files[path] = status
                 room -= status.st_size
         return files
 
-    def _objection(self, path: str, status: os.stat_result, count: int, room: int) -> str | None:
+    def _reason_to_skip(self, path: str, status: os.stat_result, count: int, room: int) -> str | None:
         if not stat.S_ISREG(status.st_mode):
             return NOT_A_FILE
         if count >= MAX_OUTPUTS:
@@ -166,13 +166,13 @@ class Outputs:
         origin = Origin(status.st_size, written_at(status), version.writing, location, self._secrets)
         try:
             with file, suppress(_Changed):
-                store_output(self._run_id, path, _Unchanging(file, version), origin)
+                store_output(self._run_id, path, _UnchangedFile(file, version), origin)
                 self._stored[path] = version
         except StorageFull:
             self._left_out[NO_ROOM].append(path)
             self._refused_until[path] = time.monotonic() + RETRY_SECONDS
-        until = time.monotonic() + REST_PER_SECOND_OF_STORING * (time.thread_time() - began)
-        self._resting_until[dirname(path)] = max(until, self._resting_until.get(dirname(path), 0))
+        until = time.monotonic() + PAUSE_PER_SECOND_OF_STORING * (time.thread_time() - began)
+        self._throttled_until[dirname(path)] = max(until, self._throttled_until.get(dirname(path), 0))
 
     def _remove(self, paths: set[str]) -> None:
         # A file that has outgrown the quota keeps its last stored version, and so do all if the folder has gone.

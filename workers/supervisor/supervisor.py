@@ -24,7 +24,7 @@ from teams.actions.secrets import reveal
 from teams.refusals import Conflict, Refused
 from workers import unstored
 from workers.host import deadline_of
-from workers.outages import Chore, allow_long_transaction, beat_seconds, guard_connections
+from workers.outages import RetriedTask, allow_long_transaction, beat_seconds, guard_connections
 from workers.staging import stage
 from workers.supervisor.link import KeeperLink
 from workers.supervisor.outputs import NO_ROOM, Outputs
@@ -32,7 +32,7 @@ from workers.supervisor.spools import Spools
 
 BEAT_SECONDS = 1
 RENEWAL_SECONDS = 5
-SPOOL_LOOK_SECONDS = 0.25
+SPOOL_POLL_SECONDS = 0.25
 # The keeper does not wake us for all of its own notes in the log.
 QUIET_SECONDS = 2
 NOT_DECLARED = "no declared output matches it"
@@ -57,15 +57,15 @@ class Supervisor:
 
     def supervise(self) -> None:
         guard_connections(idle_seconds=settings.LEASE_SECONDS)
-        renewal = self._chore("renew the lease", self._renew)
+        renewal = self._task("renew the lease", self._renew)
         # If the run was given up while this process was starting, the keeper hears so before it may start the job.
         renewal.attempt()
         connection.close()
         renewal.repeat(self._beat, threading.Event())
-        pause = beat_seconds(SPOOL_LOOK_SECONDS)
+        pause = beat_seconds(SPOOL_POLL_SECONDS)
         threads = [
-            self._chore("deliver the log and events", self._follow_spools).repeat(pause, self._exited),
-            self._chore("move the files", self._move_files).repeat(self._beat, self._exited),
+            self._task("deliver the log and events", self._follow_spools).repeat(pause, self._exited),
+            self._task("move the files", self._move_files).repeat(self._beat, self._exited),
         ]
         self._link.wait()
         self._exited.set()
@@ -76,13 +76,13 @@ class Supervisor:
                 thread.join()
             self._retry("store the last results", lambda: self._finish(ending))
 
-    def _chore(self, what: str, work: Callable[[], object]) -> Chore:
-        return Chore(f"{what} of run {self._run_id}", work)
+    def _task(self, what: str, work: Callable[[], object]) -> RetriedTask:
+        return RetriedTask(f"{what} of run {self._run_id}", work)
 
     def _retry(self, what: str, work: Callable[[], object]) -> bool:
         """Gives up only for a worker that is leaving. The folder then waits for its return."""
-        chore = self._chore(what, work)
-        while not chore.attempt():
+        task = self._task(what, work)
+        while not task.attempt():
             if self._folder.is_hurried():
                 return False
             time.sleep(self._beat)
@@ -124,7 +124,7 @@ class Supervisor:
             self._link.order(failure=str(error))
         else:
             self._secrets = list(secrets.values())
-            self._outputs.watch_for(self._secrets)
+            self._outputs.set_secrets(self._secrets)
             self._link.order(secrets=secrets)
         self._staged = True
 

@@ -1,3 +1,5 @@
+"""A job's log and events on disk, on their way to the console."""
+
 from __future__ import annotations
 
 import errno
@@ -6,14 +8,17 @@ import threading
 import time
 from pathlib import Path
 
-# MERGED spool.py: An append-only stream on disk. It is kept in segments, so that what has been delivered can be
-# MERGED deleted.
-SEGMENT_BYTES = 16 * 1024 * 1024
+MEBIBYTE = 1024 * 1024
+SEGMENT_BYTES = 16 * MEBIBYTE
+TAIL_BYTES = MEBIBYTE
 FULL_DISK_PAUSE = 0.2
 
 
 class Spool:
-    """One process appends, and another reads. A segment is named after its offset, and no append spans two."""
+    """An append-only stream, kept in segments so that what has been delivered can be deleted.
+
+    One process appends, and another reads. A segment is named after its offset, and no append spans two.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -67,12 +72,9 @@ class Spool:
         return self.path / str(start)
 
 
-# MERGED log.py: A run's log on its way to the spool. Past the limit only its end is kept, and the cut is marked.
-MEBIBYTE = 1024 * 1024
-TAIL_BYTES = MEBIBYTE
-
-
 class Log:
+    """Writes a run's log to a spool. Past the limit only its end is kept, and the cut is marked."""
+
     def __init__(self, spool: Spool, limit_mb: int) -> None:
         self._spool = spool
         self._limit_mb = limit_mb

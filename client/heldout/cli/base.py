@@ -1,3 +1,8 @@
+"""What all commands share: output, --json, the connection, errors, exit statuses and common options.
+
+Names, reasons and logs are other people's text, so nothing that is printed may control the reader's terminal.
+"""
+
 from __future__ import annotations
 
 import argparse
@@ -19,12 +24,30 @@ from typing import Any, Protocol, TextIO
 from heldout.api import Client
 from heldout.errors import ApiError, HeldoutError, UnreachableError
 
-# MERGED terminal.py: Names, reasons and logs are other people's text. None of it may drive the reader's terminal.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Colours, erasing the line, and the step up that stacked progress bars take.
 _HARMLESS = r"\x1b\[[0-9;:]{0,64}m|\x1b\[[012]?K|\x1b\[1?A"
 _LOG_CONTROL = re.compile(rf"({_HARMLESS})|\x1b\[[0-?]{{0,64}}[@-~]|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]{0,64})?\Z")
+
+Handler = Callable[[argparse.Namespace], int]
+RETRY_SECONDS = 10
+_ID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+class Exit(IntEnum):
+    OK = 0
+    NOT_SUCCEEDED = 1
+    REFUSED = 2
+    NOT_IMPROVED = 3
+    UNREACHABLE = 4
+    DISAGREES = 5
+
+
+class Commands(Protocol):
+    def add_parser(self, name: str, **options: Any) -> argparse.ArgumentParser: ...
 
 
 def safe(text: object) -> str:
@@ -39,12 +62,12 @@ def write(stream: TextIO, text: str) -> None:
 
 
 def show(*lines: str) -> None:
-    """A command's result."""
+    """Prints a command's result on standard output."""
     write(sys.stdout, "".join(f"{safe(line)}\n" for line in lines))
 
 
 def say(*lines: str) -> None:
-    """Anything else. Nobody may be listening any more, and that must not end a job."""
+    """Prints a message on standard error. If that has been closed, it must not end a job."""
     with suppress(OSError):
         write(sys.stderr, "".join(f"{safe(line)}\n" for line in lines))
 
@@ -53,8 +76,16 @@ def print_json(value: Any) -> None:
     write(sys.stdout, json.dumps(value) + "\n")
 
 
+def print_result(args: argparse.Namespace, value: Any, *lines: str) -> None:
+    """`value` with --json, and otherwise `lines`."""
+    if args.json:
+        print_json(value)
+    else:
+        show(*lines)
+
+
 def local_time(moment: str) -> str:
-    """Of a time as the API writes it."""
+    """Formats one of the API's timestamps in the local time zone."""
     return f"{datetime.fromisoformat(moment.replace('Z', '+00:00')).astimezone():%Y-%m-%d %H:%M}"
 
 
@@ -83,25 +114,6 @@ class LogText:
         unfinished = _UNFINISHED.search(text)
         self._held = unfinished.group() if unfinished else ""
         return _LOG_CONTROL.sub(lambda found: found.group(1) or "", text.removesuffix(self._held))
-
-
-# MERGED frame.py: What all commands have in common: --json, the connection, errors and exit statuses.
-Handler = Callable[[argparse.Namespace], int]
-RETRY_SECONDS = 10
-_ID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-
-
-class Exit(IntEnum):
-    OK = 0
-    NOT_SUCCEEDED = 1
-    REFUSED = 2
-    NOT_IMPROVED = 3
-    UNREACHABLE = 4
-    DISAGREES = 5
-
-
-class Commands(Protocol):
-    def add_parser(self, name: str, **options: Any) -> argparse.ArgumentParser: ...
 
 
 def add_command(commands: Commands, name: str, handler: Handler, summary: str) -> argparse.ArgumentParser:
@@ -169,10 +181,6 @@ def _report(error: HeldoutError, args: argparse.Namespace) -> int:
     return Exit.UNREACHABLE if isinstance(error, UnreachableError) else Exit.REFUSED
 
 
-# MERGED options.py: Options that several commands share, and the ways people type their values.
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-
-
 def add_labels(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="what the run is called")
     parser.add_argument("--tag", dest="tags", metavar="TAG", action="append", help="may be repeated")
@@ -191,7 +199,7 @@ def add_following(parser: argparse.ArgumentParser) -> None:
 
 
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Only what was typed, so that the defaults stay the console's."""
+    """The options that were typed, so that the defaults stay the console's."""
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
 

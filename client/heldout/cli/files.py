@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-from datetime import datetime
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,9 @@ from heldout.cli.base import (
     add_run_argument,
     connect,
     find_run,
+    local_time,
     print_json,
+    print_result,
     say,
     show,
     table,
@@ -62,18 +63,15 @@ def export(args: argparse.Namespace) -> int:
     target = args.output or Path()
     if target.is_dir():
         target /= f"heldout-{run_id[:8]}.{'dataset.jsonl' if form == 'dataset' else form}"
-    return save(client, f"runs/{run_id}/{ROUTES[form]}", target, args.json, outputs=args.outputs)
+    return save(client, f"runs/{run_id}/{ROUTES[form]}", target, args, outputs=args.outputs)
 
 
-def save(client: Client, route: str, target: Path, as_json: bool, **query: Any) -> int:
+def save(client: Client, route: str, target: Path, args: argparse.Namespace, **query: Any) -> int:
     if target.exists() and not target.is_file():
         raise HeldoutError(f"{target} is not a regular file, so it cannot be replaced with the export.")
     target.parent.mkdir(parents=True, exist_ok=True)
     saved = client.download(route, target, **query)
-    if as_json:
-        print_json(saved)
-    else:
-        show(saved["path"])
+    print_result(args, saved, saved["path"])
     return Exit.OK
 
 
@@ -83,7 +81,7 @@ def pull(args: argparse.Namespace) -> int:
     folder, route = args.output or Path(f"heldout-{run_id[:8]}"), f"runs/{run_id}/outputs/"
     adapter = _adapter_of(client, run_id) if args.model else None
     outputs = _chosen(list(client.rows(route, limit=1000)), [*args.patterns, *([f"{adapter}/*"] if adapter else [])])
-    # Every file is judged before any is written.
+    # Every file is checked before any is written.
     targets = [_target(folder, output, args.force) for output in outputs]
     refusals = []
     for output, target in zip(outputs, targets):
@@ -134,7 +132,7 @@ def store(args: argparse.Namespace) -> int:
 
 
 def output_notes(run_id: str, page: Json) -> list[str]:
-    """What a page of the run's outputs says of the files that are not where one would look for them."""
+    """Warnings about missing, unfinished and unstored files, from a page of the run's outputs."""
     notes = [f"The declared output {pattern} is missing." for pattern in page["missing"]]
     if page["unfinished"]:
         notes.append(
@@ -149,14 +147,14 @@ def _unstored_notes(run_id: str, unstored: Json) -> list[str]:
     if not (count := unstored["count"]):
         return []
     rows = [("", file["path"], f"{file['size']:,} bytes", file["reason"]) for file in unstored["files"][:NAMED]]
-    until = datetime.fromisoformat(unstored["kept_until"].replace("Z", "+00:00")).astimezone()
+    until = local_time(unstored["kept_until"])
     return [
         f"{count:,} file{'s' * (count != 1)} that the job made {'was' if count == 1 else 'were'} not stored:",
         *table(rows),
         *([f"  and {count - NAMED:,} more"] if count > NAMED else []),
-        f"Kept until {until:%Y-%m-%d %H:%M}, and then deleted."
+        f"Kept until {until}, and then deleted."
         if unstored["expired"]
-        else f"Kept on the worker until {until:%Y-%m-%d %H:%M}. To store as outputs: heldout store {run_id[:8]}",
+        else f"Kept on the worker until {until}. To store as outputs: heldout store {run_id[:8]}",
     ]
 
 

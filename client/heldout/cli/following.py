@@ -1,3 +1,5 @@
+"""Follows a run and prints its log, progress and summary. What is not known is never printed as zero."""
+
 from __future__ import annotations
 
 import argparse
@@ -5,42 +7,9 @@ import os
 import sys
 
 from heldout.api import Client, Json, is_over
-from heldout.cli.base import Exit, LogText, connect, print_json, safe, say, show, table, width, write
+from heldout.cli.base import Exit, LogText, connect, print_json, print_result, safe, say, show, table, width, write
 from heldout.cli.files import output_notes
 
-
-# MERGED log_printer.py:
-class LogPrinter:
-    """Prints what is new in a run's log: exactly to a file or pipe, and made harmless to a terminal."""
-
-    def __init__(self, client: Client, *, as_json: bool = False) -> None:
-        self._client = client
-        self._as_json = as_json
-        self._text = LogText()
-        self._offset = 0
-        self._on_terminal = sys.stdout.isatty() and not as_json
-        self.mid_line = False
-
-    def catch_up(self, run: Json) -> None:
-        for piece in self._client.log(run["id"], self._offset, run["log_size"]):
-            start, self._offset = self._offset, self._offset + len(piece)
-            if self._as_json:
-                final = is_over(run) and self._offset == run["log_size"]
-                print_json({"offset": start, "text": self._text.plain(piece, final=final)})
-            elif self._on_terminal:
-                write(sys.stdout, self._text.for_terminal(piece))
-            else:
-                sys.stdout.buffer.write(piece)
-                sys.stdout.flush()
-            self.mid_line = not (self._as_json or piece.endswith(b"\n"))
-
-    def close(self) -> None:
-        if self._on_terminal:
-            write(sys.stdout, "\x1b[0m" + "\n" * self.mid_line)
-            self.mid_line = False
-
-
-# MERGED summary.py: A run in words. What is not known is never printed as zero.
 UNKNOWN = "-"
 _STOPPED = {
     "user": "by a user",
@@ -50,6 +19,85 @@ _STOPPED = {
 }
 _EARLIER_RUNS = 5
 _CELLS = ("fixed", "regressed", "both_passed", "both_failed")
+
+BAR_CELLS = 20
+
+OUTAGE_SECONDS = 600
+
+
+def wants_to_follow(args: argparse.Namespace) -> bool:
+    return args.follow or args.fail_unless_improved
+
+
+def started(client: Client, run: Json, args: argparse.Namespace, *, with_log: bool = False) -> int:
+    """Prints the link of a run that was just launched, and follows it if asked. Returns the exit status."""
+    if wants_to_follow(args):
+        say(client.link(run["id"]))
+        log = LogPrinter(following_client()) if with_log and not args.json else None
+        return ended(client, follow(run, log), args, after_log=log)
+    if args.json:
+        print_json(run)
+    else:
+        say(f"{run['name']} is {state_of(run)}")
+        show(client.link(run["id"]))
+    return Exit.OK
+
+
+def follow(run: Json, log: LogPrinter | None = None) -> Json:
+    progress = _Progress()
+    try:
+        for latest in following_client().watch(run["id"]):
+            run = latest
+            if log:
+                progress.clear()
+                log.catch_up(run)
+            if not (is_over(run) or (log and log.mid_line)):
+                progress.update(run)
+    except KeyboardInterrupt:
+        progress.clear()
+        say(f"The run goes on. To end it: heldout stop {run['id'][:8]}")
+        raise
+    finally:
+        progress.clear()
+        if log:
+            log.close()
+    return run
+
+
+def ended(client: Client, run: Json, args: argparse.Namespace, after_log: LogPrinter | None = None) -> int:
+    if after_log and run["log_size"]:
+        show(*[""] * (1 + after_log.mid_line))
+    return _exit_status(run, print_run(client, run, args), args)
+
+
+def print_run(client: Client, run: Json, args: argparse.Namespace) -> Json | None:
+    """Returns the comparison, which is asked for anew: evidence may have changed since the run ended."""
+    comparison = client.comparison(run["id"]) if run["concluded_at"] else None
+    outputs = client.get(f"runs/{run['id']}/outputs/", limit=1) if run["ingested_at"] else None
+    print_result(
+        args,
+        {**run, "comparison": comparison, "unstored": outputs and outputs["unstored"]},
+        *describe(run, client.link(run["id"]), comparison),
+    )
+    if outputs and (notes := output_notes(run["id"], outputs)):
+        if args.json:
+            say(*notes)
+        else:
+            show("", *notes)
+    return comparison
+
+
+def _exit_status(run: Json, comparison: Json | None, args: argparse.Namespace) -> int:
+    if run["status"] != "succeeded":
+        return Exit.NOT_SUCCEEDED
+    if args.fail_unless_improved and not (comparison and comparison["verdict"] == "improved"):
+        return Exit.NOT_IMPROVED
+    return Exit.OK
+
+
+def following_client() -> Client:
+    """One that waits out a restart of the console."""
+    return connect(OUTAGE_SECONDS)
 
 
 def state_of(run: Json) -> str:
@@ -134,12 +182,39 @@ def _tasks(comparison: Json) -> str:
     return ", ".join(f"{count:,} {name}" for count, name in counts if count is not None)
 
 
-# MERGED progress.py: Where a run has got to, on standard error: a bar on a terminal, and otherwise a line for each
-# MERGED tenth.
-BAR_CELLS = 20
+class LogPrinter:
+    """Prints what is new in a run's log: exactly to a file or pipe, and made harmless to a terminal."""
+
+    def __init__(self, client: Client, *, as_json: bool = False) -> None:
+        self._client = client
+        self._as_json = as_json
+        self._text = LogText()
+        self._offset = 0
+        self._on_terminal = sys.stdout.isatty() and not as_json
+        self.mid_line = False
+
+    def catch_up(self, run: Json) -> None:
+        for piece in self._client.log(run["id"], self._offset, run["log_size"]):
+            start, self._offset = self._offset, self._offset + len(piece)
+            if self._as_json:
+                final = is_over(run) and self._offset == run["log_size"]
+                print_json({"offset": start, "text": self._text.plain(piece, final=final)})
+            elif self._on_terminal:
+                write(sys.stdout, self._text.for_terminal(piece))
+            else:
+                sys.stdout.buffer.write(piece)
+                sys.stdout.flush()
+            self.mid_line = not (self._as_json or piece.endswith(b"\n"))
+
+    def close(self) -> None:
+        if self._on_terminal:
+            write(sys.stdout, "\x1b[0m" + "\n" * self.mid_line)
+            self.mid_line = False
 
 
-class Progress:
+class _Progress:
+    """On standard error: a bar on a terminal, and otherwise a line for each tenth."""
+
     def __init__(self) -> None:
         self._on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._drawn = False
@@ -190,78 +265,3 @@ def _fitted(line: str) -> str:
     while width(line) > room:
         line = line[:-1]
     return line
-
-
-# MERGED following.py: Waiting for a run, and telling a person or a script how it ended.
-# Long enough for the console to be restarted under a run.
-OUTAGE_SECONDS = 600
-
-
-def patient_client() -> Client:
-    return connect(OUTAGE_SECONDS)
-
-
-def wants_to_follow(args: argparse.Namespace) -> bool:
-    return args.follow or args.fail_unless_improved
-
-
-def started(client: Client, run: Json, args: argparse.Namespace, *, with_log: bool = False) -> int:
-    """What every command that starts a run does next."""
-    if wants_to_follow(args):
-        say(client.link(run["id"]))
-        log = LogPrinter(patient_client()) if with_log and not args.json else None
-        return ended(client, follow(run, log), args, after_log=log)
-    if args.json:
-        print_json(run)
-    else:
-        say(f"{run['name']} is {state_of(run)}")
-        show(client.link(run["id"]))
-    return Exit.OK
-
-
-def follow(run: Json, log: LogPrinter | None = None) -> Json:
-    progress = Progress()
-    try:
-        for latest in patient_client().watch(run["id"]):
-            run = latest
-            if log:
-                progress.clear()
-                log.catch_up(run)
-            if not (is_over(run) or (log and log.mid_line)):
-                progress.update(run)
-    except KeyboardInterrupt:
-        progress.clear()
-        say(f"The run goes on. To end it: heldout stop {run['id'][:8]}")
-        raise
-    finally:
-        progress.clear()
-        if log:
-            log.close()
-    return run
-
-
-def ended(client: Client, run: Json, args: argparse.Namespace, after_log: LogPrinter | None = None) -> int:
-    if after_log and run["log_size"]:
-        show(*[""] * (1 + after_log.mid_line))
-    return exit_status(run, print_run(client, run, args), args)
-
-
-def print_run(client: Client, run: Json, args: argparse.Namespace) -> Json | None:
-    """Returns the comparison, which is asked for anew: evidence may have changed since the run ended."""
-    comparison = client.comparison(run["id"]) if run["concluded_at"] else None
-    outputs = client.get(f"runs/{run['id']}/outputs/", limit=1) if run["ingested_at"] else None
-    if args.json:
-        print_json({**run, "comparison": comparison, "unstored": outputs and outputs["unstored"]})
-    else:
-        show(*describe(run, client.link(run["id"]), comparison))
-    if outputs and (notes := output_notes(run["id"], outputs)):
-        say(*notes) if args.json else show("", *notes)
-    return comparison
-
-
-def exit_status(run: Json, comparison: Json | None, args: argparse.Namespace) -> int:
-    if run["status"] != "succeeded":
-        return Exit.NOT_SUCCEEDED
-    if args.fail_unless_improved and not (comparison and comparison["verdict"] == "improved"):
-        return Exit.NOT_IMPROVED
-    return Exit.OK

@@ -31,7 +31,7 @@ from heldout.cli.packing import add_include, pack
 from heldout.errors import HeldoutError
 from heldout.reporting import PHASES
 
-_OF_A_TRIAL = (
+_TRIAL_FILES = (
     "config.json",
     "result.json",
     "agent/**/*trajectory*.json",
@@ -122,7 +122,7 @@ def _pack_jobs(jobs: dict[str, Path], archive: Path) -> None:
         for prefix, folder in jobs.items():
             if not folder.is_dir():
                 raise HeldoutError(f"{folder} is not a folder.")
-            for path in sorted({path for name in _OF_A_TRIAL for path in folder.rglob(name) if path.is_file()}):
+            for path in sorted({path for name in _TRIAL_FILES for path in folder.rglob(name) if path.is_file()}):
                 entry = zipfile.ZipInfo(f"{prefix}{folder.resolve().name}/{path.relative_to(folder).as_posix()}")
                 zipped.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
 
@@ -132,4 +132,4 @@ def trajectories(args: argparse.Namespace) -> int:
     run_id = find_run(client, args.run)["id"]
     target = args.output or Path(f"trajectories-{run_id[:8]}.zip")
     filters = given(args, "phase", "outcome", "harness")
-    return save(client, f"runs/{run_id}/trajectories.zip", target, args.json, **filters)
+    return save(client, f"runs/{run_id}/trajectories.zip", target, args, **filters)

@@ -13,7 +13,7 @@ from heldout.cli.base import Exit, connect, print_json, say
 from heldout.cli.following import ended
 from heldout.errors import ApiError, HeldoutError
 from heldout.here.delivery import Delivery, Reporter
-from heldout.here.folder import SpoolFolder, find_placement, spool_root, take_seat, try_lock
+from heldout.here.folder import SpoolFolder, claim_run_key, find_placement, spool_root, try_lock
 from heldout.here.job import Job
 from heldout.protocol import without_arguments
 from heldout.transport import NotConfiguredError
@@ -60,11 +60,11 @@ def _make_folder(command: list[str], body: Json, args: argparse.Namespace, held:
     placement, root = find_placement([command, body, args.env], args.job_key, args.ranks), spool_root()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     if placement.key and placement.ranks == 1 and not args.job_key:
-        key, seat = take_seat(root, placement)
-        held.enter_context(seat)
+        key, key_lock = claim_run_key(root, placement)
+        held.enter_context(key_lock)
         placement = dataclasses.replace(placement, key=key)
     folder = SpoolFolder.create(root)
-    if lock := try_lock(folder.pulse):
+    if lock := try_lock(folder.heartbeat_file):
         held.enter_context(lock)
     folder.describe(body, placement)
     return folder

@@ -31,15 +31,15 @@ def add_include(parser: argparse._ActionsContainer) -> None:
 
 def pack(folder: Path, archive: Path, include: Sequence[str] = ()) -> int:
     """The same files always give the same bytes, so the hash identifies the code. Returns how many there are."""
-    paths = _without_credentials(folder.resolve(), _wanted(folder.resolve()), include)
+    paths = _without_credentials(folder.resolve(), _code_files(folder.resolve()), include)
     with zipfile.ZipFile(archive, "w") as zipped:
         for path in paths:
             _add(zipped, folder.resolve(), path)
     return len(paths)
 
 
-def _wanted(folder: Path) -> list[Path]:
-    listed = sorted(set(_listed(folder)))
+def _code_files(folder: Path) -> list[Path]:
+    listed = sorted(set(_list_files(folder)))
     # A virtual environment does not work on another machine, and a data folder holds a console's keys.
     unwanted = {path.parent for path in listed if path.name == "pyvenv.cfg"} - {folder} | {data_dir().resolve()}
     unwanted |= {parent for parent in {path.parent for path in listed} if _is_data_folder(parent)}
@@ -79,12 +79,12 @@ def _is_data_folder(folder: Path) -> bool:
     return (folder / "addresses.json").exists() and (folder / "connection.json").exists()
 
 
-def _listed(folder: Path) -> Iterator[Path]:
+def _list_files(folder: Path) -> Iterator[Path]:
     for path in _by_git(folder) if shutil.which("git") else _without_git(folder):
         if path.is_symlink() or path.is_file():
             yield path
         elif path.is_dir() and path != folder and (path / ".git").exists():
-            yield from _listed(path)
+            yield from _list_files(path)
 
 
 def _by_git(folder: Path) -> list[Path]:

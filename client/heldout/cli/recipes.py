@@ -7,7 +7,19 @@ from pathlib import Path
 from urllib.parse import quote
 
 from heldout.api import Client, Json
-from heldout.cli.base import Commands, Exit, add_command, add_limits, connect, given, print_json, say, show, table
+from heldout.cli.base import (
+    Commands,
+    Exit,
+    add_command,
+    add_limits,
+    connect,
+    given,
+    print_json,
+    print_result,
+    say,
+    show,
+    table,
+)
 from heldout.cli.following import follow
 from heldout.errors import ApiError, HeldoutError
 
@@ -48,7 +60,7 @@ def save(args: argparse.Namespace) -> int:
     recipe = client.send("POST", "recipes/", args.file, "application/toml")
     if args.qualify and not recipe["available"]:
         return _qualify(client, recipe, args)
-    _print(recipe, args)
+    print_result(args, recipe, f"{recipe['id']}: {_state(recipe)}")
     return Exit.OK
 
 
@@ -58,10 +70,7 @@ def export(args: argparse.Namespace) -> int:
     target = args.output or Path(f"{recipe['id']}.toml")
     kind = "json" if target.suffix.lower() == ".json" else "toml"
     written = client.download(f"{_path(recipe['id'])}export/", target, format=kind)
-    if args.json:
-        print_json(written)
-    else:
-        show(written["path"])
+    print_result(args, written, written["path"])
     return Exit.OK
 
 
@@ -75,7 +84,7 @@ def _qualify(client: Client, recipe: Json, args: argparse.Namespace) -> int:
     say(client.link(run["id"]))
     succeeded = follow(run)["status"] == "succeeded"
     recipe = _find(client, recipe["id"])
-    _print(recipe, args)
+    print_result(args, recipe, f"{recipe['id']}: {_state(recipe)}")
     return Exit.OK if succeeded and recipe["available"] else Exit.NOT_SUCCEEDED
 
 
@@ -90,13 +99,6 @@ def _find(client: Client, recipe_id: str) -> Json:
 
 def _path(recipe_id: str) -> str:
     return f"recipes/{quote(recipe_id, safe='@')}/"
-
-
-def _print(recipe: Json, args: argparse.Namespace) -> None:
-    if args.json:
-        print_json(recipe)
-    else:
-        show(f"{recipe['id']}: {_state(recipe)}")
 
 
 def _tasks(source: Json) -> str:

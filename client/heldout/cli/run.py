@@ -100,7 +100,7 @@ def run(args: argparse.Namespace) -> int:
     )
     client = connect()
     if not args.idempotency_key:
-        _check_first(client, body)
+        _preview(client, body)
     body["inputs"] = [_input(client, name, source) for name, source in args.input or []]
     body["code"] = _code(client, args)
     if not (args.outputs or wants_to_follow(args) or args.json):
@@ -120,11 +120,11 @@ def _command(words: list[str]) -> list[str]:
     words = words[1:] if words[:1] == ["--"] else words
     if not words or not words[0].strip():
         raise HeldoutError("Give the command after --, as in: heldout run -- python train.py")
-    is_a_line = len(words) == 1 and re.search(r"[\s;|&<>]", words[0]) and not shutil.which(words[0])
-    return ["sh", "-c", words[0]] if is_a_line else words
+    is_shell_line = len(words) == 1 and re.search(r"[\s;|&<>]", words[0]) and not shutil.which(words[0])
+    return ["sh", "-c", words[0]] if is_shell_line else words
 
 
-def _check_first(client: Client, body: Json) -> None:
+def _preview(client: Client, body: Json) -> None:
     """So that a missing limit or a spent budget is refused before a long upload."""
     if blockers := client.post("runs/preview/", body)["blockers"]:
         raise ApiError(400, {**blockers[0], "errors": blockers})

@@ -1,3 +1,5 @@
+"""`ls`, `show`, `logs`, `stop`, `resume`, `merge`, `delete` and `uploads`."""
+
 from __future__ import annotations
 
 import argparse
@@ -19,6 +21,7 @@ from heldout.cli.base import (
     local_time,
     positive,
     print_json,
+    print_result,
     say,
     show,
     table,
@@ -29,7 +32,7 @@ from heldout.cli.following import (
     cost_of,
     ended,
     follow,
-    patient_client,
+    following_client,
     print_run,
     started,
     state_of,
@@ -37,11 +40,12 @@ from heldout.cli.following import (
 )
 from heldout.errors import HeldoutError
 
-# MERGED look.py: `ls`, `show` and `logs`.
 PAGE_ROWS = 200
 
+_LISTS = {"task_set": "task-sets/", "grader": "graders/", "upload": "uploads/"}
 
-def _register_look(commands: Commands) -> None:
+
+def register(commands: Commands) -> None:
     parser = add_command(commands, "ls", list_runs, "list the team's runs, newest first")
     parser.add_argument("words", metavar="WORD", nargs="*", help="searched for in names, labels, tags and notes")
     parser.add_argument("--status", action="append", help="may be repeated")
@@ -58,6 +62,33 @@ def _register_look(commands: Commands) -> None:
     parser = add_command(commands, "logs", logs, "print a run's log")
     add_run_argument(parser)
     parser.add_argument("-f", "--follow", action="store_true", help="to the end; exit 1 unless the run succeeded")
+
+    parser = add_command(commands, "stop", stop, "stop a queued or running run; its outputs are kept")
+    add_run_argument(parser)
+    parser.add_argument("-f", "--follow", action="store_true", help="wait until it has ended")
+
+    parser = add_command(commands, "resume", resume, "start a new run from an ended one's outputs")
+    add_run_argument(parser)
+    add_limits(parser)
+    parser.add_argument("--no-time-limit", action="store_true", help="drop the ended run's time limit")
+    add_following(parser)
+
+    parser = add_command(commands, "delete", delete, "erase an ended run, a recipe, a task set, a grader or an upload")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("run", metavar="RUN", nargs="?", help="a run's id, the start of it, or its link")
+    what.add_argument("--recipe", metavar="NAME", help="all its versions")
+    for kind in _LISTS:
+        what.add_argument(f"--{kind.replace('_', '-')}", metavar="ID", help="its id, name or SHA-256")
+    parser.add_argument("--dry-run", action="store_true", help="only say what depends on it")
+    parser.add_argument("--force", action="store_true", help="do not ask, even if ended runs depend on it")
+
+    add_command(commands, "uploads", list_uploads, "list the team's uploads, newest first")
+
+    parser = add_command(commands, "merge", merge, "merge a run's adapter into its base model, on a worker")
+    add_run_argument(parser)
+    add_limits(parser)
+    parser.add_argument("-f", "--follow", action="store_true", help="wait for the end; exit 1 unless it succeeded")
+    parser.set_defaults(fail_unless_improved=False)
 
 
 def list_runs(args: argparse.Namespace) -> int:
@@ -98,7 +129,7 @@ def show_run(args: argparse.Namespace) -> int:
 def logs(args: argparse.Namespace) -> int:
     client = connect()
     run = find_run(client, args.run)
-    printer = LogPrinter(patient_client() if args.follow else client, as_json=args.json)
+    printer = LogPrinter(following_client() if args.follow else client, as_json=args.json)
     if not args.follow:
         printer.catch_up(run)
         printer.close()
@@ -110,28 +141,12 @@ def logs(args: argparse.Namespace) -> int:
     return Exit.NOT_SUCCEEDED
 
 
-# MERGED control.py: `stop` and `resume`.
-def _register_control(commands: Commands) -> None:
-    parser = add_command(commands, "stop", stop, "stop a queued or running run; its outputs are kept")
-    add_run_argument(parser)
-    parser.add_argument("-f", "--follow", action="store_true", help="wait until it has ended")
-
-    parser = add_command(commands, "resume", resume, "start a new run from an ended one's outputs")
-    add_run_argument(parser)
-    add_limits(parser)
-    parser.add_argument("--no-time-limit", action="store_true", help="drop the ended run's time limit")
-    add_following(parser)
-
-
 def stop(args: argparse.Namespace) -> int:
     client = connect()
     run = client.stop(find_run(client, args.run)["id"])
     if args.follow:
         run = follow(run)
-    if args.json:
-        print_json(run)
-    else:
-        show(f"{run['id'][:8]} {state_of(run)}")
+    print_result(args, run, f"{run['id'][:8]} {state_of(run)}")
     # Nobody can say that a lost run's processes are gone.
     return Exit.NOT_SUCCEEDED if args.follow and run["status"] == "lost" else Exit.OK
 
@@ -152,21 +167,14 @@ def resume(args: argparse.Namespace) -> int:
     return started(client, run, args, with_log=run["kind"] == "custom")
 
 
-# MERGED delete.py: `delete`, and `uploads`, which lists what else there is to delete.
-_LISTS = {"task_set": "task-sets/", "grader": "graders/", "upload": "uploads/"}
-
-
-def _register_delete(commands: Commands) -> None:
-    parser = add_command(commands, "delete", delete, "erase an ended run, a recipe, a task set, a grader or an upload")
-    what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("run", metavar="RUN", nargs="?", help="a run's id, the start of it, or its link")
-    what.add_argument("--recipe", metavar="NAME", help="all its versions")
-    for kind in _LISTS:
-        what.add_argument(f"--{kind.replace('_', '-')}", metavar="ID", help="its id, name or SHA-256")
-    parser.add_argument("--dry-run", action="store_true", help="only say what depends on it")
-    parser.add_argument("--force", action="store_true", help="do not ask, even if ended runs depend on it")
-
-    add_command(commands, "uploads", list_uploads, "list the team's uploads, newest first")
+def merge(args: argparse.Namespace) -> int:
+    client = connect()
+    route = f"runs/{find_run(client, args.run)['id']}/model/merge/"
+    run = client.post(route, given(args, "spending_limit", "time_limit"), idempotency_key=args.idempotency_key)
+    status = started(client, run, args, with_log=True)
+    if not status:
+        say(f"To fetch the model{'' if args.follow else ' once it has ended'}: heldout pull {run['id'][:8]}")
+    return status
 
 
 def delete(args: argparse.Namespace) -> int:
@@ -181,21 +189,11 @@ def delete(args: argparse.Namespace) -> int:
         _confirm(name, found, args)
         # A recipe that has runs is otherwise only archived.
         client.delete(path, force=args.force or bool(found["dependents"]))
-    if args.json:
-        print_json({"deleted": not args.dry_run, **found})
-    else:
-        show(f"{name} was not deleted: this was a dry run." if args.dry_run else f"{name} was deleted.")
-    return Exit.OK
-
-
-def list_uploads(args: argparse.Namespace) -> int:
-    uploads = list(connect().rows("uploads/"))
-    if args.json:
-        print_json(uploads)
-    elif uploads:
-        show(*table([("ID", "BYTES", "NAME"), *((each["id"], f"{each['size']:,}", each["name"]) for each in uploads)]))
-    else:
-        say("There are no uploads.")
+    print_result(
+        args,
+        {"deleted": not args.dry_run, **found},
+        f"{name} was not deleted: this was a dry run." if args.dry_run else f"{name} was deleted.",
+    )
     return Exit.OK
 
 
@@ -229,27 +227,12 @@ def _find(client: Client, args: argparse.Namespace) -> tuple[str, str]:
     return f"{_LISTS[kind]}{rows[0]['id']}/", rows[0]["name"]
 
 
-# MERGED merge.py: `merge`: a run's adapter and its base as one model.
-def _register_merge(commands: Commands) -> None:
-    parser = add_command(commands, "merge", merge, "merge a run's adapter into its base model, on a worker")
-    add_run_argument(parser)
-    add_limits(parser)
-    parser.add_argument("-f", "--follow", action="store_true", help="wait for the end; exit 1 unless it succeeded")
-    parser.set_defaults(fail_unless_improved=False)
-
-
-def merge(args: argparse.Namespace) -> int:
-    client = connect()
-    route = f"runs/{find_run(client, args.run)['id']}/model/merge/"
-    run = client.post(route, given(args, "spending_limit", "time_limit"), idempotency_key=args.idempotency_key)
-    status = started(client, run, args, with_log=True)
-    if not status:
-        say(f"To fetch the model{'' if args.follow else ' once it has ended'}: heldout pull {run['id'][:8]}")
-    return status
-
-
-def register(commands: Commands) -> None:
-    _register_look(commands)
-    _register_control(commands)
-    _register_delete(commands)
-    _register_merge(commands)
+def list_uploads(args: argparse.Namespace) -> int:
+    uploads = list(connect().rows("uploads/"))
+    if args.json:
+        print_json(uploads)
+    elif uploads:
+        show(*table([("ID", "BYTES", "NAME"), *((each["id"], f"{each['size']:,}", each["name"]) for each in uploads)]))
+    else:
+        say("There are no uploads.")
+    return Exit.OK

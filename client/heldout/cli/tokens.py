@@ -5,7 +5,19 @@ from __future__ import annotations
 import argparse
 
 from heldout.api import Json
-from heldout.cli.base import Commands, Exit, add_command, connect, local_time, positive, print_json, say, show, table
+from heldout.cli.base import (
+    Commands,
+    Exit,
+    add_command,
+    connect,
+    local_time,
+    positive,
+    print_json,
+    print_result,
+    say,
+    show,
+    table,
+)
 from heldout.errors import HeldoutError
 
 
@@ -55,11 +67,8 @@ def revoke(args: argparse.Namespace) -> int:
     if len(found) != 1:
         cause = "More than one token has that name" if found else "There is no such token"
         raise HeldoutError(f"{cause}. Give a prefix from `heldout token ls`.")
-    client.send("DELETE", f"tokens/{found[0]['id']}/", b"", "application/json")
-    if args.json:
-        print_json(found[0])
-    else:
-        show(f"Revoked {found[0]['name']}.")
+    client.delete(f"tokens/{found[0]['id']}/")
+    print_result(args, found[0], f"Revoked {found[0]['name']}.")
     return Exit.OK
 
 

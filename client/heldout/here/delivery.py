@@ -123,16 +123,16 @@ class Reporter:
         pause = 0.0
         while not self._closing.wait(pause):
             with suppress(OSError):
-                self._delivery.folder.pulse.touch()
+                self._delivery.folder.heartbeat_file.touch()
                 self.stop_requested |= bool(self._delivery.folder.read("stop"))
             try:
-                pause = 0.2 if self._client and self._round(self._client) else SEND_SECONDS
+                pause = 0.2 if self._client and self._send_once(self._client) else SEND_SECONDS
             except (HeldoutError, OSError) as error:
                 if self.problem is None:
                     self._say(f"{str(error).rstrip('.')}. The job goes on, and is spooled to disk.")
                 self.problem, pause = str(error), RETRY_SECONDS
 
-    def _round(self, client: Client) -> bool:
+    def _send_once(self, client: Client) -> bool:
         run_id = self._delivery.open(client)
         if time.monotonic() >= self._next_heartbeat:
             self.stop_requested = client.heartbeat(run_id)["stop"]
@@ -156,7 +156,7 @@ class Reporter:
 
 def ending_of(folder: SpoolFolder) -> Json | None:
     """None while the job runs, or its wrapper is still delivering."""
-    lock = try_lock(folder.pulse)
+    lock = try_lock(folder.heartbeat_file)
     if lock is None:
         return None
     lock.close()
@@ -190,4 +190,4 @@ def _is_restarted_as(earlier: SpoolFolder, later: SpoolFolder) -> bool:
 def _may_be_running(folder: SpoolFolder) -> bool:
     if folder.job["host"] == socket.gethostname():
         return bool(marked(folder.job["name"]))
-    return time.time() - folder.pulse.stat().st_mtime < STALE_SECONDS
+    return time.time() - folder.heartbeat_file.stat().st_mtime < STALE_SECONDS

@@ -1,3 +1,5 @@
+"""One job's spool folder. It holds everything that a later `heldout sync` needs, and no token."""
+
 from __future__ import annotations
 
 import fcntl
@@ -19,24 +21,6 @@ from heldout.errors import HeldoutError
 from heldout.reporting import to_json
 from heldout.transport import data_dir
 
-
-# MERGED locks.py:
-def try_lock(path: Path) -> IO[bytes] | None:
-    """None if another process holds it. Closing the file lets it go, and so does any kind of death."""
-    file = path.open("ab")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    except OSError:
-        # Some cluster file systems offer no locks, and a job must run on them all the same.
-        pass
-    return file
-
-
-# MERGED placement.py: Which job this process belongs to, so that ranks and restarts find one run without talking to
-# MERGED each other.
 # SLURM_NTASKS is left out: a batch script has it too, and runs only once.
 RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE"),
@@ -48,52 +32,13 @@ RESTART_VARIABLES = ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT")
 
 @dataclass(frozen=True)
 class Placement:
+    """Which job a process belongs to, so that ranks and restarts find one run without talking to each other."""
+
     # None when nothing else can belong to this run.
     key: str | None = None
     rank: int = 0
     ranks: int = 1
     restart: int = 0
-
-
-def find_placement(launch: Any, key: str | None, ranks: int | None) -> Placement:
-    job = key or _slurm_job()
-    if job is None:
-        if ranks not in (None, 1):
-            raise HeldoutError("Outside Slurm, ranks find each other by a shared --job-key.")
-        return Placement()
-    rank, size = next(((_number(own), _number(all_)) for own, all_ in RANK_VARIABLES if _set(own, all_)), (None, 1))
-    ranks = ranks or size
-    rank = 0 if ranks == 1 else _number("RANK") if rank is None and _set("RANK") else rank
-    if rank is None or rank >= ranks:
-        raise HeldoutError(f"With {ranks} ranks, each needs the variable RANK set to a number from 0 to {ranks - 1}.")
-    # One allocation may run several commands, and each is a run of its own. A key that the user gave is their word.
-    digest = hashlib.sha256(to_json([job, None if key else launch], sort_keys=True).encode()).hexdigest()
-    return Placement(f"here-{digest[:40]}", rank, ranks, sum(_number(name) for name in RESTART_VARIABLES))
-
-
-def take_seat(root: Path, placement: Placement) -> tuple[str, IO[bytes]]:
-    """The same command, started twice side by side, makes two runs. The key is held until the file is closed."""
-    (root / ".seats").mkdir(exist_ok=True)
-    keys = (f"{placement.key}-{seat}" for seat in count())
-    return next((key, lock) for key in keys if (lock := try_lock(root / ".seats" / key)))
-
-
-def _slurm_job() -> str | None:
-    job = os.environ.get("SLURM_JOB_ID")
-    return f"slurm {os.environ.get('SLURM_CLUSTER_NAME', '')} {job}" if job else None
-
-
-def _set(*names: str) -> bool:
-    return all(os.environ.get(name, "").isdecimal() for name in names)
-
-
-def _number(name: str) -> int:
-    return int(os.environ[name]) if _set(name) else 0
-
-
-# MERGED folder.py: One job's spool folder. It holds everything that a later `heldout sync` needs, and no token.
-def spool_root() -> Path:
-    return Path(os.environ.get("HELDOUT_SPOOL_DIR") or data_dir() / "unsent").expanduser().absolute()
 
 
 class SpoolFolder:
@@ -104,7 +49,7 @@ class SpoolFolder:
         self.events_file = self.appended.path / "0"
         self.failure_file = path / "failure"
         # Locked by the wrapper, which also touches it to tell other hosts that it lives.
-        self.pulse = path / "pulse"
+        self.heartbeat_file = path / "pulse"
         self.copies = path / "outputs"
 
     @classmethod
@@ -150,3 +95,57 @@ class SpoolFolder:
         # First, so that what a crash leaves here is not taken for a job.
         (self.path / "job.json").unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
+
+
+def spool_root() -> Path:
+    return Path(os.environ.get("HELDOUT_SPOOL_DIR") or data_dir() / "unsent").expanduser().absolute()
+
+
+def find_placement(launch: Any, key: str | None, ranks: int | None) -> Placement:
+    job = key or _slurm_job()
+    if job is None:
+        if ranks not in (None, 1):
+            raise HeldoutError("Outside Slurm, ranks find each other by a shared --job-key.")
+        return Placement()
+    rank, size = next(((_number(own), _number(all_)) for own, all_ in RANK_VARIABLES if _set(own, all_)), (None, 1))
+    ranks = ranks or size
+    rank = 0 if ranks == 1 else _number("RANK") if rank is None and _set("RANK") else rank
+    if rank is None or rank >= ranks:
+        raise HeldoutError(f"With {ranks} ranks, each needs the variable RANK set to a number from 0 to {ranks - 1}.")
+    # One allocation may run several commands, and each is a run of its own. A key from the user overrides that.
+    digest = hashlib.sha256(to_json([job, None if key else launch], sort_keys=True).encode()).hexdigest()
+    return Placement(f"here-{digest[:40]}", rank, ranks, sum(_number(name) for name in RESTART_VARIABLES))
+
+
+def claim_run_key(root: Path, placement: Placement) -> tuple[str, IO[bytes]]:
+    """The same command, started twice side by side, makes two runs. The key is held until the file is closed."""
+    (root / ".seats").mkdir(exist_ok=True)
+    keys = (f"{placement.key}-{number}" for number in count())
+    return next((key, lock) for key in keys if (lock := try_lock(root / ".seats" / key)))
+
+
+def try_lock(path: Path) -> IO[bytes] | None:
+    """None if another process holds it. Closing the file releases it, and so does the end of the process."""
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    except OSError:
+        # Some cluster file systems offer no locks, and a job must run on them all the same.
+        pass
+    return file
+
+
+def _slurm_job() -> str | None:
+    job = os.environ.get("SLURM_JOB_ID")
+    return f"slurm {os.environ.get('SLURM_CLUSTER_NAME', '')} {job}" if job else None
+
+
+def _set(*names: str) -> bool:
+    return all(os.environ.get(name, "").isdecimal() for name in names)
+
+
+def _number(name: str) -> int:
+    return int(os.environ[name]) if _set(name) else 0
