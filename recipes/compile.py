@@ -47,7 +47,7 @@ QUALIFICATION_PATH = "qualification.json"
 CANDIDATE_INPUT = "candidate"
 ADAPTER_CONFIG, ADAPTER_FILE, MODEL_CONFIG = "adapter_config.json", "adapter_model.safetensors", "config.json"
 # No pickles and no code.
-_LOADABLE = (".json", ".safetensors", ".txt", ".model", ".jinja")
+LOADED_SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
 _PICKLED = ("adapter_model.bin", "pytorch_model")
 
 Kind = Literal["adapter", "model"]
@@ -61,7 +61,7 @@ class Settings(FrozenModel):
     traces: StrictBool = True
     # The control arm: training rewards are coin flips, and outcomes stay true.
     random_rewards: StrictBool = False
-    # In place of the recipe's, in every phase.
+    # Replaces the recipe's limit in every phase.
     max_new_tokens: Tokens | None = optional()
     # Values for the trainer settings that the recipe declares open.
     overrides: dict[Overridable, int | float] = optional({})
@@ -179,7 +179,7 @@ class NotACheckpoint(ValueError):
 
 
 def is_loaded(name: str) -> bool:
-    return name.endswith(_LOADABLE) and not name.startswith((".", "optimizer", "trainer_state"))
+    return name.endswith(LOADED_SUFFIXES) and not name.startswith((".", "optimizer", "trainer_state"))
 
 
 def kind_of(names: Collection[str]) -> Kind:

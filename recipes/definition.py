@@ -73,7 +73,7 @@ class StartingAdapter(FrozenModel):
     """An earlier run's adapter. The baseline is scored with it, and training continues it."""
 
     run: str
-    # Of its weights file.
+    # The hash of its weights file.
     sha256: str
 
 
@@ -134,7 +134,7 @@ class Prompt(FrozenModel):
     brevity: bool = optional(True, title="Brevity is the aim: qualify even if most replies are cut off")
 
     def with_limit(self, max_new_tokens: int | None) -> "Prompt":
-        """A launch's own limit. What the recipe says about brevity was said of another."""
+        """With a launch's own limit. `brevity` was set for the recipe's limit, so it no longer holds."""
         if max_new_tokens in (None, self.max_new_tokens):
             return self
         return self.model_copy(update={"max_new_tokens": max_new_tokens, "brevity": False})
@@ -185,6 +185,7 @@ class Trainer(TrainerSettings):
         return self.prompts_per_step * self.samples_per_prompt
 
 
+# Supervised training before GRPO.
 class WarmStart(BaseModel, extra="forbid", frozen=True):
     source: Annotated[
         Literal["solutions", "run"],

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from huggingface_hub import errors, snapshot_download
 
-from recipes.compile import ADAPTER_CONFIG, CANDIDATE_INPUT, MODEL_CONFIG
+from recipes.compile import ADAPTER_CONFIG, CANDIDATE_INPUT, LOADED_SUFFIXES, MODEL_CONFIG
 from recipes.definition import Model
 from runs.protocol.text import digest_of
 from training.workspace import JobFailure, input_folder, sha256_of
 
-# No pickles and no code. Repositories also hold ONNX copies, which are larger than the model.
-MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+# Repositories also hold ONNX copies, which are larger than the model.
+MODEL_FILES = [f"*{suffix}" for suffix in LOADED_SUFFIXES]
 
 
 def take_token() -> str | None:
@@ -53,7 +53,7 @@ def download_candidate(candidate: Model, token: str | None) -> Path:
 
 
 def model_digest(model: Model, folder: Path, qualified: str | None) -> str | None:
-    """What stands in for a revision where a model has none. A folder can change, so it is held to `qualified`."""
+    """Identifies a model that has no revision. A folder can change, so its digest must equal `qualified`."""
     if model.revision:
         return None
     hashes = {path.name: sha256_of(path) for pattern in MODEL_FILES for path in folder.glob(pattern) if path.is_file()}

@@ -32,7 +32,7 @@ class Row:
         self.logprobs += [0.0] * len(token_ids)
 
     def through_last_reply(self) -> "Row":
-        """What follows teaches nothing, and may lie beyond the model's context."""
+        """Drops the tokens after the last reply, which teach nothing and may lie beyond the model's context."""
         end = len(self.loss_mask) - self.loss_mask[::-1].index(1)
         return Row(self.prompt_ids, self.completion_ids[:end], self.loss_mask[:end], self.logprobs[:end])
 

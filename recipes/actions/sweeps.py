@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 
 from recipes.compile import BASELINE_PATH
 from recipes.models import Sweep
-from recipes.queries.sweeps import Part, Standings, standings_of
+from recipes.queries.sweeps import Standings, SweepRun, standings_of
 from runs.actions.launch import wake_workers
 from runs.actions.status import end_in_queue, stop_run
 from runs.models import Run
@@ -55,7 +55,7 @@ def advance_sweep(sweep_id: UUID) -> None:
 
 def _choose(standings: Standings) -> None:
     # Of equals, `max` takes the first.
-    best = max(standings.arms, key=lambda arm: arm.merit)
+    best = max(standings.arms, key=lambda arm: arm.sort_key)
     if best.validation is None:
         _give_up(standings, "No arm has a score on the validation tasks, so there is no winner.")
         return
@@ -66,15 +66,15 @@ def _choose(standings: Standings) -> None:
         _decide(standings.sweep, _reason(standings, best), best.run)
 
 
-def _reason(standings: Standings, best: Part) -> str:
+def _reason(standings: Standings, best: SweepRun) -> str:
     scored = [arm for arm in standings.arms if arm.validation]
-    level = [arm for arm in scored if arm.merit[0] == best.merit[0]]
+    level = [arm for arm in scored if arm.sort_key[0] == best.sort_key[0]]
     if len(scored) == 1:
         return "It is the only arm with a score on the validation tasks."
     if len(level) == 1:
         return f"Of the {len(scored)} arms with a score, it passed the most validation tasks."
     tie = f"{len(level)} arms passed equally many validation tasks."
-    if sum(arm.merit == best.merit for arm in level) == 1:
+    if sum(arm.sort_key == best.sort_key for arm in level) == 1:
         return f"{tie} Of those, it has the highest mean reward."
     return f"{tie} The mean reward did not settle it, so the one that was listed first was taken."
 

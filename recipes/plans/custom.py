@@ -20,7 +20,7 @@ from teams.refusals import Conflict, Forbidden, Refused
 LABEL_FIELDS = {field.name for field in Run._meta.concrete_fields} & (
     SelfReportedLaunch.model_fields.keys() - Launch.model_fields.keys()
 )
-_COPIED = {"command", "setup_command", "image", "gpus", "memory_mb", "disk_mb", "env", "secrets", "outputs"}
+_SPEC_FIELDS = {"command", "setup_command", "image", "gpus", "memory_mb", "disk_mb", "env", "secrets", "outputs"}
 
 
 def plan_external(launch: ExternalLaunch) -> Plan:
@@ -31,7 +31,7 @@ def plan_external(launch: ExternalLaunch) -> Plan:
 
 def plan_command(member: Membership, launch: CommandLaunch) -> Plan:
     spec = RunSpec(
-        **launch.model_dump(include=_COPIED),
+        **launch.model_dump(include=_SPEC_FIELDS),
         runtime=launch.runtime or default_runtime(member, launch.image),
         code=launch.code and code_of(member, launch.code),
         inputs=[_input(member, source, f"inputs.{index}") for index, source in enumerate(launch.inputs)],

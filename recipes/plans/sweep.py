@@ -113,7 +113,7 @@ def _part_name(job: JobRequest, launch: RecipeLaunch) -> str:
 
 
 def _share(limit: Decimal, runs: list[Run]) -> None:
-    """By the time that each is expected to need, and equally if that is not known. The shares add up to the limit."""
+    """Divides the limit by the time that each run should need, or equally if that is not known."""
     needs = [
         Decimal(sum(run.estimate.values()) + shortest_run_seconds(run.specification.grace_seconds)) for run in runs
     ]

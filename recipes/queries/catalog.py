@@ -75,7 +75,7 @@ class Listing:
 
     @property
     def members(self) -> list[Entry]:
-        """Of an entry for a whole project, the entries for its single environments."""
+        """If the entry is a whole project, the entries of its environments."""
         members = (entry for entry in all_entries() if entry.id.startswith(f"{self.entry.id}."))
         return sorted(members, key=lambda entry: entry.name.lower())
 

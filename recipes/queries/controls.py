@@ -26,7 +26,7 @@ class ArmRun(BaseModel):
 
 
 class Spread(BaseModel):
-    """Of the differences of the seeds that have one. The interval is Student's, with the seed as the unit."""
+    """Over the seeds that have a difference. The interval is Student's, with the seed as the unit."""
 
     launched: int
     counted: int

@@ -72,7 +72,7 @@ def _recipe_setup(member: Membership, recipe_id: str) -> PlaySetup:
 
 
 def _catalog_setup(member: Membership, entry_id: str | None) -> PlaySetup:
-    """As the recipe builder would start."""
+    """With the recipe builder's defaults."""
     choice = EnvironmentChoice(catalog=entry_id)
     try:
         tasks = chosen_tasks(member.team, choice)

@@ -20,7 +20,7 @@ from teams.models import Membership
 
 @dataclass(frozen=True)
 class SweepRun:
-    """The baseline, an arm or the winner, by its latest run."""
+    """The latest run of a sweep's baseline, arm or winner."""
 
     run: Run
     job: JobRequest
@@ -49,7 +49,7 @@ class SweepRun:
 
     @property
     def absence(self) -> str | None:
-        """Why a part that has ended has no score."""
+        """Why a run that has ended has no score."""
         if self.validation or not self.is_settled:
             return None
         if self.run.status == Status.SUCCEEDED:

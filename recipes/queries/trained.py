@@ -24,9 +24,9 @@ from teams.refusals import Conflict, Refused
 
 # In the configuration of a run that merges another's adapter.
 MERGES = "merges"
-LONGEST_QUESTION = 2000
+MAX_QUESTION_CHARACTERS = 2000
 
-LARGEST_CONFIG = 1024 * 1024
+MAX_CONFIG_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def merges_of(run: Run) -> QuerySet[Run]:
 def _question(run: Run) -> str | None:
     attempts = run.attempts.filter(phase=Phase.TRAINING, has_trace=True).order_by("seq")
     asked = attempts.values_list("trace__content__input", flat=True).first()
-    return asked if isinstance(asked, str) and len(asked) <= LONGEST_QUESTION else None
+    return asked if isinstance(asked, str) and len(asked) <= MAX_QUESTION_CHARACTERS else None
 
 
 class _AdapterConfig(BaseModel):
@@ -106,7 +106,7 @@ def checkpoints_of(run: Run) -> list[StoredCheckpoint]:
 def stated_base(run: Run, folder: str) -> str | None:
     """What an adapter says it was trained on, to fill a form with: a model on the hub, or another of the outputs."""
     config = outputs_in(run, folder).get(ADAPTER_CONFIG)
-    if config is None or config.size > LARGEST_CONFIG:
+    if config is None or config.size > MAX_CONFIG_BYTES:
         return None
     try:
         with default_storage.open(config.key) as stored:
@@ -119,7 +119,7 @@ def stated_base(run: Run, folder: str) -> str | None:
 
 
 def outputs_in(run: Run, folder: str) -> dict[str, Output]:
-    """By name, and not those of folders within it."""
+    """The folder's files by name, without those of its subfolders."""
     tidy = normpath(folder).strip("/")
     return _by_folder(run).get("" if tidy == "." else tidy, {})
 

@@ -32,7 +32,7 @@ class Followers:
 
     @property
     def count(self) -> int:
-        """With the leader."""
+        """Including the leader."""
         return len(self.processes) + 1
 
     def wait_until_ready(self) -> None:
@@ -44,7 +44,7 @@ class Followers:
         raise failure
 
     def failure(self, timeout: float = EXIT_SECONDS) -> SamplerFailure | None:
-        """Of one that has died. Those that only lost touch with it end without an error."""
+        """The failure of a follower that has died. Those that only lost touch with it end without an error."""
         deadline = time.monotonic() + timeout
         while True:
             for rank, process in self.processes.items():
