@@ -133,7 +133,7 @@ def form_preview(request: MemberRequest, form: LaunchForm) -> dict[str, Any]:
 
 
 def preview_context(result: Preview, body: Body) -> dict[str, Any]:
-    """The context of plans/preview.html."""
+    """The context of plans/estimate.html."""
     problems = [blocker.message for blocker in result.blockers]
     return {"preview": result, "problems": problems, "body": body, "allowance": allowance_of(result.reserves)}
 
