@@ -8,7 +8,7 @@ from environments.graders.stated import SENTENCE_END, Mark, Statement, given_ans
 
 _CONTEXT = 40
 _ASIDE = re.compile(r"(\d%?(?: [A-Za-z]{1,20})?)(?: \((?!or\b|maybe\b)[^()]{0,200}\)|, not \S{1,20})\W{0,4}$")
-_REASON = re.compile(r"(?<!and)(?<!but)(?<!so)(?<!,),? (?:because|since|given that|assuming) [^,]*$")
+_REASON = re.compile(r"(?<!and)(?<!but)(?<!so)(?<!,),? (?:because|since|given that|assuming|if) [^,]*$")
 _LIST_MARKER = re.compile(r"(?m)^[#* ]{0,8}(?:Step )?\d{1,2}[.):]\*{0,2} (?=\S)")
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*(?! ?[-+×*/=:])")
 _GIVING_UP = re.compile(
