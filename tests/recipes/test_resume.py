@@ -7,7 +7,7 @@ from django.apps import apps
 
 from recipes.actions.conclude import conclude_pending
 from recipes.compile import JOB_COMMAND
-from runs.actions.outputs import UnstoredFile, record_unstored
+from runs.actions.unstored import UnstoredFile, record_unstored
 from runs.actions.workers import claim_run
 from runs.models import Run, UnstoredFiles, Worker
 from runs.protocol.vocabulary import Status
