@@ -40,10 +40,12 @@ def confirm(request: MemberRequest, **path: Any) -> HttpResponse:
         "back": reverse(page, kwargs=path) if page else reverse(listing),
         "found": dependents_of(request.member.team, thing),
     }
-    return render(request, "deletion/confirm.html", context)
+    return render(request, "confirm_delete.html", context)
 
 
 @member_required()
 @require_GET
 def uploads(request: MemberRequest) -> HttpResponse:
-    return render(request, "deletion/uploads.html", paged(request, request.member.team.uploads.order_by("-created_at")))
+    return render(
+        request, "task_sets/uploads.html", paged(request, request.member.team.uploads.order_by("-created_at"))
+    )

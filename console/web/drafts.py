@@ -94,7 +94,7 @@ def drafts(request: MemberRequest) -> HttpResponse:
     page = paged(request, drafts_of(request.member))
     rows = [(draft, title_of(draft), find_entry(draft.environment or "")) for draft in page["rows"]]
     saved = [row for row in listings(request.member) if row.saved]
-    return render(request, "catalog/drafts.html", page | {"rows": rows, "saved": saved})
+    return render(request, "drafts/list.html", page | {"rows": rows, "saved": saved})
 
 
 @member_required()
@@ -141,8 +141,8 @@ def _show(request: MemberRequest, draft: Draft, form: DraftForm, seen: int, *, o
     context = {"draft": draft, "title": title_of(draft), "form": form, "version": seen, "overtaken": overtaken}
     if request.htmx:
         # Half-typed values are normal here, and a browser would log each 4xx as an error.
-        return render(request, "catalog/save_state.html", context)
-    return render(request, "catalog/draft.html", context, status=409 if overtaken else 400 if form.errors else 200)
+        return render(request, "drafts/save_state.html", context)
+    return render(request, "drafts/edit.html", context, status=409 if overtaken else 400 if form.errors else 200)
 
 
 @member_required()
@@ -173,7 +173,7 @@ def review_step(request: MemberRequest, draft_id: UUID) -> HttpResponse:
         "form_key": form_key(request),
         "api_call": api_call(request, body),
     }
-    return render(request, "catalog/review.html", context | preview_context(review(request.member, draft), body))
+    return render(request, "drafts/review.html", context | preview_context(review(request.member, draft), body))
 
 
 @member_required(Role.MEMBER)

@@ -130,7 +130,7 @@ def evaluate(request: MemberRequest) -> HttpResponse:
         form, answer = EvaluateForm(request.member, initial=_start(request)), 200
     if not isinstance(answer, int):
         return answer
-    return render(request, "results/evaluate.html", {"form": form, "form_key": form_key(request)}, status=answer)
+    return render(request, "plans/evaluate.html", {"form": form, "form_key": form_key(request)}, status=answer)
 
 
 def _start(request: MemberRequest) -> Body:

@@ -54,7 +54,7 @@ def filtered(filters: FilterSet) -> QuerySet:
 
 
 def paged(request: HttpRequest, rows: QuerySet, size: int = 50, *, unique: bool = False) -> dict[str, Any]:
-    """Context for runs/parts/pager.html, with the page's `rows`."""
+    """Context for components/cursor_pager.html, with the page's `rows`."""
     page = page_of(rows, request.GET.get("cursor"), size, unique=unique)
     return {"rows": page.rows, **pager_links(request, page.next_cursor)}
 

@@ -274,4 +274,4 @@ def spending(request: MemberRequest) -> HttpResponse:
         "reserving": reservations,
         "is_live": any(not run.is_finished for run in reservations),
     }
-    return render_live(request, "runs/spending.html", context | paged(request, of_month, unique=True))
+    return render_live(request, "teams/spending.html", context | paged(request, of_month, unique=True))

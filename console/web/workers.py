@@ -32,7 +32,7 @@ def workers(request: MemberRequest) -> HttpResponse:
         "is_operator": team.is_operator and request.member.is_owner,
         "is_live": any(not run.is_finished for run in held),
     }
-    return render_live(request, "runs/workers.html", context)
+    return render_live(request, "workers/list.html", context)
 
 
 @require_POST
@@ -48,4 +48,4 @@ def drain(request: MemberRequest, worker_id: UUID) -> HttpResponse:
 @require_GET
 @member_required()
 def harnesses(request: MemberRequest) -> HttpResponse:
-    return render(request, "runs/harnesses.html", {"harnesses": known_harnesses()})
+    return render(request, "workers/harnesses.html", {"harnesses": known_harnesses()})

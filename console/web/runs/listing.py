@@ -71,9 +71,9 @@ class RunRow:
     """A run as a list shows it. It should come from `runs_of`, which loads what these read."""
 
     run: Run
-    config: list[str | None]
+    config: Sequence[str | None] = ()
     # Tells the run's task set from others of the same name.
-    task_set_sha256: str | None
+    task_set_sha256: str | None = None
 
     @cached_property
     def flags(self) -> list[str]:
@@ -201,7 +201,7 @@ def home(request: MemberRequest) -> HttpResponse:
     recent = list(runs.exclude(status__in=UNFINISHED).order_by("-created_at")[:SHOWN_RUNS])
     workers = [worker for worker in workers_with_load() if getattr(worker, "online", False)]
     context = {
-        "unfinished": _rows(unfinished[:SHOWN_RUNS]),
+        "unfinished": [RunRow(run) for run in unfinished[:SHOWN_RUNS]],
         "more_unfinished": max(len(unfinished) - SHOWN_RUNS, 0),
         "executing": len(executing),
         "queued": len(unfinished) - len(executing),

@@ -129,4 +129,4 @@ def _tab(request: MemberRequest, run: Run, form: LimitsForm, key: str, status: i
         "form": form,
         "key": key,
     }
-    return render_tab(request, run, "results/model.html", context, status)
+    return render_tab(request, run, "runs/model.html", context, status)
