@@ -36,7 +36,7 @@ def test_requests_are_logged_by_route_so_that_no_key_is(db, client, settings, ca
     caplog.set_level(logging.INFO)
     client.get(f"/api/v1/runs/{RUN}/?q=private")
     client.get("/sign-in/private/")
-    lines = [JsonFormatter().format(record) for record in caplog.records if record.name.endswith(".traffic")]
+    lines = [JsonFormatter().format(record) for record in caplog.records if record.name.endswith(".monitoring")]
     first, second = map(json.loads, lines)
     assert (first["method"], first["route"], first["status"], first["run"]) == ("GET", "api:run", 401, RUN)
     assert (second["route"], "private" in "".join(lines)) == ("sign-in-link", False)
