@@ -37,7 +37,7 @@ TRUST: dict[Trust | None, str] = {
 }
 WARNINGS: dict[WarningCode, str] = {
     "no_better_than_constant": "The trained model does no better than giving the same constant answer to every task.",
-    "outputs_unchanged": "The trained model's outputs equal the baseline's. The adapter may not have been applied.",
+    "outputs_unchanged": "The trained model's outputs equal the baseline's: it learnt nothing, or was not loaded.",
     "reward_rose_without_gain": "Training reward rose, but the held-out results show no established gain.",
     "gain_from_cut_off": (
         "Most of the gain is on tasks whose baseline reply was cut off, so it may be no more than shorter replies."
