@@ -1,7 +1,4 @@
-"""Cleans and hashes text and JSON, and holds the limits that environments share with events.
-
-It must not import pydantic, which would take most of an environment host's start-up time.
-"""
+"""Cleans and hashes text and JSON, and holds the limits that environments share with events."""
 
 import hashlib
 import json

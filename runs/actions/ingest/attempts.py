@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from django.db.models import F
 from django.utils import timezone
 
-from runs.actions.ingest.rows import bulk_copy, row_id, upsert
+from runs.actions.ingest.rows import AnyOf, bulk_copy, copy_rows, row_id, upsert
 from runs.actions.ingest.tallies import Tallies
 from runs.evidence.record import ResultLine
 from runs.models import Attempt, Run, Trace
@@ -43,7 +44,7 @@ class AttemptWriter:
         self._tallies = Tallies(run, now)
         self._now = now
         self._ids = {identity: row_id(run.id, *identity) for identity in map(TaskEvent.identity, events)}
-        self._stored = Attempt.objects.in_bulk(self._ids.values())
+        self._stored = Attempt.objects.filter(AnyOf(F("id"), list(self._ids.values()))).in_bulk()
         self._had_trace = {key for key, attempt in self._stored.items() if attempt.has_trace}
         self._changed: dict[UUID, Attempt] = {}
         self._new: dict[UUID, Attempt] = {}
@@ -78,7 +79,7 @@ class AttemptWriter:
         merged = [{"attempt_id": key, "content": self._traces.pop(key)} for key in self._had_trace & set(self._traces)]
         upsert(Trace, merged, _MERGE)
         if self._traces:
-            bulk_copy(Trace, (Trace(attempt_id=key, content=content) for key, content in self._traces.items()))
+            copy_rows(Trace, ("attempt_id", "content"), self._traces.items())
         self._tallies.save()
 
     def _new_attempt(self, key: UUID, event: TaskEvent) -> Attempt:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 from uuid import UUID
@@ -17,18 +17,29 @@ def row_id(run_id: UUID, *identity: object) -> UUID:
     return UUID(bytes=hashlib.blake2b(json.dumps(identity).encode(), digest_size=16, key=run_id.bytes).digest())
 
 
-def bulk_copy(model: type[models.Model], objects: Iterable[models.Model]) -> None:
-    """A faster `bulk_create`, for objects that have their primary keys. A JSON field holds a dictionary or None.
+class AnyOf(models.Lookup):
+    """As `__in`, with the values in one array, which Django need not prepare one by one."""
 
-    Postgres stores each while a generator makes the next. The generator must make no query.
-    """
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        column, params = self.process_lhs(compiler, connection)
+        return f"{column} = ANY(%s)", [*params, self.rhs]
+
+
+def bulk_copy(model: type[models.Model], objects: Iterable[models.Model]) -> None:
+    """A faster `bulk_create`, for objects that have their primary keys."""
     columns = [field.attname for field in model._meta.fields]
-    values = attrgetter(*columns)
+    copy_rows(model, columns, map(attrgetter(*columns), objects))
+
+
+def copy_rows(model: type[models.Model], columns: Collection[str], rows: Iterable[Sequence[object]]) -> None:
+    """A JSON column holds a dictionary or None. If the rows come from a generator, it must make no query."""
     with connection.cursor() as cursor, connection.wrap_database_errors:
         cursor.adapters.register_dumper(dict, _Jsonb)
         with cursor.copy(f"COPY {model._meta.db_table} ({_quoted(columns)}) FROM STDIN") as copy:
-            for each in objects:
-                copy.write_row(values(each))
+            for row in rows:
+                copy.write_row(row)
 
 
 def upsert(model: type[models.Model], rows: Collection[dict[str, Any]], on_conflict: str) -> None:
