@@ -2,14 +2,15 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
+
     dependencies = [
-        ("runs", "0002_initial"),
+        ('runs', '0002_initial'),
     ]
 
     operations = [
         migrations.AddField(
-            model_name="attempt",
-            name="usage",
+            model_name='attempt',
+            name='usage',
             field=models.JSONField(null=True),
         ),
     ]

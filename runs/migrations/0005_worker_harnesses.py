@@ -2,14 +2,15 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
+
     dependencies = [
-        ("runs", "0004_run_held_for"),
+        ('runs', '0004_run_held_for'),
     ]
 
     operations = [
         migrations.AddField(
-            model_name="worker",
-            name="harnesses",
+            model_name='worker',
+            name='harnesses',
             field=models.JSONField(default=list),
         ),
     ]

@@ -19,36 +19,24 @@ OUTLINES = """
 
 
 class Migration(migrations.Migration):
+
     dependencies = [
-        ("runs", "0006_attempts_at_scale"),
+        ('runs', '0006_attempts_at_scale'),
     ]
 
     operations = [
         migrations.CreateModel(
-            name="MetricOutline",
+            name='MetricOutline',
             fields=[
-                (
-                    "series",
-                    models.OneToOneField(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        primary_key=True,
-                        related_name="outline",
-                        serialize=False,
-                        to="runs.metricseries",
-                    ),
-                ),
-                ("count", models.BigIntegerField()),
-                ("points", models.BinaryField()),
+                ('series', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='outline', serialize=False, to='runs.metricseries')),
+                ('count', models.BigIntegerField()),
+                ('points', models.BinaryField()),
             ],
         ),
         migrations.AddField(
-            model_name="evidence",
-            name="verdict",
-            field=models.GeneratedField(
-                db_persist=True,
-                expression=django.db.models.fields.json.KeyTextTransform("verdict", "comparison"),
-                output_field=models.TextField(),
-            ),
+            model_name='evidence',
+            name='verdict',
+            field=models.GeneratedField(db_persist=True, expression=django.db.models.fields.json.KeyTextTransform('verdict', 'comparison'), output_field=models.TextField()),
         ),
         migrations.RunSQL(OUTLINES, migrations.RunSQL.noop),
     ]
