@@ -33,7 +33,8 @@ class S3Server:
 
     def start(self):
         key = "{HELDOUT_S3_ACCESS_KEY},{HELDOUT_S3_SECRET_KEY}".format(**self.env)
-        options = [f"--addr=127.0.0.1:{self.port}", f"--auth-key={key}", "--config=", "--dir-cache-time=0s"]
+        # With a --dir-cache-time of 0, rclone cleans its cache without pause, and requests starve for minutes.
+        options = [f"--addr=127.0.0.1:{self.port}", f"--auth-key={key}", "--config=", "--dir-cache-time=100ms"]
         self.process = subprocess.Popen(["rclone", "serve", "s3", *options, self.bucket.parent])
         wait_until(psutil.Process(self.process.pid).net_connections, what="the S3 server")
         return self
