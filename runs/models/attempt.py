@@ -1,5 +1,7 @@
 """Attempts, their traces and tallies, and rejected events."""
 
+from typing import Any
+
 from django.db import models
 
 from runs.models.run import Run
@@ -64,7 +66,28 @@ class Trace(models.Model):
     content = models.JSONField()
 
 
-class Tally(models.Model):
+class Rates:
+    """What follows from counts of attempts. With nothing to divide by, a rate is None and not 0."""
+
+    passed: Any
+    failed: Any
+    rewarded: Any
+    reward_sum: Any
+
+    @property
+    def graded(self) -> int:
+        return self.passed + self.failed
+
+    @property
+    def pass_rate(self) -> float | None:
+        return self.passed / self.graded if self.graded else None
+
+    @property
+    def mean_reward(self) -> float | None:
+        return self.reward_sum / self.rewarded if self.rewarded else None
+
+
+class Tally(Rates, models.Model):
     """Counters that are updated in the ingest transaction, so that no page counts attempts."""
 
     phase = models.CharField(max_length=10)
@@ -83,18 +106,6 @@ class Tally(models.Model):
     @property
     def attempts(self) -> int:
         return self.graded + self.scored + self.errors
-
-    @property
-    def graded(self) -> int:
-        return self.passed + self.failed
-
-    @property
-    def pass_rate(self) -> float | None:
-        return self.passed / self.graded if self.graded else None
-
-    @property
-    def mean_reward(self) -> float | None:
-        return self.reward_sum / self.rewarded if self.rewarded else None
 
 
 class PhaseTally(Tally):

@@ -6,11 +6,13 @@ import sys
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django.db import connection
 
 from runs.models import MetricSeries, Run
+from runs.models.attempt import Rates
 from runs.protocol.vocabulary import Phase
 
 # The most that a series is thinned to. An outline holds as many.
@@ -109,7 +111,8 @@ def points_by_series(series: list[MetricSeries], most: int = CURVE_POINTS) -> di
     return thinned_series([each.id for each in series], most)
 
 
-class Bucket(NamedTuple):
+@dataclass
+class Bucket(Rates):
     """It stands for the `steps` reported steps that end at its own."""
 
     phase: str
@@ -120,21 +123,9 @@ class Bucket(NamedTuple):
     rewarded: int
     reward_sum: float
 
-    @property
-    def graded(self) -> int:
-        return self.passed + self.failed
-
-    @property
-    def pass_rate(self) -> float | None:
-        return self.passed / self.graded if self.graded else None
-
-    @property
-    def mean_reward(self) -> float | None:
-        return self.reward_sum / self.rewarded if self.rewarded else None
-
 
 def step_buckets(run: Run) -> list[Bucket]:
     """Of every phase, in order of step."""
     with connection.cursor() as cursor:
         cursor.execute(_BUCKETS, {"run": run.id, "phases": [phase.value for phase in Phase], "most": MOST_BUCKETS})
-        return list(map(Bucket._make, cursor.fetchall()))
+        return [Bucket(*row) for row in cursor.fetchall()]
