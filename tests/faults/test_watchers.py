@@ -58,7 +58,8 @@ def test_a_silent_run_is_lost_and_holds_its_money_until_its_worker_or_an_owner_s
         finishing.finish()
         wait_until(lambda: list(fragile.folder.glob(f"jobs/*/{finishing.run['id']}/ending.json")))
         assert api.post(f"runs/{released.run['id']}/release/").json()["released_at"]
-        assert Decimal(api.read("spending/")["reserved"]) < 2
+        # Two runs still hold their dollar each, less a cost that may round to nothing.
+        assert Decimal(api.read("spending/")["reserved"]) <= 2
     finally:
         for supervisor in supervisors:
             supervisor.resume()
