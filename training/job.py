@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import heldout
@@ -14,7 +13,6 @@ from environments.splits import TooFewTasks
 from recipes.compile import JobRequest
 from runs.runtimes.processes import freeze_gc
 from training.download import download_candidate, download_model, take_token
-from training.ranks.processes import start_followers
 from training.task_plan import environment_of, plan_tasks
 from training.workspace import JobFailure, SamplerFailure, Stopped, Workspace
 
@@ -24,20 +22,18 @@ logger = logging.getLogger("training")
 def run_job(request: JobRequest) -> None:
     token = take_token()
     # The environment's process imports its library while this one imports its own.
-    with environment_of(request.recipe) as environment, ExitStack() as started:
+    with environment_of(request.recipe) as environment:
         began = time.monotonic()
         folder = download_model(request.recipe.model, token)
         candidate = download_candidate(request.candidate, token) if request.candidate else None
         download_seconds = time.monotonic() - began
-        count = request.recipe.runtime.gpus
-        followers = started.enter_context(start_followers(count, Path.cwd())) if count > 1 else None
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
         with freeze_gc():
             from training.phases import run_phases
 
         earlier = os.environ.get("HELDOUT_RESUME")
         workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)
-        run_phases(request, workspace, plan_tasks(request, environment), folder, download_seconds, followers)
+        run_phases(request, workspace, plan_tasks(request, environment), folder, download_seconds)
 
 
 def main() -> int:

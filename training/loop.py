@@ -77,7 +77,7 @@ def _starting_point(session: Session) -> Checkpoint | None:
 def _train(session: Session, steps: "Steps", checkpoint: Path | None) -> None:
     folder, tasks = session.workspace.outputs / SCRATCH / "trainer", session.tasks.training
     seed, start = session.settings.seed, session.start_adapter
-    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, start, session.ranks)
+    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, start)
     steps.train(trainer, checkpoint)
     trainer.model.unload()
 

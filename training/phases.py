@@ -6,8 +6,6 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -23,8 +21,6 @@ from training.harnesses import open_harness_drivers
 from training.loop import run_training
 from training.policy import Policy, claim_hardware, load_policy
 from training.qualification import qualification_checks
-from training.ranks.leader import Ranks
-from training.ranks.processes import Followers
 from training.samplers.base import Sampler
 from training.samplers.candidate import CandidateSampler
 from training.samplers.choice import open_sampler
@@ -46,11 +42,10 @@ def run_phases(
     tasks: TaskPlan,
     folder: Path,
     download_seconds: float,
-    followers: Followers | None = None,
 ) -> None:
     """`folder` holds the model."""
     try:
-        _run(request, workspace, tasks, folder, {"download": download_seconds}, followers)
+        _run(request, workspace, tasks, folder, {"download": download_seconds})
     except torch.OutOfMemoryError as error:
         logger.exception("Out of memory.")
         sentence = f"The GPU ran out of memory for {request.recipe.model.id}. Use a larger one or a smaller recipe."
@@ -65,12 +60,12 @@ def _run(
     tasks: TaskPlan,
     folder: Path,
     seconds: dict[str, float],
-    followers: Followers | None,
 ) -> None:
     model = request.recipe.model
     digest = model_digest(model, folder, request.model_digest)
     with ExitStack() as opened:
-        policy, sampler = _load(request, workspace, folder, followers, opened)
+        policy = load_policy(folder, claim_hardware())
+        sampler = opened.enter_context(closing(_sampler(request, workspace.candidate, workspace.outputs, policy)))
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
         session = Session(request, workspace, tasks, policy, sampler)
         if request.recipe.harnesses:
@@ -81,9 +76,8 @@ def _run(
             _start_from(session, model.adapter)
         session.save_manifest()
         with _timed(seconds, "scoring"):
-            own = session.ranks.own_sampler if session.ranks else sampler
-            if isinstance(own, CandidateSampler):
-                run_candidate(session, own)
+            if isinstance(sampler, CandidateSampler):
+                run_candidate(session, sampler)
             else:
                 run_baseline(session)
         history = []
@@ -98,17 +92,6 @@ def _run(
         if request.qualification:
             write_output(workspace.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
     shutil.rmtree(workspace.outputs / SCRATCH)
-
-
-def _load(
-    request: JobRequest, workspace: Workspace, folder: Path, followers: Followers | None, opened: ExitStack
-) -> tuple[Policy, Sampler]:
-    hardware, sampler_for = claim_hardware(), partial(_sampler, request, workspace.candidate)
-    if followers is None:
-        policy = load_policy(folder, hardware)
-        return policy, opened.enter_context(closing(sampler_for(workspace.outputs, policy)))
-    ranks = opened.enter_context(closing(Ranks(followers)))
-    return ranks.open(folder, replace(hardware, processes=followers.count), sampler_for, workspace.outputs), ranks
 
 
 def _sampler(request: JobRequest, candidate: Path | None, outputs: Path, policy: Policy) -> Sampler:

@@ -124,7 +124,7 @@ def run_candidate(session: Session, sampler: CandidateSampler) -> None:
     session.manifest.provenance["candidate"] = record.model_dump(exclude_none=True)
     _check_grading(session)
     run_baseline(session)
-    (session.ranks or sampler).switch()
+    sampler.switch()
     logger.info("Loaded the %s %s.", record.kind, record.id)
     reporter = session.reporter(Phase.EVALUATION)
     score(session, reporter, step=None)

@@ -13,7 +13,6 @@ from runs.protocol.vocabulary import Phase
 from training.chat import Chat
 from training.episodes import EpisodeDriver
 from training.policy import Policy
-from training.ranks.leader import Ranks
 from training.reporter import PhaseReporter, replay_for
 from training.rollouts import Driver, Rollout
 from training.samplers.base import Decoding, Sampler
@@ -31,8 +30,6 @@ class Session:
         self.request, self.workspace, self.tasks = request, workspace, tasks
         self.policy, self.sampler = policy, sampler
         self.recipe, self.settings = request.tuned_recipe, request.settings
-        # With several processes, `Ranks` distributes the updates as well as the sampling.
-        self.ranks = sampler if isinstance(sampler, Ranks) else None
         self.chat = Chat(policy.tokenizer, self.recipe.prompt)
         tasks.environment.tokenize = lambda text: self.chat.reply_ids({"role": "assistant", "content": text})
         self.driver = EpisodeDriver(tasks.environment, self.chat, sampler, policy.context)

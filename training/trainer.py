@@ -5,7 +5,6 @@ This overrides private methods, so TRL's version is pinned, and a test compares 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,8 +22,6 @@ from training.adapters import continue_from, lora_config
 from training.checkpoints import StepwiseTrainer
 from training.packing import MicroBatch, gradient_checkpointing, micro_batches, packed_logprobs
 from training.policy import Hardware, Policy, why_stock_update
-from training.ranks.group import UpdateMetrics
-from training.ranks.leader import Ranks
 from training.rollouts import Rollout, Row
 from training.workspace import SamplerFailure
 
@@ -79,11 +76,10 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
         seed: int,
         folder: Path,
         start: Path | None = None,
-        ranks: Ranks | None = None,
     ) -> None:
         """`start` holds an adapter to continue."""
         self._tasks = {task.id: task for task in tasks}
-        self._collect, self._ranks = collect, ranks
+        self._collect = collect
         self._packed = why_stock_update(policy.model.config, recipe.trainer) is None
         self._rollouts: list[Rollout] = []
         self._loss_mask = torch.empty(0)
@@ -104,10 +100,6 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
         if start:
             continue_from(self.model, start)
         self._reference = [parameter.detach().clone() for parameter in self._trained] if self.beta else []
-        if ranks:
-            same: dict[str, Any] = {"recipe": recipe, "seed": seed, "folder": folder, "start": start}
-            one_step = tasks[: recipe.trainer.prompts_per_step]
-            ranks.lead(self, partial(RolloutTrainer, tasks=one_step, collect=_no_rollouts, **same))
 
     def _roll_out(self, task_ids: list[str]) -> Batch:
         tasks = [self._tasks[task_id] for task_id in task_ids[:: self.num_generations]]
@@ -122,30 +114,26 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
             model.train()
         random_state = torch.get_rng_state()
         try:
-            shares = self._backward(self._generate_and_score_completions(inputs)["advantages"].tolist())
+            loss = self._backward(self._generate_and_score_completions(inputs)["advantages"].tolist())
         except SamplerFailure:
             # The run that resumes this one takes the step again, and must draw the same seeds.
             torch.set_rng_state(random_state)
             raise
-        if gaps := [gap for share in shares for gap in share.gaps]:
-            self._metrics["train"]["logprob_gap"].append(fmean(gaps))
-        if divergences := [kl for share in shares for kl in share.kl]:
-            self._metrics["train"]["kl"] = divergences
         for parameter in self._trained:
             # AdamW passes over a parameter with no gradient. With a zero one, momentum moves it, as in stock TRL.
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
-        return torch.tensor(sum(share.loss for share in shares), device=self.args.device)
+        return loss
 
-    def _backward(self, advantages: list[float]) -> list[UpdateMetrics]:
+    def _backward(self, advantages: list[float]) -> Tensor:
         pairs = zip(self._rollouts, advantages, strict=True)
         rows = [(row, advantage) for rollout, advantage in pairs for row in rollout.rows if any(row.loss_mask)]
         # Rows without a gradient are not computed, and still count in the loss's divisor.
         tokens = sum(sum(row.loss_mask) for row, _ in rows)
         useful = [(row, advantage) for row, advantage in rows if advantage or not self._packed]
-        return self._ranks.add_gradient(self, useful, tokens) if self._ranks else [self.add_gradient(useful, tokens)]
+        return self.add_gradient(useful, tokens)
 
-    def add_gradient(self, rows: Sequence[tuple[Row, float]], tokens: int) -> UpdateMetrics:
+    def add_gradient(self, rows: Sequence[tuple[Row, float]], tokens: int) -> Tensor:
         divisor = torch.tensor(tokens, device=self.args.device)
         loss, gaps = torch.zeros((), device=self.args.device), []
         for each in micro_batches(rows, packed=self._packed):
@@ -156,10 +144,9 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
                 self.accelerator.backward(batch_loss)
             loss += batch_loss.detach()
             gaps += (self._logprobs - batch["sampling_per_token_logps"])[self._loss_mask].abs().tolist()
-        divergences = self._metrics["train"]["kl"]
-        # We report no other of TRL's figures, and in a follower, which never logs, they would pile up.
-        self._metrics["train"].clear()
-        return UpdateMetrics(loss.item(), gaps, divergences)
+        if gaps:
+            self._metrics["train"]["logprob_gap"].append(fmean(gaps))
+        return loss
 
     def _inputs_of(self, rows: MicroBatch) -> Batch:
         batch = rows.columns(self.processing_class.pad_token_id, self.args.device)
@@ -201,11 +188,6 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
             )
         self._logprobs = result[0].detach()
         return result
-
-
-def _no_rollouts(*_: object) -> list[Rollout]:
-    """A follower's trainer takes no step of its own."""
-    return []
 
 
 def _rollout_reward(reward: list[float | None], **_: object) -> list[float | None]:

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +26,6 @@ from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, Checkpoint, Checkpoin
 from training.demonstrations import gather_examples, inherited_examples, rows_of
 from training.packing import gradient_checkpointing, micro_batches, packed_logprobs
 from training.policy import Policy, why_not_packable
-from training.ranks.group import UpdateMetrics
-from training.ranks.leader import Ranks
 from training.reporter import Event, PhaseReporter
 from training.rollouts import Row
 from training.scoring import conditions, score
@@ -84,10 +81,8 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
     A test compares the loss and the gradients with the stock class's.
     """
 
-    def __init__(
-        self, policy: Policy, recipe: Recipe, rows: Sequence[Row], config: SFTConfig, ranks: Ranks | None = None
-    ) -> None:
-        self._packed, self._ranks = why_not_packable(policy.model.config) is None, ranks
+    def __init__(self, policy: Policy, recipe: Recipe, rows: Sequence[Row], config: SFTConfig) -> None:
+        self._packed = why_not_packable(policy.model.config) is None
         super().__init__(
             model=policy.model,
             processing_class=policy.tokenizer,
@@ -96,8 +91,6 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
             train_dataset=labelled(rows),
         )
         self.remove_callback(PrinterCallback)
-        if ranks:
-            ranks.lead(self, partial(_followers_trainer, recipe, rows[0], Path(config.output_dir)))
 
     def training_step(self, model: PeftModel, inputs: dict[str, Tensor], num_items_in_batch: object = None) -> Tensor:
         model.train()
@@ -105,11 +98,9 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
         examples = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
         # Sorting puts examples with a shared prefix next to each other.
         examples.sort(key=_sequence)
-        targets, ranks = int((inputs["labels"] != IGNORED).sum()), self._ranks
-        shares = ranks.add_gradient(self, examples, targets) if ranks else [self.add_gradient(examples, targets)]
-        return torch.tensor(sum(share.loss for share in shares), device=self.args.device)
+        return self.add_gradient(examples, int((inputs["labels"] != IGNORED).sum()))
 
-    def add_gradient(self, rows: Sequence[Padded], tokens: int) -> UpdateMetrics:
+    def add_gradient(self, rows: Sequence[Padded], tokens: int) -> Tensor:
         loss, divisor = torch.zeros((), device=self.args.device), torch.tensor(tokens, device=self.args.device)
         for each in micro_batches([(Row(_sequence(row)), 0) for row in rows], self._packed):
             chosen, rows = rows[: len(each.rows)], rows[len(each.rows) :]
@@ -119,7 +110,7 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
                 batch_loss = self.compute_loss(self.model, self._prepare_inputs(batch), num_items_in_batch=divisor)
                 self.accelerator.backward(batch_loss)
             loss += batch_loss.detach()
-        return UpdateMetrics(loss.item())
+        return loss
 
     def compute_loss(
         self, model: PeftModel, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -130,11 +121,6 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
         with self.accelerator.autocast():
             logprobs = packed_logprobs(model.get_base_model(), inputs["input_ids"], present, scored, temperature=1)
         return -logprobs.sum() / num_items_in_batch
-
-
-def _followers_trainer(recipe: Recipe, row: Row, folder: Path, policy: Policy) -> RowTrainer:
-    """It takes no step of its own, so any plan will do."""
-    return RowTrainer(policy, recipe, [row], sft_config(policy, recipe, WarmStart(), 0, folder))
 
 
 def _sequence(example: Padded) -> list[int]:
@@ -210,7 +196,7 @@ def _train(
     config = sft_config(
         session.policy, session.recipe, plan, session.settings.seed, session.workspace.outputs / SCRATCH / "sft"
     )
-    trainer = RowTrainer(session.policy, session.recipe, rows, config, session.ranks)
+    trainer = RowTrainer(session.policy, session.recipe, rows, config)
     SupervisedSteps(session, examples, start).train(trainer, checkpoint)
     trainer.model.unload().eval()
 

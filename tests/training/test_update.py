@@ -41,7 +41,7 @@ def attempts_of(groups):
     return [(group, prompt, *attempt) for group, (prompt, attempts) in enumerate(groups) for attempt in attempts]
 
 
-def ours(policy, recipe, steps, folder, rows_of=lambda row: [row], start=None, ranks=None):
+def ours(policy, recipe, steps, folder, rows_of=lambda row: [row], start=None):
     def collect(model, step, tasks):
         rollouts = []
         for group, prompt, tokens, reward in attempts_of(steps[step - 1]):
@@ -51,7 +51,7 @@ def ours(policy, recipe, steps, folder, rows_of=lambda row: [row], start=None, r
         return rollouts
 
     tasks = [Task(str(number), "") for number in range(len(steps) * len(steps[0]))]
-    return RolloutTrainer(policy, recipe, tasks, collect, 0, folder, start, ranks)
+    return RolloutTrainer(policy, recipe, tasks, collect, 0, folder, start)
 
 
 def stock(policy, recipe, steps, folder):
