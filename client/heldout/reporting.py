@@ -123,12 +123,14 @@ class Attempt:
         step: int | None = None,
         harness: str | None = None,
         group: str | int | None = None,
+        environment: str | None = None,
         **fields: Any,
     ) -> None:
         if phase not in PHASES:
             raise ValueError(f"phase must be one of {', '.join(PHASES)}; got {phase!r}.")
         self.phase, self.task_id, self.step = phase, task_id, step
         identity = {"phase": phase, "task_id": task_id, "step": step, "harness": harness, "group": group}
+        identity["environment"] = environment
         # The console reads 7 and "7" as one name.
         self.number = PROCESS.next_attempt(tuple(str(_scalar(part)) for part in identity.values()))
         self._identity = {**identity, "attempt": self.number, "source": PROCESS.source}

@@ -30,6 +30,7 @@ class AttemptSerializer(serializers.Serializer):
     attempt = serializers.IntegerField()
     step = serializers.IntegerField(allow_null=True)
     harness = serializers.CharField(allow_null=True)
+    environment = serializers.CharField(allow_null=True)
     group = serializers.CharField(allow_null=True)
     source = serializers.CharField(allow_null=True)  # type: ignore[assignment]
     outcome = serializers.ChoiceField(list(Outcome), allow_null=True, help_text="Null while in progress.")

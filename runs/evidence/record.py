@@ -85,6 +85,7 @@ class ResultLine(ResultRow):
     attempt: Annotated[int, Field(ge=1, lt=2**31)] = 1
     step: Step | None = None
     harness: Name | None = None
+    environment: Name | None = None
     group: Name | None = None
     source: Name | None = None
     reward: Annotated[float, Field(ge=-MAX_REWARD, le=MAX_REWARD)] | None = None

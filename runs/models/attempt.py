@@ -21,6 +21,7 @@ class Attempt(models.Model):
     attempt = models.IntegerField()
     step = models.BigIntegerField(null=True)
     harness = models.CharField(max_length=256, null=True)
+    environment = models.CharField(max_length=256, null=True)
     group = models.CharField(max_length=256, null=True)
     source = models.CharField(max_length=256, null=True)
     # Null while in progress.

@@ -1,6 +1,7 @@
 """The events that jobs report. docs/events.md is the reference."""
 
 import math
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -109,12 +110,18 @@ def _usage_if_any(value: object, validate: ValidatorFunctionWrapHandler) -> Usag
     return None if usage == Usage() else usage
 
 
+def _name_if_any(value: object) -> object:
+    """A program may have used this field for something else, such as its variables."""
+    return None if value == "" or isinstance(value, dict | list) else value
+
+
 class TaskEvent(BaseModel):
     phase: Phase
     task_id: Name
     attempt: Annotated[StrictInt, Field(ge=1, lt=2**31)] = 1
     step: Step | None = None
     harness: Name | None = None
+    environment: Annotated[Name | None, BeforeValidator(_name_if_any)] = None
     group: Name | None = None
     source: Name | None = None
     message: Annotated[str, AfterValidator(_clipped)] | None = None
@@ -125,10 +132,20 @@ class TaskEvent(BaseModel):
     tools: Any = None
 
     def identity(self) -> tuple[object, ...]:
-        return (self.phase, self.task_id, self.attempt, self.step, self.harness, self.group, self.source)
+        return identity_of(self)
 
     def trace(self) -> dict[str, Any]:
         return {name: value for name in TRACE_FIELDS if (value := getattr(self, name)) is not None}
+
+
+IDENTITY = ("phase", "task_id", "attempt", "step", "harness", "group", "source", "environment")
+_identity = attrgetter(*IDENTITY)
+
+
+def identity_of(attempt: object) -> tuple[object, ...]:
+    """Of an event or a result. Stored ids depend on it, so an environment is part of it only where one is named."""
+    identity = _identity(attempt)
+    return identity[:-1] if identity[-1] is None else identity
 
 
 class TaskStarted(TaskEvent):

@@ -22,6 +22,7 @@ class ResultRow(BaseModel):
     attempt: int = 1
     step: int | None = None
     harness: str | None = None
+    environment: str | None = Field(None, exclude_if=lambda value: value is None)
     group: str | None = None
     source: str | None = None
     # None while the attempt is unfinished.
@@ -47,6 +48,8 @@ class ResultsDigest:
         # The reward goes in as text of 17 significant digits, which other languages can reproduce exactly.
         reward = None if row.reward is None else f"{row.reward + 0.0:.16e}"
         identity = [row.phase, row.task_id, row.attempt, row.step, row.harness, row.group]
+        if row.environment is not None:
+            identity.append(row.environment)
         judged = [grading.task, grading.expected, grading.answer, grading.truncated, grading.reply_sha256]
         self._sum = (self._sum + int(digest_of([*identity, row.outcome, reward, *judged]), 16)) % 2**256
         self.attempts += 1

@@ -25,12 +25,12 @@ TRACE_BATCH = 50
 
 RESULT_COLUMNS = (
     *("seq", "phase", "task_id", "attempt", "step", "harness", "group", "source"),
-    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
+    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage", "environment"),
 )
 
 _CSV_COLUMNS = (
     *("phase", "task_id", "attempt", "step", "harness", "group", "source", "outcome", "reward", "duration_ms"),
-    *("task", "expected", "answer", "truncated", "reason", "message", "note", "seq"),
+    *("task", "expected", "answer", "truncated", "reason", "message", "note", "seq", "environment"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -71,9 +71,10 @@ def _without_sorting() -> Iterator[None]:
 
 def result_values(attempts: QuerySet[Attempt]) -> Iterator[dict[str, Any]]:
     for row in in_order(attempts, *RESULT_COLUMNS):
-        # Rows that were sealed before this column existed must keep their bytes.
-        if row["usage"] is None:
-            del row["usage"]
+        # Rows that were sealed before these columns existed must keep their bytes.
+        for later in ("usage", "environment"):
+            if row[later] is None:
+                del row[later]
         yield row
 
 

@@ -165,3 +165,12 @@ def test_steps_without_reward_contrast_give_a_warning(run, read):
     health = read("health/")
     assert health["readings"] == {"no_contrast_share": 1}
     assert [warning["code"] for warning in health["warnings"]] == ["nothing_to_learn"]
+
+
+def test_one_id_in_two_environments_names_two_tasks(run, read):
+    maths, words = (completion("validation", 7, environment=name, step=1) for name in ("maths", "words"))
+    other_use = completion("validation", 7, environment={"CUDA": "12"}, step=1)
+    report = send(run, maths, words | {"outcome": "failed"}, maths, other_use)
+
+    assert (report.accepted, report.duplicates, report.rejected) == (3, 1, [])
+    assert [each["environment"] for each in read("attempts/")["results"]] == ["maths", "words", None]

@@ -12,18 +12,19 @@ from runs.actions.ingest.tallies import Tallies
 from runs.evidence.record import ResultLine
 from runs.models import Attempt, Run, Trace
 from runs.protocol.events import (
+    IDENTITY,
     REWARD_NOT_FINITE,
     TRACE_DROPPED,
     EventError,
     Grading,
     TaskCompleted,
     TaskEvent,
+    identity_of,
 )
 from runs.protocol.manifest import reply_digest
 from runs.protocol.parsing import agrees, fingerprint
 from runs.protocol.vocabulary import Phase, RunKind
 
-IDENTITY = ("phase", "task_id", "attempt", "step", "harness", "group", "source")
 CHANGING = (
     *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
     *("has_trace", "start_fingerprint", "completion_fingerprint"),
@@ -84,7 +85,7 @@ class AttemptWriter:
 
     def _new_attempt(self, key: UUID, event: TaskEvent) -> Attempt:
         self._run.last_seq += 1
-        identity = dict(zip(IDENTITY, event.identity(), strict=True))
+        identity = dict(zip(IDENTITY, event.identity(), strict=False))
         self._new[key] = Attempt(id=key, run_id=self._run.id, seq=self._run.last_seq, received_at=self._now, **identity)
         return self._new[key]
 
@@ -137,7 +138,7 @@ def copy_results(run: Run, results: list[ResultLine]) -> None:
 def _attempt_of(run: Run, result: ResultLine, now: datetime) -> Attempt:
     identity = {name: getattr(result, name) for name in IDENTITY}
     return Attempt(
-        id=row_id(run.id, *identity.values()),
+        id=row_id(run.id, *identity_of(result)),
         run_id=run.id,
         received_at=now,
         **identity,

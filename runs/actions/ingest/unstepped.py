@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import Avg, Case, Count, F, FloatField, Max, Min, Q, QuerySet, Sum, When
@@ -66,8 +67,9 @@ def _keep_the_last(run: Run, trained_after: int, since: Collection[TaskEvent]) -
     if trained_after <= tally.after_seq:
         return
     before = _unstepped(run).filter(seq__gt=tally.after_seq, seq__lte=trained_after).exclude(outcome=None)
-    scored = before.filter(task_id__in={event.task_id for event in since}).values_list("task_id", "harness", "source")
-    if {(event.task_id, event.harness, event.source) for event in since}.isdisjoint(scored):
+    same = ("task_id", "environment", "harness", "source")
+    scored = before.filter(task_id__in={event.task_id for event in since}).values_list(*same)
+    if set(map(attrgetter(*same), since)).isdisjoint(scored):
         return
     rewarded = Q(reward__isnull=False) & ~Q(outcome=Outcome.ERROR)
     last = _unstepped(run).filter(seq__gt=trained_after)
@@ -130,4 +132,5 @@ def _unstepped(run: Run) -> QuerySet[Attempt]:
 
 
 def _by_task(attempts: QuerySet[Attempt]) -> QuerySet[Any, Any]:
-    return attempts.values("task_id", "harness").annotate(repeats=Count("seq"), first=Min("seq"), last=Max("seq"))
+    tasks = attempts.values("task_id", "environment", "harness")
+    return tasks.annotate(repeats=Count("seq"), first=Min("seq"), last=Max("seq"))
