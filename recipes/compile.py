@@ -18,6 +18,7 @@ from recipes.definition import (
     Model,
     Overridable,
     Recipe,
+    SettingValue,
     optional,
 )
 from runs.protocol.manifest import MANIFEST_PATH
@@ -64,7 +65,7 @@ class Settings(FrozenModel):
     # Replaces the recipe's limit in every phase.
     max_new_tokens: Tokens | None = optional()
     # Values for the trainer settings that the recipe declares open.
-    overrides: dict[Overridable, int | float] = optional({})
+    overrides: dict[Overridable, SettingValue] = optional({})
     # The run's part in a sweep. All three keep the validation tasks out of training.
     sweep: SweepRole | None = optional()
 
@@ -93,7 +94,7 @@ class JobRequest(FrozenModel):
     @property
     def tuned_recipe(self) -> Recipe:
         """What to train with. A manifest names `recipe` itself, whose digest is the one that qualified."""
-        trainer = self.recipe.trainer.model_copy(update=dict(self.settings.overrides.items()))
+        trainer = self.recipe.trainer.overridden(self.settings.overrides)
         prompt = self.recipe.prompt.with_limit(self.settings.max_new_tokens)
         return self.recipe.model_copy(update={"trainer": trainer, "prompt": prompt})
 

@@ -26,8 +26,10 @@ MAX_GPUS = 16
 MAX_TASKS = 100_000
 MAX_STEPS = 100_000
 MAX_TOKENS = 2**20
-# Marks a number of the trainer's that a launch may override or sweep, if the recipe lists it in `open`.
+# Marks a setting of the trainer's that a launch may override or sweep, if the recipe lists it in `open`.
 OVERRIDABLE = object()
+# LoRA learns best at about this many times the learning rate of full fine-tuning.
+LORA_RATE_FACTOR = 10
 
 # A stored dataset appears at `$HELDOUT_INPUTS/warm_start/dataset.jsonl`, and a run's own in the outputs' `warm_start`.
 WARM_START_FOLDER = "warm_start"
@@ -56,7 +58,7 @@ def settings_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
 def input_type(field: FieldInfo) -> Any:
     """The type of a setting in a request, where "8" and `true` are not numbers."""
     limits = [each.limit if isinstance(each, InputLimit) else each for each in field.metadata]
-    is_scalar = field.annotation in (int, float, bool, int | None)
+    is_scalar = field.annotation in (int, float, bool, int | None, float | None)
     return Annotated[(field.annotation, Strict() if is_scalar else Field(), *limits)]
 
 
@@ -140,12 +142,21 @@ class Prompt(FrozenModel):
         return self.model_copy(update={"max_new_tokens": max_new_tokens, "brevity": False})
 
 
+METHODS = {"lora": "LoRA", "qlora": "QLoRA", "full": "Full fine-tuning"}
+LossType = Literal["dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"]
+Schedule = Literal["constant", "constant_with_warmup", "linear", "cosine", "polynomial", "inverse_sqrt"]
+Correction = Literal["token_truncate", "token_mask", "sequence_truncate", "sequence_mask"]
+
+
 class TrainerSettings(FrozenModel):
     """Give a new one its default with `optional`, or every recipe's digest changes."""
 
     algorithm: Literal["GRPO"] = "GRPO"
+    method: Annotated[Literal["lora", "qlora", "full"], OVERRIDABLE] = optional(
+        "lora", title="Method", json_schema_extra={"x-labels": {**METHODS}}
+    )
     learning_rate: Annotated[float, OVERRIDABLE] = Field(
-        gt=0, le=1, title="Learning rate", description="By default, it follows the model's size."
+        gt=0, le=1, title="Learning rate", description="By default, it follows the model's size and the method."
     )
     # 512 is the largest that vLLM serves.
     lora_rank: Annotated[int, OVERRIDABLE] = Field(ge=1, le=512, title="LoRA rank")
@@ -154,13 +165,51 @@ class TrainerSettings(FrozenModel):
     samples_per_prompt: Annotated[int, OVERRIDABLE] = Field(ge=2, le=1024, title="Samples per prompt")
     temperature: Annotated[float, OVERRIDABLE] = Field(default=1.0, ge=0.01, le=5, title="Temperature")
     kl_coefficient: Annotated[float, OVERRIDABLE] = Field(default=0.0, ge=0, le=10, title="KL coefficient")
+    max_staleness: Annotated[int, OVERRIDABLE] = optional(
+        0, ge=0, le=64, title="Most staleness", description="Steps by which a rollout may lag. 0 is synchronous."
+    )
+    loss_type: Annotated[LossType, OVERRIDABLE] = optional("dapo", title="Loss type")
+    epsilon: Annotated[float, OVERRIDABLE] = optional(
+        0.2, gt=0, le=1, title="Epsilon", description="Clips the probability ratios of stale rollouts."
+    )
+    epsilon_high: Annotated[float | None, OVERRIDABLE] = optional(
+        gt=0, le=100, title="Upper epsilon", description="By default, epsilon, or 5 for cispo."
+    )
+    importance_sampling_level: Annotated[Literal["token", "sequence"], OVERRIDABLE] = optional(
+        "token", title="Importance sampling level"
+    )
+    # TRL's default is sequence_mask. Over thousands of tokens, rounding alone takes a sequence's ratio far from 1.
+    vllm_importance_sampling_mode: Annotated[Correction, OVERRIDABLE] = optional(
+        "token_truncate", title="Correction for the sampler"
+    )
+    scale_rewards: Annotated[Literal["group", "batch", "none"], OVERRIDABLE] = optional("group", title="Reward scaling")
+    top_p: Annotated[float, OVERRIDABLE] = optional(1.0, gt=0, le=1, title="Top-p")
+    lr_scheduler_type: Annotated[Schedule, OVERRIDABLE] = optional("constant", title="Learning rate schedule")
+    warmup_steps: Annotated[int, OVERRIDABLE] = optional(0, ge=0, le=MAX_STEPS, title="Warm-up steps")
+    max_grad_norm: Annotated[float, OVERRIDABLE] = optional(
+        1.0, ge=0, le=1e6, title="Largest gradient norm", description="0 turns clipping off."
+    )
+    weight_decay: Annotated[float, OVERRIDABLE] = optional(0.0, ge=0, le=10, title="Weight decay")
+    mask_truncated_completions: Annotated[bool, OVERRIDABLE] = optional(False, title="Mask replies that are cut off")
     checkpoint_steps: int = Field(default=10, ge=1, le=MAX_STEPS, title="Steps between checkpoints")
+
+    def overridden(self, values: Mapping[str, Any]) -> Self:
+        """A launch that changes the method and not the learning rate gets a rate that suits its method."""
+        change = (self.method == "full") - (values.get("method", self.method) == "full")
+        rate = float(f"{self.learning_rate * LORA_RATE_FACTOR**change:.12g}") if change else self.learning_rate
+        return self.model_copy(update={"learning_rate": rate, **values})
 
 
 # The label of each overridable setting, by its name.
 LABELS = {name: str(each.title) for name, each in TrainerSettings.model_fields.items() if OVERRIDABLE in each.metadata}
 
 Overridable: Any = Literal[tuple(LABELS)]
+SettingValue = bool | int | float | str
+
+
+def setting_text(value: SettingValue) -> str:
+    """As it is typed in a form or a command."""
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 
 class Trainer(TrainerSettings):
@@ -177,8 +226,10 @@ class Trainer(TrainerSettings):
     @property
     def in_words(self) -> list[tuple[str, Any]]:
         """Each setting's label, as it reads inside a sentence, and its value."""
-        labelled = ((str(each.title), getattr(self, name)) for name, each in settings_of(TrainerSettings).items())
-        return [(label[0].lower() + label[1:] if label.split()[0].istitle() else label, n) for label, n in labelled]
+        unused = ("lora_rank", "lora_alpha") if self.method == "full" else ()
+        values = {name: value for name, value in self if value is not None and name not in unused}
+        labelled = ((str(each.title), values[n]) for n, each in settings_of(TrainerSettings).items() if n in values)
+        return [(label[0].lower() + label[1:] if label[1:].split()[0].islower() else label, n) for label, n in labelled]
 
     @property
     def attempts_per_step(self) -> int:

@@ -24,6 +24,7 @@ from recipes.definition import (
     MAX_STEPS,
     FrozenModel,
     Model,
+    SettingValue,
     TaskSource,
     Trainer,
     input_type,
@@ -123,7 +124,7 @@ Values = Annotated[
     list[T],
     Field(min_length=1, max_length=MAX_ARMS),
     AfterValidator(_distinct),
-    BeforeValidator(_listed, json_schema_input_type=float | list[float]),
+    BeforeValidator(_listed, json_schema_input_type=float | str | bool | list[float | str | bool]),
 ]
 
 
@@ -136,7 +137,7 @@ _OVERRIDES: dict[str, Any] = {
 Overrides: Any = create_model(
     "Overrides",
     __base__=Body,
-    __doc__="A number, or a list of numbers. Several values make a sweep, with an arm for each combination.",
+    __doc__="A value, or a list of values. Several values make a sweep, with an arm for each combination.",
     **_OVERRIDES,
 )
 
@@ -174,7 +175,7 @@ class RecipeSettings(Body):
     validation_tasks: Annotated[StrictInt, Field(ge=1)] | None = optional()
 
     @property
-    def values(self) -> dict[str, list[int | float]]:
+    def values(self) -> dict[str, list[SettingValue]]:
         return {name: values for name in LABELS if (values := getattr(self.overrides, name, None))}
 
     @property

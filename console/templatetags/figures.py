@@ -61,6 +61,11 @@ def number(value: float | Decimal) -> str:
 
 
 @_figure
+def setting(value: bool | float | str) -> str:
+    return str(value).lower() if isinstance(value, bool | str) else number(value)
+
+
+@_figure
 def percent(value: float) -> str:
     """Only a share that is exactly none or all is written as 0% or 100%."""
     if 0 < value < 0.0005:

@@ -159,6 +159,24 @@ class NumbersField(NumberField):
         return ", ".join(map(str, value)) if isinstance(value, list) else value
 
 
+class WordsField(NumberField):
+    """One or more of a few words, each of which stands for a value."""
+
+    def __init__(self, values: dict[str, Any], **options: Any) -> None:
+        super().__init__(help_text=", ".join(values), **options)
+        self.values = values
+
+    def to_python(self, value: Any) -> list[Any]:
+        words = re.findall(r"[^,;\s]+", self.prepare_value(value))
+        if unknown := next((word for word in words if word not in self.values), None):
+            raise forms.ValidationError(f"“{unknown[:40]}” is not one of: {self.help_text}.")
+        return [self.values[word] for word in words]
+
+    def prepare_value(self, value: Any) -> str:
+        values = value if isinstance(value, list) else [] if value is None else [value]
+        return ", ".join(map(str, values)).lower()
+
+
 def _number(text: str) -> int | float:
     text = text.replace("−", "-")
     if re.fullmatch(r"-?[0-9]{1,18}", text):

@@ -1,16 +1,18 @@
 """The list of recipes, and the page that launches one."""
 
+from typing import get_args
+
 from django import forms
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from console.web.access import MemberRequest, member_required
-from console.web.fields import CountField, NumbersField
+from console.web.fields import CountField, NumbersField, WordsField
 from console.web.launching import MODES, Body, LimitedForm, form_key, form_preview, initial_body, submit_launch
 from recipes.actions.launch import qualify
 from recipes.compile import MAX_SEED, default_mode, largest_task_count
-from recipes.definition import LABELS, MAX_STEPS, Recipe
+from recipes.definition import LABELS, MAX_STEPS, Recipe, SettingValue, Trainer, setting_text
 from recipes.plans.plan import default_estimate
 from recipes.queries.availability import availability_of
 from recipes.queries.catalog import entry_of
@@ -73,11 +75,7 @@ class RecipeForm(LimitedForm):
         if not recipe.trainable:
             self.fields["mode"].choices = MODES[1:]  # type: ignore[attr-defined]
         for name in recipe.trainer.open:
-            own = getattr(recipe.trainer, name)
-            widget = forms.TextInput({"placeholder": f"{own:g}"})
-            self.fields[name] = NumbersField(
-                label=LABELS[name], required=False, whole=isinstance(own, int), widget=widget
-            )
+            self.fields[name] = _override_field(name, getattr(recipe.trainer, name))
 
     @property
     def open_fields(self) -> list[forms.BoundField]:
@@ -97,6 +95,15 @@ class RecipeForm(LimitedForm):
         if self.cleaned_data["random_rewards"] or (self.cleaned_data["seeds"] or 1) > 1:
             body["controls"] = self.values("random_rewards", "seeds")
         return body
+
+
+def _override_field(name: str, own: SettingValue | None) -> forms.Field:
+    widget = forms.TextInput({"placeholder": "" if own is None else setting_text(own)})
+    options: Body = {"label": LABELS[name], "required": False, "widget": widget}
+    if isinstance(own, bool | str):
+        values = get_args(Trainer.model_fields[name].annotation) or (True, False)
+        return WordsField({setting_text(value): value for value in values}, **options)
+    return NumbersField(whole=isinstance(own, int), **options)
 
 
 def _initial(member: Membership, recipe: Recipe, start: Body) -> Body:

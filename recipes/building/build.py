@@ -49,6 +49,7 @@ EXAMPLE_SURPLUS = 2
 
 ADAPTER_INPUT = "adapter"
 
+METHOD_TEXT = {"lora": "LoRA on all linear layers", "qlora": "LoRA on 4-bit weights", "full": "every weight trained"}
 DEVICE_TEXT = {"any": "on CUDA when there is one, else on the CPU", "cuda": "on a CUDA GPU"}
 MULTI_GPU_TEXT = {"any": "on {0} CUDA GPUs, or else in {0} processes on the CPU", "cuda": "on {0} CUDA GPUs"}
 
@@ -149,7 +150,8 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
     grader = _grader(choices, defaults)
     model = chosen_model(team, choices.model or ModelChoice(**defaults["model"]))
     facts = facts_of(model.model, team.id)
-    defaults["trainer"]["learning_rate"] = learning_rate_for(tasks, facts)
+    method = choices.trainer.method or defaults["trainer"]["method"]
+    defaults["trainer"]["learning_rate"] = learning_rate_for(tasks, facts, method)
     warm_start, dataset = _pin_warm_start(member, choices.warm_start) if choices.warm_start else (None, None)
     task_input = input_of(tasks.task_set) if tasks.task_set else None
     inputs = [item for item in (task_input, model.adapter, dataset, *grader_inputs(team, grader)) if item]
@@ -190,7 +192,7 @@ def _tables(choices: RecipeChoices, defaults: dict[str, Any], model: ChosenModel
     tables["trainer"]["open"] = [name for name in LABELS if name in tables["trainer"]["open"]]
     device, gpus = tables["runtime"]["device"], tables["runtime"]["gpus"]
     place = (DEVICE_TEXT if gpus == 1 else MULTI_GPU_TEXT)[device].format(gpus)
-    tables["runtime"]["description"] = f"TRL's GRPOTrainer with LoRA on all linear layers, {place}."
+    tables["runtime"]["description"] = f"TRL's GRPOTrainer with {METHOD_TEXT[tables['trainer']['method']]}, {place}."
     return tables
 
 

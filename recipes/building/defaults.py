@@ -30,7 +30,17 @@ from environments.queries import source_of, suggested_grader
 from environments.task_sets.stored import StoredTask
 from recipes.building.choices import choices_of
 from recipes.building.environment import ChosenTasks
-from recipes.definition import LABELS, QUICKSTART, Prompt, Recipe, TaskSource, all_recipes, find_recipe, round_limit
+from recipes.definition import (
+    LABELS,
+    LORA_RATE_FACTOR,
+    QUICKSTART,
+    Prompt,
+    Recipe,
+    TaskSource,
+    all_recipes,
+    find_recipe,
+    round_limit,
+)
 from recipes.hub import ModelFacts
 from teams.refusals import Conflict
 
@@ -111,16 +121,16 @@ def prompt_for(
     return _default_prompt(tasks, grader, model, given)
 
 
-def learning_rate_for(tasks: ChosenTasks, model: ModelFacts) -> float:
-    """Larger models need smaller steps."""
+def learning_rate_for(tasks: ChosenTasks, model: ModelFacts, method: str) -> float:
+    """Larger models need smaller steps, and so does full fine-tuning."""
     usual = quickstart().environment.adapter
     for recipe in (tasks.shipped, *(each for each in all_recipes() if each.environment.adapter == usual)):
         if recipe and recipe.model.id == model.name:
-            return recipe.trainer.learning_rate
-    if model.parameters is None:
-        return RATE_OF_UNKNOWN_SIZE
-    rate = HIGHEST_RATE * (SMALLEST_MODEL / model.parameters) ** RATE_EXPONENT
-    return float(f"{min(max(rate, LOWEST_RATE), HIGHEST_RATE):.0e}")
+            return recipe.trainer.overridden({"method": method}).learning_rate
+    rate = RATE_OF_UNKNOWN_SIZE
+    if model.parameters is not None:
+        rate = min(max(HIGHEST_RATE * (SMALLEST_MODEL / model.parameters) ** RATE_EXPONENT, LOWEST_RATE), HIGHEST_RATE)
+    return float(f"{rate / (LORA_RATE_FACTOR if method == 'full' else 1):.0e}")
 
 
 def _is_for(recipe: Recipe, source: TaskSource, grader: GraderSpec, model: ModelFacts) -> bool:

@@ -6,7 +6,7 @@ from math import prod
 from uuid import UUID
 
 from recipes.compile import JobRequest
-from recipes.definition import MAX_TASKS, Recipe
+from recipes.definition import MAX_TASKS, Recipe, setting_text
 from recipes.models import ManagedRun, Sweep
 from recipes.plans.managed import asked_job, launch_problems, managed_run, note_estimate, wait_for_qualification
 from recipes.plans.plan import Plan, described_run, estimate_of, spending_limit_of
@@ -108,7 +108,7 @@ def _jobs(asked: JobRequest, launch: RecipeLaunch, validation: int) -> list[JobR
 
 def _part_name(job: JobRequest, launch: RecipeLaunch) -> str:
     values = launch.settings.values
-    varied = (f"{name} {value:g}" for name, value in job.settings.overrides.items() if len(values[name]) > 1)
+    varied = (f"{name} {setting_text(own)}" for name, own in job.settings.overrides.items() if len(values[name]) > 1)
     return ", ".join(varied) or str(job.settings.sweep)
 
 

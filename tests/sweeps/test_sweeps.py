@@ -220,3 +220,15 @@ def test_the_page_launches_clones_and_stops_a_sweep(client, web, member):
     assert fields_of(clone)["learning_rate"] == "0.0001, 0.0003"
     assert api_body_of(clone)["settings"]["overrides"] == {"learning_rate": [1e-4, 3e-4], "lora_rank": 8}
     assert "There is no winner" in text_of(pages.post(f"{page}stop/", follow=True))
+
+
+def test_words_and_switches_are_swept_like_numbers(client, web, member):
+    overrides = {"loss_type": ["dapo", "cispo"], "mask_truncated_completions": [True, False], "method": "full"}
+    sweep = Sweep(client, settings={"tasks": 30, "steps": 2, "overrides": overrides})
+    trainer = sweep.run(2).managed.job.tuned_recipe.trainer
+
+    assert (trainer.loss_type, trainer.mask_truncated_completions, trainer.method) == ("cispo", True, "full")
+    assert sweep.run(3).name.endswith("loss_type cispo, mask_truncated_completions false")
+    assert "cispo false" in text_of(web(member).get(f"/sweeps/{sweep.id}/"))
+    refused = client.post("/api/v1/runs/", {"recipe": QUICKSTART, "settings": {"overrides": {"loss_type": "ppo"}}})
+    assert refused.json()["detail"].startswith("Loss type must be")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from heldout.api import Client, Json
@@ -97,14 +98,14 @@ def launch(args: argparse.Namespace) -> int:
     return started(client, client.launch(body, idempotency_key=args.idempotency_key), args)
 
 
-def _overrides(client: Client, recipe_id: str, pairs: list[tuple[str, str]]) -> dict[str, list[float]]:
+def _overrides(client: Client, recipe_id: str, pairs: list[tuple[str, str]]) -> dict[str, list[Any]]:
     typed = {name.strip().replace("-", "_"): text for name, text in pairs}
     if len(typed) < len(pairs):
         raise HeldoutError("Give each setting once, with commas between its values.")
     for name, text in typed.items():
         if re.search(r"(?<![0-9.e-])[0-9]+,[0-9]+(?![0-9.e])", text) and _takes_decimals(client, recipe_id, name):
             raise HeldoutError(f"{text!r} is ambiguous: write each value with a point, as in 0.5,1.0")
-    return {name: _numbers(text) for name, text in typed.items()}
+    return {name: _values(text) for name, text in typed.items()}
 
 
 def _takes_decimals(client: Client, recipe_id: str, name: str) -> bool:
@@ -117,11 +118,14 @@ def _takes_decimals(client: Client, recipe_id: str, name: str) -> bool:
         return False
 
 
-def _numbers(text: str) -> list[float]:
+def _values(text: str) -> list[Any]:
+    words = re.split(r"[,\s]+", text.strip().lower())
+    if all(word.isidentifier() for word in words):
+        return [{"true": True, "false": False}.get(word, word) for word in words]
     try:
-        return [int(value) if value.isdecimal() else float(value) for value in re.split(r"[,\s]+", text.strip())]
+        return [int(word) if word.isdecimal() else float(word) for word in words]
     except ValueError:
-        raise HeldoutError(f"{text!r} must be a number, or several with commas between them") from None
+        raise HeldoutError(f"{text!r} must be a number or a word, or several with commas between them") from None
 
 
 def evaluate(args: argparse.Namespace) -> int:
