@@ -3,7 +3,8 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from recipes.definition import Model, Recipe
 from runs.evidence.wording import some_of
 from runs.protocol.manifest import CandidateRecord
 from training.policy import OWN_CODE_ONLY, Policy, why_not_packable
-from training.samplers.base import Completion, Decoding, Sampler
+from training.samplers.base import Completion, Decoding, Sampler, Weights
 from training.samplers.choice import open_sampler
 from training.samplers.generate import GenerateSampler
 from training.workspace import JobFailure, sha256_of
@@ -31,7 +32,7 @@ _HARMLESS = {
 }
 
 
-class CandidateSampler:
+class CandidateSampler(Sampler):
     """Samples from the base until `switch`. If the fast samplers cannot take the candidate, neither side uses them."""
 
     def __init__(self, policy: Policy, recipe: Recipe, outputs: Path, candidate: Model, folder: Path) -> None:
@@ -44,25 +45,26 @@ class CandidateSampler:
             self._fast = self._is_plain_lora(self._config) if self._config else same_tokens and self._is_alike()
         self._current = self._open(policy)
         self.name = self._current.name
+        super().__init__(self._current.context)
 
     def switch(self) -> None:
         with self._reading():
             if self._config:
-                self._current.use_adapter(self._adapted(self._config))
+                self._current.load_weights(self._adapted(self._config), 1)
                 return
             self._current.close()
             # Only its configuration is still needed, and two models may not fit.
             self._policy.model.to("meta")
             self._current = self._open(self._whole())
 
-    def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
-        return self._current.sample(prompts, decoding)
+    def submit(self, prompt_ids: Sequence[int], decoding: Decoding, seed: int) -> Future[Completion]:
+        return self._current.submit(prompt_ids, decoding, seed)
 
-    def use_adapter(self, model: PeftModel) -> None:
-        self._current.use_adapter(model)
+    def together(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return self._current.together()
 
-    def forget(self) -> None:
-        self._current.forget()
+    def load_weights(self, model: Weights, version: int) -> None:
+        self._current.load_weights(model, version)
 
     def close(self) -> None:
         self._current.close()

@@ -3,42 +3,37 @@
 from collections.abc import Sequence
 
 import torch
-from peft import PeftModel
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
 from trl.trainer.utils import pad
 
-from training.samplers.base import Completion, Decoding
+from training.samplers.base import Completion, Decoding, Request, WaveSampler, Weights
 
 BATCH = 32
 # With padding. `generate` takes all of a batch's prompts in one pass.
 BATCH_TOKENS = 16_384
 
 
-class GenerateSampler:
+class GenerateSampler(WaveSampler):
     """It runs the trainer's own model, which PEFT changes in place."""
 
     name = "generate"
 
     def __init__(self, base: PreTrainedModel) -> None:
+        super().__init__(getattr(base.config, "max_position_embeddings", None) or 2**31)
         self._model = base
         # `generate` fills whatever a call leaves unset from these, such as the model's suggested top-p.
         base.generation_config = GenerationConfig(eos_token_id=base.generation_config.eos_token_id)
 
-    def use_adapter(self, model: PeftModel) -> None:
+    def _load(self, model: Weights) -> None:
         self._model = model
 
     @torch.no_grad()
-    def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
+    def _sample(self, requests: list[Request]) -> list[Completion]:
+        prompts, decoding = [each.prompt for each in requests], requests[0].decoding
         size = min(max(BATCH_TOKENS // max(map(len, prompts), default=1), 1), BATCH)
         batches = (prompts[start : start + size] for start in range(0, len(prompts), size))
         return [completion for batch in batches for completion in self._sample_batch(batch, decoding)]
-
-    def forget(self) -> None:
-        """It keeps nothing between calls."""
-
-    def close(self) -> None:
-        """It holds nothing of its own."""
 
     def _sample_batch(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
         rows = [torch.tensor(prompt, device=self._model.device) for prompt in prompts]

@@ -6,12 +6,11 @@ A wave is a batch of prompts that are sampled together.
 from collections.abc import Iterator, Sequence
 
 import torch
-from peft import PeftModel
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from training.packing import ROOT, PrefixTree
-from training.samplers.base import Completion, Decoding
+from training.samplers.base import Completion, Decoding, Request, WaveSampler, Weights
 from training.samplers.model import SamplingModel
 
 WARM_UP_PASSES = 2
@@ -139,35 +138,39 @@ def _copy(source: Tensor, read: list[int], target: Tensor, written: list[int]) -
         to_layer.index_copy_(SLOT_DIM - 1, writes, from_layer.index_select(SLOT_DIM - 1, reads))
 
 
-class TreeSampler:
+class TreeSampler(WaveSampler):
     """With `fixed_shapes`, steps are padded to one shape. That wastes arithmetic, and on CUDA saves every launch."""
 
     def __init__(self, base: PreTrainedModel, fixed_shapes: bool = False) -> None:
+        super().__init__(base.config.max_position_embeddings)
         self.name = "tree, static cache" if fixed_shapes else "tree"
         self._model = SamplingModel(base)
         self._fixed_shapes = fixed_shapes
         self._cache = self._model.empty_cache(0)
         self._fixed_step: FixedStep | None = None
-        self.forget()
+        self._forget()
 
-    def use_adapter(self, model: PeftModel) -> None:
-        self.forget()
+    def _load(self, model: Weights) -> None:
+        self._forget()
         if self._model.use_adapter(model):
             # A graph holds the products and addresses that it was recorded with.
             self._fixed_step = None
 
     @torch.inference_mode()
-    def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
+    def _sample(self, requests: list[Request]) -> list[Completion]:
+        prompts, decoding = [each.prompt for each in requests], requests[0].decoding
+        self._chances = iter([each.chance for each in requests])
         waves = self._waves(prompts, decoding.max_new_tokens)
         return [completion for wave in waves for completion in self._sample_wave(*wave, decoding)]
 
-    def forget(self) -> None:
+    def _forget(self) -> None:
         self._earlier = PrefixCache()
         # It is still in the cache, and is copied out only if another wave follows.
         self._last_wave = PrefixTree()
 
     def close(self) -> None:
-        self.forget()
+        super().close()
+        self._forget()
         self._cache, self._fixed_step = self._model.empty_cache(0), None
 
     def _waves(self, prompts: Sequence[Sequence[int]], limit: int) -> Iterator[tuple[PrefixTree, list[int]]]:
@@ -194,8 +197,11 @@ class TreeSampler:
         rows = {index: tips.index(end) for index, end in enumerate(ends)}
         tokens: list[list[int]] = [[] for _ in ends]
         logprobs: list[list[float]] = [[] for _ in ends]
+        chances = [next(self._chances) for _ in ends]
         while rows:
-            drawn = _draw(self._model.logits(hidden_states), self._tensor(list(rows.values())), decoding.temperature)
+            uniform = self._tensor([[chances[index].random()] for index in rows])
+            logits = self._model.logits(hidden_states)
+            drawn = _draw(logits, self._tensor(list(rows.values())), decoding.temperature, uniform)
             branches: dict[tuple[int, int], int] = {}
             for (index, row), token, logprob in zip(list(rows.items()), *drawn, strict=True):
                 tokens[index].append(token)
@@ -245,13 +251,13 @@ class TreeSampler:
         return torch.tensor(numbers, device=self._model.device)
 
 
-def _draw(logits: Tensor, rows: Tensor, temperature: float) -> tuple[list[int], list[float]]:
+def _draw(logits: Tensor, rows: Tensor, temperature: float, uniform: Tensor) -> tuple[list[int], list[float]]:
     """One token for each entry of `rows`, and its log-probability."""
     logprobs = logits.div_(temperature or 1).log_softmax(-1)
     if temperature:
         # Inverting the distribution takes one random number a draw. `multinomial` takes one for every token.
         cumulative = logprobs.exp().cumsum_(-1)[rows]
-        targets = (1 - torch.rand(len(rows), 1, device=rows.device)) * cumulative[:, -1:]
+        targets = (1 - uniform) * cumulative[:, -1:]
         tokens = torch.searchsorted(cumulative, targets)[:, 0].clamp_(max=logits.size(-1) - 1)
     else:
         tokens = logits.argmax(-1)[rows]

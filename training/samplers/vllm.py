@@ -18,11 +18,10 @@ from typing import Any
 
 import httpx
 import torch
-from peft import PeftModel
 
 from recipes.runtime import VLLM_LORA_RANKS, vllm_python
 from training.policy import Policy
-from training.samplers.base import Completion, Decoding
+from training.samplers.base import Completion, Decoding, Request, WaveSampler, Weights
 from training.workspace import JobFailure, SamplerFailure
 
 logger = logging.getLogger(__name__)
@@ -154,17 +153,18 @@ def _clause(text: str) -> str:
     return " ".join(text.split())[:400].rstrip(".")
 
 
-class VllmSampler:
+class VllmSampler(WaveSampler):
     name = "vllm"
 
     def __init__(self, policy: Policy, lora_rank: int, folder: Path) -> None:
         """Adapters are written in `folder`."""
+        super().__init__(policy.context)
         self._folder, self._model, self._adapters = folder.absolute(), BASE, 0
         arguments, variables = server_arguments(policy, lora_rank), _variables(policy)
         logger.info("Starting vLLM, which can take a few minutes.")
         self.server = VllmServer(vllm_python(), arguments, variables)
 
-    def use_adapter(self, model: PeftModel) -> None:
+    def _load(self, model: Weights) -> None:
         # Under a name or path that it has seen, vLLM reports success and keeps the old weights' prefix cache.
         self._adapters += 1
         earlier, name = self._model, f"adapter-{self._adapters}"
@@ -175,7 +175,8 @@ class VllmSampler:
             self.server.post("/v1/unload_lora_adapter", {"lora_name": earlier})
             shutil.rmtree(self._folder / earlier)
 
-    def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
+    def _sample(self, requests: list[Request]) -> list[Completion]:
+        prompts, decoding = [each.prompt for each in requests], requests[0].decoding
         indices: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for position, prompt in enumerate(prompts):
             indices[tuple(prompt)].append(position)
@@ -197,6 +198,7 @@ class VllmSampler:
 
     def close(self) -> None:
         self.server.close()
+        super().close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _request(self, prompt: Sequence[int], count: int, decoding: Decoding) -> dict[str, Any]:
