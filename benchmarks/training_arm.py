@@ -21,8 +21,9 @@ from runs.protocol.vocabulary import Outcome
 from training.adapters import lora_config
 from training.chat import Chat
 from training.download import download_model
+from training.hardware import Hardware, claim_hardware
 from training.loop import run_training
-from training.policy import Hardware, Policy, claim_hardware, load_policy
+from training.policy import Policy, load_policy
 from training.samplers.choice import open_sampler
 from training.samplers.generate import GenerateSampler
 from training.samplers.model import SamplingModel

@@ -19,9 +19,12 @@ from environments.graders.spec import GraderSpec, MathPart, PythonPart
 from environments.host import process
 from recipes.definition import TaskSource
 from runs.protocol.text import digest_of
+from runs.runtimes.environment import find_gpus
 
 TRAINING_LABEL = "training"
 SANDBOX_LABEL = "sandbox"
+# A job sets it for itself, when it divides its GPUs.
+SAMPLING_GPUS = "HELDOUT_SAMPLING_GPUS"
 REQUIRED_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers", "reasoning-gym")
 ADAPTER_LIBRARIES = {adapter.name: adapter.libraries[0] for adapter in built_in_adapters() if adapter.libraries}
 # Where they are installed, their versions decide grades and tokens too.
@@ -59,7 +62,7 @@ def worker_labels() -> dict[str, str]:
     """The device. With the training libraries, also the adapters and sandbox at hand, and the runtime's digest."""
     libraries = library_versions()
     # Even if torch cannot use it. The job then fails and says why, where it would train on the CPU at the GPU's price.
-    gpu = _gpu_name()
+    gpu = next((gpu["name"] for gpu in find_gpus()), None)
     labels = {"device": "cuda" if gpu else "cpu"}
     if libraries.keys() >= set(REQUIRED_LIBRARIES):
         labels |= _adapter_labels(libraries) | ({SANDBOX_LABEL: "bubblewrap"} if process.is_available() else {})
@@ -100,17 +103,6 @@ def processor_name() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.machine()
-
-
-def _gpu_name() -> str | None:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    if visible in ("", "-1"):
-        return None
-    query = ["nvidia-smi", f"--id={visible}", "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        return subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.strip() or None
-    except (OSError, subprocess.SubprocessError):
-        return None
 
 
 def unmet_need(source: TaskSource, grader: GraderSpec, labels: Mapping[str, str]) -> str | None:

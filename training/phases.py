@@ -17,9 +17,10 @@ from recipes.compile import QUALIFICATION_PATH, JobRequest, QualificationReport
 from recipes.definition import StartingAdapter, WarmStart
 from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, prune_checkpoints
 from training.download import model_digest
+from training.hardware import claim_hardware
 from training.harnesses import open_harness_drivers
 from training.loop import run_training
-from training.policy import Policy, claim_hardware, load_policy
+from training.policy import Policy, load_policy
 from training.qualification import qualification_checks
 from training.samplers.base import Sampler
 from training.samplers.candidate import CandidateSampler

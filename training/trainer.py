@@ -20,8 +20,9 @@ from environments.episodes import Task
 from recipes.definition import Recipe
 from training.adapters import continue_from, lora_config
 from training.checkpoints import StepwiseTrainer
+from training.hardware import Hardware
 from training.packing import MicroBatch, gradient_checkpointing, micro_batches, packed_logprobs
-from training.policy import Hardware, Policy, why_stock_update
+from training.policy import Policy, why_stock_update
 from training.rollouts import Rollout, Row
 from training.workspace import SamplerFailure
 

@@ -43,7 +43,7 @@ from teams.models import Secret
 from teams.refusals import Conflict
 
 LOW_DISK_GIB = 5
-ASK_TORCH = "from training.policy import gpu_fault; print(gpu_fault())"
+ASK_TORCH = "from training.hardware import gpu_fault; print(gpu_fault())"
 
 BUSY_SHARE = 0.8
 NAMED_RUNS = 5

@@ -123,10 +123,12 @@ class BubblewrapJob(ProcessJob):
             | dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1")
         )
         environment = job_environment(self.assignment, self.folder, self.secrets, base, layout.seen_as)
+        # CUDA counts only the GPUs whose devices the sandbox has.
+        indexes = ",".join(map(str, range(len(self.assignment.gpu_ids))))
         return options(
             layout.seen_as(self.folder.work),
             below=layout.mounts(),
-            variables=environment | {"CUDA_VISIBLE_DEVICES": ",".join(self.assignment.gpu_ids)},
+            variables=environment | {"CUDA_VISIBLE_DEVICES": indexes},
             private=self.assignment.private,
             gpu_ids=self.assignment.gpu_ids,
         )

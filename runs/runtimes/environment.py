@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ LOCALE = ("LANG", "LANGUAGE", "LC_*", "TZ")
 CERTIFICATES = ("SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
 PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy")
 LIBRARIES = ("LD_LIBRARY_PATH", "CUDA_HOME")
+GPU_SETTINGS = ("NCCL_*", "TORCH_NCCL_*", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 # For managed runs. One is a path on the host, so sandboxes get neither.
 SAMPLER = ("HELDOUT_SAMPLER", "HELDOUT_VLLM_PYTHON")
 ENVIRONMENTS = ("HELDOUT_ENVIRONMENT_HOSTS", "HELDOUT_CHROMIUM")
@@ -35,6 +36,9 @@ DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
     "WANDB_ERROR_REPORTING": "false",
 }
+_MIG = re.compile(r"MIG (\S+\.(\d+)gb\S*) +Device +\d+: \(UUID: (MIG-[^)]+)\)")
+# A profile's name rounds its memory up: 1g.5gb has 4,864 MiB, and 7g.80gb about 81,000.
+MB_PER_MIG_GB = 950
 
 
 def inherited(*patterns: str) -> dict[str, str]:
@@ -45,6 +49,11 @@ def host_variables(*first: str) -> dict[str, str]:
     """For a job that uses the host's programs. The folders in `first` lead its PATH."""
     path = os.pathsep.join((*first, os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)))
     return {"PATH": path, **inherited(*LOCALE, *CERTIFICATES, *LIBRARIES)}
+
+
+def vllm_variables() -> dict[str, str]:
+    """Some name paths on the host, so sandboxes get none. The key of the operator's own server is no setting."""
+    return {name: value for name, value in inherited("VLLM_*").items() if not re.search("KEY|SECRET|TOKEN$", name)}
 
 
 def worker_model_cache() -> dict[str, str]:
@@ -79,7 +88,7 @@ def job_environment(
     places = {"HOME": seen_as(folder.home), "XDG_CACHE_HOME": cache, "HF_HOME": f"{cache}/huggingface"}
     # A login is saved in HF_HOME unless it is told otherwise, and a job may share that with the operator or its team.
     places["HF_TOKEN_PATH"] = f"{places['HOME']}/.huggingface/token"
-    chosen = DEFAULTS | inherited(*DOWNLOADS) | places | base | spec.env | secrets
+    chosen = DEFAULTS | inherited(*DOWNLOADS, *GPU_SETTINGS) | places | base | spec.env | secrets
     return chosen | {
         RUN_VARIABLE: str(assignment.run_id),
         "HELDOUT_EVENTS": seen_as(folder.events_file),
@@ -93,23 +102,51 @@ def job_environment(
 
 
 def find_gpus() -> list[dict[str, Any]]:
-    """The NVIDIA GPUs, within the worker's own CUDA_VISIBLE_DEVICES if it has one.
+    """The NVIDIA GPUs and MIG instances, within the worker's own CUDA_VISIBLE_DEVICES if it has one.
 
-    A GPU's id is its UUID, which CUDA and Docker both take and which no reordering changes.
+    An id is a UUID, which CUDA and Docker both take and which no reordering changes.
     """
-    table = _nvidia_smi("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [
-        {"id": uuid, "name": name, "memory_mb": int(memory) if memory.isdigit() else None}
-        for index, uuid, name, memory in csv.reader(table.splitlines(), skipinitialspace=True)
-        if visible is None or {index, uuid} & set(visible.replace(" ", "").split(","))
-    ]
+    visible, instances = os.environ.get("CUDA_VISIBLE_DEVICES"), _mig_instances()
+    names = list(filter(None, (visible or "").replace(" ", "").split(",")))
+    found = []
+    for index, uuid, name, memory in _cards():
+        whole = {"id": uuid, "name": name, "memory_mb": int(memory) if memory.isdigit() else None}
+        parts = [
+            {"id": own, "name": f"{name} MIG {profile}", "memory_mb": int(gigabytes) * MB_PER_MIG_GB}
+            for profile, gigabytes, own in instances.get(uuid, [])
+        ]
+        # CUDA takes an index, a UUID or the start of one.
+        is_named = visible is None or index in names or uuid.startswith(tuple(names))
+        found += [gpu for gpu in parts or [whole] if is_named or str(gpu["id"]).startswith(tuple(names))]
+    return found
+
+
+def cuda_variables(gpu_ids: Sequence[str]) -> dict[str, str]:
+    """Names GPUs by index, since DeepSpeed and older vLLM fail on UUIDs. On a host with MIG, indexes are ambiguous."""
+    indexes = {uuid: index for index, uuid, *_ in _cards()} if gpu_ids and not _mig_instances() else {}
+    # In the order that nvidia-smi counts them.
+    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if gpu_ids else {}
+    return order | {"CUDA_VISIBLE_DEVICES": ",".join(indexes.get(gpu, gpu) for gpu in gpu_ids)}
 
 
 def device_of(gpu_id: str) -> str:
+    if gpu_id.startswith("MIG-"):
+        raise JobError("A bubblewrap sandbox cannot be confined to one MIG instance. Use the docker runtime.")
     if found := re.search(r"Minor Number\s*:\s*(\d+)", _nvidia_smi("--query", f"--id={gpu_id}")):
         return f"/dev/nvidia{found[1]}"
     raise JobError(f"The device of the GPU {gpu_id} could not be found with nvidia-smi.")
+
+
+def _cards() -> list[list[str]]:
+    table = _nvidia_smi("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
+    return list(csv.reader(table.splitlines(), skipinitialspace=True))
+
+
+def _mig_instances() -> dict[str, list[tuple[str, str, str]]]:
+    """The profile, gigabytes and UUID of each, by the UUID of its card. Only this listing has them."""
+    _, *parts = re.split(r"\(UUID: (GPU-[^)]+)\)", _nvidia_smi("--list-gpus"))
+    listed = {card: _MIG.findall(text) for card, text in zip(parts[::2], parts[1::2], strict=True)}
+    return {card: instances for card, instances in listed.items() if instances}
 
 
 def _nvidia_smi(*arguments: str) -> str:

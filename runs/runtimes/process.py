@@ -17,10 +17,12 @@ from runs.runtimes.environment import (
     PRIVATE_VARIABLE,
     PROXIES,
     SAMPLER,
+    cuda_variables,
     host_variables,
     inherited,
     job_environment,
     rollout_variables,
+    vllm_variables,
     worker_model_cache,
 )
 from runs.runtimes.folder import JobError
@@ -55,10 +57,10 @@ class ProcessJob(Job):
     def start(self, stdout: int, stderr: int) -> None:
         models = worker_model_cache() if self.assignment.shares_models else {}
         base = host_variables(str(self.folder.programs)) | inherited(*PROXIES, *SAMPLER, *ENVIRONMENTS) | models
-        base |= rollout_variables(self.spec.rollout_runtime, self.folder)
+        base |= vllm_variables() | rollout_variables(self.spec.rollout_runtime, self.folder)
         base[PRIVATE_VARIABLE] = str(self.assignment.private)
         environment = job_environment(self.assignment, self.folder, self.secrets, base)
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.assignment.gpu_ids)
+        environment |= cuda_variables(self.assignment.gpu_ids)
         namespace = processes.pid_namespace()
         self._has_namespace = bool(namespace)
         command = [*namespace, *self.namespace_command()] if namespace else self.command(sys.executable)

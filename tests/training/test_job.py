@@ -14,7 +14,7 @@ from tests.training.jobs import request_for, run
 from tests.training.tiny import CPU, END, OTHER_END, tiny_policy, tiny_recipe, tiny_tokenizer
 from training import phases
 from training.chat import Chat
-from training.policy import claim_hardware
+from training.hardware import claim_hardware
 from training.workspace import JobFailure
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")

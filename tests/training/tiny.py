@@ -5,7 +5,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from recipes.definition import find_recipe
-from training.policy import Hardware, Policy
+from training.hardware import Hardware
+from training.policy import Policy
 
 CPU = Hardware("cpu", torch.float32, 1, "a test's CPU")
 PAD, END, OTHER_END = 0, 1, 2
