@@ -53,7 +53,8 @@ FROM libraries AS gpu-libraries
 ARG EXTRAS=train
 RUN uv pip install --requirements pyproject.toml --extra "$EXTRAS"
 # vLLM needs other versions of torch and transformers than the pinned ones.
-RUN python -m venv /opt/vllm && /opt/vllm/bin/pip install --no-cache-dir "vllm>=0.32"
+COPY constraints-vllm.txt ./
+RUN python -m venv /opt/vllm && /opt/vllm/bin/pip install --no-cache-dir --constraint constraints-vllm.txt vllm
 
 # Triton compiles its kernels when they are first used.
 FROM compiler AS gpu-worker

@@ -17,6 +17,7 @@ demo: install
 install:
 	@$(PYTHON) -m scripts.install_packages train $(EXTRAS)
 	@"$(BIN)/python" -m scripts.install_programs sandbox
+	@"$(BIN)/python" -m scripts.install_vllm
 
 # The checks take one core while the tools download. Three processes keep two cores busy, since many tests mostly wait.
 test:
@@ -53,3 +54,5 @@ test-tools:
 # Pins what .venv holds now. A local label such as +cpu is left out, so that the pin fits every build.
 constraints:
 	"$(BIN)/python" -m pip list --format=freeze --exclude-editable --exclude pip | sed 's/+.*//' > constraints.txt
+	echo "vllm==0.33.*" | "$(BIN)/uv" pip compile - --quiet --no-header --no-annotate --universal \
+		--python-version 3.11 --output-file constraints-vllm.txt

@@ -307,15 +307,21 @@ class Recipe(FrozenModel):
 
 
 @cache
-def all_recipes() -> tuple[Recipe, ...]:
+def all_recipes(folder: Path = DATA) -> tuple[Recipe, ...]:
     """The shipped ones. Those that run anywhere come first."""
-    files = (tomllib.loads(path.read_text("utf-8")) for path in DATA.glob("*.toml"))
+    files = (tomllib.loads(path.read_text("utf-8")) for path in folder.glob("*.toml"))
     recipes = (Recipe.model_validate(file | {"trainer": {"open": list(LABELS)} | file["trainer"]}) for file in files)
     return tuple(sorted(recipes, key=lambda recipe: (recipe.runtime.device != "any", recipe.id)))
 
 
 def find_recipe(recipe_id: str) -> Recipe | None:
-    return next((recipe for recipe in all_recipes() if recipe.id == recipe_id), None)
+    """A retired one is listed nowhere. It is kept so that its runs can still be resumed and reproduced."""
+    return next((recipe for recipe in (*all_recipes(), *all_recipes(DATA / "retired")) if recipe.id == recipe_id), None)
+
+
+def portable_recipes() -> list[Recipe]:
+    """Defaults come only from these, so that nobody is given a need for a GPU without asking."""
+    return [recipe for recipe in all_recipes() if recipe.runtime.device == "any"]
 
 
 class Example(BaseModel):

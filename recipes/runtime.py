@@ -133,9 +133,11 @@ def sampler_setting() -> str:
 
 
 def named_python() -> str | None:
-    """The interpreter of an environment that has vLLM to itself."""
-    named = os.environ.get("HELDOUT_VLLM_PYTHON")
-    return str(Path(named).expanduser()) if named else None
+    """The interpreter of an environment that has vLLM to itself: the operator's, or that of `make install`."""
+    if named := os.environ.get("HELDOUT_VLLM_PYTHON"):
+        return str(Path(named).expanduser())
+    home = Path(sys.prefix, "vllm")
+    return str(home / "bin/python") if (home / "installed").exists() else None
 
 
 def vllm_python() -> str:

@@ -11,7 +11,7 @@ from environments.episodes import EnvironmentFailure
 from environments.models import TaskSet
 from environments.queries import find_task_set, source_of
 from recipes.building.choices import EnvironmentChoice
-from recipes.definition import Recipe, TaskSource, all_recipes
+from recipes.definition import Recipe, TaskSource, all_recipes, portable_recipes
 from teams.models import Team
 from teams.refusals import Refused, refuse_all
 from teams.validation import validated
@@ -34,7 +34,7 @@ class ChosenTasks:
     @property
     def shipped(self) -> Recipe | None:
         """The shipped recipe that comes closest, from which defaults are taken."""
-        alike = [recipe for recipe in all_recipes() if recipe.environment.adapter == self.adapter]
+        alike = [recipe for recipe in portable_recipes() if recipe.environment.adapter == self.adapter]
         same = [recipe for recipe in alike if recipe.environment.name == self.name and not self.task_set]
         return next(iter([*same, *alike] if self.declared.shares_defaults else same), None)
 

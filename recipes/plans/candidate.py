@@ -9,7 +9,16 @@ from environments.queries import find_task_set, input_of, source_of, suggested_g
 from recipes.building.defaults import for_another_model, prompt_for, quickstart
 from recipes.building.environment import ChosenTasks
 from recipes.compile import CANDIDATE_INPUT, JobRequest, NotACheckpoint, Settings, is_loaded, kind_of
-from recipes.definition import WARM_START_FOLDER, Model, Prompt, Recipe, RecipeRuntime, Size, TaskSource, all_recipes
+from recipes.definition import (
+    WARM_START_FOLDER,
+    Model,
+    Prompt,
+    Recipe,
+    RecipeRuntime,
+    Size,
+    TaskSource,
+    portable_recipes,
+)
 from recipes.hub import ModelFacts, facts_of, pinned_model
 from recipes.plans.managed import managed_run, size_problems
 from recipes.plans.plan import Plan, described_run, spending_limit_of
@@ -135,7 +144,7 @@ def _scoring_recipe(team: Team, name: str) -> tuple[Recipe, ChosenTasks | None]:
     entry = find_entry(name)
     if entry is None:
         raise Refused(f"There is no recipe, task set or catalog entry {name!r}.", FIELD)
-    if recipe := next((recipe for recipe in all_recipes() if entry_of(recipe) is entry), None):
+    if recipe := next((recipe for recipe in portable_recipes() if entry_of(recipe) is entry), None):
         return recipe, ChosenTasks(recipe.environment.adapter, recipe.environment.name)
     adapter, family = adapter_of(entry), entry.family
     if not (adapter and family and adapter.replies == "answer"):

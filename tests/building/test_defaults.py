@@ -13,7 +13,7 @@ from environments.graders import Submission
 from environments.graders.composed import open_grader
 from environments.graders.spec import GraderSpec
 from recipes.building.defaults import estimated_tokens
-from recipes.definition import all_recipes, find_recipe
+from recipes.definition import find_recipe, portable_recipes
 from recipes.hub import ModelFacts
 from runs.actions.storage import store_upload
 from runs.models import Run, Worker
@@ -233,7 +233,7 @@ def test_an_evaluation_suits_its_base_model(client, member, model_with, environm
 
 
 def test_recipes_from_before_brevity_was_a_field_keep_their_digests_and_their_files(client, member):
-    assert not any("brevity" in recipe.model_dump()["prompt"] for recipe in all_recipes())
+    assert not any("brevity" in recipe.model_dump()["prompt"] for recipe in portable_recipes())
     saved(client)
     row = member.team.recipes.get()
     row.definition["prompt"] = {"system": "Be brief.", "max_new_tokens": 64, "template_options": {}}

@@ -57,7 +57,8 @@ def test_the_gpu_worker_is_optional_and_settings_come_from_an_env_file(services,
 
 def test_the_build_context_has_all_that_the_wheel_is_made_of():
     kept = re.findall(r"^!(\S+)", (ROOT / ".dockerignore").read_text(), re.M)
-    assert set(kept) == {*PACKAGES, "client", "templates", "deploy", "README.md", "pyproject.toml", "constraints.txt"}
+    lists = {"pyproject.toml", "constraints.txt", "constraints-vllm.txt"}
+    assert set(kept) == {*PACKAGES, "client", "templates", "deploy", "README.md", *lists}
 
 
 def test_secrets_are_generated_once_and_reach_a_command(tmp_path):
