@@ -136,7 +136,7 @@ def run_stock(request: JobRequest, tasks: TaskPlan, policy: Policy, folder: Path
     with timing(figures, settings.steps, policy.hardware):
         trainer.train()
     session = Session(request, Workspace("benchmark", folder), tasks, policy, GenerateSampler(policy.model))
-    rollouts = session.driver.play(tasks.held_out, 1, session.decoding(GREEDY))
+    rollouts = session.play(tasks.held_out, [None] * len(tasks.held_out), 1, GREEDY)
     figures["passed"] = sum(each.judgement.outcome is Outcome.PASSED for each in rollouts)
 
 

@@ -1,99 +1,211 @@
-"""Plays an environment's episodes with a sampler. An episode is one row, of the very tokens that were sampled."""
+"""Plays an environment's episodes, each at its own pace. An episode is one row, of the very tokens sampled."""
 
-import logging
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, cast
+from typing import Any, Protocol, TypeVar, cast
 
-from environments.episodes import Judgement, Message, Reply, Task, Turn
+from environments.episodes import Judgement, Message, Reply, Tool, Turn
+from environments.graders.grade import with_system_prompt
 from environments.host.client import HostedEnvironment, HostedEpisode
+from recipes.definition import Prompt
 from runs.protocol.vocabulary import Outcome
 from training.chat import Chat
-from training.rollouts import Rollout, Row
-from training.samplers.base import Completion, Decoding, Sampler, sample_within
-
-logger = logging.getLogger(__name__)
+from training.rollouts import Group, Rollout, Row
+from training.samplers.base import Decoding
+from training.workers import RolloutWorkers
 
 DEFAULT_TURNS = 20
+
+T = TypeVar("T")
+
+
+class NoReply(Exception):
+    """The model could not be asked, which makes the attempt an error. The message says why."""
+
+
+class Conversation(Protocol):
+    """The model's side of one episode."""
+
+    @property
+    def no_room(self) -> str | None:
+        """Why there can be no further reply, if so."""
+
+    async def reply(self, seed: str) -> Reply: ...
+
+    def hear(self, messages: list[Message]) -> None: ...
+
+    def add_to(self, rollout: Rollout) -> Rollout:
+        """With what only this side knows, such as tokens."""
+
+
+class EpisodePolicy(Protocol):
+    @property
+    def prompt(self) -> Prompt: ...
+
+    def conversation(self, messages: list[Message], tools: list[Tool], group: Group) -> Conversation: ...
+
+
+@dataclass(frozen=True)
+class TokenPolicy:
+    """The job's own model, behind its sampler."""
+
+    chat: Chat
+    workers: RolloutWorkers
+    stop_ids: frozenset[int]
+    model_context: int
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.chat.prompt
+
+    @property
+    def context(self) -> int:
+        return min(self.prompt.max_episode_tokens or self.model_context, self.model_context)
+
+    def decoding(self, group: Group) -> Decoding:
+        return Decoding(self.prompt.max_new_tokens, group.temperature, self.stop_ids, group.top_p)
+
+    def conversation(self, messages: list[Message], tools: list[Tool], group: Group) -> Conversation:
+        return _TokenConversation(self, self.decoding(group), tools, Row(self.chat.prompt_ids(messages, tools)))
+
+
+@dataclass
+class _TokenConversation:
+    policy: TokenPolicy
+    decoding: Decoding
+    tools: list[Tool]
+    row: Row
+    versions: list[int] = field(default_factory=list)
+
+    @property
+    def no_room(self) -> str | None:
+        limit = self.policy.context
+        return f"The limit of {limit:,} tokens left no room for a reply." if len(self.row.token_ids) >= limit else None
+
+    async def reply(self, seed: str) -> Reply:
+        prompt = self.row.token_ids
+        said = await self.policy.workers.sample(prompt, self.decoding, self.policy.context, seed)
+        self.row.add_sampled(said)
+        self.versions.append(said.version)
+        message = self.policy.chat.read(prompt, said.token_ids, self.tools)
+        return Reply(message["content"], said.finish_reason == "length", message.get("tool_calls", []), said.token_ids)
+
+    def hear(self, messages: list[Message]) -> None:
+        self.row.add_given(self.policy.chat.bridge_ids(self.row.completion_ids[-1], messages))
+
+    def add_to(self, rollout: Rollout) -> Rollout:
+        if not self.versions or rollout.judgement.outcome is Outcome.ERROR:
+            return rollout
+        return replace(rollout, rows=[self.row.through_last_reply()], policy_version=min(self.versions))
 
 
 @dataclass
 class _LiveEpisode:
     episode: HostedEpisode
-    group: int
-    row: Row
+    began: float
+    conversation: Conversation | None = None
     # As the model met them, with the recipe's system prompt, and with the reward of each reply that had one.
-    messages: list[Message]
+    messages: list[Message] = field(default_factory=list)
+    # A reply to a question, which waits to be judged with the rest of its group.
+    unjudged: Reply | None = None
+    ended: float = 0
+
+    def record(self, reply: Reply, response: Turn | Judgement) -> None:
+        turn = (response.last_turn or Turn([])) if isinstance(response, Judgement) else response
+        paid = {} if turn.reward is None else {"reward": turn.reward}
+        self.messages += [cast(Message, {**reply.message, **paid}), *turn.messages]
 
     def rollout(self) -> Rollout:
-        episode, judgement = self.episode, self.episode.judgement
-        assert judgement is not None
-        rows = [self.row.through_last_reply()] if episode.replies and judgement.outcome is not Outcome.ERROR else []
+        episode = self.episode
         last_reply = episode.replies[-1] if episode.replies else None
-        return Rollout(
-            episode.task, self.group, judgement, rows, self.messages, last_reply, tools=episode.tools, episode=episode
-        )
+        details: dict[str, Any] = {"tools": episode.tools, "episode": episode, "seconds": self.ended - self.began}
+        rollout = Rollout(episode.task, 0, episode.ending, [], self.messages, last_reply, **details)
+        return self.conversation.add_to(rollout) if self.conversation else rollout
 
 
 class EpisodeDriver:
-    def __init__(self, environment: HostedEnvironment, chat: Chat, sampler: Sampler, context: int) -> None:
-        self._environment, self._chat, self._sampler = environment, chat, sampler
-        self.max_turns = chat.prompt.max_turns or DEFAULT_TURNS
-        self._max_tokens = min(chat.prompt.max_episode_tokens or context, context)
-        # For a Python grader: where training stands while a step is played, and a number for each group.
-        self.trainer_state: dict[str, Any] | None = None
+    """It keeps to the number of open episodes, and of calls at once, that the environment declares."""
+
+    def __init__(self, environment: HostedEnvironment, policy: EpisodePolicy) -> None:
+        self.environment, self.policy = environment, policy
+        self.max_turns = policy.prompt.max_turns or DEFAULT_TURNS
         self._group_numbers = count()
+        traits = environment.traits
+        self._room = asyncio.Semaphore(traits.capacity) if traits.capacity else nullcontext()
+        self._calls = ThreadPoolExecutor(traits.concurrency)
+        self._starting, self._all_started = 0, asyncio.Event()
 
-    def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
-        """All the episodes that the environment can hold at once take each turn together."""
-        groups = [group for group in range(len(tasks)) for _ in range(attempts)]
-        numbers = [next(self._group_numbers) for _ in tasks]
-        rollouts = []
-        for wave in self._environment.waves(groups):
-            running = list(map(self._begin, self._environment.start([tasks[group] for group in wave]), wave))
-            while unfinished := self._within_limits(running):
-                self._take_turn(unfinished, decoding, numbers)
-            self._sampler.forget()
-            rollouts += [live.rollout() for live in running]
-        for reason in {each.judgement.reason for each in rollouts if each.judgement.outcome is Outcome.ERROR}:
-            logger.warning("An attempt ended in an error. %s", reason)
-        return rollouts
+    async def play(self, group: Group) -> list[Rollout]:
+        number = next(self._group_numbers)
+        played = await asyncio.gather(*(self._play(group, number, attempt) for attempt in range(group.attempts)))
+        if waiting := [(live, live.unjudged) for live in played if live.unjudged]:
+            episodes, replies = [live.episode for live, _ in waiting], [reply for _, reply in waiting]
+            responses = await self._call(self.environment.step, episodes, replies)
+            for (live, reply), response in zip(waiting, responses, strict=True):
+                live.record(reply, response)
+                live.ended = time.monotonic()
+        return [live.rollout() for live in played]
 
-    def _begin(self, episode: HostedEpisode, group: int) -> _LiveEpisode:
-        if episode.judgement:
-            return _LiveEpisode(episode, group, Row([]), [])
-        messages = self._chat.opening(episode.messages)
-        return _LiveEpisode(episode, group, Row(self._chat.prompt_ids(messages, episode.tools)), messages)
+    def abandon(self) -> None:
+        self.environment.close()
+        self._calls.shutdown()
+        # A call that was under way may have started another process.
+        self.environment.close()
+        self._calls = ThreadPoolExecutor(self.environment.traits.concurrency)
 
-    def _within_limits(self, running: list[_LiveEpisode]) -> list[_LiveEpisode]:
-        """Those that may take another turn. The others are ended."""
-        spent: dict[str, list[HostedEpisode]] = defaultdict(list)
-        for live in [live for live in running if not live.episode.judgement]:
-            if len(live.episode.replies) >= self.max_turns:
-                spent[f"The episode had not ended after {self.max_turns} turns."].append(live.episode)
-            elif len(live.row.token_ids) >= self._max_tokens:
-                spent[f"The limit of {self._max_tokens:,} tokens left no room for a reply."].append(live.episode)
-        for reason, episodes in spent.items():
-            self._environment.stop(episodes, reason)
-        return [live for live in running if not live.episode.judgement]
+    async def _play(self, group: Group, number: int, attempt: int) -> _LiveEpisode:
+        async with self._room:
+            began = time.monotonic()
+            live = _LiveEpisode(episode := await self._start(group), began)
+            if not episode.judgement:
+                live.messages = with_system_prompt(episode.messages, self.policy.prompt.system)
+                live.conversation = self.policy.conversation(list(live.messages), episode.tools, group)
+                try:
+                    await self._converse(live, live.conversation, group, number, attempt)
+                except NoReply as error:
+                    await self._call(self.environment.stop, [episode], str(error))
+                    episode.judgement = Judgement(Outcome.ERROR, None, None, str(error))
+        live.ended = time.monotonic()
+        return live
 
-    def _take_turn(self, running: list[_LiveEpisode], decoding: Decoding, group_numbers: list[int]) -> None:
-        prompts = [live.row.token_ids for live in running]
-        rooms = [self._max_tokens - len(prompt) for prompt in prompts]
-        completions = sample_within(self._sampler, prompts, rooms, decoding)
-        replies = list(map(self._reply, running, completions, (group_numbers[live.group] for live in running)))
-        responses = self._environment.step([live.episode for live in running], replies)
-        for live, completion, reply, response in zip(running, completions, replies, responses, strict=True):
-            live.row.add_sampled(completion)
-            turn = (response.last_turn or Turn([])) if isinstance(response, Judgement) else response
-            paid = {} if turn.reward is None else {"reward": turn.reward}
-            live.messages += [cast(Message, {**reply.message, **paid}), *turn.messages]
-            if not isinstance(response, Judgement):
-                live.row.add_given(self._chat.bridge_ids(completion.token_ids[-1], turn.messages))
+    async def _start(self, group: Group) -> HostedEpisode:
+        self._starting += 1
+        self._all_started.clear()
+        try:
+            [episode] = await self._call(self.environment.start, [group.task])
+        finally:
+            self._starting -= 1
+            if not self._starting:
+                self._all_started.set()
+        if episode.is_question:
+            # Questions open at once. Asking them in one batch makes their rounding, and so the run, repeatable.
+            await self._all_started.wait()
+        return episode
 
-    def _reply(self, live: _LiveEpisode, completion: Completion, group: int) -> Reply:
-        message = self._chat.read(live.row.token_ids, completion.token_ids, live.episode.tools)
-        truncated, calls = completion.finish_reason == "length", message.get("tool_calls", [])
-        return Reply(message["content"], truncated, calls, list(completion.token_ids), self.trainer_state, group)
+    async def _converse(
+        self, live: _LiveEpisode, conversation: Conversation, group: Group, number: int, attempt: int
+    ) -> None:
+        episode, reason = live.episode, f"The episode had not ended after {self.max_turns} turns."
+        for turn in range(self.max_turns):
+            if conversation.no_room:
+                reason = conversation.no_room
+                break
+            said = await conversation.reply(f"{group.seed}:{attempt}:{turn}")
+            reply = replace(said, trainer_state=group.trainer_state, group=number)
+            if episode.is_question and self.environment.judges_groups:
+                live.unjudged = reply
+                return
+            [response] = await self._call(self.environment.step, [episode], [reply])
+            live.record(reply, response)
+            if isinstance(response, Judgement):
+                return
+            conversation.hear(response.messages)
+        await self._call(self.environment.stop, [episode], reason)
+
+    async def _call(self, method: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._calls, method, *arguments)

@@ -1,9 +1,9 @@
 """Plays Harbor tasks through agent programs. Their calls reach the sampler by way of the capture proxy."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import cast
 
 from environments.adapters.harbor.adapter import harbor_task
@@ -13,81 +13,80 @@ from environments.harnesses.definition import HarnessError, HarnessPlan, misfit
 from environments.harnesses.engine import Answer, Call, RolloutSpec, TooLong
 from environments.harnesses.install import Installed, installed
 from environments.harnesses.launch import Window
-from environments.harnesses.runner import RolloutResult, RolloutRunner, open_runner
+from environments.harnesses.runner import RolloutRunner, open_runner
 from environments.harnesses.sandbox import SandboxError
 from runs.protocol.vocabulary import Outcome
-from training.chat import Chat
-from training.rollouts import Driver, Rollout, Row
-from training.samplers.base import Decoding, Sampler, sample_within
+from training.episodes import TokenPolicy
+from training.rollouts import Driver, Group, Rollout, Row
 from training.session import Harness, Session
-from training.workspace import JobFailure, SamplerFailure
+from training.workspace import JobFailure
 
 
 @dataclass
-class SampledPolicy:
-    chat: Chat
-    sampler: Sampler
-    context: int
-    # The sampler is gone for good. The rollouts that it cut short are errors, and no more are started.
-    failure: SamplerFailure | None = field(default=None, init=False)
+class _Attempt:
+    """Answers the calls of one rollout."""
 
-    def require_sampler(self) -> None:
-        if self.failure:
-            raise self.failure
+    policy: TokenPolicy
+    group: Group
+    number: int
+    versions: list[int] = field(default_factory=list)
+    calls: int = 0
+    # The sampler is gone for good, which ends the job.
+    failure: Exception | None = None
 
-    def answer(self, decoding: Decoding, calls: list[Call]) -> list[Answer | Exception]:
-        if self.failure:
-            return [self.failure] * len(calls)
-        prompts = [self._prompt(call) for call in calls]
-        fitting = [prompt for prompt in prompts if isinstance(prompt, list)]
+    async def answer(self, call: Call) -> Answer:
+        return await asyncio.wrap_future(self.policy.workers.submit(self._answer(call)))
+
+    async def _answer(self, call: Call) -> Answer:
+        policy, context = self.policy, self.policy.context
+        prompt = policy.chat.prompt_ids(call.messages, call.tools)
+        if len(prompt) >= context:
+            raise TooLong(f"It has {len(prompt):,} tokens, and the context has room for {context:,}.")
+        self.calls += 1
+        seed = f"{self.group.seed}:{self.number}:{self.calls}"
         try:
-            rooms = [self.context - len(prompt) for prompt in fitting]
-            completions = iter(sample_within(self.sampler, fitting, rooms, decoding))
-        except SamplerFailure as failure:
+            said = await policy.workers.sample(prompt, policy.decoding(self.group), context, seed)
+        except Exception as failure:
             self.failure = failure
-            return [failure] * len(calls)
-        answers: list[Answer | Exception] = []
-        for call, prompt in zip(calls, prompts, strict=True):
-            if isinstance(prompt, Exception):
-                answers.append(prompt)
-                continue
-            said = next(completions)
-            message = dict(self.chat.read(prompt, said.token_ids, call.tools))
-            answers.append(Answer(message, prompt, said.token_ids, said.logprobs, said.finish_reason == "length"))
-        return answers
-
-    def _prompt(self, call: Call) -> list[int] | Exception:
-        try:
-            prompt = self.chat.prompt_ids(call.messages, call.tools)
-        except Exception as error:  # A template may refuse one conversation, which must not cost the batch.
-            return error
-        if len(prompt) >= self.context:
-            return TooLong(f"It has {len(prompt):,} tokens, and the context has room for {self.context:,}.")
-        return prompt
+            raise
+        self.versions.append(said.version)
+        message = dict(policy.chat.read(prompt, said.token_ids, call.tools))
+        return Answer(message, prompt, said.token_ids, said.logprobs, said.finish_reason == "length")
 
 
 @dataclass(frozen=True)
 class HarnessDriver:
     program: Installed
     runner: RolloutRunner
-    policy: SampledPolicy
+    policy: TokenPolicy
 
-    def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
-        self.policy.require_sampler()
-        trials = self.trials(tasks)
-        groups = [group for group in range(len(tasks)) for _ in range(attempts)]
-        played = self.runner.play([trials[group] for group in groups], partial(self.policy.answer, decoding))
-        return [self._rollout(tasks[group], group, each) for group, each in zip(groups, played, strict=True)]
+    async def play(self, group: Group) -> list[Rollout]:
+        [trial] = self.trials([group.task])
+        attempts = [_Attempt(self.policy, group, number) for number in range(group.attempts)]
+        return await asyncio.gather(*(self._play(trial, attempt) for attempt in attempts))
+
+    def abandon(self) -> None:
+        self.runner.interrupt()
 
     def trials(self, tasks: Sequence[Task]) -> list[RolloutSpec]:
         return [RolloutSpec(harbor_task(task), self.program) for task in tasks]
 
-    def _rollout(self, task: Task, group: int, played: RolloutResult) -> Rollout:
-        record, name = played.capture, self.program.harness.name
-        rows = [] if played.judgement.outcome is Outcome.ERROR else [_row(each) for each in record.sequences]
-        reply = Reply(record.messages[-1]["content"], record.truncated) if record.messages else None
-        messages, tools = cast(list[Message], record.messages), record.sequences[0].tools if record.sequences else []
-        return Rollout(task, group, played.judgement, rows, messages, reply, harness=name, tools=tools)
+    async def _play(self, trial: RolloutSpec, attempt: _Attempt) -> Rollout:
+        played = await asyncio.wrap_future(self.runner.submit(trial, attempt.answer))
+        if attempt.failure:
+            raise attempt.failure
+        record = played.capture
+        return Rollout(
+            attempt.group.task,
+            0,
+            played.judgement,
+            [] if played.judgement.outcome is Outcome.ERROR else [_row(each) for each in record.sequences],
+            cast(list[Message], record.messages),
+            Reply(record.messages[-1]["content"], record.truncated) if record.messages else None,
+            tools=record.sequences[0].tools if record.sequences else [],
+            policy_version=min(attempt.versions, default=None),
+            seconds=played.seconds,
+        )
 
 
 def _row(sequence: capture.Sequence) -> Row:
@@ -98,10 +97,9 @@ def _row(sequence: capture.Sequence) -> Row:
 
 @contextmanager
 def open_harness_drivers(session: Session) -> Iterator[dict[Harness, Driver]]:
-    plan, prompt = session.recipe.harnesses, session.recipe.prompt
+    plan, policy = session.recipe.harnesses, session.token_policy(session.chat)
     assert plan is not None
-    context = min(filter(None, (prompt.max_episode_tokens, session.policy.context)))
-    window = Window(context, prompt.max_new_tokens)
+    window = Window(policy.context, policy.prompt.max_new_tokens)
     with ExitStack() as opened:
         try:
             programs = {name: _fitting(installed(name), window) for name in plan.names}
@@ -109,8 +107,6 @@ def open_harness_drivers(session: Session) -> Iterator[dict[Harness, Driver]]:
             runner = opened.enter_context(open_runner(plan, window))
         except (HarnessError, SandboxError) as error:
             raise JobFailure(str(error)) from None
-        policy = SampledPolicy(session.chat, session.sampler, context)
-        session.require_sampler = policy.require_sampler
         yield {name: HarnessDriver(program, runner, policy) for name, program in programs.items()}
 
 

@@ -5,6 +5,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
@@ -20,8 +21,8 @@ from runs.protocol.manifest import SavedAdapter, Stage
 from runs.protocol.vocabulary import Outcome, Phase
 from training.checkpoints import ADAPTER_WEIGHTS, Checkpoint, Checkpointing, inherit_adapter, last_whole_checkpoint
 from training.policy import why_stock_update
-from training.rollouts import Rollout
-from training.session import Session
+from training.rollouts import Group, Rollout
+from training.session import Harness, Session
 from training.trainer import RolloutTrainer
 from training.workspace import SCRATCH, JobFailure, SamplerFailure, sha256_of
 
@@ -39,6 +40,9 @@ TRAINER_STATE_FIELDS = (
     "logging_steps",
     "save_steps",
 )
+# The key under which a checkpoint's TrainerState keeps what the loop needs to go on.
+SAVED_STATE = "heldout"
+TRAINER_METRICS = ("loss", "grad_norm", "learning_rate", "kl", "logprob_gap", "clip_ratio", "aux_loss")
 
 
 def run_training(session: Session) -> list[dict[str, float]]:
@@ -78,59 +82,91 @@ def _train(session: Session, steps: "Steps", checkpoint: Path | None) -> None:
     folder, tasks = session.workspace.outputs / SCRATCH / "trainer", session.tasks.training
     seed, start = session.settings.seed, session.start_adapter
     trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, start)
-    steps.train(trainer, checkpoint)
+    try:
+        steps.train(trainer, checkpoint)
+    finally:
+        # Steps that will not be taken may have begun their rollouts.
+        session.cancel()
     trainer.model.unload()
 
 
 class Steps(Checkpointing):
+    """Each step's rollouts begin `max_staleness` steps before it, so none is ever too old, and none is thrown away."""
+
     def __init__(self, session: Session, start: Checkpoint | None) -> None:
         super().__init__(session, start, session.workspace.outputs)
         # The stages of training before this run's first step.
         self._earlier_stages = list(session.manifest.stages)
-        self._began = 0.0
+        self._began = self._waited = self._sampler_idle = 0.0
+        self._started: dict[int, Future[list[list[Rollout]]]] = {}
         self._trainer_state: dict[str, Any] = {}
+        self._tokens = 0
         self._health: dict[str, float] = {}
         self.reporter = session.reporter(Phase.TRAINING)
         # The metrics of each step that this run has taken.
         self.history: list[dict[str, float]] = []
 
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self._tokens = state.stateful_callbacks.get(SAVED_STATE, {}).get("tokens", 0)
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        state.stateful_callbacks[SAVED_STATE] = {"tokens": self._tokens}
+        super().on_step_end(args, state, control)
+
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._trainer_state = {name: getattr(state, name) for name in TRAINER_STATE_FIELDS}
 
-    def collect(self, model: PeftModel, step: int, tasks: list[Task]) -> list[Rollout]:
+    def collect(self, model: PeftModel, step: int, *_: object) -> list[Rollout]:
         session, settings = self._session, self._session.recipe.trainer
-        self._began = time.monotonic()
-        names = session.training_harnesses
-        harnesses = [names[((step - 1) * len(tasks) + group) % len(names)] for group in range(len(tasks))]
-        self.reporter.started(tasks, harnesses, settings.samples_per_prompt, step)
-        session.sampler.use_adapter(model)
-        session.driver.trainer_state = self._trainer_state
-        rollouts = session.play(tasks, harnesses, settings.samples_per_prompt, settings.temperature)
-        session.driver.trainer_state = None
-        seconds = time.monotonic() - self._began
+        self._began, self._sampler_idle = time.monotonic(), session.workers.sampler_idle_seconds()
+        self.reporter.started(self._tasks(step), self._harnesses(step), settings.samples_per_prompt, step)
+        session.sampler.load_weights(model, step - 1)
+        for later in range(step, min(step + settings.max_staleness, session.settings.steps) + 1):
+            if later not in self._started:
+                self._started[later] = session.start(self._groups(later), self._harnesses(later))
+        rollouts = session.wait_for(self._started.pop(step))
+        self._waited = time.monotonic() - self._began
         if self.stop_requested and any(rollout.judgement.outcome is Outcome.ERROR for rollout in rollouts):
             # The signal reaches the environment's processes too. The run that resumes this one takes the step again.
             raise SamplerFailure("The stop broke off this step's attempts.")
         if session.settings.random_rewards:
             coin = random.Random(f"{session.settings.seed}:{step}")
             rollouts = _with_rewards(rollouts, (coin.getrandbits(1) for _ in rollouts))
-        self.reporter.completed(rollouts, step, seconds)
-        self._health = health_of(rollouts, seconds)
+        self.reporter.completed(rollouts, step)
+        self._health = health_of(rollouts, step)
+        self._tokens += sum(len(row.token_ids) for rollout in rollouts for row in rollout.rows)
         if session.request.qualification and step == session.settings.steps and not _has_contrast(session.groups):
             logger.info("No group has had a better and a worse attempt, so made-up rewards test the update.")
             session.manifest.provenance["made_up_rewards_in_step"] = step
             return _with_rewards(rollouts, cycle((0, 1)))
         return rollouts
 
+    def _tasks(self, step: int) -> list[Task]:
+        per_step = self._session.recipe.trainer.prompts_per_step
+        return self._session.tasks.training[(step - 1) * per_step : step * per_step]
+
+    def _harnesses(self, step: int) -> list[Harness]:
+        names, per_step = self._session.training_harnesses, self._session.recipe.trainer.prompts_per_step
+        return [names[((step - 1) * per_step + group) % len(names)] for group in range(per_step)]
+
+    def _groups(self, step: int) -> list[Group]:
+        settings, seed = self._session.recipe.trainer, f"{self._session.settings.seed}:{step}"
+        attempts, temperature, top_p = settings.samples_per_prompt, settings.temperature, settings.top_p
+        return [
+            Group(task, attempts, temperature, f"{seed}:{number}", top_p, self._trainer_state)
+            for number, task in enumerate(self._tasks(step))
+        ]
+
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, Any], **_: Any
     ) -> None:
         if "loss" not in logs:
             return
-        metrics = {
-            name: logs[name] for name in ("loss", "grad_norm", "kl", "logprob_gap") if logs.get(name) is not None
-        }
-        metrics |= self._health | {"step_seconds": time.monotonic() - self._began}
+        metrics = {name: logs[name] for name in TRAINER_METRICS if logs.get(name) is not None}
+        metrics |= self._health | {"num_tokens": self._tokens, "step_seconds": time.monotonic() - self._began}
+        seconds, workers = metrics["step_seconds"], self._session.workers
+        metrics["trainer_idle_share"] = self._waited / seconds
+        metrics["sampler_idle_share"] = min((workers.sampler_idle_seconds() - self._sampler_idle) / seconds, 1)
         self.history.append(metrics)
         heldout.metrics(metrics, step=state.global_step, phase=Phase.TRAINING)
         reward = f"mean reward {metrics['reward']:.3f}" if "reward" in metrics else "every attempt was an error"
@@ -160,7 +196,7 @@ def _has_contrast(groups: list[list[Rollout]]) -> bool:
     return any(len({rollout.judgement.reward for rollout in group} - {None}) > 1 for group in groups)
 
 
-def health_of(rollouts: list[Rollout], sampling_seconds: float) -> dict[str, float]:
+def health_of(rollouts: list[Rollout], step: int) -> dict[str, float]:
     """Errors are left out, so a step of nothing but errors has no metrics."""
     rewards: dict[int, list[float]] = defaultdict(list)
     for rollout in rollouts:
@@ -179,5 +215,6 @@ def health_of(rollouts: list[Rollout], sampling_seconds: float) -> dict[str, flo
         "turns": sum(len(row.prompt_lengths) for row in rows) / len(played),
         # The mean negative log-probability of sampled tokens estimates the entropy, whatever the sampler.
         "entropy": -fmean(sampled),
-        "tokens_per_second": len(sampled) / sampling_seconds,
+        "tokens_per_second": len(sampled) / max(each.seconds for each in played),
+        "staleness": fmean(step - 1 - (each.policy_version or 0) for each in played),
     }

@@ -68,7 +68,7 @@ def _run(
         policy = load_policy(folder, claim_hardware())
         sampler = opened.enter_context(closing(_sampler(request, workspace.candidate, workspace.outputs, policy)))
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
-        session = Session(request, workspace, tasks, policy, sampler)
+        session = opened.enter_context(closing(Session(request, workspace, tasks, policy, sampler)))
         if request.recipe.harnesses:
             session.drivers |= opened.enter_context(open_harness_drivers(session))
         if digest:

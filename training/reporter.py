@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import heldout
@@ -27,14 +27,14 @@ Event = dict[str, Any]
 class PhaseReplay:
     """Grades a phase's attempts again, by playing their replies to the environment in a new process."""
 
-    def __init__(self, hosted: HostedEnvironment) -> None:
-        self._hosted = hosted
+    def __init__(self, hosted: HostedEnvironment, finish_rollouts: Callable[[], object]) -> None:
+        self._hosted, self._finish_rollouts = hosted, finish_rollouts
         self._waiting: list[tuple[ResultRow, HostedEpisode]] = []
         self._digest = ResultsDigest()
         self._record = ReplayRecord(results_digest="")
 
     def add(self, row: ResultRow, episode: HostedEpisode | None) -> None:
-        """`row` is the attempt as it was reported. Call this only while no episode is open."""
+        """`row` is the attempt as it was reported."""
         if row.outcome is Outcome.ERROR:
             self._digest.add(row)
         elif episode is None or not self._hosted.traits.deterministic:
@@ -52,10 +52,13 @@ class PhaseReplay:
         if not self._waiting:
             return
         waiting, self._waiting = self._waiting, []
-        # One process at a time, since a server may have room for only one.
-        self._hosted.close()
-        for (row, first), again in zip(waiting, replay(self._hosted, [each for _, each in waiting]), strict=True):
-            self._compare(row, first, again)
+        if self._hosted.traits.capacity:
+            # A server may have room for the sessions of only one process.
+            self._finish_rollouts()
+            self._hosted.close()
+        with self._hosted.in_new_process() as fresh:
+            for (row, first), again in zip(waiting, replay(fresh, [each for _, each in waiting]), strict=True):
+                self._compare(row, first, again)
 
     def _compare(self, row: ResultRow, first: HostedEpisode, again: HostedEpisode) -> None:
         if again.ending.outcome is Outcome.ERROR:
@@ -75,9 +78,9 @@ class PhaseReplay:
         self._record.reason = self._record.reason or reason
 
 
-def replay_for(hosted: HostedEnvironment) -> PhaseReplay | None:
+def replay_for(hosted: HostedEnvironment, finish_rollouts: Callable[[], object]) -> PhaseReplay | None:
     """None where the evidence check grades the saved answers again by itself, which anyone can repeat."""
-    return None if saved_judge(hosted.grader) else PhaseReplay(hosted)
+    return None if saved_judge(hosted.grader) else PhaseReplay(hosted, finish_rollouts)
 
 
 class PhaseReporter:
@@ -92,15 +95,14 @@ class PhaseReporter:
             for attempt in range(1, attempts + 1):
                 heldout.emit({"kind": "task_started", **self._identity(task, harness, group, attempt, step)})
 
-    def completed(self, rollouts: list[Rollout], step: int | None, seconds: float) -> list[Event]:
-        """`seconds` is the time of the batch, which its attempts spend together."""
+    def completed(self, rollouts: list[Rollout], step: int | None) -> list[Event]:
         numbers: Counter[int] = Counter()
         events = []
         for rollout in rollouts:
             numbers[rollout.group] += 1
             identity = self._identity(rollout.task, rollout.harness, rollout.group, numbers[rollout.group], step)
             trace = _trace(rollout) if self._traces else {}
-            events.append({**identity, **_result(rollout), "duration_ms": round(seconds * 1000), **trace})
+            events.append({**identity, **_result(rollout), "duration_ms": round(rollout.seconds * 1000), **trace})
         rows = list(map(self._report, events))
         if self._replay:
             for row, rollout in zip(rows, rollouts, strict=True):

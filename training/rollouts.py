@@ -1,14 +1,13 @@
 """The tokens, messages and grade of one attempt, as baseline, training and evaluation all use them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Protocol
+from typing import Any, Protocol
 
 from environments.episodes import Judgement, Message, Reply, Task, Tool
 from environments.host.client import HostedEpisode
 from runs.protocol.events import Usage
-from training.samplers.base import Completion, Decoding
+from training.samplers.base import Completion
 
 
 @dataclass
@@ -64,6 +63,9 @@ class Rollout:
     tools: list[Tool] = field(default_factory=list)
     # What a replay needs. A harness's rollout has none.
     episode: HostedEpisode | None = None
+    # The number of optimizer steps behind the weights that sampled its oldest token.
+    policy_version: int | None = None
+    seconds: float = 0
 
     @property
     def cut_off(self) -> bool:
@@ -82,6 +84,23 @@ class Rollout:
         )
 
 
+@dataclass(frozen=True)
+class Group:
+    """Several attempts at one task."""
+
+    task: Task
+    attempts: int
+    temperature: float
+    # With the attempt and the turn, it gives each reply random numbers of its own, whatever runs beside it.
+    seed: str = ""
+    top_p: float = 1.0
+    # For a Python grader: where training stood when the group began.
+    trainer_state: dict[str, Any] | None = None
+
+
 class Driver(Protocol):
-    def play(self, tasks: Sequence[Task], attempts: int, decoding: Decoding) -> list[Rollout]:
-        """`attempts` rollouts of each task, group after group. A rollout's `group` is its task's place in `tasks`."""
+    async def play(self, group: Group) -> list[Rollout]:
+        """A rollout for each attempt. Any number of groups may be under way, all on the workers' thread."""
+
+    def abandon(self) -> None:
+        """After a cancellation: ends whatever is left of its rollouts. It can then play again."""

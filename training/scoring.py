@@ -1,7 +1,6 @@
 """Baseline and evaluation: one greedy attempt at each held-out task, by the same code in the same batches."""
 
 import logging
-import time
 from contextlib import nullcontext
 from itertools import product
 
@@ -65,11 +64,8 @@ def score(session: Session, reporter: PhaseReporter, step: int | None) -> list[E
     for harness, batch in product(session.evaluation_harnesses, batches):
         harnesses = [harness] * len(batch)
         reporter.started(batch, harnesses, 1, step)
-        began = time.monotonic()
         rollouts = session.play(batch, harnesses, 1, GREEDY)
-        completions += reporter.completed(rollouts, step, time.monotonic() - began)
-    # If a dead sampler's errors were saved, a resumed run would inherit them.
-    session.require_sampler()
+        completions += reporter.completed(rollouts, step)
     return completions
 
 

@@ -1,6 +1,9 @@
 """The state that the phases of one job share."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,15 +12,18 @@ from environments.splits import SCORING_SEED, task_set_digest
 from recipes.compile import JobRequest
 from recipes.runtime import library_versions, source_digest
 from runs.protocol.manifest import GRADING_RULES, MANIFEST_PATH, JobManifest
-from runs.protocol.vocabulary import Phase
+from runs.protocol.vocabulary import Outcome, Phase
 from training.chat import Chat
-from training.episodes import EpisodeDriver
+from training.episodes import EpisodeDriver, TokenPolicy
 from training.policy import Policy
 from training.reporter import PhaseReporter, replay_for
-from training.rollouts import Driver, Rollout
+from training.rollouts import Driver, Group, Rollout
 from training.samplers.base import Decoding, Sampler
 from training.task_plan import TaskPlan
+from training.workers import RolloutWorkers
 from training.workspace import Workspace, write_output
+
+logger = logging.getLogger(__name__)
 
 # A harness's name, or None for the environment's own episodes.
 Harness = str | None
@@ -32,13 +38,12 @@ class Session:
         self.recipe, self.settings = request.tuned_recipe, request.settings
         self.chat = Chat(policy.tokenizer, self.recipe.prompt)
         tasks.environment.tokenize = lambda text: self.chat.reply_ids({"role": "assistant", "content": text})
-        self.driver = EpisodeDriver(tasks.environment, self.chat, sampler, policy.context)
+        self.workers = RolloutWorkers(sampler)
+        self.driver = EpisodeDriver(tasks.environment, self.token_policy(self.chat))
         self.drivers: dict[Harness, Driver] = {None: self.driver}
         plan = self.recipe.harnesses
         self.training_harnesses: Sequence[Harness] = plan.training if plan else [None]
         self.evaluation_harnesses: Sequence[Harness] = plan.evaluation if plan else [None]
-        # Raises the sampler's failure, if a harness's attempts have outlived it as errors.
-        self.require_sampler: Callable[[], None] = lambda: None
         # The folder of an adapter that training continues.
         self.start_adapter: Path | None = None
         # In a qualification only: every group that has been played.
@@ -54,24 +59,58 @@ class Session:
         )
 
     def play(
-        self, tasks: Sequence[Task], harnesses: Sequence[Harness], attempts: int, temperature: float
+        self, tasks: Sequence[Task], harnesses: Sequence[Harness], attempts: int, temperature: float, seed: str = ""
     ) -> list[Rollout]:
-        """A group of attempts at each task, in order. A group is played wholly in its task's harness."""
-        groups: list[list[Rollout]] = [[] for _ in tasks]
-        for harness in dict.fromkeys(harnesses):
-            indices = [index for index, own in enumerate(harnesses) if own == harness]
-            own_tasks = [tasks[index] for index in indices]
-            for rollout in self.drivers[harness].play(own_tasks, attempts, self.decoding(temperature)):
-                groups[indices[rollout.group]].append(replace(rollout, group=indices[rollout.group], harness=harness))
+        """A group of attempts at each task, in order, with the weights that the sampler has."""
+        groups = [Group(task, attempts, temperature, f"{seed}:{task.id}") for task in tasks]
+        return self.wait_for(self.start(groups, harnesses))
+
+    def start(self, groups: Sequence[Group], harnesses: Sequence[Harness]) -> Future[list[list[Rollout]]]:
+        """Returns at once. A group is played wholly in its harness."""
+
+        async def play_all() -> list[list[Rollout]]:
+            return await asyncio.gather(*map(self._play_group, range(len(groups)), groups, harnesses))
+
+        return self.workers.submit(play_all())
+
+    def wait_for(self, started: Future[list[list[Rollout]]]) -> list[Rollout]:
+        try:
+            groups = started.result()
+        except BaseException:
+            self.cancel()
+            raise
         if self.request.qualification:
             self.groups += groups
-        return [rollout for group in groups for rollout in group]
+        rollouts = [rollout for group in groups for rollout in group]
+        for reason in {each.judgement.reason for each in rollouts if each.judgement.outcome is Outcome.ERROR}:
+            logger.warning("An attempt ended in an error. %s", reason)
+        return rollouts
+
+    def cancel(self) -> None:
+        """Ends every rollout that is under way, and frees what it held."""
+        if self.workers.finish(cancel=True):
+            for driver in self.drivers.values():
+                driver.abandon()
+
+    def close(self) -> None:
+        self.workers.close()
+
+    def driver_for(self, task: Task, harness: Harness) -> Driver:
+        return self.drivers[harness]
+
+    async def _play_group(self, number: int, group: Group, harness: Harness) -> list[Rollout]:
+        """Every rollout of every phase passes through here."""
+        rollouts = await self.driver_for(group.task, harness).play(group)
+        return [replace(rollout, group=number, harness=harness) for rollout in rollouts]
+
+    def token_policy(self, chat: Chat) -> TokenPolicy:
+        return TokenPolicy(chat, self.workers, self.policy.stop_ids, min(self.policy.context, self.sampler.context))
 
     def decoding(self, temperature: float) -> Decoding:
         return Decoding(self.recipe.prompt.max_new_tokens, temperature, self.policy.stop_ids)
 
     def reporter(self, phase: Phase) -> PhaseReporter:
-        return PhaseReporter(phase, self.settings.traces, replay_for(self.tasks.environment))
+        return PhaseReporter(phase, self.settings.traces, replay_for(self.tasks.environment, self.workers.finish))
 
     def save_manifest(self) -> None:
         write_output(self.workspace.outputs, MANIFEST_PATH, self.manifest)

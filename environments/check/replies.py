@@ -152,10 +152,7 @@ def grade_samples(
 
 def _hosted_grade(host: HostProcess, spec: GraderSpec, submission: Submission) -> Grade:
     seconds = OPENING_SECONDS + most_seconds(spec)
-    host.send(
-        {"call": "grade", "arguments": [{"grader": spec.model_dump(mode="json"), "submission": submission}]}, seconds
-    )
-    answer = host.receive(seconds)
+    answer = host.call("grade", {"grader": spec.model_dump(mode="json"), "submission": submission}, seconds)
     if "error" in answer:
         return Grade(Outcome.ERROR, None, None, answer["error"])
     return Grade(**answer["value"] | {"outcome": Outcome(answer["value"]["outcome"])})

@@ -19,9 +19,9 @@ DONE = "Done."
 QUOTED_CHARACTERS = 1000
 
 
-def scripted_policy(calls: list[Call]) -> list[Answer | Exception]:
+async def scripted_policy(call: Call) -> Answer:
     """Plays each task's reference solution, for the check and for a warm start's examples."""
-    return [scripted_answer(call, _reply(call)) for call in calls]
+    return scripted_answer(call, _reply(call))
 
 
 def scripted_answer(call: Call, reply: Json) -> Answer:

@@ -1,19 +1,13 @@
-"""Gathers the model calls of concurrent rollouts into batches for a policy."""
+"""What passes between a harness and the policy that answers it."""
 
-import logging
-import threading
+import asyncio
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
 from environments.harbor.task import HarborTask
 from environments.harnesses.install import Installed
-
-# A batch is complete when every rollout waits for the model, or when no call has come for this long.
-BATCH_WAIT_SECONDS = 3
-logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
@@ -48,8 +42,8 @@ class TooLong(Exception):
     """The prompt leaves no room for a reply."""
 
 
-# An exception in an answer's place fails that call alone.
-Policy = Callable[[list[Call]], list[Answer | Exception]]
+# It runs on the proxy's event loop. Whatever it raises fails that call alone.
+Policy = Callable[[Call], Coroutine[None, None, Answer]]
 
 
 @dataclass(eq=False)
@@ -57,95 +51,37 @@ class Connection:
     """One rollout's connection to the policy."""
 
     trial: RolloutSpec
-    # Its place among the rollouts, which orders a batch.
-    number: int
+    policy: Policy
     # Why the policy could not answer, if it could not.
     outage: str | None = None
     too_long: str | None = None
-    waiting: list[tuple[Call, Future[Answer]]] = field(default_factory=list)
-    _asked_at: float | None = None
-    _waited: float = 0
+    _calls: set[asyncio.Task[Answer]] = field(default_factory=set)
+    # The time spent on calls so far, and when those under way began. One value, since another thread reads it.
+    _waited: tuple[float, float | None] = (0, None)
 
     def clock(self) -> float:
         """Stands still while the model is awaited, so that a slow or busy sampler costs the rollout no time."""
-        return (self._asked_at or time.monotonic()) - self._waited
+        seconds, since = self._waited
+        return (since or time.monotonic()) - seconds
 
-    def pause(self) -> None:
-        self._asked_at = self._asked_at or time.monotonic()
-
-    def resume(self) -> None:
-        if self._asked_at and not self.waiting:
-            self._waited += time.monotonic() - self._asked_at
-            self._asked_at = None
-
-
-class Engine:
-    """Rollouts ask from any thread. The policy runs on the one that calls `serve`."""
-
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
-        self._connections: set[Connection] = set()
-        self._changed = threading.Condition()
-        self._last_call = 0.0
-
-    def connect(self, connection: Connection) -> None:
-        with self._changed:
-            self._connections.add(connection)
-
-    def disconnect(self, connection: Connection) -> None:
-        with self._changed:
-            self._connections.discard(connection)
-            for _, future in connection.waiting:
-                future.cancel()
-            self._changed.notify()
-
-    def ask(self, connection: Connection, messages: list[Json], tools: list[Json]) -> Future[Answer]:
-        future: Future[Answer] = Future()
-        with self._changed:
-            if connection in self._connections:
-                connection.waiting.append((Call(connection.trial, messages, tools), future))
-                connection.pause()
-                self._last_call = time.monotonic()
-                self._changed.notify()
-            else:
-                future.cancel()
-        return future
-
-    def serve(self, seconds: float) -> None:
-        """Answers one batch, if one is complete within that time."""
-        with self._changed:
-            if not self._changed.wait_for(self._has_batch, seconds):
-                return
-            connections = sorted((each for each in self._connections if each.waiting), key=lambda each: each.number)
-            asked = [(connection, *each) for connection in connections for each in connection.waiting]
-            for connection in connections:
-                connection.waiting = []
-        # A harness may have given up on a call.
-        asked = [each for each in asked if each[2].set_running_or_notify_cancel()]
-        for (connection, _, future), answer in zip(asked, self._answers([call for _, call, _ in asked]), strict=True):
-            _deliver(connection, future, answer)
-        with self._changed:
-            for connection in connections:
-                connection.resume()
-
-    def _has_batch(self) -> bool:
-        waiting = [bool(connection.waiting) for connection in self._connections]
-        return any(waiting) and (all(waiting) or time.monotonic() - self._last_call > BATCH_WAIT_SECONDS)
-
-    def _answers(self, calls: list[Call]) -> list[Answer | Exception]:
+    async def ask(self, messages: list[Json], tools: list[Json]) -> Answer:
+        seconds, since = self._waited
+        self._waited = seconds, since or time.monotonic()
+        self._calls.add(call := asyncio.create_task(self.policy(Call(self.trial, messages, tools))))
         try:
-            return self._policy(calls) if calls else []
+            return await call
+        except TooLong as error:
+            self.too_long = str(error)
+            raise
         except Exception as error:  # Whatever breaks in the policy is missing data, and never a wrong answer.
-            logger.exception("The policy failed.")
-            return [error] * len(calls)
+            self.outage = f"{type(error).__name__}: {error}"
+            raise
+        finally:
+            self._calls.remove(call)
+            if not self._calls:
+                self._waited = time.monotonic() - self.clock(), None
 
-
-def _deliver(connection: Connection, future: Future[Answer], answer: Answer | Exception) -> None:
-    if isinstance(answer, Answer):
-        future.set_result(answer)
-        return
-    if isinstance(answer, TooLong):
-        connection.too_long = str(answer)
-    else:
-        connection.outage = f"{type(answer).__name__}: {answer}"
-    future.set_exception(answer)
+    def close(self) -> None:
+        """The harness has ended, so nobody waits for the calls that are left."""
+        for call in list(self._calls):
+            call.get_loop().call_soon_threadsafe(call.cancel)

@@ -1,6 +1,5 @@
 """OpenEnv's capture proxy, on a unix socket. It translates the four wire APIs and records the token ids."""
 
-import asyncio
 import importlib
 import importlib.util
 import logging
@@ -19,7 +18,7 @@ from typing import Any
 
 from environments.harnesses.capture import plain
 from environments.harnesses.definition import HarnessError
-from environments.harnesses.engine import Answer, Connection, Engine, Json, TooLong
+from environments.harnesses.engine import Answer, Connection, Json, TooLong
 from environments.harnesses.launch import MODEL, SOCKET_NAME
 
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
@@ -40,7 +39,6 @@ def _openenv(module: str) -> Any:
 class _Upstream:
     """Takes the place of the proxy's HTTP client, so that the policy needs no port."""
 
-    engine: Engine
     connection: Connection
     model: str = MODEL
 
@@ -48,7 +46,7 @@ class _Upstream:
         """The harness's own temperature and limits are not read: the recipe's hold for every call."""
         messages = [plain(message) for message in request.get("messages") or []]
         try:
-            answer = await asyncio.wrap_future(self.engine.ask(self.connection, messages, request.get("tools") or []))
+            answer = await self.connection.ask(messages, request.get("tools") or [])
         except TooLong as error:
             body = {"error": {"code": "context_length_exceeded", "message": str(error)}}
             raise _openenv("upstream").UpstreamHTTPError(400, body) from None
@@ -112,9 +110,9 @@ class Proxy:
         self.app.state.upstreams = _Upstreams()
 
     @contextmanager
-    def recording(self, engine: Engine, connection: Connection, turns: int) -> Iterator[Recording]:
+    def recording(self, connection: Connection, turns: int) -> Iterator[Recording]:
         registry = self.app.state.registry
-        session = registry.create(upstream=_Upstream(engine, connection), capture_level="tokens", max_model_calls=turns)
+        session = registry.create(upstream=_Upstream(connection), capture_level="tokens", max_model_calls=turns)
         try:
             yield Recording(session)
         finally:

@@ -1,10 +1,10 @@
 """Plays rollouts: each is one harness on one task, in a sandbox of its own, with the policy behind the proxy."""
 
 import logging
-import threading
+import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from environments.episodes import Judgement
 from environments.harbor.trial import task_sandbox, verify, with_output
 from environments.harnesses.capture import Capture, capture_of
 from environments.harnesses.definition import HarnessPlan
-from environments.harnesses.engine import Connection, Engine, Policy, RolloutSpec
+from environments.harnesses.engine import Connection, Policy, RolloutSpec
 from environments.harnesses.launch import Window, mounts_for, run_harness
 from environments.harnesses.proxy import Proxy, Recording, open_proxy
 from environments.harnesses.sandbox import (
@@ -26,7 +26,6 @@ from environments.harnesses.sandbox import (
 )
 from runs.protocol.vocabulary import Outcome
 
-SERVE_SECONDS = 0.1
 logger = logging.getLogger(__name__)
 
 
@@ -34,47 +33,58 @@ logger = logging.getLogger(__name__)
 class RolloutResult:
     judgement: Judgement
     capture: Capture
+    seconds: float
 
 
-@dataclass(frozen=True)
 class RolloutRunner:
-    plan: HarnessPlan
-    window: Window
-    proxy: Proxy
+    """Up to `plan.concurrency` rollouts run at once, and none waits for another."""
+
+    def __init__(self, plan: HarnessPlan, window: Window, proxy: Proxy) -> None:
+        self.plan, self.window, self.proxy = plan, window, proxy
+        self._pool = ThreadPoolExecutor(plan.concurrency)
+        self._unfinished: dict[Future[RolloutResult], _Rollout] = {}
+
+    def submit(self, trial: RolloutSpec, policy: Policy) -> Future[RolloutResult]:
+        rollout = _Rollout(self, Connection(trial, policy))
+        self._unfinished[future := self._pool.submit(rollout.play)] = rollout
+        future.add_done_callback(self._unfinished.pop)
+        return future
 
     def play(self, trials: Sequence[RolloutSpec], policy: Policy) -> list[RolloutResult]:
-        """In order. The policy runs on this thread. However this ends, no sandbox is left."""
-        engine, stopping = Engine(policy), threading.Event()
-        rollouts = [_Rollout(self, engine, Connection(trial, number), stopping) for number, trial in enumerate(trials)]
-        with ThreadPoolExecutor(self.plan.concurrency) as pool:
-            try:
-                futures = [pool.submit(rollout.play) for rollout in rollouts]
-                while not all(future.done() for future in futures):
-                    engine.serve(SERVE_SECONDS)
-            finally:
-                stopping.set()
-                for rollout in rollouts:
-                    rollout.interrupt()
-        return [future.result() for future in futures]
+        return [future.result() for future in [self.submit(trial, policy) for trial in trials]]
+
+    def interrupt(self) -> None:
+        """Ends every rollout, and returns when no sandbox is left."""
+        unfinished = self._unfinished.copy()
+        for rollout in unfinished.values():
+            rollout.interrupt()
+        wait([future for future in unfinished if not future.cancel()])
+
+    def close(self) -> None:
+        self.interrupt()
+        self._pool.shutdown()
 
 
 @contextmanager
 def open_runner(plan: HarnessPlan, window: Window) -> Iterator[RolloutRunner]:
-    with private_folder() as folder, open_proxy(Path(folder) / "policy") as proxy:
-        yield RolloutRunner(plan, window, proxy)
+    with (
+        private_folder() as folder,
+        open_proxy(Path(folder) / "policy") as proxy,
+        closing(RolloutRunner(plan, window, proxy)) as runner,
+    ):
+        yield runner
 
 
 class _Rollout:
-    def __init__(
-        self, runner: RolloutRunner, engine: Engine, connection: Connection, stopping: threading.Event
-    ) -> None:
-        self._runner, self._engine, self._connection, self._stopping = runner, engine, connection, stopping
+    def __init__(self, runner: RolloutRunner, connection: Connection) -> None:
+        self._runner, self._connection, self._is_interrupted = runner, connection, False
         self._task, self._program = connection.trial.task, connection.trial.program
         self._limits = runner.plan.limits
         self._sandbox: Sandbox | None = None
         self._capture = Capture()
 
     def play(self) -> RolloutResult:
+        began = time.monotonic()
         try:
             judgement = self._play()
         except SandboxError as error:
@@ -82,9 +92,10 @@ class _Rollout:
         except Exception as error:  # One broken rollout is missing data, and does not end the others.
             logger.exception("A rollout of %s failed.", self._task.name)
             judgement = _error(f"The rollout failed: {type(error).__name__}: {error}")
-        return RolloutResult(judgement, self._capture)
+        return RolloutResult(judgement, self._capture, time.monotonic() - began)
 
     def interrupt(self) -> None:
+        self._is_interrupted = True
         if self._sandbox:
             self._sandbox.interrupt()
 
@@ -95,7 +106,7 @@ class _Rollout:
         spec = SandboxSpec(plan.sandbox, plan.limits, image=plan.image, mounts=mounts)
         with task_sandbox(self._task, spec) as self._sandbox:
             self._stop_if_asked()
-            with runner.proxy.recording(self._engine, self._connection, self._limits.turns) as recording:
+            with runner.proxy.recording(self._connection, self._limits.turns) as recording:
                 finished = self._run(self._sandbox, recording)
                 self._capture = capture_of(recording.export())
             if problem := self._problem(recording, finished):
@@ -105,7 +116,7 @@ class _Rollout:
         return replace(judgement, reason=ending + judgement.reason)
 
     def _stop_if_asked(self) -> None:
-        if self._stopping.is_set():
+        if self._is_interrupted:
             raise SandboxError(INTERRUPTED)
 
     def _run(self, sandbox: Sandbox, recording: Recording) -> Finished:
@@ -122,13 +133,12 @@ class _Rollout:
                 return f"its limit of {limits.turns} turns"
             return over_time(limits.seconds) if connection.clock() > deadline else None
 
-        self._engine.connect(connection)
         try:
             finished = run_harness(
                 self._program, sandbox, self._task.instruction, self._task.env, recording.key, window, watch
             )
         finally:
-            self._engine.disconnect(connection)
+            connection.close()
         return replace(finished, limit=finished.limit or watch())
 
     def _problem(self, recording: Recording, finished: Finished) -> str | None:

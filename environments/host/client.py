@@ -1,8 +1,10 @@
 """The client of an environment's host process. All code but the adapters reaches environments through it."""
 
+import copy
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -33,7 +35,7 @@ class HostedEpisode:
 
     task: Task
     number: int
-    # Which of the environment's successive processes holds it.
+    # Which of the environment's successive processes holds it. They count from 1.
     generation: int = 0
     tools: list[Tool] = field(default_factory=list)
     # Whether it is a single question, whose grader can judge a group's replies together.
@@ -67,9 +69,9 @@ class HostedEpisode:
 
 
 class HostedEnvironment:
-    """A call on many episodes is one round trip. What goes wrong in an episode is its `error`, and is not raised.
+    """What goes wrong in an episode is its `error`, and is not raised. The constructor does not wait for the process.
 
-    The constructor does not wait for the process. Use an instance from one thread at a time.
+    Use an instance from one thread, or from up to `traits.concurrency` that each pass one episode or group at a time.
     """
 
     def __init__(
@@ -99,7 +101,8 @@ class HostedEnvironment:
         opening = {"adapter": adapter, "name": name, "settings": self.settings, "grader": self.grader}
         self._connection = Connection(opening | {"system_prompt": system_prompt}, traits, inputs)
         self._numbers = count()
-        self._calls_functions = bool(grader_spec.files)
+        # A Python grader is given a group's replies to a question together.
+        self.judges_groups = bool(grader_spec.files)
         # Gives a Python grader the tokens of a reply that no model has sampled.
         self.tokenize: Callable[[str], list[int] | None] | None = None
 
@@ -117,12 +120,18 @@ class HostedEnvironment:
         """Ends the process. A later call starts another."""
         self._connection.close()
 
+    def in_new_process(self) -> Self:
+        """The same environment beside this one, with none of its episodes."""
+        other = copy.copy(self)
+        other._connection = self._connection.copy()
+        return other
+
     def tasks(self, seed: int) -> Iterator[Task]:
         """Raises `EnvironmentFailure` if the environment cannot open, or cannot give its tasks."""
         offset = 0
         while True:
             arguments = {"seed": seed, "offset": offset, "count": min(max(offset, FIRST_BATCH), LARGEST_BATCH)}
-            answer = self._connection.call("tasks", [arguments], threads=1)[0]
+            answer = self._connection.ready()[0].call("tasks", arguments, self.traits.timeout_seconds)
             batch = _read(answer, lambda tasks: list(map(task_from, tasks)))
             if isinstance(batch, Judgement):
                 raise EnvironmentFailure(batch.reason)
@@ -184,7 +193,7 @@ class HostedEnvironment:
         return [replies.get(episode) for episode in episodes]
 
     def _for_the_grader(self, reply: Reply) -> Reply:
-        if not self._calls_functions:
+        if not self.judges_groups:
             return replace(reply, token_ids=None, trainer_state=None, group=None)
         if reply.token_ids is None and self.tokenize:
             return replace(reply, token_ids=self.tokenize(reply.text))
@@ -213,34 +222,38 @@ class HostedEnvironment:
     def _each(
         self, call: str, asked: dict[HostedEpisode, dict[str, Any]], timeouts: int = 1
     ) -> Iterator[tuple[HostedEpisode, Answer]]:
-        """Every episode gets one answer. Those that only waited behind a crash get theirs from the next process."""
-        while asked:
-            answers = {} if call == "start" else self._restore(list(asked))
-            answers = answers or self._call(call, asked, timeouts)
-            yield from answers.items()
-            asked = {episode: arguments for episode, arguments in asked.items() if episode not in answers}
+        def ask(episode: HostedEpisode) -> Answer:
+            return self._ask(call, episode, asked[episode], timeouts)
 
-    def _restore(self, episodes: list[HostedEpisode]) -> dict[HostedEpisode, Answer]:
-        """Brings the episodes of a lost process back by replay. Returns the errors of those that cannot be."""
-        lost = [episode for episode in episodes if episode.generation != self._connection.generation]
-        if not self.traits.deterministic:
-            return {episode: {"error": LOST} for episode in lost}
-        answers = self._call("restore", {each: {"task": each.task, "replies": each.replies} for each in lost})
-        return {episode: answer for episode, answer in answers.items() if "error" in answer}
+        if len(asked) <= 1 or self.traits.concurrency == 1:
+            return zip(asked, list(map(ask, asked)), strict=True)
+        with ThreadPoolExecutor(self.traits.concurrency) as pool:
+            return zip(asked, pool.map(ask, asked), strict=True)
 
-    def _call(
-        self, call: str, asked: dict[HostedEpisode, dict[str, Any]], timeouts: int = 1
-    ) -> dict[HostedEpisode, Answer]:
-        episodes, threads = list(asked), self.traits.concurrency
-        for episode in episodes:
-            episode.generation = self._connection.generation
-        arguments = [{"episode": episode.number, **asked[episode]} for episode in episodes]
-        answers = self._connection.call(call, arguments, threads, timeouts) if asked else {}
-        return {episodes[index]: answer for index, answer in answers.items()}
+    def _ask(self, call: str, episode: HostedEpisode, arguments: dict[str, Any], timeouts: int) -> Answer:
+        """A crash costs only the calls that were under way. Replay brings the other episodes back, if it can."""
+        is_lost = call != "start" and not self._connection.holds(episode.generation)
+        if is_lost and call == "discard":
+            return {"value": None}
+        if is_lost and not self.traits.deterministic:
+            return {"error": LOST}
+        try:
+            host, episode.generation = self._connection.ready()
+        except EnvironmentFailure as failure:
+            return {"error": str(failure)}
+        seconds, threads, which = self.traits.timeout_seconds, self.traits.concurrency, {"episode": episode.number}
+        if is_lost:
+            restored = host.call(
+                "restore", which | {"task": episode.task, "replies": episode.replies}, seconds, threads
+            )
+            if "error" in restored:
+                return restored
+        return host.call(call, which | arguments, timeouts * seconds, threads)
 
     def _discard_errors(self, episodes: list[HostedEpisode]) -> None:
-        held = [episode for episode in episodes if episode.generation == self._connection.generation]
-        self._call("discard", {each: {} for each in held if each.judgement and each.judgement.outcome is Outcome.ERROR})
+        self._each(
+            "discard", {each: {} for each in episodes if each.judgement and each.ending.outcome is Outcome.ERROR}
+        )
 
 
 def _read(answer: Answer, parse: Callable[[Any], T]) -> T | Judgement:

@@ -4,14 +4,16 @@ import json
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -83,14 +85,16 @@ def _python_paths() -> list[Path]:
     return [*(path for path in outside if path not in (ROOT, Path.cwd())), *PACKAGES]
 
 
-class HostLost(EnvironmentFailure):
-    """The process crashed or hung, and is gone."""
-
-
 class HostProcess:
+    """Any number of threads may be in `call` at once. Each waits for its own answer only."""
+
     def __init__(self, traits: Traits, *, confine: bool, inputs: Path | None = None) -> None:
         self._socket, theirs = socket.socketpair()
-        self._lines = self._socket.makefile("rb")
+        self._numbers = count()
+        self._waiting: dict[int, Future[Answer]] = {}
+        self._sending, self._ending = threading.Lock(), threading.RLock()
+        # Why the process is gone, once it is.
+        self.lost: str | None = None
         self._output = b""
         self._home = None if confine else tempfile.TemporaryDirectory(prefix="host-", ignore_cleanup_errors=True)
         command = [sys.executable, "-P", "-m", "environments.host.server", str(theirs.fileno())]
@@ -105,36 +109,65 @@ class HostProcess:
         with theirs:
             self._parent_thread.start()
             self._child = started.result()
+        threading.Thread(target=self._read, daemon=True).start()
 
-    def send(self, request: dict[str, Any], seconds: float) -> None:
-        # The next `receive` says what became of a process that does not listen.
-        with suppress(OSError):
-            self._socket.settimeout(seconds)
-            self._socket.sendall(encode(request))
+    def call(self, name: str, arguments: dict[str, Any], seconds: float, threads: int = 1) -> Answer:
+        """The answer has a `value` or an `error`. With `threads` above 1, the host makes the call in a pool."""
+        return self.wait(self.send(name, arguments, seconds, threads), seconds)
 
-    def receive(self, seconds: float) -> dict[str, Any]:
+    def send(self, name: str, arguments: dict[str, Any], seconds: float, threads: int = 1) -> Future[Answer]:
+        answer: Future[Answer] = Future()
+        with self._ending:
+            if self.lost:
+                answer.set_result({"error": self.lost})
+                return answer
+            self._waiting[number := next(self._numbers)] = answer
+        request = encode({"number": number, "call": name, "arguments": arguments, "threads": threads})
+        # `wait` says what became of a process that does not listen.
+        with self._sending, suppress(OSError):
+            # A timeout on the socket object would hold for the reading thread too.
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(seconds) + 1, 0))
+            self._socket.sendall(request)
+        return answer
+
+    def wait(self, answer: Future[Answer], seconds: float) -> Answer:
+        with suppress(TimeoutError):
+            return answer.result(seconds)
+        self.end(timeout=0, cause=f"did not answer in {seconds:g} seconds")
+        return answer.result()
+
+    def end(self, timeout: float = CLOSING_SECONDS, cause: str | None = "was closed") -> None:
+        """Fails the calls that are under way. With no `cause`, the process has crashed."""
+        with self._ending:
+            if not self.lost:
+                self._kill(timeout)
+                self.lost = f"The environment {cause}." if cause else self._crash()
+            while self._waiting:
+                self._waiting.popitem()[1].set_result({"error": self.lost})
+
+    def _read(self) -> None:
+        cause = None
         try:
-            self._socket.settimeout(seconds)
-            line = self._lines.readline(MAX_LINE_BYTES)
-            if line.endswith(b"\n"):
-                return dict(json.loads(line))
+            with self._socket.makefile("rb") as lines:
+                while (line := lines.readline(MAX_LINE_BYTES)).endswith(b"\n"):
+                    answer = json.loads(line)
+                    with self._ending:
+                        self._waiting.pop(answer["number"]).set_result(answer)
             cause = f"sent more than {MAX_LINE_BYTES >> 20} MiB at once" if len(line) == MAX_LINE_BYTES else None
-        except TimeoutError:
-            cause = f"did not answer in {seconds:g} seconds"
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, KeyError, RecursionError):
             cause = "sent something unreadable"
         except OSError:
-            cause = None
-        self.end(timeout=0 if cause else 1)
-        raise HostLost(f"The environment {cause}." if cause else self._crash())
+            pass
+        self.end(timeout=0 if cause else 1, cause=cause)
 
-    def end(self, timeout: float = CLOSING_SECONDS) -> None:
+    def _kill(self, timeout: float) -> None:
         """With its socket closed, the host closes its episodes and exits. After `timeout` seconds it is killed."""
         descendants: list[psutil.Process] = []
         if self._child.poll() is None:
             with suppress(psutil.Error):
                 descendants = psutil.Process(self._child.pid).children(recursive=True)
-        self._lines.close()
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(timeout)
@@ -195,8 +228,7 @@ def traits_of(adapter: str, name: str, settings: dict[str, Any]) -> Traits:
     # A third party's code must not run in the caller, which may be the web process.
     host = HostProcess(Traits(), confine=False)
     arguments = {"adapter": adapter, "name": name, "settings": settings}
-    host.send({"call": "declare", "arguments": [arguments]}, OPENING_SECONDS)
-    answer = host.receive(OPENING_SECONDS)
+    answer = host.call("declare", arguments, OPENING_SECONDS)
     host.end()
     if "error" in answer:
         raise EnvironmentFailure(answer["error"])
@@ -204,15 +236,14 @@ def traits_of(adapter: str, name: str, settings: dict[str, Any]) -> Traits:
 
 
 class Connection:
-    """Makes calls on a host process, and starts another when that one is lost."""
+    """Keeps an open environment in a host process, and starts another when that one is lost."""
 
     def __init__(self, opening: dict[str, Any], traits: Traits, inputs: Path | None) -> None:
         self._opening, self._declared, self._inputs = opening | {"traits": traits}, traits, inputs
         self._refined: Traits | None = None
-        self._host: HostProcess | None = None
-        self._is_ready = False
-        # Counts the processes that have ended. An episode of an earlier generation is no longer in the host.
-        self.generation = 0
+        self._lock = threading.Lock()
+        # Counts the processes. An episode of an earlier generation is no longer in the host.
+        self._generation = 0
         self._launch()
 
     @property
@@ -220,63 +251,34 @@ class Connection:
         """The first use waits for the environment to open. If it cannot, the next call says why."""
         if self._refined is None:
             with suppress(EnvironmentFailure):
-                self._ready()
+                self.ready()
             self._refined = self._refined or self._declared
         return self._refined
 
-    def _ready(self) -> HostProcess:
-        host = self._host or self._launch()
-        if not self._is_ready:
-            answer = self._receive(host, OPENING_SECONDS)
-            if "error" in answer:
-                self.close()
-                raise EnvironmentFailure(answer["error"])
-            self._refined, self._is_ready = traits_from(answer["value"]), True
-        return host
+    def holds(self, generation: int) -> bool:
+        return generation == self._generation and not self._host.lost
 
-    def call(self, name: str, arguments: list[dict[str, Any]], threads: int, timeouts: int = 1) -> dict[int, Answer]:
-        """Each answer has a `value` or an `error`. A call that had not begun when the process was lost has none.
-
-        A call may take the environment's timeout `timeouts` times over.
-        """
-        answers: dict[int, Answer] = {}
-        try:
-            host = self._ready()
-        except EnvironmentFailure as failure:
-            return {index: {"error": str(failure)} for index in range(len(arguments))}
-        try:
-            request = {"call": name, "arguments": arguments, "threads": threads}
-            for answer in self._answers(host, request, timeouts * self.traits.timeout_seconds):
-                answers[answer["index"]] = answer
-        except HostLost as lost:
-            unanswered = [index for index in range(len(arguments)) if index not in answers]
-            answers |= {index: {"error": str(lost)} for index in unanswered[:threads]}
-        return answers
+    def ready(self) -> tuple[HostProcess, int]:
+        """The process and its generation. Raises `EnvironmentFailure` if the environment cannot open."""
+        with self._lock:
+            if self._host.lost and self._is_heard:
+                self._launch()
+            if not self._is_heard:
+                answer, self._is_heard = self._host.wait(self._opened, OPENING_SECONDS), True
+                if "error" in answer:
+                    self._host.end(timeout=0)
+                    raise EnvironmentFailure(answer["error"])
+                self._refined = traits_from(answer["value"])
+            return self._host, self._generation
 
     def close(self) -> None:
-        if self._host and self._is_ready:
-            self._host.end()
-        elif self._host:
-            self._host.end(timeout=0)
-        self._forget()
+        self._host.end(CLOSING_SECONDS if self._is_heard else 0)
+        self._is_heard = True
 
-    def _answers(self, host: HostProcess, request: dict[str, Any], seconds: float) -> Iterator[Answer]:
-        host.send(request, seconds)
-        for _ in request["arguments"]:
-            yield self._receive(host, seconds)
+    def copy(self) -> "Connection":
+        return Connection(self._opening, self._declared, self._inputs)
 
-    def _receive(self, host: HostProcess, seconds: float) -> Answer:
-        try:
-            return host.receive(seconds)
-        except HostLost:
-            self._forget()
-            raise
-
-    def _launch(self) -> HostProcess:
+    def _launch(self) -> None:
+        self._generation += 1
         self._host = HostProcess(self._declared, confine=is_available(), inputs=self._inputs)
-        self._host.send({"call": "open", "arguments": [self._opening]}, OPENING_SECONDS)
-        return self._host
-
-    def _forget(self) -> None:
-        self._host, self._is_ready = None, False
-        self.generation += 1
+        self._opened, self._is_heard = self._host.send("open", self._opening, OPENING_SECONDS), False

@@ -5,10 +5,11 @@ import os
 import resource
 import socket
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -146,30 +147,32 @@ def _grader(spec: dict[str, Any], system_prompt: str = "", has_network: bool = F
 
 
 def serve(channel: socket.socket) -> None:
-    """A request is one call with many sets of arguments. Each is answered as soon as it is done."""
-    host, pool = Host(), None
+    """Each call is answered as soon as it is done. One in a thread of the pool does not hold up the next."""
+    host, pool, sending = Host(), None, threading.Lock()
+
+    def respond(request: dict[str, Any]) -> None:
+        answer = _answer(getattr(host, request["call"]), request["number"], request["arguments"])
+        with sending:
+            channel.sendall(answer)
+
     with suppress(OSError), channel.makefile("rb") as lines:
-        for line in lines:
-            request = json.loads(line)
-            calls = [(getattr(host, request["call"]), *each) for each in enumerate(request["arguments"])]
-            if request.get("threads", 1) == 1:
-                answers = (_answer(*call) for call in calls)
+        for request in map(json.loads, lines):
+            if request["threads"] == 1:
+                respond(request)
             else:
                 pool = pool or ThreadPoolExecutor(request["threads"])
-                answers = (done.result() for done in as_completed([pool.submit(_answer, *call) for call in calls]))
-            for answer in answers:
-                channel.sendall(answer)
+                pool.submit(respond, request)
     host.close()
 
 
-def _answer(call: Callable[..., Any], index: int, arguments: dict[str, Any]) -> bytes:
+def _answer(call: Callable[..., Any], number: int, arguments: dict[str, Any]) -> bytes:
     try:
-        return encode({"index": index, "value": call(**arguments)})
+        return encode({"number": number, "value": call(**arguments)})
     except EnvironmentFailure as failure:
-        return encode({"index": index, "error": str(failure)})
+        return encode({"number": number, "error": str(failure)})
     except BaseException as error:  # An executed reply can be "exit()".
         cause = traceback.format_exception_only(error)[-1].strip()
-        return encode({"index": index, "error": f"The environment failed: {cause:.2000}"})
+        return encode({"number": number, "error": f"The environment failed: {cause:.2000}"})
 
 
 if __name__ == "__main__":

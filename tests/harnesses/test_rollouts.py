@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import time
 from types import SimpleNamespace
@@ -5,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from environments.harbor.suite.generator import generate
-from environments.harnesses import engine as batching
+from environments.harnesses import engine as calls
 from environments.harnesses.check import check_task, scripted_answer, scripted_policy, shell_call
 from environments.harnesses.definition import Shell, shipped_harnesses
 from environments.harnesses.engine import TooLong
@@ -18,9 +19,10 @@ def outcome(played):
 
 
 def always(command):
-    return lambda calls: [
-        scripted_answer(each, shell_call(Shell(tool="bash"), command, len(each.messages))) for each in calls
-    ]
+    async def policy(call):
+        return scripted_answer(call, shell_call(Shell(tool="bash"), command, len(call.messages)))
+
+    return policy
 
 
 def test_the_tested_harnesses_cover_the_four_apis():
@@ -49,12 +51,12 @@ def test_a_real_harness_solves_a_task_in_docker(harnesses, engine, monkeypatch):
 
 @pytest.mark.parametrize(("name", "answered"), [("codex", 0), ("pi-minimal", 1)])
 def test_an_outage_of_the_policy_is_an_error_even_after_the_work_is_done(harnesses, name, answered):
-    batches = itertools.count()
+    numbers = itertools.count()
 
-    def failing(calls):
-        if next(batches) >= answered:
+    async def failing(call):
+        if next(numbers) >= answered:
             raise ConnectionError("The engine is down.")
-        return scripted_policy(calls)
+        return await scripted_policy(call)
 
     [played] = play(name, failing)
     assert outcome(played) == ("error", None)
@@ -77,10 +79,14 @@ def test_a_model_that_never_stops_fails_at_the_turn_limit_without_having_seen_th
 
 @pytest.mark.parametrize(("fitting", "expected"), [(0, "error"), (1, "failed")])
 def test_a_full_context_is_the_models_failure_unless_the_first_prompt_filled_it(own_harness, fitting, expected):
-    batches = itertools.count()
-    [played] = play(
-        own_harness(), lambda calls: always("true")(calls) if next(batches) < fitting else [TooLong("Full.")]
-    )
+    numbers = itertools.count()
+
+    async def policy(call):
+        if next(numbers) >= fitting:
+            raise TooLong("Full.")
+        return await always("true")(call)
+
+    [played] = play(own_harness(), policy)
     assert played.judgement.outcome == expected
 
 
@@ -94,9 +100,9 @@ def test_side_calls_are_left_out_and_each_sampled_token_is_marked_once(own_harne
     """
     answers = []
 
-    def policy(calls):
-        answers.extend(scripted_policy(calls))
-        return answers[-1:]
+    async def policy(call):
+        answers.append(await scripted_policy(call))
+        return answers[-1]
 
     [played] = play(own_harness(script), policy)
     sequences = played.capture.sequences
@@ -106,27 +112,30 @@ def test_side_calls_are_left_out_and_each_sampled_token_is_marked_once(own_harne
     assert "title" not in str(played.capture.messages)
 
 
-def test_concurrent_rollouts_are_sampled_together_and_keep_their_own_tasks(own_harness, monkeypatch):
-    monkeypatch.setattr(batching, "BATCH_WAIT_SECONDS", 600)
-    sizes, tasks = [], [check_task() for _ in range(4)]
+def test_a_rollout_waits_for_no_others_turn_and_keeps_its_own_task(own_harness):
+    tasks, later_turns, others_are_done = [check_task() for _ in range(4)], [], asyncio.Event()
 
-    def policy(calls):
-        sizes.append(len(calls))
-        return scripted_policy(calls)
+    async def policy(call):
+        if call.trial.task is tasks[0]:
+            await asyncio.wait_for(others_are_done.wait(), 120)
+        elif len(call.messages) > 1:
+            later_turns.append(call)
+            if len(later_turns) == 3:
+                others_are_done.set()
+        return await scripted_policy(call)
 
     played = play(own_harness(), policy, tasks)
     assert [outcome(each) for each in played] == [("passed", 1)] * 4
     assert [each.capture.messages[0]["content"] for each in played] == [task.instruction for task in tasks]
-    assert sizes == [4, 4]
 
 
 def test_waiting_for_the_model_costs_a_rollout_no_time(own_harness, monkeypatch):
     waits = []
-    monkeypatch.setattr(batching, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(waits)))
+    monkeypatch.setattr(calls, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(waits)))
 
-    def slow(calls):
+    async def slow(call):
         waits.append(86_400)
-        return scripted_policy(calls)
+        return await scripted_policy(call)
 
     [played] = play(own_harness(), slow)
     assert (outcome(played), played.judgement.reason) == (("passed", 1), "The tests gave a reward of 1.")

@@ -1,7 +1,5 @@
 """What a warm start trains on: a rollout's own tokens, with TRL's own loss."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 from transformers import AutoTokenizer
@@ -11,18 +9,14 @@ from trl.chat_template_utils import qwen3_chat_template
 from environments.episodes import Task
 from environments.host.client import HostedEnvironment
 from recipes.definition import Example, Prompt, WarmStart, to_imitate
-from tests.training.test_rollouts import END, TOOL, call
+from tests.training.test_rollouts import END, TOOL, Reciting, call, played
 from tests.training.tiny import randomise_adapter, tiny_policy, tiny_recipe
 from training import packing
 from training.adapters import lora_config
 from training.chat import Chat
 from training.demonstrations import rows_of
-from training.episodes import EpisodeDriver
 from training.rollouts import Row
-from training.samplers.base import Decoding
 from training.warm_start import RowTrainer, labelled, sft_config
-
-DECODING = Decoding(80, 1.0, frozenset({2}))
 
 
 @pytest.fixture(params=[None, qwen3_chat_template], ids=["smollm2", "qwen3"])
@@ -41,15 +35,12 @@ def learnt(row):
 
 
 def test_an_episode_with_tools_gives_the_very_tokens_of_its_rollout(chat, guessing):
-    replies = (chat.tokenizer.encode(call(digit) + END) for digit in (1, 2))
-    sampler = SimpleNamespace(
-        sample=lambda prompts, decoding: [decoding.completion(ids := next(replies), [0.0] * len(ids))], forget=list
-    )
+    sampler = Reciting(chat.tokenizer, [call(1) + END, call(2) + END])
     with HostedEnvironment("guessing", "digit", {"tools": [TOOL]}) as hosted:
-        [rollout] = EpisodeDriver(hosted, chat, sampler, 8192).play([Task("Two.", "2")], 1, DECODING)
+        [rollout] = played(hosted, chat, sampler, [Task("Two.", "2")])
     example = Example(task_id="two", messages=to_imitate(rollout.messages), tools=rollout.tools)
-    [row], [played] = rows_of(chat, example), rollout.rows
-    assert (row.token_ids, row.loss_mask) == (played.token_ids, played.loss_mask)
+    [row], [sampled] = rows_of(chat, example), rollout.rows
+    assert (row.token_ids, row.loss_mask) == (sampled.token_ids, sampled.loss_mask)
     assert "Tries a digit." in chat.tokenizer.decode(row.prompt_ids)
     assert taught(chat, [row]) == call(1) + END + call(2) + END
 

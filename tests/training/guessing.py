@@ -5,6 +5,9 @@ from tests.training.tiny import tiny_recipe
 
 SOURCE = """
 import os
+import threading
+
+RELEASED = threading.Event()
 
 class Guess(Episode):
     def __init__(self, task, settings):
@@ -24,6 +27,10 @@ class Guess(Episode):
             1 / 0
         if fault == "exits" and self.task.prompt == "fatal":
             os._exit(1)
+        if self.task.prompt == "waits":
+            assert RELEASED.wait(25)
+        if self.task.prompt == "releases" and self.task.expected in reply.text:
+            RELEASED.set()
         said = "".join(call["function"]["arguments"] for call in reply.tool_calls) or reply.text
         if fault == "lax" or self.task.expected in said:
             return Judgement(Outcome.PASSED, self.paid + 1, said, "Right.", Turn([], 1))
@@ -37,7 +44,8 @@ class Adapter(Environment):
 
     @classmethod
     def declare(cls, name, settings):
-        return Traits(deterministic=settings.get("deterministic", True), capacity=settings.get("capacity"))
+        given = {name: settings[name] for name in ("capacity", "concurrency") if name in settings}
+        return Traits(deterministic=settings.get("deterministic", True), **given)
 
     def tasks(self, seed):
         return (Task("?", str(number % 10), state=str(number)) for number in range(300))

@@ -1,5 +1,8 @@
+import asyncio
 import json
-from contextlib import ExitStack
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
 
 import pytest
 from transformers import AutoTokenizer
@@ -9,12 +12,12 @@ from environments.episodes import Task
 from environments.host.client import HostedEnvironment
 from recipes.definition import Prompt
 from training.chat import Chat, read_tool_calls
-from training.episodes import EpisodeDriver
+from training.episodes import EpisodeDriver, TokenPolicy
 from training.loop import health_of
-from training.samplers.base import Decoding
+from training.rollouts import Group
+from training.workers import RolloutWorkers
 
 END = "<|im_end|>"
-DECODING = Decoding(40, 1.0, frozenset({2}))
 PARAMETERS = {"type": "object", "properties": {"digit": {"type": "integer"}}}
 TOOL = {"type": "function", "function": {"name": "guess", "description": "Tries a digit.", "parameters": PARAMETERS}}
 TEMPLATES = {"smollm2": None, "qwen2.5": qwen2_5_chat_template, "qwen3": qwen3_chat_template}
@@ -25,20 +28,30 @@ def call(digit):
 
 
 class Reciting:
-    """Gives every prompt of its nth call the nth reply, a character a token, which is not how a tokenizer would."""
+    """Gives an episode's nth turn the nth reply, a character a token, which is not how a tokenizer would."""
+
+    together = nullcontext
 
     def __init__(self, tokenizer, replies):
-        self.tokenizer, self.replies, self.batches = tokenizer, replies, []
+        self.tokenizer, self.replies, self.turns = tokenizer, replies, []
 
-    def sample(self, prompts, decoding):
-        text = self.replies[len(self.batches) % len(self.replies)]
-        self.batches.append(len(prompts))
+    def submit(self, prompt, decoding, seed):
+        self.turns.append(self.tokenizer.decode(prompt).count("<|im_start|>assistant") - 1)
+        text = self.replies[self.turns[-1] % len(self.replies)]
         pieces = [text] if "tool_call" in text else [*text.removesuffix(END), *[END] * text.endswith(END)]
         ids = [token for piece in pieces for token in self.tokenizer.encode(piece)][: decoding.max_new_tokens]
-        return [decoding.completion(ids, [-0.5] * len(ids)) for _ in prompts]
+        (future := Future()).set_result(decoding.completion(ids, [-0.5] * len(ids)))
+        return future
 
-    def forget(self):
-        """It keeps nothing."""
+
+def played(hosted, chat, sampler, tasks, attempts=1, context=8192):
+    async def play_all():
+        return await asyncio.gather(*(driver.play(Group(task, attempts, 1.0)) for task in tasks))
+
+    with closing(RolloutWorkers(sampler)) as workers:
+        driver = EpisodeDriver(hosted, TokenPolicy(chat, workers, frozenset({2}), context))
+        groups = workers.submit(play_all()).result()
+    return [replace(rollout, group=number) for number, group in enumerate(groups) for rollout in group]
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +69,7 @@ def play(tokenizers, guessing):
         hosted = hosts.enter_context(HostedEnvironment("guessing", "digit", settings))
         chat = Chat(tokenizer, Prompt(system="Guess.", max_new_tokens=40, **limits))
         play.sampler = Reciting(tokenizer, replies)
-        return EpisodeDriver(hosted, chat, play.sampler, context).play(tasks, attempts, DECODING)
+        return played(hosted, chat, play.sampler, tasks, attempts, context)
 
     with ExitStack() as hosts:
         yield play
@@ -68,7 +81,7 @@ def sampled(row):
 
 def test_turns_join_into_the_templates_own_text_with_the_environments_tokens_masked(play):
     short, long = play([Task("One.", "1"), Task("Three.", "3")], [f"1{END}", "two", f"3{END}"])
-    assert play.sampler.batches == [2, 1, 1]
+    assert sorted(play.sampler.turns) == [0, 0, 1, 2]
     [row], tokenizer = long.rows, play.tokenizer
     assert tokenizer.decode(row.token_ids) == tokenizer.apply_chat_template(long.messages, tokenize=False).rstrip()
     assert tokenizer.convert_ids_to_tokens(sampled(row)) == ["1", END, "t", "w", "o", "3", END]
@@ -84,7 +97,7 @@ def test_an_episode_that_cannot_start_or_ends_its_process_is_an_error_and_stays_
     assert "ConnectionError: no server" in rollouts[0].judgement.reason
     for rollout in rollouts[:4]:
         assert (rollout.judgement.outcome, rollout.judgement.reward, rollout.rows) == ("error", None, [])
-    assert health_of(rollouts, sampling_seconds=2) == {
+    assert health_of([replace(rollout, seconds=2) for rollout in rollouts], step=3) == {
         "reward": 0.875,
         "no_contrast_share": 1,
         "truncation_rate": 0.5,
@@ -92,12 +105,21 @@ def test_an_episode_that_cannot_start_or_ends_its_process_is_an_error_and_stays_
         "turns": 1.5,
         "entropy": 0.5,
         "tokens_per_second": 5,
+        "staleness": 2,
     }
+
+
+def test_an_episode_that_waits_in_its_environment_holds_up_no_turn_of_another(play):
+    # The first task's step returns only once the other episode has taken all three of its turns.
+    tasks = [Task("waits", "1"), Task("releases", "3")]
+    rollouts = play(tasks, [f"1{END}", f"2{END}", f"3{END}"], settings={"concurrency": 2})
+    assert [(each.judgement.outcome, each.usage.turns) for each in rollouts] == [("passed", 1), ("passed", 3)]
 
 
 def test_running_out_of_turns_fails_and_a_group_is_played_within_the_environments_capacity(play):
     rollouts = play([Task("Never.", "9")], [f"1{END}"], attempts=3, settings={"capacity": 2}, max_turns=2)
-    assert play.sampler.batches == [2, 2, 1, 1]
+    # The third begins only when one of the others has had both of its turns.
+    assert (sorted(play.sampler.turns), play.sampler.turns[:3].count(0)) == ([0, 0, 0, 1, 1, 1], 2)
     for rollout in rollouts:
         assert (rollout.judgement.outcome, rollout.judgement.reward) == ("failed", -0.5)
         assert rollout.judgement.reason == "The episode had not ended after 2 turns."

@@ -29,9 +29,10 @@ def chat():
 def test_it_solves_a_task_and_its_prompt_is_as_long_as_it_declares(name, chat):
     prompts = []
 
-    def policy(calls):
-        prompts.extend(len(chat.prompt_ids(call.messages, call.tools)) for call in calls if call.tools)
-        return scripted_policy(calls)
+    async def policy(call):
+        if call.tools:
+            prompts.append(len(chat.prompt_ids(call.messages, call.tools)))
+        return await scripted_policy(call)
 
     began = time.monotonic()
     [played] = play(name, policy, [generate("sort_lines", "1")])
@@ -43,6 +44,9 @@ def test_it_solves_a_task_and_its_prompt_is_as_long_as_it_declares(name, chat):
 
 
 def test_an_outage_of_the_policy_is_an_error(name):
-    [played] = play(name, lambda calls: [ConnectionError("The engine is down.")] * len(calls))
+    async def failing(call):
+        raise ConnectionError("The engine is down.")
+
+    [played] = play(name, failing)
     assert (played.judgement.outcome, played.judgement.reward) == ("error", None)
     assert "The engine is down." in played.judgement.reason
