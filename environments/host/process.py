@@ -244,6 +244,8 @@ class Connection:
         self._lock = threading.Lock()
         # Counts the processes. An episode of an earlier generation is no longer in the host.
         self._generation = 0
+        # Whether its answer to `open` has been read.
+        self._is_heard = False
         self._launch()
 
     @property
