@@ -79,6 +79,29 @@ class Secret(models.Model):
         constraints = [models.UniqueConstraint(fields=["team", "name"], name="one_secret_per_name")]
 
 
+class Endpoint(models.Model):
+    """An OpenAI-compatible server. No job receives its key."""
+
+    team = models.ForeignKey(Team, models.CASCADE, related_name="endpoints")
+    name = models.CharField(max_length=64)
+    url = models.CharField(max_length=500)
+    model = models.CharField(max_length=200)
+    # Its own key, or the team's secret that holds one, or neither.
+    key_ciphertext = models.BinaryField(null=True)
+    secret_name = models.CharField(max_length=128, null=True)
+    # For a million tokens.
+    input_price = models.DecimalField(max_digits=15, decimal_places=6)
+    output_price = models.DecimalField(max_digits=15, decimal_places=6)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "name"], name="one_endpoint_per_name")]
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self.key_ciphertext or self.secret_name)
+
+
 class Token(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     membership = models.ForeignKey(Membership, models.CASCADE, related_name="tokens")

@@ -136,10 +136,11 @@ def _end_without_folder(run_id: UUID, ending: Ending) -> None:
 def deadline_of(run: Run) -> Deadline | None:
     price, limit = run.price_per_hour, run.spending_limit
     limits = {
-        StopReason.SPENDING_LIMIT: seconds_bought(limit, price) if limit and price else None,
+        StopReason.SPENDING_LIMIT: seconds_bought(limit - run.token_cost, price) if limit and price else None,
         StopReason.TIME_LIMIT: run.time_limit,
     }
-    deadlines = [Deadline(seconds=end - KILL_MARGIN_SECONDS, reason=why) for why, end in limits.items() if end]
+    ends = {why: end for why, end in limits.items() if end is not None}
+    deadlines = [Deadline(seconds=end - KILL_MARGIN_SECONDS, reason=why) for why, end in ends.items()]
     return min(deadlines, key=lambda deadline: deadline.seconds, default=None)
 
 

@@ -122,6 +122,10 @@ class Client:
     def upload(self, path: str | Path) -> Json:
         return self.send("POST", "uploads/", Path(path), "application/octet-stream", name=Path(path).name)
 
+    def add_endpoint(self, name: str, url: str, model: str, **fields: Any) -> Json:
+        """An OpenAI-compatible server. `fields` are `input_price`, `output_price` and perhaps `secret`."""
+        return self.post("endpoints/", {"name": name, "url": url, "model": model, **fields})
+
     def upload_grader(self, path: str | Path, *others: str | Path) -> Json:
         """A file of reward functions, with the files beside it that it imports, and with `others`."""
         content = grader_content(Path(path), list(map(Path, others)))

@@ -192,7 +192,10 @@ class SpendingSerializer(serializers.Serializer):
 
 
 class ChargeSerializer(serializers.Serializer):
-    run = serializers.UUIDField(source="run_id")
+    run = serializers.UUIDField(source="run_id", allow_null=True, help_text="Null for Try it and grader checks.")
+    endpoint = serializers.CharField(allow_blank=True, help_text="Whose tokens it is for. Empty for a worker's time.")
+    prompt_tokens = serializers.IntegerField(allow_null=True, help_text="As far as the endpoint reported them.")
+    completion_tokens = serializers.IntegerField(allow_null=True)
     worker = serializers.UUIDField(source="worker_id")
     worker_name = serializers.CharField(source="worker.name")
     month = serializers.DateField()
@@ -209,7 +212,7 @@ class Spending(ApiView):
 
 
 class Charges(ListView):
-    """One for each run and calendar month, newest first."""
+    """One for each run and calendar month, and one more for each endpoint that it used. Newest first."""
 
     queryset = Charge.objects.none()
     serializer_class = ChargeSerializer

@@ -7,6 +7,7 @@ from console.api import (
     attempts,
     catalog,
     drafts,
+    endpoints,
     evidence,
     external,
     graders,
@@ -155,6 +156,9 @@ urlpatterns = [
     path("audit-log/", teams.AuditLog.as_view(), name="audit-log"),
     path("spending/", teams.Spending.as_view(), name="spending"),
     path("spending/charges/", teams.Charges.as_view(), name="charges"),
+    # Endpoints
+    path("endpoints/", endpoints.Endpoints.as_view(), name="endpoints"),
+    path("endpoints/<str:endpoint_name>/", endpoints.EndpointDetail.as_view(), name="endpoint"),
     # Webhooks
     path("webhooks/", webhooks.Webhooks.as_view(), name="webhooks"),
     path("webhooks/<uuid:webhook_id>/", webhooks.WebhookDetail.as_view(), name="webhook"),

@@ -1,4 +1,4 @@
-"""A team's pages: settings, secrets, audit log, members, webhooks and spending."""
+"""A team's pages: settings, secrets, endpoints, audit log, members, webhooks and spending."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ from console.web.account import start_session
 from console.web.editing import Shown, form_for, locked, stale_error
 from console.web.query_string import filtered, paged, toggle_chip
 from console.web.team_forms import (
+    EndpointForm,
     InvitationForm,
     RoleForm,
     SecretForm,
@@ -32,6 +33,9 @@ from console.web.team_forms import (
     render_form,
     submit,
 )
+from environments.adapters.hosts import ENDPOINT_HOSTS, allowed_hosts
+from recipes.actions.endpoints import create_endpoint, delete_endpoint
+from recipes.queries.endpoints import endpoints_of
 from runs.actions.webhooks.manage import create_webhook, delete_webhook, send_test
 from runs.models import Run
 from runs.queries.access import deliveries_of, get_webhook, webhooks_of
@@ -104,6 +108,32 @@ def remove_secret(request: MemberRequest, name: str) -> HttpResponse:
 
 def _shown(request: MemberRequest, secrets: Iterable[Secret]) -> Shown:
     return Shown({secret.name: secret.updated_at for secret in secrets}, request)
+
+
+@never_cache
+@require_http_methods(["GET", "POST"])
+@member_required()
+def endpoints(request: MemberRequest) -> HttpResponse:
+    form, hosts = form_for(request, EndpointForm), allowed_hosts(ENDPOINT_HOSTS)
+    if request.method == "POST":
+        require_role(request.member, Role.MEMBER)
+    if added := submit(form, lambda **body: create_endpoint(request.member, body | _prices(body))):
+        messages.success(request, f"Added endpoint:{added.name}.")
+        return redirect("endpoints")
+    form["url"].help_text = f"Allowed hosts: {', '.join(hosts)}."
+    return render_form(request, "endpoints", form, endpoints=endpoints_of(request.member.team), hosts=hosts)
+
+
+def _prices(body: dict[str, Any]) -> dict[str, str]:
+    return {name: str(body[name]) for name in ("input_price", "output_price")}
+
+
+@require_POST
+@member_required()
+def remove_endpoint(request: MemberRequest, endpoint_name: str) -> HttpResponse:
+    delete_endpoint(request.member, endpoint_name)
+    messages.success(request, f"Deleted endpoint:{endpoint_name}.")
+    return redirect("endpoints")
 
 
 @dataclass(frozen=True)
@@ -263,7 +293,7 @@ def spending(request: MemberRequest) -> HttpResponse:
     charges = charges_of(team).defer("run__spec", "run__request")
     chosen = ChargeFilter({"month": request.GET.get("month") or current.month}, charges)
     of_month = filtered(chosen)
-    by_worker = of_month.values("worker", "worker__name")
+    by_worker = of_month.values("worker", "worker__name", "endpoint")
     reserving = reserving_runs(team).annotate(unspent=F("spending_limit") - F("cost")).order_by("created_at")
     reservations = list(reserving.defer("spec", "request")[:SHOWN_RESERVATIONS])
     context = {

@@ -127,6 +127,20 @@ class SecretForm(forms.Form):
         return value if "\n" in value.strip() else value.strip()
 
 
+class EndpointForm(forms.Form):
+    name = forms.CharField(widget=forms.TextInput(_AS_TYPED), help_text="As a model, it is written endpoint:NAME.")
+    url = forms.CharField(label="URL", widget=forms.TextInput({**_AS_TYPED, "placeholder": "https://host/v1"}))
+    model = forms.CharField(widget=forms.TextInput(_AS_TYPED), help_text="As the server names it.")
+    secret = forms.CharField(
+        label="API key",
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="No job receives it. The name of a secret works too, but any member's code can read a secret.",
+    )
+    input_price = MoneyField(help_text="US dollars for a million prompt tokens.")
+    output_price = MoneyField(help_text="US dollars for a million completion tokens.")
+
+
 class WebhookForm(forms.Form):
     url = forms.CharField(label="URL", widget=forms.TextInput({**_AS_TYPED, "inputmode": "url"}))
     name = forms.CharField(required=False)

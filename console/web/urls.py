@@ -155,6 +155,9 @@ urlpatterns = [
     path("team/secrets/<slug:name>/delete/", team.remove_secret, name="secret-delete"),
     path("team/audit/", team.audit, name="audit-log"),
     path("spending/", team.spending, name="spending"),
+    # Endpoints
+    path("team/endpoints/", team.endpoints, name="endpoints"),
+    path("team/endpoints/<str:endpoint_name>/delete/", team.remove_endpoint, name="endpoint-delete"),
     # Webhooks
     path("team/webhooks/", team.webhooks, name="webhooks"),
     path("team/webhooks/<uuid:webhook_id>/", team.webhook, name="webhook"),

@@ -1,10 +1,11 @@
-"""The environment servers that the operator allows. The console and each worker judge an address by their own list."""
+"""The servers that the operator allows. The console and each worker judge an address by their own list."""
 
 import os
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 HOSTS_VARIABLE = "HELDOUT_ENVIRONMENT_HOSTS"
+ENDPOINT_HOSTS = "HELDOUT_ENDPOINT_HOSTS"
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -18,15 +19,19 @@ def check_settings(settings: dict[str, Any]) -> None:
         allowed_address(settings["url"])
 
 
-def allowed_address(url: object) -> SplitResult:
+def allowed_hosts(variable: str) -> list[str]:
+    return os.environ.get(variable, "").lower().replace(",", " ").split()
+
+
+def allowed_address(url: object, variable: str = HOSTS_VARIABLE) -> SplitResult:
     """A listed host is allowed on every port, and `host:port` on that one. Names are compared, not what they mean."""
     address = _parsed(url)
     host = f"[{address.hostname}]" if ":" in str(address.hostname) else str(address.hostname)
     place = f"{host}:{port_of(address)}"
-    if not {host, place} & set(os.environ.get(HOSTS_VARIABLE, "").lower().replace(",", " ").split()):
+    if not {host, place} & set(allowed_hosts(variable)):
         raise AddressRefused(
-            f"The environment server {place} is not allowed. "
-            f"The operator can add it to {HOSTS_VARIABLE}, on the console and on its workers."
+            f"The {'environment server' if variable == HOSTS_VARIABLE else 'host'} {place} is not allowed. "
+            f"The operator can add it to {variable}, on the console and on its workers."
         )
     return address
 

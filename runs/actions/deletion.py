@@ -31,7 +31,7 @@ _KEPT_ROWS = (Run, Charge, Look, TrainingRecord)
 _KEPT_COLUMNS = (
     *("id", "team_id", "kind", "name", "status", "parent_id", "final_step", "events_accepted"),
     *("worker_id", "price_per_hour", "cost", "created_at", "started_at", "finished_at", "released_at"),
-    *("ingested_at", "deleted_at"),
+    *("ingested_at", "deleted_at", "token_cost"),
 )
 
 

@@ -24,7 +24,7 @@ from runs.protocol.vocabulary import RunKind, Status
 from runs.queries.unfinished_saves import plan_rollback
 from runs.runtimes.masking import Masker
 from teams.keys import decrypt
-from teams.models import Membership, Secret
+from teams.models import Endpoint, Membership, Secret
 from teams.refusals import Conflict, Forbidden, Refused
 
 # A recipe's job publishes whole checkpoints, and checks their hashes when it resumes.
@@ -34,10 +34,11 @@ _ROLLED_BACK = (RunKind.CUSTOM, RunKind.EXTERNAL)
 def masker_for(team_id: UUID, *others: str) -> Masker:
     """A job may hold any of the team's secrets. An external one also holds the token that it reports with."""
     values = list(others)
-    for secret in Secret.objects.filter(team=team_id):
+    keys = Endpoint.objects.filter(team=team_id).exclude(key_ciphertext=None).values_list("name", "key_ciphertext")
+    for name, ciphertext in Secret.objects.filter(team=team_id).values_list("name", "ciphertext").union(keys, all=True):
         # A secret that cannot be read any more must not cost a run its events.
         with suppress(Refused):
-            values.append(decrypt(secret.ciphertext, secret.name))
+            values.append(decrypt(ciphertext, name))
     return Masker(values)
 
 

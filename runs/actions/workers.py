@@ -213,11 +213,11 @@ def charge(run: Run, seconds: float) -> None:
         for month, start, end in _months(run.started_at, total)
     ]
     Charge.objects.bulk_create(
-        charges, update_conflicts=True, unique_fields=["run", "month"], update_fields=["seconds", "amount"]
+        charges, update_conflicts=True, unique_fields=["run", "month", "endpoint"], update_fields=["seconds", "amount"]
     )
-    before, run.cost = run.cost, cost_of(total, price)
+    before, run.cost = run.cost, cost_of(total, price) + run.token_cost
     if before and run.cost < before:
-        run.charges.filter(month__gt=charges[-1].month).delete()
+        run.charges.filter(endpoint="", month__gt=charges[-1].month).delete()
 
 
 def _months(started_at: datetime, total: Decimal) -> Iterator[tuple[date, Decimal, Decimal]]:

@@ -113,6 +113,8 @@ class Run(models.Model):
     idle_timeout = models.PositiveIntegerField(null=True)
     price_per_hour = models.DecimalField(max_digits=15, decimal_places=6, null=True)
     cost = models.DecimalField(max_digits=15, decimal_places=6, null=True)
+    # The part of `cost` that is for endpoints' tokens, with the most that each request in flight can cost.
+    token_cost = models.DecimalField(max_digits=15, decimal_places=6, default=0, db_default=0)
 
     events_accepted = models.BigIntegerField(default=0)
     events_duplicate = models.BigIntegerField(default=0)
@@ -182,9 +184,16 @@ class PendingDeletion(models.Model):
 
 
 class Charge(models.Model):
-    """What one run cost on one worker in one calendar month (UTC). It grows while the run executes."""
+    """What one run cost in one calendar month (UTC), in its worker's time or in one endpoint's tokens."""
 
-    run = models.ForeignKey(Run, models.CASCADE, related_name="charges", db_index=False)
+    run = models.ForeignKey(Run, models.CASCADE, null=True, related_name="charges", db_index=False)
+    # In place of a run, for the tokens of Try it and grader checks.
+    team = models.ForeignKey(Team, models.PROTECT, null=True, related_name="+")
+    # Its name. Empty for a worker's time.
+    endpoint = models.CharField(max_length=64, default="", db_default="")
+    # As far as the endpoint reported them.
+    prompt_tokens = models.BigIntegerField(null=True)
+    completion_tokens = models.BigIntegerField(null=True)
     worker = models.ForeignKey(Worker, models.PROTECT, related_name="charges")
     month = models.DateField()
     seconds = models.DecimalField(max_digits=15, decimal_places=3)
@@ -192,7 +201,7 @@ class Charge(models.Model):
     amount = models.DecimalField(max_digits=15, decimal_places=6)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["run", "month"], name="one_charge_per_month")]
+        constraints = [models.UniqueConstraint(fields=["run", "month", "endpoint"], name="one_charge_per_item")]
 
 
 class RankExit(models.Model):

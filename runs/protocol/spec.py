@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from runs.protocol.endpoints import EndpointSpec
 from runs.protocol.vocabulary import Runtime
 
 # As the first word of a command, stands for the interpreter that runs the worker.
@@ -77,6 +78,8 @@ class RunSpec(_Part):
     job: dict[str, Any] = {}
     # The kind of the sandboxes that the job opens itself. They are ended with it.
     rollout_runtime: Runtime | None = Field(default=None, exclude_if=lambda value: value is None)
+    # Those that the job may chat with, through its supervisor.
+    endpoints: list[EndpointSpec] = Field(default=[], exclude_if=lambda value: not value)
 
 
 def cost_of(seconds: float | Decimal, price_per_hour: Decimal) -> Decimal:

@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 
 from django.conf import settings
-from django.db.models import F, QuerySet, Subquery, Sum
+from django.db.models import F, Q, QuerySet, Subquery, Sum
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
@@ -36,7 +36,7 @@ def this_month() -> date:
 
 
 def charges_of(team: Team) -> QuerySet[Charge]:
-    return Charge.objects.filter(run__team=team).select_related("run", "worker").order_by("-id")
+    return Charge.objects.filter(Q(run__team=team) | Q(team=team)).select_related("run", "worker").order_by("-id")
 
 
 def reserving_runs(team: Team) -> QuerySet[Run]:
@@ -45,7 +45,7 @@ def reserving_runs(team: Team) -> QuerySet[Run]:
 
 def spending_of(team: Team) -> Spending:
     month = this_month()
-    charges = Charge.objects.filter(run__team=team, month=month).values("month").annotate(total=Sum("amount"))
+    charges = charges_of(team).filter(month=month).order_by().values("month").annotate(total=Sum("amount"))
     unspent = Sum(Greatest(F("spending_limit") - F("cost"), Decimal(0)))
     reservations = reserving_runs(team).values("team").annotate(total=unspent)
     # One statement, so that money which moves from reserved to spent meanwhile is counted exactly once.

@@ -17,6 +17,7 @@ OWN_RECIPE = {"recipe_id": "own_recipe"}
 BUILT = {"id": "built", "model_source": "id", "model__id": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 LIMIT = {"spending_limit": "50"}
 NEW_PASSWORD = {"new_password": "quartz meadow 42", "repeat_password": "quartz meadow 42"}
+ENDPOINT = {"name": "new", "url": "$receiver", "model": "m", "input_price": "1", "output_price": "2"}
 ALREADY_IN = {VIEWER: 400, MEMBER: 400, OWNER: 400}
 
 RUN_PAGES = [
@@ -131,6 +132,9 @@ TEAM_PAGES = [
     post("secrets", MEMBER, {"name": "NEW_KEY", "value": "long enough"}),
     post("secret-delete", MEMBER, expect=HIDDEN),
     post("webhooks", OWNER, {"url": "$receiver", "shape": "plain", "topics": "run.ended"}),
+    get("endpoints"),
+    post("endpoints", MEMBER, ENDPOINT),
+    post("endpoint-delete", MEMBER),
     post("webhook-test", OWNER),
     post("webhook-delete", OWNER),
 ]
@@ -219,6 +223,9 @@ TEAM_API = [
     post("api:webhooks", OWNER, {"url": "$receiver"}),
     delete("api:webhook", OWNER),
     post("api:webhook-test", OWNER),
+    *map(get, ("api:endpoints", "api:endpoint")),
+    post("api:endpoints", MEMBER, ENDPOINT),
+    delete("api:endpoint", MEMBER),
     get("api:schema", ANYONE),
     get("api:docs", ANYONE),
     get("api:no-such-route", ANYONE, expect=dict.fromkeys((*RANKS, OUTSIDER), 404)),

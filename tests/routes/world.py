@@ -10,6 +10,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from environments.actions import create_task_set, store_grader_file
 from environments.check.replies import grade_samples, read_samples
 from recipes.actions.drafts import create_draft
+from recipes.actions.endpoints import create_endpoint
 from recipes.actions.harbor import import_tasks
 from recipes.actions.launch import launch
 from recipes.actions.team_recipes import save_recipe
@@ -152,6 +153,7 @@ def _team(owner, receiver):
     colleague = owner.team.memberships.create(user=User.objects.create_user(f"{PRIVATE}-colleague"), role=Role.MEMBER)
     webhook, _ = create_webhook(owner, receiver.url, TEXT)
     send_test(owner, webhook.id)
+    endpoint = {"name": f"{PRIVATE}-api", "url": receiver.url, "model": TEXT, "secret": "long-enough"}
     invitation, key = invite(owner, Role.VIEWER, TEXT)
     return {
         "team_id": str(owner.team_id),
@@ -160,6 +162,7 @@ def _team(owner, receiver):
         "invitation_key": key,
         "webhook_id": str(webhook.id),
         "receiver": receiver.url,
+        "endpoint_name": create_endpoint(owner, endpoint | {"input_price": 1, "output_price": 2}).name,
         "name": set_secret(owner, f"{PRIVATE}_KEY", "long enough")[0].name,
         "new_name": "NEW_KEY",
     }

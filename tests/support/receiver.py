@@ -53,8 +53,9 @@ class Receiver(ThreadingHTTPServer):
 
 
 @pytest.fixture
-def receiver(settings):
-    """The only host that webhooks may reach."""
+def receiver(settings, monkeypatch):
+    """The only host that webhooks and endpoints may reach."""
     with Receiver() as started:
         settings.WEBHOOK_HOSTS = [started.authority]
+        monkeypatch.setenv("HELDOUT_ENDPOINT_HOSTS", started.authority)
         yield started

@@ -87,4 +87,5 @@ class KeeperLink:
 
 
 def _needs_staging(spec: RunSpec) -> bool:
-    return bool(spec.secrets or spec.inputs or spec.resume is not None or (spec.code and spec.code.archive))
+    has_files = spec.inputs or spec.resume is not None or (spec.code and spec.code.archive)
+    return bool(has_files or spec.secrets or spec.endpoints)

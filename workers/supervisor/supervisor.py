@@ -16,6 +16,7 @@ from runs.actions.outputs import masker_for
 from runs.actions.unstored import UnstoredFile, record_unstored
 from runs.actions.workers import orders_of, record_ending, record_exit, renew, was_released_by_owner
 from runs.models import Run, UnstoredFiles
+from runs.protocol.endpoints import GATEWAY_VARIABLE
 from runs.protocol.vocabulary import RunKind, Status, StopReason
 from runs.runtimes.capture import EventsFile
 from runs.runtimes.folder import Assignment, Ending, JobError, RunFolder
@@ -35,6 +36,7 @@ RENEWAL_SECONDS = 5
 SPOOL_POLL_SECONDS = 0.25
 # The keeper does not wake us for all of its own notes in the log.
 QUIET_SECONDS = 2
+STOP_NOTICE_SECONDS = 10
 NOT_DECLARED = "no declared output matches it"
 logger = logging.getLogger(__name__)
 
@@ -54,6 +56,9 @@ class Supervisor:
         self._renewal_due = 0.0
         self._secrets: list[str] = []
         self._kept: set[Path] | None = None
+        # Held from reading the run's costs to ordering its deadline, so that an older one cannot replace a newer.
+        self._billing = threading.Lock()
+        self._out_of_money = False
 
     def supervise(self) -> None:
         guard_connections(idle_seconds=settings.LEASE_SECONDS)
@@ -95,13 +100,39 @@ class Supervisor:
         if state == self._known and now < self._renewal_due:
             return
         # Billed up to the keeper's last report and not by the clock, so that it cannot exceed the final bill.
-        run = renew(self._run_id, self._folder.last_alive(), stopping)
+        with self._billing:
+            self._order(renew(self._run_id, self._folder.last_alive(), stopping))
         self._known, self._renewal_due = state, now + beat_seconds(RENEWAL_SECONDS) - self._beat / 2
+
+    def _order(self, run: Run) -> None:
+        stop = StopReason.SPENDING_LIMIT if self._out_of_money else None
         self._link.order(
             deadline=deadline_of(run),
-            stop=StopReason.USER if run.stop_requested == StopReason.USER else None,
+            stop=StopReason.USER if run.stop_requested == StopReason.USER else stop,
             lost=run.status == Status.LOST,
         )
+
+    def _open_gateway(self) -> dict[str, str]:
+        """The variable by which the job finds it."""
+        # Its client takes half a second to import, which other runs need not pay for.
+        from workers.supervisor.gateway import Gateway, RunAccount
+
+        run = Run.objects.get(pk=self._run_id)
+        account = RunAccount(run, self._assignment.elapsed, self._move_deadline)
+        return {GATEWAY_VARIABLE: Gateway(run, account, self._stop_at_limit).url}
+
+    def _move_deadline(self) -> None:
+        with self._billing:
+            self._order(Run.with_deleted.defer("spec", "request").get(pk=self._run_id))
+
+    def _stop_at_limit(self) -> None:
+        """Waits for the keeper, or a job that gave up at once would be taken to have failed."""
+        with self._billing:
+            self._out_of_money = True
+            self._link.order(stop=StopReason.SPENDING_LIMIT)
+        end = time.monotonic() + STOP_NOTICE_SECONDS
+        while not self._stopping() and time.monotonic() < end:
+            time.sleep(SPOOL_POLL_SECONDS)
 
     def _stopping(self) -> StopReason | None:
         with suppress(OSError, ValueError):
@@ -120,6 +151,7 @@ class Supervisor:
         try:
             secrets = _secrets_of(self._assignment)
             stage(self._assignment.spec, self._folder, self._exited)
+            secrets |= self._open_gateway() if self._assignment.spec.endpoints else {}
         except (JobError, Refused) as error:
             self._link.order(failure=str(error))
         else:

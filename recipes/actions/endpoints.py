@@ -1,0 +1,141 @@
+"""A team's endpoints, and the charges for their tokens."""
+
+import re
+from decimal import Decimal
+from typing import Annotated
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import F
+from pydantic import Field, StringConstraints
+
+from environments.adapters.hosts import ENDPOINT_HOSTS, AddressRefused, allowed_address
+from recipes.queries.endpoints import get_endpoint
+from runs.actions.ingest.batch import lock_run
+from runs.models import Charge, Run
+from runs.protocol.endpoints import LimitReached
+from runs.protocol.fields import DollarsOrZero, Label
+from runs.protocol.spec import cost_of, money_text
+from runs.protocol.text import storable
+from runs.queries.spending import spending_of, this_month
+from teams.access import require_role
+from teams.actions.audit import record
+from teams.actions.secrets import MIN_CHARACTERS
+from teams.keys import encrypt
+from teams.models import Endpoint, Membership, Role, Team
+from teams.refusals import Conflict, Refused
+from teams.validation import Body, validated
+
+MAX_ENDPOINTS = 100
+_SECRET_NAME = re.compile(r"[A-Z]+(_[A-Z0-9]+)+")
+
+
+class NewEndpoint(Body):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$", description="As in endpoint:NAME.")]
+    url: Annotated[
+        str,
+        StringConstraints(strip_whitespace=True, max_length=500),
+        Field(description=f"Such as https://host/v1. The operator must list its host in {ENDPOINT_HOSTS}."),
+    ]
+    model: Annotated[Label, Field(description="As the server names it.")]
+    secret: Annotated[
+        Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096)] | None,
+        Field(description="Its API key, or the name of one of the team's secrets that holds the key."),
+    ] = None
+    input_price: Annotated[DollarsOrZero, Field(description="US dollars for a million prompt tokens.")]
+    output_price: Annotated[DollarsOrZero, Field(description="US dollars for a million completion tokens.")]
+
+
+@transaction.atomic
+def create_endpoint(member: Membership, body: object) -> Endpoint:
+    """Nothing changes one afterwards: another URL would be sent its key, and a lower price would escape the budget."""
+    require_role(member, Role.MEMBER)
+    new = validated(NewEndpoint, storable(body))
+    try:
+        url = allowed_address(new.url, ENDPOINT_HOSTS).geturl().removesuffix("/chat/completions")
+    except AddressRefused as refusal:
+        raise Refused(str(refusal), "url") from None
+    team = Team.objects.select_for_update(no_key=True).get(pk=member.team_id)
+    if team.endpoints.filter(name=new.name).exists():
+        raise Conflict(f"The team has an endpoint named {new.name}. To change it, delete it first.", "name")
+    if team.endpoints.count() >= MAX_ENDPOINTS:
+        raise Conflict(f"A team can have {MAX_ENDPOINTS} endpoints. Delete one first.", "name")
+    fields = new.model_dump(exclude={"secret"}) | {"url": url}
+    endpoint = team.endpoints.create(**fields, **_key_fields(team, new.secret))
+    prices = {"input_price": money_text(new.input_price), "output_price": money_text(new.output_price)}
+    record(member, "endpoint.create", new.name, url=url, model=new.model, **prices)
+    return endpoint
+
+
+def _key_fields(team: Team, secret: str | None) -> dict[str, object]:
+    if not secret:
+        return {}
+    if team.secrets.filter(name=secret).exists():
+        return {"secret_name": secret}
+    if _SECRET_NAME.fullmatch(secret):
+        raise Refused("The team has no secret of that name. Set it first, or give the key itself.", "secret")
+    if not re.fullmatch(f"[!-~]{{{MIN_CHARACTERS},}}", secret):
+        sentence = f"A key is at least {MIN_CHARACTERS} letters, digits and signs, with no space."
+        raise Refused(f"{sentence} Leave it out if the server needs none.", "secret")
+    return {"key_ciphertext": encrypt(secret)}
+
+
+@transaction.atomic
+def delete_endpoint(member: Membership, name: str) -> None:
+    endpoint = get_endpoint(member, name)
+    require_role(member, Role.MEMBER)
+    record(member, "endpoint.delete", endpoint.name, url=endpoint.url)
+    endpoint.delete()
+
+
+@transaction.atomic
+def reserve_for_run(run_id: UUID, endpoint: str, amount: Decimal, seconds: float) -> Charge:
+    """Charges the most that a request can cost, if the limit also leaves `seconds` of worker time since the claim."""
+    run = lock_run(run_id)
+    assert run.spending_limit and run.price_per_hour is not None
+    left = run.spending_limit - run.token_cost - cost_of(seconds, run.price_per_hour)
+    if run.released_at or (amount and amount > left):
+        raise LimitReached(over_limit(endpoint, amount, left, "the spending limit"))
+    charge = _token_charge(endpoint, run=run, worker_id=run.worker_id)
+    _add(charge, amount)
+    return charge
+
+
+@transaction.atomic
+def reserve_for_team(team_id: UUID, worker_id: UUID, endpoint: str, amount: Decimal) -> Charge:
+    """For Try it and grader checks, which have no run."""
+    team = Team.objects.select_for_update(no_key=True).get(pk=team_id)
+    if (left := spending_of(team).available) is not None and amount > left:
+        raise LimitReached(over_limit(endpoint, amount, left, "the team's monthly budget"))
+    charge = _token_charge(endpoint, team=team, worker_id=worker_id)
+    _add(charge, amount)
+    return charge
+
+
+@transaction.atomic
+def settle(charge: Charge, change: Decimal, prompt_tokens: int, completion_tokens: int) -> None:
+    """Corrects a reservation to what the request did cost. Once a run is released, its bill stands."""
+    if not (charge.run_id and lock_run(charge.run_id).released_at):
+        _add(charge, change, prompt_tokens, completion_tokens)
+
+
+def over_limit(endpoint: str, amount: Decimal, left: Decimal, limit: str) -> str:
+    return (
+        f"A request to {endpoint} could cost ${money_text(amount)}, "
+        f"and ${money_text(max(left, Decimal(0)))} of {limit} is left."
+    )
+
+
+def _token_charge(endpoint: str, **payer: object) -> Charge:
+    nothing = dict.fromkeys(("seconds", "price_per_hour", "amount", "prompt_tokens", "completion_tokens"), 0)
+    return Charge.objects.get_or_create(endpoint=endpoint, month=this_month(), defaults=nothing, **payer)[0]
+
+
+def _add(charge: Charge, amount: Decimal, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
+    Charge.objects.filter(pk=charge.pk).update(
+        amount=F("amount") + amount,
+        prompt_tokens=F("prompt_tokens") + prompt_tokens,
+        completion_tokens=F("completion_tokens") + completion_tokens,
+    )
+    if charge.run_id:
+        Run.with_deleted.filter(pk=charge.run_id).update(token_cost=F("token_cost") + amount, cost=F("cost") + amount)

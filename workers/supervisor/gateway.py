@@ -1,0 +1,84 @@
+"""Passes a job's requests to its endpoints, so that their keys and the run's money stay with the supervisor."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Callable
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from recipes.actions.endpoints import reserve_for_run, settle
+from runs.models import Charge, Run
+from runs.protocol.endpoints import (
+    CONCURRENCY,
+    FAILURE_STATUS,
+    LIMIT_STATUS,
+    PREFIX,
+    ChatFailed,
+    ChatRequest,
+    LimitReached,
+)
+from runs.protocol.spec import KILL_MARGIN_SECONDS
+from workers.endpoints import Account, MeteredChat
+
+# A reservation brings the run's deadline forward, so many at once must leave it time to see them corrected.
+SPARE_SECONDS = 60
+logger = logging.getLogger(__name__)
+
+
+class RunAccount(Account):
+    """Tokens and worker time come from one limit. `on_change` moves the run's deadline, before a request is sent."""
+
+    def __init__(self, run: Run, elapsed: Callable[[], float], on_change: Callable[[], None]) -> None:
+        self._run_id, self._elapsed, self._on_change = run.id, elapsed, on_change
+        self._stop_seconds = (run.grace_seconds or 0) + KILL_MARGIN_SECONDS
+
+    def reserve(self, endpoint: str, amount: Decimal, alone: bool) -> Charge:
+        seconds = self._elapsed() + self._stop_seconds + (0 if alone else SPARE_SECONDS)
+        charge = reserve_for_run(self._run_id, endpoint, amount, seconds)
+        self._on_change()
+        return charge
+
+    def settle(self, charge: Charge, change: Decimal, prompt_tokens: int, completion_tokens: int) -> None:
+        settle(charge, change, prompt_tokens, completion_tokens)
+        self._on_change()
+
+
+class Gateway(ThreadingHTTPServer):
+    """Serves from its construction on. `on_limit` stops the run, before the job hears why."""
+
+    request_queue_size = 4 * CONCURRENCY
+
+    def __init__(self, run: Run, account: RunAccount, on_limit: Callable[[], None]) -> None:
+        self.chat, self.on_limit = MeteredChat(run.team, run.specification.endpoints, account), on_limit
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.password = f"/{secrets.token_urlsafe()}"
+        self.url = f"http://127.0.0.1:{self.server_port}{self.password}"
+        threading.Thread(target=self.serve_forever, name="gateway", daemon=True).start()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Gateway
+
+    def do_POST(self) -> None:
+        password, _, name = self.path.rpartition("/")
+        if not secrets.compare_digest(password.encode(), self.server.password.encode()):
+            self.send_error(404)
+            return
+        try:
+            request = ChatRequest.model_validate_json(self.rfile.read(int(self.headers["Content-Length"])))
+            status, text = 200, self.server.chat(PREFIX + name, request).model_dump_json()
+        except LimitReached as limit:
+            self.server.on_limit()
+            status, text = LIMIT_STATUS, str(limit)
+        except ChatFailed as failure:
+            status, text = FAILURE_STATUS, str(failure)
+        except Exception:
+            logger.exception("A request to the endpoint %s failed.", name)
+            status, text = FAILURE_STATUS, f"The worker could not make a request to {name}. Its log says why."
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_: object) -> None:
+        """The path holds the password."""
