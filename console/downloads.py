@@ -36,7 +36,7 @@ from runs.queries.access import get_attempt
 from runs.queries.logs import read_log, require_log
 from runs.queries.results import csv_blocks, result_values
 from runs.queries.sealed import signing_key
-from runs.queries.texts import with_exchanges
+from runs.queries.texts import with_exchanges, with_transcript
 from teams.models import Membership
 from teams.refusals import Conflict, Refused
 
@@ -84,21 +84,28 @@ def stored_response(row: TaskSet | GraderFile) -> FileResponse:
 
 
 def bundle_response(run: Run, outputs: str | None) -> StreamingHttpResponse:
-    wanted = {"true": True, "1": True, "false": False, "0": False}.get((outputs or "true").lower())
-    if wanted is None:
-        raise Refused("outputs must be true or false.", "outputs")
+    wanted = _is_true("outputs", outputs or "true")
     return _download(export_bundle(seal_if_due(run), regrader, outputs=wanted), ZIP, f"{bundle_name(run)}.zip")
 
 
-def csv_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
-    rows = result_values(attempts)
-    if attempts.filter(has_trace=True).exists():
+def csv_response(run: Run, attempts: QuerySet[Attempt], transcripts: str | None) -> StreamingHttpResponse:
+    traces = _is_true("transcripts", transcripts or "false")
+    rows = result_values(attempts, traces=traces)
+    if run.attempts.filter(has_trace=True).exists():
         rows = with_exchanges(run, rows)
-    return _download(csv_blocks(rows), f"{CSV}; charset=utf-8", f"attempts-{run.id}.csv")
+    blocks = csv_blocks(map(with_transcript, rows), "transcript") if traces else csv_blocks(rows)
+    return _download(blocks, f"{CSV}; charset=utf-8", f"attempts-{run.id}.csv")
 
 
-def json_lines_response(run: Run, attempts: QuerySet[Attempt]) -> StreamingHttpResponse:
-    return _download(table_blocks(result_values(attempts)), JSON_LINES, f"attempts-{run.id}.jsonl")
+def json_lines_response(run: Run, attempts: QuerySet[Attempt], transcripts: str | None) -> StreamingHttpResponse:
+    rows = result_values(attempts, traces=_is_true("transcripts", transcripts or "false"))
+    return _download(table_blocks(rows), JSON_LINES, f"attempts-{run.id}.jsonl")
+
+
+def _is_true(name: str, text: str) -> bool:
+    if text.lower() not in ("true", "1", "false", "0"):
+        raise Refused(f"{name} must be true or false.", name)
+    return text.lower() in ("true", "1")
 
 
 def dataset_response(run: Run) -> StreamingHttpResponse:

@@ -13,19 +13,16 @@ from django.db.models import (
     Case,
     CharField,
     DecimalField,
-    Exists,
     Expression,
     F,
     Func,
     JSONField,
-    OuterRef,
     Q,
     QuerySet,
     TextField,
     Value,
     When,
 )
-from django.db.models.fields.json import KT
 from django.db.models.functions import Cast, Left, Lower
 from django.db.models.lookups import Exact
 from django.http import QueryDict
@@ -33,11 +30,10 @@ from django_filters.widgets import QueryArrayWidget
 
 from environments.catalog.entries import labels
 from recipes.queries.catalog import CATALOG_STATUS_LABELS, CatalogStatus, Listing
-from runs.models import Attempt, Charge, Run, Trace
-from runs.protocol.vocabulary import Outcome, Phase, RunKind, Status
+from runs.models import Charge, Run
+from runs.protocol.vocabulary import RunKind, Status
 from teams.models import AuditEntry
 
-IN_PROGRESS = "in_progress"
 # How the audit page words each action. A search finds these words too.
 AUDIT_VERBS = {
     "run.launch": "launched",
@@ -93,7 +89,7 @@ CONFIG_PREFIX = "config."
 _SEARCHED_COLUMNS = ("name", "notes", "tags_text", "model_label", "environment_label", "algorithm_label")
 
 
-def _choices(values: Iterable[str]) -> list[tuple[str, str]]:
+def choices_of(values: Iterable[str]) -> list[tuple[str, str]]:
     return [(str(value), str(value).capitalize()) for value in values]
 
 
@@ -108,9 +104,9 @@ def _check_sort(value: str) -> None:
 class RunFilter(django_filters.FilterSet):
     q = django_filters.CharFilter(method="search", max_length=200, label="Words in the name, id, labels, tags or notes")
     # This widget leaves out empty values, as the other filters do.
-    status = django_filters.MultipleChoiceFilter(choices=_choices(Status), distinct=False, widget=QueryArrayWidget)
-    kind = django_filters.ChoiceFilter(choices=_choices(RunKind))
-    verdict = django_filters.ChoiceFilter("evidence__verdict", choices=_choices(VERDICTS), label="Verdict")
+    status = django_filters.MultipleChoiceFilter(choices=choices_of(Status), distinct=False, widget=QueryArrayWidget)
+    kind = django_filters.ChoiceFilter(choices=choices_of(RunKind))
+    verdict = django_filters.ChoiceFilter("evidence__verdict", choices=choices_of(VERDICTS), label="Verdict")
     recipe = django_filters.CharFilter("managed__recipe_id", label="A recipe's id")
     tag = django_filters.CharFilter(method="tagged", label="Tag")
     archived = django_filters.ChoiceFilter(
@@ -166,32 +162,6 @@ def _config_keys(key: str) -> dict[str, Expression]:
     number = Func(value, template="%(expressions)s::numeric", output_field=DecimalField())
     text = Func(F("config"), Value(key), function="jsonb_object_field_text", output_field=CharField())
     return {"config_number": Case(When(Exact(kind, "number"), then=number)), "config_text": Left(text, 200)}
-
-
-class AttemptFilter(django_filters.FilterSet):
-    phase = django_filters.ChoiceFilter(choices=_choices(Phase))
-    outcome = django_filters.ChoiceFilter(
-        choices=[*_choices(Outcome), (IN_PROGRESS, "In progress")], method="with_outcome"
-    )
-    q = django_filters.CharFilter(method="search", max_length=200, label="Text in the task's id, task or message")
-    task_id = django_filters.CharFilter(strip=False)
-    step = django_filters.NumberFilter(min_value=0, decimal_places=0, max_digits=19)
-    harness = django_filters.CharFilter(strip=False)
-
-    def with_outcome(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
-        return attempts.filter(outcome=None if value == IN_PROGRESS else value)
-
-    def search(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
-        # The list falls back on the trace's text for a task, so the search does too.
-        traced = Trace.objects.filter(attempt=OuterRef("pk")).filter(
-            Q(content__input__icontains=value) | Q(content__messages__icontains=value)
-        )
-        return attempts.alias(task_text=KT("grading__task")).filter(
-            Q(task_id__icontains=value)
-            | Q(task_text__icontains=value)
-            | Q(message__icontains=value)
-            | Q(Exists(traced), has_trace=True, task_text__isnull=True)
-        )
 
 
 class ChargeFilter(django_filters.FilterSet):

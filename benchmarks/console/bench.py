@@ -91,7 +91,7 @@ class Bench:
 
     def _remove_runs(self) -> bool:
         try:
-            self.db.execute("TRUNCATE runs_run, runs_metricpoint CASCADE")
+            self.db.execute("TRUNCATE runs_run, runs_attempt, runs_trace, runs_metricpoint CASCADE")
         except psycopg.errors.DeadlockDetected:  # With the reconciler, which takes the tables in another order.
             return False
         return True

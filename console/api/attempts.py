@@ -1,26 +1,26 @@
 """A run's attempts and rejected events, as lists and as files."""
 
+from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http.response import HttpResponseBase
+from django_filters.utils import translate_validation
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from console import downloads
 from console.api.base import ListView
+from console.api.requests import next_page_url, page_size
 from console.api.runs import RunView
-from console.filters import AttemptFilter
+from console.attempt_lists import AttemptFilter
 from runs.models import Attempt, Rejection
 from runs.protocol.vocabulary import Outcome, Phase
 from runs.queries.access import get_attempt
 from runs.queries.texts import with_texts
-from teams.refusals import Refused
-
-SORTS = ("seq", "-seq")
 
 
 class AttemptSerializer(serializers.Serializer):
@@ -40,12 +40,14 @@ class AttemptSerializer(serializers.Serializer):
     note = serializers.CharField(allow_null=True, help_text="What the console changed, such as a dropped trace.")
     grading = serializers.DictField(allow_null=True)
     usage = serializers.DictField(allow_null=True, help_text="turns, tool_calls, prompt_tokens and completion_tokens.")
+    reward_parts = serializers.DictField(child=serializers.FloatField(), allow_null=True, help_text="Before weighting.")
     has_trace = serializers.BooleanField()
     received_at = serializers.DateTimeField()
 
 
 class ListedAttemptSerializer(AttemptSerializer):
     task = serializers.CharField(allow_null=True, help_text="How the task begins, from its grading or else its trace.")
+    distinct_task = serializers.CharField(allow_null=True, help_text="Without an opening that other tasks share.")
     reply = serializers.CharField(allow_null=True, help_text="How the reply begins, if the grading names no task.")
 
 
@@ -59,25 +61,30 @@ class RejectionSerializer(serializers.Serializer):
     received_at = serializers.DateTimeField()
 
 
-@extend_schema_view(
-    get=extend_schema(parameters=[OpenApiParameter("sort", enum=SORTS, description="`-seq` starts from the last.")])
-)
-class Attempts(ListView, RunView):
-    """In order of arrival, without their traces."""
+TRANSCRIPTS = OpenApiParameter("transcripts", bool, description="Include each attempt's transcript.")
 
+
+class _FilteredView(RunView):
     queryset = Attempt.objects.none()
-    serializer_class = ListedAttemptSerializer
     filterset_class = AttemptFilter
-    ordering_is_unique = True
 
-    def get_queryset(self) -> QuerySet[Attempt]:
-        sort = self.request.query_params.get("sort") or "seq"
-        if sort not in SORTS:
-            raise Refused("sort must be seq or -seq.", "sort")
-        return self.run.attempts.order_by(sort)
+    @cached_property
+    def filters(self) -> AttemptFilter:
+        filters = AttemptFilter(self.request.query_params, self.run)
+        if not filters.is_valid():
+            raise translate_validation(filters.errors)
+        return filters
 
-    def paginate_queryset(self, queryset: Any) -> list[Any]:
-        return with_texts(self.run, list(super().paginate_queryset(queryset) or []))
+
+class Attempts(ListView, _FilteredView):
+    """Without their traces, and in order of arrival unless `ordering` asks for another."""
+
+    serializer_class = ListedAttemptSerializer
+
+    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        page = self.filters.listing.page(request.query_params.get("cursor"), page_size(request))
+        rows = ListedAttemptSerializer(with_texts(self.run, page.rows), many=True).data
+        return Response({"results": rows, "next": next_page_url(request, page.next_cursor)})
 
 
 class AttemptDetail(RunView):
@@ -86,26 +93,18 @@ class AttemptDetail(RunView):
         return Response(TracedAttemptSerializer(get_attempt(self.run, seq)).data)
 
 
-class AttemptsFile(RunView):
-    queryset = Attempt.objects.none()
-    filterset_class = AttemptFilter
-
-    def attempts(self) -> QuerySet[Attempt]:
-        return self.filter_queryset(self.run.attempts.all())
-
-
-class AttemptsCsv(AttemptsFile):
-    @extend_schema(responses={(200, downloads.CSV): OpenApiTypes.STR}, filters=True)
+class AttemptsCsv(_FilteredView):
+    @extend_schema(responses={(200, downloads.CSV): OpenApiTypes.STR}, filters=True, parameters=[TRANSCRIPTS])
     def get(self, request: Request, **path: Any) -> HttpResponseBase:
         """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-        return downloads.csv_response(self.run, self.attempts())
+        return downloads.csv_response(self.run, self.filters.qs, request.query_params.get("transcripts"))
 
 
-class AttemptsJsonLines(AttemptsFile):
-    @extend_schema(responses={(200, downloads.JSON_LINES): OpenApiTypes.STR}, filters=True)
+class AttemptsJsonLines(_FilteredView):
+    @extend_schema(responses={(200, downloads.JSON_LINES): OpenApiTypes.STR}, filters=True, parameters=[TRANSCRIPTS])
     def get(self, request: Request, **path: Any) -> HttpResponseBase:
-        """One attempt a line, as in a bundle's results."""
-        return downloads.json_lines_response(self.run, self.attempts())
+        """One attempt a line, as in a bundle's results. A transcript is its `trace`."""
+        return downloads.json_lines_response(self.run, self.filters.qs, request.query_params.get("transcripts"))
 
 
 class Trajectory(RunView):
@@ -115,11 +114,11 @@ class Trajectory(RunView):
         return downloads.trajectory_response(self.run, seq)
 
 
-class Trajectories(AttemptsFile):
+class Trajectories(_FilteredView):
     @extend_schema(responses={(200, downloads.ZIP): OpenApiTypes.BINARY}, filters=True)
     def get(self, request: Request, **path: Any) -> HttpResponseBase:
         """One ATIF file for each attempt that has a transcript."""
-        return downloads.trajectories_response(self.run, self.attempts())
+        return downloads.trajectories_response(self.run, self.filters.qs)
 
 
 class Rejections(ListView, RunView):

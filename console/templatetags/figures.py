@@ -10,7 +10,7 @@ from typing import Any
 
 from django import template
 from django.utils import timezone
-from django.utils.html import conditional_escape, escape, format_html
+from django.utils.html import conditional_escape, escape, format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from runs.evidence import wording
@@ -42,6 +42,19 @@ def _figure(write: Callable[[Any], str]) -> Callable[..., str]:
 @_figure
 def known(value: Any) -> str:
     return conditional_escape(value)
+
+
+@register.filter
+def marked(text: str, phrase: re.Pattern[str] | None) -> str:
+    if not phrase:
+        return text
+    pieces = re.split(f"({phrase.pattern})", text)
+    return format_html_join("", "{}<mark>{}</mark>", zip(pieces[::2], pieces[1::2], strict=False)) + escape(pieces[-1])
+
+
+@register.filter
+def holds(text: str, phrase: re.Pattern[str] | None) -> bool:
+    return bool(phrase and phrase.search(text))
 
 
 @_figure

@@ -13,7 +13,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods, require_POST, require_safe
 
 from console import downloads
-from console.filters import AttemptFilter
+from console.attempt_lists import AttemptFilter
 from console.web.access import MemberRequest, member_required
 from console.web.query_string import Chip, filtered, url_with, whole_number
 from console.web.runs.control import LimitsForm, posted_key
@@ -132,13 +132,13 @@ def report(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
 @require_GET
 @member_required()
 def attempts_csv(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
-    return downloads.csv_response(*_attempts(request, run_id))
+    return downloads.csv_response(*_attempts(request, run_id), request.GET.get("transcripts"))
 
 
 @require_GET
 @member_required()
 def attempts_json_lines(request: MemberRequest, run_id: UUID) -> HttpResponseBase:
-    return downloads.json_lines_response(*_attempts(request, run_id))
+    return downloads.json_lines_response(*_attempts(request, run_id), request.GET.get("transcripts"))
 
 
 @require_GET
@@ -164,7 +164,7 @@ def shared_report(request: HttpRequest, key: str) -> HttpResponseBase:
 
 def _attempts(request: MemberRequest, run_id: UUID) -> tuple[Run, QuerySet[Attempt]]:
     run = get_run(request.member, run_id)
-    return run, filtered(AttemptFilter(request.GET, run.attempts.all()))
+    return run, filtered(AttemptFilter(request.GET, run))
 
 
 class ImportForm(forms.Form):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AwareDatetime, Field, ValidationInfo, model_validator
 
 from runs.evidence.comparison import Document, Earlier
-from runs.protocol.events import MAX_REWARD, Name, Number, Step
+from runs.protocol.events import MAX_REWARD, Name, Number, RewardParts, Step
 from runs.protocol.manifest import JobManifest, ResultRow, Stage
 from runs.protocol.vocabulary import Phase, RunKind, Status
 
@@ -92,6 +92,7 @@ class ResultLine(ResultRow):
     duration_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     message: str | None = None
     note: str | None = None
+    reward_parts: RewardParts = Field(None, exclude_if=lambda parts: parts is None)
 
 
 class TraceLine(Document):

@@ -62,15 +62,15 @@ class Template:
         prompts = list({item.prompts[-1] for item in sample if item.prompts})
         self._start = self._end = ""
         if len(prompts) > 1:
-            start = _TEMPLATE_START.match(_shared_start(prompts))
-            end = _TEMPLATE_END.search(_shared_start([prompt[::-1] for prompt in prompts])[::-1])
+            start = _TEMPLATE_START.match(shared_start(prompts))
+            end = _TEMPLATE_END.search(shared_start([prompt[::-1] for prompt in prompts])[::-1])
             self._start, self._end = start[0] if start else "", end[0] if end else ""
 
     def question(self, item: TaskText) -> str | None:
         return item.prompts[-1].removeprefix(self._start).removesuffix(self._end) if item.prompts else None
 
 
-def _shared_start(texts: list[str]) -> str:
+def shared_start(texts: list[str]) -> str:
     return commonprefix(texts)  # noqa: RUF071 (character by character is what is wanted)
 
 

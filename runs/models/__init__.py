@@ -1,4 +1,4 @@
-from runs.models.attempt import Attempt, PhaseTally, Rejection, SpanTally, StepTally, Trace
+from runs.models.attempt import Attempt, PartTally, PhaseTally, Rejection, SearchBlock, SpanTally, StepTally, Trace
 from runs.models.evidence import Document, Evidence, Look, LookKey, TrainingRecord
 from runs.models.files import EarlierOutput, LogChunk, Output, UnstoredFiles, Upload
 from runs.models.metric import MetricOutline, MetricPoint, MetricSeries
@@ -20,11 +20,13 @@ __all__ = [
     "MetricPoint",
     "MetricSeries",
     "Output",
+    "PartTally",
     "PendingDeletion",
     "PhaseTally",
     "RankExit",
     "Rejection",
     "Run",
+    "SearchBlock",
     "Shape",
     "SpanTally",
     "SpoolPosition",

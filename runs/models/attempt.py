@@ -3,9 +3,15 @@
 from typing import Any
 
 from django.db import models
+from django.db.models.fields.json import KT
+from django.db.models.functions import Cast
 
 from runs.models.run import Run
 from runs.protocol.events import Grading
+
+
+def usage_count(name: str) -> Cast:
+    return Cast(KT(f"usage__{name}"), models.BigIntegerField())
 
 
 class Attempt(models.Model):
@@ -13,7 +19,8 @@ class Attempt(models.Model):
 
     # A hash of the run and the event's identity.
     id = models.UUIDField(primary_key=True)
-    run = models.ForeignKey(Run, models.CASCADE, related_name="attempts", db_index=False)
+    # Postgres would check this key and the trace's row by row. Whatever adds attempts has their run locked.
+    run = models.ForeignKey(Run, models.CASCADE, related_name="attempts", db_index=False, db_constraint=False)
     # Order of arrival within the run; lists page by it.
     seq = models.BigIntegerField()
     phase = models.CharField(max_length=10)
@@ -33,6 +40,8 @@ class Attempt(models.Model):
     note = models.TextField(null=True)
     grading = models.JSONField(null=True)
     usage = models.JSONField(null=True)
+    # Each part of the grader by name, with its score before weighting.
+    reward_parts = models.JSONField(null=True)
     has_trace = models.BooleanField(default=False)
     start_fingerprint = models.BinaryField(null=True)
     completion_fingerprint = models.BinaryField(null=True)
@@ -41,6 +50,7 @@ class Attempt(models.Model):
     # Not columns: `runs.queries.texts.with_texts` puts them here for a list.
     task: str | None = None
     reply: str | None = None
+    distinct_task: str | None = None
 
     class Meta:
         # Each ends in `seq`, so that a page of a filtered list is read in order and no further than it shows.
@@ -50,6 +60,16 @@ class Attempt(models.Model):
             models.Index(fields=["run", "outcome", "seq"], name="attempts_with_an_outcome"),
             models.Index(fields=["run", "task_id", "seq"], name="attempts_at_a_task"),
             models.Index(fields=["run", "step", "seq"], condition=~models.Q(step=None), name="attempts_of_a_step"),
+            models.Index(fields=["run", "group", "seq"], condition=~models.Q(group=None), name="attempts_of_a_group"),
+            models.Index(fields=["run", "reward", "seq"], name="attempts_by_reward"),
+            models.Index(
+                "run",
+                usage_count("completion_tokens"),
+                "seq",
+                condition=models.Q(usage__isnull=False),
+                name="attempts_by_length",
+            ),
+            models.Index(fields=["run", "seq"], condition=models.Q(grading__truncated=True), name="attempts_cut_off"),
         ]
 
     @property
@@ -62,9 +82,22 @@ class Attempt(models.Model):
 class Trace(models.Model):
     """The bulky part of an attempt, kept apart so that lists stay fast."""
 
-    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="trace")
+    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="trace", db_constraint=False)
     # Whichever of input, output, verifier and messages were reported.
     content = models.JSONField()
+
+
+class SearchBlock(models.Model):
+    """A filter of the text of a block of attempts, which `runs.queries.search` explains. It can always be rebuilt."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="search_blocks", db_index=False)
+    number = models.BigIntegerField()
+    # The number of slots, and 0 until they are filled.
+    size = models.IntegerField(default=0)
+    slots = models.BinaryField(default=b"")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "number"], name="one_filter_per_block")]
 
 
 class Rates:
@@ -141,6 +174,20 @@ class StepTally(Tally):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "phase", "step"], name="one_tally_per_step")]
+
+
+class PartTally(models.Model):
+    """The scores that one part of the reward gave at one step."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="part_tallies", db_index=False)
+    phase = models.CharField(max_length=10)
+    step = models.BigIntegerField()
+    name = models.CharField(max_length=256)
+    count = models.BigIntegerField()
+    total = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "step", "phase", "name"], name="one_tally_per_part")]
 
 
 class SpanTally(models.Model):

@@ -1,6 +1,7 @@
 """The events that jobs report. docs/events.md is the reference."""
 
 import math
+from contextlib import suppress
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
@@ -22,6 +23,7 @@ from runs.protocol.vocabulary import Outcome, Phase
 MAX_NAME_BYTES = 256
 MAX_MESSAGE_CHARACTERS = 4096
 MAX_VALUES = 1000
+MAX_REWARD_PARTS = 64
 TRACE_FIELDS = ("input", "output", "verifier", "messages", "tools")
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 REWARD_NOT_FINITE = "The reward was not a finite number, so it is stored as null."
@@ -110,6 +112,19 @@ def _usage_if_any(value: object, validate: ValidatorFunctionWrapHandler) -> Usag
     return None if usage == Usage() else usage
 
 
+def _usable_parts(value: object) -> dict[str, float] | None:
+    """A part with no finite score is unknown, and must not cost the attempt its result."""
+    parts = {}
+    for name, score in value.items() if isinstance(value, dict) else ():
+        with suppress(ValueError):
+            if abs(number := _number(score)) <= MAX_REWARD and len(parts) < MAX_REWARD_PARTS:
+                parts[_short(name)] = number + 0.0
+    return parts or None
+
+
+RewardParts = Annotated[dict[str, float] | None, BeforeValidator(_usable_parts)]
+
+
 def _name_if_any(value: object) -> object:
     """A program may have used this field for something else, such as its variables."""
     return None if value == "" or isinstance(value, dict | list) else value
@@ -159,6 +174,7 @@ class TaskCompleted(TaskEvent):
     duration_ms: Annotated[Number, Field(ge=0, allow_inf_nan=False)] | None = None
     grading: Grading | None = None
     usage: Annotated[Usage | None, WrapValidator(_usage_if_any)] = None
+    reward_parts: RewardParts = None
 
     @property
     def finite_reward(self) -> float | None:

@@ -26,7 +26,7 @@ _MOST_COMMAS = 1_000_000
 NOT_AN_ARRAY = "The body must be a JSON array of events."
 UNBALANCED = "The body is not one whole JSON array: its brackets or quotes do not match."
 
-_LATER_FIELDS = ("usage", "tools", "environment")
+_LATER_FIELDS = ("usage", "tools", "environment", "reward_parts")
 _PACKED = msgspec.msgpack.Encoder(enc_hook=vars, order="deterministic").encode
 _SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False, default=vars).encode
 

@@ -11,11 +11,11 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import QuerySet
+from django.db.models import Expression, Lookup, OuterRef, QuerySet, Subquery
 
 from runs.evidence.bundle.layout import in_blocks
 from runs.evidence.record import ResultLine
-from runs.models import Attempt, Run
+from runs.models import Attempt, Run, Trace
 from runs.protocol.text import json_number
 from runs.protocol.vocabulary import Phase
 
@@ -25,7 +25,7 @@ TRACE_BATCH = 50
 
 RESULT_COLUMNS = (
     *("seq", "phase", "task_id", "attempt", "step", "harness", "group", "source"),
-    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage", "environment"),
+    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage", "environment", "reward_parts"),
 )
 
 _CSV_COLUMNS = (
@@ -33,6 +33,21 @@ _CSV_COLUMNS = (
     *("task", "expected", "answer", "truncated", "reason", "message", "note", "seq", "environment"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class AnyOf(Lookup):
+    """As `__in`, with the values in one array, which Django need not prepare one by one."""
+
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        column, params = self.process_lhs(compiler, connection)
+        return f"{column} = ANY(%s)", [*params, self.rhs]
+
+
+def trace_value(value: str | Expression) -> Subquery:
+    """Of each attempt's trace. For a join or an EXISTS, Postgres may choose to read the traces of every run."""
+    return Subquery(Trace.objects.filter(attempt=OuterRef("pk")).values_list(value))
 
 
 def in_order(rows: QuerySet[Any], *columns: str, batch: int = BATCH) -> Iterator[dict[str, Any]]:
@@ -69,10 +84,13 @@ def _without_sorting() -> Iterator[None]:
         transaction.set_rollback(True)
 
 
-def result_values(attempts: QuerySet[Attempt]) -> Iterator[dict[str, Any]]:
-    for row in in_order(attempts, *RESULT_COLUMNS):
+def result_values(attempts: QuerySet[Attempt], *, traces: bool = False) -> Iterator[dict[str, Any]]:
+    traced = in_order(attempts.annotate(content=trace_value("content")), *RESULT_COLUMNS, "content", batch=TRACE_BATCH)
+    for row in traced if traces else in_order(attempts, *RESULT_COLUMNS):
+        if traces:
+            row["trace"] = row.pop("content")
         # Rows that were sealed before these columns existed must keep their bytes.
-        for later in ("usage", "environment"):
+        for later in ("usage", "environment", "reward_parts"):
             if row[later] is None:
                 del row[later]
         yield row
@@ -100,17 +118,17 @@ def metric_values(run: Run) -> Iterator[dict[str, Any]]:
             yield named | {"step": point["step"], "source": point["source"], "value": json_number(point["value"])}
 
 
-def csv_blocks(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+def csv_blocks(attempts: Iterable[dict[str, Any]], *more_columns: str) -> Iterator[bytes]:
     """Text stays text in a spreadsheet, and numbers stay numbers."""
-    return in_blocks(_csv_lines(attempts))
+    return in_blocks(_csv_lines(attempts, (*_CSV_COLUMNS, *more_columns)))
 
 
-def _csv_lines(attempts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
-    yield ",".join(_CSV_COLUMNS).encode() + b"\r\n"
+def _csv_lines(attempts: Iterable[dict[str, Any]], columns: tuple[str, ...]) -> Iterator[bytes]:
+    yield ",".join(columns).encode() + b"\r\n"
     for attempt in attempts:
         values, line = (attempt["grading"] or {}) | attempt, io.StringIO()
         # Quoting all text keeps it in one cell where the spreadsheet splits at semicolons or tabs too.
-        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(_cell(values.get(name)) for name in _CSV_COLUMNS)
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(_cell(values.get(name)) for name in columns)
         yield line.getvalue().encode()
 
 

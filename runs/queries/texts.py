@@ -1,23 +1,29 @@
 """The task and the reply of an attempt, from its grading or else from its trace."""
 
+import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 from django.db.models.fields.json import KT
 
-from runs.evidence.task_text import TaskText, prompts_in
+from runs.evidence.task_text import TaskText, prompts_in, shared_start
 from runs.models import Attempt, Run
-from runs.protocol.conversation import conversation_in
+from runs.protocol.conversation import TraceMessage, as_text, conversation_in
 from runs.protocol.events import Grading
-from runs.queries.results import BATCH, TRACE_BATCH, batches
+from runs.queries.results import BATCH, TRACE_BATCH, batches, trace_value
 
 # A list or a report shows no more of a text than this.
 SHOWN_CHARACTERS = 400
 # A spreadsheet takes little more in one cell.
 MOST_CELL_CHARACTERS = 32_000
 INPUT_BATCH = 250
+# Of an opening that tasks share, a list keeps at most this much before the place where they differ.
+LEAD_CHARACTERS = 32
+NEIGHBOURS = 128
+_SENTENCE_START = re.compile(r".*(?:[.:?!]\s+|[\n。：？！]\s*)", re.DOTALL)
+_WORD_START = re.compile(r"\S*\s+")
 
 
 class Exchange(NamedTuple):
@@ -27,28 +33,94 @@ class Exchange(NamedTuple):
     reply: str | None
 
 
-def exchanges_of(run: Run, seqs: Iterable[int], length: int = SHOWN_CHARACTERS) -> dict[int, Exchange]:
-    """By `seq`, for those that have a trace. They stand in for a `grading` that a program did not report."""
-    found, rest = {}, iter(seqs)
+def traces_of(run: Run, seqs: Iterable[int]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """With its `seq`, for those that have one."""
+    rest = iter(seqs)
     while batch := list(islice(rest, TRACE_BATCH)):
-        for seq, trace in run.attempts.filter(seq__in=batch).values_list("seq", "trace__content"):
-            if trace:
-                task = next(iter(prompts_in(trace.get("input"), trace.get("messages"))), None)
-                replies = [turn.text for turn in conversation_in(trace) if turn.is_reply and not turn.subagent]
-                found[seq] = Exchange(task and task[:length], replies[-1][:length] if replies else None)
+        rows = run.attempts.filter(seq__in=batch).values_list("seq", trace_value("content"))
+        yield from ((seq, trace) for seq, trace in rows if trace)
+
+
+def exchanges_of(run: Run, seqs: Iterable[int], length: int | None = SHOWN_CHARACTERS) -> dict[int, Exchange]:
+    """By `seq`, for those that have a trace. They stand in for a `grading` that a program did not report."""
+    return {seq: _exchange(trace, length) for seq, trace in traces_of(run, seqs)}
+
+
+def _exchange(trace: dict[str, Any], length: int | None) -> Exchange:
+    task = next(iter(prompts_in(trace.get("input"), trace.get("messages"))), None)
+    replies = [turn.text for turn in conversation_in(trace) if turn.is_reply and not turn.subagent]
+    return Exchange(task and task[:length], replies[-1][:length] if replies else None)
+
+
+def said_in(turn: TraceMessage) -> str:
+    calls = (f"{call.name} {as_text(call.arguments)}" for call in turn.calls)
+    return "\n".join(filter(None, (turn.reasoning, turn.text, *calls)))
+
+
+def replies_in(trace: dict[str, Any]) -> str:
+    """All that the model wrote, with its reasoning and its tool calls."""
+    return "\n".join(said_in(turn) for turn in conversation_in(trace) if turn.is_reply)
+
+
+def excerpt(text: str, phrase: re.Pattern[str]) -> str | None:
+    """From a little before the first match."""
+    if not (found := phrase.search(text)):
+        return None
+    start = max(found.start() - LEAD_CHARACTERS, 0)
+    return "…" * bool(start) + text[start : found.end() + SHOWN_CHARACTERS // 2]
+
+
+def excerpts_of(run: Run, attempts: list[Attempt], phrase: re.Pattern[str]) -> dict[int, str]:
+    """By `seq`, for those whose transcript has the phrase. A reply is preferred to the prompt that it may quote."""
+    found = {}
+    for seq, trace in traces_of(run, (each.seq for each in attempts if each.has_trace)):
+        turns = sorted(conversation_in(trace), key=lambda turn: not turn.is_reply)
+        if text := next(filter(None, (excerpt(said_in(turn), phrase) for turn in turns)), None):
+            found[seq] = text
     return found
 
 
+def with_transcript(row: dict[str, Any]) -> dict[str, Any]:
+    """A result with its `trace` as one text."""
+    turns = conversation_in(row["trace"] or {})
+    return row | {"transcript": "\n\n".join(f"{turn.role}: {said_in(turn)}" for turn in turns) or None}
+
+
 def with_texts(run: Run, attempts: list[Attempt]) -> list[Attempt]:
-    """Gives each of a list's attempts its `task` and, where its grading has no task, its `reply`."""
-    tasks = {each.seq: (each.grading or {}).get("task") for each in attempts}
-    exchanges = exchanges_of(run, (each.seq for each in attempts if each.has_trace and not tasks[each.seq]))
+    """Gives each attempt its `task`, its `distinct_task` and, where its grading has no task, its `reply`."""
+    tasks = _tasks_of(run, attempts)
+    others = {each.task for each in tasks.values()} - {None}
+    if len(others) == 1 and attempts:
+        # One task has nothing to differ from, so a neighbour stands in.
+        near = run.attempts.filter(seq__range=(attempts[0].seq - NEIGHBOURS, attempts[0].seq + NEIGHBOURS))
+        others |= {each.task for each in _tasks_of(run, list(near.exclude(task_id=attempts[0].task_id)[:1])).values()}
+    openings = _shared_openings(sorted(filter(None, others)))
     for each in attempts:
-        task = tasks[each.seq]
-        exchange = exchanges.get(each.seq, Exchange(task and task[:SHOWN_CHARACTERS], None))
-        each.task = exchange.task
-        each.reply = exchange.reply
+        task, reply = tasks[each.seq]
+        each.task, each.reply = task and task[:SHOWN_CHARACTERS], reply and reply[:SHOWN_CHARACTERS]
+        each.distinct_task = f"…{task[cut:][:SHOWN_CHARACTERS]}" if task and (cut := openings[task]) else each.task
     return attempts
+
+
+def _tasks_of(run: Run, attempts: list[Attempt]) -> dict[int, Exchange]:
+    graded = {each.seq: Exchange((each.grading or {}).get("task"), None) for each in attempts}
+    return graded | exchanges_of(
+        run, (each.seq for each in attempts if each.has_trace and not graded[each.seq].task), None
+    )
+
+
+def _shared_openings(tasks: list[str]) -> dict[str, int]:
+    """For each of these sorted texts, how much of its start to leave out: what it shares with the one most like it."""
+    shared = [0, *(len(shared_start(list(pair))) for pair in pairwise(tasks)), 0]
+    cuts = {}
+    for task, length in zip(tasks, map(max, pairwise(shared)), strict=False):
+        # Back to the start of the sentence, or if that is far, of a word. A text may be all of another's opening.
+        end = min(length, len(task.rstrip()) - 1)
+        start = max(end - LEAD_CHARACTERS, 0)
+        lead = task[start : max(end, 0)]
+        edge = _SENTENCE_START.match(lead) or _WORD_START.match(lead)
+        cuts[task] = start + (edge.end() if edge else 0) if length > LEAD_CHARACTERS else 0
+    return cuts
 
 
 def with_exchanges(run: Run, rows: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -15,6 +15,7 @@ from recipes.regrade import regrader
 from runs.actions.deletion import finish_deletions
 from runs.actions.evidence import recheck_due
 from runs.actions.external import mark_idle_lost
+from runs.actions.indexing import index_transcripts
 from runs.actions.ingest.metrics import outline_live_runs
 from runs.actions.launch import wake_workers
 from runs.actions.webhooks.delivery import deliver_webhooks
@@ -60,6 +61,7 @@ def start_reconciler(until: threading.Event) -> None:
         ("send queued runs again", _send_queued, often),
         ("conclude runs", conclude_pending, often),
         ("thin long metrics", outline_live_runs, often),
+        ("index transcripts", index_transcripts, often),
         ("check evidence again", partial(recheck_due, regrader), RECHECK_SECONDS),
         ("finish deletions", finish_deletions, often),
         ("deliver webhooks", deliver_webhooks, often),

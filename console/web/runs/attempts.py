@@ -7,12 +7,11 @@ from typing import Any
 from uuid import UUID
 
 from django.core.paginator import Paginator
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Q, Sum
 from django.http import HttpResponse
 from django.views.decorators.http import require_GET
 
-from console.filters import IN_PROGRESS, AttemptFilter
-from console.paging import page_of
+from console.attempt_lists import IN_PROGRESS, PART_PREFIX, AttemptFilter, Listing
 from console.templatetags.figures import words
 from console.web.access import MemberRequest, member_required, render_live
 from console.web.query_string import Chip, filtered, numbered_page_links, toggle_chip, url_with
@@ -21,17 +20,34 @@ from runs.models import Attempt, Run
 from runs.protocol.conversation import Call, TraceMessage, as_text, conversation_in, tools_in
 from runs.protocol.vocabulary import CHECKPOINT_PHASES, Phase
 from runs.queries.access import get_attempt, get_run
-from runs.queries.texts import with_texts
+from runs.queries.texts import excerpts_of, said_in, with_texts
 
 LONG_CHARACTERS = 1500
 LONG_LINES = 20
 ROWS_ON_A_PAGE = 50
 TURNS_ON_A_PAGE = 50
-# No tally counts the attempts that match a search, a task or a harness. Past this many, the chips show no counts.
+# No tally counts the attempts that match a search or another filter. Past this many, the chips show no counts.
 MOST_COUNTED = 5000
 # Each outcome, and its column in a tally.
 _OUTCOMES = {"passed": "passed", "failed": "failed", "scored": "scored", "error": "errors", IN_PROGRESS: IN_PROGRESS}
-_NARROWING = {"task_id": "Task", "step": "Step", "harness": "Harness"}
+_IN_THE_FORM = (
+    *("min_reward", "max_reward", "min_completion_tokens", "max_completion_tokens", "min_step", "max_step"),
+    *("part", "min_part", "max_part", "truncated", "environment"),
+)
+_NARROWING = ("task_id", "step", "harness", "group", *_IN_THE_FORM)
+_GO_WITH = {"part": ["part", "min_part", "max_part"]}
+MOST_PART_COLUMNS = 4
+_SORTABLE = {"seq": "No.", "step": "Step", "reward": "Reward", "completion_tokens": "Tokens", "duration_ms": "Time"}
+_ORDERS = {
+    "seq": "Oldest",
+    "-seq": "Newest",
+    "-reward": "Highest reward",
+    "reward": "Lowest reward",
+    "-completion_tokens": "Longest",
+    "completion_tokens": "Shortest",
+    "-step": "Latest step",
+    "-truncated": "Cut off",
+}
 
 
 @dataclass(frozen=True)
@@ -89,14 +105,24 @@ def _arguments(call: Call) -> list[Passage]:
 @member_required()
 def attempts(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
-    page = _page(request, _listed(request, run))
-    with_texts(run, page["rows"])
+    filters = _filters(request, run)
+    page = _page(request, run, filters.listing)
+    rows = with_texts(run, page["rows"])
+    excerpts = excerpts_of(run, rows, filters.search.matcher) if filters.search else {}
+    parts = _parts_shown(filters, rows)
     context = {
-        "chip_groups": _chip_groups(request, run),
-        "newest_first": _newest_first(request),
-        "reverse_url": url_with(request, sort=None if _newest_first(request) else "-seq"),
+        "lines": [(row, excerpts.get(row.seq), [(row.reward_parts or {}).get(name) for name in parts]) for row in rows],
+        "phrase": filters.search and filters.search.matcher,
+        "chip_groups": _chip_groups(request, run, filters),
+        "headings": {name: _heading(request, filters, name, label) for name, label in _SORTABLE.items()},
+        "part_headings": [_heading(request, filters, PART_PREFIX + name, name) for name in parts],
+        "orders": _orders(request, filters, parts),
+        "fields": [filters.form[name] for name in _IN_THE_FORM],
+        "kept": [(name, value) for name, value in request.GET.items() if name not in (*_IN_THE_FORM, "cursor")],
         "filter_query": url_with(request).removeprefix(request.path),
-        "graded": any(row.is_graded for row in page["rows"]),
+        "transcripts_query": url_with(request, transcripts="true").removeprefix(request.path),
+        "graded": any(row.is_graded for row in rows),
+        "has_lengths": any(row.usage for row in rows),
     }
     return render_tab(request, run, "runs/attempts.html", context | page | progress_poll(run))
 
@@ -105,18 +131,20 @@ def attempts(request: MemberRequest, run_id: UUID) -> HttpResponse:
 @member_required()
 def attempt(request: MemberRequest, run_id: UUID, seq: int) -> HttpResponse:
     run = get_run(request.member, run_id)
-    shown = get_attempt(run, seq)
-    places = _listed(request, run).values_list("seq", flat=True)
-    around = [places.filter(seq__lt=seq).order_by("-seq").first(), places.filter(seq__gt=seq).order_by("seq").first()]
-    previous, following = reversed(around) if _newest_first(request) else around
+    shown, filters = get_attempt(run, seq), _filters(request, run)
+    place = filters.listing.place_of(run, seq)
+    previous, following = (filters.listing.beyond(place, 1, backwards=back) for back in (True, False))
     trace = shown.trace.content if hasattr(shown, "trace") else {}
-    turns = Paginator(turns_of(trace), TURNS_ON_A_PAGE).get_page(request.GET.get("page"))
+    every, phrase = turns_of(trace), filters.search and filters.search.matcher
+    first_match = next((at for at, turn in enumerate(every) if phrase and phrase.search(said_in(turn.said))), 0)
+    turns = Paginator(every, TURNS_ON_A_PAGE).get_page(request.GET.get("page", first_match // TURNS_ON_A_PAGE + 1))
     context = {
         "run": run,
         "attempt": shown,
-        "previous": previous,
-        "following": following,
+        "previous": previous and previous[0].seq,
+        "following": following and following[0].seq,
         "filter_query": url_with(request, page=None).removeprefix(request.path),
+        "phrase": phrase,
         "turns": turns,
         "tools": [as_text(tool) for tool in tools_in(trace)],
         **numbered_page_links(request, turns),
@@ -124,36 +152,59 @@ def attempt(request: MemberRequest, run_id: UUID, seq: int) -> HttpResponse:
     return render_live(request, "runs/attempt.html", context)
 
 
-def _newest_first(request: MemberRequest) -> bool:
-    return request.GET.get("sort") == "-seq"
+def _filters(request: MemberRequest, run: Run) -> AttemptFilter:
+    filters = AttemptFilter(request.GET, run)
+    filtered(filters)
+    return filters
 
 
-def _listed(request: MemberRequest, run: Run) -> QuerySet[Attempt]:
-    return filtered(AttemptFilter(request.GET, run.attempts.order_by("-seq" if _newest_first(request) else "seq")))
+def _parts_shown(filters: AttemptFilter, rows: list[Attempt]) -> list[str]:
+    ordering = filters.listing.ordering.removeprefix("-")
+    chosen = [
+        filters.form.cleaned_data["part"],
+        ordering.startswith(PART_PREFIX) and ordering.removeprefix(PART_PREFIX),
+    ]
+    names = sorted({name for row in rows for name in row.reward_parts or ()})
+    return sorted(list(dict.fromkeys(filter(None, [*chosen, *names])))[:MOST_PART_COLUMNS])
 
 
-def _page(request: MemberRequest, listed: QuerySet[Attempt]) -> dict[str, Any]:
+def _heading(request: MemberRequest, filters: AttemptFilter, name: str, label: str) -> dict[str, str | None]:
+    """The first click puts the highest first."""
+    direction = {name: "ascending", f"-{name}": "descending"}.get(filters.listing.ordering)
+    url = url_with(request, sort=None, ordering=name if direction == "descending" else f"-{name}")
+    return {"label": label, "direction": direction, "url": url}
+
+
+def _orders(request: MemberRequest, filters: AttemptFilter, parts: list[str]) -> list[Chip]:
+    orders = _ORDERS | {f"-{PART_PREFIX}{name}": f"Highest {name}" for name in parts}
+    return [
+        Chip(label, url_with(request, sort=None, ordering=name), None, name == filters.listing.ordering)
+        for name, label in orders.items()
+    ]
+
+
+def _page(request: MemberRequest, run: Run, listing: Listing) -> dict[str, Any]:
     """Besides a key to go on from, the cursor can be `last` or `before-SEQ`, which are found from the other end."""
-    cursor, is_first = request.GET.get("cursor"), not request.GET.get("cursor")
-    if back := re.fullmatch("last|before-([0-9]{1,19})", cursor or ""):
-        earlier, later = ("seq__gt", "seq__lt") if _newest_first(request) else ("seq__lt", "seq__gt")
-        places = (listed.filter(**{earlier: back[1]}) if back[1] else listed).reverse().values_list("seq", flat=True)
-        edge = places[ROWS_ON_A_PAGE:].first()
-        listed, cursor, is_first = listed if edge is None else listed.filter(**{later: edge}), None, edge is None
-    page = page_of(listed, cursor, ROWS_ON_A_PAGE, unique=True)
+    cursor = request.GET.get("cursor")
+    if back := re.fullmatch("last|before-([0-9]{1,18})", cursor or ""):
+        earlier = listing.beyond(
+            listing.place_of(run, int(back[1])) if back[1] else None, ROWS_ON_A_PAGE + 1, backwards=True
+        )
+        cursor = listing.cursor_after(earlier[-1]) if len(earlier) > ROWS_ON_A_PAGE else None
+    page = listing.page(cursor, ROWS_ON_A_PAGE)
     return {
         "rows": page.rows,
-        "first_url": None if is_first else url_with(request),
-        "previous_url": None if is_first or not page.rows else url_with(request, cursor=f"before-{page.rows[0].seq}"),
+        "first_url": url_with(request) if cursor else None,
+        "previous_url": url_with(request, cursor=f"before-{page.rows[0].seq}") if cursor and page.rows else None,
         "next_url": page.next_cursor and url_with(request, cursor=page.next_cursor),
         "last_url": page.next_cursor and url_with(request, cursor="last"),
     }
 
 
-def _chip_groups(request: MemberRequest, run: Run) -> list[list[Chip]]:
+def _chip_groups(request: MemberRequest, run: Run, filters: AttemptFilter) -> list[list[Chip]]:
     """A chip's count is what the list would hold with that chip chosen and the other filters kept."""
     by_phase, by_outcome = Counter[str](), Counter[str]()
-    counts = _counts(request, run)
+    counts = _counts(request, run, filters)
     for (phase, outcome), count in (_tallied(run) if counts is None else counts).items():
         by_phase[phase] += count if request.GET.get("outcome", "") in ("", outcome) else 0
         by_outcome[outcome] += count if request.GET.get("phase", "") in ("", phase) else 0
@@ -161,8 +212,13 @@ def _chip_groups(request: MemberRequest, run: Run) -> list[list[Chip]]:
         [toggle_chip(request, "phase", phase, words(phase), by_phase[phase]) for phase in Phase],
         [toggle_chip(request, "outcome", outcome, words(outcome), by_outcome[outcome]) for outcome in _OUTCOMES],
         [
-            toggle_chip(request, name, value, f"{label}: {value}")
-            for name, label in _NARROWING.items()
+            Chip(
+                f"{filters.form[name].label}: {value}",
+                url_with(request, **dict.fromkeys(_GO_WITH.get(name, [name]))),
+                None,
+                True,
+            )
+            for name in _NARROWING
             if (value := request.GET.get(name))
         ],
     ]
@@ -170,12 +226,14 @@ def _chip_groups(request: MemberRequest, run: Run) -> list[list[Chip]]:
     return [[replace(chip, count=None) for chip in group] for group in kept] if counts is None else kept
 
 
-def _counts(request: MemberRequest, run: Run) -> dict[tuple[str, str], int] | None:
-    narrowing = {name: value for name in ("q", *_NARROWING) if (value := request.GET.get(name))}
+def _counts(request: MemberRequest, run: Run, filters: AttemptFilter) -> dict[tuple[str, str], int] | None:
+    is_narrowed = filters.search or any(map(request.GET.get, _NARROWING))
     # No tally has the earlier ones of several evaluations with no step.
-    if not narrowing and not any(tally.after_seq for tally in run.phase_tallies.all()):
+    if not is_narrowed and not any(tally.after_seq for tally in run.phase_tallies.all()):
         return _tallied(run)
-    rows = AttemptFilter(narrowing, run.attempts.order_by("seq")).qs.values_list("phase", "outcome")
+    if filters.search and not filters.search.is_resolved:
+        return None
+    rows = filters.without("phase", "outcome").order_by("seq").values_list("phase", "outcome")
     counts = Counter((phase, outcome or IN_PROGRESS) for phase, outcome in rows[: MOST_COUNTED + 1])
     return counts if counts.total() <= MOST_COUNTED else None
 

@@ -69,6 +69,7 @@ def _remove(run: Run, part: Part, files: dict[str, int]) -> None:
     else:
         record_training(run)
         Trace.objects.filter(attempt__run=run).delete()
+        run.search_blocks.all().delete()
         run.attempts.filter(has_trace=True).update(has_trace=False)
     detail = {"name": run.name, "removed": part, "bytes": sum(files.values())}
     AuditEntry.objects.create(

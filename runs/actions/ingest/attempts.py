@@ -1,13 +1,14 @@
 """Stores task events as attempts and traces."""
 
 from datetime import datetime
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 from uuid import UUID
 
 from django.db.models import F
 from django.utils import timezone
 
-from runs.actions.ingest.rows import AnyOf, bulk_copy, copy_rows, row_id, upsert
+from runs.actions.ingest.rows import bulk_copy, copy_rows, row_id, upsert
 from runs.actions.ingest.tallies import Tallies
 from runs.evidence.record import ResultLine
 from runs.models import Attempt, Run, Trace
@@ -24,9 +25,11 @@ from runs.protocol.events import (
 from runs.protocol.manifest import reply_digest
 from runs.protocol.parsing import agrees, fingerprint
 from runs.protocol.vocabulary import Phase, RunKind
+from runs.queries.results import AnyOf
+from runs.queries.search import BLOCK
 
 CHANGING = (
-    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage"),
+    *("outcome", "reward", "duration_ms", "message", "note", "grading", "usage", "reward_parts"),
     *("has_trace", "start_fingerprint", "completion_fingerprint"),
 )
 DISAGREES = (
@@ -35,6 +38,7 @@ DISAGREES = (
 )
 _MERGE = "ON CONFLICT (attempt_id) DO UPDATE SET content = old.content || EXCLUDED.content"
 _NO_GRADING = Grading()
+_BLANK = {field.attname: field.get_default() for field in Attempt._meta.fields}
 
 
 class AttemptWriter:
@@ -43,7 +47,7 @@ class AttemptWriter:
     def __init__(self, run: Run, events: list[TaskEvent], now: datetime) -> None:
         self._run = run
         self._tallies = Tallies(run, now)
-        self._now = now
+        self._blank = _BLANK | {"run_id": run.id, "received_at": now}
         self._ids = {identity: row_id(run.id, *identity) for identity in map(TaskEvent.identity, events)}
         self._stored = Attempt.objects.filter(AnyOf(F("id"), list(self._ids.values()))).in_bulk()
         self._had_trace = {key for key, attempt in self._stored.items() if attempt.has_trace}
@@ -81,12 +85,17 @@ class AttemptWriter:
         upsert(Trace, merged, _MERGE)
         if self._traces:
             copy_rows(Trace, ("attempt_id", "content"), self._traces.items())
+        if stale := {(each.seq - 1) // BLOCK for each in self._changed.values()} - {self._run.last_seq // BLOCK}:
+            self._run.search_blocks.filter(number__in=stale).delete()
         self._tallies.save()
 
     def _new_attempt(self, key: UUID, event: TaskEvent) -> Attempt:
         self._run.last_seq += 1
         identity = dict(zip(IDENTITY, event.identity(), strict=False))
-        self._new[key] = Attempt(id=key, run_id=self._run.id, seq=self._run.last_seq, received_at=self._now, **identity)
+        # Making a model takes longer than storing it, and COPY reads only the attributes.
+        self._new[key] = cast(
+            Attempt, SimpleNamespace(**self._blank | identity | {"id": key, "seq": self._run.last_seq})
+        )
         return self._new[key]
 
     def _start(self, attempt: Attempt, event: TaskEvent) -> None:
@@ -101,6 +110,7 @@ class AttemptWriter:
         attempt.message = event.message or attempt.message
         attempt.grading = self._grading(event)
         attempt.usage = event.usage and vars(event.usage)
+        attempt.reward_parts = event.reward_parts
         if event.reward is not None and attempt.reward is None:
             _note(attempt, REWARD_NOT_FINITE)
             self._run.not_finite = self._run.not_finite or "reward"
@@ -129,6 +139,7 @@ def copy_results(run: Run, results: list[ResultLine]) -> None:
     for result in results:
         if result.outcome:
             tallies.count(result.phase, result.step, result.outcome, result.reward)
+            tallies.count_parts(result)
         else:
             tallies.start(result)
     tallies.save()
@@ -150,6 +161,7 @@ def _attempt_of(run: Run, result: ResultLine, now: datetime) -> Attempt:
         duration_ms=_without_negative_zero(result.duration_ms),
         grading=result.grading and vars(result.grading),
         usage=result.usage and vars(result.usage),
+        reward_parts=result.reward_parts,
     )
 
 

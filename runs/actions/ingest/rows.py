@@ -17,16 +17,6 @@ def row_id(run_id: UUID, *identity: object) -> UUID:
     return UUID(bytes=hashlib.blake2b(json.dumps(identity).encode(), digest_size=16, key=run_id.bytes).digest())
 
 
-class AnyOf(models.Lookup):
-    """As `__in`, with the values in one array, which Django need not prepare one by one."""
-
-    prepare_rhs = False
-
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
-        column, params = self.process_lhs(compiler, connection)
-        return f"{column} = ANY(%s)", [*params, self.rhs]
-
-
 def bulk_copy(model: type[models.Model], objects: Iterable[models.Model]) -> None:
     """A faster `bulk_create`, for objects that have their primary keys."""
     columns = [field.attname for field in model._meta.fields]

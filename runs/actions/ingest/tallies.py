@@ -11,7 +11,8 @@ from django.db import connection
 from django.db.models import Max, Min
 
 from runs.actions.ingest.rows import upsert
-from runs.models import PhaseTally, Run, SpanTally, StepTally
+from runs.evidence.record import ResultLine
+from runs.models import PartTally, PhaseTally, Run, SpanTally, StepTally
 from runs.protocol.events import TaskCompleted, TaskEvent
 from runs.protocol.manifest import ResultRow
 from runs.protocol.vocabulary import CHECKPOINT_PHASES, Outcome
@@ -19,7 +20,6 @@ from runs.queries.metrics import MOST_BUCKETS
 
 COUNTERS = ["passed", "failed", "scored", "errors", "in_progress", "rewarded", "reward_sum"]
 COUNTER_OF = {Outcome.PASSED: "passed", Outcome.FAILED: "failed", Outcome.SCORED: "scored", Outcome.ERROR: "errors"}
-_ADD = "DO UPDATE SET " + ", ".join(f"{counter} = old.{counter} + EXCLUDED.{counter}" for counter in COUNTERS)
 
 # From the steps' own tallies and not from the batch, so that an event that comes late cannot leave a span wrong.
 _ADD_UP = """
@@ -42,6 +42,7 @@ class Tallies:
         self._run = run
         self._now = now
         self._added: dict[tuple[str, int | None], dict[str, Any]] = defaultdict(_zeros)
+        self._parts: dict[tuple[str, int, str], list[float]] = defaultdict(list)
         self._checkpoints: dict[str, PhaseTally] = {}
 
     def start(self, event: TaskEvent | ResultRow) -> None:
@@ -49,6 +50,12 @@ class Tallies:
 
     def complete(self, event: TaskCompleted, *, was_started: bool) -> None:
         self.count(event.phase, event.step, event.outcome, event.finite_reward, was_started)
+        self.count_parts(event)
+
+    def count_parts(self, result: TaskCompleted | ResultLine) -> None:
+        if result.reward_parts and result.step is not None and result.outcome != Outcome.ERROR:
+            for name, score in result.reward_parts.items():
+                self._parts[result.phase, result.step, name].append(score)
 
     def count(
         self, phase: str, step: int | None, outcome: Outcome, reward: float | None, was_started: bool = False
@@ -73,10 +80,17 @@ class Tallies:
                     total[counter] += added[counter]
             if step is not None:
                 steps.append({"run_id": run_id, "phase": phase, "step": step, **added})
-        upsert(PhaseTally, phases.values(), f"ON CONFLICT (run_id, phase) {_ADD}, last_at = EXCLUDED.last_at")
+        upsert(
+            PhaseTally, phases.values(), f"ON CONFLICT (run_id, phase) {_adding(*COUNTERS)}, last_at = EXCLUDED.last_at"
+        )
         for tally in self._checkpoints.values():
             tally.save()
-        upsert(StepTally, steps, f"ON CONFLICT (run_id, phase, step) {_ADD}")
+        upsert(StepTally, steps, f"ON CONFLICT (run_id, phase, step) {_adding(*COUNTERS)}")
+        parts = [
+            {"run_id": run_id, "phase": phase, "step": step, "name": name, "count": len(scores), "total": sum(scores)}
+            for (phase, step, name), scores in self._parts.items()
+        ]
+        upsert(PartTally, parts, f"ON CONFLICT (run_id, step, phase, name) {_adding('count', 'total')}")
         _roll_up_curve(run_id, [(row["phase"], row["step"]) for row in steps])
 
     def _add_to_checkpoint(self, phase: str, step: int | None, added: dict[str, Any]) -> None:
@@ -93,6 +107,10 @@ class Tallies:
             tally.mixed = False
         for counter in COUNTERS:
             setattr(tally, counter, added[counter] + (0 if is_later else getattr(tally, counter)))
+
+
+def _adding(*counters: str) -> str:
+    return "DO UPDATE SET " + ", ".join(f"{counter} = old.{counter} + EXCLUDED.{counter}" for counter in counters)
 
 
 def _order(step: int | None) -> float:
