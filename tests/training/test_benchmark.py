@@ -1,33 +1,40 @@
 """The training benchmark is built from the job's parts, and must keep up with them."""
 
-import json
 import subprocess
 import sys
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
-from benchmarks import training_arm
-from recipes.compile import JobRequest, Settings
-from tests.training.guessing import guessing_recipe
-from tests.training.tiny import CPU
+from benchmarks.training import arm
+from benchmarks.training.work import ROWS, waiting
+from tests.support.commands import ROOT
 
 
-@pytest.mark.parametrize("arm", ["stock", "heldout"])
-def test_each_arm_trains_and_gives_its_figures(arm, tiny_hub, guessing, tmp_path, monkeypatch):
-    monkeypatch.setattr(training_arm, "claim_hardware", lambda: CPU)
-    monkeypatch.setattr(training_arm, "ceiling", lambda *_: 1.0)
-    monkeypatch.setenv("HELDOUT_EVENTS", str(tmp_path / "events.jsonl"))
-    # Every attempt passes, so the count must be that of the held-out tasks, without the training attempts.
-    recipe = guessing_recipe(fault="lax")
-    request = JobRequest(recipe=recipe, mode="train_and_compare", settings=Settings(tasks=2, steps=1, seed=0))
-    training_arm.main(arm, request, tmp_path)
-    figures = json.loads((tmp_path / "figures.json").read_text())
-    assert figures["seconds"] > 0
-    assert figures["passed"] == 2
-    assert arm == "stock" or figures["flops"] > 0
+@pytest.fixture
+def measure(tiny_hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    monkeypatch.setattr(arm, "faster_format", lambda hardware: hardware.dtype)
+
+    def measure(work, stock_rows, **trainer):
+        work = replace(work, batch=work.batch and (1, 2), prompt=work.prompt | {"max_new_tokens": 4})
+        figures = arm.measure(work.request("135m", 1, 0, **trainer), stock_rows)
+        assert min(figures["seconds"], figures["peak_bytes"]) > 0
+        return figures
+
+    return measure
 
 
-def test_the_overhead_benchmark_starts_as_a_script():
-    script = Path(training_arm.__file__).with_name("overhead.py")
-    subprocess.run([sys.executable, script, "--help"], check=True, capture_output=True)
+@pytest.mark.parametrize(("row", "stock_rows"), [("short", 32), ("documents", None), ("multi-turn", 1)])
+def test_an_arm_trains_and_gives_its_figures(measure, row, stock_rows):
+    assert measure(ROWS[row], stock_rows)["tokens"] >= 2
+
+
+def test_episodes_that_wait_take_all_their_turns(measure):
+    assert measure(waiting(0.01), None, max_staleness=1)["tokens"] >= 2 * 3
+
+
+@pytest.mark.parametrize("arguments", [["benchmarks/overhead.py"], ["-m", "benchmarks.training"]])
+def test_a_benchmark_starts_from_its_command(arguments):
+    subprocess.run([sys.executable, *arguments, "--help"], cwd=ROOT, check=True, capture_output=True)

@@ -1,0 +1,1 @@
+"""Stock GRPOTrainer against Heldout's training. docs/performance.md gives the method."""
