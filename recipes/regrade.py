@@ -1,6 +1,7 @@
 """Judges saved answers again, for the evidence check and the offline verifier."""
 
 from collections.abc import Callable
+from typing import Any
 
 from environments.graders.comparing import saved_judge
 from runs.protocol.manifest import JobManifest, ResultRow
@@ -8,18 +9,19 @@ from runs.protocol.vocabulary import Outcome
 
 
 def regrader(manifest: JobManifest) -> Callable[[ResultRow], Outcome | None] | None:
-    """None when the grader is more than a text comparison: then the job's replay stands in for this.
+    """None when a grader is more than a text comparison: then the job's replay stands in for this.
 
     The manifest may come from a stranger.
     """
-    settings = manifest.recipe.get("grader")
-    judge = saved_judge(settings) if isinstance(settings, dict) else None
-    if judge is None:
+    owners: dict[Any, dict[str, Any]] = manifest.members("environments", "guards") or {None: manifest.recipe}
+    graders = {name: owner.get("grader") for name, owner in owners.items()}
+    judges = {name: saved_judge(each) if isinstance(each, dict) else None for name, each in graders.items()}
+    if None in judges.values():
         return None
 
     def regrade(row: ResultRow) -> Outcome | None:
-        grading = row.grading
-        if row.outcome in (None, Outcome.ERROR) or grading is None or grading.expected is None:
+        grading, judge = row.grading, judges.get(row.environment)
+        if row.outcome in (None, Outcome.ERROR) or judge is None or grading is None or grading.expected is None:
             return None
         return judge(grading.answer, grading.expected, bool(grading.truncated))
 

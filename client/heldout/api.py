@@ -103,6 +103,10 @@ class Client:
     def comparison(self, run_id: str) -> Json:
         return self.get(f"runs/{run_id}/comparison/")
 
+    def validation(self, run_id: str) -> Json:
+        """The validation score of each checkpoint so far, with its interval."""
+        return self.get(f"runs/{run_id}/validation/")
+
     def watch(self, run_id: str) -> Iterator[Json]:
         """The run, once a second, until its evidence is sealed or it is lost."""
         while not is_over(run := self.run(run_id)):

@@ -33,6 +33,7 @@ from runs.queries.between import Agreement, Setting, agreement_of, compare_runs,
 from runs.queries.changes import changes_in
 from runs.queries.comparison import comparison_of
 from runs.queries.looks import other_scorings
+from runs.queries.validation import ValidationCurve, validation_curve
 from teams.refusals import Refused
 
 WITH_PARAMETER = OpenApiParameter("with", UUID, required=True, description="The id of another of the team's runs.")
@@ -106,6 +107,13 @@ class Context(RunView):
         return _json_response(context)
 
 
+class RunValidation(RunView):
+    @extend_schema(responses=ValidationCurve)
+    def get(self, request: Request, **path: Any) -> Response:
+        """The validation score of each checkpoint so far, with its 95% interval."""
+        return _json_response(validation_curve(self.run))
+
+
 class _TwoRunsView(RunView):
     def other(self) -> Run:
         try:
@@ -137,7 +145,7 @@ class ChangedTasks(_TwoRunsView):
         found = changes.page(cast(Kind, kind), start, size + 1) if changes else []
         rows = [
             ChangedTask(
-                task_id=each.pair.task_id,
+                task_id=each.after.task_id,
                 baseline_score=each.pair.before,
                 evaluation_score=each.pair.after,
                 baseline=each.before,

@@ -57,6 +57,7 @@ _of_a_run = [
     path("logs/search/", monitoring.Search.as_view(), name="log-search"),
     # Comparison and evidence
     path("comparison/", evidence.RunComparison.as_view(), name="comparison"),
+    path("validation/", evidence.RunValidation.as_view(), name="validation"),
     path("comparison/changes/", evidence.ChangedTasks.as_view(), name="changed-tasks"),
     path("comparison/context/", evidence.Context.as_view(), name="comparison-context"),
     path("compare/", evidence.CompareRuns.as_view(), name="compare"),

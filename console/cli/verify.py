@@ -94,8 +94,13 @@ def _lines(findings: "Findings") -> Iterator[str]:
 
 
 def _comparison_lines(comparison: "Comparison") -> Iterator[str]:
+    from runs.evidence.wording import score_text
+
     yield f"Verdict  {comparison.verdict} ({', '.join(filter(None, (comparison.reason, comparison.trust)))})"
     yield from (f"         {sentence}" for sentence in (comparison.summary, comparison.detail))
+    for row in comparison.environments or []:
+        scores = " to ".join(score_text(score, row.measure) for score in (row.before, row.after))
+        yield f"         {row.label}{' (guard)' * row.guard}: {row.verdict}, {scores}"
     yield from (f"Warning  {warning}" for warning in comparison.warnings)
     yield from ("", "Checks")
     for check in comparison.checks:

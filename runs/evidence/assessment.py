@@ -1,18 +1,20 @@
 """The evidence check. Pages, exports and the offline verifier all get their comparison from `assess`."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from runs.evidence.comparison import Check, Comparison, Trust, Unavailable
-from runs.evidence.explanation import Training, explain
+from runs.evidence.explanation import Training
 from runs.evidence.looks import Level, level_of
 from runs.evidence.managed import WARM_START_CHECK, Audit, Regrader, Skipped, check_warm_start, warm_start_score
+from runs.evidence.mix import Mix
 from runs.evidence.pairing import Pairing, pair, require_same_settings, require_shared_tasks
 from runs.evidence.record import Record, ResultLine
+from runs.evidence.selection import SELECTION_CHECK, SelectionAudit
 from runs.evidence.sides import Side
-from runs.evidence.statistics import ALPHA, LEAST_RESAMPLED_P
-from runs.evidence.verdict import decide, transfer_of
+from runs.evidence.statistics import ALPHA
+from runs.evidence.verdict import transfer_of
 from runs.evidence.wording import WARNINGS, counted, put_in_words, some_of, unavailable
 from runs.protocol.manifest import GRADING_RULES, JobManifest, ResultRow
 from runs.protocol.vocabulary import Phase, RunKind, Status
@@ -79,17 +81,20 @@ def _assess(record: Record, rows: Rows, regrader: Regrader, omitted: Collection[
     failure = (checks.failure or absence) if managed else (absence or checks.failure)
     if failure:
         return Assessment(unavailable(failure, trust, checks.made), reading.baseline, reading.training)
-    pairing = pair(reading.baseline, reading.evaluation)
-    level = level_of(reading.evaluation, run.final_step, record.earlier)
-    comparison = judge(pairing, level, reading.training.reward_rose(), managed=managed)
+    mix = Mix(pair(reading.baseline, reading.evaluation), job.members("guards") if job else (), managed=managed)
+    level = level_of(reading.evaluation, record.declared_step, record.earlier)
+    comparison = judge(mix, level, reading.training.reward_rose())
     comparison.trust, comparison.checks = trust, checks.made
+    comparison.validation = reading.choice.summary() if reading.choice else None
     if audit:
-        audit.allow_for_limit(comparison, pairing)
-    warm_start = _credit(comparison, job, pairing) if job else None
-    comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA, _trained(job, reading.training), warm_start)
+        audit.allow_for_limit(comparison, mix.whole)
+        comparison.sampling = audit.sampling()
+    warm_start = _credit(comparison, job, mix.overall) if job else None
+    trained = _trained(job, reading.training)
+    comparison.transfer = transfer_of(mix.overall, comparison.alpha or ALPHA, trained, warm_start)
     if audit and (other_grades := audit.other_grades()):
         comparison.warnings.append(other_grades)
-    return Assessment(comparison, reading.baseline, reading.training, pairing, warm_start)
+    return Assessment(comparison, reading.baseline, reading.training, mix.whole, warm_start)
 
 
 def files_checked(omitted: Collection[str]) -> str:
@@ -114,7 +119,7 @@ def _credit(comparison: Comparison, job: JobManifest, pairing: Pairing) -> Side 
         comparison.warning_codes.append("training_data_unchecked")
     warm = None
     if job.warm_start:
-        warm = Side(job.warm_start.results)
+        warm = Side(job.warm_start.results).only(pairing.baseline.tasks)
         sides = (pairing.baseline, warm, pairing.evaluation)
         comparison.warm_start = warm_start_score(job.warm_start.examples, *sides, comparison.alpha or ALPHA)
     put_in_words(comparison)
@@ -123,7 +128,7 @@ def _credit(comparison: Comparison, job: JobManifest, pairing: Pairing) -> Side 
 
 def _validation_only(job: JobManifest | None) -> Unavailable | None:
     """The best of several scores looks better than it is, so none of them may pass for a verdict."""
-    if job and job.settings.get("sweep") in ("baseline", "arm"):
+    if job and job.is_part_of_sweep:
         return Unavailable("validation_only", "It is part of a sweep, and only the winner meets the held-out tasks.")
     return None
 
@@ -140,11 +145,10 @@ def damaged(damage: Damage) -> Assessment:
     return Assessment(unavailable(cause, None, [Check(name=FILES_CHECK, result="failed", detail=cause.detail)]))
 
 
-def judge(pairing: Pairing, level: Level, reward_rose: bool = False, *, managed: bool = False) -> Comparison:
-    comparison = decide(pairing, level.alpha, bounded=level.look is not None and level.alpha <= LEAST_RESAMPLED_P)
+def judge(mix: Mix, level: Level, reward_rose: bool = False) -> Comparison:
+    comparison, evaluation = mix.judge(level, reward_rose), mix.whole.evaluation
     comparison.look, comparison.earlier = level.look, level.earlier
-    comparison.step, comparison.looks = pairing.evaluation.step, max(len(pairing.evaluation.steps), 1)
-    explain(comparison, pairing, reward_rose, managed)
+    comparison.step, comparison.looks = evaluation.step, max(len(evaluation.steps), 1)
     put_in_words(comparison)
     return comparison
 
@@ -169,13 +173,18 @@ class _Reading:
 
     def __init__(self, record: Record, rows: Rows, audit: Audit | None) -> None:
         self._record, self._audit = record, audit
-        watch = audit.watch if audit else iter
+        watch: Callable[[Iterable[ResultRow]], Iterator[ResultRow]] = audit.watch if audit else iter
         self.baseline = Side(watch(rows(Phase.BASELINE)))
         self.evaluation = Side(watch(rows(Phase.EVALUATION)), last_look=True)
         # Earlier evidence keeps the verdict that it had.
         if not audit and record.checkpoints_mixed is not None and self.baseline.tasks and self.evaluation.tasks:
             self.baseline.drop_restarts(self.evaluation.attempts_per_task())
-        self.training = Training(watch(rows(Phase.TRAINING)), self._is_held_out)
+        self.choice: SelectionAudit | None = None
+        training = watch(rows(Phase.TRAINING))
+        if audit and record.job:
+            self.choice = SelectionAudit(record, record.job, watch(rows(Phase.VALIDATION)), self._is_held_out)
+            training = self.choice.watch_training(training)
+        self.training = Training(training, self._is_held_out)
 
     def check(self, checks: _Checks) -> None:
         audit, sides = self._audit, {Phase.BASELINE: self.baseline, Phase.EVALUATION: self.evaluation}
@@ -187,6 +196,8 @@ class _Reading:
         checks.make("Baseline and evaluation share their settings", self._same_settings)
         checks.make(GRADES_CHECK, audit.grades if audit else _self_reported)
         checks.make("The evaluated adapter is the saved one", audit.adapter if audit else _self_reported)
+        if (choice := self.choice) and choice.applies:
+            checks.make(SELECTION_CHECK, lambda: choice.check(self.evaluation))
 
     def absence(self) -> Unavailable | None:
         if not self.baseline.tasks:

@@ -17,6 +17,7 @@ Reason = Literal[
     "evidence_mismatch",
     "validation_only",
 ]
+Measure = Literal["pass_rate", "reward"]
 Cause = Literal["unreadable", "wrong", "right"]
 WarningCode = Literal[
     "no_better_than_constant",
@@ -53,10 +54,51 @@ class Constant(Document):
 
 
 class PassAtK(Document):
+    """For k = 1 it is the mean over all attempts, which is also called avg@n for n attempts at a task."""
+
     k: int
     tasks: int
     baseline: float
     evaluation: float
+    # Of the difference.
+    interval: tuple[float, float] | None = None
+
+    @property
+    def difference(self) -> float:
+        return self.evaluation - self.baseline
+
+
+class Sampling(Document):
+    """How both sides were scored, where that was not one greedy attempt at each task."""
+
+    attempts: int
+    temperature: float
+
+
+class ValidationPoint(Document):
+    step: int
+    # The mean over the tasks that have a result.
+    score: float | None
+    interval: tuple[float, float] | None
+    tasks: int
+    errors: int
+
+
+class Validation(Document):
+    """How the checkpoint that met the held-out tasks was chosen."""
+
+    measure: Measure
+    keep: Literal["best", "last"]
+    patience: int | None
+    chosen_step: int
+    stopped_early: bool
+    points: list[ValidationPoint]
+
+    @property
+    def listed(self) -> list[ValidationPoint]:
+        """As many as suit a table, with the chosen one and the last among them."""
+        steps = {self.chosen_step, *(each.step for each in self.points[:: -(len(self.points) // 25 + 1)])}
+        return [point for point in self.points if point.step in steps]
 
 
 class Gain(Document):
@@ -148,6 +190,23 @@ class CutOff(Document):
         return not self.qualified and 2 * self.baseline > self.attempts
 
 
+class EnvironmentRow(Gain):
+    # None for the tasks that name no environment, beside others that do.
+    name: str | None
+    # It was only scored, and is no part of the overall figures.
+    guard: bool
+    measure: Measure | None
+    # So many of its results are missing that the run cannot be called improved.
+    could_have_regressed: bool
+    pass_at_k: list[PassAtK] | None
+    cut_off: CutOff | None = None
+    warning_codes: list[WarningCode]
+
+    @property
+    def label(self) -> str:
+        return self.name or "(unnamed)"
+
+
 class Figures(Document):
     """What is not known is null."""
 
@@ -161,7 +220,7 @@ class Figures(Document):
     interval: tuple[float, float] | None = None
     p_value: float | None = None
     method: Literal["mcnemar", "sign_flip"] | None = None
-    measure: Literal["pass_rate", "reward"] | None = None
+    measure: Measure | None = None
     baseline_score: float | None = None
     evaluation_score: float | None = None
     # The evaluation step that counts, and the number of steps that were evaluated.
@@ -177,6 +236,13 @@ class Figures(Document):
     cut_off: CutOff | None = None
     warm_start: WarmStartScore | None = None
     transfer: Transfer | None = None
+    # With several environments: each one's result, the verdict of the figures above alone, and the number of tests
+    # that share the look's level.
+    environments: list[EnvironmentRow] | None = None
+    overall: Verdict | None = None
+    tests: int | None = None
+    sampling: Sampling | None = None
+    validation: Validation | None = None
 
 
 class _Finding(Document):
@@ -194,6 +260,11 @@ class Comparison(Figures, _Finding):
     checks: list[Check] = []
     # The version of the grading rules that the saved answers were last held to, where another graded them.
     regraded_by: int | None = Field(None, exclude_if=lambda value: value is None)
+
+    @property
+    def overall_label(self) -> str:
+        """What the figures are about, where there are several environments."""
+        return "Without guards" if any(row.guard for row in self.environments or []) else "Over all environments"
 
 
 WORDING = {"warnings", "summary", "detail", "checks", "regraded_by"}

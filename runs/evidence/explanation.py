@@ -9,8 +9,9 @@ from statistics import fmean
 from typing import get_args
 
 from runs.evidence.comparison import Cause, Comparison, Constant, PassAtK, Share, WarningCode
-from runs.evidence.pairing import Pairing
+from runs.evidence.pairing import Pairing, change
 from runs.evidence.sides import CompactAttempt
+from runs.evidence.statistics import t_interval
 from runs.protocol.manifest import ResultRow
 from runs.protocol.vocabulary import Outcome
 
@@ -30,7 +31,7 @@ def explain(comparison: Comparison, pairing: Pairing, reward_rose: bool, managed
     constant, score = comparison.best_constant, comparison.evaluation_score or 0
     signs: dict[WarningCode, bool] = {
         "no_better_than_constant": constant is not None and score <= constant.score + 1e-9,
-        "outputs_unchanged": all(_same_replies(pairing, pair.task_id) for pair in pairing.pairs),
+        "outputs_unchanged": all(_same_replies(pairing, pair.key) for pair in pairing.pairs),
         "reward_rose_without_gain": reward_rose and comparison.verdict != "improved",
     }
     comparison.warning_codes = [code for code, seen in signs.items() if seen]
@@ -42,7 +43,7 @@ def _shares(pairing: Pairing) -> list[Share] | None:
         return None
     differences: dict[Cause, array[float]] = {cause: array("d") for cause in get_args(Cause)}
     for pair in pairing.pairs:
-        cause = _cause([each for match in pairing.whole_matches(pair.task_id) for each in match.before])
+        cause = _cause([each for match in pairing.whole_matches(pair.key) for each in match.before])
         if cause is None:
             return None
         differences[cause].append(pair.difference)
@@ -64,7 +65,7 @@ def _cause(attempts: list[CompactAttempt]) -> Cause | None:
 def _best_constant(pairing: Pairing, managed: bool) -> Constant | None:
     counts: Counter[str] = Counter()
     for pair in pairing.pairs:
-        attempts = pairing.evaluation.tasks[pair.task_id]
+        attempts = pairing.evaluation.tasks[pair.key]
         expected = next((each.expected for each in attempts if each.expected is not None), None)
         if expected is None:
             return None
@@ -91,13 +92,19 @@ def _pass_at_k(pairing: Pairing) -> list[PassAtK] | None:
         return None
     scores = {k: (array("d"), array("d")) for k in (*(2**n for n in range(most.bit_length())), most)}
     for pair in pairing.pairs:
-        matches = pairing.whole_matches(pair.task_id)
+        matches = pairing.whole_matches(pair.key)
         for k, (before, after) in scores.items():
             if all(min(len(match.before), len(match.after)) >= k for match in matches):
                 before.append(fmean(_pass_chance(match.before, k) for match in matches))
                 after.append(fmean(_pass_chance(match.after, k) for match in matches))
     return [
-        PassAtK(k=k, tasks=len(before), baseline=fmean(before), evaluation=fmean(after))
+        PassAtK(
+            k=k,
+            tasks=len(before),
+            baseline=fmean(before),
+            evaluation=fmean(after),
+            interval=t_interval(array("d", map(change, before, after))),
+        )
         for k, (before, after) in scores.items()
         if before
     ]

@@ -1,24 +1,25 @@
 """Checks a managed run's results against its job's manifest."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from math import fsum
+from math import fsum, isfinite
 
-from runs.evidence.comparison import Comparison, CutOff, Unavailable, WarmStartScore
+from runs.evidence.comparison import Comparison, CutOff, EnvironmentRow, Sampling, Unavailable, WarmStartScore
 from runs.evidence.pairing import Pairing, pair
 from runs.evidence.record import Record
-from runs.evidence.sides import Side
+from runs.evidence.sides import Side, key_of, split_key, task_key
 from runs.evidence.verdict import gain_of
 from runs.evidence.wording import counted, some_of
 from runs.protocol.manifest import (
     GRADING_RULES,
     CandidateRecord,
+    Conditions,
     JobManifest,
     ResultRow,
     ResultsDigest,
     WarmStartRecord,
 )
 from runs.protocol.text import digest_of
-from runs.protocol.vocabulary import MAIN_PHASES, Outcome, Phase
+from runs.protocol.vocabulary import HELD_OUT_PHASES, Outcome, Phase
 
 Regrade = Callable[[ResultRow], Outcome | None]
 Regrader = Callable[[JobManifest], Regrade | None]
@@ -40,7 +41,7 @@ class Audit:
         self.trains = job.mode == "train_and_compare"
         self.compares = self.trains or job.candidate is not None
         self._scored = [Phase.BASELINE, Phase.EVALUATION] if self.compares else [Phase.BASELINE]
-        self._digests = {phase: ResultsDigest() for phase in MAIN_PHASES}
+        self._digests = {phase: ResultsDigest() for phase in Phase}
         # A hash of each held-out task's text and expected answer, and of each text alone.
         self._contents: dict[str, int] = {}
         self._texts: set[int] = set()
@@ -74,7 +75,7 @@ class Audit:
         for phase, found in self._digests.items():
             stated = self._job.phases.get(phase)
             if stated is None:
-                if self.trains or phase in self._scored:
+                if phase in self._scored or (found.attempts if phase == Phase.VALIDATION else self.trains):
                     raise Unavailable("missing_evidence", f"The manifest has no record of the {phase} phase.")
             elif (found.attempts, found.hexdigest()) != (stated.attempts, stated.results_digest):
                 if found.attempts < stated.attempts:
@@ -85,18 +86,34 @@ class Audit:
         return f"The recipe and {counted(total, 'result')} have the digests that the job recorded."
 
     def completeness(self, sides: dict[Phase, Side]) -> str:
-        planned = set(self._job.held_out)
+        job = self._job
+        named = job.members("environments") if job.is_part_of_sweep else job.members("environments", "guards")
+        if unscored := {name for name in named if not job.environments.get(name)}:
+            raise Unavailable("missing_evidence", f"The job planned no tasks of {some_of(unscored)}.")
         for phase in self._scored:
-            conditions = getattr(self._job.phases.get(phase), "conditions", None)
-            each = conditions.attempts_per_task * max(len(conditions.harnesses), 1) if conditions else 1
-            if len(planned) * each < self._record.run.plan.get(phase, 0):
+            planned, tasks = self._planned(phase), sides[phase].tasks
+            if sum(planned.values()) < self._record.run.plan.get(phase, 0):
                 raise Unavailable("missing_evidence", f"The job planned fewer {phase} tasks than the launch asked for.")
-            tasks = sides[phase].tasks
-            if absent := [task for task in planned if sum(bool(one.outcome) for one in tasks.get(task, [])) < each]:
+            if absent := [
+                key for key, n in planned.items() if sum(bool(one.outcome) for one in tasks.get(key, [])) < n
+            ]:
                 raise Unavailable("missing_evidence", f"The {phase} has no result for {some_of(absent)}.")
-            if extra := tasks.keys() - planned:
+            if extra := tasks.keys() - planned.keys():
                 raise Unavailable("different_tasks", f"The {phase} has tasks that were not planned: {some_of(extra)}.")
         return f"All {counted(len(planned), 'task')} are in the {' and the '.join(self._scored)}."
+
+    def _planned(self, phase: Phase) -> dict[str, int]:
+        """The number of attempts at each task, by its key."""
+        planned = {}
+        for name, ids in self._job.environments.items() or [(None, self._job.held_out)]:
+            own = self._conditions(phase, name)
+            each = own.attempts_per_task * max(len(own.harnesses), 1) if own else 1
+            planned |= {task_key(name, task_id): each for task_id in ids}
+        return planned
+
+    def _conditions(self, phase: Phase, environment: str | None = None) -> Conditions | None:
+        conditions = getattr(self._job.phases.get(phase), "conditions", None)
+        return conditions and conditions.environments.get(environment, conditions)
 
     def same_tasks(self) -> None:
         stated = [self._job.phases.get(phase) for phase in self._scored]
@@ -106,7 +123,7 @@ class Audit:
             raise Unavailable("different_tasks", f"The text or expected answer changed for {some_of(self._altered)}.")
 
     def same_settings(self) -> None:
-        before, after = (getattr(self._job.phases.get(phase), "conditions", None) for phase in self._scored)
+        before, after = map(self._conditions, self._scored)
         if before is None or after is None:
             raise Unavailable("missing_evidence", "The manifest does not record the settings of both phases.")
         if changed := [name.replace("_", " ") for name, value in before if value != getattr(after, name)]:
@@ -155,25 +172,49 @@ class Audit:
             raise Unavailable("evidence_mismatch", f"The baseline was scored {wrong}.")
         return f"Evaluation loaded {saved.path}, SHA-256 {saved.sha256[:16]}."
 
+    def sampling(self) -> Sampling | None:
+        conditions = self._conditions(Phase.BASELINE)
+        temperature = conditions and conditions.decoding.get("temperature")
+        if conditions and isinstance(temperature, float) and temperature and isfinite(temperature):
+            return Sampling(attempts=conditions.attempts_per_task, temperature=temperature)
+        return None
+
     def allow_for_limit(self, comparison: Comparison, pairing: Pairing) -> None:
         """A reply that is cut off fails, so a model can gain by brevity alone. Only a recipe can make that the aim."""
-        baseline = self._job.phases[Phase.BASELINE]
-        prompt = baseline.conditions.prompt if baseline.conditions else {}
+        for row in comparison.environments or []:
+            self._allow_for_limit(row, row.name, pairing)
+            if row.cut_off and row.cut_off.bars_a_gain and not row.guard and comparison.overall == "improved":
+                comparison.cut_off, comparison.overall = row.cut_off, "inconclusive"
+                comparison.verdict = "regressed" if comparison.verdict == "regressed" else "inconclusive"
+        if not comparison.environments:
+            self._allow_for_limit(comparison, None, pairing)
+
+    def _allow_for_limit(self, result: Comparison | EnvironmentRow, name: str | None, pairing: Pairing) -> None:
+        def is_own(key: str) -> bool:
+            return name is None or split_key(key)[0] == name
+
+        conditions = self._conditions(Phase.BASELINE, name)
+        prompt = conditions.prompt if conditions else {}
         if prompt.get("brevity") is not False or not isinstance(limit := prompt.get("max_new_tokens"), int):
             return
-        before, after = (self._cut_off[phase] for phase in self._scored)
-        qualified = self._job.candidate is None and prompt == self._job.recipe.get("prompt")
-        comparison.cut_off = CutOff(
-            limit=limit, qualified=qualified, attempts=baseline.attempts, baseline=len(before), evaluation=len(after)
+        before, after = (list(filter(is_own, self._cut_off[phase])) for phase in self._scored)
+        recipe = self._job.members("environments", "guards").get(name or "", self._job.recipe)
+        tasks = pairing.baseline.tasks
+        result.cut_off = CutOff(
+            limit=limit,
+            qualified=self._job.candidate is None and prompt == recipe.get("prompt"),
+            attempts=sum(bool(one.outcome) for key, own in tasks.items() if is_own(key) for one in own),
+            baseline=len(before),
+            evaluation=len(after),
         )
-        if comparison.verdict != "improved":
+        if result.verdict != "improved":
             return
         cut = set(before)
         # Their gain less that of the others.
-        if fsum(pair.difference * (1 if pair.task_id in cut else -1) for pair in pairing.pairs) > 0:
-            comparison.warning_codes.append("gain_from_cut_off")
-        if comparison.cut_off.bars_a_gain:
-            comparison.verdict = "inconclusive"
+        if fsum(pair.difference * (1 if pair.key in cut else -1) for pair in pairing.pairs if is_own(pair.key)) > 0:
+            result.warning_codes.append("gain_from_cut_off")
+        if result.cut_off.bars_a_gain:
+            result.verdict = "inconclusive"
 
     def _starting_adapter(self) -> object:
         """The hash of the earlier run's adapter that the recipe starts from, if any. The recipe may be a stranger's."""
@@ -187,14 +228,15 @@ class Audit:
         if grading is None or grading.task is None or grading.expected is None:
             self._ungraded.add(row.task_id)
             return
-        if row.phase != Phase.TRAINING:
+        if row.phase in HELD_OUT_PHASES:
             content = _int_digest([grading.task, grading.expected])
             self._texts.add(_int_digest(grading.task))
-            if self._contents.setdefault(row.task_id, content) != content:
+            if self._contents.setdefault(key_of(row), content) != content:
                 self._altered.add(row.task_id)
         if grading.truncated and row.phase in self._cut_off:
-            self._cut_off[row.phase].append(row.task_id)
-        self._judged += 1
+            self._cut_off[row.phase].append(key_of(row))
+        # Validation is graded again where that takes only the saved answers. It is not replayed.
+        self._judged += row.phase != Phase.VALIDATION or self._regrade is not None
         if self._regrade and self._regrade(row) != row.outcome:
             self._misgraded.add(row.task_id)
 
@@ -284,7 +326,7 @@ def _misgraded(warm: WarmStartRecord, baseline: Side, regrade: Regrade | None) -
     for row in warm.results:
         if row.outcome in (None, Outcome.ERROR):
             continue
-        expected = {each.expected for each in baseline.tasks[row.task_id]} - {None}
+        expected = {each.expected for each in baseline.tasks[key_of(row)]} - {None}
         if row.grading is None or expected - {row.grading.expected} or (regrade and regrade(row) != row.outcome):
             wrong.add(row.task_id)
     return some_of(wrong)

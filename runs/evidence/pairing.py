@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from runs.evidence.comparison import Unavailable
 from runs.evidence.record import ResultLine
-from runs.evidence.sides import CompactAttempt, Side, compact
+from runs.evidence.sides import CompactAttempt, Side, compact, key_of
 
 ROUNDING = 1e-12
 
@@ -36,7 +36,7 @@ class Match(NamedTuple):
 
 
 class Pair(NamedTuple):
-    task_id: str
+    key: str
     before: float
     after: float
 
@@ -49,11 +49,11 @@ class Pairs:
     """In columns, which take a fifth of the memory."""
 
     def __init__(self) -> None:
-        self._task_ids: list[str] = []
+        self._keys: list[str] = []
         self.before, self.after = array("d"), array("d")
 
-    def add(self, task_id: str, before: float, after: float) -> None:
-        self._task_ids.append(task_id)
+    def add(self, key: str, before: float, after: float) -> None:
+        self._keys.append(key)
         self.before.append(before)
         self.after.append(after)
 
@@ -61,10 +61,10 @@ class Pairs:
         return array("d", map(change, self.before, self.after))
 
     def __iter__(self) -> Iterator[Pair]:
-        return map(Pair, self._task_ids, self.before, self.after)
+        return map(Pair, self._keys, self.before, self.after)
 
     def __len__(self) -> int:
-        return len(self._task_ids)
+        return len(self._keys)
 
 
 @dataclass
@@ -75,21 +75,21 @@ class Pairing:
     # The least and the greatest value that a missing attempt could have had.
     low: float
     high: float
-    # In order of task id.
+    # In order of key.
     pairs: Pairs = field(default_factory=Pairs)
     missing: int = 0
     averaged: bool = False
 
-    def task_ids(self) -> list[str]:
+    def task_keys(self) -> list[str]:
         before = self.baseline.tasks
-        return sorted(chain(before, (task_id for task_id in self.evaluation.tasks if task_id not in before)))
+        return sorted(chain(before, (key for key in self.evaluation.tasks if key not in before)))
 
-    def matches(self, task_id: str) -> list[Match]:
-        before, after = _by_harness(self.baseline, task_id), _by_harness(self.evaluation, task_id)
+    def matches(self, key: str) -> list[Match]:
+        before, after = _by_harness(self.baseline, key), _by_harness(self.evaluation, key)
         return [self._match(before.get(name, []), after.get(name, [])) for name in before | after]
 
-    def whole_matches(self, task_id: str) -> list[Match]:
-        return [match for match in self.matches(task_id) if match.before and match.after]
+    def whole_matches(self, key: str) -> list[Match]:
+        return [match for match in self.matches(key) if match.before and match.after]
 
     def mean(self, attempts: list[CompactAttempt], slots: int = 0, stand_in: float = 0) -> float:
         absent = max(slots - len(attempts), 0)
@@ -99,12 +99,12 @@ class Pairing:
     def worst_differences(self, direction: int) -> Iterator[float]:
         """Each task's difference, had everything missing gone against a change in that direction."""
         before, after = (self.high, self.low) if direction > 0 else (self.low, self.high)
-        for task_id in self.task_ids():
+        for key in self.task_keys():
             scores = [
                 (self.mean(match.before, match.slots, before), self.mean(match.after, match.slots, after))
                 if match.before and match.after
                 else (before, after)
-                for match in self.matches(task_id)
+                for match in self.matches(key)
             ]
             yield change(fmean(first for first, _ in scores), fmean(second for _, second in scores))
 
@@ -125,23 +125,23 @@ def pair(baseline: Side, evaluation: Side, by_reward: bool = False) -> Pairing:
     values = array("d", (value for value in rewards if value is not None) if by_reward else (0, 1))
     pairing = Pairing(baseline, evaluation, by_reward, min(values, default=0), max(values, default=0))
     pairing.averaged = by_reward
-    for task_id in pairing.task_ids():
-        _add(pairing, task_id)
+    for key in pairing.task_keys():
+        _add(pairing, key)
     return pairing
 
 
-def _add(pairing: Pairing, task_id: str) -> None:
-    matches = pairing.matches(task_id)
+def _add(pairing: Pairing, key: str) -> None:
+    matches = pairing.matches(key)
     pairing.missing += sum(match.missing for match in matches)
     if whole := [match for match in matches if match.before and match.after]:
         before = fmean([pairing.mean(match.before) for match in whole])
-        pairing.pairs.add(task_id, before, fmean([pairing.mean(match.after) for match in whole]))
+        pairing.pairs.add(key, before, fmean([pairing.mean(match.after) for match in whole]))
         pairing.averaged |= len(whole) > 1 or len(whole[0].before) > 1 or len(whole[0].after) > 1
 
 
-def _by_harness(side: Side, task_id: str) -> dict[str | None, list[CompactAttempt]]:
+def _by_harness(side: Side, key: str) -> dict[str | None, list[CompactAttempt]]:
     grouped: dict[str | None, list[CompactAttempt]] = {}
-    for each in side.tasks.get(task_id, []):
+    for each in side.tasks.get(key, []):
         grouped.setdefault(each.harness, []).append(each)
     return grouped
 
@@ -172,7 +172,7 @@ def changed_pairs(pairing: Pairing, kind: Kind) -> list[Pair]:
     """The largest change first."""
     direction = 1 if kind == "fixed" else -1
     pairs = (pair for pair in pairing.pairs if pair.difference * direction > 0)
-    # They come in order of id, which a stable sort keeps among equals.
+    # They come in order of key, which a stable sort keeps among equals.
     return sorted(pairs, key=lambda pair: abs(pair.difference), reverse=True)
 
 
@@ -188,10 +188,10 @@ def illustrated(
     pairs: list[Pair], before: Iterable[ResultLine], after: Iterable[ResultLine], by_reward: bool
 ) -> list[Change]:
     """From rows that were compared. A pair whose rows are lost is left out."""
-    directions = {pair.task_id: 1 if pair.difference > 0 else -1 for pair in pairs}
+    directions = {pair.key: 1 if pair.difference > 0 else -1 for pair in pairs}
     firsts, seconds = _examples(before, directions, -1, by_reward), _examples(after, directions, 1, by_reward)
-    whole = (pair for pair in pairs if pair.task_id in firsts and pair.task_id in seconds)
-    return [Change(pair, firsts[pair.task_id], seconds[pair.task_id]) for pair in whole]
+    whole = (pair for pair in pairs if pair.key in firsts and pair.key in seconds)
+    return [Change(pair, firsts[pair.key], seconds[pair.key]) for pair in whole]
 
 
 def _examples(
@@ -199,8 +199,8 @@ def _examples(
 ) -> dict[str, ResultLine]:
     best: dict[str, tuple[float, ResultLine]] = {}
     for row in rows:
-        if row.task_id in directions and (value := compact(row).value(by_reward)) is not None:
-            fit = value * side * directions[row.task_id]
-            if row.task_id not in best or fit > best[row.task_id][0]:
-                best[row.task_id] = fit, row
-    return {task_id: row for task_id, (_, row) in best.items()}
+        if (key := key_of(row)) in directions and (value := compact(row).value(by_reward)) is not None:
+            fit = value * side * directions[key]
+            if key not in best or fit > best[key][0]:
+                best[key] = fit, row
+    return {key: row for key, (_, row) in best.items()}

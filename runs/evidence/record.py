@@ -71,6 +71,11 @@ class Record(Document):
     # None in evidence that was sealed before looks were numbered. It keeps the level that it had.
     earlier: Earlier | None = Earlier()
 
+    @property
+    def declared_step(self) -> int | None:
+        """Where validation chooses the checkpoint, the one evaluation is of a step that no launch could name."""
+        return None if self.job and self.job.selection else self.run.final_step
+
     @model_validator(mode="after")
     def _as_sealed(self, info: ValidationInfo) -> Self:
         if info.mode == "json" and "earlier" not in self.model_fields_set:

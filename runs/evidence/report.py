@@ -15,6 +15,7 @@ from runs.evidence.assessment import Assessment, Rows
 from runs.evidence.comparison import Comparison
 from runs.evidence.pairing import Kind, changed_pairs, changes_of
 from runs.evidence.record import Record
+from runs.evidence.sides import split_key
 from runs.protocol.vocabulary import Phase
 
 _MOST_POINTS = 400
@@ -95,9 +96,8 @@ def _templates() -> Environment:
 def shown_tasks(assessment: Assessment) -> list[str]:
     """The report needs the rows of no other task."""
     pairing = assessment.pairing
-    return (
-        [pair.task_id for kind in get_args(Kind) for pair in changed_pairs(pairing, kind)[:EXAMPLES]] if pairing else []
-    )
+    shown = (pair for kind in get_args(Kind) for pair in changed_pairs(pairing, kind)[:EXAMPLES]) if pairing else ()
+    return [split_key(pair.key)[1] for pair in shown]
 
 
 def _changes(assessment: Assessment, rows: Rows) -> list[dict[str, Any]]:

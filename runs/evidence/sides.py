@@ -15,6 +15,20 @@ _GRADES: dict[Outcome | None, float] = {Outcome.PASSED: 1.0, Outcome.FAILED: 0.0
 _HEX = re.compile("[0-9a-f]{64}")
 
 
+def task_key(environment: str | None, task_id: str) -> str:
+    """What tasks are paired by. One id in two environments names two tasks, and no stored text holds a NUL."""
+    return task_id if environment is None else f"{environment}\0{task_id}"
+
+
+def key_of(row: ResultRow) -> str:
+    return task_key(row.environment, row.task_id)
+
+
+def split_key(key: str) -> tuple[str | None, str]:
+    environment, _, task_id = key.rpartition("\0")
+    return environment or None, task_id
+
+
 class CompactAttempt(NamedTuple):
     number: int
     harness: str | None
@@ -37,27 +51,27 @@ class CompactAttempt(NamedTuple):
 
 
 class AttemptsByTask(Mapping[str, list[CompactAttempt]]):
-    """All are packed into one buffer, each with the offset of its task's previous attempt."""
+    """By `task_key`. All are packed into one buffer, each with the offset of its task's previous attempt."""
 
     def __init__(self) -> None:
         self._packed = bytearray()
         self._latest: dict[str, int] = {}
 
-    def add(self, task_id: str, attempt: CompactAttempt) -> None:
-        previous, self._latest[task_id] = self._latest.get(task_id), len(self._packed)
+    def add(self, key: str, attempt: CompactAttempt) -> None:
+        previous, self._latest[key] = self._latest.get(key), len(self._packed)
         number, harness, outcome, *rest = attempt
         self._packed += marshal.dumps((previous, number, harness, _OUTCOMES.index(outcome), *rest))
 
-    def __getitem__(self, task_id: str) -> list[CompactAttempt]:
+    def __getitem__(self, key: str) -> list[CompactAttempt]:
         found, packed = [], memoryview(self._packed)
-        at: int | None = self._latest[task_id]
+        at: int | None = self._latest[key]
         while at is not None:
             at, number, harness, outcome, *rest = marshal.loads(packed[at:])
             found.append(tuple.__new__(CompactAttempt, (number, harness, _OUTCOMES[outcome], *rest)))
         return found[::-1]
 
-    def __contains__(self, task_id: object) -> bool:
-        return task_id in self._latest
+    def __contains__(self, key: object) -> bool:
+        return key in self._latest
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._latest)
@@ -92,20 +106,23 @@ class Side:
     def __init__(self, rows: Iterable[ResultRow], *, last_look: bool = False) -> None:
         self.step: int | None = None
         self.steps: set[int | None] = set()
-        self._earlier_tasks: set[str] = set()
+        # The ids that are no keys of `tasks`: those of earlier looks, and those in a named environment.
+        self._other_ids: set[str] = set()
         self._last_look = last_look
         self._clear()
         for row in rows:
             if last_look:
                 self._note_look(row)
+            if row.environment is not None:
+                self._other_ids.add(row.task_id)
             if self.counts(row):
-                self._add(row.task_id, compact(row))
+                self._add(key_of(row), compact(row))
 
     def counts(self, row: ResultRow) -> bool:
         return not self._last_look or row.step == self.step
 
     def ever_had(self, task_id: str) -> bool:
-        return task_id in self.tasks or task_id in self._earlier_tasks
+        return task_id in self.tasks or task_id in self._other_ids
 
     def attempts(self) -> Iterator[CompactAttempt]:
         return chain.from_iterable(self.tasks.values())
@@ -125,18 +142,19 @@ class Side:
 
     def within(self, harnesses: Collection[str]) -> "Side":
         part = Side([])
-        for task_id, attempts in self.tasks.items():
+        for key, attempts in self.tasks.items():
             for attempt in attempts:
                 if attempt.harness in harnesses:
-                    part._add(task_id, attempt)
+                    part._add(key, attempt)
         return part
 
-    def keep_only(self, task_ids: Iterable[str]) -> None:
-        tasks = self.tasks
-        self._clear()
-        for task_id in task_ids:
-            for attempt in tasks[task_id]:
-                self._add(task_id, attempt)
+    def only(self, keys: Iterable[str]) -> "Side":
+        part = Side([], last_look=self._last_look)
+        part.step, part.steps = self.step, self.steps
+        for key in keys:
+            for attempt in self.tasks.get(key, []):
+                part._add(key, attempt)
+        return part
 
     def drop_restarts(self, wanted: int) -> None:
         """A restarted job repeats its attempts under the same numbers. Of those, the first `wanted` results count.
@@ -147,34 +165,36 @@ class Side:
             return
         tasks = self.tasks
         self._clear()
-        for task_id, attempts in tasks.items():
+        for key, attempts in tasks.items():
             for harness in dict.fromkeys(each.harness for each in attempts):
                 own = [each for each in attempts if each.harness == harness]
                 if len({each.number for each in own}) <= wanted < len(own):
                     own = _first_results(own, wanted)
                 for attempt in own:
-                    self._add(task_id, attempt)
+                    self._add(key, attempt)
 
     def _clear(self) -> None:
         self.tasks = AttemptsByTask()
         # Noted on the way in, because unpacking every attempt takes time.
         self._harnesses: set[str | None] = set()
+        self.environments: set[str | None] = set()
         self.has_scored = self.has_answerless_pass = False
 
-    def _add(self, task_id: str, attempt: CompactAttempt) -> None:
-        self.tasks.add(task_id, attempt)
+    def _add(self, key: str, attempt: CompactAttempt) -> None:
+        self.tasks.add(key, attempt)
         self._harnesses.add(attempt.harness)
+        self.environments.add(split_key(key)[0])
         self.has_scored |= attempt.outcome == Outcome.SCORED
         self.has_answerless_pass |= attempt.answerless and attempt.outcome == Outcome.PASSED
 
     def _note_look(self, row: ResultRow) -> None:
         if not self.steps or (self.step is not None and (row.step is None or row.step > self.step)):
-            self._earlier_tasks.update(self.tasks)
+            self._other_ids.update(self.tasks)
             self.step = row.step
             self._clear()
         self.steps.add(row.step)
         if row.step != self.step:
-            self._earlier_tasks.add(row.task_id)
+            self._other_ids.add(row.task_id)
 
 
 def _first_results(attempts: list[CompactAttempt], wanted: int) -> list[CompactAttempt]:

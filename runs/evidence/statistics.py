@@ -89,6 +89,17 @@ def t_interval(values: Sequence[float]) -> Interval | None:
     return mean - reach, mean + reach
 
 
+def score_interval(scores: Sequence[float], by_reward: bool) -> Interval | None:
+    """For the mean of the tasks' scores.
+
+    Of a pass rate it is Wilson's, which errs on the wide side where a task's score is a mean of several attempts.
+    """
+    if by_reward or not scores:
+        return t_interval(scores)
+    passed = round(math.fsum(scores), 9)
+    return wilson(math.floor(passed), len(scores))[0], wilson(math.ceil(passed), len(scores))[1]
+
+
 def sign_flip(differences: Sequence[float]) -> float:
     """The two-sided p-value. Not SciPy's `permutation_test`, whose random draws another verifier could not repeat."""
     import numpy as np

@@ -7,7 +7,6 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
-from math import ceil, floor, fsum
 from statistics import fmean
 from typing import NamedTuple
 
@@ -20,10 +19,10 @@ from runs.evidence.statistics import (
     Interval,
     mcnemar,
     newcombe,
+    score_interval,
     sign_flip,
     sign_flip_bound,
     t_interval,
-    wilson,
 )
 from runs.protocol.events import Usage
 
@@ -66,8 +65,19 @@ def decide(pairing: Pairing, alpha: float = ALPHA, *, bounded: bool = False) -> 
     return comparison.model_copy(update=figures | estimate._asdict() | (asdict(cells) if cells else {}))
 
 
+def could_have_regressed(pairing: Pairing, alpha: float, *, bounded: bool = False) -> bool:
+    """Whether the results that are missing leave room for a significant regression."""
+    if not (pairing.pairs and pairing.missing):
+        return bool(pairing.missing)
+    cells = None if pairing.averaged else _cells(pairing)
+    return _worst_case(pairing, cells, 1, sign_flip_bound if bounded else sign_flip).direction(alpha) < 0
+
+
 def gain_of(pairing: Pairing, alpha: float) -> Gain:
-    found = decide(pairing, alpha)
+    return gain_from(decide(pairing, alpha))
+
+
+def gain_from(found: Comparison) -> Gain:
     figures = {name: getattr(found, name) for name in Gain.model_fields.keys() - {"before", "after"}}
     return Gain(**figures, before=found.baseline_score, after=found.evaluation_score)
 
@@ -143,16 +153,8 @@ def _cell(pairing: Pairing, side: Side, scores: Sequence[float]) -> Cell:
                     reported.append(amount)
     return Cell(
         score=fmean(scores) if scores else None,
-        interval=t_interval(scores) if pairing.by_reward else _rate_interval(scores),
+        interval=score_interval(scores, pairing.by_reward),
         tasks=len(scores),
         errors=errors,
         **{name: fmean(reported) if reported else None for name, reported in spent.items()},
     )
-
-
-def _rate_interval(scores: Sequence[float]) -> Interval | None:
-    """Wilson's. A task's mean of several attempts varies no more than one attempt, so this errs on the wide side."""
-    if not scores:
-        return None
-    passed = round(fsum(scores), 9)
-    return wilson(floor(passed), len(scores))[0], wilson(ceil(passed), len(scores))[1]

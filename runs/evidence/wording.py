@@ -7,10 +7,12 @@ from runs.evidence.comparison import (
     Check,
     Comparison,
     Earlier,
+    EnvironmentRow,
     Reason,
     Transfer,
     Trust,
     Unavailable,
+    Validation,
     WarningCode,
 )
 from runs.evidence.statistics import ALPHA
@@ -77,7 +79,8 @@ def counted(count: int, noun: str) -> str:
 
 def some_of(names: set[str] | list[str]) -> str:
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(sorted(names)[:_LISTED]) + more
+    # A task's key has a NUL between its environment and its id.
+    return ", ".join(sorted(names)[:_LISTED]).replace("\0", "/") + more
 
 
 def unavailable(cause: Unavailable, trust: Trust | None, checks: list[Check] | None = None) -> Comparison:
@@ -93,24 +96,74 @@ def unavailable(cause: Unavailable, trust: Trust | None, checks: list[Check] | N
 
 def put_in_words(comparison: Comparison) -> None:
     comparison.warnings = [WARNINGS[code] for code in comparison.warning_codes]
-    comparison.summary = _summary(comparison)
-    sentences = (_grounds(comparison), _limit(comparison), *_looks(comparison), _stages(comparison))
-    comparison.detail = " ".join(filter(None, sentences))
+    for code in (code for code in WARNINGS if code not in comparison.warning_codes):
+        if names := [row.label for row in comparison.environments or [] if code in row.warning_codes and not row.guard]:
+            comparison.warnings.append(f"{some_of(names)}: {WARNINGS[code]}")
+    comparison.summary = " ".join([*_regressions(comparison), _summary(comparison)])
+    choice = choice_text(comparison.validation) if comparison.validation else ""
+    sentences = (_grounds(comparison), _limit(comparison), _attempts(comparison), choice, *_looks(comparison))
+    comparison.detail = " ".join(filter(None, (*sentences, _stages(comparison))))
+
+
+def _regressions(comparison: Comparison) -> Iterator[str]:
+    rows = [row for row in comparison.environments or [] if row.verdict == "regressed"]
+    for row in rows[:_LISTED]:
+        owner = "The guard" if row.guard else "The environment"
+        yield f"{owner} {row.label} regressed: its {_movement(row, row.before, row.after)}."
+    if len(rows) > _LISTED:
+        yield f"Also regressed: {some_of([row.label for row in rows[_LISTED:]])}."
 
 
 def _summary(comparison: Comparison) -> str:
-    if not comparison.pairs:
-        return "No task has a result on both sides."
-    measure = comparison.measure
-    before, after = score_text(comparison.baseline_score, measure), score_text(comparison.evaluation_score, measure)
+    sentence = "no task has a result on both sides."
+    if comparison.pairs:
+        sentence = f"the {_movement(comparison, comparison.baseline_score, comparison.evaluation_score)}."
+    return f"{comparison.overall_label}, {sentence}" if comparison.environments else sentence[0].upper() + sentence[1:]
+
+
+def _movement(result: Comparison | EnvironmentRow, before: float | None, after: float | None) -> str:
+    measure = result.measure
     name, unit = ("mean reward", "") if measure == "reward" else ("pass rate", " points")
-    change = change_text(comparison.difference, measure) + unit
-    if comparison.interval:
-        change += ", 95% interval {} to {}".format(*(change_text(end, measure) for end in comparison.interval))
-    return f"The {name} went from {before} to {after} on {counted(comparison.pairs, 'held-out task')} ({change})."
+    change = change_text(result.difference, measure) + unit
+    if result.interval:
+        change += f", 95% interval {interval_text(result.interval, measure, of_change=True)}"
+    scores = f"from {score_text(before, measure)} to {score_text(after, measure)}"
+    return f"{name} went {scores} on {counted(result.pairs or 0, 'held-out task')} ({change})"
+
+
+def _attempts(comparison: Comparison) -> str:
+    """Whether the model solves tasks that it could not before, or only the same ones more often."""
+    if not comparison.pass_at_k or (last := comparison.pass_at_k[-1]).k == 1:
+        return ""
+    heat = f" at temperature {comparison.sampling.temperature:g}" if comparison.sampling else ""
+    scores = f"from {score_text(last.baseline, None)} to {score_text(last.evaluation, None)}"
+    text = f"The pass rate is avg@{last.k}{heat}, and pass@{last.k} went {scores}"
+    if last.interval is None:
+        return f"{text}."
+    text += f" (95% interval of the change {interval_text(last.interval, None, of_change=True)})."
+    if comparison.verdict == "improved" and last.interval[0] <= 0:
+        text += " So the model is more reliable, but it is not shown to solve more tasks."
+    return text
+
+
+def choice_text(validation: Validation) -> str:
+    points, step = validation.points, validation.chosen_step
+    which = f"the {validation.keep} of {counted(len(points), 'checkpoint')} on validation"
+    if validation.keep == "best" and all(point.score is None for point in points):
+        which = "the last, as validation gave no result"
+    text = f"Only step {step:,}, {which}, met the held-out tasks."
+    if validation.stopped_early:
+        waited = counted(validation.patience or 0, "validation")
+        text = f"Training stopped at step {points[-1].step:,}, after {waited} with no gain. {text}"
+    return text
 
 
 def _grounds(comparison: Comparison) -> str:
+    rows = comparison.environments or []
+    if any(row.verdict == "regressed" for row in rows):
+        return "A significant regression in any environment decides the verdict."
+    if comparison.overall == "improved" and (unsure := [row.label for row in rows if row.could_have_regressed]):
+        return f"The overall score rose, but the results missing from {some_of(unsure)} could hide a regression."
     missing = counted(comparison.missing or 0, "missing result")
     if comparison.verdict != "inconclusive":
         return "The interval and the test agree" + (
@@ -128,6 +181,8 @@ def _grounds(comparison: Comparison) -> str:
         return f"The interval and the test agree, but {missing} could undo that."
     if clear and comparison.p_value < ALPHA and (comparison.look or 1) > 1:
         return "After so many looks at these tasks, a change of this size could be chance. Fresh tasks would settle it."
+    if clear and comparison.p_value < ALPHA and (comparison.tests or 1) > 1:
+        return "Among so many tests, a change of this size could be chance. More tasks would settle it."
     if clear or significant:
         return "The interval and the test disagree, so the change could be chance. More tasks would settle it."
     return "A change of this size could be chance. That is not evidence that nothing changed."
@@ -151,7 +206,10 @@ def _looks(comparison: Comparison) -> Iterator[str]:
         )
     if earlier.runs:
         yield f"{counted(earlier.runs, 'earlier run')} took {counted(earlier.looks, 'look')} at these held-out tasks."
-    if comparison.alpha != ALPHA:
+    if (comparison.tests or 1) > 1:
+        number = f" of look {comparison.look:,}" if (comparison.look or 1) > 1 else ""
+        yield f"{comparison.tests:,} tests share the level{number}, so each has {comparison.alpha:.3g}."
+    elif comparison.alpha != ALPHA:
         number = f"This is look {comparison.look:,}, so" if comparison.look else "So"
         yield f"{number} the test's level is {comparison.alpha:.3g}."
 

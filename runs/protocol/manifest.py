@@ -66,6 +66,8 @@ class Conditions(BaseModel):
     grader: dict[str, Any]
     attempts_per_task: int = 1
     harnesses: list[str] = []
+    # In a mix, each environment's own. The fields above are then those of the first.
+    environments: dict[str, "Conditions"] = Field({}, exclude_if=lambda value: not value)
 
 
 class ReplayRecord(BaseModel):
@@ -133,6 +135,27 @@ class CandidateRecord(BaseModel):
     files: dict[str, str]
 
 
+class ValidationPlan(BaseModel, extra="forbid", frozen=True):
+    """A recipe's `[validation]`."""
+
+    every: int = Field(default=10, ge=1, le=100_000, title="Steps between validations")
+    tasks: int = Field(default=64, ge=1, le=100_000, title="Validation tasks", description="Of each environment.")
+    keep: Literal["best", "last"] = Field(
+        default="best",
+        title="Checkpoint to keep",
+        json_schema_extra={"x-labels": {"best": "The best on validation", "last": "The last"}},
+    )
+    patience: int | None = Field(
+        default=None, ge=1, le=100_000, title="Patience", description="Stop after so many validations with no gain."
+    )
+
+
+class SelectionRecord(BaseModel):
+    task_ids: list[str]
+    # The hash of the weights that were validated at each step, as `adapter_sha256` gives it.
+    weights: dict[int, str] = {}
+
+
 class JobManifest(BaseModel):
     recipe: dict[str, Any]
     recipe_digest: str
@@ -140,6 +163,9 @@ class JobManifest(BaseModel):
     settings: dict[str, Any]
     # The plan, fixed before the first attempt. A task's id is a hash of its content.
     held_out: list[str]
+    # In a mix, the same by the name of the environment.
+    environments: dict[str, list[str]] = Field({}, exclude_if=lambda value: not value)
+    selection: SelectionRecord | None = Field(None, exclude_if=lambda value: value is None)
     # The version that graded the attempts. The first wrote no number.
     grading_rules: int = 1
     phases: dict[Phase, PhaseRecord] = {}
@@ -149,3 +175,13 @@ class JobManifest(BaseModel):
     candidate: CandidateRecord | None = Field(None, exclude_if=lambda value: value is None)
     # Model revision, library versions, hardware, seeds, task-set hashes, and which sampler and update ran.
     provenance: dict[str, Any] = {}
+
+    @property
+    def is_part_of_sweep(self) -> bool:
+        """Its baseline or an arm, which are scored on validation tasks. Only the winner meets the held-out ones."""
+        return self.settings.get("sweep") in ("baseline", "arm")
+
+    def members(self, *tables: str) -> dict[str, dict[str, Any]]:
+        """The recipe's `environments` or `guards`, by name. The recipe may be a stranger's, and hold anything."""
+        listed = (each for table in tables if isinstance(found := self.recipe.get(table), list) for each in found)
+        return {str(each.get("name")): each for each in listed if isinstance(each, dict)}

@@ -1,7 +1,7 @@
 """Compares any two runs on the held-out tasks that they share: their scores, settings and results task by task."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from statistics import fmean
 from typing import Any
@@ -11,12 +11,14 @@ from pydantic import BaseModel
 from runs.evidence.assessment import judge
 from runs.evidence.comparison import Comparison, Trust, Unavailable, Verdict
 from runs.evidence.looks import Level, level_of
+from runs.evidence.mix import Mix
 from runs.evidence.pairing import change, pair, require_same_settings, require_shared_tasks
-from runs.evidence.sides import Side, compact
+from runs.evidence.sides import Side, compact, key_of, split_key
 from runs.evidence.statistics import ALPHA
 from runs.evidence.verdict import transfer_of
 from runs.evidence.wording import WARNINGS, counted, some_of, unavailable
 from runs.models import Run
+from runs.protocol.manifest import JobManifest
 from runs.protocol.vocabulary import Phase, RunKind
 from runs.queries.changes import Changes, Scoring
 from runs.queries.comparison import comparison_of, original_trust
@@ -28,6 +30,7 @@ _HARMLESS = (None, "no_baseline", "no_evaluation")
 _WEAKEST_FIRST: tuple[Trust, ...] = ("self_reported", "imported", "verified")
 _LABELS = ("kind", "model_label", "environment_label", "algorithm_label", "final_step")
 _OF_A_COMMAND = ("command", "setup_command", "runtime", "image", "gpus", "env")
+_CONDITIONS = ("prompt", "decoding", "grader", "environments")
 _OF_A_ROLLOUT = (
     "harnesses.sandbox",
     "harnesses.image",
@@ -60,22 +63,26 @@ def compare_runs(a: Run, b: Run) -> Between:
     try:
         trust = min(_trust(a), _trust(b), key=_WEAKEST_FIRST.index)
         before, after = first.side(), second.side()
+        if (before.environments == {None}) != (after.environments == {None}):
+            first, second = replace(first, named=False), replace(second, named=False)
+            before, after = first.side(), second.side()
         require_shared_tasks(before, after)
         _require_same_sandboxes(a, b, before, after)
         shared = before.tasks.keys() & after.tasks.keys()
         unshared = len(before.tasks) + len(after.tasks) - 2 * len(shared)
         if unshared:
-            before.keep_only(shared)
-            after.keep_only(shared)
+            before, after = before.only(shared), after.only(shared)
         require_same_settings(before, after)
     except Unavailable as cause:
         return Between(first, second, unavailable(cause, None))
     pairing = pair(before, after)
     level = min(_level(first, before), _level(second, after), key=attrgetter("alpha"))
-    comparison = judge(pairing, level, managed=b.kind == RunKind.MANAGED)
+    guards = JobManifest.model_validate(manifest).members("guards") if (manifest := _manifest(b)) else ()
+    mix = Mix(pairing, guards, managed=b.kind == RunKind.MANAGED)
+    comparison = judge(mix, level)
     # A run's own warnings speak of a baseline and a trained model, which these two need not be.
     comparison.trust, comparison.warning_codes = trust, []
-    comparison.transfer = transfer_of(pairing, comparison.alpha or ALPHA)
+    comparison.transfer = transfer_of(mix.overall, comparison.alpha or ALPHA)
     comparison.warnings = list(_warnings(first, second, unshared))
     return Between(first, second, comparison, Changes(first, second, pairing))
 
@@ -96,7 +103,9 @@ def _level(scoring: Scoring, side: Side) -> Level:
     if scoring.phase == Phase.BASELINE:
         return Level(ALPHA)
     record = Sealed(scoring.run).record
-    return level_of(side, scoring.run.final_step, record.earlier if record else None)
+    return (
+        level_of(side, record.declared_step, record.earlier) if record else level_of(side, scoring.run.final_step, None)
+    )
 
 
 def _trust(run: Run) -> Trust:
@@ -141,11 +150,7 @@ def _warnings(first: Scoring, second: Scoring, unshared: int) -> Iterator[str]:
     before, after = (
         _manifest(each.run).get("phases", {}).get(each.phase, {}).get("conditions") for each in (first, second)
     )
-    if (
-        before
-        and after
-        and (changed := [name for name in ("prompt", "decoding", "grader") if before[name] != after[name]])
-    ):
+    if before and after and (changed := [name for name in _CONDITIONS if before.get(name) != after.get(name)]):
         yield f"The runs differ in {' and '.join(changed)}, so the difference is not due to the weights alone."
 
 
@@ -180,6 +185,7 @@ class TaskResult(BaseModel):
 
 class TaskAgreement(BaseModel):
     phase: Phase
+    environment: str | None
     task_id: str
     task: str | None
     agrees: bool
@@ -245,7 +251,7 @@ def _tasks(run: Run, phase: Phase) -> dict[str, _Task]:
     for row in filter(side.counts, results_of(run, phase)):
         attempt = compact(row)
         if (value := attempt.value(by_reward=False)) is not None:
-            task = tasks.setdefault(row.task_id, _Task())
+            task = tasks.setdefault(key_of(row), _Task())
             task.values.append(value)
             task.replies.add(attempt.reply)
             if row.grading:
@@ -254,10 +260,12 @@ def _tasks(run: Run, phase: Phase) -> dict[str, _Task]:
 
 
 def _shared(phase: Phase, ours: dict[str, _Task], theirs: dict[str, _Task]) -> Iterator[TaskAgreement]:
-    for task_id, one in ours.items():
-        if two := theirs.get(task_id):
+    for key, one in ours.items():
+        if two := theirs.get(key):
+            environment, task_id = split_key(key)
             yield TaskAgreement(
                 phase=phase,
+                environment=environment,
                 task_id=task_id,
                 task=one.text or two.text,
                 agrees=not change(one.result().score, two.result().score),

@@ -7,7 +7,7 @@ from typing import get_args
 
 from runs.evidence.pairing import Change, Kind, Pair, Pairing, changed_pairs, changes_of, illustrated, pair
 from runs.evidence.record import ResultLine
-from runs.evidence.sides import Side
+from runs.evidence.sides import Side, split_key
 from runs.models import Document, Run
 from runs.protocol.vocabulary import Phase
 from runs.queries.comparison import comparison_of
@@ -23,12 +23,15 @@ class Scoring:
 
     run: Run
     phase: Phase
+    # False drops the names of environments, to pair with a run that has none.
+    named: bool = True
 
     def side(self) -> Side:
-        return Side(results_of(self.run, self.phase), last_look=self.phase == Phase.EVALUATION)
+        return Side(self.results(), last_look=self.phase == Phase.EVALUATION)
 
-    def results(self, pairs: list[Pair]) -> Iterator[ResultLine]:
-        return results_of(self.run, self.phase, [each.task_id for each in pairs])
+    def results(self, pairs: list[Pair] | None = None) -> Iterator[ResultLine]:
+        rows = results_of(self.run, self.phase, None if pairs is None else [split_key(each.key)[1] for each in pairs])
+        return rows if self.named else (row.model_copy(update={"environment": None}) for row in rows)
 
 
 @dataclass(frozen=True)

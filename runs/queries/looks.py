@@ -89,7 +89,8 @@ def _interrupted(run: Run) -> list[Run]:
     """
 
     def scored_at_the_end(each: Run) -> bool:
-        return each.attempts.filter(phase=Phase.EVALUATION, step=run.final_step).exists()
+        evaluated = each.attempts.filter(phase=Phase.EVALUATION)
+        return (evaluated if run.kind == RunKind.MANAGED else evaluated.filter(step=run.final_step)).exists()
 
     if run.final_step is None or not scored_at_the_end(run):
         return []

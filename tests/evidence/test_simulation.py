@@ -14,25 +14,30 @@ from runs.evidence.assessment import assess
 from runs.evidence.comparison import Earlier
 from runs.evidence.looks import detectable_effect, level_at
 from runs.evidence.record import Record, RunFacts
+from runs.evidence.selection import Selection
+from runs.evidence.sides import Side
 from runs.evidence.statistics import mcnemar
-from runs.protocol.manifest import ResultRow
+from runs.protocol.manifest import ResultRow, ValidationPlan
 
 FACTS = RunFacts(id="trial", name="trial", kind="external", status="succeeded")
 RECORD = Record(sealed_at=datetime(2030, 1, 1, tzinfo=UTC), run=FACTS)
 
 
 @cache
-def row(phase, task, outcome, attempt=1, step=None):
-    return ResultRow(phase=phase, task_id=str(task), outcome=outcome, attempt=attempt, step=step)
+def row(phase, task, outcome, attempt=1, step=None, environment=None):
+    return ResultRow(
+        phase=phase, task_id=str(task), outcome=outcome, attempt=attempt, step=step, environment=environment
+    )
 
 
-def attempts(rng, phase, chances, each=1, step=None, errors=0.0):
+def attempts(rng, phase, chances, each=1, step=None, errors=0.0, environment=None):
     """`errors` is the share of failures that are lost as errors."""
 
     def outcome(chance):
         return "passed" if rng.random() < chance else "error" if errors and rng.random() < errors else "failed"
 
-    return [row(phase, task, outcome(chance), n + 1, step) for task, chance in enumerate(chances) for n in range(each)]
+    tasks = enumerate(chances)
+    return [row(phase, task, outcome(chance), n + 1, step, environment) for task, chance in tasks for n in range(each)]
 
 
 def compared(baseline, evaluation, earlier=RECORD.earlier, final_step=None):
@@ -64,6 +69,32 @@ def best_of_five_looks(rng):
     looks.sort(key=lambda look: sum(each.outcome == "passed" for each in look))
     rows = [row("evaluation", each.task_id, each.outcome, 1, step) for step, look in enumerate(looks) for each in look]
     return compared(attempts(rng, "baseline", chances), rows)
+
+
+def mix(rng, environments=5, tasks=40, each=1):
+    sides = {"baseline": [], "evaluation": []}
+    for name in range(environments):
+        chances = [rng.betavariate(2, 2) for _ in range(tasks)]
+        for phase, rows in sides.items():
+            rows += attempts(rng, phase, chances, each, environment=str(name))
+    return compared(**sides)
+
+
+def chosen_checkpoint(rng, environments=2, tasks=14, each=4, checkpoints=4):
+    """Each checkpoint has its own luck on each task. The luckiest on validation meets the held-out ones."""
+
+    def scored(phase, step, chances):
+        own = {name: [rng.betavariate(4 * p, 4 * (1 - p)) for p in part] for name, part in chances.items()}
+        return [one for name, part in own.items() for one in attempts(rng, phase, part, each, step, environment=name)]
+
+    validation, held_out = (
+        {str(name): [rng.uniform(0.1, 0.9) for _ in range(count)] for name in range(environments)}
+        for count in (4, tasks)
+    )
+    selection = Selection(ValidationPlan(every=1, patience=2), checkpoints)
+    while step := selection.next_step:
+        selection.add(step, Side(scored("validation", step, validation)))
+    return compared(scored("baseline", None, held_out), scored("evaluation", selection.chosen, held_out))
 
 
 def looking_until_improved(rng, runs, steps, tasks=200, final_step=None):
@@ -111,16 +142,19 @@ SCENARIOS = {
     "errors on failures": (errors_on_failures, 150),
     "errors on failures, four attempts": (partial(errors_on_failures, tasks=25, each=4), 150),
     "best of five looks": (best_of_five_looks, 700),
+    "five environments": (mix, 200),
+    "the best checkpoint, two environments, four attempts": (chosen_checkpoint, 400),
 }
 
 
 def simulate(trial, trials):
-    """The share of trials with a verdict, and the share that a bare p < 0.05 would have given one."""
+    """The share of trials with any verdict, and the share that a bare p < 0.05 would have given one."""
     rng, verdicts, significant = random.Random(0), 0, 0
     for _ in range(trials):
         comparison = trial(rng)
-        verdicts += comparison.verdict != "inconclusive"
-        significant += comparison.p_value < 0.05
+        results = [comparison, *(comparison.environments or [])]
+        verdicts += any(each.verdict != "inconclusive" for each in results)
+        significant += any(each.p_value < 0.05 for each in results)
     return verdicts / trials, significant / trials
 
 
@@ -130,6 +164,8 @@ def test_no_true_change_gets_a_verdict_in_at_most_one_trial_of_twenty(scenario):
     assert verdicts <= 0.05
     if "errors" in scenario:
         assert significant > 0.2, "The errors should have misled the test on its own."
+    if "environments" in scenario:
+        assert significant > 0.05, "So many tests should have misled without the correction."
 
 
 @pytest.mark.parametrize("scenario", STOPPING)
@@ -169,7 +205,7 @@ def test_more_tasks_detect_less_and_too_few_detect_nothing():
 
 
 if __name__ == "__main__":
-    for (name, (trial, _)), count in zip(SCENARIOS.items(), (6000, 10_000, 600, 600, 2800), strict=True):
+    for (name, (trial, _)), count in zip(SCENARIOS.items(), (6000, 10_000, 600, 600, 2800, 4000, 10_000), strict=True):
         verdicts, significant = simulate(trial, count)
         print(f"{name}: {verdicts:.1%} of {count:,} trials had a verdict; {significant:.1%} had p < 0.05")
     for name, trial in STOPPING.items():

@@ -194,6 +194,7 @@ EVIDENCE_API = [
     *map(get, ("api:comparison", "api:changed-tasks", "api:comparison-context", "api:bundle", "api:report")),
     *map(get, ("api:share", "api:attempts-csv", "api:attempts-jsonl")),
     get("api:comparison", at=RUNNING),
+    get("api:validation"),
     get("api:compare", query={"with": "$other"}),
     get("api:agreement", query={"with": "$other"}),
     post("api:check-evidence", MEMBER),

@@ -146,8 +146,18 @@ def _phase(name: str, tally: Json) -> tuple[object, ...]:
 def _comparison(comparison: Json) -> list[tuple[str, str]]:
     basis = comparison["reason"] or comparison["trust"] or "not checked"
     facts = [("Verdict", f"{comparison['verdict']} ({basis.replace('_', ' ')})")]
+    environments = comparison.get("environments") or []
+    facts += [("Guard" if row["guard"] else "Environment", _environment(row)) for row in environments]
     if comparison["difference"] is not None:
-        facts += [("Change", _change(comparison)), ("Tasks", _tasks(comparison))]
+        facts += [("Overall" if environments else "Change", _change(comparison)), ("Tasks", _tasks(comparison))]
+    if passes := comparison.get("pass_at_k"):
+        for name, row in (("avg", passes[0]), ("pass", passes[-1])):
+            facts.append((f"{name}@{passes[-1]['k']}", "{baseline:.1%} to {evaluation:.1%}".format(**row)))
+    if validation := comparison.get("validation"):
+        choice = "step {chosen_step:,}, the {keep} of {0:,} on validation".format(
+            len(validation["points"]), **validation
+        )
+        facts.append(("Checkpoint", choice + "; training stopped early" * validation["stopped_early"]))
     if (comparison.get("look") or 1) > 1:
         facts.append(("Look", f"{comparison['look']:,} at these tasks, so the level is {comparison['alpha']:.3g}"))
         facts += _earlier(comparison["earlier"])
@@ -156,6 +166,13 @@ def _comparison(comparison: Json) -> list[tuple[str, str]]:
         facts += [(name, f"{_change(gain)} ({gain['verdict']})") for name, gain in stages if gain["pairs"]]
     warnings = [each["message"] if isinstance(each, dict) else each for each in comparison["warnings"]]
     return [*facts, *(("Warning", warning) for warning in warnings)]
+
+
+def _environment(row: Json) -> str:
+    result = f"{row['name'] or '(unnamed)'}: {row['verdict']}"
+    if row["pairs"]:
+        result += ", {before:.4g} to {after:.4g} on {pairs:,} tasks, {0}".format(_change(row), **row)
+    return result + (f", {row['missing']:,} missing" if row["missing"] else "")
 
 
 def _earlier(earlier: Json) -> list[tuple[str, str]]:

@@ -66,7 +66,9 @@ def record_look(run: Run) -> None:
         return
     steps = set(scored.filter(phase=Phase.EVALUATION).values_list("step", flat=True).distinct())
     texts = _text_keys(sample)
-    facts = {"count": looks_taken(steps, run.final_step), "events": run.events_accepted, "has_text": bool(texts)}
+    # A recipe evaluates once, though validation may choose another step than the last.
+    count = looks_taken(steps, None if managed else run.final_step)
+    facts = {"count": count, "events": run.events_accepted, "has_text": bool(texts)}
     look, _ = Look.objects.update_or_create(run=run, defaults=facts | {"environment": environment_of(run.spec)})
     look.keys.all().delete()
     ids = {key_of("id", item.task_id) for item in sample}

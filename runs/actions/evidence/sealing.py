@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from uuid import UUID
 
 from django.db import connection, transaction
@@ -154,8 +155,9 @@ def _is_as_sealed(ancestor: Run) -> bool:
 
 
 def _lacking(run: Run, ancestor: Run) -> Iterator[ResultLine]:
-    made = set(run.attempts.filter(phase=Phase.BASELINE).values_list("task_id", "harness", "attempt"))
-    return (row for row in results_of(ancestor, Phase.BASELINE) if (row.task_id, row.harness, row.attempt) not in made)
+    same = ("environment", "task_id", "harness", "attempt")
+    made = set(run.attempts.filter(phase=Phase.BASELINE).values_list(*same))
+    return (row for row in results_of(ancestor, Phase.BASELINE) if attrgetter(*same)(row) not in made)
 
 
 def _copy(run: Run, ancestor: Run, results: list[ResultLine]) -> None:

@@ -120,7 +120,7 @@ def _recompute(bundle: Bundle, subjects: dict[str, Digest], regrader: Regrader, 
     record = parsed(Record, layout.RECORD, bundle.document(layout.RECORD))
     _check_record(record, subjects)
     findings.run = record.run
-    # No figure rests on these rows, so nothing else would hold them to the format.
+    # In a self-reported run no figure rests on these rows, so nothing else would hold them to the format.
     deque(results_in(bundle, record, Phase.VALIDATION), maxlen=0)
     claimed = parsed(Comparison, layout.COMPARISON, bundle.document(layout.COMPARISON))
     try:
@@ -130,8 +130,10 @@ def _recompute(bundle: Bundle, subjects: dict[str, Digest], regrader: Regrader, 
     found = assessment.comparison.model_dump(mode="json")
     # A bundle from before the transfer matrix makes no claim about it.
     unclaimed = {"transfer"} - claimed.model_fields_set
-    for name, stated in claimed.model_dump(mode="json", exclude=WORDING | unclaimed).items():
-        if not _agree(stated, found[name]):
+    # Nor does one claim a field that a table has gained since.
+    claims = claimed.model_dump(mode="json") | claimed.model_dump(mode="json", exclude_unset=True)
+    for name, stated in claims.items():
+        if name not in WORDING | unclaimed and not _agree(stated, found[name]):
             detail = f"states {name} as {stated}, but the rows give {found[name]}"
             findings.problems.append(Problem(path=layout.COMPARISON, kind="figures", detail=detail))
     return assessment
