@@ -13,6 +13,7 @@ from recipes.definition import (
     MAX_STEPS,
     MAX_TASKS,
     MAX_TOKENS,
+    WARM_START_FOLDER,
     WARM_START_OUTPUTS,
     FrozenModel,
     Model,
@@ -96,7 +97,10 @@ class JobRequest(FrozenModel):
         """What to train with. A manifest names `recipe` itself, whose digest is the one that qualified."""
         trainer = self.recipe.trainer.overridden(self.settings.overrides)
         prompt = self.recipe.prompt.with_limit(self.settings.max_new_tokens)
-        return self.recipe.model_copy(update={"trainer": trainer, "prompt": prompt})
+        if warm := self.recipe.warm_start:
+            rate = self.recipe.trainer.rate_for(trainer.method, warm.learning_rate)
+            warm = warm.model_copy(update={"learning_rate": rate})
+        return self.recipe.model_copy(update={"trainer": trainer, "prompt": prompt, "warm_start": warm})
 
     def with_settings(self, **changes: object) -> "JobRequest":
         return self.model_copy(update={"settings": self.settings.model_copy(update=changes)})
@@ -109,6 +113,9 @@ def compile_job(request: JobRequest, inputs: Sequence[Input] = (), secrets: Sequ
         outputs = [*outputs, QUALIFICATION_PATH]
     if request.trains and request.recipe.warm_start:
         outputs = [*outputs, *WARM_START_OUTPUTS]
+    # A sweep's winner gets its method later.
+    if request.trains and (request.tuned_recipe.trainer.method == "full" or request.settings.sweep == "winner"):
+        outputs = [*outputs, "model/**", *([f"{WARM_START_FOLDER}/model/**"] if request.recipe.warm_start else [])]
     if request.settings.sweep == "baseline":
         outputs = [*outputs, BASELINE_PATH]
     return RunSpec(

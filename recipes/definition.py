@@ -191,12 +191,28 @@ class TrainerSettings(FrozenModel):
     )
     weight_decay: Annotated[float, OVERRIDABLE] = optional(0.0, ge=0, le=10, title="Weight decay")
     mask_truncated_completions: Annotated[bool, OVERRIDABLE] = optional(False, title="Mask replies that are cut off")
+    skip_steps_without_contrast: Annotated[bool, OVERRIDABLE] = optional(
+        False, title="Skip steps with no contrast", description="Otherwise the optimizer's momentum moves the weights."
+    )
     checkpoint_steps: int = Field(default=10, ge=1, le=MAX_STEPS, title="Steps between checkpoints")
+
+    @property
+    def weights_folder(self) -> str:
+        """Among a run's outputs."""
+        return "model" if self.method == "full" else "adapter"
+
+    @property
+    def weights_path(self) -> str:
+        return "model/model.safetensors" if self.method == "full" else "adapter/adapter_model.safetensors"
+
+    def rate_for(self, method: str, rate: float) -> float:
+        """A learning rate that suits this method, scaled for another."""
+        change = (self.method == "full") - (method == "full")
+        return float(f"{rate * LORA_RATE_FACTOR**change:.12g}") if change else rate
 
     def overridden(self, values: Mapping[str, Any]) -> Self:
         """A launch that changes the method and not the learning rate gets a rate that suits its method."""
-        change = (self.method == "full") - (values.get("method", self.method) == "full")
-        rate = float(f"{self.learning_rate * LORA_RATE_FACTOR**change:.12g}") if change else self.learning_rate
+        rate = self.rate_for(values.get("method", self.method), self.learning_rate)
         return self.model_copy(update={"learning_rate": rate, **values})
 
 

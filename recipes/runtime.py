@@ -28,7 +28,7 @@ SAMPLING_GPUS = "HELDOUT_SAMPLING_GPUS"
 REQUIRED_LIBRARIES = ("torch", "transformers", "trl", "peft", "accelerate", "datasets", "tokenizers", "reasoning-gym")
 ADAPTER_LIBRARIES = {adapter.name: adapter.libraries[0] for adapter in built_in_adapters() if adapter.libraries}
 # Where they are installed, their versions decide grades and tokens too.
-OTHER_LIBRARIES = (*ADAPTER_LIBRARIES.values(), "math-verify", "openenv", "pint")
+OTHER_LIBRARIES = (*ADAPTER_LIBRARIES.values(), "bitsandbytes", "math-verify", "openenv", "pint")
 ROOT = Path(__file__).parent.parent
 # The files that can change a job's tasks, tokens or grades. A test holds this list to the job's imports.
 JOB_SOURCES = (

@@ -9,26 +9,41 @@ import torch
 from peft import LoraConfig, PeftModel
 from peft.utils import SAFETENSORS_WEIGHTS_NAME
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedModel
 
 from recipes.definition import Recipe
+from training.weights import is_adapter, load_whole
 from training.workspace import JobFailure
 
 if TYPE_CHECKING:
     from training.session import Session
 
 
-def lora_config(recipe: Recipe) -> LoraConfig:
+def lora_config(recipe: Recipe, model: PreTrainedModel | None = None) -> LoraConfig:
+    """On the language model's linear layers.
+
+    PEFT's "all-linear" would add a vision tower, and routers and fused experts in a form that vLLM refuses.
+    """
+    targets: str | list[str] = "all-linear"
+    if model is not None and (model.config.sub_configs or hasattr(model.config, "num_experts_per_tok")):
+        linears = {layer for layer in model.get_decoder().modules() if isinstance(layer, nn.Linear)}
+        targets = [name for name, layer in model.named_modules() if layer in linears]
     rank, alpha = recipe.trainer.lora_rank, recipe.trainer.lora_alpha
-    return LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear", task_type="CAUSAL_LM")
+    return LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets, task_type="CAUSAL_LM")
 
 
 @contextmanager
 def sampling_with(session: "Session", folder: Path) -> Iterator[None]:
-    """Gives the sampler a saved adapter, and afterwards takes it off the policy's model."""
+    """Gives the sampler saved weights. An adapter is then taken off the policy's model. Whole weights stay in it."""
+    if not is_adapter(folder):
+        load_whole(session.policy.model, folder)
+        session.sampler.load_weights(session.policy.model, 0)
+        yield
+        return
     model = PeftModel.from_pretrained(session.policy.model, str(folder), torch_device=session.policy.hardware.device)
-    session.sampler.use_adapter(model)
+    session.sampler.load_weights(model, 0)
     yield
     model.unload()
 

@@ -10,34 +10,33 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from peft import PeftConfig
-from peft.utils import SAFETENSORS_WEIGHTS_NAME
+from peft.tuners.lora import LoraLayer
 from pydantic import BaseModel, ValidationError
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from torch import nn
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from recipes.compile import BASELINE_PATH
-from recipes.definition import Model
+from recipes.definition import Recipe
 from runs.protocol.manifest import Conditions, ReplayRecord, Stage
+from training.adapters import continue_from, lora_config
+from training.policy import Policy
 from training.reporter import Event
 from training.session import Session
+from training.weights import load_whole, save_weights
 from training.workspace import SCRATCH, SamplerFailure, Stopped, publish, sha256_of, write_output
 
 logger = logging.getLogger(__name__)
 
 
 CHECKPOINTS = "checkpoints"
-ADAPTER = "adapter"
-ADAPTER_WEIGHTS = f"{ADAPTER}/{SAFETENSORS_WEIGHTS_NAME}"
 # The newest may not have reached storage when a worker is lost.
 KEPT = 2
-# A model card and copies of what the base model's repository holds.
-UNNEEDED = ("README.md", "tokenizer*", "*.jinja", "training_args.bin")
 
 
 class Checkpoint(BaseModel):
     step: int
     stages: list[Stage]
-    # TRL's checkpoint, or after the last step the adapter.
+    # TRL's checkpoint, or after the last step the trained weights.
     folder: str
     sha256: dict[str, str]
 
@@ -60,27 +59,22 @@ class SavedBaseline(BaseModel):
 
 def save_checkpoint(outputs: Path, written: Path, step: int, stages: list[Stage]) -> None:
     """Moves the folder that TRL has `written` into the outputs."""
-    for path in [path for pattern in UNNEEDED for path in written.glob(pattern)]:
-        path.unlink()
+    (written / "README.md").unlink(missing_ok=True)
     _publish(outputs, written, f"{CHECKPOINTS}/step-{step}", step, stages)
     prune_checkpoints(outputs, KEPT)
 
 
-def save_adapter(outputs: Path, written: Path, step: int, stages: list[Stage], model: Model) -> None:
-    """Keeps the weights of the last step's checkpoint, under a configuration that names the base model on the hub."""
-    draft = outputs / SCRATCH / ADAPTER
-    config = PeftConfig.from_pretrained(str(written))
-    config.base_model_name_or_path, config.revision = model.id, model.revision
-    config.save_pretrained(str(draft))
-    publish(written / SAFETENSORS_WEIGHTS_NAME, draft / SAFETENSORS_WEIGHTS_NAME)
-    _publish(outputs, draft, ADAPTER, step, stages)
+def save_trained(outputs: Path, model: nn.Module, step: int, stages: list[Stage], session: Session) -> None:
+    folder = session.recipe.trainer.weights_folder
+    save_weights(model, outputs / SCRATCH / folder, session.policy, session.recipe.model)
+    _publish(outputs, outputs / SCRATCH / folder, folder, step, stages)
 
 
 def inherit_adapter(outputs: Path, earlier: Path, checkpoint: Checkpoint) -> None:
-    draft = Path(shutil.copytree(earlier / checkpoint.folder, outputs / SCRATCH / ADAPTER))
+    draft = Path(shutil.copytree(earlier / checkpoint.folder, outputs / SCRATCH / checkpoint.folder))
     # A resumed run's files may be read-only, and a folder must be writable to be moved.
     draft.chmod(0o755)
-    _publish(outputs, draft, ADAPTER, checkpoint.step, checkpoint.stages)
+    _publish(outputs, draft, checkpoint.folder, checkpoint.step, checkpoint.stages)
 
 
 def prune_checkpoints(outputs: Path, kept: int) -> None:
@@ -115,7 +109,46 @@ def _newest_first(outputs: Path) -> list[Checkpoint]:
 
 
 class StepwiseTrainer(Trainer):
-    """The base of the GRPO trainer and the supervised one."""
+    """The base of the GRPO trainer and the supervised one. It trains the policy's model by the recipe's method."""
+
+    def __init__(self, policy: Policy, recipe: Recipe, **options: Any) -> None:
+        self.policy_model, self._is_full = policy.model, recipe.trainer.method == "full"
+        self._dtypes = {name: parameter.dtype for name, parameter in policy.model.named_parameters()}
+        lora = None if self._is_full else lora_config(recipe, policy.model)
+        super().__init__(model=policy.model, processing_class=policy.tokenizer, peft_config=lora, **options)
+        self.remove_callback(PrinterCallback)
+        for parameter in self.trained:
+            # Most updates are too small to change a number in bfloat16. Autocast still computes in it.
+            parameter.data = parameter.data.float()
+        for layer in self.model.modules():
+            # Autocast would only cast LoRA's inputs back.
+            if isinstance(layer, LoraLayer) and self.args.bf16:
+                layer.cast_input_dtype_enabled = False
+
+    @property
+    def trained(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+
+    def continue_from(self, folder: Path) -> None:
+        (load_whole if self._is_full else continue_from)(self.model, folder)
+
+    def release(self) -> None:
+        """Leaves the policy's model as it was found, but for the weights that full fine-tuning has changed."""
+        self.optimizer = self.callback_handler.optimizer = self.lr_scheduler = None
+        self.accelerator.free_memory()
+        self.model.zero_grad()
+        if not self._is_full:
+            self.model.unload()
+        for name, parameter in self.policy_model.named_parameters():
+            parameter.data = parameter.data.to(self._dtypes[name])
+        # TRL's and Accelerate's wrappers.
+        for name in ("forward", "_original_forward", "_is_accelerate_prepared"):
+            vars(self.policy_model).pop(name, None)
+        self.policy_model.eval()
+
+    def _save(self, output_dir: str, state_dict: object = None) -> None:
+        # Resuming passes over the weights that have another name in the hub's format, such as experts.
+        self.model.save_pretrained(output_dir, **({"save_original_format": False} if self._is_full else {}))
 
     def save_between_steps(self) -> None:
         """A checkpoint of the last whole step, for when the next could not be finished."""
@@ -161,13 +194,13 @@ class Checkpointing(TrainerCallback):
         if self.stop_requested or state.global_step == state.max_steps:
             control.should_save = control.should_training_stop = True
 
-    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **parts: Any) -> None:
         session, step = self._session, state.global_step
         self._saved_step = step
         written = Path(args.output_dir) / f"checkpoint-{step}"
         session.manifest.stages = stages = self._stages(step)
         if step == state.max_steps:
-            save_adapter(self._folder, written, step, stages, session.recipe.model)
+            save_trained(self._folder, parts["model"], step, stages, session)
         else:
             save_checkpoint(self._folder, written, step, stages)
             logger.info("Saved a checkpoint after step %d.", step)

@@ -12,16 +12,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from peft import PeftModel
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
 import heldout
 from environments.episodes import Task
 from runs.protocol.manifest import SavedAdapter, Stage
 from runs.protocol.vocabulary import Outcome, Phase
-from training.checkpoints import ADAPTER_WEIGHTS, Checkpoint, Checkpointing, inherit_adapter, last_whole_checkpoint
-from training.policy import why_stock_update
+from training.checkpoints import Checkpoint, Checkpointing, inherit_adapter, last_whole_checkpoint
+from training.policy import why_not_packable
 from training.rollouts import Group, Rollout
+from training.samplers.base import Weights
+from training.samplers.choice import uses_vllm
 from training.session import Harness, Session
 from training.trainer import RolloutTrainer
 from training.workspace import SCRATCH, JobFailure, SamplerFailure, sha256_of
@@ -46,10 +47,10 @@ TRAINER_METRICS = ("loss", "grad_norm", "learning_rate", "kl", "logprob_gap", "c
 
 
 def run_training(session: Session) -> list[dict[str, float]]:
-    """Returns the metrics of each step taken, and leaves the policy's model without an adapter, as it found it."""
+    """Returns the metrics of each step taken, and leaves the policy's model without an adapter."""
     workspace, manifest = session.workspace, session.manifest
     start = _starting_point(session)
-    reason = why_stock_update(session.policy.model.config, session.recipe.trainer)
+    reason = why_not_packable(session.policy.model.config)
     manifest.provenance |= {"update": "trl" if reason else "packed", "update_reason": reason}
     session.save_manifest()
     steps = Steps(session, start)
@@ -60,7 +61,8 @@ def run_training(session: Session) -> list[dict[str, float]]:
     else:
         _train(session, steps, workspace.earlier / start.folder if workspace.earlier and start else None)
     manifest.phases[Phase.TRAINING] = steps.reporter.record()
-    manifest.adapter = SavedAdapter(path=ADAPTER_WEIGHTS, sha256=sha256_of(workspace.outputs / ADAPTER_WEIGHTS))
+    weights = session.recipe.trainer.weights_path
+    manifest.adapter = SavedAdapter(path=weights, sha256=sha256_of(workspace.outputs / weights))
     session.save_manifest()
     return steps.history
 
@@ -79,15 +81,18 @@ def _starting_point(session: Session) -> Checkpoint | None:
 
 
 def _train(session: Session, steps: "Steps", checkpoint: Path | None) -> None:
-    folder, tasks = session.workspace.outputs / SCRATCH / "trainer", session.tasks.training
-    seed, start = session.settings.seed, session.start_adapter
-    trainer = RolloutTrainer(session.policy, session.recipe, tasks, steps.collect, seed, folder, start)
+    folder, settings = session.workspace.outputs / SCRATCH / "trainer", session.settings
+    # In process, the sampler differs only by rounding, and that depends on what else is in its batch.
+    options: dict[str, Any] = {"start": session.start_adapter, "corrects": uses_vllm(session.policy.hardware.device)}
+    trainer = RolloutTrainer(
+        session.policy, session.recipe, settings.steps, steps.collect, settings.seed, folder, **options
+    )
     try:
         steps.train(trainer, checkpoint)
     finally:
         # Steps that will not be taken may have begun their rollouts.
         session.cancel()
-    trainer.model.unload()
+    trainer.release()
 
 
 class Steps(Checkpointing):
@@ -116,7 +121,7 @@ class Steps(Checkpointing):
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._trainer_state = {name: getattr(state, name) for name in TRAINER_STATE_FIELDS}
 
-    def collect(self, model: PeftModel, step: int, *_: object) -> list[Rollout]:
+    def collect(self, model: Weights, step: int) -> list[Rollout]:
         session, settings = self._session, self._session.recipe.trainer
         self._began, self._sampler_idle = time.monotonic(), session.workers.sampler_idle_seconds()
         self.reporter.started(self._tasks(step), self._harnesses(step), settings.samples_per_prompt, step)

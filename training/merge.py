@@ -8,12 +8,14 @@ import sys
 from pathlib import Path
 
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 # Those of the digest in a run's provenance.
 MODEL_SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
 # transformers would fetch and run any kernel on the hub that config.json names.
 NO_KERNELS = {"attn_implementation": None, "experts_implementation": None}
+# The 4-bit weights of the QLoRA paper.
+QLORA = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True}
 
 
 def folder_digest(folder: Path) -> str:
@@ -33,7 +35,13 @@ def merge(inputs: Path, config: dict[str, str], target: Path) -> None:
         Path(os.environ["HELDOUT_FAILURE"]).write_text(sentence, encoding="utf-8")
         sys.exit(sentence)
     options = {"revision": revision, "trust_remote_code": False}
-    model = AutoModelForCausalLM.from_pretrained(base, dtype="auto", use_safetensors=True, **NO_KERNELS, **options)
+    loading = {"dtype": "auto", "use_safetensors": True, **NO_KERNELS, **options}
+    if is_qlora := config.get("method") == "qlora":
+        loading |= {"quantization_config": BitsAndBytesConfig(**QLORA), "device_map": "cpu"}
+    model = AutoModelForCausalLM.from_pretrained(base, **loading)
+    if is_qlora:
+        # The adapter was trained and scored on the rounded weights. Rounding the sum again would lose most of it.
+        model = model.dequantize()
     model = PeftModel.from_pretrained(model, str(inputs / "adapter" / config["adapter"]), torch_device="cpu")
     # Outputs are stored as they appear, and half a model is of no use.
     draft = Path("draft")

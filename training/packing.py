@@ -1,27 +1,35 @@
-"""Packs sequences so that a shared prefix is computed once, and divides a step's rows into micro-batches."""
+"""Divides a step's rows into micro-batches, and packs sequences so that a shared prefix is computed once."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import torch
-from peft import PeftModel
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.attention.bias import causal_lower_right
 from torch.utils.checkpoint import checkpoint
-from transformers import PreTrainedModel
-from trl.trainer.utils import pad
+from transformers import AttentionInterface, PreTrainedModel
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from trl.kernels.chunked_logprob import ChunkedLogProbFunction
 
 from training.rollouts import Row
 
 ROOT = -1
 
-# Bounds the memory that activations need.
-MICRO_BATCH_TOKENS = 1024
+# Bounds the memory that activations need. On a GPU, a micro-batch grows until they take this share of its memory.
+MICRO_BATCH_TOKENS, GPU_SHARE = 1024, 1 / 8
 # A micro-batch may be this many times larger if its rows are mostly a shared prefix, which each would compute again.
 SHARED_PREFIX_FACTOR = 3
 # A micro-batch that is this many times larger uses gradient checkpointing.
 CHECKPOINTING_FACTOR = 1.5
+# Branches that are shorter share one call of attention.
+BLOCK_TOKENS = 96
+# Logits exist for this many tokens of the vocabulary at a time on a GPU, and for this many positions on a CPU.
+VOCABULARY_TILE, POSITION_TILE = 32768, 128
 
 
 class PrefixTree:
@@ -80,6 +88,59 @@ class PrefixTree:
         return (first <= own) & (own < first + torch.tensor(sizes[:-1]))
 
 
+class Blocks:
+    """Attention over a tree, in runs of nodes that each meet only the nodes that they can see.
+
+    Under one mask for the whole tree, every branch would be multiplied with every other.
+    """
+
+    def __init__(self, tree: PrefixTree, dtype: torch.dtype, device: torch.device) -> None:
+        forks = [node for node, parent in enumerate(tree.parents) if node and parent != node - 1]
+        edges = [0]
+        for start, end in pairwise([*forks, len(tree)]):
+            if max(start - edges[-1], end - start) >= BLOCK_TOKENS:
+                edges.append(start)
+        self._sizes, self._masks, seen = [], [], []
+        for start, end in pairwise([*edges, len(tree)]):
+            is_branch = not any(start < fork < end for fork in forks)
+            visible = tree.visibility([end - 1] if is_branch else range(start, end))
+            keys = visible.any(0).nonzero()[:, 0]
+            if is_branch and (device.type == "cuda" or len(keys) == end - start):
+                # Flash attention takes this, and no other mask.
+                self._masks.append(causal_lower_right(end - start, len(keys)))
+            else:
+                visible = keys <= torch.arange(start, end)[:, None] if is_branch else visible[:, keys]
+                # As numbers, or every layer would keep a converted copy of its own for the backward pass.
+                self._masks.append(torch.where(visible, 0, -torch.inf).to(device, dtype))
+            self._sizes.append(end - start)
+            seen.append(keys)
+        self._keys, self._widths = torch.cat(seen).to(device), [len(keys) for keys in seen]
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        """From (1, heads, nodes, width) to (1, nodes, heads, width)."""
+        # Autocast leaves the rotated queries and keys in float32 where the weights are.
+        queries = query.to(value.dtype).split(self._sizes, 2)
+        keys, values = (self._gathered(each.to(value.dtype), query.size(1)) for each in (key, value))
+        attend = partial(functional.scaled_dot_product_attention, scale=scale, enable_gqa=query.is_cpu)
+        parts = zip(queries, keys, values, self._masks, strict=True)
+        return torch.cat([attend(*part).transpose(1, 2) for part in parts], 1)
+
+    def _gathered(self, states: Tensor, heads: int) -> Iterator[Tensor]:
+        rows = states[0].transpose(0, 1).index_select(0, self._keys)
+        # On a GPU, the kernel that takes a mask needs a key head for each query head.
+        rows = rows if rows.is_cpu else rows.repeat_interleave(heads // rows.size(1), 1)
+        return (part.transpose(0, 1)[None] for part in rows.split(self._widths))
+
+
+def _attention(module: nn.Module, *states: Tensor, blocks: Blocks | None = None, **options: Any) -> tuple[Tensor, None]:
+    if blocks is None:
+        return sdpa_attention_forward(module, *states, **options)
+    return blocks.attend(states[0], states[1], states[2], options["scaling"]), None
+
+
+AttentionInterface.register("sdpa", _attention)
+
+
 def packed_logprobs(
     model: PreTrainedModel, input_ids: Tensor, present: Tensor, scored: Tensor, temperature: float
 ) -> Tensor:
@@ -95,75 +156,98 @@ def packed_logprobs(
         path = tree.add(ids[row_present][: max(targets, default=0)].tolist())
         predictors += [path[target - 1] for target in targets]
     device = input_ids.device
-    # As numbers, or every layer would keep a converted copy of its own for the backward pass.
-    mask = torch.zeros((len(tree), len(tree)), dtype=model.dtype, device=device)
-    mask.masked_fill_(~tree.visibility().to(device), -torch.inf)
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else model.dtype
     hidden_states = model.base_model(
         input_ids=torch.tensor([tree.tokens], device=device),
         position_ids=torch.tensor([tree.positions], device=device),
-        attention_mask=mask[None, None],
+        blocks=Blocks(tree, dtype, device),
+        # An attention that ignored the blocks would fail on this, and not mix the sequences.
+        attention_mask=torch.empty((0, 0, 0, 0), device=device),
         use_cache=False,
     ).last_hidden_state[0]
-    nodes, node_of_target = torch.tensor(predictors, device=device).unique(return_inverse=True)
-    logits = model.get_output_embeddings()(hidden_states[nodes] / temperature)
-    chosen = logits.log_softmax(-1, dtype=torch.float32)[node_of_target, input_ids[scored]]
-    return chosen.new_zeros(input_ids.shape).masked_scatter(scored, chosen)
+    pairs = torch.stack([torch.tensor(predictors, device=device), input_ids[scored]])
+    (nodes, tokens), pair_of_target = pairs.unique(dim=1, return_inverse=True)
+    chosen = _logprobs(hidden_states[nodes], model.get_output_embeddings().weight, tokens, temperature)
+    return chosen.new_zeros(input_ids.shape).masked_scatter(scored, chosen[pair_of_target])
+
+
+def _logprobs(hidden: Tensor, head: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+    """In tiles. Whole logits would take 1.7 MiB for each token, at a vocabulary of 152,000."""
+    if head.requires_grad or not head.is_cpu:
+        return ChunkedLogProbFunction.apply(hidden, head, None, tokens, temperature, VOCABULARY_TILE, None, 1.0, ())[0]
+    # TRL's tiles are slow without Triton. With a frozen head, each tile's gradient can be found while it is at hand.
+    values, slopes = [], []
+    with torch.no_grad():
+        for states, wanted in zip(hidden.split(POSITION_TILE), tokens[:, None].split(POSITION_TILE), strict=True):
+            logprobs = functional.linear(states, head).float().div_(temperature).log_softmax(-1)
+            values.append(logprobs.gather(1, wanted))
+            if hidden.requires_grad:
+                slopes.append(logprobs.exp_().scatter_(1, wanted, values[-1].expm1()) @ head)
+    change = ((hidden.detach() - hidden).float() * torch.cat(slopes)).sum(-1) / temperature if slopes else 0
+    return torch.cat(values)[:, 0] + change
 
 
 @dataclass
 class MicroBatch:
     rows: list[Row] = field(default_factory=list)
-    advantages: list[float] = field(default_factory=list)
+    # Where each is among the rows that were divided.
+    places: list[int] = field(default_factory=list)
+    # The tokens that are computed.
     size: int = 0
+    is_long: bool = False
+    # 0 for a copy that only keeps a process in step with the others.
+    weight: float = 1
 
-    @property
-    def is_long(self) -> bool:
-        return self.size > CHECKPOINTING_FACTOR * MICRO_BATCH_TOKENS
+    def tensors(self, pad_id: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+        """The tokens, which of them are no padding, and which were sampled."""
 
-    def columns(self, pad_id: int, device: torch.device) -> dict[str, Tensor]:
-        """As TRL's loss takes them."""
+        def padded(values: list[list[int]], fill: int = 0) -> Tensor:
+            tensors = [torch.tensor(each) for each in values]
+            return nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=fill).to(device)
 
-        def padded(values: list[list[int]] | list[list[float]], fill: int = 0, side: str = "right") -> Tensor:
-            return pad([torch.tensor(each) for each in values], padding_value=fill, padding_side=side).to(device)
-
-        return {
-            "prompt_ids": padded([row.prompt_ids for row in self.rows], pad_id, "left"),
-            "prompt_mask": padded([[1] * len(row.prompt_ids) for row in self.rows], side="left"),
-            "completion_ids": padded([row.completion_ids for row in self.rows], pad_id),
-            "completion_mask": padded([[1] * len(row.completion_ids) for row in self.rows]),
-            "tool_mask": padded([row.loss_mask for row in self.rows]),
-            "sampling_per_token_logps": padded([row.logprobs for row in self.rows]),
-            "advantages": torch.tensor(self.advantages, device=device),
-        }
+        return (
+            padded([row.token_ids for row in self.rows], pad_id),
+            padded([[1] * len(row.token_ids) for row in self.rows]) > 0,
+            padded([[0] * len(row.prompt_ids) + row.loss_mask for row in self.rows]) > 0,
+        )
 
 
-def micro_batches(rows: Sequence[tuple[Row, float]], packed: bool) -> Iterator[MicroBatch]:
-    """Each row comes with its rollout's advantage. Packed rows count a shared prefix once."""
-    current, tree = MicroBatch(), PrefixTree()
-    for row, advantage in rows:
+def micro_batch_tokens(model: PreTrainedModel) -> int:
+    """It follows the GPU's size and not what is free, so that a run is repeatable."""
+    if model.device.type != "cuda":
+        return MICRO_BATCH_TOKENS
+    config = model.config.get_text_config()
+    # About what a token keeps for the backward pass, in bytes.
+    kept = config.num_hidden_layers * (48 * config.hidden_size + 12 * getattr(config, "intermediate_size", 0))
+    return max(MICRO_BATCH_TOKENS, int(GPU_SHARE * torch.cuda.get_device_properties(model.device).total_memory / kept))
+
+
+def micro_batches(rows: Sequence[Row], packed: bool, limit: int) -> Iterator[MicroBatch]:
+    """Packed rows count a shared prefix once, and others count their padding."""
+    current, tree, width = MicroBatch(), PrefixTree(), 0
+    for place, row in enumerate(rows):
         tokens = row.token_ids
-        growth = tree.growth(tokens)
+        growth, width = tree.growth(tokens), max(width, len(tokens))
         shared = len(tokens) - growth
-        worth_sharing = shared > max(growth, MICRO_BATCH_TOKENS / 2)
-        room = shared + SHARED_PREFIX_FACTOR * MICRO_BATCH_TOKENS if worth_sharing else MICRO_BATCH_TOKENS
-        if current.rows and current.size + growth > room:
+        room = shared + SHARED_PREFIX_FACTOR * limit if shared > max(growth, limit / 2) else limit
+        size = current.size + growth if packed else width * (len(current.rows) + 1)
+        if current.rows and size > room:
             yield current
-            current, tree, growth = MicroBatch(), PrefixTree(), len(tokens)
+            current, tree, width, size = MicroBatch(), PrefixTree(), len(tokens), len(tokens)
         if packed:
             tree.add(tokens)
         current.rows.append(row)
-        current.advantages.append(advantage)
-        current.size += growth
+        current.places.append(place)
+        current.size, current.is_long = size, size > CHECKPOINTING_FACTOR * limit
     if current.rows:
         yield current
 
 
 @contextmanager
-def gradient_checkpointing(model: PeftModel) -> Iterator[None]:
-    base = model.get_base_model()
-    if not base.supports_gradient_checkpointing:
+def gradient_checkpointing(model: PreTrainedModel, wanted: bool) -> Iterator[None]:
+    if not (wanted and model.supports_gradient_checkpointing):
         yield
         return
-    base._set_gradient_checkpointing(True, partial(checkpoint, use_reentrant=False))
+    model._set_gradient_checkpointing(True, partial(checkpoint, use_reentrant=False))
     yield
-    base._set_gradient_checkpointing(False)
+    model._set_gradient_checkpointing(False)

@@ -15,7 +15,7 @@ from jinja2 import TemplateError
 
 from recipes.compile import QUALIFICATION_PATH, JobRequest, QualificationReport
 from recipes.definition import StartingAdapter, WarmStart
-from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, prune_checkpoints
+from training.checkpoints import prune_checkpoints
 from training.download import model_digest
 from training.hardware import claim_hardware
 from training.harnesses import open_harness_drivers
@@ -65,7 +65,7 @@ def _run(
     model = request.recipe.model
     digest = model_digest(model, folder, request.model_digest)
     with ExitStack() as opened:
-        policy = load_policy(folder, claim_hardware())
+        policy = load_policy(folder, claim_hardware(), request.tuned_recipe.trainer.method)
         sampler = opened.enter_context(closing(_sampler(request, workspace.candidate, workspace.outputs, policy)))
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
         session = opened.enter_context(closing(Session(request, workspace, tasks, policy, sampler)))
@@ -135,7 +135,7 @@ def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
 def _start_from(session: Session, adapter: StartingAdapter) -> None:
     """The earlier run's stages become this run's first, so that the leak check sees what it was trained on."""
     outputs = input_folder("adapter")
-    weights = outputs / ADAPTER_WEIGHTS
+    weights = outputs / session.recipe.trainer.weights_path
     if not weights.is_file() or sha256_of(weights) != adapter.sha256:
         raise JobFailure(f"The adapter of run {adapter.run} is not the one that the recipe names.")
-    session.start_adapter, session.manifest.stages = outputs / ADAPTER, earlier_stages(adapter)
+    session.start_adapter, session.manifest.stages = weights.parent, earlier_stages(adapter)

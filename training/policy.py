@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
-from recipes.definition import Trainer
 from training.hardware import Hardware
+from training.merge import QLORA
 from training.workspace import JobFailure
 
 # Left unset, transformers would ask on the terminal whether to run a repository's code, and would fetch and run any
@@ -38,12 +46,24 @@ class Policy:
         return getattr(self.model.config, "max_position_embeddings", None) or self.tokenizer.model_max_length
 
 
-def load_policy(folder: Path, hardware: Hardware) -> Policy:
+def load_model(folder: Path, **options: Any) -> PreTrainedModel:
+    return AutoModelForCausalLM.from_pretrained(folder, use_safetensors=True, **OWN_CODE_ONLY, **options)
+
+
+def _in_4_bits(folder: Path, hardware: Hardware) -> PreTrainedModel:
+    config = BitsAndBytesConfig(**QLORA, bnb_4bit_compute_dtype=hardware.dtype)
+    model = load_model(folder, dtype=hardware.dtype, quantization_config=config, device_map={"": hardware.device})
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            # It would repack the weights for inference, after which they cannot be trained through.
+            layer.support_avx512bf16_for_cpu = False
+    return model
+
+
+def load_policy(folder: Path, hardware: Hardware, method: str = "lora") -> Policy:
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        model = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=hardware.dtype, use_safetensors=True, **OWN_CODE_ONLY
-        )
+        model = _in_4_bits(folder, hardware) if method == "qlora" else load_model(folder, dtype=hardware.dtype)
     except (OSError, ValueError, SafetensorError) as error:
         cause = "It needs code of its own, which Heldout never runs" if "trust_remote_code" in str(error) else error
         raise JobFailure(f"The model could not be loaded. {str(cause).splitlines()[0][:300].rstrip('.')}.") from error
@@ -59,10 +79,3 @@ def why_not_packable(config: PreTrainedConfig) -> str | None:
     if config.model_type not in PACKABLE_MODELS:
         return f"Packed sequences have not been checked for {config.model_type} models."
     return None
-
-
-def why_stock_update(config: PreTrainedConfig, settings: Trainer) -> str | None:
-    """Why the update must be TRL's own. None where the packed one gives the same numbers."""
-    if settings.kl_coefficient:
-        return "The KL term gives every token a gradient, so nothing can be skipped."
-    return why_not_packable(config)

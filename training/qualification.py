@@ -1,16 +1,18 @@
 """The checks of a recipe's small run. A fault that would make results wrong blocks it, and others only warn."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 
 from safetensors.torch import load_file
+from torch import Tensor
 
 from environments.check import Finding, check_environment, learnable
 from recipes.compile import QualificationCheck
 from recipes.definition import round_limit
 from training.adapters import lora_config, weights_under
-from training.checkpoints import ADAPTER_WEIGHTS
+from training.policy import load_model
 from training.rollouts import Rollout
 from training.samplers.base import sample_within
 from training.session import Session
@@ -114,21 +116,30 @@ def _check_of(finding: Finding) -> QualificationCheck:
     return QualificationCheck(name=finding.name, passed=passed, detail=finding.detail, blocking=blocking)
 
 
-def _update(session: Session) -> QualificationCheck:
-    weights = load_file(session.workspace.outputs / ADAPTER_WEIGHTS)
+def _moves(session: Session) -> Iterator[Tensor]:
+    if session.recipe.trainer.method == "full":
+        # Evaluation has left the saved weights in the policy's model.
+        model = session.policy.model
+        first = load_model(session.start_adapter or session.policy.folder, dtype=model.dtype)
+        return (now.cpu().float() - then for now, then in zip(model.parameters(), first.parameters(), strict=True))
+    weights = load_file(session.workspace.outputs / session.recipe.trainer.weights_path)
     start = weights_under(lora_config(session.recipe), session.start_adapter) if session.start_adapter else {}
     # LoRA's second matrices start at zero, unless an adapter is continued.
-    moves = [tensor.float() - start.get(name, 0) for name, tensor in weights.items() if "lora_B" in name]
-    change = math.hypot(*(move.norm().item() for move in moves))
+    return (tensor.float() - start.get(name, 0) for name, tensor in weights.items() if "lora_B" in name)
+
+
+def _update(session: Session) -> QualificationCheck:
+    change = math.hypot(*(move.norm().item() for move in _moves(session)))
+    what = session.recipe.trainer.weights_folder
     made_up = "made_up_rewards_in_step" in session.manifest.provenance
     if change == 0:
-        detail = "The adapter did not change. No group had both a better and a worse attempt to learn from."
+        detail = f"The {what} did not change. No group had both a better and a worse attempt to learn from."
     else:
-        detail = f"The saved adapter moved by a norm of {change:.3g} in {session.settings.steps} steps."
+        detail = f"The saved {what} moved by a norm of {change:.3g} in {session.settings.steps} steps."
         detail += " No group's rewards differed, so the last step was given made-up ones." * made_up
     # Made-up rewards cancel out where a group's attempts are all the same.
     blocking = not (made_up and change == 0)
-    name = "An update changes the adapter"
+    name = f"An update changes the {what}"
     return QualificationCheck(name=name, passed=0 < change < math.inf, detail=detail, blocking=blocking)
 
 

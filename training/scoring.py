@@ -10,7 +10,7 @@ from runs.protocol.manifest import Conditions
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
 from training.adapters import sampling_with
-from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, SavedBaseline, saved_baseline
+from training.checkpoints import SavedBaseline, saved_baseline
 from training.reporter import Event, PhaseReporter
 from training.samplers.candidate import CandidateSampler
 from training.session import Session
@@ -47,10 +47,10 @@ def run_baseline(session: Session) -> None:
 
 
 def run_evaluation(session: Session) -> None:
-    """Scores the adapter that a user would download, and not the weights that training left in memory."""
-    loaded = sha256_of(session.workspace.outputs / ADAPTER_WEIGHTS)
+    """Scores the weights that a user would download, and not those that training left in memory."""
+    loaded = sha256_of(session.workspace.outputs / session.recipe.trainer.weights_path)
     reporter = session.reporter(Phase.EVALUATION)
-    with sampling_with(session, session.workspace.outputs / ADAPTER):
+    with sampling_with(session, session.workspace.outputs / session.recipe.trainer.weights_folder):
         score(session, reporter, step=session.settings.steps)
     _close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)
 
@@ -99,6 +99,7 @@ def conditions(session: Session) -> Conditions:
             "batch": BATCH[hardware.device],
             "hardware": hardware.name,
             "dtype": hardware.dtype_name,
+            **({"quantization": "nf4"} if session.recipe.trainer.method == "qlora" else {}),
             "runtime": digest_of([provenance["libraries"], provenance["source_digest"]]),
             **({"processes": hardware.processes} if hardware.processes > 1 else {}),
             **sandbox,

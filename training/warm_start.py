@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from datasets import Dataset
 from peft import PeftModel
 from pydantic import ValidationError
 from torch import Tensor
-from transformers import PrinterCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerControl, TrainerState, TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
 import heldout
@@ -21,10 +21,10 @@ from recipes.definition import DATASET_NAME, WARM_START_FOLDER, Example, Recipe,
 from runs.protocol.manifest import ResultRow, SavedAdapter, Stage, WarmStartRecord
 from runs.protocol.vocabulary import Outcome, Phase
 from training import checkpoints
-from training.adapters import lora_config, sampling_with
-from training.checkpoints import ADAPTER, ADAPTER_WEIGHTS, Checkpoint, Checkpointing, SavedBaseline, StepwiseTrainer
+from training.adapters import sampling_with
+from training.checkpoints import Checkpoint, Checkpointing, SavedBaseline, StepwiseTrainer
 from training.demonstrations import gather_examples, inherited_examples, rows_of
-from training.packing import gradient_checkpointing, micro_batches, packed_logprobs
+from training.packing import gradient_checkpointing, micro_batch_tokens, micro_batches, packed_logprobs
 from training.policy import Policy, why_not_packable
 from training.reporter import Event, PhaseReporter
 from training.rollouts import Row
@@ -83,14 +83,7 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
 
     def __init__(self, policy: Policy, recipe: Recipe, rows: Sequence[Row], config: SFTConfig) -> None:
         self._packed = why_not_packable(policy.model.config) is None
-        super().__init__(
-            model=policy.model,
-            processing_class=policy.tokenizer,
-            args=config,
-            peft_config=lora_config(recipe),
-            train_dataset=labelled(rows),
-        )
-        self.remove_callback(PrinterCallback)
+        super().__init__(policy, recipe, args=config, train_dataset=labelled(rows))
 
     def training_step(self, model: PeftModel, inputs: dict[str, Tensor], num_items_in_batch: object = None) -> Tensor:
         model.train()
@@ -102,11 +95,12 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
 
     def add_gradient(self, rows: Sequence[Padded], tokens: int) -> Tensor:
         loss, divisor = torch.zeros((), device=self.args.device), torch.tensor(tokens, device=self.args.device)
-        for each in micro_batches([(Row(_sequence(row)), 0) for row in rows], self._packed):
-            chosen, rows = rows[: len(each.rows)], rows[len(each.rows) :]
+        limit = micro_batch_tokens(self.policy_model)
+        for each in micro_batches([Row(_sequence(row)) for row in rows], self._packed, limit):
+            chosen = [rows[place] for place in each.places]
             width = max(len(row.token_ids) for row in each.rows)
             batch = {name: torch.tensor([row[name][:width] for row in chosen]) for name in chosen[0]}
-            with gradient_checkpointing(self.model) if each.is_long else nullcontext():
+            with gradient_checkpointing(self.policy_model, each.is_long):
                 batch_loss = self.compute_loss(self.model, self._prepare_inputs(batch), num_items_in_batch=divisor)
                 self.accelerator.backward(batch_loss)
             loss += batch_loss.detach()
@@ -119,7 +113,7 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         present, scored = inputs["attention_mask"] > 0, inputs["labels"] != IGNORED
         with self.accelerator.autocast():
-            logprobs = packed_logprobs(model.get_base_model(), inputs["input_ids"], present, scored, temperature=1)
+            logprobs = packed_logprobs(self.policy_model, inputs["input_ids"], present, scored, temperature=1)
         return -logprobs.sum() / num_items_in_batch
 
 
@@ -128,12 +122,12 @@ def _sequence(example: Padded) -> list[int]:
 
 
 def train_warm_start(session: Session, plan: WarmStart) -> None:
-    """Leaves the adapter that GRPO continues, and the policy's model as it found it."""
+    """Leaves the weights that GRPO continues."""
     folder, earlier = session.workspace.outputs / WARM_START_FOLDER, _earlier(session)
     examples = inherited_examples(session, plan, earlier / DATASET_NAME) if earlier else gather_examples(session, plan)
     _save_dataset(session, examples)
     start = checkpoints.last_whole_checkpoint(earlier) if earlier else None
-    if earlier and start and start.folder == ADAPTER:
+    if earlier and start and start.folder == session.recipe.trainer.weights_folder:
         logger.info("Warm start: taken over from run %s.", start.stages[-1].run_id)
         checkpoints.inherit_adapter(folder, earlier, start)
         session.manifest.stages = start.stages
@@ -143,7 +137,7 @@ def train_warm_start(session: Session, plan: WarmStart) -> None:
         _train(session, plan, examples, start, earlier / start.folder if earlier and start else None)
         checkpoints.prune_checkpoints(folder, kept=1)
     shutil.rmtree(folder / SCRATCH)
-    session.start_adapter = folder / ADAPTER
+    session.start_adapter = folder / session.recipe.trainer.weights_folder
     session.save_manifest()
 
 
@@ -160,11 +154,12 @@ def score_warm_start(session: Session) -> None:
     ]
     with (folder / DATASET_NAME).open("rb") as lines:
         examples = sum(1 for _ in lines)
+    weights = session.recipe.trainer.weights_path
     manifest.warm_start = WarmStartRecord(
         run_id=scored.run_id,
         examples=examples,
         dataset_sha256=sha256_of(folder / DATASET_NAME),
-        adapter=SavedAdapter(path=f"{WARM_START_FOLDER}/{ADAPTER_WEIGHTS}", sha256=sha256_of(folder / ADAPTER_WEIGHTS)),
+        adapter=SavedAdapter(path=f"{WARM_START_FOLDER}/{weights}", sha256=sha256_of(folder / weights)),
         conditions=scored.conditions,
         results=results,
     )
@@ -198,7 +193,7 @@ def _train(
     )
     trainer = RowTrainer(session.policy, session.recipe, rows, config)
     SupervisedSteps(session, examples, start).train(trainer, checkpoint)
-    trainer.model.unload().eval()
+    trainer.release()
 
 
 class SupervisedSteps(Checkpointing):
@@ -237,7 +232,7 @@ class _Unreported(PhaseReporter):
 
 
 def _attempts(session: Session) -> list[Event]:
-    with sampling_with(session, session.workspace.outputs / WARM_START_FOLDER / ADAPTER):
+    with sampling_with(session, session.workspace.outputs / WARM_START_FOLDER / session.recipe.trainer.weights_folder):
         return score(session, _Unreported(Phase.EVALUATION, session.settings.traces), step=None)
 
 

@@ -1,5 +1,10 @@
 """Our trainer against the stock GRPOTrainer, on the same rollouts."""
 
+from dataclasses import replace
+from functools import partial
+from typing import get_args
+from unittest.mock import patch
+
 import pytest
 import torch
 from datasets import Dataset
@@ -7,8 +12,8 @@ from peft import get_peft_model
 from transformers import TrainerCallback
 from trl import GRPOTrainer
 
-from environments.episodes import Judgement, Task
-from recipes.definition import find_recipe
+from environments.episodes import Judgement, Reply, Task
+from recipes.definition import Correction, LossType, find_recipe
 from runs.protocol.vocabulary import Outcome
 from tests.training.tiny import CPU, END, randomise_adapter, tiny_policy, tiny_recipe
 from training import packing
@@ -37,48 +42,71 @@ class Recorder(TrainerCallback):
         self.logs += [logs] if "loss" in logs else []
 
 
+def claimed(tokens):
+    """A sampler's log-probabilities. Against a tiny model's, some ratios are clipped at either end and some are not."""
+    return [-2.4 - 0.3 * (token % 5) if token > 0 else 0.0 for token in tokens]
+
+
 def attempts_of(groups):
     return [(group, prompt, *attempt) for group, (prompt, attempts) in enumerate(groups) for attempt in attempts]
 
 
-def ours(policy, recipe, steps, folder, rows_of=lambda row: [row], start=None):
-    def collect(model, step, tasks):
+def ours(policy, recipe, steps, folder, rows_of=lambda row: [row], start=None, sampler="exact"):
+    def collect(model, step):
         rollouts = []
         for group, prompt, tokens, reward in attempts_of(steps[step - 1]):
-            row = Row(prompt, [abs(each) for each in tokens], [int(each > 0) for each in tokens], [0.0] * len(tokens))
+            row = Row(prompt, [abs(each) for each in tokens], [int(each > 0) for each in tokens], claimed(tokens))
             judgement = Judgement(Outcome.ERROR if reward is None else Outcome.SCORED, reward, None, "")
-            rollouts.append(Rollout(tasks[group], group, judgement, rows_of(row) if tokens else [], [], None))
+            reply = Reply("", truncated=tokens[-1:] != [END])
+            rollout = Rollout(Task(str(group), ""), group, judgement, rows_of(row) if tokens else [], [], reply)
+            rollouts.append(replace(rollout, policy_version=step - 1 - (sampler == "stale")))
         return rollouts
 
-    tasks = [Task(str(number), "") for number in range(len(steps) * len(steps[0]))]
-    return RolloutTrainer(policy, recipe, tasks, collect, 0, folder, start)
+    torch.manual_seed(0)
+    return RolloutTrainer(policy, recipe, len(steps), collect, 0, folder, start, corrects=sampler != "exact")
 
 
-def stock(policy, recipe, steps, folder):
+class Stock(GRPOTrainer):
+    """TRL's own, told what it would be told by a vLLM, or by an earlier policy."""
+
+    sampler = "exact"
+
+    def _compute_loss(self, model, inputs):
+        if self.sampler == "stale":
+            inputs = inputs | {"old_per_token_logps": inputs["sampling_per_token_logps"]}
+        with patch.object(self, "use_vllm", self.sampler != "exact"):
+            return super()._compute_loss(model, inputs)
+
+
+def stock(policy, recipe, steps, folder, sampler="exact"):
     def roll_out(prompts, trainer):
         attempts = attempts_of(steps[trainer.state.global_step])
         return {
             "prompt_ids": [prompt for _, prompt, _, _ in attempts],
             "completion_ids": [[abs(each) for each in tokens] or [END] for _, _, tokens, _ in attempts],
             "env_mask": [[int(each > 0) for each in tokens] or [0] for _, _, tokens, _ in attempts],
-            "logprobs": None,
+            "logprobs": [claimed(tokens) or [0.0] for _, _, tokens, _ in attempts],
             "given": [reward for *_, reward in attempts],
         }
 
-    return GRPOTrainer(
+    torch.manual_seed(0)
+    trainer = Stock(
         model=policy.model,
         processing_class=policy.tokenizer,
         args=grpo_config(recipe, CPU, len(steps), 0, folder, pad_to_multiple_of=None),
-        peft_config=lora_config(recipe),
+        peft_config=None if recipe.trainer.method == "full" else lora_config(recipe, policy.model),
         train_dataset=Dataset.from_dict({"prompt": ["?"] * len(steps) * len(steps[0])}),
         rollout_func=roll_out,
         reward_funcs=lambda given, **_: given,
     )
+    trainer.sampler = sampler
+    return trainer
 
 
 def trained(trainer, adapter_size=0.05):
     recorder = Recorder()
-    randomise_adapter(trainer.model, size=adapter_size)
+    if adapter_size:
+        randomise_adapter(trainer.model, size=adapter_size)
     trainer.add_callback(recorder)
     trainer.args.save_strategy = "no"
     trainer.train()
@@ -103,6 +131,10 @@ def assert_same_training(actual, expected):
         ("qwen3", {}, 2),
         ("llama", {"kl_coefficient": 0.1}, 24),
         ("lfm2", {}, 24),
+        ("llama", {"scale_rewards": "batch", "max_grad_norm": 0.05, "lr_scheduler_type": "cosine"}, 24),
+        ("llama", {"scale_rewards": "none", "weight_decay": 0.5, "warmup_steps": 2}, 24),
+        *(("llama", {"mask_truncated_completions": True, "loss_type": loss}, 12) for loss in ("dapo", "grpo")),
+        ("qwen2", {"method": "full", "learning_rate": 1e-5}, 12),
     ],
 )
 def test_loss_gradients_and_weights_equal_stock_trls(kind, settings, tokens_per_pass, tmp_path, monkeypatch):
@@ -117,28 +149,76 @@ def test_loss_gradients_and_weights_equal_stock_trls(kind, settings, tokens_per_
 def a_row_for_each_token(row):
     """As from a harness whose turns never join."""
     return [
-        Row(row.token_ids[: len(row.prompt_ids) + place], [token], [1], [0.0])
+        Row(row.token_ids[: len(row.prompt_ids) + place], [token], [1], [row.logprobs[place]])
         for place, token in enumerate(row.completion_ids)
         if row.loss_mask[place]
     ]
 
 
-@pytest.mark.parametrize("settings", [{}, {"kl_coefficient": 0.1}])
-def test_a_rollout_in_several_rows_weighs_what_it_does_in_one(settings, tmp_path):
-    def split_the_long_ones(row):
-        return a_row_for_each_token(row) if len(row.completion_ids) > 3 else [row]
+def split_the_long_ones(row):
+    return a_row_for_each_token(row) if len(row.completion_ids) > 3 else [row]
 
-    recipe = tiny_recipe(**settings)
-    actual = trained(ours(tiny_policy(), recipe, [MIXED], tmp_path, split_the_long_ones))
-    assert_same_training(actual, trained(stock(tiny_policy(), recipe, [MIXED], tmp_path)))
+
+@pytest.mark.parametrize(
+    ("sampler", "settings"),
+    [
+        *((sampler, {"loss_type": loss}) for loss in get_args(LossType) for sampler in ("vllm", "stale")),
+        *(("vllm", {"vllm_importance_sampling_mode": mode}) for mode in get_args(Correction)[1:]),
+        ("stale", {"loss_type": "grpo", "importance_sampling_level": "sequence", "kl_coefficient": 0.1}),
+        ("stale", {"loss_type": "luspo", "importance_sampling_level": "sequence", "epsilon": 0.1}),
+        ("stale", {"epsilon_high": 0.6}),
+        ("exact", {"kl_coefficient": 0.1}),
+    ],
+    ids=str,
+)
+def test_every_loss_equals_stock_trls_though_rollouts_span_rows_and_passes(sampler, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "MICRO_BATCH_TOKENS", 7)
+    makers, recipe = (partial(ours, rows_of=split_the_long_ones), stock), tiny_recipe(**settings)
+    assert_same_training(*(trained(make(tiny_policy(), recipe, [MIXED], tmp_path, sampler=sampler)) for make in makers))
+
+
+@pytest.mark.parametrize("block_tokens", [1, 3])
+def test_attention_in_blocks_changes_nothing(block_tokens, tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "BLOCK_TOKENS", block_tokens)
+    monkeypatch.setattr(packing, "POSITION_TILE", 3)
+    assert_same_training(*(trained(make(tiny_policy(), tiny_recipe(), [MIXED], tmp_path)) for make in (ours, stock)))
+
+
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_the_kl_term_is_against_the_starting_weights(method, tmp_path):
+    recipe = tiny_recipe(method=method, kl_coefficient=0.5, learning_rate=1e-3, max_grad_norm=0)
+    # Stock TRL loads its reference from the model's folder.
+    policy = tiny_policy()
+    policy.model.save_pretrained(tmp_path / "base"), policy.tokenizer.save_pretrained(tmp_path / "base")
+    actual, expected = (
+        trained(make(load_policy(tmp_path / "base", CPU), recipe, [MIXED, [NO_CONTRAST] * 4], tmp_path), None)
+        for make in (ours, stock)
+    )
+    assert actual.logs[1]["kl"] == pytest.approx(expected.logs[1]["kl"], rel=0.01) != 0
+    assert (actual.gradients[1] - expected.gradients[1]).norm() < 0.01 * expected.gradients[1].norm()
+
+
+def test_a_warm_up_applies_to_the_constant_schedule_and_steps_with_no_contrast_can_be_skipped(tmp_path):
+    recipe = tiny_recipe(warmup_steps=2, learning_rate=1e-3, skip_steps_without_contrast=True)
+    trainer = ours(tiny_policy(), recipe, [MIXED, MIXED, [NO_CONTRAST] * 4], tmp_path)
+    weights = []
+    trainer.add_callback(recorder := TrainerCallback())
+    recorder.on_step_end = lambda *_, **__: weights.append(torch.nn.utils.parameters_to_vector(trainer.trained))
+    trainer.train()
+    assert [log["learning_rate"] for log in trainer.state.log_history[:3]] == [0, 5e-4, 1e-3]
+    assert not weights[0].equal(weights[1]) and weights[1].equal(weights[2])
 
 
 def test_a_prompt_longer_than_a_pass_is_still_computed_once_for_its_group():
     prompt = list(range(1500))
-    rows = [(Row(prompt, [attempt] * 100, [1] * 100, [0.0] * 100), 1.0) for attempt in range(8)]
-    other = (Row(prompt[::-1], [0], [1], [0.0]), 1.0)
-    found = [(len(each.rows), each.size, each.is_long) for each in packing.micro_batches([*rows, other], packed=True)]
-    assert found == [(8, 2300, True), (1, 1501, False)]
+    rows = [Row(prompt, [attempt] * 100) for attempt in range(8)]
+    batches = packing.micro_batches([*rows, Row(prompt[::-1], [0])], packed=True, limit=1024)
+    assert [(len(each.rows), each.size, each.is_long) for each in batches] == [(8, 2300, True), (1, 1501, False)]
+
+
+def test_rows_that_are_not_packed_count_their_padding():
+    rows = [Row([1] * length) for length in (900, 10, 10, 10)]
+    assert [each.places for each in packing.micro_batches(rows, packed=False, limit=1024)] == [[0], [1, 2, 3]]
 
 
 def test_training_continues_an_adapter_of_lower_rank_and_keeps_close_to_it(tmp_path):
@@ -168,10 +248,10 @@ def test_the_real_models_loss_and_gradients_equal_stock_trls(real_model_folder, 
 
 def test_the_update_computes_each_useful_prefix_once_and_nothing_else(tmp_path, monkeypatch):
     packed, original = [], PrefixTree.visibility
-    monkeypatch.setattr(PrefixTree, "visibility", lambda tree: packed.append(tree.tokens) or original(tree))
+    monkeypatch.setattr(PrefixTree, "visibility", lambda tree, *a: packed.append(tree.tokens) or original(tree, *a))
     recipe, steps = tiny_recipe(prompts_per_step=2), [[DUPLICATES, NO_CONTRAST], [NO_CONTRAST] * 2]
     logs = trained(ours(tiny_policy(), recipe, steps, tmp_path)).logs
     assert packed == [[5, 6, 7, 8, 9, 10, 11, 12, 13, 14]]
-    # These rollouts claim a probability of 1 for every token, as a sampler on other weights might.
-    assert logs[0]["logprob_gap"] > 1
+    # These rollouts' log-probabilities are made up, as those of a sampler on other weights would seem.
+    assert logs[0]["logprob_gap"] > 0.3
     assert "logprob_gap" not in logs[1]
