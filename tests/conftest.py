@@ -1,6 +1,7 @@
 import pytest
 from django.conf import settings
 
+import training  # noqa: F401 - before any test imports TRL, it keeps bitsandbytes from fetching code.
 from runs.runtimes.processes import freeze_gc
 
 pytest.register_assert_rewrite("tests.support")

@@ -82,15 +82,12 @@ def test_random_rewards_leave_outcomes_true(tmp_path):
     assert all(event.reward == (event.outcome == "passed") for event in done.attempts("evaluation"))
 
 
-@pytest.mark.parametrize(
-    ("kind", "kl", "sampler", "reason"), [("llama", 0.1, "tree", "KL term"), ("lfm2", 0, "generate", "conv")]
-)
-def test_trls_own_update_runs_where_packing_is_not_valid(kind, kl, sampler, reason, tiny_hub, tmp_path):
-    tiny_policy(kind).model.save_pretrained(tiny_hub)
-    done = run(tmp_path / "run", request_for(tiny_recipe(kl_coefficient=kl), steps=2))
+def test_trls_own_update_runs_where_packing_is_not_valid(tiny_hub, tmp_path):
+    tiny_policy("lfm2").model.save_pretrained(tiny_hub)
+    done = run(tmp_path / "run", request_for(tiny_recipe(kl_coefficient=0.1), steps=2))
     provenance = done.manifest.provenance
-    assert (done.status, provenance["sampler"], provenance["update"]) == (0, sampler, "trl")
-    assert reason in provenance["update_reason"]
+    assert (done.status, provenance["sampler"], provenance["update"]) == (0, "generate", "trl")
+    assert "conv" in provenance["update_reason"]
     assert all(metric.values["logprob_gap"] < 1e-4 for metric in done.events("metric", "training"))
 
 

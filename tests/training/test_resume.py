@@ -26,10 +26,10 @@ def lose_worker(*_):
 def run_until(step, interruption, folder, resume=None):
     original = Steps.collect
 
-    def collect(self, model, current, tasks):
+    def collect(self, model, current):
         if current == step:
             interruption()
-        return original(self, model, current, tasks)
+        return original(self, model, current)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Steps, "collect", collect)
@@ -114,10 +114,10 @@ def test_a_step_whose_episodes_the_stop_broke_off_is_dropped_and_not_counted_as_
                 process.kill()
         return step(self, episodes, replies)
 
-    def collect_until_stopped(self, model, current, tasks):
+    def collect_until_stopped(self, model, current):
         if current == 2:
             monkeypatch.setattr(HostedEnvironment, "step", stopped_step)
-        return collect(self, model, current, tasks)
+        return collect(self, model, current)
 
     monkeypatch.setattr(Steps, "collect", collect_until_stopped)
     done = run(tmp_path / "run", request_for(guessing_recipe(deterministic=False)))
