@@ -115,6 +115,8 @@ class Judgement:
     reason: str
     # The response to the last reply. It is for the transcript, and the model never sees it.
     last_turn: Turn | None = None
+    # As a `Grade` has it.
+    final: bool = field(default=False, compare=False, kw_only=True)
 
 
 # A scripted player: the next reply, given the conversation so far.
@@ -239,4 +241,4 @@ class QuestionEpisode(Episode):
 
 
 def _judgement(grade: Grade) -> Judgement:
-    return Judgement(grade.outcome, grade.reward, grade.answer, grade.reason)
+    return Judgement(grade.outcome, grade.reward, grade.answer, grade.reason, final=grade.final)

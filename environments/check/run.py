@@ -9,7 +9,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from environments.check.findings import CheckReport, Finding, finding
+from environments.check.judge import judge_findings
 from environments.episodes import Reply, Task, Tool, ToolCall
+from environments.graders.judge import Judge
+from environments.graders.spec import GraderSpec
 from environments.host.client import HostedEnvironment, HostedEpisode, recite, repeat, replay, solve
 from environments.splits import SCORING_SEED, distinct_tasks
 from runs.protocol.vocabulary import Outcome
@@ -43,6 +46,7 @@ def check_environment(
     sample: int = SAMPLE,
     counting_seconds: float = 2,
     constant_limit: float = CONSTANT_LIMIT,
+    judge: Judge | None = None,
 ) -> CheckReport:
     """Plays `tasks`, by default the first `sample`. It restarts the host, so no episode may be open.
 
@@ -60,7 +64,18 @@ def check_environment(
         _determinism(hosted, counted, solved[:SMALL_SAMPLE] + junk[-SMALL_SAMPLE:]),
         _enough_tasks(counted),
     ]
+    if judge:
+        findings = [each for each in findings if each.key not in _left_to(judge.spec)]
+        findings += judge_findings(hosted, judge, solved, max_turns)
     return CheckReport(findings=findings, distinct_tasks=len(counted.tasks), all_counted=counted.whole)
+
+
+def _left_to(grader: GraderSpec) -> set[str]:
+    """The checks that say nothing of the other parts alone, since a judge is needed for a pass."""
+    others = [part for part in grader.deciding if part not in grader.judges]
+    if grader.kind == "environment" or others == grader.deciding:
+        return set()
+    return {"junk", "near", "constant"} | (set() if others else {"right"})
 
 
 def _right_answers(solved: list[HostedEpisode]) -> Finding:

@@ -17,6 +17,7 @@ from environments.graders.spec import (
     ANSWER_MARK,
     FormatPart,
     GraderSpec,
+    JudgePart,
     MathPart,
     NumericPart,
     Part,
@@ -63,7 +64,7 @@ class _Attempt:
         if self.submission.truncated:
             # It earns nothing. It keeps a function's penalty, or running on would be a way to escape that.
             earned = None if self.failure else _grade(self.scores, self.answer).reward
-            return Grade(Outcome.FAILED, min(earned or 0.0, 0.0), self.answer, CUT_OFF)
+            return Grade(Outcome.FAILED, min(earned or 0.0, 0.0), self.answer, CUT_OFF, final=True)
         if self.failure:
             return Grade(Outcome.ERROR, None, self.answer, str(self.failure))
         grade = _grade(self.scores, self.answer)
@@ -84,7 +85,7 @@ class _Attempt:
 class Composed:
     def __init__(self, spec: GraderSpec, executor: Executor) -> None:
         self._spec = spec
-        self._readers = [part for part in spec.deciding if not isinstance(part, FormatPart)]
+        self._readers = [part for part in spec.deciding if not isinstance(part, FormatPart | JudgePart)]
         self._mark = MARKS.get(spec.answer.place) if spec.answer else None
         self._executor = executor
         self.reads_columns = bool(spec.files)
@@ -93,9 +94,10 @@ class Composed:
         return self.grade_group([submission])[0]
 
     def grade_group(self, group: Sequence[Submission]) -> list[Grade]:
-        """Gates come first, so that one can keep a function from a reply that it could not handle."""
+        """Gates come first, so that one can keep a function from a reply that it could not handle. `Judge` comes later."""
         attempts = list(map(self._read, group))
-        for part in sorted(self._spec.parts, key=lambda part: part.role != "gate"):
+        own = [part for part in self._spec.parts if not isinstance(part, JudgePart)]
+        for part in sorted(own, key=lambda part: part.role != "gate"):
             going = [attempt for attempt in attempts if attempt.is_open]
             if isinstance(part, PythonPart) and going:
                 values = self._executor.scores(part, [attempt.submission for attempt in going])
@@ -139,7 +141,7 @@ class Composed:
             return failure
 
     def _is_met(self, part: Part, submission: Submission, answer: str | None) -> bool:
-        if answer is None or submission.truncated or isinstance(part, PythonPart):
+        if answer is None or submission.truncated or isinstance(part, PythonPart | JudgePart):
             return False
         if isinstance(part, FormatPart):
             return has_form(submission.reply, part)
@@ -162,14 +164,14 @@ def _grade(scores: list[_Score], answer: str | None) -> Grade:
     elif unmet:
         reason = f"A reply passes only if it {' and '.join(map(requirement, unmet))}."
     else:
-        reason = (
-            f"The reply {' and '.join(requirement(score.part) for score in scores if score.part.role != 'shaping')}."
-        )
-    if len(scores) > 1 or isinstance(scores[0].part, PythonPart):
+        met = " and ".join(requirement(score.part) for score in scores if score.part.role != "shaping")
+        reason = met and f"The reply {met}."
+    if len(scores) > 1 or any(isinstance(score.part, PythonPart) or score.part.role == "shaping" for score in scores):
         reason += f" Scores: {', '.join(f'{_name(score.part)} {score.value:g}' for score in scores)}."
     outcome = Outcome.FAILED if unmet or answer is None else Outcome.PASSED
     # Evidence may not keep the reply, so the only record of a wrong form is that no answer was read.
-    return Grade(outcome, reward, None if any(isinstance(part, FormatPart) for part in unmet) else answer, reason)
+    read = None if any(isinstance(part, FormatPart) for part in unmet) else answer
+    return Grade(outcome, reward, read, reason.strip(), final=gated or answer is None)
 
 
 def _is_only_a_pattern(expected: str, part: Part) -> bool:

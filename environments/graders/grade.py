@@ -35,6 +35,8 @@ class Grade:
     reward: float | None
     answer: str | None
     reason: str
+    # No judge is to be asked: the reply was cut off, is empty or failed a gate.
+    final: bool = field(default=False, compare=False, kw_only=True)
 
 
 class Grader(Protocol):

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from runs.protocol.endpoints import endpoint_name
+
 MAX_PATTERN_CHARACTERS = 2000
 # The time for each character of text is at worst proportional to this.
 MAX_INSTRUCTIONS = 5000
@@ -189,8 +191,65 @@ class PythonPart(_Part):
     timeout_seconds: Annotated[float, Field(gt=0, le=600, title="Seconds allowed")] = 10.0
 
 
+class Criterion(_Model):
+    text: Annotated[str, Field(min_length=1, max_length=2000)]
+    # Below zero for a fault, which costs that much when it is found.
+    weight: Annotated[float, Field(ge=-1000, le=1000, allow_inf_nan=False)] = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        return {"text": data} if isinstance(data, str) else data
+
+
+ModelName = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class JudgePart(_Part):
+    """Its score is the weight of the criteria that are met, as a share of the most that can be earned."""
+
+    kind: Literal["judge"] = Field(default="judge", title="A model's judgement")
+    model: ModelName = Field(title="Judge", description="endpoint:NAME, or a model on the hub.")
+    held_out_model: ModelName | None = Field(
+        default=None, title="Judge of held-out tasks", description="Another one, which training cannot learn to please."
+    )
+    rubric: Annotated[str, Field(max_length=20_000, title="Rubric", description="What a good reply is like.")] = ""
+    criteria: Annotated[list[Criterion], Field(max_length=50, title="Criteria")] = []
+    reads: Literal["trajectory", "reply"] = Field(
+        default="trajectory",
+        title="The judge reads",
+        json_schema_extra={
+            "x-labels": {"trajectory": "The whole conversation", "reply": "The task and the last reply"}
+        },
+    )
+    pass_at: Annotated[float, Field(gt=0, le=1, title="Passes from a score of")] = 1.0
+    max_tokens: Annotated[int, Field(ge=16, le=100_000, title="Tokens in a judgement")] = 2048
+    # Filled in when a recipe is saved: for each judge, its commit on the hub, or the model that its endpoint serves.
+    revisions: Annotated[dict[ModelName, ModelName], Field(max_length=2, exclude_if=_unset)] = {}
+    # Filled in likewise. A download needs the team's HF_TOKEN secret.
+    gated: Annotated[bool, Field(exclude_if=_unset)] = False
+
+    @model_validator(mode="after")
+    def _has_something_to_meet(self) -> Self:
+        if not (self.rubric.strip() or self.criteria):
+            raise ValueError("needs a rubric or criteria")
+        if not any(each.weight > 0 for each in self.asked):
+            raise ValueError("needs a criterion with a weight above 0")
+        return self
+
+    @property
+    def asked(self) -> list[Criterion]:
+        return self.criteria or [Criterion(text="The work satisfies the rubric.")]
+
+    def model_for(self, held_out: bool) -> str:
+        """As a `Chat` takes it: `endpoint:NAME`, or a hub id with its commit."""
+        model = self.held_out_model if held_out and self.held_out_model else self.model
+        is_pinned = model in self.revisions and endpoint_name(model) is None
+        return f"{model}@{self.revisions[model]}" if is_pinned else model
+
+
 TextPart = ExactPart | NumericPart | ChoicePart | RegexPart
-Part = Annotated[TextPart | MathPart | FormatPart | PythonPart, Field(discriminator="kind")]
+Part = Annotated[TextPart | MathPart | FormatPart | PythonPart | JudgePart, Field(discriminator="kind")]
 
 
 class GraderSpec(_Model):
@@ -209,8 +268,9 @@ class GraderSpec(_Model):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.kind != "composed" and (self.answer or self.parts or self.example):
-            raise ValueError("takes answer, parts and example only when its kind is composed")
+        allowed = self.judges if self.kind == "environment" else []
+        if self.kind != "composed" and (self.answer or self.parts != allowed or self.example):
+            raise ValueError("takes answer, parts and example only when its kind is composed; an environment, judges")
         if self.kind == "composed" and not self.deciding:
             raise ValueError("needs a part that is required or a gate, since those decide what passes")
         if any(part.weight < 0 for part in self.deciding):
@@ -226,24 +286,35 @@ class GraderSpec(_Model):
         return [part for part in self.parts if part.role != "shaping"]
 
     @property
+    def judges(self) -> list[JudgePart]:
+        return [part for part in self.parts if isinstance(part, JudgePart)]
+
+    @property
+    def judge_models(self) -> set[str]:
+        return {part.model_for(held_out) for part in self.judges for held_out in (False, True)}
+
+    @property
     def files(self) -> list[str]:
         """The hashes of the uploaded files that it runs."""
         return sorted({part.sha256 for part in self.parts if isinstance(part, PythonPart)})
 
 
 def is_generated(description: str) -> bool:
-    return description in FIXED.values() or description.startswith(_OPENING)
+    return description.startswith((_OPENING, *FIXED.values()))
 
 
 def describe(grader: GraderSpec) -> str:
-    if grader.kind in FIXED:
-        return FIXED[grader.kind]
-    text = f"{_OPENING}{' and '.join(map(requirement, grader.deciding))}."
+    needed = " and ".join(map(requirement, grader.deciding))
+    text = FIXED.get(grader.kind, f"{_OPENING}{needed}.")
+    if grader.kind in FIXED and needed:
+        text += f" An attempt passes only if it also {needed}."
     if grader.answer:
         text += _PLACE_SENTENCES[grader.answer.place].format(grader.answer.text)
     for part in grader.parts:
         if part.role == "shaping" and isinstance(part, PythonPart):
             text += f" Reward only: {part.weight:g} times the score of {part.function}."
+        elif part.role == "shaping" and isinstance(part, JudgePart):
+            text += f" Reward only: {part.weight:g} times the score from {part.model}."
         elif part.role == "shaping":
             text += f" Reward only: {part.weight:+g} if it {requirement(part)}."
     return text[:4000]
@@ -266,6 +337,9 @@ def requirement(part: Part) -> str:
             return " and ".join(_forms(part)) or "has its answer in place"
         case PythonPart():
             return f"scores at least {part.pass_at:g} with {part.function}"
+        case JudgePart():
+            other = f" (on held-out tasks, {part.held_out_model})" if part.held_out_model else ""
+            return f"scores at least {part.pass_at:g} on a rubric, as judged by {part.model}{other}"
 
 
 def _within(part: NumericPart) -> str:

@@ -37,7 +37,7 @@ def response_from(fields: dict[str, Any]) -> Turn | Judgement:
     if reward is None and outcome is not Outcome.ERROR:
         raise ValueError("it ended the episode without a reward")
     answer = None if answer is None else str(answer)
-    return Judgement(outcome, reward, answer, str(fields["reason"]), last and _turn_from(last))
+    return Judgement(outcome, reward, answer, str(fields["reason"]), last and _turn_from(last), final=fields["final"])
 
 
 def messages_from(messages: list[Message]) -> list[Message]:

@@ -33,6 +33,7 @@ from recipes.definition import (
 from recipes.hub import facts_of, pinned_model
 from recipes.queries.availability import harness_blockers
 from recipes.queries.datasets import examples_of
+from recipes.queries.endpoints import pinned_judges
 from recipes.queries.trained import ended_run, trained_by
 from runs.actions.storage import store_upload
 from runs.models import Run, Worker
@@ -147,7 +148,7 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
     team = member.team
     tasks = chosen_tasks(team, choices.environment)
     source, defaults = task_source(tasks, choices.environment), default_choices(tasks)
-    grader = _grader(choices, defaults)
+    grader = pinned_judges(team, _grader(choices, defaults))
     model = chosen_model(team, choices.model or ModelChoice(**defaults["model"]))
     facts = facts_of(model.model, team.id)
     method = choices.trainer.method or defaults["trainer"]["method"]

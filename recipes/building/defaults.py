@@ -21,6 +21,7 @@ from environments.graders.spec import (
     ExactPart,
     FormatPart,
     GraderSpec,
+    JudgePart,
     MathPart,
     NumericPart,
     PythonPart,
@@ -223,6 +224,9 @@ def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reas
     if grader.kind == "environment" and tasks.declared.replies != "answer":
         # It gives its own instructions, and judges by them.
         return ""
+    if grader.judges and grader.parts == grader.judges and not (grader.answer or grader.example):
+        # The rubric says what a reply should be like, and there may be no final answer.
+        return ""
     if grader.example:
         return f"Reply in this form:\n{grader.example.replace(ANSWER_MARK, 'the final answer')}"
     forms = [part for part in grader.parts if isinstance(part, FormatPart)]
@@ -233,7 +237,9 @@ def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reas
     reasons = reasons and not any(form.max_characters for form in forms if form in grader.deciding)
     if grader.answer and grader.answer.place != "reply":
         return " ".join(filter(None, (STEP_BY_STEP * reasons, _ending(grader.answer))))
-    reads_its_own_way = any(isinstance(part, PythonPart) or getattr(part, "pattern", None) for part in grader.deciding)
+    reads_its_own_way = any(
+        isinstance(part, PythonPart | JudgePart) or getattr(part, "pattern", None) for part in grader.deciding
+    )
     if reads_its_own_way or 2 * sum(bool(_NAMED_MARK.search(_opening(row))) for row in rows) > len(rows):
         # Another form than the one that the grader or the tasks have in mind would only compete with it.
         return ""

@@ -1,12 +1,17 @@
-"""Finds a team's endpoints, and pins them for a launch."""
+"""Finds a team's endpoints, and pins them and other judges for a recipe or a launch."""
+
+from collections.abc import Iterable
+from typing import Any
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 
 from environments.adapters.hosts import ENDPOINT_HOSTS, AddressRefused, allowed_address
+from environments.graders.spec import GraderSpec, JudgePart
+from recipes.hub import pinned_model
 from runs.protocol.endpoints import EndpointSpec, endpoint_name
 from teams.models import Endpoint, Membership, Team
-from teams.refusals import Refused
+from teams.refusals import Conflict, Refused
 
 
 def endpoints_of(team: Team) -> QuerySet[Endpoint]:
@@ -30,3 +35,40 @@ def pinned_endpoint(team: Team, model: str, field: str) -> EndpointSpec:
     except AddressRefused as refusal:
         raise Refused(str(refusal), field) from None
     return EndpointSpec.model_validate(endpoint, from_attributes=True)
+
+
+def pinned_judges(team: Team, grader: GraderSpec) -> GraderSpec:
+    """With each judge's revision, so that a qualification holds for the judges that it tried."""
+    parts = [
+        _pinned_judge(team, part, f"grader.parts.{index}") if isinstance(part, JudgePart) else part
+        for index, part in enumerate(grader.parts)
+    ]
+    return grader.model_copy(update={"parts": parts})
+
+
+def _pinned_judge(team: Team, part: JudgePart, field: str) -> JudgePart:
+    pins: dict[str, Any] = {"revisions": {}, "gated": False}
+    for key in ("model", "held_out_model"):
+        if (name := getattr(part, key)) and endpoint_name(name) is not None:
+            pins["revisions"][name] = pinned_endpoint(team, name, f"{field}.{key}").model
+        elif name:
+            hub_id, _, revision = name.partition("@")
+            model = pinned_model(team, hub_id, revision or part.revisions.get(name), f"{field}.{key}")
+            pins[key], pins["revisions"][model.id], pins["gated"] = (
+                model.id,
+                model.revision,
+                pins["gated"] or model.gated,
+            )
+    return part.model_copy(update=pins)
+
+
+def judge_endpoints(team: Team, graders: Iterable[GraderSpec]) -> list[EndpointSpec]:
+    """Those of pinned graders."""
+    pins = {each for grader in graders for part in grader.judges for each in part.revisions.items()}
+    found = []
+    for name, model in sorted(pin for pin in pins if endpoint_name(pin[0])):
+        found.append(pinned_endpoint(team, name, "recipe"))
+        if found[-1].model != model:
+            sentence = f"The recipe's judge was {model}, but {name} now serves {found[-1].model}."
+            raise Conflict(f"{sentence} Save the recipe again, and qualify it.", "recipe")
+    return found
