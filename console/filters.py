@@ -79,6 +79,8 @@ AUDIT_VERBS = {
     "secret.create": "set the secret",
     "secret.replace": "replaced the secret",
     "secret.delete": "deleted the secret",
+    "endpoint.create": "added the endpoint",
+    "endpoint.delete": "deleted the endpoint",
     "webhook.create": "added the webhook",
     "webhook.delete": "deleted the webhook",
 }

@@ -174,10 +174,12 @@ class GraderCheck(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     member = models.OneToOneField(Membership, models.CASCADE, related_name="grader_check")
-    # Only for a grader that executes code: the worker, and until it is done a `recipes.actions.grader_checks.Job`.
+    # Only for code and judges: the worker, and until it is done a `recipes.actions.grader_checks.Job`.
     worker = models.ForeignKey(Worker, models.CASCADE, null=True, related_name="grader_checks")
     job = models.JSONField(null=True)
     results = models.JSONField(null=True)
+    # Of its judges' tokens, once it has ended.
+    cost = models.DecimalField(max_digits=15, decimal_places=6, default=0, db_default=0)
     # Why there will be no results.
     problem = models.TextField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)

@@ -5,12 +5,15 @@ import os
 import signal
 import sys
 import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import heldout
 from environments.episodes import EnvironmentFailure
+from environments.graders.judge_models import JudgeModels
 from environments.splits import TooFewTasks
 from recipes.compile import JobRequest
+from runs.protocol.endpoints import LimitReached, chat
 from runs.runtimes.processes import freeze_gc
 from training.download import download_candidate, download_model, take_token
 from training.task_plan import environment_of, plan_tasks
@@ -22,17 +25,20 @@ logger = logging.getLogger("training")
 def run_job(request: JobRequest) -> None:
     token = take_token()
     # The environment's process imports its library while this one imports its own.
-    with environment_of(request.recipe) as environment:
+    with environment_of(request.recipe) as environment, ExitStack() as opened:
         began = time.monotonic()
         folder = download_model(request.recipe.model, token)
         candidate = download_candidate(request.candidate, token) if request.candidate else None
+        # Before the sampler, which takes whatever is left of a GPU.
+        variables = {**os.environ, "HF_TOKEN": token or ""}
+        judges = opened.enter_context(closing(JudgeModels([request.recipe.grader], chat, variables)))
         download_seconds = time.monotonic() - began
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
         with freeze_gc():
             from training.phases import run_phases
 
-        earlier = os.environ.get("HELDOUT_RESUME")
-        workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), Path(earlier) if earlier else None, candidate)
+        earlier = Path(os.environ["HELDOUT_RESUME"]) if os.environ.get("HELDOUT_RESUME") else None
+        workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), earlier, candidate, judges)
         run_phases(request, workspace, plan_tasks(request, environment), folder, download_seconds)
 
 
@@ -46,7 +52,7 @@ def main() -> int:
     except Stopped:
         logger.info("Stopped. Resuming this run continues from its last step.")
         return 128 + signal.SIGTERM
-    except (JobFailure, EnvironmentFailure, TooFewTasks) as failure:
+    except (JobFailure, EnvironmentFailure, TooFewTasks, LimitReached) as failure:
         if isinstance(failure, SamplerFailure) and failure.output:
             logger.error("The sampler's last output:\n%s", failure.output)
         heldout.fail(str(failure))

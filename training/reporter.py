@@ -20,6 +20,7 @@ REPLAY_BATCH = 512
 NAMED_TASKS = 20
 NOT_DETERMINISTIC = "The environment is not deterministic, so its episodes cannot be replayed."
 NO_EPISODE = "What an agent program did in its sandbox cannot be replayed."
+JUDGED = "A model judged the attempts. Its reasons are saved with each, and it was not asked twice."
 
 Event = dict[str, Any]
 
@@ -37,6 +38,8 @@ class PhaseReplay:
         """`row` is the attempt as it was reported."""
         if row.outcome is Outcome.ERROR:
             self._digest.add(row)
+        elif any(part["kind"] == "judge" for part in self._hosted.grader.get("parts", ())):
+            self._skip(row, JUDGED)
         elif episode is None or not self._hosted.traits.deterministic:
             self._skip(row, NO_EPISODE if episode is None else NOT_DETERMINISTIC)
         else:

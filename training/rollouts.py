@@ -1,12 +1,14 @@
 """The tokens, messages and grade of one attempt, as baseline, training and evaluation all use them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Protocol
 
 from environments.episodes import Judgement, Message, Reply, Task, Tool
+from environments.graders.judge import Judge
 from environments.host.client import HostedEpisode
 from runs.protocol.events import Usage
+from runs.protocol.vocabulary import Outcome
 from training.samplers.base import Completion
 
 
@@ -70,6 +72,13 @@ class Rollout:
     @property
     def cut_off(self) -> bool:
         return bool(self.last_reply and self.last_reply.truncated)
+
+    def judged_by(self, judge: Judge) -> "Rollout":
+        if self.last_reply is None or self.cut_off:
+            return self
+        messages = self.episode.messages if self.episode else self.messages
+        judgement = judge.add_to(self.judgement, messages, self.task.opening, self.task.expected)
+        return replace(self, judgement=judgement, rows=[] if judgement.outcome is Outcome.ERROR else self.rows)
 
     @property
     def usage(self) -> Usage | None:

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from environments.episodes import Task
+from environments.graders.judge import Judge
 from environments.splits import SCORING_SEED, task_set_digest
 from recipes.compile import JobRequest
 from recipes.runtime import library_versions, source_digest
+from runs.protocol.endpoints import CONCURRENCY, LimitReached
 from runs.protocol.manifest import GRADING_RULES, MANIFEST_PATH, JobManifest
 from runs.protocol.vocabulary import Outcome, Phase
 from training.chat import Chat
@@ -21,7 +24,7 @@ from training.rollouts import Driver, Group, Rollout
 from training.samplers.base import Decoding, Sampler
 from training.task_plan import TaskPlan
 from training.workers import RolloutWorkers
-from training.workspace import Workspace, write_output
+from training.workspace import SamplerFailure, Workspace, write_output
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +47,7 @@ class Session:
         plan = self.recipe.harnesses
         self.training_harnesses: Sequence[Harness] = plan.training if plan else [None]
         self.evaluation_harnesses: Sequence[Harness] = plan.evaluation if plan else [None]
+        self._judging = ThreadPoolExecutor(CONCURRENCY)
         # The folder of an adapter that training continues.
         self.start_adapter: Path | None = None
         # In a qualification only: every group that has been played.
@@ -76,6 +80,9 @@ class Session:
     def wait_for(self, started: Future[list[list[Rollout]]]) -> list[Rollout]:
         try:
             groups = started.result()
+        except LimitReached as limit:
+            self.cancel()
+            raise SamplerFailure(str(limit)) from None
         except BaseException:
             self.cancel()
             raise
@@ -94,6 +101,7 @@ class Session:
 
     def close(self) -> None:
         self.workers.close()
+        self._judging.shutdown(wait=False, cancel_futures=True)
 
     def driver_for(self, task: Task, harness: Harness) -> Driver:
         return self.drivers[harness]
@@ -101,7 +109,21 @@ class Session:
     async def _play_group(self, number: int, group: Group, harness: Harness) -> list[Rollout]:
         """Every rollout of every phase passes through here."""
         rollouts = await self.driver_for(group.task, harness).play(group)
+        if judge := self.judge_for(group.task):
+            run = asyncio.get_running_loop().run_in_executor
+            rollouts = await asyncio.gather(*(run(self._judging, each.judged_by, judge) for each in rollouts))
         return [replace(rollout, group=number, harness=harness) for rollout in rollouts]
+
+    def judge_for(self, task: Task) -> Judge | None:
+        grader = self.recipe.grader
+        if not grader.judges:
+            return None
+        # A sweep chooses by its scores, so those must not come from the judge that will test its choice.
+        return Judge(grader, self.workspace.judges, task.id in self._held_out and not self.request.scores_validation)
+
+    @cached_property
+    def _held_out(self) -> set[str]:
+        return set(self.manifest.held_out)
 
     def token_policy(self, chat: Chat) -> TokenPolicy:
         return TokenPolicy(chat, self.workers, self.policy.stop_ids, min(self.policy.context, self.sampler.context))

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from runs.protocol.endpoints import Chat, chat
+
 # No recipe's outputs match it. It is in the working folder, so that moving out of it is a rename.
 SCRATCH = "scratch"
 
@@ -19,6 +21,8 @@ class Workspace:
     earlier: Path | None = None
     # The folder of the checkpoint that is to be scored against the model.
     candidate: Path | None = None
+    # Reaches the graders' judges.
+    judges: Chat = chat
 
 
 class Stopped(Exception):

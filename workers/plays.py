@@ -14,15 +14,18 @@ from django.db import connection
 from django.db.models import QuerySet
 
 from environments.episodes import EnvironmentFailure, Split, Task
+from environments.graders.judge import Judge
 from environments.host.client import HostedEnvironment, HostedEpisode
 from environments.splits import distinct_tasks, split_of
 from recipes.models import Play, PlayStatus
+from recipes.queries.endpoints import TRIAL_LIMIT
 from recipes.requests import Move, PlaySetup
 from runs.models import Worker
 from runs.protocol.text import storable
 from runs.runtimes.folder import JobError
-from teams.models import Team
-from workers.grader_checks import tokenizer_of
+from teams.refusals import Refused
+from workers.endpoints import Account
+from workers.grader_checks import tokenizer_of, trial_judges
 from workers.outages import RetriedTask
 from workers.staging import fetch_files
 
@@ -51,9 +54,7 @@ class Plays:
                 if play.task_number:
                     _close(play.pk, INTERRUPTED)
                 else:
-                    self._threads[play.pk] = _PlayThread(
-                        play.pk, PlaySetup.model_validate(play.table), play.member.team
-                    )
+                    self._threads[play.pk] = _PlayThread(play)
                     self._threads[play.pk].start()
 
     def close(self) -> None:
@@ -64,17 +65,24 @@ class Plays:
 
 
 class _PlayThread(threading.Thread):
-    def __init__(self, play_id: UUID, setup: PlaySetup, team: Team) -> None:
-        super().__init__(name=f"play {play_id}", daemon=True)
-        self._id, self._setup, self._team = play_id, setup, team
+    def __init__(self, play: Play) -> None:
+        super().__init__(name=f"play {play.pk}", daemon=True)
+        self._id, self._setup, self._team = play.pk, PlaySetup.model_validate(play.table), play.member.team
+        self._account = Account(self._team.id, play.worker_id, TRIAL_LIMIT)
         self.woken = threading.Event()
         self.closing = False
 
     def run(self) -> None:
         try:
-            with tempfile.TemporaryDirectory(prefix="heldout-play-") as folder, self._host(Path(folder)) as hosted:
-                reason = self._serve(_PlaySession(hosted, self._setup))
-        except (EnvironmentFailure, JobError) as failure:
+            with (
+                tempfile.TemporaryDirectory(prefix="heldout-play-") as folder,
+                self._host(Path(folder)) as hosted,
+                trial_judges(self._team, [self._setup.grader], self._account) as judges,
+            ):
+                reason = self._serve(
+                    _PlaySession(hosted, self._setup, Judge(self._setup.grader, judges) if judges else None)
+                )
+        except (EnvironmentFailure, JobError, Refused) as failure:
             reason = str(failure)
         except Exception:
             logger.exception("Play %s failed.", self._id)
@@ -109,8 +117,8 @@ class _PlayThread(threading.Thread):
 
 
 class _PlaySession:
-    def __init__(self, hosted: HostedEnvironment, setup: PlaySetup) -> None:
-        self._hosted = hosted
+    def __init__(self, hosted: HostedEnvironment, setup: PlaySetup, judge: Judge | None) -> None:
+        self._hosted, self._judge = hosted, judge
         self._max_turns = min(setup.max_turns or MOST_TURNS, MOST_TURNS)
         self._tasks = enumerate(cycle(_playable_tasks(hosted, setup)), 1)
         self._number = 0
@@ -140,6 +148,8 @@ class _PlaySession:
         self._hosted.step([episode], [reply])
         if len(episode.replies) >= self._max_turns:
             self._hosted.stop([episode], f"The limit of {self._max_turns} turns was reached.")
+        if self._judge and episode.judgement:
+            episode.judgement = self._judge.of_episode(episode)
         return None
 
 

@@ -135,9 +135,11 @@ class Client:
         content = grader_content(Path(path), list(map(Path, others)))
         return self.send("POST", "graders/", content, "application/octet-stream", name=Path(path).name)
 
-    def check_grader(self, replies: Iterable[Mapping[str, Any]], grader: Any = None, model: Any = None) -> Json:
+    def check_grader(
+        self, replies: Iterable[Mapping[str, Any]], grader: Any = None, model: Any = None, **limits: Any
+    ) -> Json:
         """Try a grader on replies, each with `reply`, `expected` and perhaps `outcome`, and wait for the results."""
-        check = self.post("grader-checks/", {"replies": list(replies), "grader": grader, "model": model})
+        check = self.post("grader-checks/", {"replies": list(replies), "grader": grader, "model": model, **limits})
         while check["status"] == "working":
             time.sleep(POLL_SECONDS)
             check = self.get(f"grader-checks/{check['id']}/")

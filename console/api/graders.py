@@ -11,7 +11,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from console.api.base import BINARY_BODY, BINARY_RESPONSE, ApiView, ListView
+from console.api.base import BINARY_BODY, BINARY_RESPONSE, ApiView, ListView, MoneyField
 from console.api.deletion import DeleteView
 from console.api.requests import RawBody
 from console.downloads import stored_response
@@ -85,6 +85,7 @@ class GraderCheckSerializer(serializers.Serializer):
     id = serializers.UUIDField()
     status = serializers.CharField(help_text="`working`: ask again shortly. `done` has results, `failed` a problem.")
     problem = serializers.CharField(allow_null=True)
+    cost = MoneyField(help_text="Of its judges' tokens, once it has ended.")
     counts = serializers.SerializerMethodField()
     results = GradedReplySerializer(many=True, allow_null=True, help_text="In the order of the replies.")
 

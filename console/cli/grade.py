@@ -1,4 +1,4 @@
-"""`heldout grade`. It needs no server, database or Django."""
+"""`heldout grade`. It needs no server, database or Django, unless a judge is one of a console's endpoints."""
 
 import argparse
 import hashlib
@@ -6,10 +6,12 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Iterator
+from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from heldout.cli.base import Commands, Exit, add_command, print_json, show
+from heldout.cli.base import Commands, Exit, add_command, connect, dollars, print_json, say, show
 from heldout.errors import HeldoutError
 from heldout.files import grader_content
 
@@ -17,13 +19,16 @@ if TYPE_CHECKING:
     from environments.check.replies import Sample
 
 SHOWN_CHARACTERS = 300
+# A console gives each check a few minutes.
+REPLIES_A_CHECK = 100
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "grade", grade, "try a grader on many replies, with no server")
     parser.epilog = (
         'Each line is like {"reply": "It is 12.", "expected": "12"}, and may have its own "grader" and a known '
-        '"outcome". Exit status: 0 graded, with or without disagreements, 2 the input was refused.'
+        '"outcome". A judge also reads "prompt", and needs no "expected". '
+        "Exit status: 0 graded, with or without disagreements, 2 the input was refused."
     )
     parser.add_argument("file", metavar="FILE", type=Path, help="JSON Lines, or - for standard input")
     parser.add_argument(
@@ -33,13 +38,18 @@ def register(commands: Commands) -> None:
         help="a recipe's file, or only its grader (default: the one that suits the expected answers)",
     )
     parser.add_argument("--model", help="a hub id or a folder, whose tokenizer gives a Python function completion_ids")
+    parser.add_argument(
+        "--spending-limit", metavar="DOLLARS", type=dollars, default="1", help="for endpoints that judge (default: 1)"
+    )
 
 
 def grade(args: argparse.Namespace) -> int:
     from environments.check.replies import checked_grader, grade_samples, read_lines, read_samples
     from environments.episodes import EnvironmentFailure
     from environments.graders.composed import GRADER_INPUT
+    from environments.graders.judge_models import JudgeModels
     from recipes.tokenizing import ReplyTokenizer
+    from runs.protocol.endpoints import chat, endpoint_name
     from teams.refusals import Refused
 
     recipe = _read_toml(args.grader) if args.grader else {}
@@ -57,9 +67,15 @@ def grade(args: argparse.Namespace) -> int:
             tokenize = ReplyTokenizer(Path(name) if Path(name).is_dir() else name, model.get("revision"))
         try:
             content = sys.stdin.buffer.read() if str(args.file) == "-" else args.file.read_bytes()
-            samples = read_samples(read_lines(content), grader)
-            _find_files(samples, [path.parent for path in (args.grader, args.file) if path], files)
-            results = list(grade_samples(samples, Path(inputs), tokenize))
+            samples = read_samples(lines := read_lines(content), grader)
+            graders = list({id(sample.grader): sample.grader for sample in samples}.values())
+            names = {name for each in graders for name in each.judge_models}
+            if any(endpoint_name(name) is not None for name in names):
+                results = _graded_by_console(samples, dict(lines), Decimal(args.spending_limit))
+            else:
+                _find_files(samples, [path.parent for path in (args.grader, args.file) if path], files)
+                with closing(JudgeModels(graders, chat)) as judges:
+                    results = list(grade_samples(samples, Path(inputs), tokenize, judges if names else None))
         except (Refused, EnvironmentFailure) as problem:
             raise HeldoutError(f"{args.file}: {problem}") from None
     if args.json:
@@ -67,6 +83,20 @@ def grade(args: argparse.Namespace) -> int:
     else:
         show(*_report(results, {sample.grader.description for sample in samples}))
     return Exit.OK
+
+
+def _graded_by_console(samples: "list[Sample]", rows: dict[int, Any], limit: Decimal) -> list[dict[str, Any]]:
+    """It holds the endpoints' keys, and charges their tokens to the team."""
+    client, results, spent = connect(), [], Decimal(0)
+    for first in range(0, len(samples), REPLIES_A_CHECK):
+        some = samples[first : first + REPLIES_A_CHECK]
+        replies = [rows[each.line] | {"grader": each.grader.model_dump(mode="json")} for each in some]
+        check = client.check_grader(replies, spending_limit=str(max(limit - spent, Decimal(0))))
+        spent += Decimal(check["cost"])
+        for sample, result in zip(some, check["results"], strict=True):
+            results.append(sample.given | result)
+    say(f"The judges' tokens cost ${spent}.")
+    return results
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -111,7 +141,7 @@ def _stage(content: bytes, files: Path) -> str:
 
 
 def _report(results: list[dict[str, Any]], graders: set[str]) -> Iterator[str]:
-    from environments.check.replies import disagreements, tally
+    from environments.check.replies import disagreements, kappa, tally
 
     for each in disagreements(results):
         known = f", but is known to have {each['known'].replace('error', 'an error')}" if each["known"] else ""
@@ -126,6 +156,8 @@ def _report(results: list[dict[str, Any]], graders: set[str]) -> Iterator[str]:
     if counts["known"]:
         wrong = "{false_passes:,} wrongly passed, {false_failures:,} wrongly failed".format(**counts)
         yield f"Agreed    {counts['agreed']:,} of {counts['known']:,} known outcomes: {wrong}"
+        if (beyond_chance := kappa(results)) is not None:
+            yield f"Kappa     {beyond_chance:.2f}, where 0 is chance and 1 is full agreement"
     else:
         yield 'Agreed    unknown: no line has an "outcome" to compare with'
 

@@ -1,5 +1,6 @@
 """The recipe builder's form. It builds the same body that a script would send."""
 
+import re
 from collections.abc import Mapping
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
@@ -28,6 +29,7 @@ from environments.queries import grader_files_of
 from recipes.building.build import offered_folders, trained_runs
 from recipes.definition import Prompt, RecipeRuntime, Size, Trainer, WarmStart, settings_of
 from recipes.queries.availability import harness_choices
+from recipes.queries.endpoints import endpoints_of
 from runs.models import Run
 from teams.models import Team
 from teams.refusals import Refused
@@ -56,6 +58,7 @@ GRADER_KINDS = {
 }
 # For these, an empty value means empty and not the default.
 _KEPT_EMPTY = ("trainer__open", "environment__settings")
+_CRITERION = re.compile(r"(?:([-−+]?[0-9]*\.?[0-9]+):\s+)?(.+)")
 
 
 def _fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, forms.Field]:
@@ -126,6 +129,17 @@ class RecipeFields(forms.Form):
         self.fields["prompt__system"] = ProseField(str(system.label), str(system.help_text))
 
 
+class CriteriaField(ProseField):
+    def clean(self, value: Any) -> list[Body]:
+        lines = (_CRITERION.fullmatch(line.strip()) for line in super().clean(value).split("\n"))
+        return [{"text": line[2], "weight": float((line[1] or "1").replace("−", "-"))} for line in lines if line]
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        return "\n".join(f"{each['weight']:g}: {' '.join(each['text'].split())}" for each in value)
+
+
 class PartForm(forms.Form):
     """One part of a composed grader. The page shows only the fields of the chosen kind."""
 
@@ -140,6 +154,10 @@ class PartForm(forms.Form):
         self.order_fields(sorted(self.fields, key=lambda name: isinstance(self.fields[name], forms.BooleanField)))
         self.fields["kind"] = choice_field("Check", [("", "No further check"), *PART_KINDS.items()])
         self.fields["function"] = choice_field("Function", functions or [("", "None has been uploaded")])
+        self.fields["rubric"] = ProseField("Rubric", "What a good reply is like.", rows=4)
+        self.fields["criteria"] = CriteriaField(
+            "Criteria", "One on each line. “3: Cites the policy” weighs 3, and a fault weighs less than 0.", rows=4
+        )
         self.initial = {"role": "required", "weight": 1, "with_system_prompt": True} | dict(self.initial)
 
     @property
@@ -207,7 +225,6 @@ class BuilderForm(RecipeFields):
             "environment__name": tasks.entry or tasks.declared.default_name,
             "environment__url": not tasks.declared.protocol,
             "environment__level": not tasks.levels,
-            "grader__": tasks.declared.judge == "environment",
             "harnesses__": not tasks.declared.needs_harness,
         }
         for name in self._under(unused):
@@ -220,6 +237,11 @@ class BuilderForm(RecipeFields):
         ]
         parts = [_as_initial(part) for part in _value_at(start.choices, "grader__parts") or []]
         self.parts = PartForms(data, prefix="parts", initial=parts, form_kwargs={"functions": functions})
+        known = ", ".join(f"endpoint:{each.name}" for each in endpoints_of(team))
+        for part in self.parts:
+            part.fields["model"].help_text += f" The team has {known}." if known else " The team has no endpoint yet."
+            if tasks.declared.judge == "environment":
+                part.fields["kind"].choices = [("", "No further check"), ("judge", PART_KINDS["judge"])]
 
     def _under(self, prefixes: Mapping[str, object]) -> list[str]:
         """The fields whose names start with a prefix that is marked as true."""
@@ -228,7 +250,8 @@ class BuilderForm(RecipeFields):
 
     def _add_choices(self, team: Team) -> None:
         tasks, harnesses = self.start.tasks, harness_choices()
-        kinds = [each for each in GRADER_KINDS.items() if each[0] != "environment" or tasks.declared.judge != "grader"]
+        unfit = {"grader": ["environment"], "environment": ["composed", "last_number"]}.get(tasks.declared.judge, [])
+        kinds = [each for each in GRADER_KINDS.items() if each[0] not in unfit]
         ended = team.runs.filter(phase_tallies__phase="training", phase_tallies__passed__gt=0).exclude(ingested_at=None)
         self.fields |= {
             "environment__level": choice_field(
@@ -285,7 +308,9 @@ class BuilderForm(RecipeFields):
 
     @property
     def _composes(self) -> bool:
-        return self.cleaned_data.get("grader__kind") == "composed"
+        """An environment's own grader takes parts too, if they are judges."""
+        kind = self.cleaned_data.get("grader__kind")
+        return kind == "composed" or (kind == "environment" and self.parts.management_form.is_valid())
 
     def body(self) -> Body:
         values = {name: value for name, value in self.cleaned_data.items() if name not in ("model_source", "no_system")}

@@ -65,7 +65,7 @@ def _probed(key: str, judged: list[tuple[Judgement, Judgement]], most: float) ->
     name, count = f"judge_{key}", len(judged)
     for outcome, words in ((Outcome.PASSED, "passed"), (Outcome.ERROR, "ended in an error")):
         found = [after for _, after in judged if after.outcome is outcome]
-        if 4 * len(found) > count:
+        if 4 * len(found) >= count:
             return finding(name, "failed", f"{len(found)} of {count} {key} replies {words}. {_why(found)}")
     if unfailed := [after for _, after in judged if after.outcome in (Outcome.PASSED, Outcome.ERROR)]:
         return finding(name, "warning", f"{len(unfailed)} of {count} {key} replies did not fail. {_why(unfailed)}")

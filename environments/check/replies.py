@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any
 from environments.episodes import Traits
 from environments.graders import Grade, Grader, Submission
 from environments.graders.composed import most_seconds, open_grader
+from environments.graders.judge import Judge
 from environments.graders.reading import with_thinking_opened
 from environments.graders.spec import GraderSpec
 from environments.host import process
@@ -19,6 +22,7 @@ from environments.task_sets.options import Options
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.suggestion import suggest_grader
 from environments.task_sets.table import text_of
+from runs.protocol.endpoints import CONCURRENCY, Chat
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
 from teams.refusals import Refused
@@ -30,6 +34,7 @@ NO_SANDBOX = f"This grader executes code, so it needs a sandbox. {process.NO_SAN
 
 # A line's number, and its JSON.
 Line = tuple[int, Any]
+Tokenize = Callable[[str], list[int] | None]
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,12 @@ class Sample:
     grader: GraderSpec
     known: Outcome | None
 
+    @property
+    def given(self) -> dict[str, Any]:
+        return {"line": self.line, "reply": self.submission.reply, "expected": self.submission.expected}
+
     def result(self, grade: Grade) -> dict[str, Any]:
-        given = {"line": self.line, "reply": self.submission.reply, "expected": self.submission.expected}
-        return given | {"known": self.known} | vars(grade)
+        return self.given | {"known": self.known} | vars(grade)
 
 
 def read_lines(content: bytes) -> list[Line]:
@@ -77,7 +85,9 @@ def read_samples(lines: Sequence[Line], grader: GraderSpec | None) -> list[Sampl
         except Refused as refusal:
             raise Refused(f"Line {number:,} has a grader that is not valid: {refusal.message}", "replies") from None
         if own is None:
-            raise _bad_line(number, "has no grader, and no expected answer to choose one by")
+            raise _bad_line(number, "has no expected answer, and no grader that needs none")
+        if row.get("expected") is None and own.deciding != [each for each in own.deciding if each in own.judges]:
+            raise _bad_line(number, "has no expected answer")
         if (known := row.get("outcome")) not in (None, *KNOWN_OUTCOMES):
             raise _bad_line(number, f"has the outcome {json.dumps(known):.40}, and not passed, failed or error")
         samples.append(Sample(number, submission, own, known and Outcome(known)))
@@ -99,13 +109,12 @@ def _submission(number: int, row: Any) -> Submission:
     reply, expected = row.get("reply"), row.get("expected")
     if not isinstance(reply, str):
         raise _bad_line(number, "has no reply" if reply is None else "has a reply that is not text in quotes")
-    if expected is None:
-        raise _bad_line(number, "has no expected answer")
+    expected = "" if expected is None else expected
     try:
         text = text_of(expected)
     except RecursionError:
         raise _bad_line(number, "has an expected answer that is nested too deeply") from None
-    # Only a Python function reads the rest.
+    # Only a Python function or a judge reads the rest.
     prompt, columns, ids = row.get("prompt", ""), row.get("columns"), row.get("completion_ids")
     is_chat = isinstance(prompt, list) and all(isinstance(each, dict) and "content" in each for each in prompt)
     return Submission(
@@ -127,9 +136,19 @@ def runs_code(samples: Iterable[Sample]) -> bool:
 
 
 def grade_samples(
-    samples: Sequence[Sample], inputs: Path | None = None, tokenize: Callable[[str], list[int] | None] | None = None
+    samples: Sequence[Sample], inputs: Path | None = None, tokenize: Tokenize | None = None, judges: Chat | None = None
 ) -> Generator[dict[str, Any], None, None]:
-    """Each reply alone, as an evaluation grades it. A grader that executes code runs in the sandbox."""
+    """Each reply alone, as training grades it. A grader with a judge needs `judges`."""
+
+    def result(sample: Sample, grade: Grade) -> dict[str, Any]:
+        return sample.result(Judge(sample.grader, judges).of_submission(grade, sample.submission) if judges else grade)
+
+    with closing(_grades(samples, inputs, tokenize)) as grades, ThreadPoolExecutor(CONCURRENCY) as pool:
+        yield from pool.map(result, samples, grades) if judges else map(result, samples, grades)
+
+
+def _grades(samples: Sequence[Sample], inputs: Path | None, tokenize: Tokenize | None) -> Generator[Grade, None, None]:
+    """Without the judges. A grader that executes code runs in the sandbox."""
     host = HostProcess(Traits(), confine=True, inputs=inputs) if runs_code(samples) and process.is_available() else None
     graders: dict[int, Grader | None] = {}
     try:
@@ -138,13 +157,13 @@ def grade_samples(
             if not most_seconds(spec):
                 grader = graders[id(spec)] = graders.get(id(spec)) or open_grader(spec)
                 assert grader is not None
-                yield sample.result(grader.grade(submission))
+                yield grader.grade(submission)
             elif host is None:
-                yield sample.result(Grade(Outcome.ERROR, None, None, NO_SANDBOX))
+                yield Grade(Outcome.ERROR, None, None, NO_SANDBOX)
             else:
                 if tokenize and spec.files and submission.token_ids is None:
                     submission = replace(submission, token_ids=tokenize(submission.reply))
-                yield sample.result(_hosted_grade(host, spec, submission))
+                yield _hosted_grade(host, spec, submission)
     finally:
         if host:
             host.end(timeout=0)
@@ -182,3 +201,15 @@ def tally(results: Sequence[dict[str, Any]]) -> dict[str, int]:
         "false_passes": wrong[Outcome.PASSED],
         "false_failures": wrong[Outcome.FAILED],
     }
+
+
+def kappa(results: Iterable[dict[str, Any]]) -> float | None:
+    """Cohen's: agreement beyond chance, where both sides say passed or failed. None if neither ever varies."""
+    decided = (Outcome.PASSED, Outcome.FAILED)
+    pairs = [
+        (each["known"], each["outcome"]) for each in results if each["known"] in decided and each["outcome"] in decided
+    ]
+    known, given = Counter(pair[0] for pair in pairs), Counter(pair[1] for pair in pairs)
+    by_chance, agreed = sum(known[each] * given[each] for each in decided), sum(one == other for one, other in pairs)
+    room = len(pairs) ** 2 - by_chance
+    return (agreed * len(pairs) - by_chance) / room if room else None

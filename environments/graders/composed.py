@@ -94,8 +94,9 @@ class Composed:
         return self.grade_group([submission])[0]
 
     def grade_group(self, group: Sequence[Submission]) -> list[Grade]:
-        """Gates come first, so that one can keep a function from a reply that it could not handle. `Judge` comes later."""
+        """Gates come first, so that one can keep a function from a reply that it could not handle."""
         attempts = list(map(self._read, group))
+        # `Judge` adds the others, outside the sandbox.
         own = [part for part in self._spec.parts if not isinstance(part, JudgePart)]
         for part in sorted(own, key=lambda part: part.role != "gate"):
             going = [attempt for attempt in attempts if attempt.is_open]

@@ -1,5 +1,6 @@
-"""Tries a grader on many replies. Text is compared here, and whatever executes code goes to a worker."""
+"""Tries a grader on many replies. Text is compared here, and code and judges go to a worker."""
 
+from decimal import Decimal
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -15,9 +16,11 @@ from recipes.building.build import chosen_model
 from recipes.building.choices import ModelChoice
 from recipes.definition import FrozenModel, Model
 from recipes.models import GraderCheck
+from recipes.queries.endpoints import TRIAL_LIMIT, pinned_judges
 from recipes.runtime import SANDBOX_LABEL, TRAINING_LABEL
 from runs.actions.launch import wake_workers
 from runs.models import Worker
+from runs.protocol.fields import DollarsOrZero
 from runs.protocol.spec import StoredFile
 from runs.protocol.text import MAX_DEPTH, storable
 from runs.queries.workers import online_workers
@@ -29,7 +32,9 @@ from teams.validation import Body, validated
 MAX_REPLIES = 10_000
 MAX_GRADERS = 200
 FOR_MORE = "For more, use `heldout grade`."
-NO_WORKER = "This grader executes code, which needs an online worker with the `train` extra and bubblewrap."
+NO_WORKER = (
+    "This grader executes code or has a judge, which needs an online worker with the `train` extra and bubblewrap."
+)
 
 
 class CheckRequest(Body):
@@ -39,6 +44,7 @@ class CheckRequest(Body):
     ]
     grader: Annotated[GraderSpec | None, Field(description="By default, the one that suits the answers.")] = None
     model: Annotated[ModelChoice | None, Field(description="Its tokenizer gives `completion_ids`.")] = None
+    spending_limit: Annotated[DollarsOrZero, Field(description="For its judges' tokens.")] = TRIAL_LIMIT
 
 
 class Job(FrozenModel):
@@ -48,6 +54,7 @@ class Job(FrozenModel):
     grader: GraderSpec | None
     files: list[StoredFile]
     model: Model | None
+    spending_limit: Decimal = TRIAL_LIMIT
 
 
 def check_grader(member: Membership, body: object, line_numbers: list[int] | None = None) -> GraderCheck:
@@ -65,11 +72,22 @@ def check_grader(member: Membership, body: object, line_numbers: list[int] | Non
     graders = {id(sample.grader): sample.grader for sample in samples}.values()
     if len(graders) > MAX_GRADERS:
         raise TooLarge(f"The replies may have up to {MAX_GRADERS} different graders. {FOR_MORE}", "replies")
-    if not runs_code(samples):
+    if not (runs_code(samples) or any(each.judges for each in graders)):
         return _replace(member, results=storable(list(grade_samples(samples))))
     files = {file.path: file for each in graders for item in grader_inputs(member.team, each) for file in item.files}
     model = chosen_model(member.team, request.model).model if files and request.model else None
-    job = Job(lines=lines, grader=grader, files=list(files.values()), model=model)
+    pinned = {id(each): pinned_judges(member.team, each).model_dump(mode="json") for each in graders}
+    for sample, (_, row) in zip(samples, lines, strict=True):
+        if row.get("grader") is not None:
+            row["grader"] = pinned[id(sample.grader)]
+    shared: Any = pinned.get(id(grader))
+    job = Job(
+        lines=lines,
+        grader=shared and GraderSpec(**shared),
+        files=list(files.values()),
+        model=model,
+        spending_limit=request.spending_limit,
+    )
     check = _replace(member, worker=_worker(), job=job.model_dump(mode="json"))
     wake_workers()
     return check

@@ -148,7 +148,7 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
     team = member.team
     tasks = chosen_tasks(team, choices.environment)
     source, defaults = task_source(tasks, choices.environment), default_choices(tasks)
-    grader = pinned_judges(team, _grader(choices, defaults))
+    grader = pinned_judges(team, _grader(choices, defaults, tasks.declared.judge == "environment"))
     model = chosen_model(team, choices.model or ModelChoice(**defaults["model"]))
     facts = facts_of(model.model, team.id)
     method = choices.trainer.method or defaults["trainer"]["method"]
@@ -176,10 +176,15 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
     return Built(recipe, inputs, tasks.task_set, files_used_by(team, grader))
 
 
-def _grader(choices: RecipeChoices, defaults: dict[str, Any]) -> GraderSpec:
+def _grader(choices: RecipeChoices, defaults: dict[str, Any], own_judgement: bool) -> GraderSpec:
     if choices.grader is None and defaults["grader"] is None:
-        raise Refused("These tasks have no expected answers, so choose a grader that needs none.", "grader")
+        raise Refused(
+            "These tasks have no expected answers, so choose a grader that needs none, such as a judge.", "grader"
+        )
     grader = choices.grader or GraderSpec.model_validate(defaults["grader"])
+    if grader.judges == grader.parts != [] and not (grader.answer or grader.example) and own_judgement:
+        # A file that lists only judges leaves out its kind.
+        grader = grader.model_copy(update={"kind": "environment"})
     # An exported file carries Heldout's description, which is of the grader as it was before the file was edited.
     shipped = [recipe.grader for recipe in all_recipes() if recipe.grader.description == grader.description]
     if grader not in shipped and (shipped or is_generated(grader.description)):

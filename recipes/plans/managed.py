@@ -19,10 +19,12 @@ from recipes.definition import Recipe
 from recipes.models import Arm, ManagedRun
 from recipes.plans.plan import Plan, described_run, estimate_of, phase_seconds, speeds_of, spending_limit_of
 from recipes.queries.availability import Availability, availability_of, harness_blockers
+from recipes.queries.endpoints import judge_endpoints
 from recipes.queries.recipes import inputs_of, recipe_of, recipes_of
 from recipes.requests import RecipeLaunch
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
+from runs.protocol.endpoints import endpoint_name
 from runs.protocol.spec import PRECISION, Input, cost_of, money_text
 from runs.protocol.vocabulary import RunKind
 from teams.models import Membership, Team
@@ -32,6 +34,8 @@ from teams.refusals import Conflict, Refused
 TOKENS_PER_QUALIFICATION_HOUR = 512
 MAX_QUALIFICATION_HOURS = 4
 CENT = Decimal("0.01")
+# What a qualification may spend on the tokens of a judge, unless it is given a limit.
+JUDGE_DOLLARS = 2
 LISTED_RECIPES = 20
 
 
@@ -59,6 +63,7 @@ def plan_qualification(recipe: Recipe, availability: Availability, spending_limi
     price = availability.price_for(recipe)
     seconds = 3600 * min(ceil(recipe.prompt.max_new_tokens / TOKENS_PER_QUALIFICATION_HOUR), MAX_QUALIFICATION_HOURS)
     enough = max(cost_of(seconds, price).quantize(CENT, ROUND_UP), CENT)
+    enough += JUDGE_DOLLARS * any(endpoint_name(model) for model in recipe.grader.judge_models)
     run = Run(kind=RunKind.MANAGED, name=f"Qualify {recipe.id}", request={"recipe": recipe.id})
     run.spending_limit, run.time_limit = spending_limit or enough, seconds
     return managed_run(run, job, availability)
@@ -170,12 +175,15 @@ def managed_run(
 def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Sequence[Input] = ()) -> dict[str, object]:
     """The job's specification, tied to the runtime on which the recipe qualifies."""
     inputs = {item.name: item for item in (*inputs_of(job.recipe), *extra_inputs)}
+    graders = [job.recipe.grader]
     gated = job.recipe.model.gated or (job.candidate and job.candidate.gated)
+    gated = gated or any(part.gated for grader in graders for part in grader.judges)
+    endpoints = judge_endpoints(Team(pk=job.recipe.team), graders)
     spec = compile_job(job, list(inputs.values()), [TOKEN_SECRET] if gated else [])
     requires = spec.requires | {TRAINING_LABEL: availability.runtime_digest or ""}
-    return spec.model_copy(update={"requires": requires, "gpus": availability.gpus_for(job.recipe)}).model_dump(
-        mode="json"
-    )
+    return spec.model_copy(
+        update={"requires": requires, "endpoints": endpoints, "gpus": availability.gpus_for(job.recipe)}
+    ).model_dump(mode="json")
 
 
 def note_estimate(plan: Plan) -> None:
@@ -183,6 +191,8 @@ def note_estimate(plan: Plan) -> None:
     if plan.estimate and not plan.estimate.finished_runs and job.tuned_recipe.prompt != job.recipe.prompt:
         own = job.recipe.prompt.max_new_tokens
         plan.notes.append(f"The estimate is for the recipe's own {own:,} tokens: no run with this limit has finished.")
+    if plan.runs[0].specification.endpoints:
+        plan.notes.append("An endpoint's tokens count against the spending limit, and are in no estimate.")
     if limit and plan.estimate and plan.estimate.cost > limit:
         plan.notes.append("The estimate is above the spending limit, so expect a stop before there is a comparison.")
 

@@ -1,6 +1,7 @@
 """Finds a team's endpoints, and pins them and other judges for a recipe or a launch."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,6 +13,9 @@ from recipes.hub import pinned_model
 from runs.protocol.endpoints import EndpointSpec, endpoint_name
 from teams.models import Endpoint, Membership, Team
 from teams.refusals import Conflict, Refused
+
+# What a judge may cost in one play of Try it, and by default in a grader check.
+TRIAL_LIMIT = Decimal(1)
 
 
 def endpoints_of(team: Team) -> QuerySet[Endpoint]:

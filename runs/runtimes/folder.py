@@ -74,6 +74,8 @@ class Orders(BaseModel):
 
     deadline: Deadline | None
     stop: StopReason | None = None
+    # For the log, where the reason alone would puzzle.
+    why: str | None = None
     # The run was declared lost, so the job must not go on.
     lost: bool = False
     # Why code, inputs or secrets could not be fetched.

@@ -278,7 +278,7 @@ class Keeper:
         self._wait(execution, self._assignment.spec.grace_seconds, terminate=True)
 
     def _announce(self, reason: StopReason) -> None:
-        self._log.note(STOP_NOTES[reason])
+        self._log.note(" ".join(filter(None, (STOP_NOTES[reason], self._orders.why))))
         with suppress(OSError):
             self._folder.stopping.write_text(reason)
         self._wake_supervisor()

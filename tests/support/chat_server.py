@@ -52,3 +52,17 @@ class ChatServer(ThreadingHTTPServer):
     def __exit__(self, *error):
         self.shutdown()
         self.server_close()
+
+
+def judging(meets):
+    """A server's `answer`, as a judge. `meets` takes a criterion's number and the last reply, and says if it is met."""
+
+    def answer(body):
+        reply = json.loads(body["messages"][-1]["content"])["conversation"][-1]["content"]
+        keys = body["response_format"]["json_schema"]["schema"]["required"]
+        opinions = {
+            key: {"reason": f"I read <b>{len(reply)}</b>.", "met": meets(n, reply)} for n, key in enumerate(keys, 1)
+        }
+        return completion(json.dumps(opinions))
+
+    return answer

@@ -49,7 +49,7 @@ class Gateway(ThreadingHTTPServer):
 
     request_queue_size = 4 * CONCURRENCY
 
-    def __init__(self, run: Run, account: RunAccount, on_limit: Callable[[], None]) -> None:
+    def __init__(self, run: Run, account: RunAccount, on_limit: Callable[[str], None]) -> None:
         self.chat, self.on_limit = MeteredChat(run.team, run.specification.endpoints, account), on_limit
         super().__init__(("127.0.0.1", 0), _Handler)
         self.password = f"/{secrets.token_urlsafe()}"
@@ -69,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
             request = ChatRequest.model_validate_json(self.rfile.read(int(self.headers["Content-Length"])))
             status, text = 200, self.server.chat(PREFIX + name, request).model_dump_json()
         except LimitReached as limit:
-            self.server.on_limit()
+            self.server.on_limit(str(limit))
             status, text = LIMIT_STATUS, str(limit)
         except ChatFailed as failure:
             status, text = FAILURE_STATUS, str(failure)

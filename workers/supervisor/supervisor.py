@@ -125,11 +125,11 @@ class Supervisor:
         with self._billing:
             self._order(Run.with_deleted.defer("spec", "request").get(pk=self._run_id))
 
-    def _stop_at_limit(self) -> None:
+    def _stop_at_limit(self, why: str) -> None:
         """Waits for the keeper, or a job that gave up at once would be taken to have failed."""
         with self._billing:
             self._out_of_money = True
-            self._link.order(stop=StopReason.SPENDING_LIMIT)
+            self._link.order(stop=StopReason.SPENDING_LIMIT, why=why)
         end = time.monotonic() + STOP_NOTICE_SECONDS
         while not self._stopping() and time.monotonic() < end:
             time.sleep(SPOOL_POLL_SECONDS)
