@@ -10,6 +10,11 @@ MAX_EVENT_BYTES = 1024 * 1024
 REWRITTEN = b'{"kind": "lost", "message": "$HELDOUT_EVENTS was overwritten, which can lose events. Append to it."}'
 # This much of what was last read from the events file is kept, to notice when the file is overwritten.
 REMEMBERED_BYTES = 65_536
+# The `source` of the metrics that Heldout itself measures beside a job, and of those that it reads from its files.
+SYSTEM_SOURCE = "heldout.system"
+TENSORBOARD_SOURCE = "heldout.tensorboard"
+SYSTEM_PREFIX = "system/"
+GPU_IDLE = "gpu_idle_seconds"
 
 
 def without_arguments(command: list[str]) -> list[str]:

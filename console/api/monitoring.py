@@ -1,5 +1,6 @@
 """A run's metrics, steps, health and log."""
 
+import math
 import re
 from typing import Any
 
@@ -23,6 +24,7 @@ from runs.protocol.vocabulary import Phase
 from runs.queries.health import health_of
 from runs.queries.logs import search_log
 from runs.queries.metrics import CHART_POINTS, thinned_series
+from runs.queries.metrics import Points as ThinnedPoints
 from teams.refusals import Refused
 
 _RANGE = re.compile(r"bytes=(?:([0-9]{1,19})-([0-9]{0,19})|-([0-9]{1,19}))")
@@ -32,6 +34,20 @@ class PointSerializer(serializers.Serializer):
     seq = serializers.IntegerField(help_text="Its place in the series, from 1.")
     step = serializers.IntegerField(allow_null=True)
     value = AnyNumberField()
+    wall_time = serializers.FloatField(allow_null=True, help_text="In seconds since 1970.")
+
+
+def point_rows(points: ThinnedPoints) -> list[dict[str, Any]]:
+    """As `PointSerializer` would give them, many times faster."""
+    return [
+        {
+            "seq": seq,
+            "step": None if step < 0 else step,
+            "value": json_number(value),
+            "wall_time": None if math.isnan(time) else time,
+        }
+        for seq, step, value, time, *_ in points.tolist()
+    ]
 
 
 class SeriesSerializer(serializers.Serializer):
@@ -49,8 +65,7 @@ class SeriesSerializer(serializers.Serializer):
 
     @extend_schema_field(PointSerializer(many=True))
     def get_points(self, series: MetricSeries) -> Any:
-        points = self.context["points"][series.id]
-        return [{"seq": seq, "step": step, "value": json_number(value)} for seq, step, value in points]
+        return point_rows(self.context["points"][series.id])
 
 
 class StepSerializer(TallySerializer):

@@ -1,18 +1,26 @@
 """The data for `{% chart %}`, and the charts of a run's rewards and metrics. Each phase has its own line."""
 
 import hashlib
-import json
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import msgspec
 
 from runs.models import MetricSeries, Run
 from runs.protocol.vocabulary import Phase
-from runs.queries.metrics import CURVE_POINTS, Point, points_by_series, step_buckets
+from runs.queries.curves import Axis, Curve, Line, Plot, lines_of, plots_of
+from runs.queries.metrics import CURVE_POINTS, step_buckets
 
 # About one for each pixel of these small charts.
 HEALTH_POINTS = 200
+COLOURS = 10
+DASHES = ("", "7 3", "2 3", "9 3 2 3", "4 6")
+# Above this, a chart leaves naming its lines to the page.
+MOST_CAPTIONED = 6
+Pairs = Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -21,15 +29,25 @@ class Series:
     # The name of a colour token.
     tone: str
     # In increasing order of x.
-    points: list[tuple[int, float]]
+    points: Pairs
+    # A low and a high for each point. They are shaded, or drawn as whiskers where the points are few.
+    band: Pairs = ()
+    # For each point, the value before smoothing. It is drawn faintly behind.
+    raw: Sequence[float] = ()
+    # For each point of a mean, how many runs it is of.
+    counts: Sequence[int] = ()
+    dash: str = ""
 
     @property
     def latest(self) -> float:
-        return self.points[-1][1]
+        return self.raw[-1] if self.raw else self.points[-1][1]
 
-    @property
-    def gaps(self) -> bool:
-        return not all(math.isfinite(y) for _, y in self.points)
+    def data(self) -> dict[str, Any]:
+        xs, ys = zip(*self.points, strict=True)
+        low, high = zip(*self.band, strict=True) if self.band else ((), ())
+        columns = {"y": ys, "raw": self.raw, "low": low, "high": high, "counts": self.counts}
+        rounded = {name: [float(f"{value:.6g}") for value in values] for name, values in columns.items() if values}
+        return {"label": self.label, "tone": self.tone, "dash": self.dash, "x": xs, **rounded}
 
 
 @dataclass(frozen=True)
@@ -37,26 +55,36 @@ class Chart:
     title: str
     series: list[Series]
     x_label: str = "Step"
-    unit: Literal["number", "percent"] = "number"
+    unit: Literal["number", "percent", "points"] = "number"
     note: str = ""
+    # "x", "y" or both.
+    log: Sequence[str] = field(default=(), kw_only=True)
+    # The part of the x-axis that is shown.
+    zoom: tuple[float, float] | None = field(default=None, kw_only=True)
 
     @property
     def id(self) -> str:
         return "chart-" + hashlib.sha256(f"{self.title}/{self.x_label}".encode()).hexdigest()[:12]
 
     @property
+    def captioned(self) -> list[Series]:
+        return [line for line in self.series if line.points] if len(self.series) <= MOST_CAPTIONED else []
+
+    @property
     def json(self) -> str:
-        """A value that is not finite leaves a gap in its line."""
-        series = [
-            {
-                "label": line.label,
-                "tone": line.tone,
-                "x": [x for x, _ in line.points],
-                "y": [float(f"{y:.6g}") if math.isfinite(y) else None for _, y in line.points],
-            }
-            for line in self.series
-        ]
-        return json.dumps({"x_label": self.x_label, "unit": self.unit, "series": series}, separators=(",", ":"))
+        """A value that is not finite becomes null, and leaves a gap in its line."""
+        chart = {name: getattr(self, name) for name in ("x_label", "unit", "log", "zoom")}
+        return msgspec.json.encode(chart | {"series": [line.data() for line in self.series if line.points]}).decode()
+
+
+def tone(number: int) -> str:
+    """For lines that have no colour of their own, as a phase has."""
+    return f"line-{number % COLOURS}"
+
+
+def dash(number: int) -> str:
+    """Tells apart the lines that share a `tone`."""
+    return DASHES[number // COLOURS % len(DASHES)]
 
 
 _HEALTH = {
@@ -89,45 +117,45 @@ def reward_chart(run: Run) -> Chart | None:
 
 
 def health_charts(series: dict[str, MetricSeries]) -> list[Chart]:
-    points = points_by_series(list(series.values()), HEALTH_POINTS)
-    charts = []
-    for name, each in series.items():
-        drawn = _chart(name, [each], points)
-        charts.append(replace(_HEALTH[name], series=[replace(drawn.series[0], label="")], x_label=drawn.x_label))
-    return charts
+    lines = lines_of(list(series.values()), HEALTH_POINTS)
+    plots = plots_of({name: [line] for name, line in zip(series, lines, strict=True)}, Axis.STEP)
+    return [
+        replace(_HEALTH[name], series=[replace(phase_series(plot)[0], label="")], x_label=plot.axis.label)
+        for name, plot in plots.items()
+    ]
 
 
 def metric_charts(series: list[MetricSeries]) -> list[Chart]:
-    points = points_by_series(series)
-    by_name: dict[str, list[MetricSeries]] = defaultdict(list)
-    for each in series:
-        by_name[each.name].append(each)
-    return [_chart(name, phases, points) for name, phases in by_name.items()]
+    by_name: dict[str, list[Line]] = defaultdict(list)
+    for line in lines_of(series, CURVE_POINTS):
+        by_name[line.name].append(line)
+    plots = plots_of(by_name, Axis.STEP)
+    return [Chart(name, phase_series(plot), plot.axis.label, note=notes_on(plot)) for name, plot in plots.items()]
 
 
-def _chart(title: str, series: list[MetricSeries], points: dict[int, list[Point]]) -> Chart:
-    everything = [point for each in series for point in points[each.id]]
-    by_step = all(point.step is not None for point in everything)
-    unnamed = "No phase" if len(series) > 1 else ""
-    lines = [
-        Series(each.phase.capitalize() or unnamed, each.phase or "info", _line(points[each.id], by_step))
-        for each in series
+def phase_series(plot: Plot, smoothing: float = 0) -> list[Series]:
+    """Of one run."""
+    unnamed = "No phase" if len(plot.curves) > 1 else ""
+    return [
+        curve_series(each, each.line.phase.capitalize() or unnamed, each.line.phase or "info", plot, smoothing)
+        for each in plot.curves
     ]
-    notes = []
-    if any(each.count > CURVE_POINTS for each in series):
-        notes.append("Thinned to its highs and lows.")
-    if sum(len(line.points) for line in lines) < len(everything):
-        notes.append("Reports for one step are averaged.")
-    if any(line.gaps for line in lines):
-        notes.append("A gap is a NaN or an infinity.")
-    return Chart(title, lines, x_label="Step" if by_step else "Report", note=" ".join(notes))
 
 
-def _line(points: list[Point], by_step: bool) -> list[tuple[int, float]]:
-    line = [(step if by_step and step is not None else seq, value) for seq, step, value in points]
-    if len(dict(line)) == len(line):
-        return sorted(line)
-    values: dict[int, list[float]] = defaultdict(list)
-    for x, y in line:
-        values[x].append(y)
-    return [(x, sum(ys) / len(ys)) for x, ys in sorted(values.items())]
+def curve_series(curve: Curve, label: str, colour: str, plot: Plot, smoothing: float) -> Series:
+    ys = curve.smoothed(smoothing, plot.longest) if smoothing else curve.y
+    points = list(zip(curve.x.tolist(), ys.tolist(), strict=True))
+    return Series(label, colour, points, raw=curve.y.tolist() if smoothing else ())
+
+
+def notes_on(plot: Plot, *, grouped: bool = False) -> str:
+    absent = len({line.run.id for line in plot.absent})
+    notes = {
+        "Thinned to its highs and lows.": not grouped and any(each.line.is_thinned for each in plot.curves),
+        "Reports for one step are averaged.": any(each.is_averaged for each in plot.curves),
+        "NaN and infinities are left out." if grouped else "A gap is a NaN or an infinity.": any(
+            not math.isfinite(abs(each.y).max()) for each in plot.curves
+        ),
+        f"{plot.axis.label}: unavailable for {absent} run{'s' * (absent > 1)}.": absent,
+    }
+    return " ".join(note for note, applies in notes.items() if applies)

@@ -1,8 +1,12 @@
-"""A run's metrics: a series for each name and phase, its points, and the outline from which its chart is drawn."""
+"""A run's metrics: a series for each name and phase, its points and its outline; and saved views of charts."""
 
+import uuid
+
+from django.conf import settings
 from django.db import models
 
 from runs.models.run import Run
+from teams.models import Team
 
 
 class MetricSeries(models.Model):
@@ -31,6 +35,8 @@ class MetricPoint(models.Model):
     # NaN and the infinities are kept as they are.
     value = models.FloatField()
     source = models.CharField(max_length=256, null=True)
+    # In seconds since 1970: as the event gave it, or else when it arrived. Earlier versions stored none.
+    wall_time = models.FloatField(null=True)
 
     class Meta:
         indexes = [models.Index(fields=["series", "seq"], name="points_in_order")]
@@ -42,5 +48,20 @@ class MetricOutline(models.Model):
     series = models.OneToOneField(MetricSeries, models.CASCADE, primary_key=True, related_name="outline")
     # How many of the series' points it stands for.
     count = models.BigIntegerField()
-    # As `runs.queries.metrics.pack` writes them.
-    points = models.BinaryField()
+    # The bytes of an array of `runs.queries.metrics.POINT`.
+    kept = models.BinaryField()
+
+
+class ChartView(models.Model):
+    """A named state of the Charts page. The whole team sees it."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    team = models.ForeignKey(Team, models.CASCADE, related_name="chart_views", db_index=False)
+    name = models.CharField(max_length=100)
+    # The page's query string.
+    query = models.TextField()
+    saved_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    saved_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "name"], name="one_chart_view_per_name")]

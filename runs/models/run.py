@@ -131,6 +131,8 @@ class Run(models.Model):
     trained_after = models.BigIntegerField(default=0, db_default=0)
     # The name of the first metric or reward that was not finite.
     not_finite = models.TextField(null=True)
+    # How long the idlest of its GPUs had done nothing, when last measured.
+    gpu_idle_seconds = models.FloatField(null=True)
     last_heard_at = models.DateTimeField(null=True)
     log_size = models.BigIntegerField(default=0)
     # How far each of the run's spools has been stored, so that a batch sent twice counts once.

@@ -1,33 +1,39 @@
 """Metric points and reward curves for charts, in queries whose cost does not grow with the run."""
 
-import math
-import struct
-import sys
-from array import array
-from bisect import bisect_right
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 from django.db import connection
 
-from runs.models import MetricSeries, Run
+from runs.models import Run
 from runs.models.attempt import Rates
 from runs.protocol.vocabulary import Phase
 
 # The most that a series is thinned to. An outline holds as many.
 CHART_POINTS = 1000
-# A point as Postgres's binary functions write it, which is several times faster to read than a row. No step is -1.
-_PACKED = struct.Struct("!qqd")
-# Whatever the outline does not cover yet comes from the points, so a chart is right even where there is no outline.
-_CANDIDATES = """
-    SELECT series, coalesce(outline.points, '') || (
-        SELECT coalesce(
-            string_agg(int8send(seq) || int8send(coalesce(step, -1)) || float8send(value), '' ORDER BY seq), ''
-        )
-        FROM runs_metricpoint WHERE series_id = series AND seq > coalesce(outline.count, 0)
+# As Postgres's binary functions write a point, which is several times faster to read than a row. `seq` is its place in
+# its series, from 1. An unknown step is -1, and an unknown time NaN.
+_STORED = np.dtype([("seq", ">i8"), ("step", ">i8"), ("value", ">f8"), ("time", ">f8")])
+# A point that thinning keeps also stands for those dropped just before it: it has the sum and the number of the finite
+# ones, itself included. Highs and lows alone would smooth a reward of 0 or 1 to a half, whatever its mean.
+POINT = np.dtype([*_STORED.descr, ("total", ">f8"), ("weight", ">f8")])
+Points = np.ndarray[Any, np.dtype[Any]]
+_PACKED = """
+    SELECT string_agg(
+        int8send(seq) || int8send(coalesce(step, -1)) || float8send(value) || float8send(coalesce(wall_time, 'NaN')),
+        '' ORDER BY seq
     )
+    FROM runs_metricpoint WHERE series_id = series
+"""
+# Whatever the outline does not cover yet comes from the points, so a chart is right even where there is no outline.
+_CANDIDATES = f"""
+    SELECT series, outline.kept, ({_PACKED} AND seq > coalesce(outline.count, 0))
     FROM unnest(%s::bigint[]) AS series LEFT JOIN runs_metricoutline AS outline ON outline.series_id = series
+"""
+_PARTS = f"""
+    SELECT series, NULL, ({_PACKED} AND seq BETWEEN low AND high)
+    FROM unnest(%s::bigint[], %s::bigint[], %s::bigint[]) AS part (series, low, high)
 """
 
 CURVE_POINTS = 400
@@ -51,64 +57,62 @@ _BUCKETS = """
 """
 
 
-class Point(NamedTuple):
-    # The point's place in its series, from 1; it stands in for a step that was not reported.
-    seq: int
-    step: int | None
-    value: float
-
-
-def thinned_series(ids: list[int], most: int = CHART_POINTS) -> dict[int, list[Point]]:
+def thinned_series(ids: list[int], most: int = CHART_POINTS) -> dict[int, Points]:
     """By the series' ids, in order of arrival, thinned to at most `most` points."""
-    if not ids:
-        return {}
+    return _read(_CANDIDATES, [ids], most) if ids else {}
+
+
+def thinned_parts(parts: dict[int, tuple[int, int]], most: int) -> dict[int, Points]:
+    """Of each series, the points from one `seq` to another. It reads every one of them."""
+    return _read(_PARTS, [list(parts), *map(list, zip(*parts.values(), strict=True))], most) if parts else {}
+
+
+def _read(query: str, parameters: list[Any], most: int) -> dict[int, Points]:
     with connection.cursor() as cursor:
-        cursor.execute(_CANDIDATES, [ids])
-        return {owner: _thinned(packed, most) for owner, packed in cursor.fetchall()}
+        cursor.execute(query, parameters)
+        rows = cursor.fetchall()
+    return {
+        owner: _thinned(
+            np.frombuffer((outline or b"") + _weighed(np.frombuffer(rest or b"", _STORED)).data, POINT), most
+        )
+        for owner, outline, rest in rows
+    }
 
 
-def pack(points: list[Point]) -> bytes:
-    return b"".join([_PACKED.pack(seq, -1 if step is None else step, value) for seq, step, value in points])
+def points_of(rows: list[tuple[int, int, float, float]]) -> Points:
+    """From each one's seq, step, value and time."""
+    return _weighed(np.array(rows, _STORED))
 
 
-def _thinned(packed: bytes, most: int) -> list[Point]:
-    if not packed:
-        return []
-    seqs, steps, values = (_column(packed, place, kind) for place, kind in enumerate("qqd"))
-    kept = range(len(seqs)) if seqs[-1] <= most else _extremes(seqs, values.tolist(), most)
-    return [Point(seqs[index], None if steps[index] < 0 else steps[index], values[index]) for index in kept]
+def _weighed(stored: Points) -> Points:
+    points = np.empty(len(stored), POINT)
+    points[["seq", "step", "value", "time"]] = stored
+    points["weight"] = finite = np.isfinite(stored["value"])
+    points["total"] = np.where(finite, stored["value"], 0)
+    return points
 
 
-def _column(packed: bytes, place: int, kind: str) -> "array[Any]":
-    column = array(kind, packed)[place::3]
-    if sys.byteorder == "little":
-        column.byteswap()
-    return column
-
-
-def _extremes(seqs: Sequence[int], values: list[float], most: int) -> list[int]:
-    """The places of the first and the last point, and of each stretch's lowest and highest, so no spike is lost.
+@np.errstate(over="ignore", invalid="ignore")
+def _thinned(points: Points, most: int) -> Points:
+    """The first and the last point, and each stretch's lowest and highest, so no spike is lost.
 
     A stretch's width is a power of two. Wider ones are then made of whole narrower ones, so thinning an outline gives
     what thinning every point would.
     """
-    width = 1 << ((seqs[-1] - 1) // (most // 2 - 1)).bit_length()
-    ranks: list[Any] = values
-    if math.isnan(sum(values)):
-        # NaN counts as the highest, so that the gap shows.
-        ranks = [(math.isnan(value), 0 if math.isnan(value) else value) for value in values]
-    kept, start = {0, len(seqs) - 1}, 0
-    for bound in range(width, seqs[-1] + width, width):
-        end = bisect_right(seqs, bound, start)
-        if stretch := ranks[start:end]:
-            kept.add(start + stretch.index(min(stretch)))
-            kept.add(start + stretch.index(max(stretch)))
-        start = end
-    return sorted(kept)
-
-
-def points_by_series(series: list[MetricSeries], most: int = CURVE_POINTS) -> dict[int, list[Point]]:
-    return thinned_series([each.id for each in series], most)
+    if not len(points) or (offsets := points["seq"] - points["seq"][0])[-1] < most:
+        return points
+    stretches = offsets >> (int(offsets[-1]) // (most // 2 - 1)).bit_length()
+    starts, last = np.flatnonzero(np.diff(stretches, prepend=-1)), len(points) - 1
+    values, sizes = points["value"].astype(float), np.diff(starts, append=len(points))
+    lowest = values == np.fmin.reduceat(values, starts).repeat(sizes)
+    # NaN counts as the highest, so that the gap shows.
+    highest = (values == np.maximum.reduceat(values, starts).repeat(sizes)) | np.isnan(values)
+    firsts = [np.minimum.reduceat(np.where(marks, np.arange(len(points)), last), starts) for marks in (lowest, highest)]
+    places = np.unique(np.concatenate([[0, last], *firsts]))
+    kept = points[places]
+    for column in ("total", "weight"):
+        kept[column] = np.add.reduceat(points[column], np.append(0, places[:-1] + 1))
+    return kept
 
 
 @dataclass

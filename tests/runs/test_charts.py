@@ -2,10 +2,8 @@
 
 import math
 import random
-from importlib import import_module
 
 import pytest
-from django.db import connection
 
 from runs.actions.ingest import ingest, metrics
 from runs.models import MetricOutline, MetricPoint
@@ -46,8 +44,8 @@ def test_an_outline_gives_what_every_point_would_and_so_does_that_of_an_upgrade(
     assert (kept[0], kept[count - 1]) == (values[0], values[-1])
     assert MetricOutline.objects.all().delete()[0] == 1
     assert read() == [points]
-    with connection.cursor() as cursor:
-        cursor.execute(import_module("runs.migrations.0007_lists_and_charts").OUTLINES)
+    metrics.outline_all_runs()
+    assert MetricOutline.objects.get().count == count
     assert read() == [points]
 
 

@@ -12,7 +12,7 @@ from runs.actions.ingest.rows import bulk_copy, row_id
 from runs.models import MetricOutline, MetricPoint, MetricSeries, Run
 from runs.protocol.events import Metric
 from runs.protocol.parsing import json_fingerprint, metric_content
-from runs.queries.metrics import pack, thinned_series
+from runs.queries.metrics import thinned_series
 
 # By name and phase.
 Series = dict[tuple[str, str], MetricSeries]
@@ -23,7 +23,7 @@ SLOW_OUTLINE_EVERY = 256
 OUTLINE_EVERY = 131_072
 
 
-def store_metrics(run: Run, events: Sequence[Metric]) -> int:
+def store_metrics(run: Run, events: Sequence[Metric], arrived: float | None = None) -> int:
     """Returns how many of the events were new. The caller holds the run's lock."""
     if not events:
         return 0
@@ -34,7 +34,7 @@ def store_metrics(run: Run, events: Sequence[Metric]) -> int:
         fresh.setdefault(_event_id(run, event, series), event)
     for key in MetricPoint.objects.filter(id__in=list(fresh)).values_list("id", flat=True):
         del fresh[key]
-    bulk_copy(MetricPoint, _points(run, fresh, series))
+    bulk_copy(MetricPoint, _points(run, fresh, series, arrived))
     grown = [each for each in series.values() if each.count > earlier[each.id]]
     MetricSeries.objects.bulk_create(
         grown, update_conflicts=True, unique_fields=["id"], update_fields=["count", "last_value"]
@@ -63,7 +63,7 @@ def _event_id(run: Run, event: Metric, series: Series) -> UUID:
     return UUID(bytes=run.id.bytes[-3:] + (event.step % 2**32).to_bytes(4) + content)
 
 
-def _points(run: Run, events: dict[UUID, Metric], series: Series) -> Iterator[MetricPoint]:
+def _points(run: Run, events: dict[UUID, Metric], series: Series, arrived: float | None) -> Iterator[MetricPoint]:
     """Counts each point in its series."""
     for key, event in events.items():
         for place, (name, value) in enumerate(event.values.items()):
@@ -81,11 +81,17 @@ def _points(run: Run, events: dict[UUID, Metric], series: Series) -> Iterator[Me
                 step=event.step,
                 value=owner.last_value,
                 source=event.source,
+                wall_time=arrived,
             )
 
 
 def outline_live_runs() -> None:
     outline_runs(Run.objects.filter(concluded_at=None))
+
+
+def outline_all_runs() -> None:
+    """An upgrade that changes what an outline holds deletes them all."""
+    outline_runs(Run.objects.all())
 
 
 def outline_runs(runs: QuerySet[Run]) -> None:
@@ -96,8 +102,8 @@ def outline_runs(runs: QuerySet[Run]) -> None:
 
 def _renew(ids: Iterable[int]) -> None:
     for owner in ids:
-        if points := thinned_series([owner])[owner]:
-            outline = MetricOutline(series_id=owner, count=points[-1].seq, points=pack(points))
+        if len(points := thinned_series([owner])[owner]):
+            outline = MetricOutline(series_id=owner, count=int(points["seq"][-1]), kept=points.tobytes())
             MetricOutline.objects.bulk_create(
-                [outline], update_conflicts=True, unique_fields=["series"], update_fields=["count", "points"]
+                [outline], update_conflicts=True, unique_fields=["series"], update_fields=["count", "kept"]
             )

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import Avg, Case, Count, F, FloatField, Max, Min, Q, QuerySet, Sum, When
 
+from heldout.protocol import TENSORBOARD_SOURCE
 from runs.actions.ingest.tallies import COUNTER_OF
 from runs.evidence.statistics import sign_flip_bound
 from runs.models import Attempt, PhaseTally, Run
@@ -53,7 +54,8 @@ class EvaluationOrder:
 
 
 def _shows_training(event: Event) -> bool:
-    if event.kind == "metric" and event.phase is None:
+    # TensorBoard's files are written late, so their place among the other events says nothing.
+    if event.kind == "metric" and event.phase is None and event.source != TENSORBOARD_SOURCE:
         return any(name == "loss" or name.startswith("train") for name in event.values)
     return event.phase == Phase.TRAINING
 
