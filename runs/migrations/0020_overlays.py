@@ -7,7 +7,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0018_endpoints"),
+        ("runs", "0019_search_and_reward_parts"),
         ("teams", "0002_token_expiry_and_submissions"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
