@@ -23,6 +23,7 @@ from runs.protocol.text import digest_of
 DATA = Path(__file__).parent / "data"
 QUICKSTART = "arithmetic-135m"
 MAX_GPUS = 16
+DEFAULT_TURNS = 20
 MAX_TASKS = 100_000
 MAX_STEPS = 100_000
 MAX_TOKENS = 2**20
@@ -280,7 +281,16 @@ class RecipeRuntime(FrozenModel):
     )
     description: str
     gpus: int = optional(1, ge=1, le=MAX_GPUS, title="GPUs", description="Of one worker. On a CPU, as many processes.")
+    sampling_gpus: int | None = optional(
+        ge=1, lt=MAX_GPUS, title="GPUs for sampling", description="Of several, vLLM's. By default, up to half."
+    )
     grace_seconds: int = Field(default=30, ge=1, le=3600, title="Seconds to save on a stop")
+
+    def training_gpus(self, has_vllm: bool) -> int:
+        """vLLM divides attention heads among its GPUs, so by default it gets a power of two."""
+        if not has_vllm or self.gpus == 1:
+            return self.gpus
+        return self.gpus - (self.sampling_gpus or 1 << (self.gpus // 2).bit_length() - 1)
 
 
 class Size(FrozenModel):

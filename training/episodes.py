@@ -12,14 +12,12 @@ from typing import Any, Protocol, TypeVar, cast
 from environments.episodes import Judgement, Message, Reply, Tool, Turn
 from environments.graders.grade import with_system_prompt
 from environments.host.client import HostedEnvironment, HostedEpisode
-from recipes.definition import Prompt
+from recipes.definition import DEFAULT_TURNS, Prompt
 from runs.protocol.vocabulary import Outcome
 from training.chat import Chat
 from training.rollouts import Group, Rollout, Row
 from training.samplers.base import Decoding
 from training.workers import RolloutWorkers
-
-DEFAULT_TURNS = 20
 
 T = TypeVar("T")
 
