@@ -13,13 +13,15 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+import psutil
+
 from environments.adapters.hosts import AddressRefused, check_settings
 from environments.adapters.registry import BUILT_IN, ENTRY_POINTS, adapter_named, built_in_adapters
 from environments.graders.spec import GraderSpec, MathPart, PythonPart
 from environments.host import process
 from recipes.definition import TaskSource
 from runs.protocol.text import digest_of
-from runs.runtimes.environment import find_gpus
+from runs.runtimes.environment import find_gpus, nvidia_smi
 
 TRAINING_LABEL = "training"
 SANDBOX_LABEL = "sandbox"
@@ -35,6 +37,7 @@ JOB_SOURCES = (
     "training/**/*.py",
     "recipes/compile.py",
     "recipes/definition.py",
+    "recipes/memory.py",
     "recipes/runtime.py",
     "environments/adapters/**/*.py",
     "environments/adapters/**/*.json",
@@ -68,7 +71,24 @@ def worker_labels() -> dict[str, str]:
         labels |= _adapter_labels(libraries) | ({SANDBOX_LABEL: "bubblewrap"} if process.is_available() else {})
         runtime = {"libraries": libraries, "hardware": gpu or processor_name(), "source": source_digest()}
         labels[TRAINING_LABEL] = digest_of(runtime | {"sampler": sampler_setting(), "labels": labels})
+        # For the plan of a job's memory. They change no result, so they are not in the digest.
+        labels |= {"memory_mb": str(_host_memory() // 2**20), "dtype": "bfloat16" if _has_bfloat16(gpu) else "float32"}
+        labels["sampler"] = "vllm" if gpu and samples_with_vllm() else "in-process"
     return labels
+
+
+def _host_memory() -> int:
+    with suppress(OSError, ValueError):
+        return min(int(Path("/sys/fs/cgroup/memory.max").read_text()), psutil.virtual_memory().total)
+    return psutil.virtual_memory().total
+
+
+def _has_bfloat16(gpu: str | None) -> bool:
+    if gpu:
+        return not nvidia_smi("--query-gpu=compute_cap", "--format=csv,noheader").startswith(("5.", "6.", "7."))
+    with suppress(OSError):
+        return bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+    return False
 
 
 def adapter_label(adapter: str) -> str:
@@ -130,6 +150,11 @@ def _executes_code(source: TaskSource, grader: GraderSpec) -> bool:
 
 def sampler_setting() -> str:
     return os.environ.get("HELDOUT_SAMPLER") or "auto"
+
+
+def samples_with_vllm() -> bool:
+    """On a GPU."""
+    return sampler_setting() != "in-process" and vllm_version() is not None
 
 
 def named_python() -> str | None:

@@ -6,19 +6,23 @@ A lost run may have delivered only some of a checkpoint's files, so each has an 
 import logging
 import shutil
 import signal
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
 from peft.tuners.lora import LoraLayer
 from pydantic import BaseModel, ValidationError
 from torch import nn
+from torch.distributed.checkpoint import FileSystemReader, load
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from recipes.compile import BASELINE_PATH
 from recipes.definition import Recipe
 from runs.protocol.manifest import Conditions, ReplayRecord, Stage
 from training.adapters import continue_from, lora_config
+from training.packing import MicroBatch
 from training.policy import Policy
 from training.reporter import Event
 from training.session import Session
@@ -31,6 +35,10 @@ logger = logging.getLogger(__name__)
 CHECKPOINTS = "checkpoints"
 # The newest may not have reached storage when a worker is lost.
 KEPT = 2
+# torch.distributed.checkpoint lists its files in this one.
+SHARD_INDEX = ".metadata"
+
+Result = TypeVar("Result")
 
 
 class Checkpoint(BaseModel):
@@ -129,6 +137,10 @@ class StepwiseTrainer(Trainer):
     def trained(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
 
+    def each(self, batches: Sequence[MicroBatch], compute: Callable[[MicroBatch], Result]) -> list[Result]:
+        """The one loop over micro-batches, which several processes can share. Results are on the CPU."""
+        return [compute(batch) for batch in batches]
+
     def continue_from(self, folder: Path) -> None:
         (load_whole if self._is_full else continue_from)(self.model, folder)
 
@@ -149,6 +161,24 @@ class StepwiseTrainer(Trainer):
     def _save(self, output_dir: str, state_dict: object = None) -> None:
         # Resuming passes over the weights that have another name in the hub's format, such as experts.
         self.model.save_pretrained(output_dir, **({"save_original_format": False} if self._is_full else {}))
+
+    def optimizer_state(self) -> dict[str, Any]:
+        state = self.optimizer.state
+        return {name: state[parameter] for name, parameter in self.model.named_parameters() if parameter in state}
+
+    def _load_optimizer_and_scheduler(self, folder: str) -> None:
+        super()._load_optimizer_and_scheduler(folder)
+        if Path(folder, SHARD_INDEX).exists():
+            self.load_shards(Path(folder))
+
+    def load_shards(self, folder: Path, **options: Any) -> None:
+        """The optimizer's state, as any number of processes saved it."""
+        saved = FileSystemReader(folder).read_metadata().state_dict_metadata
+        for name, parameter in self.model.named_parameters():
+            if f"{name}.step" in saved:
+                moments = {moment: torch.zeros_like(parameter) for moment in ("exp_avg", "exp_avg_sq")}
+                self.optimizer.state[parameter] = {"step": torch.zeros((), device=parameter.device), **moments}
+        load(self.optimizer_state(), checkpoint_id=folder, **options)
 
     def save_between_steps(self) -> None:
         """A checkpoint of the last whole step, for when the next could not be finished."""

@@ -16,16 +16,14 @@ from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from trl.kernels.chunked_logprob import ChunkedLogProbFunction
 
+from recipes import memory
+from recipes.memory import CHECKPOINTING_FACTOR, MICRO_BATCH_TOKENS
 from training.rollouts import Row
 
 ROOT = -1
 
-# Bounds the memory that activations need. On a GPU, a micro-batch grows until they take this share of its memory.
-MICRO_BATCH_TOKENS, GPU_SHARE = 1024, 1 / 8
 # A micro-batch may be this many times larger if its rows are mostly a shared prefix, which each would compute again.
 SHARED_PREFIX_FACTOR = 3
-# A micro-batch that is this many times larger uses gradient checkpointing.
-CHECKPOINTING_FACTOR = 1.5
 # Branches that are shorter share one call of attention.
 BLOCK_TOKENS = 96
 # Logits exist for this many tokens of the vocabulary at a time on a GPU, and for this many positions on a CPU.
@@ -213,13 +211,11 @@ class MicroBatch:
 
 
 def micro_batch_tokens(model: PreTrainedModel) -> int:
-    """It follows the GPU's size and not what is free, so that a run is repeatable."""
     if model.device.type != "cuda":
         return MICRO_BATCH_TOKENS
-    config = model.config.get_text_config()
-    # About what a token keeps for the backward pass, in bytes.
-    kept = config.num_hidden_layers * (48 * config.hidden_size + 12 * getattr(config, "intermediate_size", 0))
-    return max(MICRO_BATCH_TOKENS, int(GPU_SHARE * torch.cuda.get_device_properties(model.device).total_memory / kept))
+    gpu_bytes = torch.cuda.get_device_properties(model.device).total_memory
+    number_bytes = 2 if torch.cuda.is_bf16_supported(including_emulation=False) else 4
+    return memory.micro_batch_tokens(memory.Shape.of(model.config.to_dict()), gpu_bytes, number_bytes)
 
 
 def micro_batches(rows: Sequence[Row], packed: bool, limit: int) -> Iterator[MicroBatch]:

@@ -60,7 +60,8 @@ def _in_4_bits(folder: Path, hardware: Hardware) -> PreTrainedModel:
     return model
 
 
-def load_policy(folder: Path, hardware: Hardware, method: str = "lora") -> Policy:
+def load_policy(folder: Path, hardware: Hardware, method: str = "lora", on_host: bool = False) -> Policy:
+    """`on_host` leaves a model that is not quantised in the host's memory."""
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         model = _in_4_bits(folder, hardware) if method == "qlora" else load_model(folder, dtype=hardware.dtype)
@@ -69,7 +70,7 @@ def load_policy(folder: Path, hardware: Hardware, method: str = "lora") -> Polic
         raise JobFailure(f"The model could not be loaded. {str(cause).splitlines()[0][:300].rstrip('.')}.") from error
     if not tokenizer.chat_template:
         raise JobFailure("The model has no chat template. Choose an instruction-tuned one.")
-    return Policy(folder, model.to(hardware.device), tokenizer, hardware)
+    return Policy(folder, model if on_host else model.to(hardware.device), tokenizer, hardware)
 
 
 def why_not_packable(config: PreTrainedConfig) -> str | None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from datasets import Dataset
@@ -26,7 +26,6 @@ from training.workspace import SamplerFailure
 Batch = dict[str, Any]
 # Given the current weights and the step's number from 1. It returns the step's groups, one after another.
 Collect = Callable[[nn.Module, int], list[Rollout]]
-Result = TypeVar("Result")
 
 SAME_IN_TRL = (
     *("learning_rate", "warmup_steps", "max_grad_norm", "weight_decay", "temperature", "top_p", "scale_rewards"),
@@ -164,10 +163,6 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
                     rows.append(row)
                     self._spans.append((sampled, slice(end, end := end + count)))
         return rollouts, rows
-
-    def each(self, batches: Sequence[MicroBatch], compute: Callable[[MicroBatch], Result]) -> list[Result]:
-        """The one loop over micro-batches, which several processes can share. Results are on the CPU."""
-        return [compute(batch) for batch in batches]
 
     def _add_gradients(self, batches: list[MicroBatch], tokens: int) -> float:
         """Returns the router's loss, which is the only part that `_report` cannot work out."""

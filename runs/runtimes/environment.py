@@ -132,24 +132,24 @@ def cuda_variables(gpu_ids: Sequence[str]) -> dict[str, str]:
 def device_of(gpu_id: str) -> str:
     if gpu_id.startswith("MIG-"):
         raise JobError("A bubblewrap sandbox cannot be confined to one MIG instance. Use the docker runtime.")
-    if found := re.search(r"Minor Number\s*:\s*(\d+)", _nvidia_smi("--query", f"--id={gpu_id}")):
+    if found := re.search(r"Minor Number\s*:\s*(\d+)", nvidia_smi("--query", f"--id={gpu_id}")):
         return f"/dev/nvidia{found[1]}"
     raise JobError(f"The device of the GPU {gpu_id} could not be found with nvidia-smi.")
 
 
 def _cards() -> list[list[str]]:
-    table = _nvidia_smi("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
+    table = nvidia_smi("--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
     return list(csv.reader(table.splitlines(), skipinitialspace=True))
 
 
 def _mig_instances() -> dict[str, list[tuple[str, str, str]]]:
     """The profile, gigabytes and UUID of each, by the UUID of its card. Only this listing has them."""
-    _, *parts = re.split(r"\(UUID: (GPU-[^)]+)\)", _nvidia_smi("--list-gpus"))
+    _, *parts = re.split(r"\(UUID: (GPU-[^)]+)\)", nvidia_smi("--list-gpus"))
     listed = {card: _MIG.findall(text) for card, text in zip(parts[::2], parts[1::2], strict=True)}
     return {card: instances for card, instances in listed.items() if instances}
 
 
-def _nvidia_smi(*arguments: str) -> str:
+def nvidia_smi(*arguments: str) -> str:
     try:
         return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, check=True, timeout=30).stdout
     except (OSError, subprocess.SubprocessError):
