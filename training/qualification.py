@@ -46,7 +46,8 @@ def _environment(session: Session) -> list[QualificationCheck]:
         return []
     # A small set has few qualification tasks, and a share of few says little.
     tasks = list(dict.fromkeys([*session.tasks.held_out, *session.tasks.training]))
-    report = check_environment(session.tasks.environment, tasks, max_turns=session.driver.max_turns)
+    judge = session.judge_for(session.tasks.held_out[0])
+    report = check_environment(session.tasks.environment, tasks, max_turns=session.driver.max_turns, judge=judge)
     return list(map(_check_of, report.findings))
 
 

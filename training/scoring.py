@@ -133,7 +133,8 @@ def _check_grading(session: Session) -> None:
     if session.recipe.harnesses:
         return
     tasks = session.tasks.held_out[: session.recipe.qualification.tasks]
-    report = check_environment(session.tasks.environment, tasks=tasks, max_turns=session.driver.max_turns)
+    judge = session.judge_for(tasks[0])
+    report = check_environment(session.tasks.environment, tasks, max_turns=session.driver.max_turns, judge=judge)
     for finding in report.findings:
         if finding.result == "failed":
             raise JobFailure(f"The environment's grading cannot be trusted. {finding.name}: {finding.detail}")

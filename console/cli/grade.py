@@ -149,7 +149,8 @@ def _report(results: list[dict[str, Any]], graders: set[str]) -> Iterator[str]:
         yield f"  Reply     {_ending(each['reply'])}"
         yield f"  Expected  {_ending(each['expected'])}"
         yield f"  Read as   {'nothing' if each['answer'] is None else _ending(each['answer'])}"
-        yield from (f"  Reason    {each['reason']}", "")
+        first, *more = each["reason"].split("\n")
+        yield from (f"  Reason    {first}", *(f"            {line}" for line in more), "")
     counts = tally(results)
     yield f"Grader    {min(graders) if len(graders) == 1 else f'{len(graders):,} different ones'}"
     yield "Replies   {replies:,}: {passed:,} passed, {failed:,} failed, {errors:,} with an error".format(**counts)

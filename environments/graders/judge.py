@@ -107,7 +107,7 @@ class Judge:
 
 def _request(part: JudgePart, messages: Sequence[Any], expected: str) -> ChatRequest:
     criteria = {f"criterion_{number}": each.text for number, each in enumerate(part.asked, 1)}
-    form = ", ".join(f'"{key}": {{"reason": "...", "met": true or false}}' for key in criteria)
+    form = ", ".join(f'"{key}": {{"reason": string, "met": boolean}}' for key in criteria)
     instructions = INSTRUCTIONS.format(
         rubric=f"Rubric:\n{part.rubric}\n\n" if part.rubric else "",
         criteria="\n".join(f"{key}: {text}" for key, text in criteria.items()),

@@ -50,6 +50,7 @@ class _LocalModel:
     def __init__(self, name: str, variables: Mapping[str, str]) -> None:
         self._name = name
         command = [sys.executable, "-P", "-m", "training.judge", name]
+        variables = {**variables, "HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
         self._waiting: deque[tuple[ChatRequest, Future[ChatReply]]] = deque()
         self._asking = threading.Lock()

@@ -1,10 +1,11 @@
 """The evidence check. Pages, exports and the offline verifier all get their comparison from `assess`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from runs.evidence.comparison import Check, Comparison, Trust, Unavailable
+from runs.evidence.comparison import Check, Comparison, SideRow, Trust, Unavailable, WarningCode
 from runs.evidence.explanation import Training
 from runs.evidence.looks import Level, level_of
 from runs.evidence.managed import WARM_START_CHECK, Audit, Regrader, Skipped, check_warm_start, warm_start_score
@@ -16,6 +17,7 @@ from runs.evidence.sides import Side
 from runs.evidence.statistics import ALPHA
 from runs.evidence.verdict import transfer_of
 from runs.evidence.wording import WARNINGS, counted, put_in_words, some_of, unavailable
+from runs.protocol.fields import MAX_DOLLARS
 from runs.protocol.manifest import GRADING_RULES, JobManifest, ResultRow
 from runs.protocol.vocabulary import Phase, RunKind, Status
 
@@ -89,6 +91,7 @@ def _assess(record: Record, rows: Rows, regrader: Regrader, omitted: Collection[
     if audit:
         audit.allow_for_limit(comparison, mix.whole)
         comparison.sampling = audit.sampling()
+    note_models(comparison, (job, Phase.BASELINE), (job, Phase.EVALUATION))
     warm_start = _credit(comparison, job, mix.overall) if job else None
     trained = _trained(job, reading.training)
     comparison.transfer = transfer_of(mix.overall, comparison.alpha or ALPHA, trained, warm_start)
@@ -111,6 +114,26 @@ def _trained(job: JobManifest | None, training: Training) -> set[str] | None:
     planned = plan.get("training") if isinstance(plan, dict) else None
     names = [*training.harnesses, *(planned if isinstance(planned, list) else [])]
     return {name for name in names if isinstance(name, str)} or None
+
+
+def note_models(comparison: Comparison, *sides: tuple[JobManifest | None, Phase]) -> None:
+    """The judges and endpoints behind the two sides, each of which is a phase of a run."""
+    judges, rows = set(), []
+    codes: dict[WarningCode, bool] = defaultdict(bool)
+    scores = {Phase.BASELINE: comparison.baseline_score, Phase.EVALUATION: comparison.evaluation_score}
+    for (job, phase), (side, score) in zip(sides, scores.items(), strict=True):
+        if job is None:
+            continue
+        training, held_out = ({pair[index] for pair in job.judges()} for index in (0, 1))
+        judges |= held_out
+        codes["trained_against_judge"] |= job.mode == "train_and_compare" and bool(training & held_out)
+        if serving := getattr(job.phases.get(phase), "serving", None):
+            each = 1000 * min(serving.cost / serving.attempts, MAX_DOLLARS)
+            rows.append(SideRow(**dict(serving), phase=side, score=score, cost_per_thousand=each))
+            codes["endpoint_unchecked"] |= serving.served is not None
+            codes["endpoint_temperature"] |= serving.own_temperature
+    comparison.judges, comparison.sides = sorted(judges) or None, rows or None
+    comparison.warning_codes += [code for code, applies in codes.items() if applies]
 
 
 def _credit(comparison: Comparison, job: JobManifest, pairing: Pairing) -> Side | None:

@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from runs.protocol.manifest import Serving
+from runs.protocol.vocabulary import Phase
+
 Verdict = Literal["improved", "regressed", "inconclusive", "unavailable"]
 Trust = Literal["verified", "self_reported", "imported"]
 Reason = Literal[
@@ -25,6 +28,9 @@ WarningCode = Literal[
     "reward_rose_without_gain",
     "gain_from_cut_off",
     "training_data_unchecked",
+    "trained_against_judge",
+    "endpoint_unchecked",
+    "endpoint_temperature",
 ]
 
 
@@ -207,6 +213,12 @@ class EnvironmentRow(Gain):
         return self.name or "(unnamed)"
 
 
+class SideRow(Serving):
+    phase: Phase
+    score: float | None
+    cost_per_thousand: float
+
+
 class Figures(Document):
     """What is not known is null."""
 
@@ -243,6 +255,10 @@ class Figures(Document):
     tests: int | None = None
     sampling: Sampling | None = None
     validation: Validation | None = None
+    # The models whose opinion decided what passed.
+    judges: list[str] | None = None
+    # Where an endpoint is a side.
+    sides: list[SideRow] | None = None
 
 
 class _Finding(Document):

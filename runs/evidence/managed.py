@@ -252,6 +252,13 @@ def _check_candidate(job: JobManifest, candidate: CandidateRecord) -> str:
     before, after = (
         getattr(job.phases.get(phase), "adapter_sha256", None) for phase in (Phase.BASELINE, Phase.EVALUATION)
     )
+    if candidate.kind == "endpoint":
+        serving = getattr(job.phases.get(Phase.EVALUATION), "serving", None)
+        if serving is None or serving.model != candidate.id:
+            raise Unavailable("evidence_mismatch", "The endpoint that was evaluated is not the candidate.")
+        raise Skipped(
+            f"{candidate.id} is an endpoint, so its weights cannot be seen. It was asked for {serving.served}."
+        )
     if not candidate.files or after != digest:
         raise Unavailable("evidence_mismatch", "The weights that were evaluated are not the candidate's.")
     if before is not None:

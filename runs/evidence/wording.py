@@ -47,6 +47,12 @@ WARNINGS: dict[WarningCode, str] = {
     "training_data_unchecked": (
         "The candidate's training data was not checked for leaks. If it held these tasks, the score is too high."
     ),
+    "trained_against_judge": (
+        "The judge that paid for training also scored the held-out tasks, so a gain may only be in pleasing it. "
+        "Read some replies, or give the recipe another judge of held-out tasks."
+    ),
+    "endpoint_unchecked": "An endpoint's weights, settings and training data cannot be checked, and may change.",
+    "endpoint_temperature": "An endpoint takes no temperature, so it sampled at its own.",
 }
 CAUSES: dict[Cause, str] = {
     "unreadable": "Cut off or unreadable",
@@ -100,6 +106,8 @@ def put_in_words(comparison: Comparison) -> None:
         if names := [row.label for row in comparison.environments or [] if code in row.warning_codes and not row.guard]:
             comparison.warnings.append(f"{some_of(names)}: {WARNINGS[code]}")
     comparison.summary = " ".join([*_regressions(comparison), _summary(comparison)])
+    if comparison.judges:
+        comparison.summary += f" This rests on a model's judgement: the judge was {some_of(comparison.judges)}."
     choice = choice_text(comparison.validation) if comparison.validation else ""
     sentences = (_grounds(comparison), _limit(comparison), _attempts(comparison), choice, *_looks(comparison))
     comparison.detail = " ".join(filter(None, (*sentences, _stages(comparison))))

@@ -93,6 +93,11 @@ def chat(model: str, request: ChatRequest) -> ChatReply:
     raise (LimitReached if response.status_code == LIMIT_STATUS else ChatFailed)(response.text)
 
 
+def worker_price() -> Decimal:
+    """What an hour of this run costs, for a job that compares its own model's cost with an endpoint's."""
+    return Decimal(_gateway().get(f"{os.environ[GATEWAY_VARIABLE]}/price").text)
+
+
 @cache
 def _gateway() -> "httpx.Client":
     import httpx

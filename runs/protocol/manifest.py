@@ -83,6 +83,27 @@ class ReplayRecord(BaseModel):
     differing: list[str] = []
 
 
+class Serving(BaseModel, allow_inf_nan=False):
+    """Who answered a phase of a comparison with an endpoint, at what cost and how fast."""
+
+    model: str
+    # For an endpoint: the model as its server names it, and the server.
+    served: str | None = None
+    url: str | None = None
+    attempts: int = Field(ge=1, lt=2**63)
+    errors: int
+    # In dollars: an endpoint's tokens, or the worker's time.
+    cost: float = Field(ge=0)
+    # Some usage was not reported, so those requests count at the most that they could have cost.
+    cost_is_bound: bool = False
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    # Over the attempts that had a reply.
+    median_seconds: float | None
+    p95_seconds: float | None
+    own_temperature: bool = False
+
+
 class PhaseRecord(BaseModel):
     """Written when a phase is complete. `results_digest` is a `ResultsDigest` of the attempts this run reported."""
 
@@ -95,6 +116,7 @@ class PhaseRecord(BaseModel):
     adapter_sha256: str | None = None
     # None where the evidence check can grade the saved answers again by itself.
     replay: ReplayRecord | None = Field(None, exclude_if=lambda value: value is None)
+    serving: Serving | None = Field(None, exclude_if=lambda value: value is None)
 
 
 class Stage(BaseModel):
@@ -130,7 +152,7 @@ class CandidateRecord(BaseModel):
 
     id: str
     revision: str | None = None
-    kind: Literal["adapter", "model"]
+    kind: Literal["adapter", "model", "endpoint"]
     # The SHA-256 of each file, by name. The evaluation's `adapter_sha256` is the digest of this mapping.
     files: dict[str, str]
 
@@ -180,6 +202,14 @@ class JobManifest(BaseModel):
     def is_part_of_sweep(self) -> bool:
         """Its baseline or an arm, which are scored on validation tasks. Only the winner meets the held-out ones."""
         return self.settings.get("sweep") in ("baseline", "arm")
+
+    def judges(self) -> set[tuple[str, str]]:
+        """Of each judge that decides what passes: its model in training, and its model on held-out tasks."""
+        graders = [each.get("grader") for each in (self.recipe, *self.members("environments", "guards").values())]
+        lists = [grader.get("parts") for grader in graders if isinstance(grader, dict)]
+        parts = [part for each in lists if isinstance(each, list) for part in each if isinstance(part, dict)]
+        deciding = [part for part in parts if part.get("kind") == "judge" and part.get("role") != "shaping"]
+        return {(str(part.get("model")), str(part.get("held_out_model") or part.get("model"))) for part in deciding}
 
     def members(self, *tables: str) -> dict[str, dict[str, Any]]:
         """The recipe's `environments` or `guards`, by name. The recipe may be a stranger's, and hold anything."""

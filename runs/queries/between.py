@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runs.evidence.assessment import judge
+from runs.evidence.assessment import judge, note_models
 from runs.evidence.comparison import Comparison, Trust, Unavailable, Verdict
 from runs.evidence.looks import Level, level_of
 from runs.evidence.mix import Mix
@@ -16,7 +16,7 @@ from runs.evidence.pairing import change, pair, require_same_settings, require_s
 from runs.evidence.sides import Side, compact, key_of, split_key
 from runs.evidence.statistics import ALPHA
 from runs.evidence.verdict import transfer_of
-from runs.evidence.wording import WARNINGS, counted, some_of, unavailable
+from runs.evidence.wording import WARNINGS, counted, put_in_words, some_of, unavailable
 from runs.models import Run
 from runs.protocol.manifest import JobManifest
 from runs.protocol.vocabulary import Phase, RunKind
@@ -83,7 +83,10 @@ def compare_runs(a: Run, b: Run) -> Between:
     # A run's own warnings speak of a baseline and a trained model, which these two need not be.
     comparison.trust, comparison.warning_codes = trust, []
     comparison.transfer = transfer_of(mix.overall, comparison.alpha or ALPHA)
-    comparison.warnings = list(_warnings(first, second, unshared))
+    jobs = [JobManifest.model_validate(manifest) if (manifest := _manifest(run)) else None for run in (a, b)]
+    note_models(comparison, (jobs[0], first.phase), (jobs[1], second.phase))
+    put_in_words(comparison)
+    comparison.warnings = [*(WARNINGS[code] for code in comparison.warning_codes), *_warnings(first, second, unshared)]
     return Between(first, second, comparison, Changes(first, second, pairing))
 
 

@@ -52,6 +52,7 @@ class Gateway(ThreadingHTTPServer):
     def __init__(self, run: Run, account: RunAccount, on_limit: Callable[[str], None]) -> None:
         self.chat, self.on_limit = MeteredChat(run.team, run.specification.endpoints, account), on_limit
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.price_per_hour = run.price_per_hour
         self.password = f"/{secrets.token_urlsafe()}"
         self.url = f"http://127.0.0.1:{self.server_port}{self.password}"
         threading.Thread(target=self.serve_forever, name="gateway", daemon=True).start()
@@ -60,11 +61,18 @@ class Gateway(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: Gateway
 
-    def do_POST(self) -> None:
-        password, _, name = self.path.rpartition("/")
-        if not secrets.compare_digest(password.encode(), self.server.password.encode()):
+    def parse_request(self) -> bool:
+        if not super().parse_request():
+            return False
+        if not (is_job := secrets.compare_digest(self.path.rpartition("/")[0].encode(), self.server.password.encode())):
             self.send_error(404)
-            return
+        return is_job
+
+    def do_GET(self) -> None:
+        self._answer(200, str(self.server.price_per_hour))
+
+    def do_POST(self) -> None:
+        name = self.path.rpartition("/")[2]
         try:
             request = ChatRequest.model_validate_json(self.rfile.read(int(self.headers["Content-Length"])))
             status, text = 200, self.server.chat(PREFIX + name, request).model_dump_json()
@@ -76,6 +84,9 @@ class _Handler(BaseHTTPRequestHandler):
         except Exception:
             logger.exception("A request to the endpoint %s failed.", name)
             status, text = FAILURE_STATUS, f"The worker could not make a request to {name}. Its log says why."
+        self._answer(status, text)
+
+    def _answer(self, status: int, text: str) -> None:
         self.send_response(status)
         self.end_headers()
         self.wfile.write(text.encode())

@@ -164,8 +164,17 @@ def _comparison(comparison: Json) -> list[tuple[str, str]]:
     if warm := comparison.get("warm_start"):
         stages = (("Warm start", warm["supervised"]), ("GRPO", warm["grpo"]))
         facts += [(name, f"{_change(gain)} ({gain['verdict']})") for name, gain in stages if gain["pairs"]]
+    facts += [("Judge", judge) for judge in comparison.get("judges") or []]
+    facts += [(side["phase"].capitalize(), _side(side)) for side in comparison.get("sides") or []]
     warnings = [each["message"] if isinstance(each, dict) else each for each in comparison["warnings"]]
     return [*facts, *(("Warning", warning) for warning in warnings)]
+
+
+def _side(side: Json) -> str:
+    score = UNKNOWN if side["score"] is None else f"{side['score']:.4g}"
+    cost = f"{'at most ' * side['cost_is_bound']}${side['cost']:.6f} for {side['attempts']:,} attempts"
+    latency = UNKNOWN if side["median_seconds"] is None else f"{side['median_seconds']:.2f} s"
+    return f"{side['model']}: score {score}, {cost}, median latency {latency}"
 
 
 def _environment(row: Json) -> str:
