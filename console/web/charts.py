@@ -94,6 +94,9 @@ _HEALTH = {
     "entropy": Chart("Entropy", [], note="Near zero, exploring has ended."),
     "tokens_per_second": Chart("Tokens a second", [], note="As the job reports it."),
     "logprob_gap": Chart("Log-prob gap", [], note="Between sampler and trainer."),
+    "staleness": Chart("Staleness", [], note="Steps by which rollouts lag."),
+    "trainer_idle_share": Chart("Trainer idle", [], unit="percent", note="Waiting for rollouts."),
+    "sampler_idle_share": Chart("Sampler idle", [], unit="percent", note="Waiting for updates or environments."),
 }
 
 

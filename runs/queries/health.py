@@ -17,6 +17,7 @@ READINGS = {
     "entropy": "entropy",
     "tokens_per_second": "tokens_per_second",
     "logprob_gap": "sampling/sampling_logp_difference/mean",
+    **{name: name for name in ("staleness", "trainer_idle_share", "sampler_idle_share")},
 }
 RECENT_STEPS = 10
 RECENT_ATTEMPTS = 200

@@ -24,6 +24,11 @@ def test_a_few_steps_without_contrast_are_no_cause_for_a_warning(page_after):
     assert NOTHING not in page
 
 
+def test_staleness_and_idle_time_are_charted(page_after):
+    page = page_after(range(3), ["failed"] * 2, staleness=2, trainer_idle_share=0.25, sampler_idle_share=0.5)
+    assert all(reading in page for reading in ("Staleness 2", "Trainer idle 25.0%", "Sampler idle 50.0%"))
+
+
 @pytest.mark.parametrize(("outcome", "advice"), [("failed", "easier tasks"), ("passed", "harder tasks")])
 @pytest.mark.parametrize("values", [{"no_contrast_share": 1}, {"frac_reward_zero_std": 1}, {}])
 def test_many_steps_without_contrast_get_a_warning_with_advice(page_after, values, outcome, advice):
