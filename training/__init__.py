@@ -1,6 +1,8 @@
 import logging
 import os
 
-# TRL imports bitsandbytes, which on some CPUs would fetch code from the hub and run it. Sent here, it does without.
-os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
+from recipes.runtime import NO_HUB_KERNELS
+
+# Before anything here imports bitsandbytes, which would also warn that it has to do without.
+os.environ.update(NO_HUB_KERNELS)
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
