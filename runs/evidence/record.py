@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AwareDatetime, Field, ValidationInfo, model_validator
 
 from runs.evidence.comparison import Document, Earlier
-from runs.protocol.events import MAX_REWARD, Name, Number, RewardParts, Step
+from runs.protocol.events import EARLIEST_TIME, LATEST_TIME, MAX_REWARD, Name, Number, RewardParts, Step
 from runs.protocol.manifest import JobManifest, ResultRow, Stage
 from runs.protocol.vocabulary import Phase, RunKind, Status
 
@@ -112,3 +112,4 @@ class MetricLine(Document, allow_inf_nan=True):
     step: Step | None
     source: Name | None
     value: Number
+    wall_time: Annotated[float, Field(ge=EARLIEST_TIME, le=LATEST_TIME)] | None = None

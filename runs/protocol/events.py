@@ -23,6 +23,8 @@ from runs.protocol.vocabulary import Outcome, Phase
 MAX_NAME_BYTES = 256
 MAX_MESSAGE_CHARACTERS = 4096
 MAX_VALUES = 1000
+# In seconds since 1970.
+EARLIEST_TIME, LATEST_TIME = 10**9, 10**10
 MAX_REWARD_PARTS = 64
 TRACE_FIELDS = ("input", "output", "verifier", "messages", "tools")
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
@@ -181,6 +183,11 @@ class TaskCompleted(TaskEvent):
         return self.reward + 0.0 if self.reward is not None and math.isfinite(self.reward) else None
 
 
+def _time_if_any(value: object) -> object:
+    """Unknown fields are ignored, and a program may have used this name for a duration."""
+    return value if isinstance(value, int | float) and EARLIEST_TIME <= value <= LATEST_TIME else None
+
+
 class Metric(BaseModel):
     kind: Literal["metric"]
     values: Annotated[dict[Name, Number], Field(min_length=1, max_length=MAX_VALUES)]
@@ -188,6 +195,7 @@ class Metric(BaseModel):
     phase: Phase | None = None
     source: Name | None = None
     event_id: Name | None = None
+    wall_time: Annotated[float | None, BeforeValidator(_time_if_any)] = None
 
 
 Event = TaskStarted | TaskCompleted | Metric

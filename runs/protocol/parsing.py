@@ -133,7 +133,7 @@ def metric_content(event: Metric) -> bytes:
 
 def json_fingerprint(event: TaskEvent | Metric) -> bytes:
     """What earlier versions stored for every event."""
-    content = vars(event)
+    content = {name: value for name, value in vars(event).items() if name != "wall_time"}
     if "tools" in content:
         content = {name: value for name, value in content.items() if value is not None or name not in _LATER_FIELDS}
     return hashlib.blake2b(_SORTED_JSON(content).encode(), digest_size=16).digest()

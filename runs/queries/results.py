@@ -113,8 +113,10 @@ def trace_values(run: Run, phase: Phase) -> Iterator[dict[str, Any]]:
 def metric_values(run: Run) -> Iterator[dict[str, Any]]:
     # Sorted here, because the database's order for text depends on its locale.
     for series in sorted(run.metric_series.all(), key=lambda series: (series.name, series.phase)):
-        for point in in_order(series.points.all(), "seq", "step", "source", "value"):
-            named = {"name": series.name, "phase": series.phase or None}
+        for point in in_order(series.points.all(), "seq", "step", "source", "value", "wall_time"):
+            named: dict[str, Any] = {"name": series.name, "phase": series.phase or None}
+            # Points that were sealed before they had times must keep their bytes.
+            named |= {"wall_time": point["wall_time"]} if point["wall_time"] else {}
             yield named | {"step": point["step"], "source": point["source"], "value": json_number(point["value"])}
 
 

@@ -16,7 +16,7 @@ from runs.actions.deletion import finish_deletions
 from runs.actions.evidence import recheck_due
 from runs.actions.external import mark_idle_lost
 from runs.actions.indexing import index_transcripts
-from runs.actions.ingest.metrics import outline_live_runs
+from runs.actions.ingest.metrics import outline_all_runs, outline_live_runs
 from runs.actions.launch import wake_workers
 from runs.actions.webhooks.delivery import deliver_webhooks
 from runs.actions.workers import mark_expired_lost
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 RECONCILE_SECONDS = 5
 RECHECK_SECONDS = 60
+OUTLINE_SECONDS = 3600
 
 
 class _LeaseWatch:
@@ -62,6 +63,7 @@ def start_reconciler(until: threading.Event) -> None:
         ("conclude runs", conclude_pending, often),
         ("thin long metrics", outline_live_runs, often),
         ("index transcripts", index_transcripts, often),
+        ("thin older metrics", outline_all_runs, OUTLINE_SECONDS),
         ("check evidence again", partial(recheck_due, regrader), RECHECK_SECONDS),
         ("finish deletions", finish_deletions, often),
         ("deliver webhooks", deliver_webhooks, often),

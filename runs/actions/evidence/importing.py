@@ -160,7 +160,7 @@ def _load_metrics(run: Run, points: list[tuple[int, MetricLine]]) -> None:
             kind="metric",
             values={point.name: point.value},
             event_id=str(line),
-            **point.model_dump(include={"step", "phase", "source"}),
+            **point.model_dump(include={"step", "phase", "source", "wall_time"}),
         )
         for line, point in points
     ]

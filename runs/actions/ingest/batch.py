@@ -10,9 +10,9 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
-from heldout.protocol import MAX_EVENT_BYTES
+from heldout.protocol import MAX_EVENT_BYTES, SYSTEM_SOURCE
 from runs.actions.ingest.attempts import AttemptWriter
-from runs.actions.ingest.metrics import store_metrics
+from runs.actions.ingest.metrics import store_metrics, store_system_metrics
 from runs.actions.ingest.unstepped import EvaluationOrder
 from runs.models import Rejection, Run
 from runs.protocol.events import Event, EventError, TaskEvent
@@ -82,7 +82,12 @@ def ingest_locked(run: Run, items: Sequence[object], also_save: Sequence[str] = 
 def _add(
     run: Run, events: Parsed, items: Sequence[object], report: IngestReport, also_save: Sequence[str] = ()
 ) -> None:
-    _store(run, events, items, report)
+    system = {index: each for index, each in events.items() if each.kind == "metric" and each.source == SYSTEM_SOURCE}
+    if system:
+        store_system_metrics(run, list(system.values()), timezone.now().timestamp())
+        events = {index: event for index, event in events.items() if index not in system}
+    if not system or len(system) < len(items):
+        _store(run, events, items, report)
     report.rejected.sort(key=lambda rejected: rejected["index"])
     _keep_rejections(run, items, report)
     run.events_accepted += report.accepted
@@ -109,7 +114,7 @@ def _parse(items: Sequence[object], report: IngestReport) -> Parsed:
 def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestReport) -> None:
     run.last_heard_at = now = timezone.now()
     metrics = [event for event in events.values() if event.kind == "metric"]
-    report.accepted = store_metrics(run, metrics)
+    report.accepted = store_metrics(run, metrics, round(now.timestamp(), 3))
     report.duplicates = len(metrics) - report.accepted
     has_new_metrics = report.accepted > 0
     tasks: list[TaskEvent] = [event for event in events.values() if event.kind != "metric"]

@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from uuid import UUID, uuid4
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Max, QuerySet
 from django.db.models.functions import Coalesce
 
+from heldout.protocol import GPU_IDLE, SYSTEM_PREFIX
 from runs.actions.ingest.rows import bulk_copy, row_id
 from runs.models import MetricOutline, MetricPoint, MetricSeries, Run
 from runs.protocol.events import Metric
@@ -41,6 +42,18 @@ def store_metrics(run: Run, events: Sequence[Metric], arrived: float | None = No
     )
     _renew(each.id for each in grown if each.count // OUTLINE_EVERY > earlier[each.id] // OUTLINE_EVERY)
     return len(fresh)
+
+
+def store_system_metrics(run: Run, events: Sequence[Metric], arrived: float) -> None:
+    """Heldout's own measurements say nothing of whether the job reports, or of what it reports."""
+    not_finite = run.not_finite
+    store_metrics(run, events, arrived)
+    run.not_finite = not_finite
+    if any(name.endswith(GPU_IDLE) for event in events for name in event.values):
+        # Each rank has a series of its own.
+        idle = run.metric_series.filter(name__startswith=SYSTEM_PREFIX, name__endswith=GPU_IDLE)
+        longest = idle.filter(last_value__lt=math.inf).aggregate(seconds=Max("last_value"))["seconds"]
+        Run.with_deleted.filter(pk=run.pk).update(gpu_idle_seconds=longest)
 
 
 def _series_of(run: Run, events: Sequence[Metric]) -> Series:
@@ -81,7 +94,7 @@ def _points(run: Run, events: dict[UUID, Metric], series: Series, arrived: float
                 step=event.step,
                 value=owner.last_value,
                 source=event.source,
-                wall_time=arrived,
+                wall_time=event.wall_time or arrived,
             )
 
 
