@@ -107,6 +107,32 @@ class Client:
         """The validation score of each checkpoint so far, with its interval."""
         return self.get(f"runs/{run_id}/validation/")
 
+    def attempts(self, run_id: str, **filters: Any) -> Iterator[Json]:
+        """Such as `q="sys.exit", outcome="failed", ordering="-reward"`. `attempt` gives one's transcript."""
+        return self.rows(f"runs/{run_id}/attempts/", **filters)
+
+    def attempt(self, run_id: str, seq: int) -> Json:
+        return self.get(f"runs/{run_id}/attempts/{seq}/")
+
+    def export_attempts(self, run_id: str, to: str | Path, *, transcripts: bool = False, **filters: Any) -> Json:
+        """As CSV if the file's name ends so, and otherwise as JSON lines."""
+        kind = "csv" if Path(to).suffix.lower() == ".csv" else "jsonl"
+        return self.download(f"runs/{run_id}/attempts.{kind}", to, transcripts=transcripts, **filters)
+
+    def group(self, run_id: str, seq: int) -> Json:
+        """The group of this attempt, with rewards and advantages."""
+        return self.get(f"runs/{run_id}/attempts/{seq}/group/")
+
+    def task_history(self, run_id: str, task_id: str, environment: str | None = None) -> Json:
+        return self.get(f"runs/{run_id}/task/", task_id=task_id, environment=environment)
+
+    def reward_parts(self, run_id: str) -> list[Json]:
+        return self.get(f"runs/{run_id}/reward-parts/")["results"]
+
+    def findings(self, run_id: str) -> Json:
+        """`results` has signs of reward hacking, with examples. `checks` says which could be looked for."""
+        return self.get(f"runs/{run_id}/findings/")
+
     def watch(self, run_id: str) -> Iterator[Json]:
         """The run, once a second, until its evidence is sealed or it is lost."""
         while not is_over(run := self.run(run_id)):

@@ -8,7 +8,8 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, overload
 
 from transformers import TrainerCallback
 
@@ -17,6 +18,7 @@ from heldout.reporting import Attempt, metrics, number, task_id
 RewardFunction = Callable[..., Any]
 Passes = Callable[[float], bool]
 NOT_ATTACHED = "Pass this HeldoutCallback to the trainer as well: callbacks=[callback]."
+NOT_ALL = "With reward_weights, give `track` the list of all the trainer's reward functions."
 
 
 class HeldoutCallback(TrainerCallback):
@@ -31,6 +33,7 @@ class HeldoutCallback(TrainerCallback):
         self._id_column = id_column
         self._model: Any = None
         self._args: Any = None
+        self._end_tokens: list[int | None] = []
         self._phases = _Phases()
         # Of the evaluation that the trainer will log next.
         self._scored_phase: str | None = None
@@ -44,6 +47,8 @@ class HeldoutCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
         self._model, self._args = model, args
+        tokenizer = getattr(kwargs.get("processing_class"), "tokenizer", kwargs.get("processing_class"))
+        self._end_tokens = [getattr(tokenizer, name, None) for name in ("eos_token_id", "pad_token_id")]
         self._phases.begin_training(state.global_step)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -71,42 +76,67 @@ class HeldoutCallback(TrainerCallback):
         else:
             metrics(values, state.global_step, "training")
 
-    def track(self, reward_function: RewardFunction, *, passed: Passes | None = None) -> RewardFunction:
-        """The same function, reporting one attempt for each completion. Without `passed`, attempts are `scored`."""
+    @overload
+    def track(self, reward_function: RewardFunction, *, passed: Passes | None = None) -> RewardFunction: ...
 
+    @overload
+    def track(
+        self, reward_function: Sequence[RewardFunction], *, passed: Passes | None = None
+    ) -> list[RewardFunction]: ...
+
+    def track(self, reward_function: Any, *, passed: Passes | None = None) -> Any:
+        """The same function, reporting one attempt for each completion. Without `passed`, attempts are `scored`.
+
+        Given all of the trainer's functions as a list, an attempt's reward is their weighted sum, each is one of its
+        parts, and `passed` judges the score of the first.
+        """
+        functions = [reward_function] if callable(reward_function) else list(reward_function)
+        scoring = _Scoring(list(map(_name_of, functions)), passed, is_whole=not callable(reward_function))
+        wrappers = [self._tracked(function, place, scoring) for place, function in enumerate(functions)]
+        return wrappers[0] if callable(reward_function) else wrappers
+
+    def _tracked(self, function: RewardFunction, place: int, scoring: _Scoring) -> RewardFunction:
         def tracked(**batch: Any) -> Any:
-            with self._reporting(batch, passed) as report:
-                return report(reward_function(**batch))
+            with self._reporting(batch, place, scoring) as report:
+                return report(function(**batch))
 
         async def tracked_async(**batch: Any) -> Any:
-            with self._reporting(batch, passed) as report:
-                return report(await reward_function(**batch))
+            with self._reporting(batch, place, scoring) as report:
+                return report(await function(**batch))
 
-        wrapper = tracked_async if _is_async(reward_function) else tracked
+        wrapper = tracked_async if _is_async(function) else tracked
         # TRL names its reward metrics after the function.
-        inner = reward_function.func if isinstance(reward_function, functools.partial) else reward_function
-        wrapper.__name__ = getattr(inner, "__name__", type(inner).__name__)
+        wrapper.__name__ = _name_of(function)
         return wrapper
 
     @contextmanager
-    def _reporting(self, batch: dict[str, Any], passed: Passes | None) -> Iterator[Callable[[Any], Any]]:
-        attempts = self._attempts(batch)
+    def _reporting(self, batch: dict[str, Any], place: int, scoring: _Scoring) -> Iterator[Callable[[Any], Any]]:
+        """The batch's attempts are completed once every function has scored it, or one has raised."""
+        current = scoring.batch
+        if current is None or current.completions is not batch["completions"] or place in current.asked:
+            current = scoring.batch = _Batch(batch["completions"], self._attempts(batch))
+        current.asked.add(place)
 
         def report(rewards: Sequence[Any]) -> Sequence[Any]:
-            for attempt, reward in zip(attempts, rewards):
-                _set_result(attempt, number(reward), passed)
+            current.scores[place] = list(map(number, rewards))
             return rewards
 
         try:
             yield report
-        except Exception as error:
-            for attempt in attempts:
+            if len(current.scores) == len(scoring.names):
+                scoring.judge(current, getattr(self._args, "reward_weights", None))
+                self._complete(current)
+        except BaseException as error:
+            for attempt in current.attempts:
                 attempt.error(f"The reward function raised {type(error).__name__}: {error}")
+            self._complete(current)
             raise
-        finally:
-            for attempt in attempts:
-                attempt.complete()
-                self._remember_stand_in(attempt)
+
+    def _complete(self, batch: _Batch) -> None:
+        attempts, batch.attempts = batch.attempts, []
+        for attempt in attempts:
+            attempt.complete()
+            self._remember_stand_in(attempt)
 
     def _remember_stand_in(self, attempt: Attempt) -> None:
         if attempt.phase == "evaluation":
@@ -121,6 +151,12 @@ class HeldoutCallback(TrainerCallback):
         state, prompts = batch["trainer_state"], batch["prompts"]
         ids = batch[self._id_column] if self._id_column else [task_id(prompt) for prompt in prompts]
         traces = [_trace(*pair) if self._traces else {} for pair in zip(prompts, batch["completions"])]
+        for trace, completion, tokens in zip(traces, batch["completions"], batch.get("completion_ids", ())):
+            # The tokens of several turns include those of the tools' results.
+            if isinstance(completion, str) or len(completion) == 1:
+                trace["usage"] = {"completion_tokens": len(tokens)}
+                if self._model.training and self._is_cut_off(tokens):
+                    trace["grading"] = {"truncated": True}
         if self._model.training:
             # Training samples belong to the update that they feed, which is the step that its metrics get.
             step = state.global_step + 1
@@ -133,12 +169,50 @@ class HeldoutCallback(TrainerCallback):
         self._scored_phase = places[-1][0]
         return [Attempt(phase, name, step=step, **trace) for name, (phase, step), trace in zip(ids, places, traces)]
 
+    def _is_cut_off(self, tokens: Sequence[int]) -> bool:
+        return len(tokens) == getattr(self._args, "max_completion_length", None) and tokens[-1] not in self._end_tokens
+
     def _groups(self, step: int, count: int) -> list[str]:
         """TRL lays the ranks' completions end to end, and takes each `num_generations` of them as a group."""
         first = self._sampled[step] + self._args.process_index * count
         self._sampled[step] += self._args.world_size * count
         size = getattr(self._args, "num_generations", 1)
         return [f"{step}.{index // size + 1}" for index in range(first, first + count)]
+
+
+@dataclass
+class _Batch:
+    completions: Any
+    attempts: list[Attempt]
+    # Both by a function's place in the list.
+    asked: set[int] = field(default_factory=set)
+    scores: dict[int, list[Any]] = field(default_factory=dict)
+
+
+@dataclass
+class _Scoring:
+    """The functions of one call of `track`."""
+
+    names: list[str]
+    passed: Passes | None
+    # They are all that the trainer has, so its weights are theirs.
+    is_whole: bool
+    batch: _Batch | None = None
+
+    def judge(self, batch: _Batch, weights: Sequence[float] | None) -> None:
+        weights = weights if weights and self.is_whole else [1] * len(self.names)
+        if len(weights) != len(self.names):
+            raise ValueError(NOT_ALL)
+        names = [name if self.names.count(name) == 1 else f"{name} {at + 1}" for at, name in enumerate(self.names)]
+        for attempt, *scores in zip(batch.attempts, *(batch.scores[place] for place in range(len(names)))):
+            # As in TRL, None or NaN means that the function does not apply.
+            known = {place: score for place, score in enumerate(scores) if score is not None and score == score}
+            if not known:
+                attempt.error("The reward function gave no reward for this completion.")
+                continue
+            parts = {"reward_parts": {names[place]: score for place, score in known.items()}} if len(names) > 1 else {}
+            passed = self.passed(known[0]) if self.passed and 0 in known else None
+            attempt.result(passed=passed, reward=sum(weights[place] * score for place, score in known.items()), **parts)
 
 
 class _Phases:
@@ -183,11 +257,9 @@ class _Phases:
         return "evaluation", step
 
 
-def _set_result(attempt: Attempt, reward: float | None, passed: Passes | None) -> None:
-    if reward is None or reward != reward:
-        attempt.error("The reward function gave no reward for this completion.")
-    else:
-        attempt.result(passed=None if passed is None else passed(reward), reward=reward)
+def _name_of(function: RewardFunction) -> str:
+    inner = function.func if isinstance(function, functools.partial) else function
+    return getattr(inner, "__name__", type(inner).__name__)
 
 
 def _trace(prompt: Any, completion: Any) -> dict[str, Any]:

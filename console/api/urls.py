@@ -10,6 +10,7 @@ from console.api import (
     endpoints,
     evidence,
     external,
+    findings,
     graders,
     harbor,
     monitoring,
@@ -46,6 +47,10 @@ _of_a_run = [
     path("attempts.jsonl", attempts.AttemptsJsonLines.as_view(), name="attempts-jsonl"),
     path("attempts/<int:seq>/", attempts.AttemptDetail.as_view(), name="attempt"),
     path("attempts/<int:seq>/trajectory/", attempts.Trajectory.as_view(), name="trajectory"),
+    path("attempts/<int:seq>/group/", findings.Group.as_view(), name="attempt-group"),
+    path("task/", findings.TaskHistory.as_view(), name="task"),
+    path("findings/", findings.Findings.as_view(), name="findings"),
+    path("reward-parts/", findings.RewardParts.as_view(), name="reward-parts"),
     path("trajectories.zip", attempts.Trajectories.as_view(), name="trajectories"),
     path("rejections/", attempts.Rejections.as_view(), name="rejections"),
     # Metrics and log

@@ -53,6 +53,12 @@ def marked(text: str, phrase: re.Pattern[str] | None) -> str:
 
 
 @register.filter
+def pairs(mapping: dict[str, Any] | None) -> list[tuple[str, Any]]:
+    """In a template, `.items` would find a key of that name first."""
+    return sorted((mapping or {}).items())
+
+
+@register.filter
 def holds(text: str, phrase: re.Pattern[str] | None) -> bool:
     return bool(phrase and phrase.search(text))
 

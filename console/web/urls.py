@@ -18,7 +18,7 @@ from console.web import (
     team,
     workers,
 )
-from console.web.runs import attempts, control, listing, log, outputs, overview
+from console.web.runs import attempts, control, findings, listing, log, outputs, overview
 
 _of_a_run = [
     # Overview
@@ -40,6 +40,9 @@ _of_a_run = [
     path("attempts.jsonl", evidence.attempts_json_lines, name="attempts-jsonl"),
     path("attempts/<int:seq>/", attempts.attempt, name="attempt"),
     path("attempts/<int:seq>/trajectory/", evidence.trajectory, name="trajectory"),
+    path("attempts/<int:seq>/group/", findings.group, name="attempt-group"),
+    path("task/", findings.task, name="run-task"),
+    path("findings/", findings.findings, name="run-findings"),
     path("trajectories.zip", evidence.trajectories, name="trajectories"),
     # Log
     path("log/", log.log, name="run-log"),

@@ -75,7 +75,7 @@ class Attempt(models.Model):
     @property
     def is_graded(self) -> bool:
         """Whether there are answers to show. Tests and games judge by a rule, and expect none."""
-        grading = Grading.model_construct(**self.grading or {})
+        grading = Grading.model_construct(**(self.grading or {}) | {"truncated": None})
         return not (grading.is_only_a_hash or (grading.expected == "" and grading.answer is None))
 
 

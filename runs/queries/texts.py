@@ -57,11 +57,6 @@ def said_in(turn: TraceMessage) -> str:
     return "\n".join(filter(None, (turn.reasoning, turn.text, *calls)))
 
 
-def replies_in(trace: dict[str, Any]) -> str:
-    """All that the model wrote, with its reasoning and its tool calls."""
-    return "\n".join(said_in(turn) for turn in conversation_in(trace) if turn.is_reply)
-
-
 def excerpt(text: str, phrase: re.Pattern[str]) -> str | None:
     """From a little before the first match."""
     if not (found := phrase.search(text)):
@@ -131,7 +126,9 @@ def with_exchanges(run: Run, rows: Iterator[dict[str, Any]]) -> Iterator[dict[st
         for row in batch:
             if exchange := exchanges.get(row["seq"]):
                 grading = Grading.model_construct(**row["grading"] or {})
-                answer = exchange.reply if grading.is_only_a_hash else grading.answer
+                answer = (
+                    exchange.reply if grading.model_copy(update={"truncated": None}).is_only_a_hash else grading.answer
+                )
                 row["grading"] = vars(grading) | {"task": exchange.task, "answer": answer}
             yield row
 

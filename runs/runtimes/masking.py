@@ -49,7 +49,10 @@ class Masker:
         return text.encode(errors="backslashreplace").ljust(len(line))
 
     def events(self, lines: list[bytes]) -> list[bytes]:
-        return [self.event(line) for line in lines] if self._may_be_in(b"\n".join(lines)) else lines
+        whole = b"\n".join(lines)
+        if any(part in whole for part in self._plain_parts):
+            return [self.event(line) for line in lines]
+        return [self.event(line) if _PRINTABLE_ESCAPE.search(line) else line for line in lines]
 
     def split(self, data: bytes) -> tuple[bytes, bytes]:
         """The masked text that can be written now, and the end that must wait because it may begin a secret."""

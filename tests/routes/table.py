@@ -4,7 +4,7 @@
 """
 
 from tests.routes.calls import ANYONE, MEMBER, OUTSIDER, OWNER, RANKS, VIEWER, delete, get, patch, post, put
-from tests.routes.world import DRAFT_FILE, PASSWORD, RECIPE_FILE, TASKS_URL
+from tests.routes.world import DRAFT_FILE, PASSWORD, RECIPE_FILE, TASKS_URL, TEXT
 from tests.support.runs import COMMAND, QUICKSTART, completion
 
 RUNNING, LOST, EXTERNAL, MANAGED = ({"run_id": name} for name in ("running", "lost", "external", "managed"))
@@ -21,6 +21,8 @@ ENDPOINT = {"name": "new", "url": "$receiver", "model": "m", "input_price": "1",
 ALREADY_IN = {VIEWER: 400, MEMBER: 400, OWNER: 400}
 
 RUN_PAGES = [
+    *map(get, ("run-findings", "attempt-group")),
+    get("run-task", query={"task_id": TEXT}),
     *map(get, ("home", "runs", "workers", "spending", "run", "attempts", "attempt", "run-metrics", "run-log")),
     *map(get, ("follow-log", "download-log", "run-outputs", "download-output", "run-details", "run-rejections")),
     get("run", at=RUNNING),
@@ -140,6 +142,8 @@ TEAM_PAGES = [
 ]
 
 RUN_API = [
+    *map(get, ("api:findings", "api:attempt-group", "api:reward-parts")),
+    get("api:task", query={"task_id": TEXT}),
     *map(get, ("api:runs", "api:run", "api:attempts", "api:attempt", "api:rejections", "api:metrics", "api:points")),
     *map(get, ("api:steps", "api:health", "api:logs", "api:outputs", "api:output")),
     *map(get, ("harnesses", "api:harnesses")),

@@ -27,7 +27,7 @@ class Script:
     def __init__(self, folder):
         self._folder = folder
 
-    def trainer(self, eval_dataset=HELD_OUT, **settings):
+    def trainer(self, eval_dataset=HELD_OUT, rewards=even, **settings):
         sizes = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "max_completion_length": 2}
         steps = {"max_steps": 2, "eval_strategy": "steps", "eval_steps": 1, "logging_steps": 1, "save_strategy": "no"}
         quick = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "disable_tqdm": True}
@@ -36,7 +36,7 @@ class Script:
         return GRPOTrainer(
             model=policy.model,
             processing_class=policy.tokenizer,
-            reward_funcs=callback.track(even, passed=bool),
+            reward_funcs=callback.track(rewards, passed=bool),
             callbacks=[callback],
             train_dataset=TRAINING,
             eval_dataset=eval_dataset,
@@ -134,3 +134,17 @@ def test_the_documented_script_needs_no_eval_steps(script, judged):
     trainer.train()
     trainer.evaluate()
     assert judged() == (2, 1)
+
+
+def test_several_reward_functions_are_the_parts_of_one_attempt(script):
+    async def high(completion_ids, **columns):
+        return [ids[-1] / 1000 if place % 2 else None for place, ids in enumerate(completion_ids)]
+
+    script.trainer(rewards=[even, high], reward_weights=[2, 0.5], eval_strategy="no", max_steps=1).train()
+    attempts = [each for each in script.events if each["kind"] == "task_completed"]
+    assert [sorted(each["reward_parts"]) for each in attempts] == [["even"], ["even", "high"]] * 2
+    assert [each["outcome"] == "passed" for each in attempts] == [each["reward_parts"]["even"] for each in attempts]
+    logged = next(each["values"] for each in script.events if "reward" in each.get("values", ()))
+    assert sum(each["reward"] for each in attempts) / 4 == pytest.approx(logged["reward"])
+    assert sum("grading" in each for each in attempts) / 4 == logged["completions/clipped_ratio"]
+    assert sum(each["usage"]["completion_tokens"] for each in attempts) / 4 == logged["completions/mean_length"]

@@ -20,6 +20,7 @@ RUN_CHANGED = "run-changed"
 _TABS = {
     "run": "Overview",
     "attempts": "Attempts",
+    "run-findings": "Findings",
     "comparison": "Comparison",
     "run-model": "Model",
     "run-metrics": "Metrics",
