@@ -185,7 +185,7 @@ def _finish(tasks: list[StoredTask], separator: str | None, report: Report) -> b
     if grader := suggest_grader(tasks, report.mapping, separator):
         report.grader = grader.model_dump(mode="json")
     elif tasks:
-        report.notes.append("The tasks have no expected answers, so a Python function must grade them.")
+        report.notes.append("The tasks have no expected answers, so a judge or a Python function must grade them.")
     report.sample = [task.as_json() for task in tasks[:SAMPLE_TASKS] if len(task.line()) < SAMPLE_CHARACTERS]
     content = b"".join(task.line() for task in tasks)
     report.sha256 = hashlib.sha256(content).hexdigest() if report.complete else None
