@@ -1,4 +1,4 @@
-"""How to use a trained adapter: code that loads it as its evaluation did, and its model card.
+"""How to use trained weights: code that loads them as their evaluation did, and their model card.
 
 Tests execute each snippet. The card has the hub's format, and claims no more than the run's comparison does.
 """
@@ -22,6 +22,14 @@ PORT = 8100
 SERVED_AS = "trained"
 
 CARD_NAME = "README.md"
+ROUNDED_BASE = (
+    "It was trained and scored on the base model rounded to 4 bits (NF4), and the baseline is that rounded model. "
+    "The merged weights start from it too. The vLLM command puts the adapter on the unrounded model, which was not "
+    "scored."
+)
+_IN_4_BITS = """\
+nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type='nf4', bnb_4bit_use_double_quant=True)
+model = AutoModelForCausalLM.from_pretrained(base, revision=revision, quantization_config=nf4)"""
 
 
 class Snippets(BaseModel):
@@ -48,17 +56,29 @@ def _base(recipe: Recipe) -> str:
     return recipe.model.id if recipe.model.revision else f"/path/to/{recipe.model.id}"
 
 
+def _loading(recipe: Recipe, folder: str) -> str:
+    if recipe.trainer.method == "full":
+        return f"""\
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained({folder!r})
+model = AutoModelForCausalLM.from_pretrained({folder!r})"""
+    is_qlora = recipe.trainer.method == "qlora"
+    return f"""\
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer{", BitsAndBytesConfig" * is_qlora}
+
+base, revision = {_base(recipe)!r}, {recipe.model.revision!r}
+tokenizer = AutoTokenizer.from_pretrained(base, revision=revision)
+{_IN_4_BITS if is_qlora else "model = AutoModelForCausalLM.from_pretrained(base, revision=revision)"}
+model = PeftModel.from_pretrained(model, {folder!r})"""
+
+
 def _peft(recipe: Recipe, adapter: str, messages: list[dict[str, str]]) -> str:
     options = f", **{recipe.prompt.template_options!r}" if recipe.prompt.template_options else ""
     listed = "".join(f"    {pformat(message, width=10**6, sort_dicts=False)},\n" for message in messages)
     return f"""\
-from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
-base, revision = {_base(recipe)!r}, {recipe.model.revision!r}
-tokenizer = AutoTokenizer.from_pretrained(base, revision=revision)
-model = AutoModelForCausalLM.from_pretrained(base, revision=revision)
-model = PeftModel.from_pretrained(model, {adapter!r})
+{_loading(recipe, adapter)}
 
 messages = [
 {listed}]
@@ -71,9 +91,13 @@ print(tokenizer.decode(output[0, inputs['input_ids'].size(1):], skip_special_tok
 def _vllm_serve(recipe: Recipe, adapter: str) -> str:
     rank = next((rank for rank in VLLM_LORA_RANKS if rank >= recipe.trainer.lora_rank), VLLM_LORA_RANKS[-1])
     revision = ["--revision", recipe.model.revision] if recipe.model.revision else []
-    return _command(
+    with_adapter = [
         ["vllm", "serve", _base(recipe), *revision],
         ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{SERVED_AS}={adapter}"],
+    ]
+    whole = [["vllm", "serve", adapter, "--served-model-name", SERVED_AS]]
+    return _command(
+        *(whole if recipe.trainer.method == "full" else with_adapter),
         # The model's own suggestions for sampling played no part in its score.
         ["--generation-config", "vllm", "--host", "127.0.0.1", "--port", str(PORT)],
     )
@@ -106,13 +130,14 @@ def model_card(trained: Trained, *, merged: bool = False) -> str:
 
 
 def _metadata(trained: Trained, merged: bool) -> str:
-    model = trained.recipe.model
-    base = [f"base_model: {json.dumps(model.id)}", f"base_model_relation: {'finetune' if merged else 'adapter'}"]
+    model, is_whole = trained.recipe.model, merged or trained.is_whole
+    tags = ["heldout", "grpo", "sft" * bool(trained.manifest.warm_start), "lora" * (not trained.is_whole)]
+    base = [f"base_model: {json.dumps(model.id)}", f"base_model_relation: {'finetune' if is_whole else 'adapter'}"]
     lines = [
         *(base if model.revision else []),
-        f"library_name: {'transformers' if merged else 'peft'}",
+        f"library_name: {'transformers' if is_whole else 'peft'}",
         "pipeline_tag: text-generation",
-        f"tags: [heldout, grpo, {'sft, ' if trained.manifest.warm_start else ''}lora]",
+        f"tags: [{', '.join(filter(None, tags))}]",
     ]
     return "\n".join(["---", *lines, "---"])
 
@@ -120,9 +145,12 @@ def _metadata(trained: Trained, merged: bool) -> str:
 def _introduction(trained: Trained, merged: bool) -> Iterator[str]:
     model, job = trained.recipe.model.id, trained.manifest
     weights = f"The weights of {model} with a LoRA adapter merged in" if merged else f"A LoRA adapter for {model}"
+    weights = f"All the weights of {model}" if trained.is_whole else weights
     method = "a supervised warm start and GRPO" if job.warm_start else "GRPO"
     yield f"# {_escaped(trained.run.name)}"
     yield _escaped(f"{weights}, trained with {method} on {trained.recipe.environment.label}.")
+    if trained.recipe.trainer.method == "qlora":
+        yield ROUNDED_BASE
     if job.settings.get("random_rewards"):
         yield "**This is a control.** Its training rewards were coin flips."
     if merged:
@@ -139,7 +167,7 @@ def _comparison(trained: Trained) -> Iterator[str]:
     for warning in comparison.warnings:
         yield f"> **Warning.** {_escaped(warning)}"
     if comparison.pairs:
-        start = "The adapter that training began from" if trained.recipe.model.adapter else "Base model"
+        start = "The weights that training began from" if trained.recipe.model.adapter else "Base model"
         scores = {start: comparison.baseline_score}
         if comparison.warm_start:
             scores["After the warm start"] = comparison.warm_start.supervised.after
@@ -166,7 +194,8 @@ def _training(trained: Trained) -> list[str]:
         conversations = wording.counted(job.warm_start.examples, "conversation")
         rows["Warm start"] = f"{conversations}, SHA-256 {job.warm_start.dataset_sha256}"
     rows["Steps"] = job.settings["steps"]
-    for name, value in recipe.trainer.model_dump(exclude={"algorithm", "checkpoint_steps"}).items():
+    unused = {"algorithm", "checkpoint_steps", *(("lora_rank", "lora_alpha") if trained.is_whole else ())}
+    for name, value in recipe.trainer.model_dump(exclude=unused).items():
         rows[_label(name).replace("Lora", "LoRA").replace("Kl", "KL")] = value
     return ["## Training", _table("Setting", "Value", rows)]
 
@@ -177,7 +206,8 @@ def _provenance(trained: Trained) -> list[str]:
         for name, value in sorted(trained.manifest.provenance.items())
         if value is not None
     }
-    known = {"Run": trained.run.id, "Recipe": trained.recipe.id, "Adapter's SHA-256": trained.sha256}
+    weights = f"{trained.recipe.trainer.weights_folder.capitalize()}'s SHA-256"
+    known = {"Run": trained.run.id, "Recipe": trained.recipe.id, weights: trained.sha256}
     # A manifest may be a stranger's, so what it reports replaces nothing that the console knows.
     rows = {**known, **reported} | known | {"Signing key": trained.run.evidence.signer}
     return [

@@ -175,12 +175,15 @@ def _logprobs(hidden: Tensor, head: Tensor, tokens: Tensor, temperature: float) 
         return ChunkedLogProbFunction.apply(hidden, head, None, tokens, temperature, VOCABULARY_TILE, None, 1.0, ())[0]
     # TRL's tiles are slow without Triton. With a frozen head, each tile's gradient can be found while it is at hand.
     values, slopes = [], []
+    # Used again for each tile, since fresh memory would take as long as the products.
+    buffers = [head.new_empty((POSITION_TILE, len(head)), dtype=dtype) for dtype in (head.dtype, torch.float32)]
     with torch.no_grad():
         for states, wanted in zip(hidden.split(POSITION_TILE), tokens[:, None].split(POSITION_TILE), strict=True):
-            logprobs = functional.linear(states, head).float().div_(temperature).log_softmax(-1)
-            values.append(logprobs.gather(1, wanted))
+            logits, exact = (buffer[: len(states)] for buffer in buffers)
+            exact.copy_(torch.mm(states.to(head.dtype), head.T, out=logits)).div_(temperature)
+            values.append(torch.log_softmax(exact, -1, out=exact).gather(1, wanted))
             if hidden.requires_grad:
-                slopes.append(logprobs.exp_().scatter_(1, wanted, values[-1].expm1()) @ head)
+                slopes.append(logits.copy_(exact.exp_().scatter_(1, wanted, values[-1].expm1())) @ head)
     change = ((hidden.detach() - hidden).float() * torch.cat(slopes)).sum(-1) / temperature if slopes else 0
     return torch.cat(values)[:, 0] + change
 

@@ -120,7 +120,7 @@ class TrainedAdapter(BaseModel):
 
 
 class RunModel(BaseModel):
-    """`adapter` is null unless a recipe's training finished."""
+    """`adapter` is null unless a recipe's training finished. After full fine-tuning, it is the whole model."""
 
     adapter: TrainedAdapter | None
     checkpoints: list[StoredCheckpoint]

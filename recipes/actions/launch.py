@@ -22,6 +22,7 @@ from recipes.queries.availability import availability_of
 from recipes.queries.recipes import versions_of
 from recipes.queries.trained import MERGES, Trained, get_trained
 from recipes.requests import CommandLaunch, Limits, parse_launch
+from recipes.runtime import NO_HUB_KERNELS
 from recipes.usage import CARD_NAME, model_card
 from runs.actions.launch import create_runs, lock_team
 from runs.actions.storage import store_upload
@@ -171,6 +172,8 @@ def merge(member: Membership, run: Run, body: object, idempotency_key: str | Non
     """Exports merged weights. That takes memory and time, so it is a run of its own. The body may set limits."""
     require_role(member, Role.MEMBER)
     limits, trained = validated(Limits, body).model_dump(mode="json", exclude_none=True), get_trained(run)
+    if trained.is_whole:
+        raise Conflict(f"{run.name} trained a whole model, so there is nothing to merge. Download it as it is.")
     if trained.comparison.reason in ("missing_evidence", "evidence_mismatch"):
         raise Conflict(f"The adapter's evidence has not passed the check. {trained.comparison.detail}")
     card = store_upload(member, CARD_NAME, io.BytesIO(model_card(trained, merged=True).encode()))
@@ -188,6 +191,8 @@ def _merge_body(trained: Trained, card: Upload) -> dict[str, Any]:
         *([{"name": "model", "folder": model.folder}] if model.folder else []),
     ]
     config = {MERGES: str(run.id), "base": model.id, "revision": model.revision, "adapter": trained.folder}
+    if trained.recipe.trainer.method == "qlora":
+        config["method"] = "qlora"
     # A folder can change, and the adapter fits only the weights that it was trained on.
     described = trained.manifest.provenance.get("model")
     if model.folder and isinstance(described, dict) and "digest" in described:
@@ -197,7 +202,7 @@ def _merge_body(trained: Trained, card: Upload) -> dict[str, Any]:
         "model_label": model.id[:200],
         "command": ["python", "-c", resources.files("training").joinpath("merge.py").read_text("utf-8")],
         "config": config,
-        "env": {"HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+        "env": {"HF_HUB_DISABLE_PROGRESS_BARS": "1", **NO_HUB_KERNELS},
         "secrets": [TOKEN_SECRET] if model.gated else [],
         "inputs": inputs,
         "outputs": [MERGED_OUTPUTS],

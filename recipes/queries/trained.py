@@ -35,12 +35,17 @@ class Trained:
     # With the settings that the launch overrode.
     recipe: Recipe
     manifest: JobManifest
-    # The adapter's folder among the outputs, and the hash of its weights.
+    # The adapter's or the model's folder among the outputs, and the hash of its weights.
     folder: str
     sha256: str
     comparison: Comparison
     # A task that it was trained on. A held-out one would spread with every copy of the card.
     question: str | None
+
+    @property
+    def is_whole(self) -> bool:
+        """A model from full fine-tuning, and no adapter."""
+        return self.recipe.trainer.method == "full"
 
 
 def trained_by(run: Run) -> Trained | None:
