@@ -16,13 +16,14 @@ from recipes.compile import JobRequest
 from runs.protocol.endpoints import LimitReached, chat
 from runs.runtimes.processes import freeze_gc
 from training.download import download_candidate, download_model, take_token
+from training.launch import Place, fail_unless_explained, launch, processes_to_start, take_place
 from training.task_plan import environment_of, plan_tasks
 from training.workspace import JobFailure, SamplerFailure, Stopped, Workspace
 
 logger = logging.getLogger("training")
 
 
-def run_job(request: JobRequest) -> None:
+def run_job(request: JobRequest, place: Place) -> None:
     token = take_token()
     # The environment's process imports its library while this one imports its own.
     with environment_of(request.recipe) as environment, ExitStack() as opened:
@@ -36,10 +37,32 @@ def run_job(request: JobRequest) -> None:
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
         with freeze_gc():
             from training.phases import run_phases
+            from training.sharding import joined
 
+        if place.count > 1:
+            opened.enter_context(joined(place))
         earlier = Path(os.environ["HELDOUT_RESUME"]) if os.environ.get("HELDOUT_RESUME") else None
         workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), earlier, candidate, judges)
         run_phases(request, workspace, plan_tasks(request, environment), folder, download_seconds)
+
+
+def lend_gpu(request: JobRequest, place: Place) -> int:
+    """The work of every rank but 0."""
+    # A stop signals every process, and rank 0 needs this one to finish its step and save.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        folder = download_model(request.recipe.model, take_token())
+        with freeze_gc():
+            from training.sharding import follow, joined
+
+        with joined(place) as hardware:
+            follow(folder, hardware)
+    except Exception as error:  # Whatever it is, it is the run's reason.
+        logger.exception("%s failed.", place)
+        cause = str(error) if isinstance(error, JobFailure) else f"{type(error).__name__}: {error}"
+        fail_unless_explained(f"{place} failed. {' '.join(cause.split())[:300].rstrip('.')}.")
+        return 1
+    return 0
 
 
 def main() -> int:
@@ -48,7 +71,11 @@ def main() -> int:
     logger.propagate = False
     request = JobRequest.model_validate_json(Path(os.environ["HELDOUT_SPEC"]).read_bytes())
     try:
-        run_job(request)
+        if (count := processes_to_start(request.recipe.runtime)) > 1:
+            return launch(count)
+        if (place := take_place()).rank:
+            return lend_gpu(request, place)
+        run_job(request, place)
     except Stopped:
         logger.info("Stopped. Resuming this run continues from its last step.")
         return 128 + signal.SIGTERM

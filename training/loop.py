@@ -24,6 +24,7 @@ from training.rollouts import Group, Rollout
 from training.samplers.base import Weights
 from training.samplers.choice import uses_vllm
 from training.session import Harness, Session
+from training.sharding import open_trainer
 from training.trainer import RolloutTrainer
 from training.workspace import SCRATCH, JobFailure, SamplerFailure, sha256_of
 
@@ -84,9 +85,8 @@ def _train(session: Session, steps: "Steps", checkpoint: Path | None) -> None:
     folder, settings = session.workspace.outputs / SCRATCH / "trainer", session.settings
     # In process, the sampler differs only by rounding, and that depends on what else is in its batch.
     options: dict[str, Any] = {"start": session.start_adapter, "corrects": uses_vllm(session.policy.hardware.device)}
-    trainer = RolloutTrainer(
-        session.policy, session.recipe, settings.steps, steps.collect, settings.seed, folder, **options
-    )
+    options |= {"steps": settings.steps, "collect": steps.collect, "seed": settings.seed, "folder": folder}
+    trainer = open_trainer(RolloutTrainer, session.policy, session.recipe, **options)
     try:
         steps.train(trainer, checkpoint)
     finally:

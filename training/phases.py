@@ -65,7 +65,10 @@ def _run(
     model = request.recipe.model
     digest = model_digest(model, folder, request.model_digest)
     with ExitStack() as opened:
-        policy = load_policy(folder, claim_hardware(), request.tuned_recipe.trainer.method)
+        hardware = claim_hardware()
+        # With its own GPUs for sampling and a sharded model for training, nothing computes with this copy.
+        is_idle = hardware.processes > 1 and bool(hardware.sampling_gpus)
+        policy = load_policy(folder, hardware, request.tuned_recipe.trainer.method, on_host=is_idle)
         sampler = opened.enter_context(closing(_sampler(request, workspace.candidate, workspace.outputs, policy)))
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
         session = opened.enter_context(closing(Session(request, workspace, tasks, policy, sampler)))

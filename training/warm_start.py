@@ -24,12 +24,13 @@ from training import checkpoints
 from training.adapters import sampling_with
 from training.checkpoints import Checkpoint, Checkpointing, SavedBaseline, StepwiseTrainer
 from training.demonstrations import gather_examples, inherited_examples, rows_of
-from training.packing import gradient_checkpointing, micro_batch_tokens, micro_batches, packed_logprobs
+from training.packing import MicroBatch, gradient_checkpointing, micro_batch_tokens, micro_batches, packed_logprobs
 from training.policy import Policy, why_not_packable
 from training.reporter import Event, PhaseReporter
 from training.rollouts import Row
 from training.scoring import conditions, score
 from training.session import Session
+from training.sharding import open_trainer
 from training.workspace import SCRATCH, publish, sha256_of, write_output
 
 logger = logging.getLogger(__name__)
@@ -94,17 +95,21 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
         return self.add_gradient(examples, int((inputs["labels"] != IGNORED).sum()))
 
     def add_gradient(self, rows: Sequence[Padded], tokens: int) -> Tensor:
-        loss, divisor = torch.zeros((), device=self.args.device), torch.tensor(tokens, device=self.args.device)
-        limit = micro_batch_tokens(self.policy_model)
-        for each in micro_batches([Row(_sequence(row)) for row in rows], self._packed, limit):
+        def backward(each: MicroBatch) -> float:
             chosen = [rows[place] for place in each.places]
             width = max(len(row.token_ids) for row in each.rows)
             batch = {name: torch.tensor([row[name][:width] for row in chosen]) for name in chosen[0]}
             with gradient_checkpointing(self.policy_model, each.is_long):
-                batch_loss = self.compute_loss(self.model, self._prepare_inputs(batch), num_items_in_batch=divisor)
-                self.accelerator.backward(batch_loss)
-            loss += batch_loss.detach()
-        return loss
+                loss = self._forward(self._prepare_inputs(batch), torch.tensor(tokens, device=self.args.device))
+                self.accelerator.backward(each.weight * loss)
+            return float(loss.item())
+
+        limit = micro_batch_tokens(self.policy_model)
+        batches = list(micro_batches([Row(_sequence(row)) for row in rows], self._packed, limit))
+        return torch.tensor(sum(self.each(batches, backward)), device=self.args.device)
+
+    def _forward(self, batch: dict[str, Tensor], tokens: Tensor) -> Tensor:
+        return self.compute_loss(self.model, batch, num_items_in_batch=tokens)
 
     def compute_loss(
         self, model: PeftModel, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -191,7 +196,7 @@ def _train(
     config = sft_config(
         session.policy, session.recipe, plan, session.settings.seed, session.workspace.outputs / SCRATCH / "sft"
     )
-    trainer = RowTrainer(session.policy, session.recipe, rows, config)
+    trainer = open_trainer(RowTrainer, session.policy, session.recipe, rows=rows, config=config)
     SupervisedSteps(session, examples, start).train(trainer, checkpoint)
     trainer.release()
 
