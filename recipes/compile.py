@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field, StrictBool, StrictInt
 from environments.harnesses.offer import required_labels
 from recipes.definition import (
     MAX_STEPS,
-    MAX_TASKS,
     MAX_TOKENS,
     WARM_START_FOLDER,
     WARM_START_OUTPUTS,
@@ -22,7 +21,7 @@ from recipes.definition import (
     SettingValue,
     optional,
 )
-from runs.protocol.manifest import MANIFEST_PATH
+from runs.protocol.manifest import MANIFEST_PATH, ValidationPlan
 from runs.protocol.spec import WORKER_PYTHON, Input, RunSpec
 from runs.protocol.vocabulary import Phase, Runtime
 
@@ -69,6 +68,8 @@ class Settings(FrozenModel):
     overrides: dict[Overridable, SettingValue] = optional({})
     # The run's part in a sweep. All three keep the validation tasks out of training.
     sweep: SweepRole | None = optional()
+    # In place of the recipe's, for a qualification.
+    validation: ValidationPlan | None = optional()
 
 
 class JobRequest(FrozenModel):
@@ -93,14 +94,47 @@ class JobRequest(FrozenModel):
         return self.settings.sweep in ("baseline", "arm")
 
     @property
+    def keeps_validation_apart(self) -> bool:
+        """Any other run trains on the validation tasks too."""
+        return bool(self.settings.sweep or self.recipe.validation)
+
+    @property
+    def validation(self) -> ValidationPlan | None:
+        return (self.settings.validation or self.recipe.validation) if self.trains else None
+
+    def scored_recipes(self) -> dict[str | None, Recipe]:
+        """By environment. Only the winner of a sweep meets the guards."""
+        return self.tuned_recipe.by_environment(guards=not self.scores_validation)
+
+    def task_counts(self) -> dict[str | None, int]:
+        """How many tasks each environment is scored on. In a mix, one that has fewer than were asked for gives all."""
+        counts = {}
+        for name, recipe in self.scored_recipes().items():
+            source = recipe.environment
+            most = source.most_for_validation if self.scores_validation else source.most_held_out
+            most = max(source.most_to_qualify_on, 1) if self.qualification else most
+            counts[name] = self.settings.tasks if name is None else min(self.settings.tasks, most)
+        return counts
+
+    @property
+    def scored_tasks(self) -> int:
+        return sum(self.task_counts().values())
+
+    def validation_counts(self) -> dict[str | None, int]:
+        """The most tasks of each environment that a checkpoint is validated on."""
+        plan, recipes = self.validation, self.recipe.by_environment(guards=False)
+        return {name: min(plan.tasks, each.environment.most_for_validation) for name, each in recipes.items() if plan}
+
+    @property
     def tuned_recipe(self) -> Recipe:
         """What to train with. A manifest names `recipe` itself, whose digest is the one that qualified."""
         trainer = self.recipe.trainer.overridden(self.settings.overrides)
-        prompt = self.recipe.prompt.with_limit(self.settings.max_new_tokens)
         if warm := self.recipe.warm_start:
             rate = self.recipe.trainer.rate_for(trainer.method, warm.learning_rate)
             warm = warm.model_copy(update={"learning_rate": rate})
-        return self.recipe.model_copy(update={"trainer": trainer, "prompt": prompt, "warm_start": warm})
+        return self.recipe.with_limit(self.settings.max_new_tokens).model_copy(
+            update={"trainer": trainer, "warm_start": warm}
+        )
 
     def with_settings(self, **changes: object) -> "JobRequest":
         return self.model_copy(update={"settings": self.settings.model_copy(update=changes)})
@@ -132,8 +166,16 @@ def compile_job(request: JobRequest, inputs: Sequence[Input] = (), secrets: Sequ
 
 
 def planned_attempts(request: JobRequest) -> dict[Phase, int]:
-    settings, plan = request.settings, request.recipe.harnesses
-    scored = settings.tasks * (len(plan.evaluation) if plan else 1)
+    """Of validation, those for one checkpoint."""
+    settings, recipes = request.settings, request.scored_recipes()
+
+    def attempts(counts: dict[str | None, int]) -> int:
+        plays = (
+            count * (len(plan.evaluation) if (plan := recipes[name].harnesses) else 1) for name, count in counts.items()
+        )
+        return sum(plays) * request.recipe.evaluation.attempts
+
+    scored = attempts(request.task_counts())
     if request.candidate:
         return dict.fromkeys((Phase.BASELINE, Phase.EVALUATION), scored)
     if not request.trains:
@@ -143,6 +185,7 @@ def planned_attempts(request: JobRequest) -> dict[Phase, int]:
     return {
         Phase.BASELINE: scored,
         Phase.TRAINING: steps * request.tuned_recipe.trainer.attempts_per_step,
+        **({Phase.VALIDATION: attempts(request.validation_counts())} if request.validation else {}),
         Phase.EVALUATION: scored,
     }
 
@@ -153,7 +196,7 @@ def default_mode(recipe: Recipe) -> Mode:
 
 def largest_task_count(recipe: Recipe) -> int:
     """The same in both modes, because both score the held-out split."""
-    return min(recipe.environment.held_out_tasks or MAX_TASKS, MAX_TASKS)
+    return max(each.environment.most_held_out for each in recipe.by_environment().values())
 
 
 class QualificationCheck(BaseModel):

@@ -18,6 +18,7 @@ from pydantic.fields import FieldInfo
 from environments.graders.spec import GraderSpec
 from environments.harnesses.definition import HarnessPlan
 from runs.protocol.fields import Label
+from runs.protocol.manifest import ValidationPlan
 from runs.protocol.text import digest_of
 
 DATA = Path(__file__).parent / "data"
@@ -27,6 +28,9 @@ DEFAULT_TURNS = 20
 MAX_TASKS = 100_000
 MAX_STEPS = 100_000
 MAX_TOKENS = 2**20
+MAX_ATTEMPTS = 1024
+MAX_ENVIRONMENTS = 32
+SAMPLED_TEMPERATURE = 0.6
 # Marks a setting of the trainer's that a launch may override or sweep, if the recipe lists it in `open`.
 OVERRIDABLE = object()
 # LoRA learns best at about this many times the learning rate of full fine-tuning.
@@ -112,6 +116,22 @@ class TaskSource(FrozenModel):
     validation_tasks: int | None = optional()
     qualification_tasks: int | None = optional()
     evaluation_only: bool = optional(False)
+
+    @property
+    def most_held_out(self) -> int:
+        return min(self.held_out_tasks or MAX_TASKS, MAX_TASKS)
+
+    @property
+    def most_for_validation(self) -> int:
+        if self.validation_tasks is not None:
+            return min(self.validation_tasks, MAX_TASKS)
+        # About three tasks go to validation for five that are held out. Half leaves room for chance.
+        return min(self.held_out_tasks // 2, MAX_TASKS) if self.held_out_tasks else MAX_TASKS
+
+    @property
+    def most_to_qualify_on(self) -> int:
+        most = self.held_out_tasks if self.evaluation_only else self.qualification_tasks
+        return MAX_TASKS if most is None else most
 
 
 class Prompt(FrozenModel):
@@ -298,6 +318,33 @@ class Size(FrozenModel):
     steps: int = Field(ge=1, le=MAX_STEPS, title="Steps")
 
 
+class Evaluation(FrozenModel):
+    """How the baseline, each validation and the evaluation are all scored."""
+
+    attempts: int = Field(
+        default=1, ge=1, le=MAX_ATTEMPTS, title="Attempts at each task", description="Several give avg@k and pass@k."
+    )
+    temperature: float = Field(
+        default=0.0,
+        ge=0,
+        le=5,
+        title="Temperature of scoring",
+        description=f"By default 0, which is greedy, and {SAMPLED_TEMPERATURE} for several attempts.",
+    )
+
+
+class MixMember(FrozenModel):
+    """One of several environments in a recipe."""
+
+    # What its attempts and its verdict go by.
+    name: str
+    environment: TaskSource
+    grader: GraderSpec
+    prompt: Prompt
+    # Its share of the training prompts is its part of all the weights. A guard has none.
+    weight: float | None = optional()
+
+
 class Recipe(FrozenModel):
     # A team's recipe ends in its version, as in "invoices@2".
     id: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*(@[1-9][0-9]*)?$")]
@@ -314,6 +361,12 @@ class Recipe(FrozenModel):
     qualification: Size
     warm_start: WarmStart | None = optional()
     harnesses: HarnessPlan | None = optional()
+    # Empty unless there are several in all. `environment`, `grader`, `prompt` and `harnesses` are then the first's.
+    environments: list[MixMember] = optional([])
+    # Scored before and after, and never trained on.
+    guards: list[MixMember] = optional([])
+    validation: ValidationPlan | None = optional()
+    evaluation: Evaluation = optional(Evaluation())
     # The id of the team that built it. Being in the digest, it keeps one team's qualification from serving another.
     team: str | None = optional()
     # For each of the job's stored inputs, by its name: a digest of its files' paths and hashes.
@@ -326,6 +379,44 @@ class Recipe(FrozenModel):
     def in_full(self) -> dict[str, Any]:
         """With all of the trainer's settings, some of which a dump leaves out."""
         return self.model_dump(mode="json") | {"trainer": dict(self.trainer)}
+
+    @property
+    def members(self) -> list[MixMember]:
+        return [*self.environments, *self.guards]
+
+    def by_environment(self, *, guards: bool = True) -> dict[str | None, "Recipe"]:
+        """The recipe as it is for each environment alone. Unless there are several, the one has no name."""
+        plain = self.model_copy(update={"environments": [], "guards": []})
+        recipes: dict[str | None, Recipe] = {}
+        for each in self.members if guards else self.environments:
+            own = {"environment": each.environment, "grader": each.grader, "prompt": each.prompt}
+            recipes[each.name] = plain.model_copy(update=own | ({"harnesses": None} if recipes else {}))
+        return recipes or {None: self}
+
+    def with_members(self, members: Sequence[MixMember]) -> "Recipe":
+        """The first is not a guard."""
+        first, mixed = members[0], members if len(members) > 1 else []
+        own = {"environment": first.environment, "grader": first.grader, "prompt": first.prompt}
+        lists = {"environments": [m for m in mixed if m.weight], "guards": [m for m in mixed if not m.weight]}
+        return self.model_copy(update=own | lists)
+
+    def with_limit(self, max_new_tokens: int | None) -> "Recipe":
+        members = [each.model_copy(update={"prompt": each.prompt.with_limit(max_new_tokens)}) for each in self.members]
+        limited = self.model_copy(update={"prompt": self.prompt.with_limit(max_new_tokens)})
+        return limited.with_members(members) if members else limited
+
+    @property
+    def graders(self) -> list[GraderSpec]:
+        return [each.grader for each in self.by_environment().values()]
+
+    @property
+    def longest_reply(self) -> int:
+        return max(each.prompt.max_new_tokens for each in self.by_environment().values())
+
+    @property
+    def tasks_label(self) -> str:
+        guarded = f", guarding {', '.join(each.name for each in self.guards)}" if self.guards else ""
+        return " + ".join(each.name for each in self.environments) + guarded or self.environment.label
 
     @property
     def trainable(self) -> bool:

@@ -21,6 +21,8 @@ from environments.graders.spec import GraderSpec
 from recipes.compile import MAX_SEED, Mode, Tokens
 from recipes.definition import (
     LABELS,
+    MAX_ATTEMPTS,
+    MAX_ENVIRONMENTS,
     MAX_STEPS,
     FrozenModel,
     Model,
@@ -283,6 +285,8 @@ class EvaluationSettings(Body):
     tasks: Annotated[StrictInt, Field(ge=1)] | None = None
     system: Annotated[str, Field(max_length=MAX_ARGUMENT_CHARACTERS)] | None = None
     max_new_tokens: Tokens | None = None
+    attempts: Annotated[StrictInt, Field(ge=1, le=MAX_ATTEMPTS, description="At each task.")] | None = None
+    temperature: Annotated[float, Field(ge=0, le=5, strict=True)] | None = None
     traces: StrictBool = True
 
 
@@ -292,7 +296,10 @@ class CandidateLaunch(Launch, Limits):
     mode: Literal["evaluate"] = "evaluate"
     candidate: WeightsSource
     base: Annotated[WeightsSource | None, Field(description="By default, the model of the recipe.")] = None
-    environment: Annotated[Label, Field(description="A recipe, a task set or a catalog entry.")]
+    environment: Annotated[
+        Label | Annotated[list[Label], Field(min_length=1, max_length=MAX_ENVIRONMENTS)],
+        Field(description="A recipe, a task set or a catalog entry, or a list of them."),
+    ]
     settings: EvaluationSettings = EvaluationSettings()
 
 

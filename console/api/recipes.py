@@ -59,6 +59,12 @@ class RecipeSerializer(serializers.Serializer):
     environment = serializers.DictField()
     grader = serializers.DictField()
     prompt = serializers.DictField()
+    environments = serializers.ListField(
+        child=serializers.DictField(), default=list, help_text="Of a mix. The three fields above are the first one's."
+    )
+    guards = serializers.ListField(child=serializers.DictField(), default=list)
+    validation = serializers.DictField(allow_null=True)
+    evaluation = serializers.DictField()
     trainer = serializers.DictField()
     warm_start = serializers.DictField(allow_null=True)
     harnesses = serializers.DictField(allow_null=True)
@@ -71,6 +77,7 @@ class RecipeSerializer(serializers.Serializer):
         availability = availability_of(recipe)
         derived = {
             "digest": recipe.digest,
+            "evaluation": dict(recipe.evaluation),
             "shipped": recipe.team is None,
             "available": availability.available,
             "unavailable_reason": availability.reason,

@@ -10,6 +10,7 @@ from django import forms
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from console.web.builder_mix import member_forms
 from console.web.builder_start import Start
 from console.web.fields import (
     ConfigField,
@@ -27,10 +28,11 @@ from environments.graders.spec import MAX_PARTS, AnswerPlace, Part
 from environments.harnesses.definition import HarnessPlan, Limits
 from environments.queries import grader_files_of
 from recipes.building.build import offered_folders, trained_runs
-from recipes.definition import Prompt, RecipeRuntime, Size, Trainer, WarmStart, settings_of
+from recipes.definition import Evaluation, Prompt, RecipeRuntime, Size, Trainer, WarmStart, settings_of
 from recipes.queries.availability import harness_choices
 from recipes.queries.endpoints import endpoints_of
 from runs.models import Run
+from runs.protocol.manifest import ValidationPlan
 from teams.models import Team
 from teams.refusals import Refused
 
@@ -42,6 +44,8 @@ MODELS_BY_PREFIX: dict[str, type[BaseModel]] = {
     "harnesses__": HarnessPlan,
     "harnesses__limits__": Limits,
     "runtime__": RecipeRuntime,
+    "validation__": ValidationPlan,
+    "evaluation__": Evaluation,
 }
 WARM_STARTS = [("", "None"), ("solutions", "The reference solutions"), ("run", "A run's passed attempts")]
 PART_MODELS = {model.model_fields["kind"].default: model for model in get_args(get_args(Part)[0])}
@@ -57,6 +61,7 @@ GRADER_KINDS = {
     "last_number": "The last number",
 }
 # For these, an empty value means empty and not the default.
+_NOT_CHOICES = ("model_source", "no_system", "validates", "weight", "label")
 _KEPT_EMPTY = ("trainer__open", "environment__settings")
 _CRITERION = re.compile(r"(?:([-−+]?[0-9]*\.?[0-9]+):\s+)?(.+)")
 
@@ -113,6 +118,9 @@ class RecipeFields(forms.Form):
 
     grader__example = ProseField("A reply that passes", "With {answer} for the answer, if a format hides how.")
     no_system = forms.BooleanField(label="Use no system prompt", required=False)
+    weight = NumberField(label="Weight of the first tasks", required=False)
+    label = text_field("Their name in the results", max_length=64)
+    validates = forms.BooleanField(label="Validate during training, on tasks that are set apart for it", required=False)
     warm_start__source = choice_field("Learn first from", WARM_STARTS, widget=forms.RadioSelect)
     harnesses__sandbox = choice_field("Sandbox", [("bubblewrap", "bubblewrap"), ("docker", "Docker")])
     harnesses__image = text_field("Image", help_text="For tasks that name none.", max_length=256)
@@ -230,6 +238,7 @@ class BuilderForm(RecipeFields):
         for name in self._under(unused):
             del self.fields[name]
         self.initial = _initial(start.choices, list(self.fields))
+        self.members = member_forms(team, start.choices, data)
         functions = [
             (f"{file.sha256}:{name}", f"{name} in {file.name} ({file.created_at:%d %b %Y}, {file.sha256[:12]})")
             for file in grader_files_of(team)
@@ -293,6 +302,7 @@ class BuilderForm(RecipeFields):
             "grader__answer": values.get("grader__kind") != "composed",
             "grader__answer__text": values.get("grader__answer__place") not in ("tag", "after", "pattern"),
             "grader__example": values.get("grader__kind") != "composed",
+            "validation__": not values.get("validates"),
             "warm_start__": not values.get("warm_start__source"),
             "warm_start__run": values.get("warm_start__source") != "run",
             "harnesses__image": values.get("harnesses__sandbox") != "docker",
@@ -304,7 +314,8 @@ class BuilderForm(RecipeFields):
             self.add_error(f"model__{source}", "Choose the model.")
 
     def is_valid(self) -> bool:
-        return super().is_valid() and (not self._composes or self.parts.is_valid())
+        rows_are_valid = not self.members.is_bound or self.members.is_valid()
+        return super().is_valid() and rows_are_valid and (not self._composes or self.parts.is_valid())
 
     @property
     def _composes(self) -> bool:
@@ -313,7 +324,7 @@ class BuilderForm(RecipeFields):
         return kind == "composed" or (kind == "environment" and self.parts.management_form.is_valid())
 
     def body(self) -> Body:
-        values = {name: value for name, value in self.cleaned_data.items() if name not in ("model_source", "no_system")}
+        values = {name: value for name, value in self.cleaned_data.items() if name not in _NOT_CHOICES}
         for name in self._under({"harnesses__training": True, "harnesses__evaluation": True}):
             # Training takes them in turn, so a copy keeps its order, which boxes cannot show.
             kept = [each for each in self.initial[name] or [] if each in values[name]]
@@ -338,13 +349,34 @@ class BuilderForm(RecipeFields):
             body["grader"]["parts"] = [part for form in self.parts if (part := form.body())]
             if body["grader"].get("answer") == {"place": "reply"}:
                 del body["grader"]["answer"]
-        return body
+        return self._mixed(({"validation": {}} if self.cleaned_data["validates"] else {}) | body)
+
+    def _rows(self, table: str) -> list[Any]:
+        return [row for row in self.members if row.is_bound and row.table == table]
+
+    def _mixed(self, body: Body) -> Body:
+        others, guards = ([row.body() for row in self._rows(table)] for table in ("environments", "guards"))
+        if not (others or guards):
+            return body
+        first = body.pop("environment") | {name: body.pop(name) for name in ("grader", "prompt") if name in body}
+        first |= without_blanks({name: self.cleaned_data[name] for name in ("weight", "label")})
+        return body | {"environments": [first, *others], "guards": guards}
 
     def show_refusal(self, refusal: Refused) -> None:
         used = [form for form in self.parts if form.body()] if self._composes else []
         for problem in refusal.problems:
             path = (problem.field or "").replace("environment.settings.url", "environment.url").split(".")
-            if path[:2] == ["grader", "parts"] and path[2:] and used:
+            if path[:2] == ["environments", "0"]:
+                path = (
+                    path[2:]
+                    if path[2:3] in (["grader"], ["prompt"], ["weight"], ["label"])
+                    else ["environment", *path[2:]]
+                )
+            if path[0] in ("environments", "guards") and path[1:]:
+                row = self._rows(path[0])[int(path[1]) - (path[0] == "environments")]
+                own = next((key for key in path[2:] if key in row.fields), "tasks")
+                row.add_error(own, problem.message)
+            elif path[:2] == ["grader", "parts"] and path[2:] and used:
                 part = used[int(path[2])]
                 part.add_error(next((key for key in path[3:] if key in part.fields), "kind"), problem.message)
             else:
@@ -365,7 +397,11 @@ class BuilderForm(RecipeFields):
 
 def _initial(choices: Body, names: list[str]) -> Body:
     with_defaults = choices | {"warm_start": WarmStart().model_dump(exclude={"source"}) | choices.get("warm_start", {})}
-    initial = {name: _value_at(with_defaults, name) for name in names}
+    with_defaults |= {
+        "validation": choices.get("validation") or dict(ValidationPlan()),
+        "weight": choices.get("weight", 1),
+    }
+    initial = {name: _value_at(with_defaults, name) for name in names} | {"validates": "validation" in choices}
     settings = dict(initial.get("environment__settings") or {})
     initial["environment__url"] = settings.pop("url", None) if "environment__url" in names else None
     source = next(key for key in ("run", "folder", "id") if key in choices["model"])

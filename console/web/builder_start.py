@@ -23,7 +23,7 @@ from teams.models import Team
 from teams.validation import validated
 
 # What a copy keeps when it is given other tasks. The rest depends on the tasks.
-_PORTABLE = ("id", "model", "trainer", "runtime")
+_PORTABLE = ("id", "model", "trainer", "runtime", "environments", "guards", "validation", "evaluation")
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,34 @@ class Start:
 
     @property
     def chosen(self) -> str:
-        """Its value among `task_choices`."""
-        if self.tasks.task_set:
-            return str(self.tasks.task_set.id)
-        return self.tasks.entry.id if self.tasks.entry else self.tasks.adapter
+        return chosen_value(self.tasks)
+
+
+def chosen_value(tasks: ChosenTasks) -> str:
+    """Its value among `task_choices`."""
+    if tasks.task_set:
+        return str(tasks.task_set.id)
+    return tasks.entry.id if tasks.entry else tasks.adapter
+
+
+def _first_apart(choices: Body) -> Body:
+    """The form's main fields are those of a mix's first environment."""
+    if "environments" not in choices:
+        return choices
+    first, *others = choices["environments"]
+    own = {name: first.pop(name) for name in ("grader", "prompt", "weight", "label")}
+    return choices | own | {"environment": first, "environments": others}
 
 
 def builder_start(request: MemberRequest) -> Start | None:
     """None until the address names some tasks."""
     team, asked = request.member.team, {name: str(text).replace("\0", "") for name, text in request.GET.items()}
     copied = get_recipe(request.member, asked["from"]) if asked.get("from") else None
-    own = choices_of(copied) if copied else {}
+    own = _first_apart(choices_of(copied)) if copied else {}
     named = asked.get("task_set") or asked.get("environment")
     if not (named or copied):
         return None
-    choice = _environment(team, named) if named else own["environment"]
+    choice = environment_named(team, named) if named else own["environment"]
     tasks = chosen_tasks(team, validated(EnvironmentChoice, choice))
     if named:
         environment = {"name": tasks.name, "settings": tasks.settings}
@@ -84,7 +97,7 @@ def task_choices(team: Team) -> list[tuple[str, list[tuple[str, str]]]]:
     return [(title, options) for title, options in groups.items() if options]
 
 
-def _environment(team: Team, named: str) -> dict[str, Any]:
+def environment_named(team: Team, named: str) -> dict[str, Any]:
     if find_entry(named):
         return {"catalog": named}
     if named in adapter_names():

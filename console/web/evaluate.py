@@ -5,12 +5,12 @@ from uuid import UUID
 
 from django import forms
 from django.core.files.uploadedfile import UploadedFile
-from django.http import HttpResponse
+from django.http import HttpResponse, QueryDict
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
 from console.web.access import MemberRequest, member_required
-from console.web.fields import CountField, text_field
+from console.web.fields import CountField, NumberField, text_field
 from console.web.launching import Body, LimitedForm, form_key, initial_body, run_or_404, submit_launch, without_blanks
 from environments.queries import task_sets_of
 from recipes.compile import is_loaded
@@ -83,6 +83,11 @@ class EvaluateForm(LimitedForm):
         help_text="What it was trained from, written likewise. By default, the recipe's.",
     )
     environment = forms.ChoiceField(label="Tasks and grader")
+    also = forms.MultipleChoiceField(
+        label="More tasks", required=False, help_text="Each gets its own verdict. Hold Ctrl or ⌘ to choose several."
+    )
+    attempts = CountField(label="Attempts at each task", required=False, min_value=1, help_text="Several give pass@k.")
+    temperature = NumberField(required=False, help_text="By default 0, and 0.6 for several attempts.")
     tasks = CountField(label="Held-out tasks", required=False, min_value=1)
     system = text_field(
         "System prompt",
@@ -93,21 +98,23 @@ class EvaluateForm(LimitedForm):
 
     def __init__(self, member: Membership, *args: Any, **kwargs: Any) -> None:
         super().__init__(member, *args, **kwargs)
-        recipes = [(recipe.id, f"{recipe.id}: {recipe.environment.label}") for recipe in recipes_of(member.team)]
-        older = [(recipe.id, f"{recipe.id}: {recipe.environment.label}") for recipe in older_versions_of(member.team)]
+        recipes = [(recipe.id, f"{recipe.id}: {recipe.tasks_label}") for recipe in recipes_of(member.team)]
+        older = [(recipe.id, f"{recipe.id}: {recipe.tasks_label}") for recipe in older_versions_of(member.team)]
         sets = [(str(each.id), each.label) for each in task_sets_of(member.team).defer("report")]
         # A clone may name what the lists do not offer, such as a catalog entry.
-        named = self["environment"].value()
-        others = [(named, named)] if named and named not in dict([*recipes, *older, *sets]) else []
+        named, offered = [self["environment"].value(), *(self["also"].value() or [])], dict([*recipes, *older, *sets])
+        others = [(name, name) for name in named if name and name not in offered]
         groups: list[tuple[str, Any]] = [("", "Choose"), ("Recipes", recipes), ("Task sets", sets)]
         groups += [("Earlier versions of recipes", older), ("Other", others)]
         cast(forms.ChoiceField, self.fields["environment"]).choices = [each for each in groups if each[1]]
+        cast(forms.ChoiceField, self.fields["also"]).choices = [("", "None"), *(each for each in groups[1:] if each[1])]
 
     def store_files(self) -> list[str]:
         chosen: list[UploadedFile] = self["upload"].data or []
         uploads = [store_upload(self.member, str(file.name), file) for file in chosen if is_loaded(str(file.name))]
         if uploads:
-            self.data = {**dict(self.data.items()), "candidate": UPLOADED + ",".join(str(each.id) for each in uploads)}
+            self.data = data = cast(QueryDict, self.data).copy()
+            data["candidate"] = UPLOADED + ",".join(str(each.id) for each in uploads)
         return [upload.sha256 for upload in uploads]
 
     def clean_candidate(self) -> Body:
@@ -116,8 +123,10 @@ class EvaluateForm(LimitedForm):
         raise forms.ValidationError("Name a checkpoint, or upload its safetensors weights and their configuration.")
 
     def body(self) -> Body:
-        settings = self.values("tasks", "system", "max_new_tokens")
-        return self.values("candidate", "base", "environment") | without_blanks({"settings": settings}) | super().body()
+        settings = self.values("tasks", "system", "max_new_tokens", "attempts", "temperature")
+        first, also = self.cleaned_data["environment"], list(filter(None, self.cleaned_data["also"]))
+        named = {"environment": [first, *also] if also else first}
+        return self.values("candidate", "base") | named | without_blanks({"settings": settings}) | super().body()
 
 
 @member_required(Role.MEMBER)
@@ -139,4 +148,6 @@ def _start(request: MemberRequest) -> Body:
         run, path = run_or_404(request, run_id), request.GET.get("path", "")
         return start | {"candidate": {"run": str(run.id), "path": path}, "base": stated_base(run, path)}
     cloned = initial_body(request) if "clone" in request.GET else {}
+    if isinstance(names := cloned.get("environment"), list):
+        cloned |= {"environment": names[0], "also": names[1:]}
     return start | cloned | cloned.get("settings", {})

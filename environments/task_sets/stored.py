@@ -11,6 +11,11 @@ TASKS_INPUT = "tasks"
 TASKS_FILE = "tasks.jsonl"
 
 
+def further_input(sha256: str) -> str:
+    """Where a job finds the set of any environment but its first."""
+    return f"{TASKS_INPUT}-{sha256[:16]}"
+
+
 @dataclass(slots=True)
 class StoredTask:
     prompt: str

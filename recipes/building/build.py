@@ -7,17 +7,17 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import QuerySet
 
 from environments.adapters.registry import adapter_named
-from environments.graders.spec import GraderSpec, describe, is_generated
 from environments.models import GraderFile, TaskSet
-from environments.queries import files_used_by, grader_inputs, input_of, sandbox_problems
+from environments.queries import files_used_by, sandbox_problems
 from recipes.building.choices import ModelChoice, RecipeChoices
-from recipes.building.defaults import TABLES, default_choices, learning_rate_for, prompt_for, quickstart
-from recipes.building.environment import chosen_tasks, task_source
+from recipes.building.defaults import TABLES, learning_rate_for, quickstart
+from recipes.building.mix import built_members, chosen_members, evaluation_of, scoring_inputs
 from recipes.definition import (
     DATASET_NAME,
     LABELS,
@@ -28,16 +28,14 @@ from recipes.definition import (
     Recipe,
     StartingAdapter,
     WarmStart,
-    all_recipes,
 )
 from recipes.hub import facts_of, pinned_model
 from recipes.queries.availability import harness_blockers
 from recipes.queries.datasets import examples_of
-from recipes.queries.endpoints import pinned_judges
 from recipes.queries.trained import ended_run, trained_by
 from runs.actions.storage import store_upload
 from runs.models import Run, Worker
-from runs.protocol.manifest import MANIFEST_PATH
+from runs.protocol.manifest import MANIFEST_PATH, ValidationPlan
 from runs.protocol.spec import Input
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Status
@@ -146,50 +144,40 @@ class Built:
 
 def build(member: Membership, choices: RecipeChoices) -> Built:
     team = member.team
-    tasks = chosen_tasks(team, choices.environment)
-    source, defaults = task_source(tasks, choices.environment), default_choices(tasks)
-    grader = pinned_judges(team, _grader(choices, defaults, tasks.declared.judge == "environment"))
+    chosen = chosen_members(team, choices)
+    tasks, defaults = chosen[0].tasks, chosen[0].defaults
+    for table in ("defaults", "qualification"):
+        defaults[table]["tasks"] = max(
+            each.defaults[table]["tasks"] for each in chosen if each.place[:1] != ("guards",)
+        )
     model = chosen_model(team, choices.model or ModelChoice(**defaults["model"]))
     facts = facts_of(model.model, team.id)
     method = choices.trainer.method or defaults["trainer"]["method"]
     defaults["trainer"]["learning_rate"] = learning_rate_for(tasks, facts, method)
+    members = built_members(team, choices, chosen, facts)
     warm_start, dataset = _pin_warm_start(member, choices.warm_start) if choices.warm_start else (None, None)
-    task_input = input_of(tasks.task_set) if tasks.task_set else None
-    inputs = [item for item in (task_input, model.adapter, dataset, *grader_inputs(team, grader)) if item]
+    inputs = [item for item in (*scoring_inputs(team, members), model.adapter, dataset) if item]
     recipe = Recipe(
         id=choices.id,
         title=choices.title or choices.id,
         summary=choices.summary,
         outputs=quickstart().outputs,
         model=model.model,
-        environment=source,
-        grader=grader,
-        prompt=prompt_for(tasks, source, grader, facts, choices.prompt.model_dump(exclude_none=True)),
+        environment=members[0].environment,
+        grader=members[0].grader,
+        prompt=members[0].prompt,
+        validation=choices.validation and ValidationPlan(**choices.validation.model_dump(exclude_none=True)),
+        evaluation=evaluation_of(choices.evaluation.attempts, choices.evaluation.temperature, "evaluation"),
         warm_start=warm_start,
         harnesses=choices.harnesses or defaults.get("harnesses"),
         team=str(team.id),
         inputs={item.name: digest_of({file.path: file.sha256 for file in item.files}) for item in inputs},
         **_tables(choices, defaults, model),
-    )
+    ).with_members(members)
     refuse_all([*_size_problems(recipe), *_harness_problems(recipe), *_training_problems(recipe, model)])
     refuse_all(sandbox_problems(tasks.task_set, recipe.harnesses))
-    return Built(recipe, inputs, tasks.task_set, files_used_by(team, grader))
-
-
-def _grader(choices: RecipeChoices, defaults: dict[str, Any], own_judgement: bool) -> GraderSpec:
-    if choices.grader is None and defaults["grader"] is None:
-        raise Refused(
-            "These tasks have no expected answers, so choose a grader that needs none, such as a judge.", "grader"
-        )
-    grader = choices.grader or GraderSpec.model_validate(defaults["grader"])
-    if grader.judges == grader.parts != [] and not (grader.answer or grader.example) and own_judgement:
-        # A file that lists only judges leaves out its kind.
-        grader = grader.model_copy(update={"kind": "environment"})
-    # An exported file carries Heldout's description, which is of the grader as it was before the file was edited.
-    shipped = [recipe.grader for recipe in all_recipes() if recipe.grader.description == grader.description]
-    if grader not in shipped and (shipped or is_generated(grader.description)):
-        return grader.model_copy(update={"description": describe(grader)})
-    return grader
+    files = {file.pk: file for each in members for file in files_used_by(team, each.grader)}
+    return Built(recipe, inputs, tasks.task_set, list(files.values()))
 
 
 def _tables(choices: RecipeChoices, defaults: dict[str, Any], model: ChosenModel) -> dict[str, Any]:
@@ -203,14 +191,22 @@ def _tables(choices: RecipeChoices, defaults: dict[str, Any], model: ChosenModel
 
 
 def _size_problems(recipe: Recipe) -> Iterator[Refused]:
-    source = recipe.environment
-    scored = source.held_out_tasks if source.evaluation_only else source.qualification_tasks
+    """In a mix, an environment with fewer tasks gives all that it has."""
+    sources = [each.environment for each in recipe.by_environment().values()]
     for table, most, purpose in (
-        ("defaults", source.held_out_tasks, "held out"),
-        ("qualification", scored, "to qualify on"),
+        ("defaults", attrgetter("most_held_out"), "held out"),
+        ("qualification", attrgetter("most_to_qualify_on"), "to qualify on"),
     ):
-        if most is not None and (asked := getattr(recipe, table).tasks) > most:
-            yield Refused(f"{source.label} has {most:,} tasks {purpose}, fewer than {asked:,}.", f"{table}.tasks")
+        if (asked := getattr(recipe, table).tasks) > most(source := max(sources, key=most)):
+            yield Refused(
+                f"{source.label} has {most(source):,} tasks {purpose}, fewer than {asked:,}.", f"{table}.tasks"
+            )
+    if recipe.validation and not recipe.trainable:
+        yield Refused("This recipe is for evaluation only, so it has no checkpoints to validate.", "validation")
+    elif recipe.validation:
+        for source in (each.environment for each in recipe.by_environment(guards=False).values()):
+            if not source.most_for_validation:
+                yield Refused(f"{source.label} has too few tasks to set any apart for validation.", "validation.tasks")
 
 
 def _harness_problems(recipe: Recipe) -> Iterator[Refused]:
@@ -223,12 +219,6 @@ def _harness_problems(recipe: Recipe) -> Iterator[Refused]:
 
 
 def _training_problems(recipe: Recipe, model: ChosenModel) -> Iterator[Refused]:
-    source, own_judgement = recipe.environment, recipe.grader.kind == "environment"
-    judge = adapter_named(source.adapter).judge
-    if judge == "environment" and not own_judgement:
-        yield Refused(f"{source.label} judges its own episodes, so the grader must be environment.", "grader.kind")
-    if judge == "grader" and own_judgement:
-        yield Refused("A task set has no judgement of its own, so choose a grader.", "grader.kind")
     if recipe.trainer.lora_rank < model.least_rank:
         sentence = f"The adapter to continue has rank {model.least_rank}, so the rank cannot be lower."
         yield Refused(sentence, "trainer.lora_rank")

@@ -17,7 +17,9 @@ from environments.adapters.registry import adapter_named
 from environments.graders.spec import GraderSpec
 from environments.harnesses.definition import HarnessPlan
 from recipes.definition import (
-    FrozenModel,
+    MAX_ENVIRONMENTS,
+    Evaluation,
+    MixMember,
     Model,
     Prompt,
     Recipe,
@@ -31,6 +33,7 @@ from recipes.definition import (
 )
 from recipes.queries.recipes import name_of
 from runs.protocol.fields import Label
+from runs.protocol.manifest import ValidationPlan
 from runs.protocol.text import storable
 from teams.refusals import Conflict, Refused, TooLarge
 from teams.validation import Body
@@ -95,6 +98,26 @@ RuntimeChoice: Any = _choice_of("RuntimeChoice", RecipeRuntime)
 SizeChoice: Any = _choice_of("SizeChoice", Size)
 
 
+ValidationChoice: Any = _choice_of("ValidationChoice", ValidationPlan)
+
+EvaluationChoice: Any = _choice_of("EvaluationChoice", Evaluation)
+
+
+class GuardChoice(EnvironmentChoice):
+    label: Annotated[
+        Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,64}$")] | None,
+        Field(description="What its attempts and its verdict go by. By default, the name of its tasks."),
+    ] = None
+    grader: GraderSpec | None = None
+    prompt: PromptChoice = PromptChoice()
+
+
+class MixChoice(GuardChoice):
+    """What its `grader` and `prompt` leave out is taken from the recipe's."""
+
+    weight: Annotated[float, Field(gt=0, le=1e6, strict=True, description="Its share of the training prompts.")] = 1.0
+
+
 class RecipeChoices(Body):
     """What is left out gets a default that suits the tasks, the grader and the model."""
 
@@ -102,12 +125,20 @@ class RecipeChoices(Body):
     title: Label | None = None
     summary: Annotated[str, Field(max_length=2000)] = ""
     model: ModelChoice | None = None
-    environment: EnvironmentChoice
+    environment: EnvironmentChoice | None = None
+    environments: Annotated[
+        list[MixChoice], Field(max_length=MAX_ENVIRONMENTS, description="In place of `environment`, to train on a mix.")
+    ] = []
+    guards: Annotated[
+        list[GuardChoice], Field(max_length=MAX_ENVIRONMENTS, description="Scored before and after, never trained on.")
+    ] = []
     grader: GraderSpec | None = None
     prompt: PromptChoice = PromptChoice()
     trainer: TrainerChoice = TrainerChoice()
     warm_start: WarmStart | None = None
     harnesses: HarnessPlan | None = None
+    validation: ValidationChoice | None = None
+    evaluation: EvaluationChoice = EvaluationChoice()
     runtime: RuntimeChoice = RuntimeChoice()
     defaults: SizeChoice = SizeChoice()
     qualification: SizeChoice = SizeChoice()
@@ -128,17 +159,18 @@ def read_recipe_file(content: bytes) -> Any:
 
 def choices_of(recipe: Recipe) -> dict[str, Any]:
     """The `RecipeChoices` that give this recipe, with nothing left to a default."""
+    mix = {"environments": list(map(_member, recipe.environments)), "guards": list(map(_member, recipe.guards)) or None}
     choices = {
         "id": name_of(recipe.id),
         "title": recipe.title,
         "summary": recipe.summary,
         "model": _model(recipe.model),
-        "environment": _environment(recipe.environment),
-        "grader": recipe.grader.model_dump(mode="json", exclude_none=True),
-        "prompt": _settings(recipe.prompt),
+        **(mix if recipe.environments else {"environment": _environment(recipe.environment), **_scoring(recipe)}),
         "trainer": _settings(recipe.trainer),
         "warm_start": recipe.warm_start and recipe.warm_start.model_dump(exclude_none=True, exclude={"sha256"}),
         "harnesses": recipe.harnesses and recipe.harnesses.model_dump(exclude_none=True),
+        "validation": recipe.validation and _settings(recipe.validation),
+        "evaluation": None if recipe.evaluation == Evaluation() else _settings(recipe.evaluation),
         "runtime": _settings(recipe.runtime),
         "defaults": _settings(recipe.defaults),
         "qualification": _settings(recipe.qualification),
@@ -155,8 +187,17 @@ def recipe_text(recipe: Recipe, kind: Format) -> str:
         raise Conflict("One of this recipe's settings is null, which TOML cannot hold. Export it as JSON.") from None
 
 
-def _settings(table: FrozenModel) -> dict[str, Any]:
+def _settings(table: BaseModel) -> dict[str, Any]:
     return {name: deepcopy(value) for name in settings_of(type(table)) if (value := getattr(table, name)) is not None}
+
+
+def _scoring(owner: Recipe | MixMember) -> dict[str, Any]:
+    return {"grader": owner.grader.model_dump(mode="json", exclude_none=True), "prompt": _settings(owner.prompt)}
+
+
+def _member(member: MixMember) -> dict[str, Any]:
+    weight = {"weight": member.weight} if member.weight else {}
+    return {"label": member.name, **_environment(member.environment), **weight, **_scoring(member)}
 
 
 def _model(model: Model) -> dict[str, Any]:

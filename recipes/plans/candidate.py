@@ -5,12 +5,15 @@ from posixpath import basename
 from environments.catalog import adapter_of, find_entry
 from environments.graders.spec import GraderSpec
 from environments.models import TaskSet
-from environments.queries import find_task_set, input_of, source_of, suggested_grader
+from environments.queries import find_task_set, source_of, suggested_grader
 from recipes.building.defaults import for_another_model, prompt_for, quickstart
 from recipes.building.environment import ChosenTasks
+from recipes.building.mix import ONLY_FIRST, evaluation_of, scoring_inputs, unused_name
 from recipes.compile import CANDIDATE_INPUT, JobRequest, NotACheckpoint, Settings, is_loaded, kind_of
 from recipes.definition import (
+    MAX_ENVIRONMENTS,
     WARM_START_FOLDER,
+    MixMember,
     Model,
     Prompt,
     Recipe,
@@ -24,7 +27,7 @@ from recipes.plans.managed import managed_run, size_problems
 from recipes.plans.plan import Plan, described_run, spending_limit_of
 from recipes.queries.availability import Availability, availability_of
 from recipes.queries.catalog import entry_of
-from recipes.queries.recipes import MODEL_INPUT, recipe_of
+from recipes.queries.recipes import MODEL_INPUT, name_of, recipe_of
 from recipes.queries.trained import checkpoints_of, ended_run, outputs_in
 from recipes.requests import CandidateLaunch, EvaluationSettings, WeightsSource
 from runs.evidence.wording import WARNINGS, some_of
@@ -40,14 +43,19 @@ CHECKED_TASKS = 16
 
 
 def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
-    named, tasks = _scoring_recipe(member.team, launch.environment)
-    base, inputs = _pinned_weights(member, launch.base, MODEL_INPUT, "base") if launch.base else (named.model, [])
+    names = [launch.environment] if isinstance(launch.environment, str) else list(dict.fromkeys(launch.environment))
+    named = [_scoring_recipe(member.team, name) for name in names]
+    first = named[0][0]
+    base, inputs = _pinned_weights(member, launch.base, MODEL_INPUT, "base") if launch.base else (first.model, [])
     facts = facts_of(base, member.team.id, [file for item in inputs for file in item.files])
-    recipe = _for_evaluation(named, base, _prompt(named, tasks, facts, launch.settings))
-    if tasks and tasks.task_set:
-        inputs = [input_of(tasks.task_set), *inputs]
+    members = _members(named, facts, launch.settings)
+    recipe = _for_evaluation(first, base, launch.settings).with_members(members)
+    # Judges' endpoints are looked up in the recipe's team.
+    recipe = recipe.model_copy(update={"team": next(filter(None, (each.team for each, _ in named)), None)})
+    inputs = [*scoring_inputs(member.team, members), *inputs]
+    tasks = launch.settings.tasks or max(each.defaults.tasks for each, _ in named)
     candidate, files = _pinned_weights(member, launch.candidate, CANDIDATE_INPUT, "candidate")
-    settings = Settings(tasks=launch.settings.tasks or recipe.defaults.tasks, steps=1, traces=launch.settings.traces)
+    settings = Settings(tasks=tasks, steps=1, traces=launch.settings.traces)
     job = JobRequest(recipe=recipe, mode="evaluate", settings=settings, candidate=candidate)
     run = described_run(RunKind.MANAGED, launch, f"{candidate.id} against its base")
     run.spending_limit, run.time_limit = spending_limit_of(member, launch), launch.time_limit
@@ -56,9 +64,32 @@ def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
     managed = managed_run(run, job, Availability(workers=availability.workers), [*inputs, *files])
     run.config |= {"candidate": candidate.id, "max_new_tokens": recipe.prompt.max_new_tokens}
     notes = [WARNINGS["training_data_unchecked"]]
-    return Plan(
-        runs=[run], managed=[managed], problems=_problems(job, availability), notes=notes, compared_tasks=settings.tasks
-    )
+    return Plan(runs=[run], managed=[managed], problems=_problems(job, availability), notes=notes, compared=job)
+
+
+def _members(
+    named: list[tuple[Recipe, ChosenTasks | None]], base: ModelFacts, settings: EvaluationSettings
+) -> list[MixMember]:
+    """A recipe brings all its environments and guards."""
+    members: list[MixMember] = []
+    for recipe, tasks in named:
+        guards = {each.name for each in recipe.guards}
+        for name, own in recipe.by_environment().items():
+            if members and own.harnesses:
+                raise Refused(ONLY_FIRST, FIELD)
+            label = name or (own.environment.name if tasks else name_of(recipe.id))
+            members.append(
+                MixMember(
+                    name=unused_name(label, {each.name for each in members}),
+                    environment=own.environment,
+                    grader=own.grader,
+                    prompt=_prompt(own, tasks, base, settings),
+                    weight=None if name in guards else 1,
+                )
+            )
+    if len(members) > 2 * MAX_ENVIRONMENTS:
+        raise Refused(f"An evaluation has at most {2 * MAX_ENVIRONMENTS} environments.", FIELD)
+    return members
 
 
 def _prompt(recipe: Recipe, tasks: ChosenTasks | None, base: ModelFacts, settings: EvaluationSettings) -> Prompt:
@@ -69,11 +100,16 @@ def _prompt(recipe: Recipe, tasks: ChosenTasks | None, base: ModelFacts, setting
     return prompt.with_limit(settings.max_new_tokens).model_copy(update=given)
 
 
-def _for_evaluation(recipe: Recipe, base: Model, prompt: Prompt) -> Recipe:
+def _for_evaluation(recipe: Recipe, base: Model, settings: EvaluationSettings) -> Recipe:
     """The baseline is the bare model, whatever the recipe's own training would start from."""
     model = base.model_copy(update={"adapter": None})
     inputs = {name: digest for name, digest in recipe.inputs.items() if name not in ("adapter", WARM_START_FOLDER)}
-    return recipe.model_copy(update={"model": model, "prompt": prompt, "warm_start": None, "inputs": inputs})
+    evaluation = recipe.evaluation
+    if settings.attempts or settings.temperature is not None:
+        temperature = (evaluation.temperature or None) if settings.temperature is None else settings.temperature
+        evaluation = evaluation_of(settings.attempts or evaluation.attempts, temperature, "settings")
+    untrained = {"warm_start": None, "validation": None}
+    return recipe.model_copy(update={"model": model, "evaluation": evaluation, "inputs": inputs, **untrained})
 
 
 def _problems(job: JobRequest, availability: Availability) -> list[Refused]:

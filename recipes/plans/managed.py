@@ -25,6 +25,7 @@ from recipes.requests import RecipeLaunch
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
 from runs.protocol.endpoints import endpoint_name
+from runs.protocol.manifest import ValidationPlan
 from runs.protocol.spec import PRECISION, Input, cost_of, money_text
 from runs.protocol.vocabulary import RunKind
 from teams.models import Membership, Team
@@ -37,6 +38,8 @@ CENT = Decimal("0.01")
 # What a qualification may spend on the tokens of a judge, unless it is given a limit.
 JUDGE_DOLLARS = 2
 LISTED_RECIPES = 20
+# Each is kept as an output, for a run that resumes this one.
+MAX_VALIDATIONS = 2000
 
 
 def plan_recipe(member: Membership, launch: RecipeLaunch) -> Plan:
@@ -44,7 +47,7 @@ def plan_recipe(member: Membership, launch: RecipeLaunch) -> Plan:
     availability = availability_of(asked.recipe)
     jobs = _with_controls(asked, launch)
     plan = Plan(problems=launch_problems(launch, asked, availability))
-    plan.compared_tasks = asked.settings.tasks if asked.trains else None
+    plan.compared = asked if asked.trains else None
     _add_runs(plan, launch, jobs, availability, spending_limit_of(member, launch))
     plan.estimate = estimate_of(jobs, availability)
     if (share := plan.runs[0].spending_limit) and len(jobs) > 1:
@@ -58,12 +61,15 @@ def plan_recipe(member: Membership, launch: RecipeLaunch) -> Plan:
 
 
 def plan_qualification(recipe: Recipe, availability: Availability, spending_limit: Decimal | None) -> ManagedRun:
-    size = Settings(tasks=recipe.qualification.tasks, steps=recipe.qualification.steps)
+    tasks, steps = recipe.qualification.tasks, recipe.qualification.steps
+    # Once, so that it is the last step's weights whose change is checked.
+    validation = recipe.validation and ValidationPlan(every=steps, tasks=min(tasks, recipe.validation.tasks))
+    size = Settings(tasks=tasks, steps=steps, validation=validation)
     job = JobRequest(recipe=recipe, mode=default_mode(recipe), settings=size, qualification=True)
     price = availability.price_for(recipe)
-    seconds = 3600 * min(ceil(recipe.prompt.max_new_tokens / TOKENS_PER_QUALIFICATION_HOUR), MAX_QUALIFICATION_HOURS)
+    seconds = 3600 * min(ceil(recipe.longest_reply / TOKENS_PER_QUALIFICATION_HOUR), MAX_QUALIFICATION_HOURS)
     enough = max(cost_of(seconds, price).quantize(CENT, ROUND_UP), CENT)
-    enough += JUDGE_DOLLARS * any(endpoint_name(model) for model in recipe.grader.judge_models)
+    enough += JUDGE_DOLLARS * any(endpoint_name(model) for grader in recipe.graders for model in grader.judge_models)
     run = Run(kind=RunKind.MANAGED, name=f"Qualify {recipe.id}", request={"recipe": recipe.id})
     run.spending_limit, run.time_limit = spending_limit or enough, seconds
     return managed_run(run, job, availability)
@@ -102,6 +108,9 @@ def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availab
     if not job.trains and (launch.settings.values or launch.settings.sweeps):
         sentence = "Overrides and sweeps vary the training, so they need the mode train_and_compare."
         problems.append(Refused(sentence, "settings.overrides"))
+    if job.validation and job.settings.steps > MAX_VALIDATIONS * job.validation.every:
+        sentence = f"A run validates at most {MAX_VALIDATIONS:,} times. Take fewer steps, or validate less often."
+        problems.append(Refused(sentence, "settings.steps"))
     opened = ", ".join(recipe.trainer.open) or "none"
     for name in (name for name in job.settings.overrides if name not in recipe.trainer.open):
         sentence = f"{recipe.id} fixes {name}. Its open settings: {opened}."
@@ -114,7 +123,7 @@ def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availab
 
 def size_problems(job: JobRequest) -> list[Refused]:
     asked, most = job.settings.tasks, largest_task_count(job.recipe)
-    sentence = f"{job.recipe.environment.label} has {most:,} held-out tasks, fewer than {asked:,}."
+    sentence = f"{job.recipe.tasks_label} has {most:,} held-out tasks, fewer than {asked:,}."
     return [Refused(sentence, "settings.tasks")] if asked > most else []
 
 
@@ -153,7 +162,7 @@ def managed_run(
     run.spec = pinned_spec(job, availability, extra_inputs)
     run.plan = planned_attempts(job)
     run.estimate = phase_seconds(job, availability)
-    run.model_label, run.environment_label = recipe.model.id[:200], recipe.environment.label[:200]
+    run.model_label, run.environment_label = recipe.model.id[:200], recipe.tasks_label[:200]
     run.config = job.settings.model_dump(include={"tasks", "steps", "seed"} if job.trains else {"tasks"})
     run.config.update(job.settings.overrides.items())
     run.config |= job.settings.model_dump(include={"max_new_tokens"})
@@ -175,7 +184,7 @@ def managed_run(
 def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Sequence[Input] = ()) -> dict[str, object]:
     """The job's specification, tied to the runtime on which the recipe qualifies."""
     inputs = {item.name: item for item in (*inputs_of(job.recipe), *extra_inputs)}
-    graders = [job.recipe.grader]
+    graders = job.recipe.graders
     gated = job.recipe.model.gated or (job.candidate and job.candidate.gated)
     gated = gated or any(part.gated for grader in graders for part in grader.judges)
     endpoints = judge_endpoints(Team(pk=job.recipe.team), graders)

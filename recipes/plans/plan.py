@@ -7,6 +7,7 @@ That overstates: its batches are small, and its steps are the first, when replie
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from math import ceil
 from statistics import median
 
 from django.db.models import Avg, F, Q, Sum
@@ -19,6 +20,7 @@ from recipes.requests import Launch, Limits
 from runs.models import MetricPoint, Run
 from runs.protocol.spec import cost_of
 from runs.protocol.vocabulary import Phase, RunKind, Status
+from runs.queries.comparison import comparison_of
 from teams.models import Membership
 from teams.refusals import Refused
 
@@ -49,8 +51,9 @@ class Plan:
     problems: list[Refused] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     estimate: Estimate | None = None
-    # The held-out tasks that a comparison would have, where that is known.
+    # The held-out tasks that a custom run's comparison would have, or else the job that makes a comparison.
     compared_tasks: int | None = None
+    compared: JobRequest | None = None
 
 
 def spending_limit_of(member: Membership, launch: Limits) -> Decimal | None:
@@ -110,14 +113,21 @@ def default_estimate(recipe: Recipe, availability: Availability) -> Estimate | N
 
 def _at_pace(job: JobRequest, pace: Pace) -> dict[Phase, float]:
     # An arm takes over its sweep's baseline, and the winner its arm's training.
-    baseline = 0 if job.settings.sweep == "arm" else job.settings.tasks * pace.baseline_task
+    baseline = 0 if job.settings.sweep == "arm" else job.scored_tasks * pace.baseline_task
     seconds = {Phase.BASELINE: pace.setup + baseline}
     if job.trains:
         steps = planned_attempts(job)[Phase.TRAINING] / job.recipe.trainer.attempts_per_step
-        scoring = job.settings.tasks * pace.evaluation_task
-        warm_start = scoring if job.recipe.warm_start else 0
-        seconds |= {Phase.TRAINING: warm_start + steps * pace.step, Phase.EVALUATION: scoring}
+        scoring = job.scored_tasks * pace.evaluation_task
+        training = (scoring if job.recipe.warm_start else 0) + steps * pace.step
+        seconds |= {Phase.TRAINING: training + _validated_tasks(job) * pace.evaluation_task, Phase.EVALUATION: scoring}
     return seconds
+
+
+def _validated_tasks(job: JobRequest) -> int:
+    """Over the whole run, if it does not stop early."""
+    if job.validation is None or job.settings.sweep == "winner":
+        return 0
+    return ceil(job.settings.steps / job.validation.every) * sum(job.validation_counts().values())
 
 
 def _similar_runs(job: JobRequest, availability: Availability) -> list[tuple[Run, JobRequest]]:
@@ -145,7 +155,14 @@ def _is_comparable(run: Run, earlier: JobRequest, job: JobRequest) -> bool:
     enough_tasks = theirs.tasks >= min(ours.tasks, least.tasks)
     enough_steps = not job.trains or theirs.steps >= min(ours.steps, least.steps)
     alike = earlier.candidate is None and earlier.tuned_recipe.prompt == job.tuned_recipe.prompt
-    return alike and enough_tasks and enough_steps and _spans(run).keys() >= planned_attempts(job).keys()
+    stopped_early = earlier.validation and (comparison_of(run)["validation"] or {}).get("stopped_early")
+    return (
+        alike
+        and not stopped_early
+        and enough_tasks
+        and enough_steps
+        and _spans(run).keys() >= planned_attempts(job).keys()
+    )
 
 
 def _likeness(earlier: JobRequest, job: JobRequest) -> tuple[float, bool, bool]:
@@ -178,7 +195,7 @@ def _paces(runs: list[tuple[Run, JobRequest]], steps: int) -> list[Pace]:
         asked = training["early"] + max(steps - job.settings.steps, 0) * training["late"]
         batch = job.tuned_recipe.trainer.attempts_per_step / job.recipe.trainer.attempts_per_step
         before, after = spans[Phase.BASELINE], spans.get(Phase.EVALUATION, 0)
-        scoring = before + after * (2 if job.recipe.warm_start else 1)
+        scoring = before + after * ((2 if job.recipe.warm_start else 1) + _validated_tasks(job) / job.scored_tasks)
         setup = max((run.finished_at - run.started_at).total_seconds() - scoring - training["whole"], 0)
-        paces.append(Pace(setup, before / job.settings.tasks, after / job.settings.tasks, asked / steps / batch))
+        paces.append(Pace(setup, before / job.scored_tasks, after / job.scored_tasks, asked / steps / batch))
     return paces

@@ -6,7 +6,7 @@ from math import prod
 from uuid import UUID
 
 from recipes.compile import JobRequest
-from recipes.definition import MAX_TASKS, Recipe, setting_text
+from recipes.definition import Recipe, setting_text
 from recipes.models import ManagedRun, Sweep
 from recipes.plans.managed import asked_job, launch_problems, managed_run, note_estimate, wait_for_qualification
 from recipes.plans.plan import Plan, described_run, estimate_of, spending_limit_of
@@ -33,7 +33,7 @@ def plan_sweep(member: Membership, launch: RecipeLaunch) -> Plan:
         refuse_all([*obstacles, *problems])
     jobs = _jobs(asked, launch, validation)
     sweep = Sweep(team=member.team, name=launch.name or f"Sweep of {recipe.id}")
-    plan = Plan(problems=problems, sweep=sweep, compared_tasks=asked.settings.tasks)
+    plan = Plan(problems=problems, sweep=sweep, compared=asked)
     for job in jobs:
         run = described_run(RunKind.MANAGED, launch, sweep.name)
         run.name = f"{sweep.name[:100]}, {_part_name(job, launch)}"[:200]
@@ -58,11 +58,9 @@ def plan_sweep(member: Membership, launch: RecipeLaunch) -> Plan:
 
 
 def _largest_validation_count(recipe: Recipe) -> int:
-    source = recipe.environment
-    if source.validation_tasks is not None:
-        return min(source.validation_tasks, MAX_TASKS)
-    # About three tasks go to validation for five that are held out. Half leaves room for chance.
-    return min(source.held_out_tasks // 2, MAX_TASKS) if source.held_out_tasks else MAX_TASKS
+    """Every environment needs some, and one that has fewer than were asked for gives all."""
+    counts = [each.environment.most_for_validation for each in recipe.by_environment(guards=False).values()]
+    return max(counts) if all(counts) else 0
 
 
 def _obstacles(launch: RecipeLaunch, recipe: Recipe, validation: int) -> list[Refused]:
@@ -74,7 +72,7 @@ def _obstacles(launch: RecipeLaunch, recipe: Recipe, validation: int) -> list[Re
         sentence = "A sweep takes no controls. Add them to a later launch with the winner's values."
         problems.append(Refused(sentence, "controls"))
     if not 0 < validation <= (most := _largest_validation_count(recipe)):
-        sentence = f"{recipe.environment.label} has {most:,} validation tasks, too few for this sweep."
+        sentence = f"{recipe.tasks_label} has {most:,} validation tasks, too few for this sweep."
         problems.append(Refused(sentence, "settings.validation_tasks"))
     if _has_seen_validation_tasks(recipe):
         sentence = "This recipe starts from an adapter that may have been trained on the validation tasks."
@@ -83,12 +81,13 @@ def _obstacles(launch: RecipeLaunch, recipe: Recipe, validation: int) -> list[Re
 
 
 def _has_seen_validation_tasks(recipe: Recipe) -> bool:
-    """Outside a sweep they are training tasks."""
-    adapter, source = recipe.model.adapter, recipe.environment
+    def sources(of: Recipe) -> set[tuple[str, str]]:
+        return {(each.environment.adapter, each.environment.name) for each in of.by_environment(guards=False).values()}
+
+    adapter = recipe.model.adapter
     while adapter:
         earlier = ManagedRun.objects.get(run=UUID(adapter.run)).job
-        used = earlier.recipe.environment
-        if not earlier.settings.sweep and (used.adapter, used.name) == (source.adapter, source.name):
+        if not earlier.keeps_validation_apart and sources(earlier.recipe) & sources(recipe):
             return True
         adapter = earlier.recipe.model.adapter
     return False

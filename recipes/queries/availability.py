@@ -79,7 +79,8 @@ def _capable_but_for_gpus(recipe: Recipe, workers: list[Worker]) -> list[Worker]
 
 
 def _unmet(recipe: Recipe, worker: Worker) -> str | None:
-    return unmet_need(recipe.environment, recipe.grader, worker.labels)
+    needs = (unmet_need(each.environment, each.grader, worker.labels) for each in recipe.by_environment().values())
+    return next(filter(None, needs), None)
 
 
 def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from recipes.plans import plan_launch
-from recipes.plans.plan import Estimate
+from recipes.plans.plan import Estimate, Plan
 from recipes.requests import parse_launch
 from runs.evidence.looks import detectable_effect, level_at
+from runs.evidence.mix import count_tests
 from runs.protocol.spec import seconds_bought
 from runs.queries.looks import looks_before
 from runs.queries.spending import blockers
@@ -26,13 +27,15 @@ class DetectableEffect:
     changed_share: float = CHANGED_SHARE
     # Which look at these tasks the launch's last run would be.
     look: int = 1
+    # Those that share the look's level, where there are several environments.
+    tests: int = 1
 
     @property
     def assumption(self) -> str:
         power = f"With {self.power:.0%} power, assuming that {self.changed_share:.0%} of tasks change outcome."
-        if self.look == 1:
-            return power
-        return f"{power} This is up to look {self.look:,} at these tasks, with the level {level_at(self.look):.3g}."
+        if self.look > 1:
+            power += f" This is up to look {self.look:,} at these tasks, with the level {level_at(self.look):.3g}."
+        return power + f" {self.tests} tests share the level." * (self.tests > 1)
 
 
 @dataclass(frozen=True)
@@ -55,22 +58,29 @@ def preview(member: Membership, body: object, changed_share: float = CHANGED_SHA
     problems = [*plan.problems, *blockers(member, plan.runs)]
     if not member.can_launch:
         problems.append(Forbidden("A viewer can plan a run, but not launch it."))
-    first, tasks = plan.runs[0], plan.compared_tasks
+    first = plan.runs[0]
     limits = [run.spending_limit for run in plan.runs if run.spending_limit]
     return Preview(
         blockers=problems,
         notes=plan.notes,
         estimate=plan.estimate,
-        detectable_effect=_effect(tasks, changed_share, looks_before(member.team, plan.runs) + 1) if tasks else None,
+        detectable_effect=_effect(member, plan, changed_share),
         reserves=sum(limits, Decimal(0)) if limits else None,
         waiting_for=waiting_for(first) if first.spec and not (problems or first.waits_for_id) else None,
     )
 
 
-def _effect(tasks: int, changed_share: float, look: int) -> DetectableEffect:
-    return DetectableEffect(
-        tasks, detectable_effect(tasks, changed_share, look), changed_share=changed_share, look=look
-    )
+def _effect(member: Membership, plan: Plan, changed_share: float) -> DetectableEffect | None:
+    tasks, tests = plan.compared_tasks, 1
+    if job := plan.compared:
+        counts, guards = job.task_counts(), {each.name for each in job.recipe.guards}
+        pooled = [count for name, count in counts.items() if name not in guards]
+        tasks, tests = sum(pooled), count_tests(counts.values(), len(pooled))
+    if not tasks:
+        return None
+    look = looks_before(member.team, plan.runs) + 1
+    difference = detectable_effect(tasks, changed_share, look, tests)
+    return DetectableEffect(tasks, difference, changed_share=changed_share, look=look, tests=tests)
 
 
 @dataclass(frozen=True)

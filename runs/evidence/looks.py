@@ -56,7 +56,7 @@ def looks_taken(steps: Collection[int | None], final_step: int | None) -> int:
 
 
 @lru_cache(maxsize=256)
-def detectable_effect(tasks: int, changed_share: float, look: int = 1) -> float | None:
+def detectable_effect(tasks: int, changed_share: float, look: int = 1, tests: int = 1) -> float | None:
     """The smallest true gain that is called `improved` at that look with 80% probability, or None if no gain is.
 
     Each task changes outcome with probability `changed_share`, so no gain can exceed that share. The exact test is
@@ -72,7 +72,7 @@ def detectable_effect(tasks: int, changed_share: float, look: int = 1) -> float 
     changed = np.arange(fewest, most + 1)
     weights = binom.pmf(changed, tasks, changed_share)
     # For each number of changed tasks, the most regressions that the test still lets pass.
-    tolerated = binom.ppf(level_at(look) / 2, changed, 0.5) - 1
+    tolerated = binom.ppf(level_at(look) / tests / 2, changed, 0.5) - 1
 
     def spare_power(gain: float) -> float:
         return float(weights @ binom.cdf(tolerated, changed, (1 - gain / changed_share) / 2)) - POWER

@@ -1,7 +1,7 @@
 """A comparison over several environments: a verdict for each, and one overall that no regression can hide in."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from runs.evidence.comparison import Comparison, EnvironmentRow
 from runs.evidence.explanation import explain
@@ -15,6 +15,11 @@ from runs.evidence.verdict import could_have_regressed, decide, gain_from
 LEAST_TESTABLE = 6
 # A program may put anything in `environment`. All are tested, and those that bear on the verdict are listed first.
 MOST_LISTED = 256
+
+
+def count_tests(sizes: Iterable[int], pooled: int) -> int:
+    """One for each environment, by its number of tasks, and one overall where several are `pooled`."""
+    return max(sum(size >= LEAST_TESTABLE for size in sizes) + (pooled > 1), 1)
 
 
 class Mix:
@@ -33,8 +38,7 @@ class Mix:
             counted = list({split_key(key)[1]: key for key in reversed(counted)}.values())
         # What the headline figures are about.
         self.overall = self._part(counted) if 0 < len(counted) < sum(map(len, self._keys.values())) else whole
-        testable = sum(len(keys) >= LEAST_TESTABLE for keys in self._keys.values())
-        self._tests = max(testable + (len(pooled) > 1), 1)
+        self._tests = count_tests(map(len, self._keys.values()), len(pooled))
 
     def judge(self, level: Level, reward_rose: bool = False) -> Comparison:
         """Every test has an equal share of the level, so the chance that any verdict is false stays within it."""

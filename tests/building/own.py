@@ -6,6 +6,7 @@ from environments.actions import create_task_set
 from runs.actions.storage import store_upload
 
 SUMS = [(f"{a}+{b}=", a + b) for a in range(1, 11) for b in range(1, 9)]
+WORDS = [(f"Spell {n}?", "xyz"[n % 3] * (n % 4 + 1)) for n in range(40)]
 # Few and short enough for a model with random weights.
 SMALL = {
     "prompt": {"system": "", "max_new_tokens": 4, "brevity": True},
@@ -15,8 +16,8 @@ SMALL = {
 }
 
 
-def task_set_of(member, name="sums", **options):
-    text = "question,answer\n" + "".join(f"{question},{answer}\n" for question, answer in SUMS)
+def task_set_of(member, name="sums", rows=SUMS, **options):
+    text = "question,answer\n" + "".join(f"{question},{answer}\n" for question, answer in rows)
     upload = store_upload(member, f"{name}.csv", io.BytesIO(text.encode()))
     return create_task_set(member, {"files": [{"upload": str(upload.id)}], "options": options})[0]
 

@@ -27,7 +27,7 @@ from heldout.cli.base import (
 from heldout.cli.following import UNKNOWN, follow, started, state_of
 from heldout.errors import ApiError, HeldoutError
 
-CANDIDATE_OPTIONS = ("base", "environment", "system")
+CANDIDATE_OPTIONS = ("base", "environment", "system", "attempts", "temperature")
 CHECKPOINT_SOURCES = "a folder here, run:ID[/PATH], folder:NAME, or OWNER/NAME[@REVISION] on the hub"
 # What a worker loads. An optimizer's state is larger than the weights, and is of no use to it.
 LOADED_SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
@@ -65,7 +65,11 @@ def register(commands: Commands) -> None:
     group = parser.add_argument_group("a checkpoint against its base")
     group.add_argument("--candidate", metavar="CHECKPOINT", help=f"an adapter or a whole model: {CHECKPOINT_SOURCES}")
     group.add_argument("--base", metavar="MODEL", help="in any of the same places; default: the recipe's")
-    group.add_argument("--environment", metavar="E", help="a recipe, a task set or a catalog entry")
+    group.add_argument(
+        "--environment", metavar="E", action="append", help="a recipe, a task set or a catalog entry; may be repeated"
+    )
+    group.add_argument("--attempts", metavar="K", type=int, help="at each task, for avg@K and pass@K")
+    group.add_argument("--temperature", metavar="T", type=float, help="default: 0, or 0.6 for several attempts")
     group.add_argument("--system", metavar="TEXT", help="the system prompt of both sides")
     add_following(parser)
     parser.set_defaults(mode="evaluate")
@@ -139,8 +143,9 @@ def evaluate(args: argparse.Namespace) -> int:
         raise HeldoutError("Name the tasks once, with --environment: a recipe, a task set or a catalog entry.")
     client = connect()
     body = given(args, "spending_limit", "time_limit", "name", "tags", "notes")
-    body["environment"] = args.environment or args.recipe
-    body["settings"] = given(args, "tasks", "traces", "system", "max_new_tokens")
+    names = args.environment or [args.recipe]
+    body["environment"] = names if len(names) > 1 else names[0]
+    body["settings"] = given(args, "tasks", "traces", "system", "max_new_tokens", "attempts", "temperature")
     places = given(args, "base", "candidate")
     # Every place is checked before anything is uploaded.
     found = {name: _source(client, place) for name, place in places.items()}

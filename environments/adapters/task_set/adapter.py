@@ -20,7 +20,7 @@ from environments.episodes import (
     script,
 )
 from environments.graders import Grader, Submission
-from environments.task_sets.stored import TASKS_FILE, TASKS_INPUT, StoredTask
+from environments.task_sets.stored import TASKS_FILE, TASKS_INPUT, StoredTask, further_input
 from runs.protocol.vocabulary import Outcome
 
 
@@ -32,7 +32,9 @@ class TaskSetEnvironment(Environment):
     def __init__(self, name: str, settings: dict[str, Any], grader: Grader | None) -> None:
         if grader is None:
             raise EnvironmentFailure("A task set has no judgement of its own, so the recipe must name a grader.")
-        path = Path(os.environ.get("HELDOUT_INPUTS", ""), TASKS_INPUT, TASKS_FILE)
+        inputs = Path(os.environ.get("HELDOUT_INPUTS", ""))
+        further = inputs / further_input(str(settings.get("sha256")))
+        path = (further if further.is_dir() else inputs / TASKS_INPUT) / TASKS_FILE
         content = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(content).hexdigest() != settings.get("sha256"):
             raise EnvironmentFailure(f"The tasks of {name} are missing, or are not those that the recipe names.")
