@@ -14,7 +14,6 @@ from recipes.definition import round_limit
 from training.adapters import lora_config, weights_under
 from training.policy import load_model
 from training.rollouts import Rollout
-from training.samplers.base import sample_within
 from training.session import Session
 
 # Rounding in bfloat16 stays well under this. A sampler on other weights or another temperature does not.
@@ -83,18 +82,18 @@ def _room(session: Session) -> QualificationCheck:
 def _remedy(session: Session, cut: list[Rollout]) -> str:
     """Lets some of the replies that were cut off run on, to see how much room they need."""
     prompt = session.recipe.prompt
-    context = min(prompt.max_episode_tokens or math.inf, session.policy.context)
+    context = min(prompt.max_episode_tokens or math.inf, session.sampler.context)
     rows = [rollout.rows[-1] for rollout in cut[:: math.ceil(len(cut) / CONTINUED_REPLIES)]]
     going = [row for row in rows if len(row.token_ids) < context]
     if 2 * len(going) <= len(rows):
-        wider = "Raise prompt.max_episode_tokens" if context < session.policy.context else "Choose another model"
+        wider = "Raise prompt.max_episode_tokens" if context < session.sampler.context else "Choose another model"
         return f"The whole conversation had room for only {context:,} tokens. {wider}, or use shorter tasks."
     most = max(4 * prompt.max_new_tokens, LEAST_CONTINUED_TOKENS)
-    decoding = replace(
-        session.decoding(session.recipe.trainer.temperature), max_new_tokens=most - prompt.max_new_tokens
-    )
-    rooms = [int(context) - len(row.token_ids) for row in going]
-    rests = sample_within(session.sampler, [row.token_ids for row in going], rooms, decoding)
+    decoding, more = session.decoding(session.recipe.trainer.temperature), most - prompt.max_new_tokens
+    limits = [replace(decoding, max_new_tokens=min(more, int(context) - len(row.token_ids))) for row in going]
+    with session.sampler.together():
+        asked = list(map(session.sampler.submit, [row.token_ids for row in going], limits, range(len(going))))
+    rests = [future.result() for future in asked]
     lengths = [prompt.max_new_tokens + len(rest.token_ids) for rest in rests if rest.finish_reason == "stop"]
     if 2 * len(lengths) < len(going):
         found = f"With up to {most:,} tokens, only {len(lengths)} of {len(going)} ended."

@@ -62,7 +62,7 @@ def test_a_dead_sampler_gives_errors_and_ends_the_job(own_harness, tmp_path, mon
     def dead(*_):
         raise SamplerFailure("The server has gone.")
 
-    monkeypatch.setattr(TreeSampler, "sample", dead)
+    monkeypatch.setattr(TreeSampler, "_step", dead)
     name = own_harness()
     job = run(tmp_path / "run", request_for(recipe_in([name], [name], warm_start=None), tasks=2, steps=1))
     assert [(event.outcome, event.reward) for event in job.attempts("baseline")] == [("error", None)] * 2

@@ -61,7 +61,7 @@ def test_plain_peft_loads_the_adapter_and_gives_the_evaluations_replies(tmp_path
     for event in done.attempts("evaluation"):
         prompt = torch.tensor([chat.prompt_ids(event.messages[:-1])])
         output = model.generate(input_ids=prompt, max_new_tokens=6, do_sample=False, eos_token_id=[END, OTHER_END])
-        assert chat.text(output[0, prompt.size(1) :]) == event.output
+        assert chat.text(output[0, prompt.size(1) :].tolist()) == event.output
     assert [each.output for each in done.attempts("evaluation")] != [each.output for each in done.attempts("baseline")]
 
 
@@ -120,8 +120,9 @@ def test_a_broken_environment_gives_errors_and_no_gradient(tmp_path):
 
 def test_a_sound_recipe_qualifies_without_touching_held_out_tasks(tmp_path):
     done = run(tmp_path / "run", request_for(qualification=True, steps=2))
-    assert set(done.checks().values()) == {"passed", "warning"}
-    assert done.checks()["The base model has something to learn"] == "warning"
+    checks, lucky = done.checks(), any(each.outcome == "passed" for each in done.attempts("training"))
+    assert checks.pop("The base model has something to learn") == ("passed" if lucky else "warning")
+    assert set(checks.values()) == {"passed"}
     real = run(tmp_path / "real", request_for(mode="evaluate", tasks=50))
     assert not set(done.manifest.held_out) & set(real.manifest.held_out)
 

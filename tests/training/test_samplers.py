@@ -1,27 +1,33 @@
 import random
+import threading
 from collections import Counter
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
-from peft import get_peft_model
+from peft import LoraConfig, PrefixTuningConfig, PromptTuningConfig, get_peft_model
 from scipy.stats import chisquare
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from environments.splits import Split, scored_tasks
 from recipes.definition import find_recipe
+from tests.training.families import FAMILIES, family_policy
 from tests.training.tiny import CPU, END, OTHER_END, SYMBOLS, randomise_adapter, tiny_policy, tiny_recipe
-from training.adapters import lora_config
 from training.chat import Chat
-from training.policy import PACKABLE_MODELS, load_policy
-from training.samplers import tree
-from training.samplers.base import Decoding
+from training.policy import load_policy
+from training.samplers import cache, draw, generate, tree
+from training.samplers.base import Decoding, PromptTooLong, Request
 from training.samplers.choice import open_sampler
 from training.samplers.generate import GenerateSampler
 from training.samplers.model import SamplingModel
 from training.samplers.tree import TreeSampler
 from training.task_plan import environment_of
+from training.workspace import SamplerFailure
 
-STOPS = frozenset({END, OTHER_END})
-SAMPLERS = {"tree": TreeSampler, "static": lambda model: TreeSampler(model, True), "generate": GenerateSampler}
+STOPS, ENDLESS = frozenset({END, OTHER_END}), frozenset()
+CONTEXT = 2048
+BOTH = pytest.mark.parametrize("kind", [TreeSampler, GenerateSampler])
 
 
 def prompts_of(count):
@@ -34,7 +40,9 @@ def prompts_of(count):
 def generated(model, prompt, decoding):
     ids = torch.tensor([prompt])
     limits = {"max_new_tokens": decoding.max_new_tokens, "eos_token_id": sorted(decoding.stop_ids)}
-    output = model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), do_sample=False, **limits)
+    output = model.generate(
+        input_ids=ids, attention_mask=torch.ones_like(ids), do_sample=False, repetition_penalty=1.0, **limits
+    )
     return output[0, len(prompt) :].tolist()
 
 
@@ -45,7 +53,39 @@ def logprobs_of(model, prompt, tokens, temperature):
 
 
 def adapted(model):
-    return randomise_adapter(get_peft_model(model, lora_config(tiny_recipe())))
+    return randomise_adapter(get_peft_model(model, LoraConfig(r=4, target_modules="all-linear", task_type="CAUSAL_LM")))
+
+
+def assert_agree(model, prompts, completions, temperature=1, within=1e-4):
+    for prompt, completion in zip(prompts, completions, strict=True):
+        expected = logprobs_of(model, prompt, completion.token_ids, temperature or 1)
+        assert completion.logprobs == pytest.approx(expected, abs=within)
+
+
+@pytest.fixture
+def after_token(monkeypatch):
+    """Calls a function on the sampler's thread, once some reply has that many tokens."""
+    actions, add = {}, Request.add
+
+    def adding(request, *token):
+        add(request, *token)
+        actions.pop(len(request.token_ids), lambda: None)()
+
+    monkeypatch.setattr(Request, "add", adding)
+    return actions.__setitem__
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The tokens of each pass through the model."""
+    found, original = [], SamplingModel.hidden_states
+
+    def counting(self, tokens, *rest):
+        found.append(tokens)
+        return original(self, tokens, *rest)
+
+    monkeypatch.setattr(SamplingModel, "hidden_states", counting)
+    return found
 
 
 def test_the_real_models_greedy_replies_equal_those_of_generate(real_model_folder, tmp_path):
@@ -56,131 +96,212 @@ def test_the_real_models_greedy_replies_equal_those_of_generate(real_model_folde
     prompts = [chat.prompt_ids(chat.opening(task.opening)) for task in tasks]
     decoding = Decoding(16, 0, policy.stop_ids)
     sampler = open_sampler(policy, recipe, tmp_path)
-    model = randomise_adapter(get_peft_model(policy.model, lora_config(recipe)), size=0.005)
-    sampler.use_adapter(model)
-    for prompt, completion in zip(prompts, sampler.sample(prompts, decoding), strict=True):
-        assert completion.token_ids == generated(model, prompt, decoding)
-        assert completion.logprobs == pytest.approx(logprobs_of(model, prompt, completion.token_ids, 1), abs=2e-4)
+    sampler.load_weights(model := randomise_adapter(adapted(policy.model), size=0.005), 1)
+    completions = sampler.sample(prompts, decoding)
+    assert [each.token_ids for each in completions] == [generated(model, prompt, decoding) for prompt in prompts]
+    assert_agree(model, prompts, completions, within=2e-4)
 
 
-@pytest.mark.parametrize("kind", PACKABLE_MODELS)
-@pytest.mark.parametrize("name", ["tree", "static"])
-def test_greedy_output_equals_that_of_generate_before_and_after_an_adapter(kind, name):
-    model = tiny_policy(kind).model
-    sampler, prompts, decoding = SAMPLERS[name](model), prompts_of(8), Decoding(9, 0, STOPS)
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_greedy_output_equals_that_of_generate_before_and_after_an_adapter(architecture):
+    model = tiny_policy(architecture).model
+    sampler, prompts, decoding = TreeSampler(model, CONTEXT), prompts_of(8), Decoding(9, 0, STOPS)
     before = [completion.token_ids for completion in sampler.sample(prompts, decoding)]
     assert before == [generated(model, prompt, decoding) for prompt in prompts]
-    model = adapted(model)
-    sampler.use_adapter(model)
+    sampler.load_weights(model := adapted(model), 1)
     after = [completion.token_ids for completion in sampler.sample(prompts, decoding)]
-    assert after == [generated(model, prompt, decoding) for prompt in prompts]
-    assert after != before
+    assert before != after == [generated(model, prompt, decoding) for prompt in prompts]
 
 
-@pytest.mark.parametrize(("kind", "name"), [*(("qwen3", name) for name in SAMPLERS), ("lfm2", "generate")])
-def test_sampled_tokens_come_with_the_current_adapters_logprobs_and_stop_at_any_end_token(kind, name):
-    policy = tiny_policy(kind)
+@pytest.mark.parametrize(("family", "chosen"), [*((name, True) for name in FAMILIES), ("qwen3", False)])
+def test_requests_with_settings_of_their_own_join_and_leave_a_batch(family, chosen, tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_REQUESTS", 5)
+    monkeypatch.setitem(generate.MAX_REQUESTS, "cpu", 5)
+    policy, chance = family_policy(family), random.Random(0)
     policy.model.generation_config.update(do_sample=True, top_p=0.5, top_k=3, repetition_penalty=2.0)
-    sampler = SAMPLERS[name](policy.model)
-    model = adapted(policy.model)
-    sampler.use_adapter(model)
-    sampler.use_adapter(randomise_adapter(model, seed=2))
-    # More than one wave.
-    prompts = prompts_of(70)
-    completions = sampler.sample(prompts, Decoding(8, 0.7, policy.stop_ids))
-    for prompt, completion in zip(prompts, completions, strict=True):
-        tokens = completion.token_ids
-        assert completion.logprobs == pytest.approx(logprobs_of(model, prompt, tokens, 0.7), abs=1e-4)
-        assert not STOPS & set(tokens[:-1])
-        assert completion.finish_reason == ("stop" if tokens[-1] in STOPS else "length")
-        assert len(tokens) == 8 or tokens[-1] in STOPS
-    assert {completion.token_ids[-1] for completion in completions} > STOPS
+    sampler = open_sampler(policy, tiny_recipe(), tmp_path) if chosen else GenerateSampler(policy.model, CONTEXT)
+    assert sampler.name == ("tree" if chosen and family in ("qwen3", "llama3") else "generate")
+    sampler.load_weights(model := adapted(policy.model), 3)
+    stops = frozenset(range(30))
+    asked = [
+        (prompt, Decoding(chance.randint(1, 9), chance.choice([0, 0.7, 1.2]), stops))
+        for prompt in ([9], *prompts_of(9), [7, 8] * 9)
+        for _ in range(2)
+    ]
+    with sampler.together():
+        futures = [sampler.submit(*request, seed) for seed, request in enumerate(asked)]
+    for (prompt, decoding), completion in zip(asked, [future.result() for future in futures], strict=True):
+        *said, last = completion.token_ids
+        assert_agree(model, [prompt], [completion], decoding.temperature)
+        assert (stops & set(said), completion.version) == (set(), 3)
+        assert completion.finish_reason == ("stop" if last in stops else "length")
+        assert last in stops or len(said) + 1 == decoding.max_new_tokens
+        assert decoding.temperature or completion.token_ids == generated(model, prompt, decoding)
 
 
-def test_repeats_of_one_prompt_are_independent_draws_from_the_models_distribution():
-    model = tiny_policy().model
-    completions = TreeSampler(model).sample([[5, 6]] * 6400, Decoding(2, 2.0, frozenset()))
+@BOTH
+def test_a_seed_gives_the_same_reply_in_any_company(kind):
+    sampler, prompts, decoding = kind(tiny_policy().model, CONTEXT), prompts_of(8), Decoding(12, 1.5, ENDLESS)
+    together = [each.token_ids for each in sampler.sample(prompts, decoding)]
+    with ThreadPoolExecutor(3) as pool:
+        apart = pool.map(lambda seed: sampler.submit(prompts[seed], decoding, seed).result().token_ids, range(8))
+    assert list(apart) == together
+    assert len(set(map(tuple, together))) == 8
+
+
+@pytest.mark.parametrize("top_p", [1, 0.7])
+def test_repeats_of_one_prompt_are_independent_draws_from_the_models_distribution(top_p, monkeypatch):
+    monkeypatch.setattr(draw, "BLOCK", 3)
+    monkeypatch.setattr(tree, "MAX_REQUESTS", 1000)
+    model, tokens = tiny_policy().model, range(len(SYMBOLS))
+
+    def chances_after(prompt):
+        chances = model(torch.tensor([prompt])).logits[0, -1].detach().double().div(2).softmax(0)
+        kept = chances * torch.tensor([chances[chances > each].sum() < top_p for each in chances])
+        return kept / kept.sum()
+
+    completions = TreeSampler(model, CONTEXT).sample([[5, 6]] * 6400, Decoding(2, 2.0, ENDLESS, top_p))
     counts = Counter(tuple(completion.token_ids) for completion in completions)
-    pairs = [(first, second) for first in range(len(SYMBOLS)) for second in range(len(SYMBOLS))]
-    chances = torch.tensor([sum(logprobs_of(model, [5, 6], pair, 2.0)) for pair in pairs], dtype=torch.float64)
-    assert chisquare([counts[pair] for pair in pairs], chances.softmax(0).numpy() * 6400).pvalue > 0.001
+    seen = torch.tensor([[counts[first, second] for second in tokens] for first in tokens])
+    expected = 6400 * chances_after([5, 6])[:, None] * torch.stack([chances_after([5, 6, each]) for each in tokens])
+    assert not seen[expected == 0].any()
+    assert chisquare(seen[expected > 0], expected[expected > 0]).pvalue > 0.001
+    assert_agree(model, [[5, 6]] * 5, completions[:5], 2.0)
 
 
-@pytest.fixture
-def computed(monkeypatch):
-    """The tokens that have gone through the model."""
-    found, original = [], SamplingModel.hidden_states
+@BOTH
+def test_a_short_request_overtakes_a_long_one_which_can_be_cancelled(kind, after_token):
+    model = tiny_policy().model
+    sampler, short, ended = kind(model, 10**5), [], threading.Event()
 
-    def counting(self, cache, tokens, *rest):
-        found.extend(tokens)
-        return original(self, cache, tokens, *rest)
+    def join():
+        short.append(sampler.submit([8, 9, 5], Decoding(3, 0, ENDLESS), 0))
+        short[0].add_done_callback(lambda _: (long.cancel(), ended.set()))
 
-    monkeypatch.setattr(SamplingModel, "hidden_states", counting)
-    return found
+    after_token(4, join)
+    with sampler.together():
+        long = sampler.submit([5, 6], Decoding(10**4, 1, ENDLESS), 0)
+    ended.wait()
+    assert long.cancelled()
+    assert_agree(model, [[8, 9, 5]], [short[0].result()])
+    waiting = sampler.submit([5], Decoding(10**4, 1, ENDLESS), 0)
+    sampler.close()
+    with pytest.raises(CancelledError):
+        waiting.result()
+
+
+@BOTH
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_weights_arrive_in_the_middle_of_a_reply_and_the_trainers_later_changes_do_not(kind, method, after_token):
+    model, prompt, decoding = tiny_policy().model, [5, 6, 7], Decoding(8, 0, ENDLESS)
+    sampler, paused = kind(model, CONTEXT), threading.Event()
+    model = adapted(model) if method == "lora" else model
+
+    @torch.no_grad()
+    def train(step):
+        for weight in [each for each in model.parameters() if each.requires_grad]:
+            weight += step * torch.linspace(-1, 1, weight.numel()).view_as(weight)
+
+    def wait_for_weights():
+        paused.set()
+        while not sampler._loads:
+            paused.wait(0.001)
+
+    sampler.load_weights(model, 1)
+    [before] = sampler.sample([prompt], decoding)
+    after_token(3, wait_for_weights)
+    begun = sampler.submit(prompt, decoding, 0)
+    paused.wait()
+    train(0.05)
+    sampler.load_weights(model, 2)
+    train(0.5)
+    [after] = sampler.sample([prompt], decoding)
+    train(-0.5)
+    assert (begun.result().version, after.version) == (1, 2)
+    assert begun.result().logprobs[:3] == pytest.approx(before.logprobs[:3], abs=1e-5)
+    assert begun.result().logprobs[3] != pytest.approx(before.logprobs[3], abs=1e-3)
+    assert_agree(model, [prompt], [after])
+
+
+@BOTH
+def test_a_prompt_with_no_room_fails_alone_and_a_broken_model_fails_everything(kind):
+    model, decoding = tiny_policy().model, Decoding(9, 0, ENDLESS)
+    sampler = kind(model, 6)
+    with pytest.raises(PromptTooLong, match="has 6 tokens, and the context has room for 6"):
+        sampler.sample([[5] * 6], decoding)
+    [cut] = sampler.sample([[5] * 4], decoding)
+    assert (len(cut.token_ids), cut.finish_reason) == (2, "length")
+    model.lm_head.weight.data.fill_(torch.nan)
+    sampler.load_weights(model, 1)
+    for call in (*[lambda: sampler.sample([[5], [6]], decoding)] * 2, lambda: sampler.load_weights(model, 2)):
+        with pytest.raises(SamplerFailure, match="not a number"):
+            call()
 
 
 def test_no_token_is_computed_twice_or_after_its_completion_has_ended(computed):
     prompts = [[5, 6, 7]] * 16 + [[5, 6, 8]] * 16
-    completions = TreeSampler(tiny_policy().model).sample(prompts, Decoding(6, 0.5, STOPS))
+    completions = TreeSampler(tiny_policy().model, CONTEXT).sample(prompts, Decoding(6, 0.5, STOPS))
     needed = [(*prompt, *each.token_ids[:-1]) for prompt, each in zip(prompts, completions, strict=True)]
-    assert len(computed) == len({row[: end + 1] for row in needed for end in range(len(row))})
+    assert sum(map(len, computed)) == len({row[: end + 1] for row in needed for end in range(len(row))})
 
 
 def test_a_later_turn_computes_only_its_new_tokens_until_the_weights_change(computed):
     model = tiny_policy().model
-    sampler, prompt, decoding = TreeSampler(model), [5, 6, 7] * 20, Decoding(4, 0, frozenset())
+    sampler, prompt, decoding = TreeSampler(model, CONTEXT), [5, 6, 7] * 20, Decoding(4, 0, ENDLESS)
     prompt += [*sampler.sample([prompt], decoding)[0].token_ids, 8, 9]
     computed.clear()
     sampler.sample([prompt], decoding)
     # The last reply's last token, the environment's two, and three of the new reply.
-    assert len(computed) == 1 + 2 + 3
-    sampler.use_adapter(model := adapted(model))
-    [completion] = sampler.sample([prompt], decoding)
-    assert completion.logprobs == pytest.approx(logprobs_of(model, prompt, completion.token_ids, 1), abs=1e-4)
+    assert sum(map(len, computed)) == 1 + 2 + 3
+    sampler.load_weights(model := adapted(model), 1)
+    assert_agree(model, [prompt], sampler.sample([prompt], decoding))
 
 
-@pytest.mark.parametrize(("name", "kept_slots"), [("tree", 1000), ("static", 1000), ("tree", 40), ("tree", 10)])
-def test_conversations_keep_the_models_logprobs_across_turns_waves_and_a_full_cache(name, kept_slots, monkeypatch):
-    monkeypatch.setattr(tree, "CPU_BYTES", kept_slots * 256)
-    monkeypatch.setattr(tree, "WAVE_TOKENS", 20)
-    monkeypatch.setattr(tree, "CHUNK", 5)
+@pytest.mark.parametrize(("shared", "kept_tokens"), [(1000, 1000), (1, 1000), (8, 1000), (8, 40)])
+def test_conversations_keep_the_models_logprobs_however_their_caches_are_shared(shared, kept_tokens, monkeypatch):
+    monkeypatch.setattr(tree, "PREFIX_BYTES", kept_tokens * 256)
+    monkeypatch.setattr(tree, "MAX_REQUESTS", 6)
+    monkeypatch.setattr(cache, "SHARED_TOKENS", shared)
+    monkeypatch.setattr(cache, "CHUNK", 5)
     model, chance = tiny_policy().model, random.Random(1)
-    sampler, prompts = SAMPLERS[name](model), prompts_of(7)
-    for _ in range(3):
-        completions = sampler.sample(prompts, Decoding(3, 0.7, STOPS))
+    sampler, prompts = TreeSampler(model, CONTEXT), [*prompts_of(7), *([7, 8, 9] * 5 for _ in range(4))]
+    for _ in range(4):
+        completions = sampler.sample(prompts, Decoding(5, 0.7, STOPS))
+        assert_agree(model, prompts, completions, 0.7)
         for prompt, completion in zip(prompts, completions, strict=True):
-            assert completion.logprobs == pytest.approx(logprobs_of(model, prompt, completion.token_ids, 0.7), abs=1e-4)
             prompt += completion.token_ids + [chance.randrange(4, 9) for _ in range(chance.randrange(3))]
 
 
-def test_a_static_cache_grows_for_longer_prompts():
-    model = tiny_policy().model
-    sampler, decoding = TreeSampler(model, fixed_shapes=True), Decoding(4, 0, frozenset({END}))
-    for prompt in ([5, 6], [5, 6, 7] * 400, [8, 9]):
-        assert sampler.sample([prompt], decoding)[0].token_ids == generated(model, prompt, decoding)
-
-
-def test_bfloat16_sampling_agrees_with_the_model_to_its_precision():
-    model = tiny_policy("qwen2").model.bfloat16()
-    sampler = TreeSampler(model)
-    model = adapted(model)
-    sampler.use_adapter(model)
-    prompts = prompts_of(6)
-    for prompt, completion in zip(prompts, sampler.sample(prompts, Decoding(5, 1.0, STOPS)), strict=True):
-        assert completion.logprobs == pytest.approx(logprobs_of(model, prompt, completion.token_ids, 1), abs=0.1)
-
-
-def test_a_model_with_convolutions_is_sampled_by_generate(tmp_path):
-    assert open_sampler(tiny_policy("lfm2"), tiny_recipe(), tmp_path).name == "generate"
-    assert open_sampler(tiny_policy("llama"), tiny_recipe(), tmp_path).name == "tree"
-
-
-@pytest.mark.parametrize("name", ["tree", "static"])
-def test_under_a_high_limit_fewer_replies_share_the_cache_and_come_out_the_same(name, monkeypatch):
+@BOTH
+def test_with_little_memory_free_fewer_replies_share_a_batch_and_come_out_the_same(kind, monkeypatch):
+    module, sizes = tree if kind is TreeSampler else generate, []
+    monkeypatch.setattr(module, "cache_budget", lambda _: 256 * 60)
+    monkeypatch.setattr(module, "draw", lambda logits, rows: (sizes.append(len(rows)), draw.draw(logits, rows)))
     model, prompts, decoding = tiny_policy().model, prompts_of(8), Decoding(9, 0, STOPS)
-    for bound in ("WAVE_REPLY_TOKENS", "FIXED_WAVE_REPLY_TOKENS"):
-        monkeypatch.setattr(tree, bound, 20)
-    sampler = SAMPLERS[name](model)
-    assert [len(ends) for _, ends in sampler._waves(prompts, decoding.max_new_tokens)] == [2] * 4
-    replies = [completion.token_ids for completion in sampler.sample(prompts, decoding)]
+    replies = [completion.token_ids for completion in kind(model, CONTEXT).sample(prompts, decoding)]
     assert replies == [generated(model, prompt, decoding) for prompt in prompts]
+    assert 1 < max(sizes) <= 4
+
+
+@BOTH
+def test_bfloat16_sampling_agrees_with_the_model_to_its_precision(kind, monkeypatch):
+    monkeypatch.setattr(cache, "SHARED_TOKENS", 8)
+    model, prompts = tiny_policy("qwen2").model.bfloat16(), prompts_of(6)
+    sampler = kind(model, CONTEXT)
+    sampler.load_weights(model := adapted(model), 1)
+    assert_agree(model, prompts, sampler.sample(prompts, Decoding(5, 1.0, STOPS)), within=0.1)
+
+
+@pytest.mark.parametrize("unusual", [PromptTuningConfig, PrefixTuningConfig, "mamba"])
+def test_virtual_tokens_and_models_without_attention_are_sampled_as_generate_does(unusual, tmp_path):
+    policy, prompts, decoding = tiny_policy(), prompts_of(4), Decoding(5, 0, STOPS)
+    if unusual == "mamba":
+        config = AutoConfig.for_model("mamba", hidden_size=16, num_hidden_layers=2, vocab_size=len(SYMBOLS))
+        model = AutoModelForCausalLM.from_config(config).eval()
+        sampler = open_sampler(replace(policy, model=model), tiny_recipe(), tmp_path)
+    else:
+        sampler = GenerateSampler(policy.model, CONTEXT)
+        model = get_peft_model(policy.model, unusual(task_type="CAUSAL_LM", num_virtual_tokens=3)).eval()
+        sampler.load_weights(model, 1)
+    completions = sampler.sample(prompts, decoding)
+    assert [each.token_ids for each in completions] == [generated(model, prompt, decoding) for prompt in prompts]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
 
 from recipes.runtime import TRAINING_LABEL, worker_labels
 from tests.training.jobs import request_for, run
@@ -103,7 +102,7 @@ def test_a_server_that_does_not_start_fails_the_run_with_its_cause(install, tiny
 def test_the_server_and_its_children_end_with_a_job_that_is_killed(install, tmp_path):
     os.mkfifo(report := tmp_path / "report")
     python = install(f"trap '' TERM; sleep 900 & echo $$ $! $VLLM_RPC_BASE_PATH >{report}; wait")
-    code = f"from training.samplers.vllm import VllmServer; VllmServer({python!r}, [], {{}})"
+    code = f"from training.samplers.vllm_server import VllmServer; VllmServer({python!r}, [], {{}})"
     with subprocess.Popen([sys.executable, "-c", code]) as job:
         server, child, sockets = report.read_text().split()
         job.kill()
@@ -115,18 +114,17 @@ def test_the_server_and_its_children_end_with_a_job_that_is_killed(install, tmp_
 def test_no_whole_step_is_lost_with_the_sampler(stopped, tiny_hub, tmp_path, monkeypatch):
     unbroken = run(tmp_path / "unbroken", request_for())
 
-    def die_after_drawing_seeds(*_):
-        torch.rand(3)
+    def die(*_):
         raise SamplerFailure("vLLM stopped during the run.")
 
     def interrupt():
-        monkeypatch.setattr(TreeSampler, "sample", die_after_drawing_seeds)
+        monkeypatch.setattr(TreeSampler, "_step", die)
         if stopped:
             signal.raise_signal(signal.SIGTERM)
 
-    sample = TreeSampler.sample
+    step = TreeSampler._step
     broken = run_until(4, interrupt, tmp_path / "broken")
-    monkeypatch.setattr(TreeSampler, "sample", sample)
+    monkeypatch.setattr(TreeSampler, "_step", step)
     assert (broken.status, (broken.folder / "failure").exists()) == ((143, False) if stopped else (1, True))
     resumed = run(tmp_path / "resumed", request_for(), broken.outputs)
     assert resumed.manifest.provenance["resumed_after_step"] == 3

@@ -1,14 +1,15 @@
 """The one way in which baseline, training and evaluation get text from a model."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from random import Random
 from typing import Literal
 
+import numpy as np
+import psutil
 import torch
 from peft import PeftModel
 from transformers import PreTrainedModel
@@ -27,7 +28,7 @@ class PromptTooLong(Exception):
 class Completion:
     # With the end-of-turn token, if one was sampled.
     token_ids: list[int]
-    # Of each token, after the temperature and before top-p. For greedy decoding, at a temperature of 1.
+    # Of each token, after the temperature and before top-p (in vLLM, after it). If greedy, at a temperature of 1.
     logprobs: list[float]
     finish_reason: Literal["stop", "length"]
     # Of the weights that began it. Newer ones may have ended it.
@@ -51,17 +52,21 @@ class Decoding:
 class Request:
     prompt: list[int]
     decoding: Decoding
-    chance: Random
+    chance: np.random.Generator
     # It stays pending until it has its result, so that it can be cancelled in the middle of a reply.
     future: Future[Completion] = field(default_factory=Future)
     version: int = 0
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
 
+    @property
+    def tokens_left(self) -> int:
+        return self.decoding.max_new_tokens - len(self.token_ids)
+
     def add(self, token: int, logprob: float) -> None:
         self.token_ids.append(token)
         self.logprobs.append(logprob)
-        if token in self.decoding.stop_ids or len(self.token_ids) == self.decoding.max_new_tokens:
+        if token in self.decoding.stop_ids or not self.tokens_left:
             self.finish()
 
     def finish(self) -> None:
@@ -71,6 +76,23 @@ class Request:
     def fail(self, error: BaseException) -> None:
         with suppress(InvalidStateError):
             self.future.set_exception(error)
+
+
+def alike(requests: Sequence[Request]) -> list[list[Request]]:
+    """Groups whose first tokens have one distribution."""
+    groups = defaultdict(list)
+    for request in requests:
+        groups[request.decoding.temperature, request.decoding.top_p, *request.prompt].append(request)
+    return list(groups.values())
+
+
+def cache_budget(device: str) -> int:
+    """Up to half of the free bytes. It is a power of two, so that small changes in those do not change the batches."""
+    if device == "cuda":
+        free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    else:
+        free = psutil.virtual_memory().available
+    return 1 << max(free.bit_length() - 2, 0)
 
 
 class Sampler:
@@ -97,7 +119,7 @@ class Sampler:
         """The reply is cut off at the end of the context. Any exception but `PromptTooLong` has ended the sampler."""
         room = self.context - len(prompt_ids)
         limited = replace(decoding, max_new_tokens=min(room, decoding.max_new_tokens))
-        request = Request(list(prompt_ids), limited, Random(seed))
+        request = Request(list(prompt_ids), limited, np.random.default_rng(seed % 2**64))
         with self._lock:
             if self._failure:
                 request.fail(self._failure)
@@ -110,6 +132,12 @@ class Sampler:
                 self._arrived.append(request)
                 self._wake()
         return request.future
+
+    def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding, seed: int = 0) -> list[Completion]:
+        """One completion for each prompt, in order. A prompt that is repeated is sampled independently."""
+        with self.together():
+            futures = [self.submit(prompt, decoding, own) for own, prompt in enumerate(prompts, seed << 32)]
+        return [future.result() for future in futures]
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -124,7 +152,7 @@ class Sampler:
                 self._wake()
 
     def load_weights(self, model: Weights, version: int) -> None:
-        """Returns once the sampler has its own copy. Replies that have begun go on with the new weights."""
+        """Returns once the sampler has its own copy. It does not wait for replies that have begun."""
         loaded = Future[None]()
         with self._lock:
             if self._failure:
@@ -137,12 +165,12 @@ class Sampler:
         with self._lock:
             self._failure = self._failure or SamplerFailure("The sampler was closed.")
             thread = self._thread
-        for request in list(self._unfinished):
-            request.future.cancel()
+            for request in list(self._unfinished):
+                request.future.cancel()
         if thread:
             thread.join()
 
-    def _load(self, model: Weights) -> None:
+    def _load(self, model: Weights, version: int) -> None:
         raise NotImplementedError
 
     def _step(self) -> bool:
@@ -162,29 +190,34 @@ class Sampler:
 
     def _wake(self) -> None:
         if not (self._thread or self._failure):
-            self._thread = threading.Thread(target=self._work, name="sampler", daemon=True)
+            self._thread = threading.Thread(target=self._work, name="sampler")
             self._thread.start()
 
     def _work(self) -> None:
         """The thread ends when it is idle, and with it the threads that torch keeps for it."""
         busy = False
         try:
+            # A new thread takes over the process's number of threads only when it asks for it.
+            torch.get_num_threads()
             with torch.no_grad():
                 while self._take_arrivals(busy):
                     while self._loads:
                         model, version, loaded = self._loads[0]
-                        self._load(model)
+                        self._load(model, version)
                         self._version = version
                         self._loads.popleft()
                         loaded.set_result(None)
                     busy = self._step()
         except BaseException as error:
-            with self._lock:
-                failure = self._failure = self._failure or error
-            for request in list(self._unfinished):
-                request.fail(failure)
+            self._fail(error)
             for _, _, loaded in self._loads:
-                loaded.set_exception(failure)
+                loaded.set_exception(self._failure)
+
+    def _fail(self, error: BaseException) -> None:
+        with self._lock:
+            failure = self._failure = self._failure or error
+        for request in list(self._unfinished):
+            request.fail(failure)
 
     def _take_arrivals(self, busy: bool) -> bool:
         """Whether there is work to do."""
@@ -197,43 +230,3 @@ class Sampler:
             if not (busy or self._waiting or self._loads):
                 self._thread = None
             return self._thread is not None
-
-    def sample(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
-        """One completion for each prompt, in order, with seeds from torch's global generator."""
-        seeds = torch.randint(2**62, (len(prompts),)).tolist() if decoding.temperature else [0] * len(prompts)
-        with self.together():
-            futures = [self.submit(prompt, decoding, seed) for prompt, seed in zip(prompts, seeds, strict=True)]
-        return [future.result() for future in futures]
-
-    def use_adapter(self, model: PeftModel) -> None:
-        self.load_weights(model, self._version + 1)
-
-    def forget(self) -> None:
-        """Does nothing."""
-
-
-class WaveSampler(Sampler):
-    def _sample(self, requests: list[Request]) -> list[Completion]:
-        raise NotImplementedError
-
-    def _step(self) -> bool:
-        wave: list[Request] = []
-        while (request := self._next_waiting()) and (not wave or request.decoding == wave[0].decoding):
-            wave.append(self._admit())
-        for request, done in zip(wave, self._sample(wave) if wave else [], strict=True):
-            request.token_ids, request.logprobs = done.token_ids, done.logprobs
-            request.finish()
-        return False
-
-
-def sample_within(
-    sampler: Sampler, prompts: Sequence[Sequence[int]], rooms: Sequence[int], decoding: Decoding
-) -> list[Completion]:
-    """No completion is longer than the room that its prompt has, which must be at least one token."""
-    limits = [min(room, decoding.max_new_tokens) for room in rooms]
-    completions: dict[int, Completion] = {}
-    for limit in dict.fromkeys(limits):
-        indices = [index for index, own in enumerate(limits) if own == limit]
-        sampled = sampler.sample([prompts[index] for index in indices], replace(decoding, max_new_tokens=limit))
-        completions.update(zip(indices, sampled, strict=True))
-    return [completions[index] for index in range(len(prompts))]

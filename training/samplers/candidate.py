@@ -17,10 +17,11 @@ from recipes.compile import ADAPTER_FILE, NotACheckpoint, is_loaded, kind_of
 from recipes.definition import Model, Recipe
 from runs.evidence.wording import some_of
 from runs.protocol.manifest import CandidateRecord
-from training.policy import OWN_CODE_ONLY, Policy, why_not_packable
+from training.policy import OWN_CODE_ONLY, Policy
 from training.samplers.base import Completion, Decoding, Sampler, Weights
 from training.samplers.choice import open_sampler
 from training.samplers.generate import GenerateSampler
+from training.samplers.model import is_written_out
 from training.workspace import JobFailure, sha256_of
 
 logger = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class CandidateSampler(Sampler):
             self._current.close()
             # Only its configuration is still needed, and two models may not fit.
             self._policy.model.to("meta")
+            del self._current
             self._current = self._open(self._whole())
 
     def submit(self, prompt_ids: Sequence[int], decoding: Decoding, seed: int) -> Future[Completion]:
@@ -67,12 +69,14 @@ class CandidateSampler(Sampler):
         self._current.load_weights(model, version)
 
     def close(self) -> None:
-        self._current.close()
+        if hasattr(self, "_current"):
+            self._current.close()
 
     def _open(self, policy: Policy) -> Sampler:
         if not self._fast:
-            return GenerateSampler(policy.model)
-        trainer = self._recipe.trainer.model_copy(update={"lora_rank": self._config.r if self._config else 1})
+            return GenerateSampler(policy.model, policy.context)
+        lora = {"method": "lora", "lora_rank": self._config.r if self._config else 1}
+        trainer = self._recipe.trainer.model_copy(update=lora)
         return open_sampler(policy, self._recipe.model_copy(update={"trainer": trainer}), self._outputs)
 
     @contextmanager
@@ -105,7 +109,7 @@ class CandidateSampler(Sampler):
 
     def _is_alike(self) -> bool:
         own = AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
-        return why_not_packable(own) == why_not_packable(self._policy.model.config)
+        return is_written_out(own) == is_written_out(self._policy.model.config)
 
     def _adapter_config(self) -> PeftConfig:
         config = PeftConfig.from_pretrained(str(self._folder))

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from recipes.definition import Recipe
 from recipes.runtime import named_python, sampler_setting, vllm_version
-from training.policy import Policy, why_not_packable
+from training.policy import Policy
 from training.samplers.base import Sampler
 from training.samplers.generate import GenerateSampler
+from training.samplers.model import is_written_out
 from training.samplers.tree import TreeSampler
 from training.samplers.vllm import VllmSampler
 from training.workspace import SCRATCH, JobFailure
@@ -37,7 +38,7 @@ def uses_vllm(device: str) -> bool:
 def open_sampler(policy: Policy, recipe: Recipe, outputs: Path) -> Sampler:
     """Call it before PEFT wraps the model, and close what it returns."""
     if uses_vllm(policy.hardware.device):
-        return VllmSampler(policy, recipe.trainer.lora_rank, outputs / SCRATCH / "vllm")
-    if why_not_packable(policy.model.config):
-        return GenerateSampler(policy.model)
-    return TreeSampler(policy.model, fixed_shapes=policy.hardware.device == "cuda")
+        return VllmSampler(policy, recipe.trainer, outputs / SCRATCH / "vllm")
+    if policy.hardware.device == "cpu" and is_written_out(policy.model.config):
+        return TreeSampler(policy.model, policy.context)
+    return GenerateSampler(policy.model, policy.context)

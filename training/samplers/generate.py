@@ -1,60 +1,168 @@
-"""Sampling by transformers' own `generate`, for models that cannot be packed."""
+"""Sampling through transformers' own models and caches: on a GPU without vLLM, and for any architecture on a CPU.
 
-from collections.abc import Sequence
+Its `generate` has one seed and one limit for a whole batch, and its continuous batching has no seed for a request
+and no convolutions or linear attention. So the loop around the forward pass is ours.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
 
 import torch
-from torch import Tensor
-from transformers import GenerationConfig, PreTrainedModel
-from trl.trainer.utils import pad
+from peft import PeftModel
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import Cache, PreTrainedModel, cache_utils
 
-from training.samplers.base import Completion, Decoding, Request, WaveSampler, Weights
+from training.samplers.base import Request, Sampler, Weights, alike, cache_budget
+from training.samplers.draw import draw
 
-BATCH = 32
-# With padding. `generate` takes all of a batch's prompts in one pass.
-BATCH_TOKENS = 16_384
+MAX_REQUESTS = {"cpu": 32, "cuda": 128}
+# With any other kind of layer in its cache, a model samples one prompt at a time.
+_JOINABLE = (
+    cache_utils.DynamicLayer,
+    cache_utils.DynamicSlidingWindowLayer,
+    cache_utils.LinearAttentionLayer,
+    cache_utils.LinearAttentionAndFullAttentionLayer,
+)
 
 
-class GenerateSampler(WaveSampler):
-    """It runs the trainer's own model, which PEFT changes in place."""
+class GenerateSampler(Sampler):
+    """A prompt is computed alone and once, and its cache then joins the batch's, padded on the left."""
 
     name = "generate"
 
-    def __init__(self, base: PreTrainedModel) -> None:
-        super().__init__(getattr(base.config, "max_position_embeddings", None) or 2**31)
-        self._model = base
-        # `generate` fills whatever a call leaves unset from these, such as the model's suggested top-p.
-        base.generation_config = GenerationConfig(eos_token_id=base.generation_config.eos_token_id)
+    def __init__(self, base: PreTrainedModel, context: int) -> None:
+        super().__init__(context)
+        self._device, self._dtype = base.device, base.dtype
+        self._model = _copy_of(base, None, shared=list(base.parameters()))
+        self._running: list[Request] = []
+        # The tokens that each has in the cache.
+        self._lengths: list[int] = []
+        self._cache: Any = None
+        self._budget = 0
 
-    def _load(self, model: Weights) -> None:
-        self._model = model
+    def _load(self, model: Weights, version: int) -> None:
+        # The trainer's adapter may be frozen while it is scored, and trained again afterwards.
+        frozen = [each for name, each in model.named_parameters() if "lora_" not in name and not each.requires_grad]
+        # The old one goes first, so that both are never held.
+        del self._model
+        adapted = isinstance(model, PeftModel)
+        self._model = _copy_of(model, None if adapted else self._dtype, frozen if adapted else [])
 
-    @torch.no_grad()
-    def _sample(self, requests: list[Request]) -> list[Completion]:
-        prompts, decoding = [each.prompt for each in requests], requests[0].decoding
-        size = min(max(BATCH_TOKENS // max(map(len, prompts), default=1), 1), BATCH)
-        batches = (prompts[start : start + size] for start in range(0, len(prompts), size))
-        return [completion for batch in batches for completion in self._sample_batch(batch, decoding)]
+    def _step(self) -> bool:
+        self._admit_waiting()
+        self._drop_finished()
+        if self._running:
+            draw(self._next_logits(), [[request] for request in self._running])
+            self._drop_finished()
+        return bool(self._running)
 
-    def _sample_batch(self, prompts: Sequence[Sequence[int]], decoding: Decoding) -> list[Completion]:
-        rows = [torch.tensor(prompt, device=self._model.device) for prompt in prompts]
-        stop_ids = sorted(decoding.stop_ids)
-        sampling = {"do_sample": True, "temperature": decoding.temperature, "top_k": 0} if decoding.temperature else {}
-        output = self._model.generate(
-            input_ids=pad(rows, padding_value=stop_ids[0], padding_side="left"),
-            attention_mask=pad([torch.ones_like(row) for row in rows], padding_side="left"),
-            max_new_tokens=decoding.max_new_tokens,
-            eos_token_id=stop_ids,
-            pad_token_id=stop_ids[0],
-            return_dict_in_generate=True,
-            output_scores=True,
-            **sampling,
+    def _admit_waiting(self) -> None:
+        most = MAX_REQUESTS.get(self._device.type, 1)
+        # Joining copies the cache, so several wait to do it together.
+        if len(self._running) + min(len(self._waiting), most // 4) > most:
+            return
+        if not self._running:
+            self._budget = cache_budget(self._device.type)
+        caches = [self._cache] if self._running else []
+        while (first := self._next_waiting()) and self._room_for(first, caches, most):
+            tokens = torch.tensor([first.prompt], device=self._device)
+            output = self._model(input_ids=tokens, use_cache=True, logits_to_keep=1)
+            cache, group = output.cache, [self._admit()]
+            self._running += group
+            while (other := self._next_waiting()) and len(alike([first, other])) == 1:
+                if not self._room_for(other, [cache], most, alone=False):
+                    break
+                group.append(self._admit())
+                self._running.append(other)
+            draw(output.logits[:, -1].float(), [group])
+            # A prompt-tuning adapter adds tokens of its own.
+            self._lengths += [max(_tokens_in(cache), len(first.prompt))] * len(group)
+            cache.reorder_cache(torch.zeros(len(group), dtype=torch.long, device=self._device))
+            caches.append(cache)
+        if len(caches) > 1:
+            _join(caches, max(self._lengths))
+        self._cache = caches[0] if caches else None
+
+    def _room_for(self, request: Request, caches: list[Cache], most: int, alone: bool = True) -> bool:
+        """`alone` is whether it would bring a cache of its own, and not share the last prompt's."""
+        if not caches:
+            return True
+        if alone and not (_tokens_in(caches[0]) and all(type(layer) in _JOINABLE for layer in caches[0].layers)):
+            return False
+        rows = [*self._running, request]
+        tokens = max(len(each.prompt) + len(each.token_ids) for each in rows) + max(each.tokens_left for each in rows)
+        size = sum(
+            tokens * holder[name][0, :, :1].nbytes if by_token else holder[name][0].nbytes
+            for layer in caches[0].layers
+            for holder, name, by_token in _tensors_of(layer)
         )
-        tokens = output.sequences[:, -len(output.scores) :]
-        steps = [scores.log_softmax(-1).gather(1, tokens[:, [step]]) for step, scores in enumerate(output.scores)]
-        return [_until_stop(*row, decoding) for row in zip(tokens, torch.cat(steps, dim=1), strict=True)]
+        return len(rows) <= most and len(rows) * size <= self._budget
+
+    def _next_logits(self) -> Tensor:
+        inputs = {"input_ids": torch.tensor([each.token_ids[-1:] for each in self._running], device=self._device)}
+        if min(self._lengths) < (longest := max(self._lengths)):
+            positions = torch.tensor(self._lengths, device=self._device)[:, None]
+            seen = torch.arange(longest, -1, -1, device=self._device) <= positions
+            inputs |= {"position_ids": positions, "attention_mask": seen.long()}
+        self._lengths = [length + 1 for length in self._lengths]
+        model = self._model.get_base_model() if isinstance(self._model, PeftModel) else self._model
+        return model(**inputs, cache=self._cache, use_cache=True).logits[:, -1].float()
+
+    def _drop_finished(self) -> None:
+        kept = [index for index, request in enumerate(self._running) if not request.future.done()]
+        if len(kept) == len(self._running):
+            return
+        longest = max(self._lengths)
+        self._running, self._lengths = [self._running[row] for row in kept], [self._lengths[row] for row in kept]
+        if not kept:
+            self._cache = None
+            return
+        self._cache.reorder_cache(torch.tensor(kept, device=self._device))
+        if max(self._lengths) < longest:
+            _join([self._cache], max(self._lengths))
 
 
-def _until_stop(tokens: Tensor, logprobs: Tensor, decoding: Decoding) -> Completion:
-    ids = tokens.tolist()
-    length = next((index + 1 for index, token in enumerate(ids) if token in decoding.stop_ids), len(ids))
-    return decoding.completion(ids[:length], logprobs[:length].tolist())
+def _tensors_of(layer: Any) -> Iterator[tuple[dict[Any, Tensor], Any, bool]]:
+    """Where a cache's layer keeps each tensor, and whether that has an entry for each token."""
+    for name in ("keys", "values"):
+        if getattr(layer, name, None) is not None:
+            yield vars(layer), name, True
+    for states in (getattr(layer, "conv_states", {}), getattr(layer, "recurrent_states", {})):
+        yield from ((states, index, False) for index, state in states.items() if state is not None)
+
+
+def _tokens_in(cache: Cache) -> int:
+    attending = [layer for layer in cache.layers if getattr(layer, "keys", None) is not None]
+    return attending[0].get_seq_length() if attending else 0
+
+
+def _join(caches: list[Cache], length: int) -> None:
+    """Gives the first cache the rows of all, each padded or cut on the left to that length."""
+    for layers in zip(*(cache.layers for cache in caches), strict=True):
+        width = length
+        if window := getattr(layers[0], "sliding_window", None):
+            width, layers[0].cumulative_length = min(length, window - 1), length
+        if isinstance(layers[0], cache_utils.LinearAttentionLayer):
+            layers[0].cumulative_length_linear.fill_(length)
+        for places in zip(*map(_tensors_of, layers), strict=True):
+            holder, name, by_token = places[0]
+            parts = [own[name] for own, _, _ in places]
+            if by_token:
+                parts = [functional.pad(part, (0, 0, width - part.size(2), 0)) for part in parts]
+            holder[name] = torch.cat(parts)
+
+
+def _copy_of(model: Weights, dtype: torch.dtype | None, shared: Sequence[Tensor]) -> Weights:
+    """With modules of its own, since the trainer changes their modes while this one samples."""
+    known: dict[int, Any] = {id(each): each for each in chain(shared, model.buffers())}
+    for each in model.parameters():
+        if id(each) not in known:
+            known[id(each)] = nn.Parameter(each.detach().to(dtype or each.dtype, copy=True), requires_grad=False)
+    own = copy.deepcopy(model, known)
+    for module in own.modules():
+        # Trainers replace this method on the instance.
+        vars(module).pop("forward", None)
+    return own.eval()

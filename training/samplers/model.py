@@ -1,11 +1,10 @@
-"""The forward pass of a packable model, for sampling.
+"""The forward pass of Llama and Qwen models, for sampling on a CPU.
 
 It is written out because, at a few tokens a pass, transformers' own spends as long in Python as in arithmetic. The
 trainer does use transformers' own, so `logprob_gap` compares the two at every step.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 
@@ -14,10 +13,15 @@ from peft import PeftModel
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from training.weights import dense_weight
 
 # Half the spacing of float16's smallest numbers. bfloat16 weights lose no more than this in float16.
 FLOAT16_ROUNDING = 2**-25
+
+# Given a layer's number, its queries, and its new keys and values. They and the result are [token, head, width].
+Attend = Callable[[int, Tensor, Tensor], Tensor]
 
 # The linear layers behind each of a layer's four products.
 _PROJECTED = (
@@ -28,51 +32,49 @@ _PROJECTED = (
 )
 
 
+def is_written_out(config: PreTrainedConfig) -> bool:
+    """The tests compare each of these with stock code."""
+    layers = set(getattr(config, "layer_types", None) or ())
+    # These change with the longest row of a batch.
+    fixed_rotation = (getattr(config, "rope_parameters", None) or {}).get("rope_type") not in ("dynamic", "longrope")
+    return config.model_type in ("llama", "qwen2", "qwen3") and layers <= {"full_attention"} and fixed_rotation
+
+
 class Projection:
-    """Linear layers that read the same input, as one product.
+    """Linear layers that read the same input, as one product with a copy of their weights.
 
     LoRA stays apart from the base weights: merging would cost a pass over them at each step, and rounds in bfloat16.
     """
 
-    def __init__(self, *linears: nn.Linear) -> None:
-        weight = _joined([linear.weight for linear in linears])
-        bias = None if linears[0].bias is None else _joined([linear.bias for linear in linears])
-        self._multiply, self._dtype = _multiplier(weight, bias), weight.dtype
-        self._lora: list[Tensor] = []
+    def __init__(self, linears: Sequence[nn.Module], dtype: torch.dtype) -> None:
+        weight = torch.cat(list(map(dense_weight, linears))).to(dtype)
+        bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears]).to(dtype)
+        self._multiply, self._dtype = _multiplier(weight, bias), dtype
+        self._lora: list[Callable[[Tensor], Tensor]] = []
 
-    def load_lora(self, *layers: LoraLayer) -> bool:
-        """Whether the LoRA weights have moved to new addresses, as they do when their rank changes."""
+    def load_lora(self, layers: Sequence[LoraLayer]) -> None:
         [name] = layers[0].active_adapters
-        down = torch.cat([layer.lora_A[name].weight for layer in layers]).t()
-        up = torch.block_diag(*(layer.lora_B[name].weight.t() * layer.scaling[name] for layer in layers))
-        moved = not self._lora or self._lora[0].shape != down.shape
-        if moved:
-            self._lora = [each.new_empty(each.shape, dtype=self._dtype) for each in (down, up)]
-        # In place, because a CUDA graph holds these addresses.
-        self._lora[0].copy_(down)
-        self._lora[1].copy_(up)
-        return moved
+        down = torch.cat([layer.lora_A[name].weight for layer in layers])
+        up = torch.block_diag(*(layer.lora_B[name].weight * layer.scaling[name] for layer in layers))
+        self._lora = [_multiplier(weight.to(self._dtype), None) for weight in (down, up)]
 
     def __call__(self, inputs: Tensor) -> Tensor:
         outputs = self._multiply(inputs)
-        return outputs.addmm_(inputs.mm(self._lora[0]), self._lora[1]) if self._lora else outputs
-
-
-def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    return tensors[0].detach() if len(tensors) == 1 else torch.cat(list(tensors)).detach()
+        return outputs.add_(self._lora[1](self._lora[0](inputs))) if self._lora else outputs
 
 
 def _multiplier(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
-    """On a CPU a pass of a few tokens waits for memory, so the weights are stored in the order they will be read."""
-    if weight.is_cpu and weight.dtype == torch.float32 and _fits_float16(weight):
+    """A pass of a few tokens waits for memory, so the weights are stored in the order they will be read."""
+    # An operator's Python wrapper searches its arguments at every call, which takes as long as a small product.
+    if weight.dtype == torch.float32 and _fits_float16(weight):
         # Half the bytes to read. The arithmetic stays in float32.
         halved = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-        # The operator's Python wrapper searches its arguments at every call, which takes as long as a small product.
         multiply = torch.ops.quantized.linear_dynamic_fp16.default._op
         return lambda inputs: multiply(inputs, halved)
-    if weight.is_cpu and weight.dtype == torch.bfloat16 and _has_onednn_bfloat16():
+    if _has_onednn(weight.dtype):
         blocked = torch.ops.mkldnn._reorder_linear_weight(weight)
-        return lambda inputs: torch.ops.mkldnn._linear_pointwise.default(inputs, blocked, bias, "none", [], "")
+        multiply = torch.ops.mkldnn._linear_pointwise.default._op
+        return lambda inputs: multiply(inputs, blocked, bias, "none", [], "")
     return lambda inputs: functional.linear(inputs, weight, bias)
 
 
@@ -83,24 +85,14 @@ def _fits_float16(weight: Tensor) -> bool:
     return all(rows.half().float().sub_(rows).abs_().max() <= FLOAT16_ROUNDING for rows in weight.split(128))
 
 
-def _has_onednn_bfloat16() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+def _has_onednn(dtype: torch.dtype) -> bool:
+    return torch.backends.mkldnn.is_available() and (
+        dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
 
 
-@dataclass(frozen=True)
-class _LayerInputs:
-    """What every layer needs to know about the tokens of one pass."""
-
-    cos: Tensor
-    # Negated in its first half, so that rolling a vector by half its width completes the rotation.
-    sin: Tensor
-    slots: Tensor
-    # Added to the attention scores. It has a row for each token and each of the query heads that share a key head.
-    mask: Tensor
-
-
-def _norm(module: nn.Module) -> Callable[[Tensor], Tensor]:
-    weight = module.weight.detach()
+def _norm(module: nn.Module, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    weight = module.weight.to(dtype, copy=True)
     return partial(torch.rms_norm, normalized_shape=weight.shape, weight=weight, eps=module.variance_epsilon)
 
 
@@ -109,75 +101,70 @@ def _linears(layer: nn.Module) -> list[list[nn.Module]]:
 
 
 class _Layer:
-    def __init__(self, layer: nn.Module) -> None:
+    def __init__(self, layer: nn.Module, dtype: torch.dtype) -> None:
         attention = layer.self_attn
-        self._projections = [Projection(*linears) for linears in _linears(layer)]
-        self._before_attention, self._before_mlp = _norm(layer.input_layernorm), _norm(layer.post_attention_layernorm)
-        self._head_norms = (_norm(attention.q_norm), _norm(attention.k_norm)) if hasattr(attention, "q_norm") else None
+        self._projections = [Projection(linears, dtype) for linears in _linears(layer)]
+        self._before_attention = _norm(layer.input_layernorm, dtype)
+        self._before_mlp = _norm(layer.post_attention_layernorm, dtype)
+        self._head_norms = [_norm(norm, dtype) for name, norm in attention.named_children() if name.endswith("_norm")]
         self._activation = layer.mlp.act_fn.forward
         self._heads, self._key_heads = attention.config.num_attention_heads, attention.config.num_key_value_heads
-        self.width = attention.head_dim
+        self._index, self.width = attention.layer_idx, attention.head_dim
 
-    def load_lora(self, layer: nn.Module) -> bool:
-        pairs = zip(self._projections, _linears(layer), strict=True)
-        return sum(projection.load_lora(*adapted) for projection, adapted in pairs) > 0
+    def load_lora(self, layer: nn.Module) -> None:
+        for projection, adapted in zip(self._projections, _linears(layer), strict=True):
+            projection.load_lora(adapted)
 
-    def __call__(self, hidden: Tensor, cache: Tensor, current: _LayerInputs) -> Tensor:
+    def __call__(self, hidden: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
         into_attention, out_of_attention, into_mlp, out_of_mlp = self._projections
-        attended = self._attend(into_attention(self._before_attention(hidden)), cache, current)
-        hidden = out_of_attention(attended).add_(hidden)
+        # Queries, then keys, then values.
+        by_head = into_attention(self._before_attention(hidden)).view(len(hidden), -1, self.width)
+        rotated = by_head[:, : self._heads + self._key_heads]
+        if self._head_norms:
+            for part, norm in zip(rotated.tensor_split([self._heads], 1), self._head_norms, strict=True):
+                part.copy_(norm(part))
+        rolled = rotated.roll(self.width // 2, -1)
+        rotated.mul_(cos).addcmul_(rolled, sin)
+        attended = attend(self._index, *by_head.tensor_split([self._heads], 1))
+        hidden = out_of_attention(attended.flatten(1)).add_(hidden)
         gate, up = into_mlp(self._before_mlp(hidden)).chunk(2, dim=1)
         return out_of_mlp(self._activation(gate).mul_(up)).add_(hidden)
 
-    def _attend(self, projected: Tensor, cache: Tensor, current: _LayerInputs) -> Tensor:
-        count, heads, key_heads = len(projected), self._heads, self._key_heads
-        # Queries, then keys, then values: [head, token, width].
-        by_head = projected.view(count, -1, self.width).transpose(0, 1)
-        rotated = by_head[: heads + key_heads]
-        if self._head_norms:
-            for part, norm in zip(rotated.split([heads, key_heads]), self._head_norms, strict=True):
-                part.copy_(norm(part))
-        rolled = rotated.roll(self.width // 2, -1)
-        rotated.mul_(current.cos).addcmul_(rolled, current.sin)
-        cache.index_copy_(1, current.slots, by_head[heads:])
-        keys, values = cache[None].chunk(2, dim=1)
-        # Query heads that share a key head go in as extra rows, so that the cache is never copied.
-        queries = by_head[:heads].reshape(1, key_heads, -1, self.width)
-        attended = functional.scaled_dot_product_attention(queries, keys, values, current.mask)
-        return attended.reshape(heads, count, -1).transpose(0, 1).reshape(count, -1)
-
 
 class SamplingModel:
-    """Made from the base model before PEFT wraps it."""
+    def __init__(self, base: PreTrainedModel, dtype: torch.dtype) -> None:
+        self.dtype, self._rotary, self._key_heads = dtype, base.base_model.rotary_emb, base.config.num_key_value_heads
+        self._take(base)
 
-    def __init__(self, base: PreTrainedModel) -> None:
-        backbone = base.base_model
-        self._embedding, self._rotary, self._norm = backbone.embed_tokens, backbone.rotary_emb, _norm(backbone.norm)
-        self._layers = [_Layer(layer) for layer in backbone.layers]
-        self._head = Projection(base.get_output_embeddings())
-        self._config, self._dtype, self.device = base.config, base.dtype, base.device
+    def load_whole(self, model: PreTrainedModel) -> None:
+        self._take(model)
+        self._embedding = self._embedding.clone()
 
     @torch.no_grad()
-    def use_adapter(self, model: PeftModel) -> bool:
-        """Whether any LoRA weights have moved to new addresses."""
-        pairs = zip(self._layers, model.get_base_model().base_model.layers, strict=True)
-        return sum(layer.load_lora(adapted) for layer, adapted in pairs) > 0
+    def _take(self, model: PreTrainedModel) -> None:
+        backbone = model.base_model
+        # The old ones go first, so that both are never held.
+        self._layers = []
+        self._layers = [_Layer(layer, self.dtype) for layer in backbone.layers]
+        # Shared with the model, since LoRA leaves it as it is.
+        self._embedding = backbone.embed_tokens.weight.detach().to(self.dtype)
+        self._norm = _norm(backbone.norm, self.dtype)
+        self._head = Projection([model.get_output_embeddings()], self.dtype)
 
-    def empty_cache(self, slots: int) -> Tensor:
-        """[layer, key heads then value heads, slot, width]"""
-        shape = (len(self._layers), 2 * self._config.num_key_value_heads, slots, self._layers[0].width)
-        return torch.zeros(shape, dtype=self._dtype, device=self.device)
+    def load_lora(self, model: PeftModel) -> None:
+        for layer, adapted in zip(self._layers, model.get_base_model().base_model.layers, strict=True):
+            layer.load_lora(adapted)
 
-    def hidden_states(self, cache: Tensor, tokens: Tensor, positions: Tensor, written: Tensor, seen: Tensor) -> Tensor:
-        """Each token goes into its `written` slot and attends to the slots that its row of `seen` marks."""
-        hidden = self._embedding(tokens)
-        cos, sin = self._rotary(hidden, positions[None])
+    def cache_shape(self, tokens: int) -> tuple[int, ...]:
+        return len(self._layers), 2 * self._key_heads, tokens, self._layers[0].width
+
+    def hidden_states(self, tokens: list[int], positions: list[int], attend: Attend) -> Tensor:
+        hidden = self._embedding[torch.tensor(tokens)]
+        cos, sin = (each[0, :, None] for each in self._rotary(hidden, torch.tensor([positions])))
+        # Rolling a vector by half its width then completes the rotation.
         sin[..., : sin.size(-1) // 2].neg_()
-        mask = torch.zeros_like(seen, dtype=self._dtype).masked_fill_(~seen, -torch.inf)
-        sharing = self._config.num_attention_heads // self._config.num_key_value_heads
-        current = _LayerInputs(cos, sin, written, mask.repeat(sharing, 1))
-        for layer, layer_cache in zip(self._layers, cache[:, :, : seen.size(1)], strict=True):
-            hidden = layer(hidden, layer_cache, current)
+        for layer in self._layers:
+            hidden = layer(hidden, cos, sin, attend)
         return hidden
 
     def logits(self, hidden_states: Tensor) -> Tensor:

@@ -1,251 +1,204 @@
-"""Sampling by a vLLM server, which is handed the adapter as a file before every step."""
+"""Sampling by a vLLM server, which is handed each version of the weights as files."""
 
+import asyncio
 import logging
-import os
-import re
-import secrets
+import math
 import shutil
-import signal
-import subprocess
-import tempfile
-import time
-from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import httpx
 import torch
+from packaging.version import Version
+from peft import PeftModel
 
-from recipes.runtime import VLLM_LORA_RANKS, vllm_python
+from recipes.definition import Trainer
+from recipes.runtime import VLLM_LORA_RANKS, vllm_python, vllm_version
 from training.policy import Policy
-from training.samplers.base import Completion, Decoding, Request, WaveSampler, Weights
+from training.samplers.base import Request, Sampler, Weights
+from training.samplers.vllm_server import VllmServer
+from training.weights import save_whole
 from training.workspace import JobFailure, SamplerFailure
 
 logger = logging.getLogger(__name__)
 
-
-# A first start on a GPU compiles kernels.
-START_SECONDS = 1800
-ANSWER_SECONDS = 1800
-EXIT_SECONDS = 5
-QUOTED_BYTES = 30_000
-VARIABLES = {
-    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-}
-# Leads the server's process group. Its input ends when the job does, even by SIGKILL, and it then ends the group.
-_WATCHER = """trap '' TERM INT HUP; read -r _; rm -rf "$0"; kill -KILL 0"""
-_ERROR = re.compile(r"\b\w*(?:Error|Exception): .+|\berror: .+")
-
 BASE = "base"
-MAX_CONCURRENT_REQUESTS = 256
+MAX_REQUESTS = 256
+# Requests for further adapters wait in vLLM's queue.
+MAX_ADAPTERS = 4
 GIBIBYTE = 2**30
+# Of a GPU that does nothing else.
+WHOLE_GPU = 0.9
 
 
-class VllmServer:
-    """A `vllm serve` child that only this job can reach, and that cannot outlive it."""
+@dataclass(eq=False)
+class _Served:
+    """One version of the weights."""
 
-    def __init__(self, python: str, arguments: list[str], variables: dict[str, str]) -> None:
-        """Returns once the server answers."""
-        with ExitStack() as cleanup:
-            # Only our user can enter it. It is not in the run's folder, since a socket's path must be short.
-            sockets = Path(tempfile.mkdtemp(prefix="heldout-vllm-"))
-            cleanup.callback(shutil.rmtree, sockets, ignore_errors=True)
-            self._log = cleanup.enter_context(tempfile.TemporaryFile("a+b"))
-            watcher = subprocess.Popen(["/bin/sh", "-c", _WATCHER, sockets], stdin=subprocess.PIPE, process_group=0)
-            cleanup.enter_context(watcher)
-            cleanup.callback(os.killpg, watcher.pid, signal.SIGKILL)
-            self.socket, key = sockets / "api", secrets.token_urlsafe()
-            # vLLM runs build tools that are installed beside it.
-            path = os.pathsep.join((str(Path(python).parent), os.environ.get("PATH", os.defpath)))
-            private = {"VLLM_API_KEY": key, "VLLM_RPC_BASE_PATH": str(sockets), "TMPDIR": str(sockets), "PATH": path}
-            self.process = subprocess.Popen(
-                [python, "-I", "-u", "-m", "vllm.entrypoints.cli.main", "serve", *arguments, f"--uds={self.socket}"],
-                env=os.environ | VARIABLES | variables | private,
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=subprocess.STDOUT,
-                process_group=watcher.pid,
-            )
-            cleanup.callback(self._end)
-            self._client = cleanup.enter_context(_client_of(self.socket, key))
-            self._wait_until_ready()
-            self._cleanup = cleanup.pop_all()
-
-    def post(self, path: str, body: dict[str, Any]) -> httpx.Response:
-        try:
-            response = self._client.post(path, json=body)
-        except httpx.TimeoutException:
-            raise self._failure(f"vLLM gave no answer in {ANSWER_SECONDS // 60} minutes") from None
-        except httpx.TransportError:
-            raise self._failure("vLLM stopped during the run") from None
-        if response.is_server_error:
-            raise self._failure("vLLM failed during the run", _message_of(response))
-        if not response.is_success:
-            raise SamplerFailure(f"vLLM refused a request: {_clause(_message_of(response))}.")
-        return response
-
-    def close(self) -> None:
-        self._cleanup.close()
-
-    def _end(self) -> None:
-        # Given a moment, it frees its shared memory.
-        self.process.terminate()
-        if self._exit_status(EXIT_SECONDS) is None:
-            self.process.kill()
-            self.process.wait()
-
-    def _exit_status(self, timeout: float) -> int | None:
-        with suppress(subprocess.TimeoutExpired):
-            return self.process.wait(timeout)
-        return None
-
-    def _wait_until_ready(self) -> None:
-        deadline = time.monotonic() + START_SECONDS
-        while self._exit_status(0.25) is None:
-            with suppress(httpx.TransportError):
-                if self._client.get("/health", timeout=5).is_success:
-                    return
-            if time.monotonic() > deadline:
-                raise self._failure(f"vLLM did not start in {START_SECONDS // 60} minutes")
-        raise self._failure("vLLM did not start")
-
-    def _failure(self, what: str, answer: str = "") -> SamplerFailure:
-        status, file = self._exit_status(1), self._log.fileno()
-        output = os.pread(file, QUOTED_BYTES, max(os.fstat(file).st_size - QUOTED_BYTES, 0)).decode(errors="replace")
-        # Its outer processes only report that an inner one failed, so the cause is the first error.
-        cause = error.group() if (error := _ERROR.search(output)) else answer
-        if status is not None:
-            what += f" (killed by signal {-status})" if status < 0 else f" (exit status {status})"
-        if cause:
-            what += f": {_clause(cause)}"
-        advice = "Its last output is in the log. A worker with HELDOUT_SAMPLER=in-process trains without it."
-        return SamplerFailure(f"{what}. {advice}", output)
+    model: str
+    # Under a name, path or salt that it has seen, vLLM would answer from the old weights' prefix cache.
+    label: str
+    version: int
+    requests: int = 0
 
 
-def _client_of(socket: Path, key: str) -> httpx.Client:
-    # A kept connection may be closed by the server just as it is used again.
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    return httpx.Client(
-        transport=httpx.HTTPTransport(uds=str(socket), limits=limits),
-        base_url="http://localhost",
-        headers={"Authorization": f"Bearer {key}"},
-        timeout=ANSWER_SECONDS,
-        trust_env=False,
-    )
+class VllmSampler(Sampler):
+    """A reply ends on the adapter that began it. Whole weights are replaced between two of its tokens."""
 
-
-def _message_of(response: httpx.Response) -> str:
-    with suppress(ValueError, KeyError, TypeError):
-        return str(response.json()["error"]["message"])
-    return response.text or response.reason_phrase
-
-
-def _clause(text: str) -> str:
-    return " ".join(text.split())[:400].rstrip(".")
-
-
-class VllmSampler(WaveSampler):
     name = "vllm"
 
-    def __init__(self, policy: Policy, lora_rank: int, folder: Path) -> None:
-        """Adapters are written in `folder`."""
-        super().__init__(policy.context)
-        self._folder, self._model, self._adapters = folder.absolute(), BASE, 0
-        arguments, variables = server_arguments(policy, lora_rank), _variables(policy)
+    def __init__(self, policy: Policy, settings: Trainer, folder: Path) -> None:
+        """Weights are written in `folder`."""
+        self._folder, self._policy, self._labels = folder.absolute(), policy, count(1)
+        arguments, model = server_arguments(policy, settings), policy.folder
+        if settings.method != "lora":
+            # vLLM reads no 4-bit weights, and only warns if those that it reloads have other names than its first.
+            save_whole(policy, model := self._folder / BASE)
         logger.info("Starting vLLM, which can take a few minutes.")
-        self.server = VllmServer(vllm_python(), arguments, variables)
-
-    def _load(self, model: Weights) -> None:
-        # Under a name or path that it has seen, vLLM reports success and keeps the old weights' prefix cache.
-        self._adapters += 1
-        earlier, name = self._model, f"adapter-{self._adapters}"
-        model.save_pretrained(str(self._folder / name), save_embedding_layers=False)
-        self.server.post("/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(self._folder / name)})
-        self._model = name
-        if earlier != BASE:
-            self.server.post("/v1/unload_lora_adapter", {"lora_name": earlier})
-            shutil.rmtree(self._folder / earlier)
-
-    def _sample(self, requests: list[Request]) -> list[Completion]:
-        prompts, decoding = [each.prompt for each in requests], requests[0].decoding
-        indices: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for position, prompt in enumerate(prompts):
-            indices[tuple(prompt)].append(position)
-        # A request has one seed, so prompts that shared a request would share their random numbers.
-        bodies = [self._request(prompt, len(wanted), decoding) for prompt, wanted in indices.items()]
-        with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS) as pool:
-            answers = list(pool.map(lambda body: self.server.post("/v1/completions", body).json(), bodies))
-        completions = {}
-        for wanted, answer in zip(indices.values(), answers, strict=True):
-            choices = sorted(answer["choices"], key=lambda choice: choice["index"])
-            for position, choice in zip(
-                wanted, choices if decoding.temperature else choices * len(wanted), strict=True
-            ):
-                completions[position] = _completion_of(choice, decoding)
-        return [completions[position] for position in range(len(prompts))]
-
-    def forget(self) -> None:
-        """The server manages its own prefix cache."""
+        self.server = VllmServer(vllm_python(), [str(model), *arguments], _variables(policy, settings))
+        super().__init__(min(self.server.context, policy.context))
+        if self.context < policy.context:
+            logger.warning("vLLM's cache has room for conversations of %s tokens.", f"{self.context:,}")
+        self._served, self._places = _Served(BASE, BASE, 0), asyncio.Semaphore(MAX_REQUESTS)
+        self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
+        self._serving = threading.Thread(target=self._serve, name="vllm", daemon=True)
+        self._serving.start()
 
     def close(self) -> None:
-        self.server.close()
         super().close()
+        if self._serving.is_alive():
+            self._loop.call_soon_threadsafe(self._closing.set)
+            self._serving.join()
+        self.server.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _request(self, prompt: Sequence[int], count: int, decoding: Decoding) -> dict[str, Any]:
-        draws = {"n": count, "seed": int(torch.randint(2**62, ()))} if decoding.temperature else {}
-        return {
-            "model": self._model,
-            "prompt": prompt,
-            "max_tokens": decoding.max_new_tokens,
-            "temperature": decoding.temperature,
-            # Our list decides alone where a turn ends.
-            "ignore_eos": True,
-            "stop_token_ids": sorted(decoding.stop_ids),
-            "logprobs": 0,
-            "return_token_ids": True,
-            **draws,
-        }
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._closing.wait())
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> Future[None]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _step(self) -> bool:
+        while self._next_waiting():
+            self._start(self._answer(self._admit()))
+        return False
+
+    async def _answer(self, request: Request) -> None:
+        try:
+            async with self._places:
+                served = self._served
+                served.requests += 1
+                await self._sample(request, served)
+                served.requests -= 1
+            await self._retire(served)
+        except Exception as error:
+            self._fail(error)
+
+    async def _sample(self, request: Request, served: _Served) -> None:
+        if request.future.done():
+            return
+        asking = asyncio.create_task(self.server.post("/v1/completions", _body(request, served)))
+        request.future.add_done_callback(lambda _: asking.done() or self._loop.call_soon_threadsafe(asking.cancel))
+        await asyncio.wait([asking])
+        if asking.cancelled():
+            return
+        [choice] = asking.result().json()["choices"]
+        # A server that is shutting down answers with what it has, which must not be graded as a cut-off reply.
+        if choice["finish_reason"] not in ("stop", "length"):
+            raise SamplerFailure(f"vLLM broke off a reply, giving the reason {choice['finish_reason']!r}.")
+        request.token_ids, request.logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
+        request.version = served.version
+        request.finish()
+
+    def _load(self, model: Weights, version: int) -> None:
+        label = f"weights-{next(self._labels)}"
+        if isinstance(model, PeftModel):
+            model.save_pretrained(str(self._folder / label), save_embedding_layers=False)
+        else:
+            save_whole(replace(self._policy, model=model), self._folder / label)
+        self._start(self._switch(_Served(label if isinstance(model, PeftModel) else BASE, label, version))).result()
+
+    async def _switch(self, new: _Served) -> None:
+        path = str(self._folder / new.label)
+        if new.model == BASE:
+            await self.server.post("/pause?mode=keep&clear_cache=false")
+            await self.server.post("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": path}})
+            await self.server.post("/resume")
+            await asyncio.to_thread(shutil.rmtree, path)
+        else:
+            await self.server.post("/v1/load_lora_adapter", {"lora_name": new.model, "lora_path": path})
+        old, self._served = self._served, new
+        await self._retire(old)
+
+    async def _retire(self, served: _Served) -> None:
+        """An adapter's files stay while it has requests, since vLLM may drop it and read it again."""
+        if served is not self._served and not served.requests and served.model != BASE:
+            await self.server.post("/v1/unload_lora_adapter", {"lora_name": served.model})
+            shutil.rmtree(self._folder / served.label)
 
 
-def _completion_of(choice: dict[str, Any], decoding: Decoding) -> Completion:
-    # A server that is shutting down answers with what it has, which must not be graded as a cut-off reply.
-    if choice["finish_reason"] not in ("stop", "length"):
-        raise SamplerFailure(f"vLLM broke off a reply, giving the reason {choice['finish_reason']!r}.")
-    return decoding.completion(choice["token_ids"], choice["logprobs"]["token_logprobs"])
+def _body(request: Request, served: _Served) -> dict[str, Any]:
+    return {
+        "model": served.model,
+        "cache_salt": served.label,
+        "prompt": request.prompt,
+        "max_tokens": request.decoding.max_new_tokens,
+        "temperature": request.decoding.temperature,
+        "top_p": request.decoding.top_p,
+        "seed": int(request.chance.integers(2**62)),
+        # Our list decides alone where a turn ends.
+        "ignore_eos": True,
+        "stop_token_ids": sorted(request.decoding.stop_ids),
+        "logprobs": 0,
+        "return_token_ids": True,
+    }
 
 
-def server_arguments(policy: Policy, lora_rank: int) -> list[str]:
-    if lora_rank > VLLM_LORA_RANKS[-1]:
-        raise JobFailure(f"vLLM takes a LoRA rank of at most {VLLM_LORA_RANKS[-1]}, and this recipe's is {lora_rank}.")
+def server_arguments(policy: Policy, settings: Trainer) -> list[str]:
+    hardware = policy.hardware
+    # Its LoRA kernels refuse float32, which is what a GPU without bfloat16 trains in.
+    halved = hardware.device == "cuda" and hardware.dtype == torch.float32
     arguments = [
-        str(policy.folder),
         f"--served-model-name={BASE}",
-        f"--dtype={policy.hardware.dtype_name}",
-        "--enable-lora",
-        f"--max-lora-rank={min(rank for rank in VLLM_LORA_RANKS if rank >= lora_rank)}",
+        f"--dtype={'float16' if halved else hardware.dtype_name}",
+        *([] if settings.method == "full" else _lora_arguments(policy, settings)),
         "--logprobs-mode=processed_logprobs",
         # Not the top-k, top-p and penalties that the model suggests.
         "--generation-config=vllm",
         # The model's whole context, or as much as the cache holds.
         "--max-model-len=auto",
-        f"--max-num-seqs={MAX_CONCURRENT_REQUESTS}",
+        f"--max-num-seqs={MAX_REQUESTS}",
         "--disable-log-stats",
         "--disable-uvicorn-access-log",
     ]
-    if policy.hardware.device != "cuda":
+    if hardware.device != "cuda":
         return [*arguments, "--enforce-eager"]
-    share = gpu_share(policy.model.get_memory_footprint(), *torch.cuda.mem_get_info())
-    return [*arguments, f"--gpu-memory-utilization={share:.3f}"]
+    if not (gpus := len(hardware.sampling_gpus)):
+        share = gpu_share(2 * policy.model.num_parameters(), *torch.cuda.mem_get_info())
+        return [*arguments, f"--gpu-memory-utilization={share:.3f}"]
+    if (heads := policy.model.config.get_text_config().num_attention_heads) % gpus:
+        raise JobFailure(
+            f"vLLM cannot divide the model's {heads} attention heads among {gpus} GPUs. "
+            f"Give it {math.gcd(heads, gpus)} for sampling."
+        )
+    return [*arguments, f"--tensor-parallel-size={gpus}", f"--gpu-memory-utilization={WHOLE_GPU}"]
+
+
+def _lora_arguments(policy: Policy, settings: Trainer) -> list[str]:
+    if (rank := settings.lora_rank) > VLLM_LORA_RANKS[-1]:
+        raise JobFailure(f"vLLM takes a LoRA rank of at most {VLLM_LORA_RANKS[-1]}, and this recipe's is {rank}.")
+    if policy.model.config.model_type.startswith("qwen3_5") and Version(vllm_version() or "0") < Version("0.33"):
+        raise JobFailure("Before version 0.33, vLLM ignores the adapters of Qwen3.5 models. Install a newer one.")
+    return [
+        "--enable-lora",
+        f"--max-lora-rank={min(each for each in VLLM_LORA_RANKS if each >= rank)}",
+        f"--max-loras={min(settings.max_staleness + 1, MAX_ADAPTERS)}",
+    ]
 
 
 def gpu_share(weights: int, free: int, total: int) -> float:
@@ -259,10 +212,14 @@ def gpu_share(weights: int, free: int, total: int) -> float:
     return (weights + spare / 2) / total
 
 
-def _variables(policy: Policy) -> dict[str, str]:
+def _variables(policy: Policy, settings: Trainer) -> dict[str, str]:
+    # Each opens the routes that take new weights.
+    routes = {"VLLM_SERVER_DEV_MODE" if settings.method == "full" else "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    if gpus := policy.hardware.sampling_gpus:
+        return routes | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
     if policy.hardware.device == "cuda":
-        return {}
-    return {
+        return routes
+    return routes | {
         # In GiB. Left alone, it takes most of the machine's memory and pins a thread to every core.
         "VLLM_CPU_KVCACHE_SPACE": "2",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
