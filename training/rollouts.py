@@ -1,5 +1,6 @@
 """The tokens, messages and grade of one attempt, as baseline, training and evaluation all use them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Protocol
@@ -7,9 +8,18 @@ from typing import Any, Protocol
 from environments.episodes import Judgement, Message, Reply, Task, Tool
 from environments.graders.judge import Judge
 from environments.host.client import HostedEpisode
+from runs.protocol.endpoints import ChatReply
 from runs.protocol.events import Usage
 from runs.protocol.vocabulary import Outcome
 from training.samplers.base import Completion
+
+TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
+
+
+def known_sum(counts: Iterable[int | None]) -> int | None:
+    """None if any is, or if there are none."""
+    listed = list(counts)
+    return None if not listed or None in listed else sum(filter(None, listed))
 
 
 @dataclass
@@ -68,6 +78,8 @@ class Rollout:
     # The number of optimizer steps behind the weights that sampled its oldest token.
     policy_version: int | None = None
     seconds: float = 0
+    # An endpoint's replies, which it has in place of rows.
+    served: list[ChatReply] = field(default_factory=list)
 
     @property
     def cut_off(self) -> bool:
@@ -82,12 +94,16 @@ class Rollout:
 
     @property
     def usage(self) -> Usage | None:
+        calls = sum(len(message.get("tool_calls") or ()) for message in self.messages)
+        if self.served:
+            tokens = {name: known_sum(getattr(each, name) for each in self.served) for name in TOKEN_COUNTS}
+            return Usage(turns=len(self.served), tool_calls=calls, **tokens)
         if not self.rows:
             return None
         prompts = [length for row in self.rows for length in row.prompt_lengths]
         return Usage(
             turns=len(prompts),
-            tool_calls=sum(len(message.get("tool_calls") or ()) for message in self.messages),
+            tool_calls=calls,
             prompt_tokens=sum(prompts),
             completion_tokens=sum(sum(row.loss_mask) for row in self.rows),
         )

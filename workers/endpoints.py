@@ -5,6 +5,7 @@ So requests in flight, a crash and a server that reports nothing can overstate a
 """
 
 import json
+import os
 import threading
 import time
 from collections import Counter, defaultdict
@@ -14,7 +15,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import ROUND_UP, Decimal
 from typing import Any, TypeVar
-from uuid import UUID
 
 import httpx2
 import openai
@@ -22,11 +22,12 @@ import tenacity
 from django.db import connection
 
 from environments.adapters.hosts import ENDPOINT_HOSTS, AddressRefused, allowed_address
-from recipes.actions.endpoints import over_limit, reserve_for_team, settle
+from recipes.actions.endpoints import Account
 from runs.models import Charge
 from runs.protocol.endpoints import ChatFailed, ChatReply, ChatRequest, EndpointSpec, LimitReached, endpoint_name
 from runs.protocol.spec import PRECISION
 from runs.protocol.text import storable
+from runs.runtimes.environment import inherited
 from runs.runtimes.masking import Masker
 from teams.actions.secrets import reveal
 from teams.keys import decrypt
@@ -44,26 +45,6 @@ TRIES, RATE_LIMITED_TRIES = 6, 8
 TEMPLATE_TOKENS = 256
 MAX_TOKEN_COUNT = 2**31
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
-
-
-class Account:
-    """Who pays. This one is for Try it and grader checks: a limit of their own, within the team's budget."""
-
-    def __init__(self, team_id: UUID, worker_id: UUID, limit: Decimal) -> None:
-        self._team_id, self._worker_id, self._limit = team_id, worker_id, limit
-        self.spent = Decimal(0)
-
-    def reserve(self, endpoint: str, amount: Decimal, alone: bool) -> Charge:
-        """Raises `LimitReached`. Unless it is `alone`, it is asked again when another request has settled."""
-        if amount and amount > self._limit - self.spent:
-            raise LimitReached(over_limit(endpoint, amount, self._limit - self.spent, "the spending limit"))
-        charge = reserve_for_team(self._team_id, self._worker_id, endpoint, amount)
-        self.spent += amount
-        return charge
-
-    def settle(self, charge: Charge, change: Decimal, prompt_tokens: int, completion_tokens: int) -> None:
-        settle(charge, change, prompt_tokens, completion_tokens)
-        self.spent += change
 
 
 class _Retry(ChatFailed):
@@ -171,7 +152,7 @@ class MeteredChat:
             body = json.loads(server.masker.text(content))
             used = _usage(body)
             facts = {"seconds": time.monotonic() - began, "own_temperature": "temperature" not in sent}
-            return _reply(body, used).model_copy(update=facts)
+            return _reply(name, body, used).model_copy(update=facts)
         except openai.APIStatusError as error:
             # After a proxy's timeout, the model behind it may well have done the work.
             used = None if error.status_code in (504, 524) else (0, 0)
@@ -246,8 +227,11 @@ def _connect(team: Team, spec: EndpointSpec) -> _Server:
         key = reveal(team, [endpoint.secret_name])[endpoint.secret_name].strip()
     elif endpoint.key_ciphertext:
         key = decrypt(endpoint.key_ciphertext, f"The key of {spec.name}")
-    # Given no key, the library would send the one in this worker's environment. Each retry needs its own reservation.
+    # The library would send the operator's own key, organisation and headers to a team's server.
+    for name in inherited("OPENAI_*"):
+        os.environ.pop(name, None)
     http = openai.DefaultHttpxClient(follow_redirects=False)
+    # Its own retries would have no reservation.
     client = openai.OpenAI(base_url=spec.url, api_key=key or "none", max_retries=0, timeout=TIMEOUT, http_client=http)
     return _Server(spec, client, Masker([key]))
 
@@ -262,16 +246,22 @@ def _usage(body: Any) -> tuple[int, int] | None:
     return (prompt, max(completion, (total or 0) - prompt)) if prompt else None
 
 
-def _reply(body: Any, used: tuple[int, int] | None) -> ChatReply:
+def _reply(name: str, body: Any, used: tuple[int, int] | None) -> ChatReply:
+    # A server that has already sent its status can report a failure only in the body.
+    if body.get("error") or body["choices"][0].get("finish_reason") in ("error", "abort"):
+        raise _Retry(storable(f"The endpoint {name} broke off its reply: {json.dumps(body.get('error')):.300}."))
     choice = storable(body["choices"][0])
+    if choice.get("finish_reason") == "content_filter":
+        raise ChatFailed(f"The endpoint {name} withheld its reply, by a content filter.")
     message = choice["message"]
+    text = message.get("content") or message.get("refusal") or ""
     calls = [
         {"id": str(call["id"]), "type": "function", "function": {k: call["function"][k] for k in ("name", "arguments")}}
         for call in message.get("tool_calls") or ()
     ]
     prompt, completion = used or (None, None)
     return ChatReply(
-        text=message.get("content") or message.get("refusal") or "",
+        text=text if isinstance(text, str) else "".join(part["text"] for part in text if part["type"] == "text"),
         tool_calls=calls,
         truncated=choice.get("finish_reason") == "length",
         prompt_tokens=prompt,

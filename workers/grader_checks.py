@@ -19,6 +19,7 @@ from environments.graders.judge_models import JudgeModels
 from environments.graders.spec import GraderSpec
 from environments.host import process
 from environments.hub import team_token
+from recipes.actions.endpoints import Account
 from recipes.actions.grader_checks import FOR_MORE, Job
 from recipes.definition import Model
 from recipes.hub import facts_of
@@ -32,7 +33,6 @@ from runs.runtimes.environment import DOWNLOADS, PROXIES, inherited, worker_mode
 from runs.runtimes.folder import JobError
 from teams.models import Team
 from teams.refusals import Refused
-from workers.endpoints import Account, MeteredChat
 from workers.outages import RetriedTask
 from workers.staging import fetch_files
 
@@ -120,6 +120,9 @@ def trial_judges(team: Team, graders: list[GraderSpec], account: Account) -> Ite
         if size is None or size > MOST_JUDGE_PARAMETERS:
             sentence = f"Outside a run, a worker loads only judges of up to {MOST_JUDGE_PARAMETERS:,} parameters."
             raise Refused(f"{sentence} Try {hub_id} with `heldout grade`, on a machine that can hold it.")
+    # Its client takes half a second to import, which most workers never need.
+    from workers.endpoints import MeteredChat
+
     own = {"CUDA_VISIBLE_DEVICES": "", "HF_TOKEN": team_token(team) or ""} | worker_model_cache()
     with (
         closing(MeteredChat(team, judge_endpoints(team, graders), account)) as endpoints,

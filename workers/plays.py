@@ -17,6 +17,7 @@ from environments.episodes import EnvironmentFailure, Split, Task
 from environments.graders.judge import Judge
 from environments.host.client import HostedEnvironment, HostedEpisode
 from environments.splits import distinct_tasks, split_of
+from recipes.actions.endpoints import Account
 from recipes.models import Play, PlayStatus
 from recipes.queries.endpoints import TRIAL_LIMIT
 from recipes.requests import Move, PlaySetup
@@ -24,7 +25,6 @@ from runs.models import Worker
 from runs.protocol.text import storable
 from runs.runtimes.folder import JobError
 from teams.refusals import Refused
-from workers.endpoints import Account
 from workers.grader_checks import tokenizer_of, trial_judges
 from workers.outages import RetriedTask
 from workers.staging import fetch_files

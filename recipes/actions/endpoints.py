@@ -1,6 +1,7 @@
 """A team's endpoints, and the charges for their tokens."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated
 from uuid import UUID
@@ -15,7 +16,7 @@ from runs.actions.ingest.batch import lock_run
 from runs.models import Charge, Run
 from runs.protocol.endpoints import LimitReached
 from runs.protocol.fields import DollarsOrZero, Label
-from runs.protocol.spec import cost_of, money_text
+from runs.protocol.spec import KILL_MARGIN_SECONDS, cost_of, money_text
 from runs.protocol.text import storable
 from runs.queries.spending import spending_of, this_month
 from teams.access import require_role
@@ -27,6 +28,8 @@ from teams.refusals import Conflict, Refused
 from teams.validation import Body, validated
 
 MAX_ENDPOINTS = 100
+# A reservation brings the run's deadline forward, so many at once must leave it time to see them corrected.
+SPARE_SECONDS = 60
 _SECRET_NAME = re.compile(r"[A-Z]+(_[A-Z0-9]+)+")
 
 
@@ -88,42 +91,61 @@ def delete_endpoint(member: Membership, name: str) -> None:
     endpoint.delete()
 
 
-@transaction.atomic
-def reserve_for_run(run_id: UUID, endpoint: str, amount: Decimal, seconds: float) -> Charge:
-    """Charges the most that a request can cost, if the limit also leaves `seconds` of worker time since the claim."""
-    run = lock_run(run_id)
-    assert run.spending_limit and run.price_per_hour is not None
-    left = run.spending_limit - run.token_cost - cost_of(seconds, run.price_per_hour)
-    if run.released_at or (amount and amount > left):
-        raise LimitReached(over_limit(endpoint, amount, left, "the spending limit"))
-    charge = _token_charge(endpoint, run=run, worker_id=run.worker_id)
-    _add(charge, amount)
-    return charge
+class Account:
+    """Who pays for tokens. Try it and grader checks have no run, but a limit of their own within the team's budget."""
 
+    def __init__(self, team_id: UUID, worker_id: UUID, limit: Decimal) -> None:
+        self._team_id, self._worker_id, self._limit = team_id, worker_id, limit
+        self.spent = Decimal(0)
 
-@transaction.atomic
-def reserve_for_team(team_id: UUID, worker_id: UUID, endpoint: str, amount: Decimal) -> Charge:
-    """For Try it and grader checks, which have no run."""
-    team = Team.objects.select_for_update(no_key=True).get(pk=team_id)
-    if (left := spending_of(team).available) is not None and amount > left:
-        raise LimitReached(over_limit(endpoint, amount, left, "the team's monthly budget"))
-    charge = _token_charge(endpoint, team=team, worker_id=worker_id)
-    _add(charge, amount)
-    return charge
+    def reserve(self, endpoint: str, amount: Decimal, alone: bool) -> Charge:
+        """Charges the most that a request can cost, or raises `LimitReached`. `alone` if no other is in flight."""
+        _require_room(endpoint, amount, self._limit - self.spent, "the spending limit")
+        with transaction.atomic():
+            team = Team.objects.select_for_update(no_key=True).get(pk=self._team_id)
+            _require_room(endpoint, amount, spending_of(team).available, "the team's monthly budget")
+            _add(charge := _token_charge(endpoint, team=team, worker_id=self._worker_id), amount)
+        self.spent += amount
+        return charge
 
-
-@transaction.atomic
-def settle(charge: Charge, change: Decimal, prompt_tokens: int, completion_tokens: int) -> None:
-    """Corrects a reservation to what the request did cost. Once a run is released, its bill stands."""
-    if not (charge.run_id and lock_run(charge.run_id).released_at):
+    def settle(self, charge: Charge, change: Decimal, prompt_tokens: int, completion_tokens: int) -> None:
+        """Corrects a reservation to what the request did cost."""
         _add(charge, change, prompt_tokens, completion_tokens)
+        self.spent += change
 
 
-def over_limit(endpoint: str, amount: Decimal, left: Decimal, limit: str) -> str:
-    return (
-        f"A request to {endpoint} could cost ${money_text(amount)}, "
-        f"and ${money_text(max(left, Decimal(0)))} of {limit} is left."
-    )
+class RunAccount(Account):
+    """Tokens and worker time come from one limit. `on_change` moves the run's deadline, before a request is sent."""
+
+    def __init__(self, run: Run, elapsed: Callable[[], float], on_change: Callable[[], None]) -> None:
+        self._run_id, self._elapsed, self._on_change = run.id, elapsed, on_change
+        self._stop_seconds = (run.grace_seconds or 0) + KILL_MARGIN_SECONDS
+
+    def reserve(self, endpoint: str, amount: Decimal, alone: bool) -> Charge:
+        with transaction.atomic():
+            run = lock_run(self._run_id)
+            if run.released_at:
+                raise LimitReached("The run has ended.")
+            assert run.spending_limit and run.price_per_hour is not None
+            seconds = self._elapsed() + self._stop_seconds + (0 if alone else SPARE_SECONDS)
+            left = run.spending_limit - run.token_cost - cost_of(seconds, run.price_per_hour)
+            _require_room(endpoint, amount, left, "the spending limit")
+            _add(charge := _token_charge(endpoint, run=run, worker_id=run.worker_id), amount)
+        self._on_change()
+        return charge
+
+    def settle(self, charge: Charge, change: Decimal, prompt_tokens: int, completion_tokens: int) -> None:
+        with transaction.atomic():
+            # Once a run is released, its bill stands.
+            if lock_run(self._run_id).released_at is None:
+                _add(charge, change, prompt_tokens, completion_tokens)
+        self._on_change()
+
+
+def _require_room(endpoint: str, amount: Decimal, left: Decimal | None, limit: str) -> None:
+    if left is not None and amount > (left := max(left, Decimal(0))):
+        sentence = f"A request to {endpoint} could cost ${money_text(amount)}"
+        raise LimitReached(f"{sentence}, and ${money_text(left)} of {limit} is left.")
 
 
 def _token_charge(endpoint: str, **payer: object) -> Charge:

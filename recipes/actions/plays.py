@@ -1,4 +1,4 @@
-"""A play runs an environment's code, so a worker hosts it. It takes no slot and costs nothing."""
+"""A play runs an environment's code, so a worker hosts it. It takes no slot and only a judge costs money."""
 
 from django.db import transaction
 from django.shortcuts import get_object_or_404

@@ -6,14 +6,14 @@ from decimal import Decimal
 
 import pytest
 
-from recipes.actions.endpoints import create_endpoint
+from recipes.actions.endpoints import Account, create_endpoint
 from recipes.queries.endpoints import pinned_endpoint
 from runs.protocol.endpoints import ChatFailed, ChatRequest, LimitReached
 from runs.queries.spending import spending_of
 from teams.actions.secrets import set_secret
 from tests.support.chat_server import KEY, completion
 from tests.support.runs import make_worker
-from workers.endpoints import Account, MeteredChat
+from workers.endpoints import MeteredChat
 
 ASKED = ChatRequest(messages=[{"role": "user", "content": "3 + 4?"}], max_tokens=20)
 USUAL, MOST = Decimal("0.02"), Decimal("0.347")
@@ -70,6 +70,8 @@ def test_faults_are_retried_or_reported_and_cost_what_they_could_have(member, se
         assert spent_on((401, KEY[:12])) == ("The endpoint api answered 401: it does not accept the key.", 0)
         assert "is not followed" in spent_on((307, {}))[0]
         assert spent_on((200, ["other"])) == ("The endpoint api sent something that is not a chat completion.", MOST)
+        assert spent_on(completion(None, finish_reason="error"), completion("7")) == ("7", 2 * USUAL)
+        assert "content filter" in spent_on(completion(None, finish_reason="content_filter"))[0]
         renamed = (400, "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.")
         assert spent_on(renamed, completion("7")) == ("7", USUAL)
 
@@ -77,7 +79,7 @@ def test_faults_are_retried_or_reported_and_cost_what_they_could_have(member, se
     assert {(each["path"], each["key"]) for each in server.requests} == {("/v1/chat/completions", f"Bearer {KEY}")}
     assert "Try it and grader checks" in web(member).get("/spending/").text
     [charge] = api(member).get("/api/v1/spending/charges/").json()["results"]
-    assert (charge["run"], charge["endpoint"], charge["prompt_tokens"]) == (None, "api", 40)
+    assert (charge["run"], charge["endpoint"], charge["prompt_tokens"]) == (None, "api", 70)
 
 
 @pytest.mark.django_db(transaction=True)

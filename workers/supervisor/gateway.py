@@ -4,11 +4,10 @@ import logging
 import secrets
 import threading
 from collections.abc import Callable
-from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from recipes.actions.endpoints import reserve_for_run, settle
-from runs.models import Charge, Run
+from recipes.actions.endpoints import RunAccount
+from runs.models import Run
 from runs.protocol.endpoints import (
     CONCURRENCY,
     FAILURE_STATUS,
@@ -18,30 +17,9 @@ from runs.protocol.endpoints import (
     ChatRequest,
     LimitReached,
 )
-from runs.protocol.spec import KILL_MARGIN_SECONDS
-from workers.endpoints import Account, MeteredChat
+from workers.endpoints import MeteredChat
 
-# A reservation brings the run's deadline forward, so many at once must leave it time to see them corrected.
-SPARE_SECONDS = 60
 logger = logging.getLogger(__name__)
-
-
-class RunAccount(Account):
-    """Tokens and worker time come from one limit. `on_change` moves the run's deadline, before a request is sent."""
-
-    def __init__(self, run: Run, elapsed: Callable[[], float], on_change: Callable[[], None]) -> None:
-        self._run_id, self._elapsed, self._on_change = run.id, elapsed, on_change
-        self._stop_seconds = (run.grace_seconds or 0) + KILL_MARGIN_SECONDS
-
-    def reserve(self, endpoint: str, amount: Decimal, alone: bool) -> Charge:
-        seconds = self._elapsed() + self._stop_seconds + (0 if alone else SPARE_SECONDS)
-        charge = reserve_for_run(self._run_id, endpoint, amount, seconds)
-        self._on_change()
-        return charge
-
-    def settle(self, charge: Charge, change: Decimal, prompt_tokens: int, completion_tokens: int) -> None:
-        settle(charge, change, prompt_tokens, completion_tokens)
-        self._on_change()
 
 
 class Gateway(ThreadingHTTPServer):

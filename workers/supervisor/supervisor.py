@@ -12,6 +12,7 @@ from django.db import connection, transaction
 
 from heldout.capture.log import MEBIBYTE, Log
 from recipes.actions.conclude import conclude_if_quick
+from recipes.actions.endpoints import RunAccount
 from runs.actions.outputs import masker_for
 from runs.actions.unstored import UnstoredFile, record_unstored
 from runs.actions.workers import orders_of, record_ending, record_exit, renew, was_released_by_owner
@@ -115,7 +116,7 @@ class Supervisor:
     def _open_gateway(self) -> dict[str, str]:
         """The variable by which the job finds it."""
         # Its client takes half a second to import, which other runs need not pay for.
-        from workers.supervisor.gateway import Gateway, RunAccount
+        from workers.supervisor.gateway import Gateway
 
         run = Run.objects.get(pk=self._run_id)
         account = RunAccount(run, self._assignment.elapsed, self._move_deadline)
