@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 from peft import LoraConfig, PeftModel
+from peft.tuners.lora.layer import LoraLayer, LoraVariant
 from peft.utils import SAFETENSORS_WEIGHTS_NAME
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -32,6 +33,16 @@ def lora_config(recipe: Recipe, model: PreTrainedModel | None = None) -> LoraCon
         targets = [name for name, layer in model.named_modules() if layer in linears]
     rank, alpha = recipe.trainer.lora_rank, recipe.trainer.lora_alpha
     return LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets, task_type="CAUSAL_LM")
+
+
+class InPlaceLora(LoraVariant):
+    """Plain LoRA, added by the product itself. PEFT's scaling and adding each take a pass over the layer's output."""
+
+    @staticmethod
+    def forward(module: LoraLayer, active_adapter: str, x: Tensor, result: Tensor, **_: object) -> Tensor:
+        down = module.lora_A[active_adapter](x).to(result.dtype) * module.scaling[active_adapter]
+        up = module.lora_B[active_adapter].weight.T.to(result.dtype)
+        return result.baddbmm_(down, up.expand(len(x), -1, -1)) if x.dim() == 3 else result + down @ up
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerContr
 from recipes.compile import BASELINE_PATH
 from recipes.definition import Recipe
 from runs.protocol.manifest import Conditions, ReplayRecord, Stage
-from training.adapters import continue_from, lora_config
+from training.adapters import InPlaceLora, continue_from, lora_config
 from training.packing import MicroBatch
 from training.policy import Policy
 from training.reporter import Event
@@ -129,9 +129,10 @@ class StepwiseTrainer(Trainer):
             # Most updates are too small to change a number in bfloat16. Autocast still computes in it.
             parameter.data = parameter.data.float()
         for layer in self.model.modules():
-            # Autocast would only cast LoRA's inputs back.
-            if isinstance(layer, LoraLayer) and self.args.bf16:
-                layer.cast_input_dtype_enabled = False
+            if isinstance(layer, LoraLayer):
+                layer.lora_variant["default"] = InPlaceLora()
+                # Autocast would only cast its inputs back.
+                layer.cast_input_dtype_enabled = not self.args.bf16
 
     @property
     def trained(self) -> list[nn.Parameter]:

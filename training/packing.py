@@ -24,8 +24,8 @@ ROOT = -1
 
 # A micro-batch may be this many times larger if its rows are mostly a shared prefix, which each would compute again.
 SHARED_PREFIX_FACTOR = 3
-# Branches that are shorter share one call of attention.
-BLOCK_TOKENS = 96
+# Branches under the first length share one call of attention. On a CPU, those over the second take several.
+BLOCK_TOKENS, CPU_BLOCK_TOKENS = 96, 256
 # Logits exist for this many tokens of the vocabulary at a time on a GPU, and for this many positions on a CPU.
 VOCABULARY_TILE, POSITION_TILE = 32768, 128
 
@@ -98,36 +98,40 @@ class Blocks:
         for start, end in pairwise([*forks, len(tree)]):
             if max(start - edges[-1], end - start) >= BLOCK_TOKENS:
                 edges.append(start)
-        self._sizes, self._masks, seen = [], [], []
-        for start, end in pairwise([*edges, len(tree)]):
-            is_branch = not any(start < fork < end for fork in forks)
+        runs = list(pairwise([*edges, len(tree)]))
+        if device.type == "cpu":
+            runs = [run for start, end in runs for run in pairwise([*range(start, end, CPU_BLOCK_TOKENS), end])]
+        self._sizes, self._masks, seen = [end - start for start, end in runs], [], []
+        for start, end in runs:
+            is_branch = device.type != "cpu" and not any(start < fork < end for fork in forks)
             visible = tree.visibility([end - 1] if is_branch else range(start, end))
-            keys = visible.any(0).nonzero()[:, 0]
-            if is_branch and (device.type == "cuda" or len(keys) == end - start):
-                # Flash attention takes this, and no other mask.
-                self._masks.append(causal_lower_right(end - start, len(keys)))
-            else:
-                visible = keys <= torch.arange(start, end)[:, None] if is_branch else visible[:, keys]
-                # As numbers, or every layer would keep a converted copy of its own for the backward pass.
-                self._masks.append(torch.where(visible, 0, -torch.inf).to(device, dtype))
-            self._sizes.append(end - start)
-            seen.append(keys)
+            seen.append(keys := visible.any(0).nonzero()[:, 0])
+            # Flash attention takes the first kind of mask, and no other.
+            mask = None if is_branch else torch.where(visible[:, keys], 0, -torch.inf).to(device, dtype)
+            self._masks.append(causal_lower_right(end - start, len(keys)) if mask is None else mask)
         self._keys, self._widths = torch.cat(seen).to(device), [len(keys) for keys in seen]
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """From (1, heads, nodes, width) to (1, nodes, heads, width)."""
         # Autocast leaves the rotated queries and keys in float32 where the weights are.
-        queries = query.to(value.dtype).split(self._sizes, 2)
-        keys, values = (self._gathered(each.to(value.dtype), query.size(1)) for each in (key, value))
-        attend = partial(functional.scaled_dot_product_attention, scale=scale, enable_gqa=query.is_cpu)
-        parts = zip(queries, keys, values, self._masks, strict=True)
-        return torch.cat([attend(*part).transpose(1, 2) for part in parts], 1)
+        query, key, value = (each[0].transpose(0, 1).to(value.dtype) for each in (query, key, value))
+        keys, values = (each.index_select(0, self._keys).split(self._widths) for each in (key, value))
+        parts = zip(query.split(self._sizes), keys, values, self._masks, strict=True)
+        return torch.cat([_attend(*part, scale) for part in parts])[None]
 
-    def _gathered(self, states: Tensor, heads: int) -> Iterator[Tensor]:
-        rows = states[0].transpose(0, 1).index_select(0, self._keys)
-        # On a GPU, the kernel that takes a mask needs a key head for each query head.
-        rows = rows if rows.is_cpu else rows.repeat_interleave(heads // rows.size(1), 1)
-        return (part.transpose(0, 1)[None] for part in rows.split(self._widths))
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """Each is (nodes, heads, width)."""
+    (nodes, heads, width), sharing = query.shape, query.size(1) // key.size(1)
+    if not query.is_cpu:
+        # The kernel that takes a mask needs a key head for each query head.
+        states = (query, key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1))
+        inputs = (each.transpose(0, 1)[None] for each in states)
+        return functional.scaled_dot_product_attention(*inputs, mask, scale=scale)[0].transpose(0, 1)
+    # In bfloat16, two plain products take a third of the time of the CPU's fused kernel.
+    scores = (query * scale).transpose(0, 1).reshape(-1, sharing * nodes, width) @ key.permute(1, 2, 0)
+    weights = (scores.view(heads, nodes, -1) + mask).softmax(-1).view_as(scores)
+    return (weights @ value.transpose(0, 1)).view(heads, nodes, width).transpose(0, 1)
 
 
 def _attention(module: nn.Module, *states: Tensor, blocks: Blocks | None = None, **options: Any) -> tuple[Tensor, None]:
