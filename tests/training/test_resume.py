@@ -23,7 +23,7 @@ def lose_worker(*_):
     raise WorkerLost
 
 
-def run_until(step, interruption, folder, resume=None):
+def run_until(step, interruption, folder, resume=None, request=None):
     original = Steps.collect
 
     def collect(self, model, current):
@@ -33,11 +33,11 @@ def run_until(step, interruption, folder, resume=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Steps, "collect", collect)
-        return run(folder, request_for(), resume)
+        return run(folder, request or request_for(), resume)
 
 
-def stopped_in(step, folder, resume=None):
-    return run_until(step, lambda: signal.raise_signal(signal.SIGTERM), folder, resume)
+def stopped_in(step, folder, resume=None, request=None):
+    return run_until(step, lambda: signal.raise_signal(signal.SIGTERM), folder, resume, request)
 
 
 def lost_in(step, folder):

@@ -181,6 +181,7 @@ def test_every_loss_equals_stock_trls_though_rollouts_span_rows_and_passes(sampl
 def test_attention_in_blocks_changes_nothing(block_tokens, tmp_path, monkeypatch):
     monkeypatch.setattr(packing, "BLOCK_TOKENS", block_tokens)
     monkeypatch.setattr(packing, "POSITION_TILE", 3)
+    monkeypatch.setattr(packing, "CPU_BLOCK_TOKENS", block_tokens + 1)
     assert_same_training(*(trained(make(tiny_policy(), tiny_recipe(), [MIXED], tmp_path)) for make in (ours, stock)))
 
 
