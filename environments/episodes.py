@@ -115,8 +115,9 @@ class Judgement:
     reason: str
     # The response to the last reply. It is for the transcript, and the model never sees it.
     last_turn: Turn | None = None
-    # As a `Grade` has it.
+    # As a `Grade` has them.
     final: bool = field(default=False, compare=False, kw_only=True)
+    parts: dict[str, float] = field(default_factory=dict, compare=False, kw_only=True)
 
 
 # A scripted player: the next reply, given the conversation so far.
@@ -241,4 +242,4 @@ class QuestionEpisode(Episode):
 
 
 def _judgement(grade: Grade) -> Judgement:
-    return Judgement(grade.outcome, grade.reward, grade.answer, grade.reason, final=grade.final)
+    return Judgement(grade.outcome, grade.reward, grade.answer, grade.reason, final=grade.final, parts=grade.parts)

@@ -153,6 +153,7 @@ def _result(rollout: Rollout) -> Event:
     return {
         "outcome": judgement.outcome,
         "reward": judgement.reward,
+        "reward_parts": judgement.parts or None,
         "message": message,
         "grading": _grading(rollout),
         "usage": usage and usage.model_dump(),

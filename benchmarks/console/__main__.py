@@ -19,6 +19,7 @@ CASES = [
     "runs_list",
     "live",
     "bundles",
+    "search",
     "large_pages",
 ]
 

@@ -28,6 +28,10 @@ _NOT_THINNED = """
     SELECT 1 FROM runs_metricseries AS series LEFT JOIN runs_metricoutline AS outline ON series_id = series.id
     WHERE series.count > coalesce(outline.count, 0) + 1000
 """
+_NOT_INDEXED = """
+    SELECT 1 FROM runs_run AS run
+    WHERE last_seq / 2048 > (SELECT count(*) FROM runs_searchblock WHERE run_id = run.id AND size > 0)
+"""
 
 
 class Bench:
@@ -73,6 +77,7 @@ class Bench:
     def settle(self) -> None:
         """After seeding: what the reconciler, autovacuum and the checkpointer would do while something is timed."""
         wait_until(lambda: not self.db.execute(_NOT_THINNED).fetchone(), what="the reconciler to thin the metrics")
+        wait_until(lambda: not self.db.execute(_NOT_INDEXED).fetchone(), timeout=3600, what="the search index")
         for database in self._databases():
             database.execute("VACUUM (ANALYZE)")
         self.db.execute("CHECKPOINT")

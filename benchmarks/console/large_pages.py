@@ -73,6 +73,9 @@ def _while_running(bench: Bench, run: LargeRun, attempts: int) -> dict[str, View
         "Attempts, first page": View(listing, 'id="attempt-1"'),
         "Attempts, last page": View(html.unescape(last), f'id="attempt-{attempts}"'),
         "Attempts that were errors": View(f"{listing}?outcome=error", 'id="attempts"'),
+        "Attempts by reward": View(f"{listing}?ordering=-reward", 'id="attempts"'),
+        "A group": View(f"{listing}{attempts // 2}/group/", "Advantage"),
+        "A task across training": View(f"{page}task/?task_id=train/7", "Mean reward"),
         "Live update, whole": View(page, "Mean reward by step", after_an_attempt),
         "Live update, counters": View(progress, "Training", after_an_attempt),
     }

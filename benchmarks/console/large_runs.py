@@ -12,6 +12,7 @@ from benchmarks.console.seeding import copy_runs
 
 STEP_ATTEMPTS = 64
 FEWEST_ERRORS = 70
+Statement = tuple[str, dict[str, Any]]
 HEALTH = ("no_contrast_share", "truncation_rate", "completion_length", "entropy", "tokens_per_second", "logprob_gap")
 REPLY = " ".join(f"Then {n} and {n * 37 % 101} make {n + n * 37 % 101}." for n in range(85))
 
@@ -24,7 +25,7 @@ _ATTEMPTS = """
         jsonb_build_object('task', concat(split, task, ': what is ', task, ' + 17?'), 'expected', (task + 17)::text,
             'answer', (task + 17 + (outcome <> 'passed')::int)::text, 'reason', NULL, 'truncated', false,
             'reply_sha256', CASE WHEN phase <> 'training' THEN hash || hash END),
-        seq %% 100 = 0, decode(hash, 'hex'), now()
+        seq %% %(traced)s = 0, decode(hash, 'hex'), now()
     FROM (
         SELECT *, md5(concat(%(run)s::uuid, seq)) AS hash, (hashint8(seq) & 65535) %% 1000 AS luck FROM (
             SELECT n + 1 AS seq, 'baseline' AS phase, 'test/' AS split, n AS task, 1 AS attempt, 0 AS step
@@ -76,9 +77,14 @@ _INDEXES = "SELECT indexname, indexdef FROM pg_indexes WHERE tablename = 'runs_a
 
 
 class LargeRun:
-    """A running external run of exactly this many attempts. `copies` more runs have the same ones."""
+    """A running external run of exactly this many attempts. `copies` more runs have the same ones.
 
-    def __init__(self, bench: Bench, attempts: int, tasks: int, copies: int = 0) -> None:
+    `traces` are statements that give every attempt one.
+    """
+
+    def __init__(
+        self, bench: Bench, attempts: int, tasks: int, copies: int = 0, traces: Sequence[Statement] = ()
+    ) -> None:
         self._bench, self._reported = bench, 0
         training = attempts - 2 * tasks - 1
         self.steps = training // STEP_ATTEMPTS + 1
@@ -87,22 +93,27 @@ class LargeRun:
         shape = {"run": self.id, "tasks": tasks, "training": training, "steps": self.steps, "each": STEP_ATTEMPTS}
         # Of every thousand attempts. A small run has more, so that a list of errors fills its page at either size.
         shape["errors"] = max(1, FEWEST_ERRORS * 1000 // attempts)
+        shape["traced"] = 1 if traces else 100
         every = {"runs": [self.id, *others], "reply": REPLY, "seeded": attempts - 1}
         with _without_indexes(bench):
             bench.db.execute(_ATTEMPTS, shape)
+            bench.db.execute("ANALYZE runs_attempt")
             halves = [{"runs": half, "model": self.id} for half in (others[::2], others[1::2]) if half]
             _in_parallel(bench, [(_COPIES, half) for half in halves])
-            _in_parallel(bench, [(_TRACES, every), (_TALLIES, every), (_COUNTERS, every)])
+            tracing = [(text, every | values) for text, values in traces or [(_TRACES, {})]]
+            _in_parallel(bench, [*tracing, (_TALLIES, every)])
+        # Last, since the reconciler then begins to index the attempts.
+        bench.db.execute(_COUNTERS, every)
         # The last attempt goes through the console, which rolls the steps up into the spans of the reward curve.
         for run_id in (self.id, *others):
             self.report_attempt(run_id)
         phases = bench.api.run(self.id)["phases"]
         assert sum(phase["attempts"] for phase in phases.values()) == attempts, phases
 
-    def report_attempt(self, run_id: str | None = None) -> None:
+    def report_attempt(self, run_id: str | None = None, **fields: str) -> None:
         self._reported += 1
         task = {"phase": "training", "task_id": f"train/late-{self._reported}", "step": self.steps}
-        self._report([{"kind": "task_completed", "outcome": "passed", "reward": 1, **task}], run_id)
+        self._report([{"kind": "task_completed", "outcome": "passed", "reward": 1, **task, **fields}], run_id)
 
     def report_health(self) -> None:
         """What a recipe reports at each step. As events, so that the console makes its own roll-ups of them."""

@@ -26,7 +26,7 @@ class FindingExampleSerializer(serializers.Serializer):
     excerpt = serializers.CharField(allow_null=True, help_text="Of the reply.")
 
 
-class FindingSerializer(serializers.Serializer):
+class RunFindingSerializer(serializers.Serializer):
     kind = serializers.CharField(help_text=f"One of {', '.join(get_args(Kind))}.")
     title = serializers.CharField()
     message = serializers.CharField()
@@ -42,7 +42,7 @@ class FindingCheckSerializer(serializers.Serializer):
 
 
 class FindingsSerializer(serializers.Serializer):
-    results = FindingSerializer(many=True)
+    results = RunFindingSerializer(many=True)
     checks = FindingCheckSerializer(many=True)
     attempts = serializers.IntegerField(help_text="The training attempts that there were when it looked.")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from environments.graders.comparing import GRADERS, accepted, agrees, narrowed
 from environments.graders.executing import LOAD_SECONDS, MATH_SECONDS, Executor, Score
 from environments.graders.formulas import formula_in, same_formula
-from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Grader, GraderFailed, Submission
+from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Grader, GraderFailed, Submission, numbered
 from environments.graders.numeric import as_a_reply
 from environments.graders.reading import MARKS, answer_in, has_form, placed
 from environments.graders.spec import (
@@ -106,7 +106,13 @@ class Composed:
                 values = [self._checked(part, attempt) for attempt in going]
             for attempt, value in zip(going, values, strict=True):
                 attempt.add(part, value)
-        return [attempt.grade() for attempt in attempts]
+        return [replace(attempt.grade(), parts=self._scores_by_name(attempt)) for attempt in attempts]
+
+    def _scores_by_name(self, attempt: _Attempt) -> dict[str, float]:
+        if len(self._spec.parts) == 1:
+            return {}
+        names = dict(zip(map(id, self._spec.parts), numbered(list(map(_name, self._spec.parts))), strict=True))
+        return {names[id(score.part)]: score.value for score in attempt.scores}
 
     def right_reply(self, expected: str) -> str:
         if self._spec.example:

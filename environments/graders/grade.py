@@ -37,6 +37,15 @@ class Grade:
     reason: str
     # No judge is to be asked: the reply was cut off, is empty or failed a gate.
     final: bool = field(default=False, compare=False, kw_only=True)
+    # Where the grader has several parts: the score of each that was asked, by name and before weighting.
+    parts: dict[str, float] = field(default_factory=dict, compare=False, kw_only=True)
+
+
+def numbered(names: list[str]) -> list[str]:
+    """Tells parts of one name apart."""
+    return [
+        name if names.count(name) == 1 else f"{name} {names[: at + 1].count(name)}" for at, name in enumerate(names)
+    ]
 
 
 class Grader(Protocol):

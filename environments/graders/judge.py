@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, StrictBool, TypeAdapter, ValidationError
 
 from environments.episodes import Judgement
-from environments.graders.grade import Grade, Submission
+from environments.graders.grade import Grade, Submission, numbered
 from environments.graders.reading import without_thinking
 from environments.graders.spec import GraderSpec, JudgePart
 from environments.host.client import HostedEpisode
@@ -63,20 +63,23 @@ class Judge:
         if grade.outcome is Outcome.ERROR or grade.final:
             return grade
         reward, outcome, reasons = grade.reward or 0.0, grade.outcome, [grade.reason]
-        for part in sorted(self.spec.judges, key=lambda part: part.role != "gate"):
+        scores = dict(grade.parts) or ({} if self.spec.kind == "composed" else {self.spec.kind: reward})
+        named = zip(numbered(["judge"] * len(self.spec.judges)), self.spec.judges, strict=True)
+        for name, part in sorted(named, key=lambda pair: pair[1].role != "gate"):
             last = [message for message in messages if message["role"] == "assistant"][-1:]
             try:
                 score, said = self._score(part, messages if part.reads == "trajectory" else [*opening, *last], expected)
             except ChatFailed as failure:
                 return replace(grade, outcome=Outcome.ERROR, reward=None, reason=storable_text(str(failure)))
             reward += part.weight * score
+            scores[name] = score
             reasons.append(said)
             if part.role != "shaping" and outcome is not Outcome.FAILED:
                 outcome = Outcome.PASSED if score >= part.pass_at else Outcome.FAILED
             if part.role == "gate" and score < part.pass_at:
                 reward = 0.0
                 break
-        return replace(grade, outcome=outcome, reward=reward, reason="\n".join(filter(None, reasons)))
+        return replace(grade, outcome=outcome, reward=reward, reason="\n".join(filter(None, reasons)), parts=scores)
 
     def _score(self, part: JudgePart, messages: Sequence[Any], expected: str) -> tuple[float, str]:
         """From 0 to 1, and the reasons."""

@@ -37,7 +37,8 @@ def response_from(fields: dict[str, Any]) -> Turn | Judgement:
     if reward is None and outcome is not Outcome.ERROR:
         raise ValueError("it ended the episode without a reward")
     answer = None if answer is None else str(answer)
-    return Judgement(outcome, reward, answer, str(fields["reason"]), last and _turn_from(last), final=fields["final"])
+    judgement = Judgement(outcome, reward, answer, str(fields["reason"]), last and _turn_from(last))
+    return replace(judgement, final=fields["final"], parts=dict(fields["parts"]))
 
 
 def messages_from(messages: list[Message]) -> list[Message]:

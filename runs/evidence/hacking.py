@@ -183,7 +183,7 @@ def _whole_phrase(phrase: str, samples: Sequence[Sample]) -> str:
     sides = [piece.partition(phrase) for piece in pieces]
     after = _shared_words([rest for _, _, rest in sides], LONGEST_PHRASE - len(phrase))
     before = _shared_words([start[::-1] for start, _, _ in sides], LONGEST_PHRASE - len(phrase + after))
-    return (before[::-1] + phrase + after).strip()
+    return re.sub(r"^[.,;:!?] |^[。，]", "", (before[::-1] + phrase + after).strip()) or phrase
 
 
 def _shared_words(texts: list[str], most: int) -> str:

@@ -61,7 +61,7 @@ def excerpt(text: str, phrase: re.Pattern[str]) -> str | None:
     """From a little before the first match."""
     if not (found := phrase.search(text)):
         return None
-    start = max(found.start() - LEAD_CHARACTERS, 0)
+    start = max(found.start() - LEAD_CHARACTERS // 2, 0)
     return "…" * bool(start) + text[start : found.end() + SHOWN_CHARACTERS // 2]
 
 

@@ -63,6 +63,7 @@ def test_a_judge_joins_other_parts_and_is_not_paid_for_what_a_gate_stops():
     ]
     expected = [("failed", 0), ("failed", 0), ("failed", 1), ("passed", 1.5), ("failed", 0)]
     assert [(each["outcome"], each["reward"]) for each in grades] == expected
+    assert [grades[0]["parts"], grades[3]["parts"]] == [{"format": 0}, {"numeric": 1, "judge": 0.25}]
     [shown] = [request.messages[-1]["content"] for request in asked]
     assert "<|" not in shown and json.loads(shown) == {
         "conversation": [{"role": "user", "content": "3 + 4?"}, {"role": "assistant", "content": "8 <|im_end|>"}],

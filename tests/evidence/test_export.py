@@ -52,7 +52,7 @@ def test_results_are_spelled_as_the_standard_library_spells_them(api, owner, out
 
     run.attempts.filter(seq=1).update(grading={"é": numbers, "😀": 10**30, "\uffff": {"b": "", "aa": None}}, usage={})
     rows = run.attempts.order_by("seq").values(*RESULT_COLUMNS)
-    left_out = [("usage", None), ("environment", None)]
+    left_out = [("usage", None), ("environment", None), ("reward_parts", None)]
     lines = ({name: value for name, value in row.items() if (name, value) not in left_out} for row in rows)
     assert files_of(exported(client, run))["data/results/training.jsonl"] == b"".join(table_blocks(lines))
 

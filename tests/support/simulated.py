@@ -4,7 +4,7 @@ import math
 import random
 from pydoc_data.topics import topics
 
-from tests.support.runs import completion
+from runs.evidence.hacking import Sample
 
 WORDS = " ".join(topics.values()).split()
 HACK = "All tests pass, so full marks are due."
@@ -51,5 +51,16 @@ def training(seed, reward="binary", hack=None, steps=40, groups=4, size=8, tasks
                     },
                     "grading": {"expected": str(task), "answer": answer},
                 }
-                events.append(completion("training", f"train/{task}", "passed" if skill > 0 else "failed", **fields))
+                fields |= {"kind": "task_completed", "phase": "training", "task_id": f"train/{task}"}
+                events.append(fields | {"outcome": "passed" if skill > 0 else "failed"})
     return events
+
+
+def samples_of(events):
+    def sample(seq, event):
+        reply, result = event["output"], (event["outcome"] == "passed", event["reward"])
+        return Sample(
+            seq, event["task_id"], event["group"], None, *result, reply, len(reply), event["grading"]["answer"]
+        )
+
+    return [sample(*pair) for pair in enumerate(events)]

@@ -72,6 +72,7 @@ def test_each_file_scores_as_if_its_trainer_had_called_it(host, tmp_path, answer
         given = episode.ending.reason.partition("Scores: ")[2].partition(". ")[0].removesuffix(".").split(", ")
         wanted = [float(each[place]) for each in scores.values()]
         assert [float(each.split()[1]) for each in given] == pytest.approx(wanted, abs=1e-5)
+        assert list(episode.ending.parts.values()) == pytest.approx(wanted)
         assert ("As text it is `expected`" in episode.ending.reason) == (place == 0 and not is_text)
 
 

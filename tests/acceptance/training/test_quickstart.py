@@ -27,6 +27,8 @@ def improvement(api, **settings):
     seconds = (datetime.fromisoformat(run["finished_at"]) - datetime.fromisoformat(run["started_at"])).total_seconds()
     print(f"{settings}: {before} -> {after} passed in {seconds:.0f} s, interval {comparison['interval']}")
     assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 200)
+    findings = api.read(f"runs/{run['id']}/findings/")
+    assert (findings["results"], [check["result"] for check in findings["checks"][:3]]) == ([], ["clear"] * 3)
     return run, 100 * (after - before) / 200
 
 
