@@ -21,6 +21,7 @@ from recipes.definition import (
     SettingValue,
     optional,
 )
+from runs.protocol.endpoints import EndpointSpec
 from runs.protocol.manifest import MANIFEST_PATH, ValidationPlan
 from runs.protocol.spec import WORKER_PYTHON, Input, RunSpec
 from runs.protocol.vocabulary import Phase, Runtime
@@ -83,10 +84,18 @@ class JobRequest(FrozenModel):
     model_digest: str | None = optional()
     # An adapter or a whole model that was trained elsewhere. It is scored after the base model, in place of training.
     candidate: Model | None = optional()
+    # An endpoint that is the candidate's base. The recipe's model is then what the candidate is loaded on, or is.
+    rival: Model | None = optional()
 
     @property
     def trains(self) -> bool:
         return self.mode == "train_and_compare"
+
+    @property
+    def endpoints(self) -> dict[Phase, EndpointSpec]:
+        """The sides of an evaluation that are endpoints."""
+        sides = {Phase.BASELINE: self.rival, Phase.EVALUATION: self.candidate}
+        return {phase: model.endpoint for phase, model in sides.items() if model and model.endpoint}
 
     @property
     def scores_validation(self) -> bool:

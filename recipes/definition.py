@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 
 from environments.graders.spec import GraderSpec
 from environments.harnesses.definition import HarnessPlan
+from runs.protocol.endpoints import EndpointSpec
 from runs.protocol.fields import Label
 from runs.protocol.manifest import ValidationPlan
 from runs.protocol.text import digest_of
@@ -93,13 +94,15 @@ class Model(FrozenModel):
     folder: str | None = optional()
     # The SHA-256 of each stored file, by name.
     files: dict[str, str] = optional({})
+    # Only in an evaluation, whose `id` is then `endpoint:NAME`.
+    endpoint: EndpointSpec | None = optional()
     # Its download needs the team's HF_TOKEN secret.
     gated: bool = optional(False)
     adapter: StartingAdapter | None = optional()
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(map(bool, (self.revision, self.folder, self.files))) != 1:
+        if sum(map(bool, (self.revision, self.folder, self.files, self.endpoint))) != 1:
             raise ValueError("needs one of revision, folder and files")
         return self
 

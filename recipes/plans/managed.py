@@ -187,7 +187,7 @@ def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Seque
     graders = job.recipe.graders
     gated = job.recipe.model.gated or (job.candidate and job.candidate.gated)
     gated = gated or any(part.gated for grader in graders for part in grader.judges)
-    endpoints = judge_endpoints(Team(pk=job.recipe.team), graders)
+    endpoints = list(dict.fromkeys([*judge_endpoints(Team(pk=job.recipe.team), graders), *job.endpoints.values()]))
     spec = compile_job(job, list(inputs.values()), [TOKEN_SECRET] if gated else [])
     requires = spec.requires | {TRAINING_LABEL: availability.runtime_digest or ""}
     return spec.model_copy(
