@@ -133,6 +133,18 @@ class Client:
         """`results` has signs of reward hacking, with examples. `checks` says which could be looked for."""
         return self.get(f"runs/{run_id}/findings/")
 
+    def metrics(self, run_ids: Iterable[str], name: str, phase: str | None = None) -> list[Json]:
+        """One metric of up to 50 runs: a series for each, thinned to at most 1,000 points that keep its spikes."""
+        return self.get("metrics/", run=list(run_ids), name=name, phase=phase)["results"]
+
+    def save_chart_view(self, name: str, run_ids: Iterable[str], *, replace: bool = False, **view: Any) -> Json:
+        """`view` takes the Charts page's parameters, such as `smooth=0.9, group="lr"`. The answer has its `link`."""
+        query = urlencode({"run": list(run_ids), **view}, True)
+        return self.post("chart-views/", {"name": name, "query": query, "replace": replace})
+
+    def chart_views(self) -> list[Json]:
+        return list(self.rows("chart-views/"))
+
     def watch(self, run_id: str) -> Iterator[Json]:
         """The run, once a second, until its evidence is sealed or it is lost."""
         while not is_over(run := self.run(run_id)):

@@ -6,6 +6,7 @@ from console.api import (
     account,
     attempts,
     catalog,
+    charts,
     drafts,
     endpoints,
     evidence,
@@ -92,6 +93,10 @@ urlpatterns = [
     path("runs/<uuid:run_id>/", include(_of_a_run)),
     path("imports/", evidence.Imports.as_view(), name="imports"),
     path("public-key/", evidence.PublicKey.as_view(), name="public-key"),
+    # Charts
+    path("metrics/", charts.Overlay.as_view(), name="overlay"),
+    path("chart-views/", charts.ChartViews.as_view(), name="chart-views"),
+    path("chart-views/<uuid:view_id>/", charts.ChartViewDetail.as_view(), name="chart-view"),
     # Sweeps
     path("sweeps/", sweeps.Sweeps.as_view(), name="sweeps"),
     path("sweeps/<uuid:sweep_id>/", sweeps.SweepDetail.as_view(), name="sweep"),

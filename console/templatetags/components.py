@@ -22,7 +22,12 @@ register = template.Library()
 Context = dict[str, Any]
 _NOTICE_ICONS = {"good": "circle-check", "warn": "triangle-alert", "bad": "circle-alert"}
 _NAVIGATION = (
-    (("home", "Home", "house"), ("runs", "Runs", "activity"), ("sweeps", "Sweeps", "git-fork")),
+    (
+        ("home", "Home", "house"),
+        ("runs", "Runs", "activity"),
+        ("charts", "Charts", "chart-line"),
+        ("sweeps", "Sweeps", "git-fork"),
+    ),
     (
         ("recipes", "Recipes", "flask-conical"),
         ("task-sets", "Own tasks", "table-2"),

@@ -12,6 +12,7 @@ from console.web import (
     graders,
     harbor,
     new_run,
+    overlay,
     recipes,
     sweeps,
     task_sets,
@@ -78,6 +79,11 @@ urlpatterns = [
     path("runs/<uuid:run_id>/", include(_of_a_run)),
     path("compare/", compare.compare, name="compare"),
     path("shared/<str:key>/", evidence.shared_report, name="shared-report"),
+    # Charts
+    path("charts/", overlay.charts, name="charts"),
+    path("charts/views/", overlay.save, name="save-chart-view"),
+    path("charts/views/<uuid:view_id>/", overlay.saved, name="chart-view"),
+    path("charts/views/<uuid:view_id>/delete/", overlay.delete, name="delete-chart-view"),
     # New and imported runs
     path("new/", new_run.new_run, name="new-run"),
     path("new/preview/", new_run.new_run_preview, name="new-run-preview"),

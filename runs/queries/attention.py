@@ -18,6 +18,8 @@ from teams.models import Membership
 NEAR_LIMIT = Decimal("0.8")
 # The least time from the warning to the stop: for the cost to be stored, a webhook sent and the limit raised.
 NOTICE_SECONDS = 60
+# Longer than it usually takes to load a model or save a checkpoint.
+IDLE_GPU_SECONDS = 300
 
 RECENT = timedelta(days=3)
 LONG_WAIT = timedelta(minutes=10)
@@ -31,13 +33,13 @@ _UNSOUND = {
 
 @dataclass(frozen=True)
 class Flag:
-    code: Literal["silent", "not_finite", "near_limit"]
+    code: Literal["silent", "not_finite", "near_limit", "idle_gpu"]
     message: str
 
 
 def flags_of(run: Run) -> list[Flag]:
     """Reads only the run's own columns, so a list can call it for every row."""
-    return [flag for flag in (_silent(run), _not_finite(run), _near_limit(run)) if flag]
+    return [flag for flag in (_silent(run), _not_finite(run), _near_limit(run), _idle_gpu(run)) if flag]
 
 
 def _silent(run: Run) -> Flag | None:
@@ -52,6 +54,13 @@ def _silent(run: Run) -> Flag | None:
 
 def _not_finite(run: Run) -> Flag | None:
     return Flag("not_finite", f"The run reported NaN or infinity for {run.not_finite}.") if run.not_finite else None
+
+
+def _idle_gpu(run: Run) -> Flag | None:
+    if run.status != Status.RUNNING or (seconds := run.gpu_idle_seconds or 0) < IDLE_GPU_SECONDS:
+        return None
+    price = f", and the run costs ${money_text(run.price_per_hour)} an hour" if run.price_per_hour else ""
+    return Flag("idle_gpu", f"One of its GPUs has been idle for {seconds // 60:,.0f} min{price}.")
 
 
 def _near_limit(run: Run) -> Flag | None:

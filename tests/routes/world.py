@@ -17,6 +17,7 @@ from recipes.actions.team_recipes import save_recipe
 from recipes.models import GraderCheck, Play
 from recipes.queries.plays import setup_for, worker_for
 from recipes.requests import PlayRequest
+from runs.actions.chart_views import save_view
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
 from runs.actions.status import change_status
@@ -81,6 +82,7 @@ def _runs(owner):
         "trained": managed_run(owner, tasks=2, steps=1, name=TEXT),
     }
     return {name: str(run.id) for name, run in named.items()} | {
+        "view_id": str(save_view(owner, TEXT, f"run={ended.id}").id),
         "pair": [str(ended.id), str(other.id)],
         "seq": ended.attempts.filter(has_trace=True).earliest("seq").seq,
         "series_id": ended.metric_series.first().id,

@@ -195,7 +195,7 @@ function yRange(element, state) {
 
 // A page that keeps the zoom in its address has a field for it, and answers with finer points.
 function zoomTo(element, label, range) {
-  if (!range && !zooms.has(label)) return;
+  if (!range && !zooms.size) return;
   const field = element.closest("form")?.elements.zoom;
   if (field) zooms.clear();
   if (range) zooms.set(label, range);
@@ -301,6 +301,7 @@ document.addEventListener("dblclick", ({ target }) => {
   const element = target.closest("[data-chart]");
   if (drawn.has(element)) zoomTo(element, drawn.get(element).chart.x_label, null);
 });
+document.addEventListener("click", ({ target }) => target.matches("[data-unzoom]") && zoomTo(target, null, null));
 document.addEventListener("htmx:afterSettle", drawAll);
 document.addEventListener("theme:changed", redrawAll);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redrawAll);

@@ -48,7 +48,7 @@ MAX_TAGS = 30
 _VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No verdict"}
 # The filters that have counts.
 _FACETS = ("status", "kind", "verdict", "archived", "tag")
-_FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit"}
+_FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit", "idle_gpu": "idle GPU"}
 _LATEST_FIRST = [phase.value for phase in reversed(Phase)]
 RUNS_ON_A_PAGE = 50
 SHOWN_RUNS = 8

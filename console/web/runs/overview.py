@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -15,8 +14,9 @@ from django.views.decorators.http import require_GET
 from django_htmx.http import trigger_client_event
 
 from console.web.access import MemberRequest, member_required
-from console.web.charts import health_charts, metric_charts, reward_chart
-from console.web.query_string import paged, search_text, url_with
+from console.web.board import board, flattened, with_address
+from console.web.charts import health_charts, reward_chart
+from console.web.query_string import paged, url_with
 from console.web.runs.layout import PROGRESS_MS, RUN_CHANGED, progress_marks, progress_poll, render_tab
 from console.web.runs.log import last_rows
 from recipes.models import Qualification
@@ -28,6 +28,7 @@ from runs.models import Run
 from runs.protocol.vocabulary import Phase, RunKind, Status
 from runs.queries.access import ancestors, bare_runs_of, get_run, line_cost
 from runs.queries.attention import flags_of
+from runs.queries.chart_views import ViewState
 from runs.queries.health import health_of, health_series
 from runs.queries.outputs import missing_outputs, unfinished_outputs, unstored_of
 from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left, tallies_of
@@ -37,7 +38,6 @@ _PROGRESS_COLUMNS = (
     *("kind", "status", "created_at", "concluded_at", "plan", "task_target", "parent", "final_step"),
     *("events_accepted", "events_rejected", "last_seq", "not_finite", "log_size"),
 )
-SERIES_ON_A_PAGE = 36
 # The console may share its cores with the job, so a page of many charts is drawn less often.
 POLL_MS_PER_CHART = 100
 
@@ -153,10 +153,10 @@ def _absence(run: Run, phase: Phase) -> str:
 @member_required()
 def metrics(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
-    series = run.metric_series.filter(name__icontains=search_text(request)).order_by("name", "phase")
-    page = paged(request, series, SERIES_ON_A_PAGE, unique=True)
-    poll = progress_poll(run, every_ms=POLL_MS_PER_CHART * len(page["rows"]))
-    return render_tab(request, run, "runs/metrics.html", page | poll | {"charts": metric_charts(page["rows"])})
+    state = ViewState.read(request.GET)
+    context = board(request, [run], state) | {"overlay_query": state.with_runs([run]).query()}
+    poll = progress_poll(run, every_ms=POLL_MS_PER_CHART * context["line_count"])
+    return with_address(request, render_tab(request, run, "runs/metrics.html", context | poll), state)
 
 
 @require_GET
@@ -169,8 +169,8 @@ def details(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "command": spec and shlex.join(spec.command),
         "setup_command": spec and shlex.join(spec.setup_command or []),
         "variables": spec and sorted(spec.env.items()),
-        "config": list(_flattened(run.config)),
-        "provenance": list(_flattened(_provenance(run))),
+        "config": list(flattened(run.config).items()),
+        "provenance": list(flattened(_provenance(run)).items()),
         "charges": run.charges.select_related("worker").order_by("month"),
         "launch_body": json.dumps(run.request, indent=2, ensure_ascii=False) if run.request else None,
     }
@@ -192,11 +192,3 @@ def _provenance(run: Run) -> dict[str, Any]:
     fixed = {name: getattr(managed, name) for name in ("recipe_id", "recipe_digest", "runtime_digest") if managed}
     manifest = evidence and evidence.manifest
     return fixed | (manifest.get("provenance", {}) if manifest else {}) | run.provenance
-
-
-def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in sorted(values.items()):
-        if isinstance(value, dict) and value:
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
