@@ -16,6 +16,7 @@ CASES = [
     "ingest_attempts",
     "ingest_metrics",
     "chart",
+    "overlay",
     "runs_list",
     "live",
     "bundles",
