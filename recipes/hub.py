@@ -18,6 +18,7 @@ from django.core.files.storage import default_storage
 from environments.hub import TIMEOUT_SECONDS, about_access, team_token
 from recipes.compile import ADAPTER_CONFIG, MODEL_CONFIG
 from recipes.definition import Model, all_recipes
+from recipes.memory import Shape
 from runs.protocol.spec import StoredFile
 from teams.models import Team
 from teams.refusals import Conflict, Refused
@@ -76,6 +77,7 @@ class ModelFacts:
     context: int | None = None
     parameters: int | None = None
     template: str | None = None
+    shape: Shape | None = None
 
     @property
     def thinking_off(self) -> dict[str, Any]:
@@ -102,7 +104,7 @@ def facts_of(model: Model, team_id: UUID | str | None, stored: Sequence[StoredFi
         whole = json.loads(read(MODEL_CONFIG))
         configuration = whole.get("text_config", whole)
         context = int(configuration.get("max_position_embeddings") or 0)
-        return ModelFacts(model.id, context or None, _parameters(configuration), _template(read))
+        return ModelFacts(model.id, context or None, _parameters(configuration), _template(read), Shape.of(whole))
     except Exception:  # The files may hold anything, and the hub's client passes on the errors of its HTTP library.
         return ModelFacts(model.id)
 

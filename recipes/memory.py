@@ -1,11 +1,12 @@
 """Estimates the memory that a job needs from its model's configuration, with no torch, and says what would fit."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from environments.adapters.registry import adapter_named
-from recipes.definition import DEFAULT_TURNS, MAX_GPUS, METHODS, Recipe, round_limit
+from recipes.definition import DEFAULT_TURNS, MAX_GPUS, Recipe, round_limit
 
 GIB = 2**30
 # Bounds the memory that activations need. On a GPU, a micro-batch grows until they take this share of its memory.
@@ -23,6 +24,7 @@ FRAGMENTATION = 1.15
 # With their scales.
 BYTES_IN_4_BITS = 0.52
 LEAST_TOKENS = 256
+NO_FP8 = "has FP8 weights, which cannot be trained. Choose its bfloat16 release, with QLoRA if memory is short."
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,11 @@ class Shape:
         """What a layer keeps of one token for the backward pass. Norms keep theirs in float32."""
         inner = self.inner * self.active_experts
         return (8 + 3 * number_bytes) * self.width + (4 + 4 * number_bytes) * self.queries + 4 * number_bytes * inner
+
+
+def is_fp8(config: Mapping[str, Any]) -> bool:
+    """Such layers have no backward pass, and transformers would fetch and run kernels from the hub for them."""
+    return bool(re.search("fp8|float-quantized", str(config.get("quantization_config")).lower()))
 
 
 def micro_batch_tokens(shape: Shape | None, gpu_bytes: int | None, number_bytes: int) -> int:
@@ -169,7 +176,7 @@ class Workload:
             )
 
         if method := next((name for name in ("lora", "qlora") if fits("trainer", method=name)), None):
-            yield f"set trainer.method to {method} ({METHODS[method]})"
+            yield f"set trainer.method to {method}"
         tokens = round_limit(self.tokens) // 2
         while tokens >= LEAST_TOKENS and replace(self, tokens=tokens).needed(machine) > machine.memory:
             tokens //= 2
@@ -180,12 +187,18 @@ class Workload:
             yield f"set runtime.gpus to {gpus}"
 
 
-def longest_sequence(recipe: Recipe, context: int | None) -> int:
-    prompt, plan = recipe.prompt, recipe.harnesses
-    adapter = adapter_named(recipe.environment.adapter)
+def longest_sequence(
+    recipe: Recipe, context: int | None, opening: int = PROMPT_TOKENS, response: int = PROMPT_TOKENS
+) -> int:
+    """With every turn taken and every reply at its limit. `response` is what an environment says in a turn."""
+    return max(_longest(each, context, opening, response) for each in recipe.by_environment(guards=False).values())
+
+
+def _longest(recipe: Recipe, context: int | None, opening: int, response: int) -> int:
+    prompt, plan, adapter = recipe.prompt, recipe.harnesses, adapter_named(recipe.environment.adapter)
     is_question = adapter.replies == "answer" or adapter.judge == "grader"
     turns = plan.limits.turns if plan else 1 if is_question else prompt.max_turns or DEFAULT_TURNS
-    allowed = turns * (PROMPT_TOKENS + prompt.max_new_tokens)
-    # An agent's own prompt and its tools' output can be of any length.
-    stated = prompt.max_episode_tokens if plan else None
-    return min(filter(None, (stated or allowed, prompt.max_episode_tokens, context)))
+    likely = opening + turns * prompt.max_new_tokens + (turns - 1) * response
+    # A tool's output can be of any length, so an episode may well reach its own limit.
+    stated = None if is_question else prompt.max_episode_tokens
+    return min(filter(None, (stated or likely, prompt.max_episode_tokens, context)))

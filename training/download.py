@@ -1,12 +1,15 @@
 """Finds or fetches a recipe's model. It imports no training library, so that a failure is reported at once."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import errors, snapshot_download
 
 from recipes.compile import ADAPTER_CONFIG, CANDIDATE_INPUT, LOADED_SUFFIXES, MODEL_CONFIG
 from recipes.definition import Model
+from recipes.memory import NO_FP8, is_fp8
 from runs.protocol.text import digest_of
 from training.workspace import JobFailure, input_folder, sha256_of
 
@@ -27,6 +30,10 @@ def download_model(model: Model, token: str | None = None) -> Path:
         raise JobFailure(f"{model.id} holds an adapter, and not a whole model.")
     if not ((folder / MODEL_CONFIG).is_file() and any(folder.glob("*.safetensors"))):
         raise JobFailure(f"{model.id} must hold config.json and safetensors weights. Other formats can hold code.")
+    # Loading gives the better message about a damaged file.
+    with suppress(ValueError, AttributeError):
+        if is_fp8(json.loads((folder / MODEL_CONFIG).read_bytes())):
+            raise JobFailure(f"{model.id} {NO_FP8}")
     return folder
 
 

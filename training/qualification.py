@@ -3,18 +3,28 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import count, groupby
+from random import Random
 from statistics import fmean
 
+import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
 from environments.check import Finding, check_environment, learnable
+from environments.episodes import Judgement, Task
 from recipes.compile import QualificationCheck
 from recipes.definition import round_limit
+from recipes.memory import longest_sequence
+from runs.protocol.vocabulary import Outcome
 from training.adapters import lora_config, weights_under
 from training.policy import load_model
-from training.rollouts import Rollout
+from training.rollouts import Rollout, Row
 from training.session import Session
+from training.sharding import open_trainer
+from training.trainer import RolloutTrainer
+from training.workspace import SCRATCH, JobFailure
 
 # Rounding in bfloat16 stays well under this. A sampler on other weights or another temperature does not.
 MAX_LOGPROB_GAP = 0.15
@@ -25,7 +35,7 @@ LEAST_CONTINUED_TOKENS = 1024
 def qualification_checks(session: Session, history: list[dict[str, float]]) -> list[QualificationCheck]:
     checks = [_model(session), *_environment(session), _graded(session), _room(session)]
     if session.request.trains:
-        checks += [_learnable(session), _update(session), _agreement(history)]
+        checks += [_learnable(session), _update(session), _agreement(history), _longest(session)]
     return checks
 
 
@@ -141,6 +151,47 @@ def _update(session: Session) -> QualificationCheck:
     blocking = not (made_up and change == 0)
     name = f"An update changes the {what}"
     return QualificationCheck(name=name, passed=0 < change < math.inf, detail=detail, blocking=blocking)
+
+
+def _longest(session: Session) -> QualificationCheck:
+    """The run's own replies may all have been short. This comes last, since full fine-tuning changes the model."""
+    policy, recipe = session.policy, session.recipe
+    rows = [row for group in session.groups for rollout in group for row in rollout.rows]
+    openings = [len(row.prompt_ids) for row in rows]
+    responses = [len(list(run)) for row in rows for sampled, run in groupby(row.loss_mask) if not sampled]
+    tokens = longest_sequence(recipe, policy.context, max(openings, default=1), max(responses, default=0))
+    row_of = partial(random_row, Random(0), len(policy.tokenizer), 1)
+
+    def collect(model: object, step: int) -> list[Rollout]:
+        # The first step makes the optimizer's state.
+        return made_up_rollouts([row_of(1), row_of(1 if step == 1 else max(tokens - 1, 1))])
+
+    settings = recipe.trainer.model_copy(update={"prompts_per_step": 1, "samples_per_prompt": 2})
+    options = {"steps": 2, "collect": collect, "seed": 0, "folder": session.workspace.outputs / SCRATCH / "longest"}
+    trainer = open_trainer(RolloutTrainer, policy, recipe.model_copy(update={"trainer": settings}), **options)
+    trainer.args.save_strategy = "no"
+    try:
+        trainer.train()
+    except torch.OutOfMemoryError:
+        remedy = "Lower prompt.max_new_tokens or prompt.max_episode_tokens, or give the recipe more GPUs."
+        raise JobFailure(f"The GPU ran out of memory on the longest sequence, of {tokens:,} tokens. {remedy}") from None
+    trainer.release()
+    detail = f"An update ran on {tokens:,} tokens: every turn and reply at its limit, after the longest prompt seen."
+    return QualificationCheck(name="The longest sequence fits", passed=True, detail=detail)
+
+
+def random_row(chance: Random, vocabulary: int, prompt_tokens: int, reply_tokens: int) -> Row:
+    # Special tokens lie at either end of a vocabulary.
+    prompt, reply = (
+        chance.choices(range(vocabulary // 4, vocabulary // 2), k=n) for n in (prompt_tokens, reply_tokens)
+    )
+    return Row(prompt, reply, [1] * reply_tokens, [0.0] * reply_tokens)
+
+
+def made_up_rollouts(rows: list[Row]) -> list[Rollout]:
+    """One group, in which every other attempt is rewarded."""
+    judgements = (Judgement(Outcome.SCORED, number % 2, None, "") for number in count())
+    return [Rollout(Task("", ""), 0, next(judgements), [row], [], None) for row in rows]
 
 
 def _agreement(history: list[dict[str, float]]) -> QualificationCheck:

@@ -91,6 +91,10 @@ class Client:
     def launch(self, body: Mapping[str, Any], *, idempotency_key: str | None = None) -> Json:
         return self.post("runs/", body, idempotency_key=idempotency_key)
 
+    def preview(self, body: Mapping[str, Any]) -> Json:
+        """What a launch would cost, whether it fits a worker's memory, and what stands in its way."""
+        return self.post("runs/preview/", body)
+
     def run(self, run_id: str) -> Json:
         return self.get(f"runs/{run_id}/")
 

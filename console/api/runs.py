@@ -201,11 +201,21 @@ class DetectableEffectSerializer(serializers.Serializer):
     assumption = serializers.CharField()
 
 
+class MemorySerializer(serializers.Serializer):
+    summary = serializers.CharField()
+    fits = serializers.BooleanField(allow_null=True, help_text="By an estimate. Null when it is not known.")
+    needed_bytes = serializers.IntegerField(allow_null=True, help_text="On the fullest GPU, or on a CPU worker.")
+    available_bytes = serializers.IntegerField(allow_null=True)
+    longest_sequence = serializers.IntegerField(allow_null=True, help_text="In tokens.")
+    remedies = serializers.ListField(child=serializers.CharField(), help_text="Each would make it fit.")
+
+
 class PreviewSerializer(serializers.Serializer):
     blockers = FieldProblemSerializer(many=True)
     notes = serializers.ListField(child=serializers.CharField())
     estimate = EstimateSerializer(allow_null=True)
     detectable_effect = DetectableEffectSerializer(allow_null=True)
+    memory = MemorySerializer(allow_null=True, help_text="Null for a command or an external run.")
     reserves = MoneyField(allow_null=True)
     waiting_for = serializers.CharField(allow_null=True)
 

@@ -222,6 +222,8 @@ def _training_problems(recipe: Recipe, model: ChosenModel) -> Iterator[Refused]:
     if recipe.trainer.lora_rank < model.least_rank:
         sentence = f"The adapter to continue has rank {model.least_rank}, so the rank cannot be lower."
         yield Refused(sentence, "trainer.lora_rank")
+    if (recipe.runtime.sampling_gpus or 0) >= recipe.runtime.gpus:
+        yield Refused(f"That leaves none of the recipe's {recipe.runtime.gpus} for training.", "runtime.sampling_gpus")
     if recipe.warm_start and not recipe.trainable:
         yield Refused("This recipe is for evaluation only, so it takes no warm start.", "warm_start.source")
     if recipe.warm_start and model.adapter:

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from recipes.plans import plan_launch
 from recipes.plans.plan import Estimate, Plan
+from recipes.queries.memory import MemoryReview, review_memory
 from recipes.requests import parse_launch
 from runs.evidence.looks import detectable_effect, level_at
 from runs.evidence.mix import count_tests
@@ -47,6 +48,7 @@ class Preview:
     # What the launch would reserve, over all its runs.
     reserves: Decimal | None = None
     waiting_for: str | None = None
+    memory: MemoryReview | None = None
 
 
 def preview(member: Membership, body: object, changed_share: float = CHANGED_SHARE) -> Preview:
@@ -58,7 +60,7 @@ def preview(member: Membership, body: object, changed_share: float = CHANGED_SHA
     problems = [*plan.problems, *blockers(member, plan.runs)]
     if not member.can_launch:
         problems.append(Forbidden("A viewer can plan a run, but not launch it."))
-    first = plan.runs[0]
+    first, jobs = plan.runs[0], [each.job for each in plan.managed if not each.is_qualification]
     limits = [run.spending_limit for run in plan.runs if run.spending_limit]
     return Preview(
         blockers=problems,
@@ -67,6 +69,7 @@ def preview(member: Membership, body: object, changed_share: float = CHANGED_SHA
         detectable_effect=_effect(member, plan, changed_share),
         reserves=sum(limits, Decimal(0)) if limits else None,
         waiting_for=waiting_for(first) if first.spec and not (problems or first.waits_for_id) else None,
+        memory=review_memory(jobs) if jobs else None,
     )
 
 

@@ -19,6 +19,8 @@ def test_a_file_is_saved_exported_and_swept(offline, live_server, transactional_
         run = shell.json(command, "sums", "--max-new-tokens", "2000", "--spending-limit", "1")
         assert run["config"]["max_new_tokens"] == 2000
 
+    review = shell.heldout("launch", "sums", "--review", "--spending-limit", "1").stdout
+    assert review.startswith("About ") and "no worker that could run it has reported its memory" in review
     assert "ambiguous" in shell.heldout("launch", "sums", "--set", "kl_coefficient=0,1", status=2).stderr
     values = ["--set", "learning_rate=1e-4,3e-4", "--set", "lora_rank=8,16"]
     run = shell.json("launch", "sums", *values, "--spending-limit", "10")

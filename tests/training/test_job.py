@@ -135,6 +135,7 @@ def test_a_lax_grader_blocks_a_recipe_and_a_want_of_contrast_only_warns(tmp_path
     assert checks["Empty and junk answers fail"] == "failed"
     assert checks["The base model has something to learn"] == "warning"
     assert checks["An update changes the adapter"] == checks["Sampler and trainer agree"] == "passed"
+    assert checks["The longest sequence fits"] == "passed"
     # The rewards that tested the update are not reported as the attempts' own.
     assert {event.reward for event in done.attempts("training")} == {1}
 

@@ -54,6 +54,7 @@ def register(commands: Commands) -> None:
         help="an open trainer setting; several values, as in learning_rate=1e-4,3e-4, make a sweep",
     )
     parser.add_argument("--validation-tasks", metavar="N", type=int, help="on which a sweep chooses its winner")
+    parser.add_argument("--review", action="store_true", help="show its cost and whether it fits, and launch nothing")
     add_following(parser)
     parser.set_defaults(mode="train_and_compare")
 
@@ -99,7 +100,17 @@ def launch(args: argparse.Namespace) -> int:
     if overrides := getattr(args, "overrides", None):
         body["settings"]["overrides"] = _overrides(client, args.recipe, overrides)
     body["controls"] = given(args, "seeds", "random_rewards")
+    if getattr(args, "review", False):
+        return _review(client.preview(body), args)
     return started(client, client.launch(body, idempotency_key=args.idempotency_key), args)
+
+
+def _review(review: Json, args: argparse.Namespace) -> int:
+    memory, estimate = review["memory"] or {}, review["estimate"]
+    cost = f"About {estimate['seconds'] / 60:,.1f} minutes and ${estimate['cost']}." if estimate else None
+    blockers = [f"Blocked: {blocker['message']}" for blocker in review["blockers"]]
+    print_result(args, review, *filter(None, (cost, memory.get("summary"), *review["notes"], *blockers)))
+    return Exit.REFUSED if blockers or memory.get("fits") is False else Exit.OK
 
 
 def _overrides(client: Client, recipe_id: str, pairs: list[tuple[str, str]]) -> dict[str, list[Any]]:
