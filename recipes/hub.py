@@ -109,6 +109,18 @@ def facts_of(model: Model, team_id: UUID | str | None, stored: Sequence[StoredFi
         return ModelFacts(model.id)
 
 
+def adapter_config(model: Model, team_id: UUID, stored: Sequence[StoredFile]) -> dict[str, Any] | None:
+    """None for a whole model, and for a folder that only a worker has."""
+    if model.folder and model.folder not in settings.INPUT_FOLDERS:
+        return None
+    token = team_token(Team.objects.get(pk=team_id)) if model.gated else None
+    try:
+        content = _read(model, token, stored, ADAPTER_CONFIG)
+        return dict(json.loads(content)) if content else None
+    except Exception as error:  # As in `facts_of`.
+        raise Refused(f"The {ADAPTER_CONFIG} of {model.id} could not be read ({type(error).__name__}).") from None
+
+
 def _parameters(configuration: dict[str, Any]) -> int | None:
     """Roughly, and as if it had one expert."""
     names = ("hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")

@@ -28,7 +28,7 @@ from heldout.cli.following import UNKNOWN, follow, started, state_of
 from heldout.errors import ApiError, HeldoutError
 
 CANDIDATE_OPTIONS = ("base", "environment", "system", "attempts", "temperature")
-CHECKPOINT_SOURCES = "a folder here, run:ID[/PATH], folder:NAME, or OWNER/NAME[@REVISION] on the hub"
+CHECKPOINT_SOURCES = "a folder here, run:ID[/PATH], folder:NAME, endpoint:NAME, or OWNER/NAME[@REVISION] on the hub"
 # What a worker loads. An optimizer's state is larger than the weights, and is of no use to it.
 LOADED_SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
 SKIPPED_PREFIXES = (".", "optimizer", "trainer_state")
@@ -166,8 +166,8 @@ def evaluate(args: argparse.Namespace) -> int:
 
 def _source(client: Client, place: str) -> Json | Path:
     kind, colon, rest = place.partition(":")
-    if colon and kind == "folder":
-        return {"folder": rest}
+    if colon and kind in ("folder", "endpoint"):
+        return {kind: rest}
     if colon and kind == "run":
         reference, _, path = rest.partition("/")
         return {"run": find_run(client, reference)["id"], "path": path or None}
