@@ -123,12 +123,15 @@ def imported_paths(path: str, source: bytes, top: str) -> Iterator[str]:
 
 
 def processes_with(variable: str, value: str) -> list[int]:
-    entry, found = f"{variable}={value}".encode(), []
-    for path in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if entry in (path / "environ").read_bytes().split(b"\0"):
-                found.append(int(path.name))
-    return found
+    pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
+    return [pid for pid in pids if has_variable(pid, variable, value)]
+
+
+def has_variable(pid: int, variable: str, value: str) -> bool:
+    try:
+        return f"{variable}={value}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    except OSError:
+        return False
 
 
 class OpenFiles:
@@ -145,7 +148,7 @@ class OpenFiles:
     def refresh(self) -> None:
         # A job's death closes its files without finishing them.
         if pids := processes_with(*self._mark):
-            self._before, self._now = self._now, {file for pid in pids for file in _written_by(pid)}
+            self._before, self._now = self._now, {file for pid in pids for file in written_by(pid)}
 
     def is_open(self, status: os.stat_result) -> bool:
         return (status.st_dev, status.st_ino) in self._now
@@ -155,7 +158,7 @@ class OpenFiles:
         return self.is_open(status) or (status.st_dev, status.st_ino) in self._before
 
 
-def _written_by(pid: int) -> Iterator[tuple[int, int]]:
+def written_by(pid: int) -> Iterator[tuple[int, int]]:
     with suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):

@@ -78,7 +78,7 @@ def metrics(values: Mapping[str, Any], step: int | None = None, phase: str | Non
     """Report numbers by name. A value of None is unknown, and is left out."""
     known = {name: number(value) for name, value in values.items() if value is not None}
     if known:
-        emit({"kind": "metric", "values": known, "step": step, "phase": phase})
+        emit({"kind": "metric", "values": known, "step": step, "phase": phase, "wall_time": time.time()})
 
 
 def fail(sentence: str) -> None:

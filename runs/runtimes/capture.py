@@ -7,13 +7,20 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
 
 from heldout.capture.lines import FileSplitter, StreamSplitter
 from heldout.capture.log import Log
+from heldout.capture.monitor import Monitor
+from heldout.capture.system import Processes, SystemMeter
+from heldout.capture.tensorboard import EventFiles, find_event_files
 from heldout.protocol import REMEMBERED_BYTES, REWRITTEN
 from runs.runtimes.files import open_inside
-from runs.runtimes.folder import RunFolder
+from runs.runtimes.folder import Assignment, RunFolder
 from runs.runtimes.masking import Masker
+from runs.runtimes.processes import RUN_VARIABLE
 
 CHUNK_BYTES = 1024 * 1024
 # The longest that a line waits in the events file.
@@ -143,6 +150,24 @@ class EventsFile:
                 os.write(file, b"%020d" % offset)
             finally:
                 os.close(file)
+
+
+def start_monitor(monitor: Monitor, assignment: Assignment, folder: RunFolder, masker: Masker) -> None:
+    """Call just before the job starts. TensorBoard's files that are there by then came with its code."""
+    processes = Processes(RUN_VARIABLE, str(assignment.run_id))
+    monitor.measure(partial(SystemMeter, processes, folder.work, assignment.gpu_ids), folder.events.append_lines)
+    find = partial(find_event_files, (folder.work, folder.home, folder.temporary), follow_links=False)
+    earlier = set(find())
+    monitor.read(tensorboard_files(folder, masker), lambda: set(find()) - earlier, None)
+
+
+def tensorboard_files(folder: RunFolder, masker: Masker) -> EventFiles:
+    def open_file(path: Path) -> BinaryIO | None:
+        return open_inside(folder.root, path.relative_to(folder.root).as_posix())
+
+    return EventFiles(
+        folder.tensorboard_places, lambda lines: folder.events.append_lines(masker.events(lines)), open_file
+    )
 
 
 class _Stream:

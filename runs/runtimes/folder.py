@@ -117,6 +117,7 @@ class RunFolder:
         self.log = Spool(root / "log")
         self.events = Spool(root / "events")
         self.events_file_offset = root / "events-offset"
+        self.tensorboard_places = root / "tensorboard.json"
         self.provenance = root / "provenance.json"
         # Holds the `StopReason`, from the moment that SIGTERM is sent for one.
         self.stopping = root / "stopping"

@@ -18,10 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from heldout.capture.log import MEBIBYTE, Log
+from heldout.capture.monitor import Monitor
 from runs.protocol.spec import KILL_MARGIN_SECONDS
 from runs.protocol.vocabulary import LIMIT_REASONS, StopReason
 from runs.runtimes import processes
-from runs.runtimes.capture import Capture
+from runs.runtimes.capture import Capture, start_monitor
 from runs.runtimes.code import place_client, place_code
 from runs.runtimes.files import SHORTEST_PAUSE, ScanTimer, disk_usage, open_inside
 from runs.runtimes.folder import Assignment, Ending, JobError, Orders, RunFolder, wake, write_whole
@@ -79,6 +80,7 @@ class _Execution:
         self._folder = folder
         self._log = log
         self._on_exit = on_exit
+        self._monitor = Monitor()
         self._cancelled = False
         self._starting = threading.Lock()
         threading.Thread(target=self._run, daemon=True).start()
@@ -93,6 +95,8 @@ class _Execution:
         if self.started:
             self.exited.wait(LAST_OUTPUT_SECONDS)
         self.capture.close()
+        for sentence in self._monitor.close():
+            self._log.note(self.masker.sentence(sentence))
 
     def failure(self) -> str | None:
         """Why a job that ended by itself has failed, if it has."""
@@ -126,6 +130,7 @@ class _Execution:
         code = place_code(assignment, folder, self.job.secrets)
         found = {"code": code, **self.job.prepare(self._log)}
         write_whole(folder.provenance, json.dumps(_provenance(assignment) | found))
+        start_monitor(self._monitor, assignment, folder, self.masker)
 
     def _reported_failure(self) -> str:
         file = open_inside(self._folder.report, self._folder.failure_file.name)

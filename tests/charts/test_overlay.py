@@ -252,3 +252,19 @@ def test_a_live_runs_own_charts_have_the_same_controls(browse, owner):
     assert_accessible(page)
     page.get_by_role("link", name="Overlay other runs").click()
     expect(page.get_by_label("Chart live")).to_be_checked()
+
+
+def test_fifty_runs_and_their_gains_are_drawn(browse, owner):
+    make_available(owner)
+    runs = [managed_run(owner, name=f"trained {tasks}", tasks=tasks) for tasks in (20, 40)]
+    for run, cost in zip(runs, ("0.80", "2.10"), strict=True):
+        Run.objects.filter(pk=run.pk).update(cost=Decimal(cost))
+    runs += [
+        report(external_run(owner), "reward", [math.sin(n + step / 9) + n / 9 for step in range(30)]) for n in range(48)
+    ]
+    page = browse(owner, "/charts/?" + "&".join(f"run={run.id}" for run in runs))
+    expect(page.locator("#picker")).to_contain_text("50 of up to 50")
+    expect(page.get_by_role("checkbox", name="Chart", checked=False)).to_have_count(0)
+    expect(page.locator("figure").filter(has_text="Held-out gain").locator("canvas")).to_be_visible()
+    page.locator("[data-line]").nth(12).hover()
+    screenshot(page, "charts-fifty")

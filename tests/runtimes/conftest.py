@@ -10,6 +10,7 @@ import uuid
 
 import pytest
 
+from heldout.protocol import SYSTEM_SOURCE
 from runs.protocol.spec import RunSpec
 from runs.runtimes import processes
 from runs.runtimes.folder import Assignment, Orders, RunFolder
@@ -49,7 +50,15 @@ class Kept:
 
     @property
     def events(self):
-        return [json.loads(line) for line in _whole(self.folder.events).splitlines()]
+        return self._events(system=False)
+
+    @property
+    def system_events(self):
+        return self._events(system=True)
+
+    def _events(self, system):
+        events = map(json.loads, _whole(self.folder.events).splitlines())
+        return [event for event in events if (event.get("source") == SYSTEM_SOURCE) == system]
 
     @property
     def provenance(self):

@@ -19,7 +19,7 @@ from runs.actions.workers import orders_of, record_ending, record_exit, renew, w
 from runs.models import Run, UnstoredFiles
 from runs.protocol.endpoints import GATEWAY_VARIABLE
 from runs.protocol.vocabulary import RunKind, Status, StopReason
-from runs.runtimes.capture import EventsFile
+from runs.runtimes.capture import EventsFile, tensorboard_files
 from runs.runtimes.folder import Assignment, Ending, JobError, RunFolder
 from runs.runtimes.masking import Masker
 from teams.actions.secrets import reveal
@@ -197,7 +197,9 @@ class Supervisor:
         if ending.lost:
             # A keeper that died may have left lines unread. Without the secrets they could not be masked.
             with suppress(Refused):
-                EventsFile(self._folder, Masker(_secrets_of(self._assignment).values())).drain()
+                masker = Masker(_secrets_of(self._assignment).values())
+                EventsFile(self._folder, masker).drain()
+                tensorboard_files(self._folder, masker).read()
         self._spools.deliver(last=True)
         self._folder.regain_access()
         self._outputs.collect(succeeded=not (ending.lost or ending.failure or ending.stopped))

@@ -22,10 +22,17 @@ class Spool:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._appending = threading.Lock()
 
     def append(self, data: bytes) -> None:
         """Waits while the disk is full: the job then blocks on its pipe, and nothing is dropped."""
-        rest = memoryview(data)
+        with self._appending:
+            self._append(memoryview(data))
+
+    def append_lines(self, lines: list[bytes]) -> None:
+        self.append(b"".join(line + b"\n" for line in lines))
+
+    def _append(self, rest: memoryview) -> None:
         segment = self._segment_to_write()
         while rest:
             try:

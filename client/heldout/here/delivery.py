@@ -14,6 +14,7 @@ from heldout.errors import HeldoutError
 from heldout.here.feeds import EventFeed, FileFeed, LogFeed
 from heldout.here.folder import SpoolFolder, try_lock
 from heldout.here.job import marked
+from heldout.here.monitoring import event_files
 from heldout.here.outputs import Outputs, any_failed
 
 # Locks do not reach other hosts on every file system, so there the age of the wrapper's heartbeat file decides.
@@ -77,6 +78,9 @@ class Delivery:
         return run
 
     def _send_the_rest(self, client: Client) -> None:
+        if not self.folder.read("ending"):
+            # The wrapper died, and the job may have gone on writing.
+            event_files(self.folder).read()
         while self.send_some(client, final=True):
             pass
 

@@ -5,6 +5,7 @@ A job's processes are its process group and, on Linux, any that left the group b
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import select
@@ -22,6 +23,7 @@ from heldout.capture.lines import StreamSplitter
 from heldout.capture.log import Log
 from heldout.files import processes_with
 from heldout.here.folder import SpoolFolder
+from heldout.here.monitoring import monitoring
 
 MARK = "HELDOUT_JOB"
 
@@ -53,7 +55,7 @@ class Job:
 
     def run(self, command: list[str], variables: dict[str, str], stdout: int) -> None:
         environment = _environment(self._folder) | variables
-        with _catching_signals(self._signals.append):
+        with _catching_signals(self._signals.append), monitoring(self._folder, environment, MARK, self._recorder.log):
             try:
                 process = subprocess.Popen(
                     command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
@@ -188,7 +190,7 @@ class _Recorder:
         with self._lock:
             try:
                 if events:
-                    self._events.append(b"".join(event + b"\n" for event in events))
+                    self._events.append_lines([_dated(event) for event in events])
                 self.log.write(self._labelled(text))
             except OSError as error:
                 # The job's hours are worth more than its record, so it goes on.
@@ -200,6 +202,15 @@ class _Recorder:
         labelled = self._label * (not self._mid_line) + re.sub(rb"\n(?!\Z)", b"\n" + self._label, text)
         self._mid_line = not text.endswith(b"\n")
         return labelled
+
+
+def _dated(event: bytes) -> bytes:
+    """The console would date a metric by its arrival, which for a spooled job can be days later."""
+    if b'"metric"' in event and b'"wall_time"' not in event:
+        with suppress(ValueError, RecursionError, AttributeError):
+            if json.loads(event).get("kind") == "metric":
+                return event.rstrip()[:-1] + b', "wall_time": %.3f}' % time.time()
+    return event
 
 
 def _echo(descriptor: int, text: bytes) -> None:
