@@ -144,6 +144,20 @@ def test_completion_is_not_improvement(shell, stack):
     assert shell.json("show", run_id, "-f")["comparison"]["verdict"] != "improved"
 
 
+def test_a_regression_in_one_environment_fails_the_gate(shell, stack):
+    rates = {"maths": (300, 0.2, 0.6), "instructions": (50, 0.8, 0.2)}
+    events = [
+        completion(phase, f"gate-{task}", "passed" if task < rate * tasks else "failed", environment=name)
+        for name, (tasks, *sides) in rates.items()
+        for phase, rate in zip(("baseline", "evaluation"), sides, strict=True)
+        for task in range(tasks)
+    ]
+    run_id = external(stack, events)
+    finish(stack, run_id)
+    shown = shell.heldout("show", run_id, "--fail-unless-improved", status=3).stdout
+    assert "instructions: regressed, 0.8 to 0.2 on 50 tasks" in shown and "maths: improved" in shown
+
+
 def test_ls_filters_and_keeps_text_as_text(shell, stack, tmp_path):
     ids = [external(stack, name=f"{ESCAPES}\nrun {n}", tags=[tmp_path.name]) for n in range(3)]
     finish(stack, ids[0], "failed", reason=ESCAPES)
