@@ -21,6 +21,7 @@ from benchmarks.training.work import ADAPTER
 from recipes.compile import JobRequest
 from training import job, loop, phases
 from training.hardware import Hardware
+from training.launch import Place
 from training.session import Session
 
 Figures = dict[str, Any]
@@ -84,7 +85,7 @@ def measure(request: JobRequest, stock_rows: int | None = None) -> Figures:
         patched.enter_context(patch.object(sys, "path", [*sys.path, str(site)]))
         variables = {"HELDOUT_RUN_ID": "benchmark", "HELDOUT_EVENTS": str(Path("events").resolve())}
         patched.enter_context(patch.dict(os.environ, variables))
-        job.run_job(request)
+        job.run_job(request, Place())
     return figures
 
 
