@@ -12,6 +12,7 @@ from pprint import pformat
 from django.utils.text import Truncator
 from pydantic import BaseModel
 
+from recipes.chat_format import NEXT_TURN, PLAIN_TEMPLATE, without_system_turns
 from recipes.definition import Recipe
 from recipes.queries.trained import Trained
 from recipes.runtime import VLLM_LORA_RANKS
@@ -44,11 +45,15 @@ def snippets_of(trained: Trained) -> Snippets:
     adapter = f"heldout-{run_id[:8]}/{trained.folder}"
     system = [{"role": "system", "content": recipe.prompt.system}] if recipe.prompt.system else []
     messages = [*system, {"role": "user", "content": trained.question or "Your question"}]
+    chat_format = trained.manifest.provenance.get("chat_format")
+    if chat_format == "own, with no system turn":
+        messages = without_system_turns(messages)
+    is_plain = chat_format == "plain"
     return Snippets(
         pull=f"heldout pull {run_id} --model",
-        peft=_peft(recipe, adapter, messages),
-        vllm_serve=_vllm_serve(recipe, adapter),
-        vllm_request=_vllm_request(recipe, messages),
+        peft=_peft(recipe, adapter, messages, is_plain),
+        vllm_serve=_vllm_serve(recipe, adapter, is_plain),
+        vllm_request=_vllm_request(recipe, messages, is_plain),
     )
 
 
@@ -74,21 +79,23 @@ tokenizer = AutoTokenizer.from_pretrained(base, revision=revision)
 model = PeftModel.from_pretrained(model, {folder!r})"""
 
 
-def _peft(recipe: Recipe, adapter: str, messages: list[dict[str, str]]) -> str:
+def _peft(recipe: Recipe, adapter: str, messages: list[dict[str, str]], is_plain: bool) -> str:
     options = f", **{recipe.prompt.template_options!r}" if recipe.prompt.template_options else ""
     listed = "".join(f"    {pformat(message, width=10**6, sort_dicts=False)},\n" for message in messages)
+    template = f"\ntokenizer.chat_template = {PLAIN_TEMPLATE!r}" * is_plain
+    stop = f", stop_strings={NEXT_TURN!r}, tokenizer=tokenizer" * is_plain
     return f"""\
-{_loading(recipe, adapter)}
+{_loading(recipe, adapter)}{template}
 
 messages = [
 {listed}]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors='pt'{options})
-greedy = dict(do_sample=False, repetition_penalty=1.0)
+greedy = dict(do_sample=False, repetition_penalty=1.0{stop})
 output = model.generate(**inputs, max_new_tokens={recipe.prompt.max_new_tokens}, **greedy)
 print(tokenizer.decode(output[0, inputs['input_ids'].size(1):], skip_special_tokens=True))"""
 
 
-def _vllm_serve(recipe: Recipe, adapter: str) -> str:
+def _vllm_serve(recipe: Recipe, adapter: str, is_plain: bool) -> str:
     rank = next((rank for rank in VLLM_LORA_RANKS if rank >= recipe.trainer.lora_rank), VLLM_LORA_RANKS[-1])
     revision = ["--revision", recipe.model.revision] if recipe.model.revision else []
     with_adapter = [
@@ -98,13 +105,16 @@ def _vllm_serve(recipe: Recipe, adapter: str) -> str:
     whole = [["vllm", "serve", adapter, "--served-model-name", SERVED_AS]]
     return _command(
         *(whole if recipe.trainer.method == "full" else with_adapter),
+        *[["--chat-template", PLAIN_TEMPLATE]] * is_plain,
         # The model's own suggestions for sampling played no part in its score.
         ["--generation-config", "vllm", "--host", "127.0.0.1", "--port", str(PORT)],
     )
 
 
-def _vllm_request(recipe: Recipe, messages: list[dict[str, str]]) -> str:
+def _vllm_request(recipe: Recipe, messages: list[dict[str, str]], is_plain: bool) -> str:
     body = {"model": SERVED_AS, "messages": messages, "temperature": 0, "max_tokens": recipe.prompt.max_new_tokens}
+    if is_plain:
+        body["stop"] = NEXT_TURN
     if recipe.prompt.template_options:
         body["chat_template_kwargs"] = recipe.prompt.template_options
     return _command(

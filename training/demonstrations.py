@@ -59,7 +59,8 @@ def rows_of(chat: Chat, example: Example) -> list[Row]:
         if not rows or example.harness:
             _continue_with(rows, chat.prompt_ids(messages[:turn], tools))
         else:
-            rows[-1].add_given(chat.bridge_ids(rows[-1].completion_ids[-1], messages[previous + 1 : turn]))
+            calls = messages[previous].get("tool_calls") or ()
+            rows[-1].add_given(chat.bridge_ids(rows[-1].completion_ids, messages[previous + 1 : turn], calls))
         reply = chat.reply_ids(messages[turn])
         rows[-1].completion_ids += reply
         rows[-1].loss_mask += [1] * len(reply)

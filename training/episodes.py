@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from environments.graders.grade import with_system_prompt
 from environments.host.client import HostedEnvironment, HostedEpisode
 from recipes.definition import DEFAULT_TURNS, Prompt
 from runs.protocol.vocabulary import Outcome
-from training.chat import Chat
+from training.chat import Chat, Json
 from training.rollouts import Group, Rollout, Row
 from training.samplers.base import Decoding
 from training.workers import RolloutWorkers
@@ -66,7 +66,7 @@ class TokenPolicy:
         return min(self.prompt.max_episode_tokens or self.model_context, self.model_context)
 
     def decoding(self, group: Group) -> Decoding:
-        return Decoding(self.prompt.max_new_tokens, group.temperature, self.stop_ids, group.top_p)
+        return Decoding(self.prompt.max_new_tokens, group.temperature, self.stop_ids, group.top_p, self.chat.stop_text)
 
     def conversation(self, messages: list[Message], tools: list[Tool], group: Group) -> Conversation:
         return _TokenConversation(self, self.decoding(group), tools, Row(self.chat.prompt_ids(messages, tools)))
@@ -79,6 +79,7 @@ class _TokenConversation:
     tools: list[Tool]
     row: Row
     versions: list[int] = field(default_factory=list)
+    calls: Sequence[Json] = ()
 
     @property
     def no_room(self) -> str | None:
@@ -91,10 +92,11 @@ class _TokenConversation:
         self.row.add_sampled(said)
         self.versions.append(said.version)
         message = self.policy.chat.read(prompt, said.token_ids, self.tools)
-        return Reply(message["content"], said.finish_reason == "length", message.get("tool_calls", []), said.token_ids)
+        self.calls = calls = message.get("tool_calls", [])
+        return Reply(message["content"], said.finish_reason == "length", calls, said.token_ids)
 
     def hear(self, messages: list[Message]) -> None:
-        self.row.add_given(self.policy.chat.bridge_ids(self.row.completion_ids[-1], messages))
+        self.row.add_given(self.policy.chat.bridge_ids(self.row.completion_ids, messages, self.calls))
 
     def add_to(self, rollout: Rollout) -> Rollout:
         if not self.versions or rollout.judgement.outcome is Outcome.ERROR:

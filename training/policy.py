@@ -1,6 +1,7 @@
 """The model under training."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
+from recipes.chat_format import PLAIN_TEMPLATE
+from training.chat import end_of_turn_id
 from training.hardware import Hardware
 from training.merge import QLORA
 from training.workspace import JobFailure
@@ -33,12 +36,12 @@ class Policy:
     tokenizer: PreTrainedTokenizerBase
     hardware: Hardware
 
-    @property
+    @cached_property
     def stop_ids(self) -> frozenset[int]:
         declared = (self.model.generation_config, self.model.config, self.tokenizer)
         values = [getattr(each, "eos_token_id", None) for each in declared]
         tokens = [token for value in values for token in (value if isinstance(value, list) else [value])]
-        return frozenset(token for token in tokens if token is not None)
+        return frozenset(token for token in (*tokens, end_of_turn_id(self.tokenizer)) if token is not None)
 
     @property
     def context(self) -> int:
@@ -68,8 +71,7 @@ def load_policy(folder: Path, hardware: Hardware, method: str = "lora", on_host:
     except (OSError, ValueError, SafetensorError) as error:
         cause = "It needs code of its own, which Heldout never runs" if "trust_remote_code" in str(error) else error
         raise JobFailure(f"The model could not be loaded. {str(cause).splitlines()[0][:300].rstrip('.')}.") from error
-    if not tokenizer.chat_template:
-        raise JobFailure("The model has no chat template. Choose an instruction-tuned one.")
+    tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
     return Policy(folder, model if on_host else model.to(hardware.device), tokenizer, hardware)
 
 

@@ -129,7 +129,7 @@ class Session:
         return TokenPolicy(chat, self.workers, self.policy.stop_ids, min(self.policy.context, self.sampler.context))
 
     def decoding(self, temperature: float) -> Decoding:
-        return Decoding(self.recipe.prompt.max_new_tokens, temperature, self.policy.stop_ids)
+        return Decoding(self.recipe.prompt.max_new_tokens, temperature, self.policy.stop_ids, 1, self.chat.stop_text)
 
     def reporter(self, phase: Phase) -> PhaseReporter:
         return PhaseReporter(phase, self.settings.traces, replay_for(self.tasks.environment, self.workers.finish))
@@ -157,4 +157,5 @@ class Session:
                 "training": task_set_digest(self.tasks.training) if trains else None,
             },
             "sampler": self.sampler.name,
+            "chat_format": self.chat.format,
         }

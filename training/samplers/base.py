@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -36,16 +36,31 @@ class Completion:
 
 
 @dataclass(frozen=True)
+class StopText:
+    """Ends a reply once it has been written, in whatever tokens."""
+
+    text: str
+    decode: Callable[[Sequence[int]], str]
+
+    def ends(self, token_ids: Sequence[int]) -> bool:
+        return self.text in self.decode(token_ids[-len(self.text) :])
+
+
+@dataclass(frozen=True)
 class Decoding:
     max_new_tokens: int
     # 0 is greedy. Only this and `top_p` shape the distribution, whatever the model suggests.
     temperature: float
-    # Every end-of-turn token that the model declares.
+    # Every end-of-turn token that the model or its template declares.
     stop_ids: frozenset[int]
     top_p: float = 1.0
+    stop_text: StopText | None = None
+
+    def stops(self, token_ids: Sequence[int]) -> bool:
+        return token_ids[-1] in self.stop_ids or bool(self.stop_text and self.stop_text.ends(token_ids))
 
     def completion(self, token_ids: list[int], logprobs: list[float], version: int = 0) -> Completion:
-        return Completion(token_ids, logprobs, "stop" if token_ids[-1] in self.stop_ids else "length", version)
+        return Completion(token_ids, logprobs, "stop" if self.stops(token_ids) else "length", version)
 
 
 @dataclass(eq=False)
@@ -66,7 +81,7 @@ class Request:
     def add(self, token: int, logprob: float) -> None:
         self.token_ids.append(token)
         self.logprobs.append(logprob)
-        if token in self.decoding.stop_ids or not self.tokens_left:
+        if not self.tokens_left or self.decoding.stops(self.token_ids):
             self.finish()
 
     def finish(self) -> None:

@@ -154,6 +154,7 @@ def _body(request: Request, served: _Served) -> dict[str, Any]:
         # Our list decides alone where a turn ends.
         "ignore_eos": True,
         "stop_token_ids": sorted(request.decoding.stop_ids),
+        "stop": [request.decoding.stop_text.text] if request.decoding.stop_text else [],
         "logprobs": 0,
         "return_token_ids": True,
     }
