@@ -74,7 +74,7 @@ def _measure(bench: Bench, count: int, repeats: int) -> Iterator[Result]:
         answers["api"] = bench.api.get("metrics/", params={"run": runs, "name": "reward"}).content
 
     def mlflow() -> None:
-        query = {"run_ids": mlflow_runs, "metric_key": "reward", "max_results": MLFLOW_POINTS}
+        query: dict[str, Any] = {"run_ids": mlflow_runs, "metric_key": "reward", "max_results": MLFLOW_POINTS}
         path = "/ajax-api/2.0/mlflow/metrics/get-history-bulk-interval"
         answers["mlflow"] = bench.mlflow.api.get(path, params=query).content
 

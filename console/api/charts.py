@@ -78,7 +78,9 @@ class Overlay(ApiView):
         named = MetricSeries.objects.filter(run__in=ids, name=name, phase__in=[phase] if phase else _PREFERRED)
         series = {each.run_id: each for each in sorted(named, key=lambda each: -_PREFERRED.index(each.phase))}
         points = thinned_series([each.id for each in series.values()])
-        rows = {each: {"run": each, "name": name, "phase": phase or None, "count": 0, "points": []} for each in ids}
+        rows: dict[UUID, dict[str, Any]] = {
+            each: {"run": each, "name": name, "phase": phase or None, "count": 0, "points": []} for each in ids
+        }
         for run_id, each in series.items():
             rows[run_id] |= {"phase": each.phase or None, "count": each.count, "points": point_rows(points[each.id])}
         return Response({"results": list(rows.values())})

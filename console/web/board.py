@@ -25,7 +25,7 @@ MANY_RUNS = 12
 # In place of a setting's name: runs are grouped if they differ in nothing else.
 ALL_BUT_SEED = "*"
 _LABELS = {"model": "model_label", "environment": "environment_label", "algorithm": "algorithm_label"}
-_PHASES = ["", *Phase]
+_PHASES = list(dict.fromkeys([Phase.TRAINING, "", *Phase]))
 _WHY_ABSENT = {
     Axis.TOKENS: "It takes steps, and a running count in the metric num_tokens.",
     Axis.COST: "Only a run on a priced worker has one.",
@@ -60,7 +60,7 @@ def settings_of(run: Run) -> dict[str, str]:
 
 
 def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for name, value in sorted(values.items()):
         if isinstance(value, dict) and value:
             flat |= flattened(value, f"{prefix}{name}.")
@@ -105,9 +105,9 @@ def board(request: HttpRequest, runs: list[Run], state: ViewState, traces: list[
     for each in shown:
         each.run = by_id[each.run_id]
     charts: dict[tuple[str, str], list[Line]] = defaultdict(list)
-    for line in sorted([*lines_of(shown, most), *derived], key=lambda line: _PHASES.index(line.phase)):
-        if line.name in pinned or line.name in page:
-            charts[line.name, line.phase if traces else ""].append(line)
+    lines = [*lines_of(shown, most), *(line for line in derived if line.name in (*pinned, *page))]
+    for line in sorted(lines, key=lambda line: _PHASES.index(line.phase)):
+        charts[line.name, _chart_phase(line, charts) if traces else ""].append(line)
     panels: dict[str, list[Panel]] = defaultdict(list)
     for (name, phase), plot in plots_of(charts, state.x, state.zoom, most).items():
         panels[name].append(Panel(name, _chart(name, phase, plot, state, traces)))
@@ -135,6 +135,12 @@ def with_address(request: HttpRequest, response: HttpResponse, state: ViewState,
 
 def _attempt_lines(run: Run, state: ViewState) -> list[Line]:
     return attempt_lines(run, timed=state.x in (Axis.TIME, Axis.COST)) if run.last_seq else []
+
+
+def _chart_phase(line: Line, charts: dict[tuple[str, str], list[Line]]) -> str:
+    """A program that names no phase is overlaid on others' training, unless it has a training line of its own."""
+    training = [] if line.phase else charts.get((line.name, Phase.TRAINING), [])
+    return Phase.TRAINING if training and all(each.run != line.run for each in training) else line.phase
 
 
 def _section(name: str) -> str:

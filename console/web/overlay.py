@@ -1,5 +1,6 @@
 """The Charts page, which overlays runs, and its saved views."""
 
+from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
@@ -37,10 +38,10 @@ def charts(request: MemberRequest) -> HttpResponse:
         raise Http404
     missing, state, traces = len(state.run) - len(runs), state.with_runs(runs), traces_of(runs, state.group)
     room = MAX_RUNS - len(runs)
-    matches = filtered(RunFilter({"q": find}, everything)).exclude(pk__in=state.run)
-    matches = list(matches[: room + 1 if find else SHOWN_MATCHES]) if room else []
+    others = filtered(RunFilter({"q": find}, everything)).exclude(pk__in=state.run)
+    matches = list(others[: room + 1 if find else SHOWN_MATCHES]) if room else []
     settings = sorted({*varying_settings(runs)[:MAX_GROUP_CHOICES], state.group} - {"", ALL_BUT_SEED})
-    context = board(request, runs, state, traces) | {
+    context: dict[str, Any] = board(request, runs, state, traces) | {
         "entries": [(trace, RunRow(run)) for run in runs for trace in traces if run in trace.runs],
         "missing": missing,
         "find": find,

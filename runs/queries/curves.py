@@ -104,7 +104,8 @@ def attempt_lines(run: Run, *, timed: bool) -> list[Line]:
         times = {(phase, step): at.timestamp() for phase, step, at in last.annotate(Max("received_at"))}
     lines = []
     for name, figure in OF_ATTEMPTS.items():
-        for phase in Phase:
+        # Held-out scores are for the comparison, which knows whether they stand.
+        for phase in (Phase.TRAINING, Phase.VALIDATION):
             values = [(each.step, getattr(each, figure)) for each in buckets if each.phase == phase]
             known = enumerate(((step, value) for step, value in values if value is not None), 1)
             if rows := [(seq, step, value, times.get((phase, step), nan)) for seq, (step, value) in known]:

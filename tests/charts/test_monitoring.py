@@ -17,7 +17,7 @@ from heldout.capture.tensorboard import EventFiles
 from heldout.protocol import SYSTEM_SOURCE, TENSORBOARD_SOURCE
 from runs.actions.ingest import ingest
 from runs.models import Run
-from tests.client.conftest import offline, shell  # noqa: F401
+from tests.client.conftest import no_console, offline, shell  # noqa: F401
 from tests.pages.reading import address, text_of
 from tests.runtimes.conftest import keep  # noqa: F401
 from tests.support.runs import completion, external_run, queued_run, start

@@ -138,6 +138,8 @@ def test_sections_pins_and_phases(charts, owner):
     last = list(charts(run, pin="val/loss", page=2))
     assert (last[0], last[-2:]) == ("val/loss", ["train/loss", "system/x"])
     assert list(charts(run, q="LOSS")) == ["train/loss", "val/loss"]
+    phased = report(external_run(owner), "reward", [3], phase="training")
+    assert [line["y"] for line in charts(run, phased)["reward · training"]["series"]] == [[1], [3]]
 
 
 def test_gain_against_cost_leaves_out_a_run_with_no_verdict(charts, owner):
