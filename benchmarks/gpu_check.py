@@ -264,7 +264,9 @@ def main(arguments: list[str]) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for name, sizes in shapes.items():
             print(f"{name}, on {hardware}", flush=True)
-            config = Qwen3Config(**common, **dict(zip(SIZES, sizes, strict=True)), tie_word_embeddings=True)
+            config = Qwen3Config(
+                **common, eos_token_id=1, **dict(zip(SIZES, sizes, strict=True)), tie_word_embeddings=True
+            )
             check = Check(Path(scratch, "model"), hardware, config, recipe)
             save_random_model(config, check.folder, hardware)
             longest = 2 * tokens if name == list(shapes)[-1] else None

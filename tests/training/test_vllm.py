@@ -84,6 +84,7 @@ def test_the_choice_and_vllms_version_count_in_the_runtime_digest(install, monke
 
 def test_vllm_and_the_trainer_halve_the_gpu_memory_that_the_weights_leave():
     assert gpu_share(8 * GIBIBYTE, 16 * GIBIBYTE, 24 * GIBIBYTE) == 0.5
+    assert gpu_share(4 * GIBIBYTE, 20 * GIBIBYTE, 24 * GIBIBYTE, most=6 * GIBIBYTE) == 0.25
     with pytest.raises(JobFailure, match=r"own 8\.0 GiB copy .* has 7\.0 GiB free"):
         gpu_share(8 * GIBIBYTE, 7 * GIBIBYTE, 16 * GIBIBYTE)
 

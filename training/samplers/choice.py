@@ -38,7 +38,7 @@ def uses_vllm(device: str) -> bool:
 def open_sampler(policy: Policy, recipe: Recipe, outputs: Path) -> Sampler:
     """Call it before PEFT wraps the model, and close what it returns."""
     if uses_vllm(policy.hardware.device):
-        return VllmSampler(policy, recipe.trainer, outputs / SCRATCH / "vllm")
+        return VllmSampler(policy, recipe, outputs / SCRATCH / "vllm")
     if policy.hardware.device == "cpu" and is_written_out(policy.model.config):
         return TreeSampler(policy.model, policy.context)
     return GenerateSampler(policy.model, policy.context)

@@ -16,7 +16,8 @@ import torch
 from packaging.version import Version
 from peft import PeftModel
 
-from recipes.definition import Trainer
+from recipes.definition import Recipe, Trainer
+from recipes.memory import Machine, Shape, Workload, longest_sequence
 from recipes.runtime import VLLM_LORA_RANKS, vllm_python, vllm_version
 from training.policy import Policy
 from training.samplers.base import Request, Sampler, Weights
@@ -51,10 +52,10 @@ class VllmSampler(Sampler):
 
     name = "vllm"
 
-    def __init__(self, policy: Policy, settings: Trainer, folder: Path) -> None:
+    def __init__(self, policy: Policy, recipe: Recipe, folder: Path) -> None:
         """Weights are written in `folder`."""
         self._folder, self._policy, self._labels = folder.absolute(), policy, count(1)
-        arguments, model = server_arguments(policy, settings), policy.folder
+        settings, arguments, model = recipe.trainer, server_arguments(policy, recipe), policy.folder
         if settings.method != "lora":
             # vLLM reads no 4-bit weights, and only warns if those that it reloads have other names than its first.
             save_whole(policy, model := self._folder / BASE)
@@ -160,8 +161,8 @@ def _body(request: Request, served: _Served) -> dict[str, Any]:
     }
 
 
-def server_arguments(policy: Policy, settings: Trainer) -> list[str]:
-    hardware = policy.hardware
+def server_arguments(policy: Policy, recipe: Recipe) -> list[str]:
+    hardware, settings = policy.hardware, recipe.trainer
     # Its LoRA kernels refuse float32, which is what a GPU without bfloat16 trains in.
     halved = hardware.device == "cuda" and hardware.dtype == torch.float32
     arguments = [
@@ -180,14 +181,21 @@ def server_arguments(policy: Policy, settings: Trainer) -> list[str]:
     if hardware.device != "cuda":
         return [*arguments, "--enforce-eager"]
     if not (gpus := len(hardware.sampling_gpus)):
-        share = gpu_share(2 * policy.model.num_parameters(), *torch.cuda.mem_get_info())
+        free, total = torch.cuda.mem_get_info()
+        share = gpu_share(2 * policy.model.num_parameters(), free, total, _planned_room(policy, recipe, total))
         return [*arguments, f"--gpu-memory-utilization={share:.3f}"]
-    if (heads := policy.model.config.get_text_config().num_attention_heads) % gpus:
-        raise JobFailure(
-            f"vLLM cannot divide the model's {heads} attention heads among {gpus} GPUs. "
-            f"Give it {math.gcd(heads, gpus)} for sampling."
-        )
-    return [*arguments, f"--tensor-parallel-size={gpus}", f"--gpu-memory-utilization={WHOLE_GPU}"]
+    if (used := math.gcd(policy.model.config.get_text_config().num_attention_heads, gpus)) < gpus:
+        logger.info("vLLM can divide the attention heads among only %d of its GPUs. Set runtime.sampling_gpus.", used)
+    return [*arguments, f"--tensor-parallel-size={used}", f"--gpu-memory-utilization={WHOLE_GPU}"]
+
+
+def _planned_room(policy: Policy, recipe: Recipe, total: int) -> float:
+    """What the memory plan leaves for vLLM on the trainer's GPU, and no less than vLLM needs."""
+    if (shape := Shape.of(policy.model.config.to_dict())) is None:
+        return math.inf
+    work = Workload(shape, recipe, longest_sequence(recipe, policy.context))
+    machine = Machine(total, True, True, policy.hardware.dtype.itemsize)
+    return max(total - work.trainer_bytes(machine, policy.hardware.processes), work.sampler_bytes(machine))
 
 
 def _lora_arguments(policy: Policy, settings: Trainer) -> list[str]:
@@ -202,15 +210,15 @@ def _lora_arguments(policy: Policy, settings: Trainer) -> list[str]:
     ]
 
 
-def gpu_share(weights: int, free: int, total: int) -> float:
-    """Room for vLLM's copy of the weights, and half of what is then left. The trainer's copy is already loaded."""
+def gpu_share(weights: int, free: int, total: int, most: float = math.inf) -> float:
+    """Room for vLLM's copy of the weights, and up to half of what is then left. The trainer's is already loaded."""
     spare = free - weights
     if spare < 2 * GIBIBYTE:
         raise JobFailure(
             f"vLLM needs its own {weights / GIBIBYTE:.1f} GiB copy of the model and 2 GiB more, and the GPU has "
             f"{free / GIBIBYTE:.1f} GiB free. Use a larger GPU, or a worker with HELDOUT_SAMPLER=in-process."
         )
-    return (weights + spare / 2) / total
+    return min(weights + spare / 2, most) / total
 
 
 def _variables(policy: Policy, settings: Trainer) -> dict[str, str]:
