@@ -86,6 +86,10 @@ class PrefixTree:
         return (first <= own) & (own < first + torch.tensor(sizes[:-1]))
 
 
+def _is_gpu(device: torch.device) -> bool:
+    return device.type != "cpu"
+
+
 class Blocks:
     """Attention over a tree, in runs of nodes that each meet only the nodes that they can see.
 
@@ -99,11 +103,11 @@ class Blocks:
             if max(start - edges[-1], end - start) >= BLOCK_TOKENS:
                 edges.append(start)
         runs = list(pairwise([*edges, len(tree)]))
-        if device.type == "cpu":
+        if not _is_gpu(device):
             runs = [run for start, end in runs for run in pairwise([*range(start, end, CPU_BLOCK_TOKENS), end])]
         self._sizes, self._masks, seen = [end - start for start, end in runs], [], []
         for start, end in runs:
-            is_branch = device.type != "cpu" and not any(start < fork < end for fork in forks)
+            is_branch = _is_gpu(device) and not any(start < fork < end for fork in forks)
             visible = tree.visibility([end - 1] if is_branch else range(start, end))
             seen.append(keys := visible.any(0).nonzero()[:, 0])
             # Flash attention takes the first kind of mask, and no other.
@@ -123,7 +127,7 @@ class Blocks:
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
     """Each is (nodes, heads, width)."""
     (nodes, heads, width), sharing = query.shape, query.size(1) // key.size(1)
-    if not query.is_cpu:
+    if _is_gpu(query.device):
         # The kernel that takes a mask needs a key head for each query head.
         states = (query, key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1))
         inputs = (each.transpose(0, 1)[None] for each in states)
@@ -175,7 +179,7 @@ def packed_logprobs(
 
 def _logprobs(hidden: Tensor, head: Tensor, tokens: Tensor, temperature: float) -> Tensor:
     """In tiles. Whole logits would take 1.7 MiB for each token, at a vocabulary of 152,000."""
-    if head.requires_grad or not head.is_cpu:
+    if head.requires_grad or _is_gpu(head.device):
         return ChunkedLogProbFunction.apply(hidden, head, None, tokens, temperature, VOCABULARY_TILE, None, 1.0, ())[0]
     # TRL's tiles are slow without Triton. With a frozen head, each tile's gradient can be found while it is at hand.
     values, slopes = [], []
@@ -251,6 +255,7 @@ def gradient_checkpointing(model: PreTrainedModel, wanted: bool) -> Iterator[Non
     if not (wanted and model.supports_gradient_checkpointing):
         yield
         return
-    model._set_gradient_checkpointing(True, partial(checkpoint, use_reentrant=False))
+    # Layers ignore it in evaluation mode, which is how they are loaded, whatever the mode of PEFT's wrapper.
+    model.train()._set_gradient_checkpointing(True, partial(checkpoint, use_reentrant=False))
     yield
     model._set_gradient_checkpointing(False)

@@ -177,8 +177,11 @@ def test_every_loss_equals_stock_trls_though_rollouts_span_rows_and_passes(sampl
     assert_same_training(*(trained(make(tiny_policy(), recipe, [MIXED], tmp_path, sampler=sampler)) for make in makers))
 
 
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
 @pytest.mark.parametrize("block_tokens", [1, 3])
-def test_attention_in_blocks_changes_nothing(block_tokens, tmp_path, monkeypatch):
+def test_blocks_of_attention_and_tiles_of_logits_change_nothing(block_tokens, as_on_a_gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "_is_gpu", lambda _: as_on_a_gpu)
+    monkeypatch.setattr(packing, "VOCABULARY_TILE", 7)
     monkeypatch.setattr(packing, "BLOCK_TOKENS", block_tokens)
     monkeypatch.setattr(packing, "POSITION_TILE", 3)
     monkeypatch.setattr(packing, "CPU_BLOCK_TOKENS", block_tokens + 1)
@@ -215,6 +218,25 @@ def test_a_prompt_longer_than_a_pass_is_still_computed_once_for_its_group():
     rows = [Row(prompt, [attempt] * 100) for attempt in range(8)]
     batches = packing.micro_batches([*rows, Row(prompt[::-1], [0])], packed=True, limit=1024)
     assert [(len(each.rows), each.size, each.is_long) for each in batches] == [(8, 2300, True), (1, 1501, False)]
+
+
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_a_long_reply_keeps_neither_logits_nor_activations_for_the_backward_pass(as_on_a_gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "_is_gpu", lambda _: as_on_a_gpu)
+    policy, length, kept = tiny_policy(), 1600, {}
+    policy.model.resize_token_embeddings(4000, mean_resizing=False)
+    trainer = ours(
+        policy, tiny_recipe(prompts_per_step=1), [[([5], [([6] * length, 1), *[([], None)] * 2, ([7], 0)])]], tmp_path
+    )
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        assert trained(trainer).gradients[0].norm() > 0
+    # A few vectors for each token. Its logits alone would be 125 of them.
+    assert sum(kept.values()) < 15 * length * policy.model.config.hidden_size * 4
 
 
 def test_rows_that_are_not_packed_count_their_padding():
