@@ -396,7 +396,9 @@ class BuilderForm(RecipeFields):
 
 
 def _initial(choices: Body, names: list[str]) -> Body:
-    with_defaults = choices | {"warm_start": WarmStart().model_dump(exclude={"source"}) | choices.get("warm_start", {})}
+    with_defaults = choices | {
+        "warm_start": WarmStart().model_dump(exclude={"source", "learning_rate"}) | choices.get("warm_start", {})
+    }
     with_defaults |= {
         "validation": choices.get("validation") or dict(ValidationPlan()),
         "weight": choices.get("weight", 1),

@@ -32,7 +32,7 @@ from recipes.definition import (
 from recipes.hub import facts_of, pinned_model
 from recipes.queries.availability import harness_blockers
 from recipes.queries.datasets import examples_of
-from recipes.queries.trained import ended_run, trained_by
+from recipes.queries.trained import ended_run, trained_by, why_not_continued
 from runs.actions.storage import store_upload
 from runs.models import Run, Worker
 from runs.protocol.manifest import MANIFEST_PATH, ValidationPlan
@@ -53,7 +53,10 @@ DEVICE_TEXT = {"any": "on CUDA when there is one, else on the CPU", "cuda": "on 
 MULTI_GPU_TEXT = {"any": "on {0} CUDA GPUs, or else in {0} processes on the CPU", "cuda": "on {0} CUDA GPUs"}
 
 
-def _pin_warm_start(member: Membership, warm_start: WarmStart) -> tuple[WarmStart, Input | None]:
+def _pin_warm_start(member: Membership, warm_start: WarmStart, method: str) -> tuple[WarmStart, Input | None]:
+    if "learning_rate" not in warm_start.model_fields_set:
+        rate = quickstart().trainer.rate_for(method, warm_start.learning_rate)
+        warm_start = warm_start.model_copy(update={"learning_rate": rate})
     if warm_start.run is None:
         return warm_start.model_copy(update={"sha256": None}), None
     run = ended_run(member, warm_start.run, WARM_START_FIELD, "attempts")
@@ -98,6 +101,8 @@ class ChosenModel:
     # The files and the rank of the adapter that it starts from.
     adapter: Input | None = None
     least_rank: int = 1
+    # That trained it.
+    method: str | None = None
 
 
 def offered_folders() -> list[str]:
@@ -129,7 +134,8 @@ def chosen_model(team: Team, choice: ModelChoice) -> ChosenModel:
     return ChosenModel(
         trained.recipe.model.model_copy(update={"adapter": StartingAdapter(run=str(run.id), sha256=trained.sha256)}),
         Input(name=ADAPTER_INPUT, files=files, origin=f"run {run.id}"),
-        trained.recipe.trainer.lora_rank,
+        1 if trained.is_whole else trained.recipe.trainer.lora_rank,
+        trained.recipe.trainer.method,
     )
 
 
@@ -152,10 +158,10 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
         )
     model = chosen_model(team, choices.model or ModelChoice(**defaults["model"]))
     facts = facts_of(model.model, team.id)
-    method = choices.trainer.method or defaults["trainer"]["method"]
+    method = defaults["trainer"]["method"] = choices.trainer.method or model.method or defaults["trainer"]["method"]
     defaults["trainer"]["learning_rate"] = learning_rate_for(tasks, facts, method)
     members = built_members(team, choices, chosen, facts)
-    warm_start, dataset = _pin_warm_start(member, choices.warm_start) if choices.warm_start else (None, None)
+    warm_start, dataset = _pin_warm_start(member, choices.warm_start, method) if choices.warm_start else (None, None)
     inputs = [item for item in (*scoring_inputs(team, members), model.adapter, dataset) if item]
     recipe = Recipe(
         id=choices.id,
@@ -219,6 +225,8 @@ def _harness_problems(recipe: Recipe) -> Iterator[Refused]:
 
 
 def _training_problems(recipe: Recipe, model: ChosenModel) -> Iterator[Refused]:
+    if model.method and (sentence := why_not_continued(model.method, recipe.trainer.method)):
+        yield Refused(sentence, "trainer.method")
     if recipe.trainer.lora_rank < model.least_rank:
         sentence = f"The adapter to continue has rank {model.least_rank}, so the rank cannot be lower."
         yield Refused(sentence, "trainer.lora_rank")

@@ -108,7 +108,9 @@ def _for_evaluation(recipe: Recipe, base: Model, settings: EvaluationSettings) -
     if settings.attempts or settings.temperature is not None:
         temperature = (evaluation.temperature or None) if settings.temperature is None else settings.temperature
         evaluation = evaluation_of(settings.attempts or evaluation.attempts, temperature, "settings")
-    untrained = {"warm_start": None, "validation": None}
+    # QLoRA would round the base model, and so flatter a candidate that is not rounded.
+    trainer = recipe.trainer.model_copy(update={"method": "lora"})
+    untrained = {"warm_start": None, "validation": None, "trainer": trainer}
     return recipe.model_copy(update={"model": model, "evaluation": evaluation, "inputs": inputs, **untrained})
 
 

@@ -1,6 +1,6 @@
 """Plans a launch from a recipe: the run, its controls, and a qualification where one is due."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import ROUND_DOWN, ROUND_UP, Decimal
 from math import ceil
 from uuid import UUID, uuid4
@@ -21,6 +21,7 @@ from recipes.plans.plan import Plan, described_run, estimate_of, phase_seconds, 
 from recipes.queries.availability import Availability, availability_of, harness_blockers
 from recipes.queries.endpoints import judge_endpoints
 from recipes.queries.recipes import inputs_of, recipe_of, recipes_of
+from recipes.queries.trained import why_not_continued
 from recipes.requests import RecipeLaunch
 from recipes.runtime import TRAINING_LABEL
 from runs.models import Run
@@ -100,7 +101,7 @@ def _with_controls(job: JobRequest, launch: RecipeLaunch) -> list[JobRequest]:
 
 
 def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availability) -> list[Refused]:
-    problems, recipe = [*size_problems(job), *_rank_problems(launch, job.recipe)], job.recipe
+    problems, recipe = [*size_problems(job), *_continuation_problems(launch, job.recipe)], job.recipe
     if job.trains and not recipe.trainable:
         problems.append(Refused(f"{recipe.id} is for evaluation only, so the mode must be evaluate.", "mode"))
     if not job.trains and launch.controls.any:
@@ -127,13 +128,16 @@ def size_problems(job: JobRequest) -> list[Refused]:
     return [Refused(sentence, "settings.tasks")] if asked > most else []
 
 
-def _rank_problems(launch: RecipeLaunch, recipe: Recipe) -> list[Refused]:
-    ranks, adapter = launch.settings.values.get("lora_rank"), recipe.model.adapter
-    if not (ranks and adapter):
-        return []
-    least = ManagedRun.objects.get(run=UUID(adapter.run)).job.tuned_recipe.trainer.lora_rank
-    sentence = f"The adapter to continue has rank {least}, so the rank cannot be lower."
-    return [Refused(sentence, "settings.overrides.lora_rank")] if min(ranks) < least else []
+def _continuation_problems(launch: RecipeLaunch, recipe: Recipe) -> Iterator[Refused]:
+    values, adapter = launch.settings.values, recipe.model.adapter
+    if not (values and adapter):
+        return
+    earlier = ManagedRun.objects.get(run=UUID(adapter.run)).job.tuned_recipe.trainer
+    for sentence in {why_not_continued(earlier.method, str(method)) for method in values.get("method", ())} - {None}:
+        yield Refused(str(sentence), "settings.overrides.method")
+    if earlier.method != "full" and any(int(rank) < earlier.lora_rank for rank in values.get("lora_rank", ())):
+        sentence = f"The adapter to continue has rank {earlier.lora_rank}, so the rank cannot be lower."
+        yield Refused(sentence, "settings.overrides.lora_rank")
 
 
 def _add_runs(

@@ -71,6 +71,14 @@ def get_trained(run: Run) -> Trained:
     raise Conflict(f"{run.name} has no adapter from a recipe's finished training. `heldout pull` fetches its outputs.")
 
 
+def why_not_continued(trained_with: str, method: str) -> str | None:
+    if (trained_with == "full") == (method == "full"):
+        return None
+    if trained_with == "full":
+        return "The run to continue trained a whole model, so the method must be full."
+    return "The run to continue trained an adapter, so the method must be lora or qlora."
+
+
 def merges_of(run: Run) -> QuerySet[Run]:
     return run.team.runs.filter(kind=RunKind.CUSTOM, config__contains={MERGES: str(run.id)}).order_by("-created_at")
 

@@ -34,6 +34,7 @@ def test_a_recipe_and_a_launch_refuse_a_value_in_the_same_words(client):
 def test_the_default_learning_rate_suits_the_method(client):
     rates = {method: saved(client, trainer={"method": method})["trainer"]["learning_rate"] for method in METHODS}
     assert rates == {"lora": 3e-4, "qlora": 3e-4, "full": 3e-5}
+    assert saved(client, trainer={"method": "full"}, warm_start={})["warm_start"]["learning_rate"] == 3e-5
 
 
 def test_a_launch_that_changes_the_method_gets_its_rate_unless_it_names_one():

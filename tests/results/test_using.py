@@ -3,6 +3,7 @@
 import json
 import runpy
 import shlex
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -64,6 +65,49 @@ def test_the_pulled_adapter_and_the_merged_weights_are_the_model_that_was_scored
     shell.write("old/pytorch_model.bin", "code")
     for place, words in (("old", "as a pickle"), (".", "Did you mean merged?"), ("./gone", "There is no folder")):
         assert words in shell.heldout("evaluate", "--candidate", place, *options, status=2).stderr
+
+
+@pytest.mark.parametrize("method", ["qlora", "full"])
+def test_the_other_methods_end_verified_and_what_is_pulled_is_what_was_scored(
+    method, shell, member, client, web, tiny_hub, tmp_path, monkeypatch, capsys
+):
+    make_worker(slots=8)
+    trainer = {"method": method, "prompts_per_step": 2, "samples_per_prompt": 4, "kl_coefficient": 0.1}
+    warm_start = {"examples": 24, "batch_size": 4, "epochs": 3, "learning_rate": 0.01}
+    recipe = team_recipe(member, trainer=trainer, warm_start=warm_start)
+    done = work(launched(client, recipe=recipe.id), tmp_path)
+    assert [comparison(client, done)[key] for key in ("verdict", "trust")] == ["improved", "verified"], done.reason
+    snippets = client.get(f"/api/v1/runs/{done.id}/model/").json()["adapter"]["snippets"]
+    shell.heldout(*shlex.split(snippets["pull"])[1:])
+    monkeypatch.chdir(shell.folder)
+    capsys.readouterr()
+    with patch("bitsandbytes.nn.modules.has_avx512bf16", lambda: False):
+        # Its kernel for such CPUs cannot take layers as narrow as these.
+        loaded = runpy.run_path(str(shell.write("snippet.py", snippets["peft"])))["model"]
+    assert capsys.readouterr().out == "7\n"
+    assert ("Export merged weights" in web(member).get(f"/runs/{done.id}/model/").text) == (method == "qlora")
+
+    answer = client.post(f"/api/v1/runs/{done.id}/model/merge/", LIMIT)
+    if method == "full":
+        assert "nothing to merge" in answer.json()["detail"]
+    else:
+        merging, tokens = Run.objects.get(pk=answer.json()["id"]), torch.tensor([[5, 6, 7, 8]])
+        monkeypatch.setenv("HELDOUT_INPUTS", str(staged(merging, tmp_path).inputs))
+        monkeypatch.setenv("HELDOUT_SPEC", str(shell.write("spec", json.dumps(merging.specification.job))))
+        runpy.run_path(str(shell.write("merge.py", merging.specification.command[-1])), run_name="__main__")
+        merged = AutoModelForCausalLM.from_pretrained("merged")
+        torch.testing.assert_close(merged(tokens).logits, loaded(tokens).logits, atol=1e-4, rtol=1e-4)
+
+    further = team_recipe(member, id="further", model={"run": str(done.id)}, trainer={"samples_per_prompt": 2})
+    assert further.trainer.method == method
+    other = {"overrides": {"method": "lora" if method == "full" else "full"}}
+    refused = client.post("/api/v1/runs/", LIMIT | {"recipe": further.id, "settings": other}).json()
+    assert refused["field"] == "settings.overrides.method"
+    continued = comparison(client, work(launched(client, recipe=further.id), tmp_path))
+    assert (continued["trust"], continued["baseline_score"]) == (
+        "verified",
+        comparison(client, done)["evaluation_score"],
+    )
 
 
 def test_a_card_keeps_a_name_as_text_and_withdraws_the_verdict_of_a_changed_adapter(member, client, temporary_storage):

@@ -42,3 +42,9 @@ def test_a_run_whose_rollouts_lag_by_two_steps_improves(api):
     run, _ = improvement(api, seed=20, overrides={"max_staleness": 2})
     [series] = api.read(f"runs/{run['id']}/metrics/?name=staleness")["results"]
     assert 1 < max(point["value"] for point in series["points"]) <= 2
+
+
+def test_full_fine_tuning_improves_and_leaves_a_whole_model(api):
+    run, _ = improvement(api, seed=21, overrides={"method": "full"})
+    model = api.read(f"runs/{run['id']}/model/")
+    assert [(each["path"], each["kind"]) for each in model["checkpoints"]] == [("model", "model")]
