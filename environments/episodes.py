@@ -53,6 +53,8 @@ class Task:
     state: str = ""
     # Where the source has a split of its own.
     split: Split | None = None
+    # Set by a job that has several environments: the name of the one that it comes from.
+    environment: str | None = None
 
     @property
     def opening(self) -> list[Message]:

@@ -24,7 +24,7 @@ class TooFewTasks(ValueError):
 
 
 def split_of(task: Task, *, validating: bool = False) -> Split:
-    """Only a sweep is `validating`. Any other run trains on the validation tasks too."""
+    """A sweep is `validating`, and so is a recipe with validation. Any other run trains on the validation tasks too."""
     if task.split is not None:
         return Split.TRAINING if task.split is Split.VALIDATION and not validating else task.split
     percentile = int(task.id, 16) % 100
@@ -62,6 +62,18 @@ def scored_tasks(environment: TaskStream, split: Split, count: int, *, without: 
     if len(tasks) < count:
         raise TooFewTasks(f"The environment has {len(tasks)} tasks to score on, and the run asks for {count}.")
     return tasks
+
+
+def validation_tasks(
+    environment: TaskStream, most: int, *, scored: Iterable[Task] = (), without: Container[str] = ()
+) -> list[Task]:
+    """The tasks by which a checkpoint is chosen. None of them is among the `scored` ones."""
+    taken = {text_key(task.text) for task in scored}
+    own = (task for task in distinct_tasks(environment.tasks(SCORING_SEED)) if task.id not in without)
+    usable = (task for task in own if split_of(task, validating=True) is Split.VALIDATION)
+    if tasks := list(islice((task for task in usable if text_key(task.text) not in taken), most)):
+        return tasks
+    raise TooFewTasks("The environment has no validation task that is neither held out nor already trained on.")
 
 
 def training_tasks(

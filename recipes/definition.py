@@ -451,6 +451,8 @@ class Example(BaseModel):
     # The task's text, which gives its id in any environment that has it.
     task: str | None = None
     harness: str | None = None
+    # In a mix, the name of the environment whose solution it is.
+    environment: str | None = None
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] | None = None
 

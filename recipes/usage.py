@@ -158,7 +158,7 @@ def _introduction(trained: Trained, merged: bool) -> Iterator[str]:
     weights = f"All the weights of {model}" if trained.is_whole else weights
     method = "a supervised warm start and GRPO" if job.warm_start else "GRPO"
     yield f"# {_escaped(trained.run.name)}"
-    yield _escaped(f"{weights}, trained with {method} on {trained.recipe.environment.label}.")
+    yield _escaped(f"{weights}, trained with {method} on {trained.recipe.tasks_label}.")
     if trained.recipe.trainer.method == "qlora":
         yield ROUNDED_BASE
     if job.settings.get("random_rewards"):
@@ -189,6 +189,13 @@ def _comparison(trained: Trained) -> Iterator[str]:
             f"{wording.p_text(comparison.p_value)}. {wording.ONE_CHECKPOINT} "
             "Nothing was measured on other kinds of task."
         )
+    if environments := comparison.environments:
+        moves = {
+            row.label: [wording.score_text(score, row.measure) for score in (row.before, row.after)]
+            for row in environments
+        }
+        results = {row.label: f"{' to '.join(moves[row.label])}, {row.verdict}" for row in environments}
+        yield _table("Environment", "Result", results)
     yield _escaped(wording.TRUST[comparison.trust])
 
 
@@ -203,7 +210,12 @@ def _training(trained: Trained) -> list[str]:
     if job.warm_start:
         conversations = wording.counted(job.warm_start.examples, "conversation")
         rows["Warm start"] = f"{conversations}, SHA-256 {job.warm_start.dataset_sha256}"
-    rows["Steps"] = job.settings["steps"]
+    for each in recipe.environments[1:]:
+        rows |= {
+            f"System prompt, {each.name}": each.prompt.system or "None",
+            f"Grader, {each.name}": each.grader.description,
+        }
+    rows["Steps"] = trained.comparison.step or job.settings["steps"]
     unused = {"algorithm", "checkpoint_steps", *(("lora_rank", "lora_alpha") if trained.is_whole else ())}
     for name, value in recipe.trainer.model_dump(exclude=unused).items():
         rows[_label(name).replace("Lora", "LoRA").replace("Kl", "KL")] = value

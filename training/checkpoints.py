@@ -6,8 +6,9 @@ A lost run may have delivered only some of a checkpoint's files, so each has an 
 import logging
 import shutil
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 
 CHECKPOINTS = "checkpoints"
+# Followed by their step: the weights that validation has kept.
+BEST = f"{CHECKPOINTS}/best-"
 # The newest may not have reached storage when a worker is lost.
 KEPT = 2
 # torch.distributed.checkpoint lists its files in this one.
@@ -47,6 +50,8 @@ class Checkpoint(BaseModel):
     # TRL's checkpoint, or after the last step the trained weights.
     folder: str
     sha256: dict[str, str]
+    # The hashes of other outputs without which it cannot be resumed, by path: those of validation.
+    needs: dict[str, str] = {}
 
     @property
     def index(self) -> str:
@@ -54,6 +59,7 @@ class Checkpoint(BaseModel):
 
     def is_whole(self, outputs: Path) -> bool:
         paths = {outputs / self.folder / name: digest for name, digest in self.sha256.items()}
+        paths |= {outputs / path: digest for path, digest in self.needs.items()}
         return all(path.is_file() and sha256_of(path) == digest for path, digest in paths.items())
 
 
@@ -65,30 +71,41 @@ class SavedBaseline(BaseModel):
     replay: ReplayRecord | None = None
 
 
-def save_checkpoint(outputs: Path, written: Path, step: int, stages: list[Stage]) -> None:
+def save_checkpoint(outputs: Path, written: Path, step: int, stages: list[Stage], needs: dict[str, str]) -> None:
     """Moves the folder that TRL has `written` into the outputs."""
     (written / "README.md").unlink(missing_ok=True)
-    _publish(outputs, written, f"{CHECKPOINTS}/step-{step}", step, stages)
+    _publish(outputs, written, f"{CHECKPOINTS}/step-{step}", step, stages, needs)
     prune_checkpoints(outputs, KEPT)
+    logger.info("Saved a checkpoint after step %d.", step)
 
 
 def save_trained(outputs: Path, model: nn.Module, step: int, stages: list[Stage], session: Session) -> None:
     folder = session.recipe.trainer.weights_folder
     save_weights(model, outputs / SCRATCH / folder, session.policy, session.recipe.model)
-    _publish(outputs, outputs / SCRATCH / folder, folder, step, stages)
+    _publish(outputs, outputs / SCRATCH / folder, folder, step, stages, {})
 
 
 def inherit_adapter(outputs: Path, earlier: Path, checkpoint: Checkpoint) -> None:
-    draft = Path(shutil.copytree(earlier / checkpoint.folder, outputs / SCRATCH / checkpoint.folder))
+    copy_trained(outputs, earlier / checkpoint.folder, checkpoint)
+
+
+def copy_trained(outputs: Path, source: Path, checkpoint: Checkpoint) -> None:
+    """Publishes weights that are saved already, as the checkpoint's folder."""
+    draft = Path(shutil.copytree(source, outputs / SCRATCH / checkpoint.folder))
     # A resumed run's files may be read-only, and a folder must be writable to be moved.
     draft.chmod(0o755)
-    _publish(outputs, draft, checkpoint.folder, checkpoint.step, checkpoint.stages)
+    _publish(outputs, draft, checkpoint.folder, checkpoint.step, checkpoint.stages, checkpoint.needs)
 
 
-def prune_checkpoints(outputs: Path, kept: int) -> None:
-    for checkpoint in _newest_first(outputs)[kept:]:
+def prune_checkpoints(outputs: Path, kept: int, needed: Iterable[str] = ()) -> None:
+    """Weights that validation kept go too, unless they are `needed`, or a checkpoint that stays needs them."""
+    checkpoints = _newest_first(outputs)
+    for checkpoint in checkpoints[kept:]:
         (outputs / checkpoint.index).unlink()
         shutil.rmtree(outputs / checkpoint.folder)
+    paths = chain(needed, *(checkpoint.needs for checkpoint in checkpoints[:kept]))
+    for folder in set(outputs.glob(f"{BEST}*")) - {(outputs / path).parent for path in paths}:
+        shutil.rmtree(folder)
 
 
 def last_whole_checkpoint(outputs: Path) -> Checkpoint | None:
@@ -101,9 +118,9 @@ def saved_baseline(outputs: Path) -> SavedBaseline | None:
     return None
 
 
-def _publish(outputs: Path, draft: Path, folder: str, step: int, stages: list[Stage]) -> None:
+def _publish(outputs: Path, draft: Path, folder: str, step: int, stages: list[Stage], needs: dict[str, str]) -> None:
     hashes = {path.name: sha256_of(path) for path in draft.iterdir()}
-    checkpoint = Checkpoint(step=step, stages=stages, folder=folder, sha256=hashes)
+    checkpoint = Checkpoint(step=step, stages=stages, folder=folder, sha256=hashes, needs=needs)
     publish(draft, outputs / folder)
     write_output(outputs, checkpoint.index, checkpoint)
 
@@ -230,12 +247,14 @@ class Checkpointing(TrainerCallback):
         self._saved_step = step
         written = Path(args.output_dir) / f"checkpoint-{step}"
         session.manifest.stages = stages = self._stages(step)
-        if step == state.max_steps:
-            save_trained(self._folder, parts["model"], step, stages, session)
-        else:
-            save_checkpoint(self._folder, written, step, stages)
-            logger.info("Saved a checkpoint after step %d.", step)
+        self._save(parts["model"], written, state, stages)
         session.save_manifest()
+
+    def _save(self, model: nn.Module, written: Path, state: TrainerState, stages: list[Stage]) -> None:
+        if state.global_step == state.max_steps:
+            save_trained(self._folder, model, state.global_step, stages, self._session)
+        else:
+            save_checkpoint(self._folder, written, state.global_step, stages, {})
 
     def _stages(self, last_step: int) -> list[Stage]:
         """Every stage of training that the weights have had."""

@@ -10,7 +10,7 @@ from typing import Any, cast
 from environments.episodes import Message, Split, Task
 from environments.harnesses.check import scripted_policy
 from environments.host.client import solve
-from environments.splits import SCORING_SEED, distinct_tasks, split_of, training_tasks
+from environments.splits import SCORING_SEED, distinct_tasks, split_of
 from recipes.compile import MAX_SEED
 from recipes.definition import DATASET_NAME, WARM_START_FOLDER, Example, WarmStart, is_taught, to_imitate
 from runs.protocol.text import loosely
@@ -19,6 +19,7 @@ from training.chat import Chat
 from training.harnesses import HarnessDriver
 from training.rollouts import Row
 from training.session import Session
+from training.task_plan import mixed_tasks
 from training.workspace import JobFailure, input_folder, sha256_of
 
 logger = logging.getLogger(__name__)
@@ -26,8 +27,16 @@ logger = logging.getLogger(__name__)
 
 def gather_examples(session: Session, plan: WarmStart) -> list[Example]:
     found = _stored(session, plan) if plan.run else _solved(session, plan)
-    room = min(session.recipe.prompt.max_episode_tokens or math.inf, session.policy.context)
-    fitting = [each for each in found if all(len(row.token_ids) <= room for row in rows_of(session.chat, each))]
+    room = max(
+        min(chat.prompt.max_episode_tokens or math.inf, session.policy.context) for chat in session.chats.values()
+    )
+
+    def fits(example: Example) -> bool:
+        return all(
+            len(row.token_ids) <= room for row in rows_of(session.chats.get(example.environment, session.chat), example)
+        )
+
+    fitting = list(filter(fits, found))
     if not fitting:
         raise JobFailure(f"The warm start has nothing to learn from: every conversation is over {room:,} tokens.")
     if len(fitting) < len(found):
@@ -77,30 +86,33 @@ def _continue_with(rows: list[Row], prompt: list[int]) -> None:
 
 
 def _solved(session: Session, plan: WarmStart) -> list[Example]:
-    harnesses, environment = session.recipe.harnesses, session.tasks.environment
+    harnesses = session.recipe.harnesses
     count = math.ceil(plan.examples / len(harnesses.training)) if harnesses else plan.examples
     # Another order than GRPO's, which would otherwise begin with the very tasks whose answers were just shown.
-    seed, scored = MAX_SEED - session.settings.seed, session.tasks.held_out
-    drawn = training_tasks(environment, seed, count, validating=_validating(session), scored=scored)
-    tasks = list({task.id: task for task in drawn}.values())
-    if harnesses:
+    drawn = mixed_tasks(session.request, session.tasks, MAX_SEED - session.settings.seed, count)
+    examples: list[Example] = []
+    for name in session.recipe.by_environment(guards=False):
+        tasks = list({task.id: task for task in drawn if task.environment == name}.values())
         # No other harness is shown, so that the rest stay unseen.
-        drivers = [cast(HarnessDriver, session.drivers[name]) for name in session.training_harnesses]
-        examples = [example for driver in drivers for example in _in_harness(driver, tasks)]
-    else:
-        examples = list(_played(session, tasks))
+        for harness in session.harnesses(name, "training"):
+            driver = cast(HarnessDriver, session.drivers.get(harness))
+            examples += _in_harness(driver, tasks) if harness else _played(session, name, tasks)
     if not examples:
-        cause = f"{session.recipe.environment.label} has no reference solution that passes"
+        cause = f"{session.recipe.tasks_label} has no reference solution that passes"
         raise JobFailure(f"The warm start has nothing to learn from: {cause}. Take a run's passed attempts instead.")
     return examples
 
 
-def _played(session: Session, tasks: list[Task]) -> Iterator[Example]:
-    for episode in solve(session.tasks.environment, tasks, session.driver.max_turns):
+def _played(session: Session, name: str | None, tasks: list[Task]) -> Iterator[Example]:
+    driver = session.episodes[name]
+    for episode in solve(driver.environment, tasks, driver.max_turns):
         if episode.replies and episode.judgement and episode.judgement.outcome is Outcome.PASSED:
-            messages = to_imitate(session.chat.opening(episode.messages), len(episode.replies))
+            task, messages = (
+                episode.task,
+                to_imitate(session.chats[name].opening(episode.messages), len(episode.replies)),
+            )
             yield Example(
-                task_id=episode.task.id, task=episode.task.text, messages=messages, tools=episode.tools or None
+                task_id=task.id, task=task.text, environment=name, messages=messages, tools=episode.tools or None
             )
 
 
@@ -142,13 +154,13 @@ def _training_filter(session: Session) -> Callable[[Example], bool]:
     """The source may have had other tasks, another split or ids of its own, so only the text can be trusted."""
 
     def trains(task: Task) -> bool:
-        return split_of(task, validating=_validating(session)) is Split.TRAINING
+        return split_of(task, validating=session.request.keeps_validation_apart) is Split.TRAINING
 
     stream = distinct_tasks(session.tasks.environment.tasks(SCORING_SEED))
     first = next(stream)
     # Tasks that come with their split are a list, and only the list says which are held back.
     listed = list(chain([first], stream)) if first.split else []
-    held = [*session.tasks.held_out, *filterfalse(trains, listed)]
+    held = [*session.tasks.held_out, *session.tasks.validation, *filterfalse(trains, listed)]
     texts, prompts = {loosely(task.text) for task in held}, {loosely(task.prompt) for task in held if not task.state}
     training = {task.id for task in listed if trains(task)}
 
@@ -165,10 +177,6 @@ def _training_filter(session: Session) -> Callable[[Example], bool]:
         return bool(listed) or all(map(trains, [task, *(Task(question, "") for question in bare)]))
 
     return may_learn
-
-
-def _validating(session: Session) -> bool:
-    return session.settings.sweep is not None
 
 
 def _questions(example: Example) -> list[str]:

@@ -25,14 +25,16 @@ logger = logging.getLogger("training")
 
 def run_job(request: JobRequest, place: Place) -> None:
     token = take_token()
-    # The environment's process imports its library while this one imports its own.
-    with environment_of(request.recipe) as environment, ExitStack() as opened:
+    with ExitStack() as opened:
+        # Each environment's process imports its library while this one imports its own.
+        recipes = request.scored_recipes()
+        environments = {name: opened.enter_context(environment_of(recipe)) for name, recipe in recipes.items()}
         began = time.monotonic()
         folder = download_model(request.recipe.model, token)
         candidate = download_candidate(request.candidate, token) if request.candidate else None
         # Before the sampler, which takes whatever is left of a GPU.
         variables = {**os.environ, "HF_TOKEN": token or ""}
-        judges = opened.enter_context(closing(JudgeModels([request.recipe.grader], chat, variables)))
+        judges = opened.enter_context(closing(JudgeModels(request.recipe.graders, chat, variables)))
         download_seconds = time.monotonic() - began
         # These bring in the training libraries, which take many seconds to import. A failed download need not wait.
         with freeze_gc():
@@ -43,7 +45,7 @@ def run_job(request: JobRequest, place: Place) -> None:
             opened.enter_context(joined(place))
         earlier = Path(os.environ["HELDOUT_RESUME"]) if os.environ.get("HELDOUT_RESUME") else None
         workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), earlier, candidate, judges)
-        run_phases(request, workspace, plan_tasks(request, environment), folder, download_seconds)
+        run_phases(request, workspace, plan_tasks(request, environments), folder, download_seconds)
 
 
 def lend_gpu(request: JobRequest, place: Place) -> int:

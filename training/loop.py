@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
@@ -16,9 +17,16 @@ from transformers import TrainerControl, TrainerState, TrainingArguments
 
 import heldout
 from environments.episodes import Task
-from runs.protocol.manifest import SavedAdapter, Stage
+from runs.protocol.manifest import SavedAdapter, Stage, ValidationPlan
 from runs.protocol.vocabulary import Outcome, Phase
-from training.checkpoints import Checkpoint, Checkpointing, inherit_adapter, last_whole_checkpoint
+from training.checkpoints import (
+    Checkpoint,
+    Checkpointing,
+    copy_trained,
+    inherit_adapter,
+    last_whole_checkpoint,
+    save_checkpoint,
+)
 from training.policy import why_not_packable
 from training.rollouts import Group, Rollout
 from training.samplers.base import Weights
@@ -26,6 +34,7 @@ from training.samplers.choice import uses_vllm
 from training.session import Harness, Session
 from training.sharding import open_trainer
 from training.trainer import RolloutTrainer
+from training.validation import Validator
 from training.workspace import SCRATCH, JobFailure, SamplerFailure, sha256_of
 
 logger = logging.getLogger(__name__)
@@ -54,8 +63,9 @@ def run_training(session: Session) -> list[dict[str, float]]:
     reason = why_not_packable(session.policy.model.config)
     manifest.provenance |= {"update": "trl" if reason else "packed", "update_reason": reason}
     session.save_manifest()
-    steps = Steps(session, start)
-    if workspace.earlier and start and start.step == session.settings.steps:
+    plan = session.request.validation
+    steps = ValidatedSteps(session, start, plan) if plan else Steps(session, start)
+    if workspace.earlier and start and start.folder == session.recipe.trainer.weights_folder:
         inherit_adapter(workspace.outputs, workspace.earlier, start)
     elif session.settings.sweep == "winner":
         raise JobFailure("The adapter that won the sweep is missing or damaged, and another would not be the winner.")
@@ -88,7 +98,8 @@ def _train(session: Session, steps: "Steps", checkpoint: Path | None) -> None:
     options |= {"steps": settings.steps, "collect": steps.collect, "seed": settings.seed, "folder": folder}
     trainer = open_trainer(RolloutTrainer, session.policy, session.recipe, **options)
     try:
-        steps.train(trainer, checkpoint)
+        with suppress(_NoStepLeft):
+            steps.train(trainer, checkpoint)
     finally:
         # Steps that will not be taken may have begun their rollouts.
         session.cancel()
@@ -106,6 +117,8 @@ class Steps(Checkpointing):
         self._started: dict[int, Future[list[list[Rollout]]]] = {}
         self._trainer_state: dict[str, Any] = {}
         self._tokens = 0
+        turns = {name: cycle(session.harnesses(name, "training")) for name in session.recipes}
+        self._harness_order = [next(turns[task.environment]) for task in session.tasks.training]
         self._health: dict[str, float] = {}
         self.reporter = session.reporter(Phase.TRAINING)
         # The metrics of each step that this run has taken.
@@ -140,7 +153,10 @@ class Steps(Checkpointing):
         self.reporter.completed(rollouts, step)
         self._health = health_of(rollouts, step)
         self._tokens += sum(len(row.token_ids) for rollout in rollouts for row in rollout.rows)
-        if session.request.qualification and step == session.settings.steps and not _has_contrast(session.groups):
+        if not session.request.qualification:
+            return rollouts
+        session.trained_groups += session.groups[-settings.prompts_per_step :]
+        if step == session.settings.steps and not _has_contrast(session.trained_groups):
             logger.info("No group has had a better and a worse attempt, so made-up rewards test the update.")
             session.manifest.provenance["made_up_rewards_in_step"] = step
             return _with_rewards(rollouts, cycle((0, 1)))
@@ -151,8 +167,8 @@ class Steps(Checkpointing):
         return self._session.tasks.training[(step - 1) * per_step : step * per_step]
 
     def _harnesses(self, step: int) -> list[Harness]:
-        names, per_step = self._session.training_harnesses, self._session.recipe.trainer.prompts_per_step
-        return [names[((step - 1) * per_step + group) % len(names)] for group in range(per_step)]
+        per_step = self._session.recipe.trainer.prompts_per_step
+        return self._harness_order[(step - 1) * per_step : step * per_step]
 
     def _groups(self, step: int) -> list[Group]:
         settings, seed = self._session.recipe.trainer, f"{self._session.settings.seed}:{step}"
@@ -190,6 +206,52 @@ class Steps(Checkpointing):
         return [*self._earlier_stages, own]
 
 
+class _NoStepLeft(Exception):
+    """Ends a trainer before its first step, which no callback can ask for."""
+
+
+class ValidatedSteps(Steps):
+    """Training ends when the last validation is done, and its result is the weights that validation chose."""
+
+    def __init__(self, session: Session, start: Checkpoint | None, plan: ValidationPlan) -> None:
+        super().__init__(session, start)
+        self._validator = Validator(session, plan, start)
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **parts: Any
+    ) -> None:
+        """A stop may have come between a step and its validation."""
+        super().on_train_begin(args, state, control)
+        if self._validate(parts["model"], state.global_step):
+            self._ship(state.global_step, self._earlier_stages)
+            raise _NoStepLeft
+
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, Any], **parts: Any
+    ) -> None:
+        """Here, a step's metrics are reported and its checkpoint is still to come."""
+        super().on_log(args, state, control, logs)
+        if "loss" in logs and self._validate(parts["model"], state.global_step):
+            control.should_save = control.should_training_stop = True
+
+    def _validate(self, model: Weights, step: int) -> bool:
+        """If one is due. Returns whether training is over."""
+        if step == self._validator.selection.next_step and not self.stop_requested:
+            self._validator.validate(model, step, lambda: self.stop_requested)
+        return self._validator.selection.next_step is None
+
+    def _save(self, model: Weights, written: Path, state: TrainerState, stages: list[Stage]) -> None:
+        if self._validator.selection.next_step is None:
+            self._ship(state.global_step, stages)
+        else:
+            save_checkpoint(self._folder, written, state.global_step, stages, self._validator.files)
+
+    def _ship(self, step: int, stages: list[Stage]) -> None:
+        folder, validator = self._session.recipe.trainer.weights_folder, self._validator
+        last = Checkpoint(step=step, stages=stages, folder=folder, sha256={}, needs=validator.results)
+        copy_trained(self._folder, validator.chosen_folder, last)
+
+
 def _with_rewards(rollouts: list[Rollout], values: Iterator[int]) -> list[Rollout]:
     """Outcomes stay true, and errors stay without a reward."""
     rewards = [None if each.judgement.reward is None else float(next(values)) for each in rollouts]
@@ -204,8 +266,10 @@ def _has_contrast(groups: list[list[Rollout]]) -> bool:
 def health_of(rollouts: list[Rollout], step: int) -> dict[str, float]:
     """Errors are left out, so a step of nothing but errors has no metrics."""
     rewards: dict[int, list[float]] = defaultdict(list)
+    by_environment: dict[str | None, list[float]] = defaultdict(list)
     for rollout in rollouts:
         if rollout.judgement.reward is not None:
+            by_environment[rollout.task.environment].append(rollout.judgement.reward)
             rewards[rollout.group].append(rollout.judgement.reward)
     played = [rollout for rollout in rollouts if rollout.rows]
     rows = [row for rollout in played for row in rollout.rows]
@@ -222,4 +286,5 @@ def health_of(rollouts: list[Rollout], step: int) -> dict[str, float]:
         "entropy": -fmean(sampled),
         "tokens_per_second": len(sampled) / max(each.seconds for each in played),
         "staleness": fmean(step - 1 - (each.policy_version or 0) for each in played),
+        **{f"reward_by_environment/{name}": fmean(own) for name, own in by_environment.items() if name},
     }

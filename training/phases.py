@@ -121,7 +121,7 @@ def _report(session: Session, history: list[dict[str, float]], seconds: dict[str
     return QualificationReport(
         checks=qualification_checks(session, history),
         setup_seconds=max(age - sum(seconds.values()) - sum(steps), 0),
-        seconds_per_task=seconds["scoring"] / (scorings * session.settings.tasks),
+        seconds_per_task=seconds["scoring"] / (scorings * session.request.scored_tasks),
         seconds_per_step=fmean(steps or [0]),
         hardware=str(session.policy.hardware),
         model_digest=session.manifest.provenance["model"].get("digest"),

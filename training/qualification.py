@@ -33,9 +33,15 @@ LEAST_CONTINUED_TOKENS = 1024
 
 
 def qualification_checks(session: Session, history: list[dict[str, float]]) -> list[QualificationCheck]:
-    checks = [_model(session), *_environment(session), _graded(session), _room(session)]
+    checks = [_model(session)]
+    for name in session.recipes:
+        groups = [group for group in session.groups if group[0].task.environment == name]
+        own = [*_environment(session, name), _graded(groups), _room(session, name, groups)]
+        if trained := [group for group in session.trained_groups if group[0].task.environment == name]:
+            own.append(_learnable(trained))
+        checks += [check.model_copy(update={"name": f"{name}: {check.name}"}) for check in own] if name else own
     if session.request.trains:
-        checks += [_learnable(session), _update(session), _agreement(history), _longest(session)]
+        checks += [_update(session), _agreement(history), _longest(session)]
     return checks
 
 
@@ -49,19 +55,21 @@ def _model(session: Session) -> QualificationCheck:
     return QualificationCheck(name="The model loads at its revision", passed=found == model.revision, detail=detail)
 
 
-def _environment(session: Session) -> list[QualificationCheck]:
-    if session.recipe.harnesses:
+def _environment(session: Session, name: str | None) -> list[QualificationCheck]:
+    if session.recipes[name].harnesses:
         # Such tasks have no episodes of their own. Each was checked in a sandbox before it could be used.
         return []
     # A small set has few qualification tasks, and a share of few says little.
-    tasks = list(dict.fromkeys([*session.tasks.held_out, *session.tasks.training]))
-    judge = session.judge_for(session.tasks.held_out[0])
-    report = check_environment(session.tasks.environment, tasks, max_turns=session.driver.max_turns, judge=judge)
+    tasks = [
+        task for task in dict.fromkeys([*session.tasks.held_out, *session.tasks.training]) if task.environment == name
+    ]
+    driver, judge = session.episodes[name], session.judge_for(tasks[0])
+    report = check_environment(driver.environment, tasks, max_turns=driver.max_turns, judge=judge)
     return list(map(_check_of, report.findings))
 
 
-def _graded(session: Session) -> QualificationCheck:
-    rollouts = [rollout for group in session.groups for rollout in group]
+def _graded(groups: list[list[Rollout]]) -> QualificationCheck:
+    rollouts = [rollout for group in groups for rollout in group]
     # An error, or a task whose opening leaves no room for a reply.
     unplayed = [rollout for rollout in rollouts if not rollout.rows]
     detail = f"{len(rollouts) - len(unplayed)} of {len(rollouts)} attempts had a reply and a grade."
@@ -71,12 +79,14 @@ def _graded(session: Session) -> QualificationCheck:
     return QualificationCheck(name="Attempts are graded", passed=not unplayed, detail=detail, blocking=blocking)
 
 
-def _room(session: Session) -> QualificationCheck:
+def _room(session: Session, environment: str | None, groups: list[list[Rollout]]) -> QualificationCheck:
     """A reply that is cut off fails, so under too low a limit a model would be credited for being brief."""
-    name, prompt, groups = "Replies have room to end", session.recipe.prompt, session.groups
+    name, prompt = "Replies have room to end", session.recipes[environment].prompt
     if session.recipe.warm_start:
         # Only the baseline, which is played first, shows the model as it was before it was taught to be brief.
-        groups = groups[: session.settings.tasks * len(session.evaluation_harnesses)]
+        groups = groups[
+            : session.request.task_counts()[environment] * len(session.harnesses(environment, "evaluation"))
+        ]
     played = [rollout for group in groups for rollout in group if rollout.rows]
     cut = [rollout for rollout in played if rollout.cut_off]
     detail = f"{len(cut):,} of {len(played):,} replies were cut off, under a limit of {prompt.max_new_tokens:,} tokens."
@@ -91,7 +101,7 @@ def _room(session: Session) -> QualificationCheck:
 
 def _remedy(session: Session, cut: list[Rollout]) -> str:
     """Lets some of the replies that were cut off run on, to see how much room they need."""
-    prompt = session.recipe.prompt
+    prompt = session.recipes[cut[0].task.environment].prompt
     context = min(prompt.max_episode_tokens or math.inf, session.sampler.context)
     rows = [rollout.rows[-1] for rollout in cut[:: math.ceil(len(cut) / CONTINUED_REPLIES)]]
     going = [row for row in rows if len(row.token_ids) < context]
@@ -114,9 +124,7 @@ def _remedy(session: Session, cut: list[Rollout]) -> str:
     )
 
 
-def _learnable(session: Session) -> QualificationCheck:
-    # Baseline and evaluation make one attempt at a task.
-    sampled = [group for group in session.groups if len(group) > 1]
+def _learnable(sampled: list[list[Rollout]]) -> QualificationCheck:
     results = [[(each.judgement.outcome, each.judgement.reward) for each in group] for group in sampled]
     return _check_of(learnable(results, sum(each.cut_off for group in sampled for each in group)))
 

@@ -14,6 +14,7 @@ from runs.protocol.manifest import PhaseRecord, ReplayRecord, ResultRow, Results
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome, Phase
 from training.rollouts import Rollout
+from training.task_plan import Environments
 
 # The episodes wait in memory, and each batch of them costs the start of a process.
 REPLAY_BATCH = 512
@@ -28,19 +29,20 @@ Event = dict[str, Any]
 class PhaseReplay:
     """Grades a phase's attempts again, by playing their replies to the environment in a new process."""
 
-    def __init__(self, hosted: HostedEnvironment, finish_rollouts: Callable[[], object]) -> None:
-        self._hosted, self._finish_rollouts = hosted, finish_rollouts
+    def __init__(self, environments: Environments, finish_rollouts: Callable[[], object]) -> None:
+        self._environments, self._finish_rollouts = environments, finish_rollouts
         self._waiting: list[tuple[ResultRow, HostedEpisode]] = []
         self._digest = ResultsDigest()
         self._record = ReplayRecord(results_digest="")
 
     def add(self, row: ResultRow, episode: HostedEpisode | None) -> None:
         """`row` is the attempt as it was reported."""
+        hosted = self._environments[row.environment]
         if row.outcome is Outcome.ERROR:
             self._digest.add(row)
-        elif any(part["kind"] == "judge" for part in self._hosted.grader.get("parts", ())):
+        elif any(part["kind"] == "judge" for part in hosted.grader.get("parts", ())):
             self._skip(row, JUDGED)
-        elif episode is None or not self._hosted.traits.deterministic:
+        elif episode is None or not hosted.traits.deterministic:
             self._skip(row, NO_EPISODE if episode is None else NOT_DETERMINISTIC)
         else:
             self._waiting.append((row, episode))
@@ -52,14 +54,17 @@ class PhaseReplay:
         return self._record.model_copy(update={"results_digest": self._digest.hexdigest()})
 
     def _flush(self) -> None:
-        if not self._waiting:
-            return
         waiting, self._waiting = self._waiting, []
-        if self._hosted.traits.capacity:
+        for name, hosted in self._environments.items():
+            if own := [each for each in waiting if each[0].environment == name]:
+                self._replay(hosted, own)
+
+    def _replay(self, hosted: HostedEnvironment, waiting: list[tuple[ResultRow, HostedEpisode]]) -> None:
+        if hosted.traits.capacity:
             # A server may have room for the sessions of only one process.
             self._finish_rollouts()
-            self._hosted.close()
-        with self._hosted.in_new_process() as fresh:
+            hosted.close()
+        with hosted.in_new_process() as fresh:
             for (row, first), again in zip(waiting, replay(fresh, [each for _, each in waiting]), strict=True):
                 self._compare(row, first, again)
 
@@ -81,9 +86,10 @@ class PhaseReplay:
         self._record.reason = self._record.reason or reason
 
 
-def replay_for(hosted: HostedEnvironment, finish_rollouts: Callable[[], object]) -> PhaseReplay | None:
+def replay_for(environments: Environments, finish_rollouts: Callable[[], object]) -> PhaseReplay | None:
     """None where the evidence check grades the saved answers again by itself, which anyone can repeat."""
-    return None if saved_judge(hosted.grader) else PhaseReplay(hosted, finish_rollouts)
+    is_text = all(saved_judge(hosted.grader) for hosted in environments.values())
+    return None if is_text else PhaseReplay(environments, finish_rollouts)
 
 
 class PhaseReporter:
@@ -143,6 +149,7 @@ class PhaseReporter:
             "attempt": attempt,
             "step": step,
             "harness": harness,
+            "environment": task.environment,
             "group": name,
         }
 

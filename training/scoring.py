@@ -1,11 +1,15 @@
-"""Baseline and evaluation: one greedy attempt at each held-out task, by the same code in the same batches."""
+"""Baseline and evaluation: the same attempts at each held-out task, by the same code in the same batches."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import nullcontext
-from itertools import product
+from itertools import groupby, product
+from operator import attrgetter
 
 from environments.check import check_environment
+from environments.episodes import Task
 from recipes.compile import BASELINE_PATH
+from recipes.definition import Recipe
 from runs.protocol.manifest import Conditions
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
@@ -21,7 +25,6 @@ logger = logging.getLogger(__name__)
 
 # Results appear a batch at a time. A GPU needs large batches, and finishes them quickly.
 BATCH = {"cpu": 32, "cuda": 256}
-GREEDY = 0.0
 
 
 def run_baseline(session: Session) -> None:
@@ -51,22 +54,32 @@ def run_evaluation(session: Session) -> None:
     loaded = sha256_of(session.workspace.outputs / session.recipe.trainer.weights_path)
     reporter = session.reporter(Phase.EVALUATION)
     with sampling_with(session, session.workspace.outputs / session.recipe.trainer.weights_folder):
-        score(session, reporter, step=session.settings.steps)
+        # Validation keeps weights only when they are the best so far, or the last.
+        chosen = session.manifest.selection
+        score(session, reporter, step=max(chosen.weights) if chosen else session.settings.steps)
     _close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)
 
 
 def score(session: Session, reporter: PhaseReporter, step: int | None) -> list[Event]:
-    """With the weights that the sampler has, once in each evaluation harness."""
-    hardware = session.policy.hardware
-    tasks, size = session.tasks.held_out, BATCH[hardware.device] * hardware.processes
-    batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
-    completions = []
-    for harness, batch in product(session.evaluation_harnesses, batches):
-        harnesses = [harness] * len(batch)
-        reporter.started(batch, harnesses, 1, step)
-        rollouts = session.play(batch, harnesses, 1, GREEDY)
-        completions += reporter.completed(rollouts, step)
-    return completions
+    return [event for batch in scored_batches(session, reporter, step, session.tasks.held_out) for event in batch]
+
+
+def scored_batches(
+    session: Session, reporter: PhaseReporter, step: int | None, tasks: list[Task]
+) -> Iterator[list[Event]]:
+    """With the weights that the sampler has, in each evaluation harness.
+
+    An attempt draws the same random numbers whatever the weights, so that luck differs less between the sides.
+    """
+    hardware, plan = session.policy.hardware, session.recipe.evaluation
+    size = max(BATCH[hardware.device] * hardware.processes // plan.attempts, 1)
+    for name, group in groupby(tasks, attrgetter("environment")):
+        own = list(group)
+        batches = [own[start : start + size] for start in range(0, len(own), size)]
+        for harness, batch in product(session.harnesses(name, "evaluation"), batches):
+            harnesses = [harness] * len(batch)
+            reporter.started(batch, harnesses, plan.attempts, step)
+            yield reporter.completed(session.play(batch, harnesses, plan.attempts, plan.temperature), step)
 
 
 def _close_phase(session: Session, phase: Phase, reporter: PhaseReporter, adapter_sha256: str | None) -> None:
@@ -75,25 +88,30 @@ def _close_phase(session: Session, phase: Phase, reporter: PhaseReporter, adapte
     session.manifest.phases[phase] = record
     session.save_manifest()
     passed, errors = reporter.outcomes[Outcome.PASSED], reporter.outcomes[Outcome.ERROR]
-    unit = "attempts" if session.recipe.harnesses else "tasks"
+    unit = "tasks" if record.attempts == len(tasks) else "attempts"
     logger.info("%s: %d of %d %s passed, with %d errors.", phase.capitalize(), passed, record.attempts, unit, errors)
 
 
 def conditions(session: Session) -> Conditions:
-    decoding, hardware, provenance = session.decoding(GREEDY), session.policy.hardware, session.manifest.provenance
-    plan = session.recipe.harnesses
+    named = {name: _conditions(session, recipe) for name, recipe in session.recipes.items() if name}
+    return _conditions(session, session.recipe).model_copy(update={"environments": named})
+
+
+def _conditions(session: Session, recipe: Recipe) -> Conditions:
+    hardware, provenance, plan = session.policy.hardware, session.manifest.provenance, recipe.harnesses
     sandbox = {}
     if plan:
         sandbox = plan.model_dump(mode="json", exclude={"training", "evaluation"})
         sandbox["programs"] = {name: provenance["harnesses"][name]["digest"] for name in plan.evaluation}
     return Conditions(
         harnesses=plan.evaluation if plan else [],
-        prompt=session.recipe.prompt.model_dump(mode="json"),
-        grader=session.recipe.grader.model_dump(mode="json"),
+        attempts_per_task=recipe.evaluation.attempts,
+        prompt=recipe.prompt.model_dump(mode="json"),
+        grader=recipe.grader.model_dump(mode="json"),
         decoding={
-            "temperature": decoding.temperature,
-            "max_new_tokens": decoding.max_new_tokens,
-            "stop_ids": sorted(decoding.stop_ids),
+            "temperature": recipe.evaluation.temperature,
+            "max_new_tokens": recipe.prompt.max_new_tokens,
+            "stop_ids": sorted(session.policy.stop_ids),
             # Each of these changes rounding, and with it a greedy reply wherever two tokens are nearly tied.
             "sampler": session.sampler.name,
             "batch": BATCH[hardware.device],
@@ -130,11 +148,13 @@ def run_candidate(session: Session, sampler: CandidateSampler) -> None:
 
 def _check_grading(session: Session) -> None:
     """Nothing is trained, so of a qualification only this part matters, and it is quick enough for every run."""
-    if session.recipe.harnesses:
-        return
-    tasks = session.tasks.held_out[: session.recipe.qualification.tasks]
-    judge = session.judge_for(tasks[0])
-    report = check_environment(session.tasks.environment, tasks, max_turns=session.driver.max_turns, judge=judge)
-    for finding in report.findings:
-        if finding.result == "failed":
-            raise JobFailure(f"The environment's grading cannot be trusted. {finding.name}: {finding.detail}")
+    for name, driver in session.episodes.items():
+        if session.recipes[name].harnesses:
+            continue
+        tasks = [task for task in session.tasks.held_out if task.environment == name][
+            : session.recipe.qualification.tasks
+        ]
+        for finding in check_environment(driver.environment, tasks=tasks, max_turns=driver.max_turns).findings:
+            if finding.result == "failed":
+                owner = f"The grading of {name}" if name else "The environment's grading"
+                raise JobFailure(f"{owner} cannot be trusted. {finding.name}: {finding.detail}")

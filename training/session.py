@@ -7,9 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from environments.episodes import Task
 from environments.graders.judge import Judge
+from environments.host.client import HostedEnvironment
 from environments.splits import SCORING_SEED, task_set_digest
 from recipes.compile import JobRequest
 from recipes.runtime import library_versions, source_digest
@@ -39,25 +41,29 @@ class Session:
         self.request, self.workspace, self.tasks = request, workspace, tasks
         self.policy, self.sampler = policy, sampler
         self.recipe, self.settings = request.tuned_recipe, request.settings
-        self.chat = Chat(policy.tokenizer, self.recipe.prompt)
-        tasks.environment.tokenize = lambda text: self.chat.reply_ids({"role": "assistant", "content": text})
         self.workers = RolloutWorkers(sampler)
-        self.driver = EpisodeDriver(tasks.environment, self.token_policy(self.chat))
-        self.drivers: dict[Harness, Driver] = {None: self.driver}
-        plan = self.recipe.harnesses
-        self.training_harnesses: Sequence[Harness] = plan.training if plan else [None]
-        self.evaluation_harnesses: Sequence[Harness] = plan.evaluation if plan else [None]
+        # These three are by the name of the environment. `recipe`, `chat` and `driver` are the first one's.
+        self.recipes = request.scored_recipes()
+        self.chats = {name: Chat(policy.tokenizer, recipe.prompt) for name, recipe in self.recipes.items()}
+        self.episodes = {name: self._open_driver(tasks.environments[name], chat) for name, chat in self.chats.items()}
+        self.chat, self.driver = next(zip(self.chats.values(), self.episodes.values(), strict=True))
+        # Those of harnesses, by name.
+        self.drivers: dict[Harness, Driver] = {}
         self._judging = ThreadPoolExecutor(CONCURRENCY)
         # The folder of an adapter that training continues.
         self.start_adapter: Path | None = None
-        # In a qualification only: every group that has been played.
+        # In a qualification only: every group that has been played, and those of them that were trained on.
         self.groups: list[list[Rollout]] = []
+        self.trained_groups: list[list[Rollout]] = []
         self.manifest = JobManifest(
             recipe=request.recipe.model_dump(mode="json"),
             recipe_digest=request.recipe.digest,
             mode=request.mode,
             settings=self.settings.model_dump(mode="json"),
             held_out=[task.id for task in tasks.held_out],
+            environments={
+                name: [task.id for task in tasks.held_out if task.environment == name] for name in self.recipes if name
+            },
             grading_rules=GRADING_RULES,
             provenance=self._provenance(),
         )
@@ -96,7 +102,7 @@ class Session:
     def cancel(self) -> None:
         """Ends every rollout that is under way, and frees what it held."""
         if self.workers.finish(cancel=True):
-            for driver in self.drivers.values():
+            for driver in (*self.episodes.values(), *self.drivers.values()):
                 driver.abandon()
 
     def close(self) -> None:
@@ -104,7 +110,15 @@ class Session:
         self._judging.shutdown(wait=False, cancel_futures=True)
 
     def driver_for(self, task: Task, harness: Harness) -> Driver:
-        return self.drivers[harness]
+        return self.drivers[harness] if harness else self.episodes[task.environment]
+
+    def harnesses(self, environment: str | None, purpose: Literal["training", "evaluation"]) -> Sequence[Harness]:
+        plan = self.recipes[environment].harnesses
+        return getattr(plan, purpose) if plan else [None]
+
+    def _open_driver(self, environment: HostedEnvironment, chat: Chat) -> EpisodeDriver:
+        environment.tokenize = lambda text: chat.reply_ids({"role": "assistant", "content": text})
+        return EpisodeDriver(environment, self.token_policy(chat))
 
     async def _play_group(self, number: int, group: Group, harness: Harness) -> list[Rollout]:
         """Every rollout of every phase passes through here."""
@@ -115,7 +129,7 @@ class Session:
         return [replace(rollout, group=number, harness=harness) for rollout in rollouts]
 
     def judge_for(self, task: Task) -> Judge | None:
-        grader = self.recipe.grader
+        grader = self.recipes[task.environment].grader
         if not grader.judges:
             return None
         # A sweep chooses by its scores, so those must not come from the judge that will test its choice.
@@ -132,7 +146,7 @@ class Session:
         return Decoding(self.recipe.prompt.max_new_tokens, temperature, self.policy.stop_ids, 1, self.chat.stop_text)
 
     def reporter(self, phase: Phase) -> PhaseReporter:
-        return PhaseReporter(phase, self.settings.traces, replay_for(self.tasks.environment, self.workers.finish))
+        return PhaseReporter(phase, self.settings.traces, replay_for(self.tasks.environments, self.workers.finish))
 
     def save_manifest(self) -> None:
         write_output(self.workspace.outputs, MANIFEST_PATH, self.manifest)
@@ -155,6 +169,7 @@ class Session:
             "task_sets": {
                 "held_out": task_set_digest(self.tasks.held_out),
                 "training": task_set_digest(self.tasks.training) if trains else None,
+                **({"validation": task_set_digest(self.tasks.validation)} if self.tasks.validation else {}),
             },
             "sampler": self.sampler.name,
             "chat_format": self.chat.format,

@@ -49,7 +49,7 @@ def grpo_config(recipe: Recipe, hardware: Hardware, steps: int, seed: int, folde
         lr_scheduler_type="constant_with_warmup" if is_constant else settings.lr_scheduler_type,
         per_device_train_batch_size=settings.attempts_per_step,
         num_generations=settings.samples_per_prompt,
-        max_completion_length=recipe.prompt.max_new_tokens,
+        max_completion_length=recipe.longest_reply,
         optim="adamw_torch_fused",
         bf16=hardware.dtype == torch.bfloat16,
         use_cpu=hardware.device == "cpu",

@@ -189,7 +189,9 @@ def _save_dataset(session: Session, examples: list[Example]) -> None:
 def _train(
     session: Session, plan: WarmStart, examples: list[Example], start: Checkpoint | None, checkpoint: Path | None
 ) -> None:
-    rows = [row for example in examples for row in rows_of(session.chat, example)]
+    rows = [
+        row for example in examples for row in rows_of(session.chats.get(example.environment, session.chat), example)
+    ]
     logger.info(
         "Warm start: %d conversations, with %d tokens to learn.", len(examples), sum(sum(row.loss_mask) for row in rows)
     )

@@ -59,7 +59,7 @@ class StockSampler:
 def train_stock(session: Session, sampler: StockSampler, rows: int) -> int:
     """Takes `rows` rollouts through the model at once. Returns the number of tokens that it sampled."""
     recipe, settings, tasks, chat = session.recipe, session.settings, session.tasks.training, session.chat
-    size, names, coin = recipe.trainer.samples_per_prompt, session.training_harnesses, Random(settings.seed)
+    size, names, coin = recipe.trainer.samples_per_prompt, session.harnesses(None, "training"), Random(settings.seed)
     has_turns, lengths = bool(recipe.harnesses or recipe.prompt.max_turns), []
 
     def play(prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:

@@ -2,7 +2,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.evidence.builders import launch_with_controls, managed_launch, paired, reported_run
+from tests.evidence.test_mixes import DOWN, UP, mixed
 from tests.support.browser import assert_accessible, screenshot
+from tests.support.runs import completion
 
 
 def assert_fits(page):
@@ -68,3 +70,23 @@ def test_a_viewer_reads_and_changes_nothing(web, owner, viewer, action):
     address = f"/runs/{reported_run(owner, paired(fixed=9)).id}/comparison/"
     assert f"{address}{action}/" not in web(viewer).get(address).text
     assert web(viewer).post(f"{address}{action}/").status_code == 403
+
+
+def test_a_mix_shows_each_verdict_and_validation_its_curve(browse, owner):
+    passed = {10: 6, 20: 15, 30: 11}
+    curve = [
+        completion("validation", f"val-{task}", "passed" if task < count else "failed", step=step)
+        for step, count in passed.items()
+        for task in range(20)
+    ]
+    run = reported_run(owner, [*mixed(maths=UP, instructions=DOWN), *curve])
+    page = browse(owner, f"/runs/{run.id}/")
+    expect(page.get_by_role("figure").filter(has_text="Validation pass rate")).to_contain_text("55.0%")
+    expect(page.get_by_role("row", name="instructions")).to_contain_text("Regressed")
+    screenshot(page, "mix-overview")
+    page.get_by_role("link", name="See the evidence").click()
+    expect(page.get_by_label("Verdict", exact=True)).to_contain_text("The environment instructions regressed")
+    assert_accessible(page)
+    screenshot(page, "mix-comparison")
+    page.get_by_role("link", name="instructions").click()
+    expect(page.get_by_role("row").filter(has_text="maths")).to_have_count(0)

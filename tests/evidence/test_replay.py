@@ -24,7 +24,7 @@ def hosted_job(member, hosted, change=lambda events: None):
     manifest |= {"recipe_digest": digest_of(manifest["recipe"]), "held_out": [task.id for task in tasks[:10]]}
     for phase, own in (("baseline", tasks[:10]), ("training", tasks[10:]), ("evaluation", tasks[:10])):
         scripts = [[Reply("0"), Reply("1" if phase == "baseline" else task.expected)] for task in own]
-        episodes, replay = recite(hosted, own, scripts), replay_for(hosted, lambda: None)
+        episodes, replay = recite(hosted, own, scripts), replay_for({None: hosted}, lambda: None)
         events = [event_of(phase, episode) for episode in episodes]
         change(events)
         for event, episode in zip(events, episodes, strict=True):

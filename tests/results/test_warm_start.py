@@ -113,7 +113,10 @@ def test_a_sweeps_winner_is_not_scored_after_a_warm_start_on_a_held_out_question
     trained = next(task for task in tasks if split_of(task, validating=True) is Split.TRAINING)
     session = SimpleNamespace(
         settings=SimpleNamespace(sweep="winner"),
-        tasks=SimpleNamespace(held_out=[scored], environment=SimpleNamespace(tasks=lambda seed: iter(tasks))),
+        request=SimpleNamespace(keeps_validation_apart=True),
+        tasks=SimpleNamespace(
+            held_out=[scored], validation=[], environment=SimpleNamespace(tasks=lambda seed: iter(tasks))
+        ),
     )
 
     def inherit(question, text):

@@ -100,10 +100,10 @@ def test_what_an_earlier_adapter_was_trained_on_is_never_scored(tmp_path, monkey
     (tmp_path / "adapter/manifest.json").write_text(manifest.model_dump_json())
     monkeypatch.setenv("HELDOUT_INPUTS", str(tmp_path))
     model = guessing_recipe().model.model_copy(update={"adapter": StartingAdapter(run="first", sha256="")})
-    qualifying = plan_tasks(with_model(model, qualification=True), environment).held_out
+    qualifying = plan_tasks(with_model(model, qualification=True), {None: environment}).held_out
     assert len({task.id for task in qualifying} - set(learnt)) == 5
     with pytest.raises(JobFailure, match="trained on 1 of the 5 tasks"):
-        plan_tasks(with_model(model), environment)
+        plan_tasks(with_model(model), {None: environment})
 
 
 def test_an_adapter_on_the_hub_is_not_taken_for_a_base_model(tiny_hub):

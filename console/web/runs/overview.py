@@ -15,7 +15,7 @@ from django_htmx.http import trigger_client_event
 
 from console.web.access import MemberRequest, member_required
 from console.web.board import board, flattened, with_address
-from console.web.charts import health_charts, reward_chart
+from console.web.charts import Chart, Series, health_charts, reward_chart
 from console.web.query_string import paged, url_with
 from console.web.runs.layout import PROGRESS_MS, RUN_CHANGED, progress_marks, progress_poll, render_tab
 from console.web.runs.log import last_rows
@@ -24,6 +24,7 @@ from recipes.regrade import regrader
 from runs.actions.evidence.check import quick_check
 from runs.actions.ingest.batch import KEPT_REJECTIONS
 from runs.actions.status import is_releasable
+from runs.evidence.wording import counted
 from runs.models import Run
 from runs.protocol.vocabulary import Phase, RunKind, Status
 from runs.queries.access import ancestors, bare_runs_of, get_run, line_cost
@@ -32,6 +33,7 @@ from runs.queries.chart_views import ViewState
 from runs.queries.health import health_of, health_series
 from runs.queries.outputs import missing_outputs, unfinished_outputs, unstored_of
 from runs.queries.progress import PhaseProgress, attempts_done, progress_of, seconds_left, tallies_of
+from runs.queries.validation import validation_curve
 from runs.queries.workers import waiting_for
 
 _PROGRESS_COLUMNS = (
@@ -64,6 +66,7 @@ def overview(request: MemberRequest, run_id: UUID) -> HttpResponse:
         "health": health_of(run, series),
         "health_charts": health_charts(series),
         "reward_chart": reward_chart(run),
+        "validation_chart": _validation_chart(run),
         "log_rows": last_rows(run),
         "seconds_left": seconds_left(run),
         "elapsed": run.started_at and ((run.finished_at or timezone.now()) - run.started_at).total_seconds(),
@@ -100,6 +103,24 @@ def progress(request: MemberRequest, run_id: UUID) -> HttpResponse:
     if "state" in moved or (moved and not has_parts):
         trigger_client_event(response, RUN_CHANGED)
     return response
+
+
+def _validation_chart(run: Run) -> Chart | None:
+    if Phase.VALIDATION not in tallies_of(run):
+        return None
+    curve = validation_curve(run)
+    scored = [(each, each.score) for each in curve.points if each.score is not None]
+    if not scored:
+        return None
+    points = [(each.step, score) for each, score in scored]
+    band = [each.interval or (score, score) for each, score in scored]
+    series = [Series("Latest", Phase.VALIDATION, points, band)]
+    if chosen := [point for point in points if point[0] == curve.chosen_step]:
+        series.append(Series(f"Chosen, step {curve.chosen_step:,}", Phase.EVALUATION, chosen))
+    note = f"With 95% intervals, over {counted(scored[-1][0].tasks, 'task')}. The verdict rests on the held-out tasks."
+    if curve.measure == "reward":
+        return Chart("Validation reward", series, note=note)
+    return Chart("Validation pass rate", series, unit="percent", note=note)
 
 
 def _finished_context(run: Run) -> dict[str, Any]:
