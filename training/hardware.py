@@ -1,6 +1,8 @@
 """The device, number format and thread count that a job runs with."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psutil
@@ -54,6 +56,16 @@ def claim_hardware() -> Hardware:
     processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
     sampling = tuple(filter(None, os.environ.get(SAMPLING_GPUS, "").split(",")))
     return Hardware(device, dtype, threads, name, processes, sampling)
+
+
+@contextmanager
+def sharing_cores(hardware: Hardware) -> Iterator[None]:
+    """For a trainer and a sampler that work at once. With all the threads each, they would wait at every operation."""
+    torch.set_num_threads(max(hardware.threads // 2, 1) if hardware.device == "cpu" else hardware.threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(hardware.threads)
 
 
 def gpu_fault() -> str:

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
@@ -27,6 +27,7 @@ from training.checkpoints import (
     last_whole_checkpoint,
     save_checkpoint,
 )
+from training.hardware import sharing_cores
 from training.policy import why_not_packable
 from training.rollouts import Group, Rollout
 from training.samplers.base import Weights
@@ -97,8 +98,9 @@ def _train(session: Session, steps: "Steps", checkpoint: Path | None) -> None:
     options: dict[str, Any] = {"start": session.start_adapter, "corrects": uses_vllm(session.policy.hardware.device)}
     options |= {"steps": settings.steps, "collect": steps.collect, "seed": settings.seed, "folder": folder}
     trainer = open_trainer(RolloutTrainer, session.policy, session.recipe, **options)
+    cores = sharing_cores(session.policy.hardware) if session.recipe.trainer.max_staleness else nullcontext()
     try:
-        with suppress(_NoStepLeft):
+        with cores, suppress(_NoStepLeft):
             steps.train(trainer, checkpoint)
     finally:
         # Steps that will not be taken may have begun their rollouts.

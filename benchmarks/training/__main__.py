@@ -71,7 +71,7 @@ def while_waiting(size: str, given: argparse.Namespace) -> str:
 
     def seconds(wait: float, staleness: int) -> float:
         # A synchronous run has no pipeline to fill, so fewer steps give its rate.
-        own_steps = steps if staleness else max(steps // 4, 1)
+        own_steps = steps if staleness else max(steps // 6, 1)
         request = waiting(wait).request(size, own_steps, given.seed, max_staleness=staleness)
         return float(run_arm(f"waits {wait:.2f} s, staleness {staleness}", request)["seconds"])
 
