@@ -142,7 +142,7 @@ class AttemptFilter(django_filters.FilterSet):
     min_completion_tokens = _count("length", "gte", "Tokens out from")
     max_completion_tokens = _count("length", "lte", "Tokens out up to")
     truncated = django_filters.ChoiceFilter(
-        choices=[("true", "Yes"), ("false", "No")], method="with_truncation", label="Cut off"
+        choices=[("true", "Yes"), ("false", "No")], method="with_truncation", label="Cut off", empty_label="Either"
     )
     part = django_filters.CharFilter(method="with_part", strip=False, label="Reward part")
     min_part = _ScoreFilter("part_score", "gte", label="Part's score from")

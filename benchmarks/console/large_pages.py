@@ -51,6 +51,9 @@ def _costs(bench: Bench, attempts: int, others: int) -> dict[str, Cost]:
     run.report_health()
     bench.settle()
     print(f"    seeded {attempts * (1 + others):,} attempts in {time.monotonic() - began:.0f} s", file=sys.stderr)
+    began = time.monotonic()
+    bench.pages.get(f"/runs/{run.id}/findings/").raise_for_status()
+    print(f"    made its findings in {time.monotonic() - began:.1f} s", file=sys.stderr)
     costs = {name: _cost(bench, view) for name, view in _while_running(bench, run, attempts).items()}
     run.finish()
     return costs | {
@@ -76,6 +79,7 @@ def _while_running(bench: Bench, run: LargeRun, attempts: int) -> dict[str, View
         "Attempts by reward": View(f"{listing}?ordering=-reward", 'id="attempts"'),
         "A group": View(f"{listing}{attempts // 2}/group/", "Advantage"),
         "A task across training": View(f"{page}task/?task_id=train/7", "Mean reward"),
+        "Findings, once made": View(f"{page}findings/", "None found"),
         "Live update, whole": View(page, "Mean reward by step", after_an_attempt),
         "Live update, counters": View(progress, "Training", after_an_attempt),
     }

@@ -21,6 +21,7 @@ MOST_CELL_CHARACTERS = 32_000
 INPUT_BATCH = 250
 # Of an opening that tasks share, a list keeps at most this much before the place where they differ.
 LEAD_CHARACTERS = 32
+LISTED_CHARACTERS = 160
 NEIGHBOURS = 128
 _SENTENCE_START = re.compile(r".*(?:[.:?!]\s+|[\n。：？！]\s*)", re.DOTALL)
 _WORD_START = re.compile(r"\S*\s+")
@@ -105,10 +106,17 @@ def _tasks_of(run: Run, attempts: list[Attempt]) -> dict[int, Exchange]:
 
 
 def _shared_openings(tasks: list[str]) -> dict[str, int]:
-    """For each of these sorted texts, how much of its start to leave out: what it shares with the one most like it."""
-    shared = [0, *(len(shared_start(list(pair))) for pair in pairwise(tasks)), 0]
-    cuts = {}
-    for task, length in zip(tasks, map(max, pairwise(shared)), strict=False):
+    """For each of these sorted texts, how much of its start to leave out.
+
+    That is what it shares with a fifth of them, unless a list would then still show two of them alike.
+    """
+    shared = [len(shared_start(list(pair))) for pair in pairwise(tasks)]
+    others, cuts = max(len(tasks) // 5, 1), {}
+    by_many = [min(shared[first : first + others]) for first in range(len(tasks) - others)]
+    for at, task in enumerate(tasks):
+        common = max(by_many[max(at - others, 0) : at + 1], default=0)
+        nearest = max(shared[max(at - 1, 0) : at + 1], default=0)
+        length = nearest if nearest > common + LISTED_CHARACTERS else common
         # Back to the start of the sentence, or if that is far, of a word. A text may be all of another's opening.
         end = min(length, len(task.rstrip()) - 1)
         start = max(end - LEAD_CHARACTERS, 0)

@@ -189,6 +189,13 @@ def test_a_list_leaves_out_the_opening_that_tasks_share(run, web, viewer):
     assert "…What is 7 + 1?" in text_of(web(viewer).get(address("attempts", run), {"task_id": 1}))
 
 
+def test_a_story_that_only_two_tasks_share_is_kept(run, api, viewer):
+    stories = [f"Story {n // 2} is about a train that leaves at noon. Question {n}?" for n in range(20)]
+    ingest(run.id, [completion("training", n, input="Think first. " * 20 + story) for n, story in enumerate(stories)])
+    rows = api(viewer).get(f"/api/v1/runs/{run.id}/attempts/").json()["results"]
+    assert [row["distinct_task"] for row in rows] == [f"…{story}" for story in stories]
+
+
 def test_exports_can_include_transcripts(run, api, viewer):
     ingest(run.id, [completion("baseline", n, **trace) for n, trace in enumerate([*TRACES, {}])])
 
