@@ -11,6 +11,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import BooleanField, Expression, F, FloatField, Func, Q, QuerySet, Value
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
+from django.db.models.lookups import IsNull
 
 from console.filters import choices_of
 from console.paging import Page
@@ -69,10 +70,10 @@ class Listing:
 
     def page(self, cursor: str | None, size: int) -> Page[Attempt]:
         try:
-            key, seq = self._signer.unsign_object(cursor) if cursor else (None, None)
+            place = self._signer.unsign_object(cursor) if cursor else None
         except signing.BadSignature:
             raise Refused("This cursor is not from this list. Start again from the first page.", "cursor") from None
-        found = self.beyond((key, seq) if cursor else None, size + 1)
+        found = self.beyond(place, size + 1)
         return Page(found[:size], self.cursor_after(found[size - 1]) if len(found) > size else None)
 
     def cursor_after(self, attempt: Attempt) -> str:
@@ -193,7 +194,7 @@ class AttemptFilter(django_filters.FilterSet):
         return attempts.alias(cut_off=_KEYS["truncated"]).filter(Q(cut_off=False) | Q(cut_off=None))
 
     def with_part(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
-        return attempts.filter(part_score__isnull=False)
+        return attempts.filter(IsNull(_part_score(value), False))
 
     def unchanged(self, attempts: QuerySet[Attempt], name: str, value: str) -> QuerySet[Attempt]:
         return attempts

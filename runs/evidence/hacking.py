@@ -168,7 +168,7 @@ def _shares(samples: Sequence[Sample]) -> dict[str, float]:
     counted = samples[:: len(samples) // COUNTED_REPLIES + 1]
     counts: Counter[str] = Counter()
     for sample in counted:
-        phrases = set()
+        phrases: set[str] = set()
         for piece in sample.reply.split(BREAK):
             tokens = _TOKEN.findall(piece)
             for size in (1, 2, 3):
@@ -190,7 +190,7 @@ def _shared_words(texts: list[str], most: int) -> str:
     shared = ""
     while texts:
         following = Counter(
-            word[0] for text in texts if text.startswith(shared) and (word := _TOKEN.match(text, len(shared)))
+            found[0] for text in texts if text.startswith(shared) and (found := _TOKEN.match(text, len(shared)))
         )
         word, count = (following.most_common(1) or [("", 0)])[0]
         if count < 0.9 * len(texts) or len(shared + word) > most:

@@ -116,7 +116,7 @@ def _usage_if_any(value: object, validate: ValidatorFunctionWrapHandler) -> Usag
 
 def _usable_parts(value: object) -> dict[str, float] | None:
     """A part with no finite score is unknown, and must not cost the attempt its result."""
-    parts = {}
+    parts: dict[str, float] = {}
     for name, score in value.items() if isinstance(value, dict) else ():
         with suppress(ValueError):
             if abs(number := _number(score)) <= MAX_REWARD and len(parts) < MAX_REWARD_PARTS:

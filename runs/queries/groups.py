@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import Any
 
 from django.db.models import Case, Count, F, Q, QuerySet, Sum, When
 from django.http import Http404
@@ -57,8 +58,8 @@ def group_of(attempt: Attempt) -> QuerySet[Attempt]:
 
 def side_by_side(run: Run, attempt: Attempt) -> Group:
     group = group_of(attempt)
-    results = list(group.filter(_REWARDED).values_list("reward", "outcome"))
-    rewards = [reward for reward, _ in results if reward is not None]
+    results: list[Any] = list(group.filter(_REWARDED).values_list("reward", "outcome"))
+    rewards = [reward for reward, _ in results]
     mean, spread = fmean(rewards) if rewards else None, stdev(rewards) if len(rewards) > 1 else None
     lowest_pass = min((reward for reward, outcome in results if outcome == Outcome.PASSED), default=None)
     ranked = group.order_by(Case(When(_REWARDED, then="reward")).desc(nulls_last=True), "seq")
@@ -112,7 +113,7 @@ def task_history(run: Run, task_id: str, environment: str | None) -> TaskHistory
         raise Http404("This run has no attempt at that task.")
     attempts = attempts.filter(environment=first.environment)
     counted = {"passed": Outcome.PASSED, "failed": Outcome.FAILED, "errors": Outcome.ERROR}
-    sums = attempts.values("phase", "step").annotate(
+    sums: Any = attempts.values("phase", "step").annotate(
         attempts=Count("seq"),
         **{name: Count("seq", filter=Q(outcome=outcome)) for name, outcome in counted.items()},
         rewarded=Count("seq", filter=_REWARDED),

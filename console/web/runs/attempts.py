@@ -162,7 +162,7 @@ def _parts_shown(filters: AttemptFilter, rows: list[Attempt]) -> list[str]:
     ordering = filters.listing.ordering.removeprefix("-")
     chosen = [
         filters.form.cleaned_data["part"],
-        ordering.startswith(PART_PREFIX) and ordering.removeprefix(PART_PREFIX),
+        ordering.partition(PART_PREFIX)[2],
     ]
     names = sorted({name for row in rows for name in row.reward_parts or ()})
     return sorted(list(dict.fromkeys(filter(None, [*chosen, *names])))[:MOST_PART_COLUMNS])
