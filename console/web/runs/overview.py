@@ -176,7 +176,7 @@ def metrics(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = get_run(request.member, run_id)
     state = ViewState.read(request.GET)
     context = board(request, [run], state) | {"overlay_query": state.with_runs([run]).query()}
-    poll = progress_poll(run, every_ms=POLL_MS_PER_CHART * context["line_count"])
+    poll = progress_poll(run, every_ms=POLL_MS_PER_CHART * int(context["line_count"]))
     return with_address(request, render_tab(request, run, "runs/metrics.html", context | poll), state)
 
 
