@@ -187,7 +187,7 @@ def _comparison(trained: Trained) -> Iterator[str]:
         yield _escaped(
             f"{wording.counted(comparison.pairs, 'task')}, {comparison.missing} missing, p-value "
             f"{wording.p_text(comparison.p_value)}. {wording.ONE_CHECKPOINT} "
-            "Nothing was measured on other kinds of task."
+            f"Nothing was measured on other kinds of task{' than those below' if comparison.environments else ''}."
         )
     if environments := comparison.environments:
         moves = {

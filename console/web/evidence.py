@@ -38,13 +38,14 @@ CHANGES_ON_A_PAGE = 10
 
 
 def changes_context(
-    request: MemberRequest, changes: Changes | KeptChanges | None, labels: dict[Kind, str]
+    request: MemberRequest, changes: Changes | KeptChanges | None, labels: dict[Kind, str], worse: bool = False
 ) -> dict[str, Any] | None:
-    """For evidence/parts/changes.html."""
+    """For evidence/parts/changes.html. With `worse`, the tasks that regressed are shown first."""
     if changes is None:
         return None
     counts, start = changes.counts(), whole_number(request, "from") or 0
-    asked = request.GET.get("tasks") or ("fixed" if counts["fixed"] or not counts["regressed"] else "regressed")
+    worse_first = counts["regressed"] and (worse or not counts["fixed"])
+    asked = request.GET.get("tasks") or ("regressed" if worse_first else "fixed")
     kind: Kind = "regressed" if asked == "regressed" else "fixed"
     rows = changes.page(kind, start, CHANGES_ON_A_PAGE)
     before = exchanges_of(changes.before.run, [row.before.seq for row in rows])
@@ -68,8 +69,9 @@ def changes_context(
 @member_required()
 def comparison(request: MemberRequest, run_id: UUID) -> HttpResponse:
     run = checked(get_run(request.member, run_id), patient=False)
+    worse = hasattr(run, "evidence") and run.evidence.comparison["verdict"] == "regressed"
     context = {
-        "changes": changes_context(request, changes_in(run), {"fixed": "Fixed", "regressed": "Regressed"}),
+        "changes": changes_context(request, changes_in(run), {"fixed": "Fixed", "regressed": "Regressed"}, worse),
         "controls": checked_controls(run),
         "other_runs": other_scorings(run),
         "earlier_runs": named_earlier_runs(run),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from runs.actions.webhooks.messages import ending_of
 from tests.evidence.builders import comparison, exported, files_of, imported, paired, reported_run
 from tests.support.runs import completion
 
@@ -26,6 +27,7 @@ def test_a_regression_cannot_hide_behind_a_larger_gain(api, owner, outsider, ver
     assert (found["verdict"], found["overall"], found["pairs"], found["tests"]) == ("regressed", "improved", 600, 3)
     assert verdicts(found) == {"instructions": "regressed", "maths": "improved"}
     assert found["summary"].startswith("The environment instructions regressed: its pass rate went from 80.0% to 20.0%")
+    assert "Regressed: instructions." in ending_of(run)
     lost = client.get(f"/api/v1/runs/{run.id}/comparison/changes/?kind=regressed&limit=100").json()["results"]
     assert len(lost) == 60 and {row["evaluation"]["environment"] for row in lost} == {"instructions"}
     assert lost[0]["task_id"] == "test-20"

@@ -205,7 +205,7 @@ def test_more_tasks_detect_less_and_too_few_detect_nothing():
 
 
 if __name__ == "__main__":
-    for (name, (trial, _)), count in zip(SCENARIOS.items(), (6000, 10_000, 600, 600, 2800, 4000, 10_000), strict=True):
+    for (name, (trial, _)), count in zip(SCENARIOS.items(), (6000, 10_000, 600, 600, 2800, 2000, 3000), strict=True):
         verdicts, significant = simulate(trial, count)
         print(f"{name}: {verdicts:.1%} of {count:,} trials had a verdict; {significant:.1%} had p < 0.05")
     for name, trial in STOPPING.items():

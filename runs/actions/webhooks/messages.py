@@ -12,6 +12,7 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from runs.evidence.wording import some_of
 from runs.models import Run
 from runs.models.webhook import Delivery, Shape, Topic, Webhook
 from runs.protocol.spec import money_text
@@ -48,6 +49,10 @@ def ending_of(run: Run) -> str:
     if comparison and comparison["difference"] is not None:
         points, trust = f"{comparison['difference']:+.4f}", str(comparison["trust"]).replace("_", "-")
         sentences.append(f"Verdict: {comparison['verdict']} (difference {points}, {trust})")
+        if worse := [
+            row["name"] or "" for row in comparison.get("environments") or [] if row["verdict"] == "regressed"
+        ]:
+            sentences.append(f"Regressed: {some_of(worse)}")
     if run.cost is not None:
         sentences.append(f"Cost: ${money_text(run.cost)}")
     return f"“{run.name}” " + ("was " if run.status in ("stopped", "lost") else "") + ". ".join(sentences) + "."
