@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from playwright.sync_api import expect
 
 from recipes.memory import GIB, Shape
 from tests.building.own import saved
 from tests.building.test_gpus import preview
+from tests.support.browser import screenshot
 from tests.support.runs import make_worker
 
 QWEN3 = {"vocab_size": 151936, "head_dim": 128, "num_attention_heads": 32, "max_position_embeddings": 262144}
@@ -52,6 +54,16 @@ def test_what_does_not_fit_comes_with_changes_that_do(review):
     assert review(QWEN3_4B, trainer={"method": "full"}, runtime={"gpus": 3})["fits"]
     assert "set prompt.max_episode_tokens to 65536" in review(QWEN3_4B, tokens=250_000)["remedies"]
     assert review(QWEN3_4B, prompt={"max_new_tokens": 250_000, "max_episode_tokens": 65536})["fits"]
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_the_page_warns_until_the_launch_fits(dark, browse, review, member):
+    review(QWEN3_4B, tokens=250_000)
+    page = browse(member, "/recipes/sums/", dark=dark)
+    expect(page.locator("#launch-preview")).to_contain_text("likely to run out of memory")
+    screenshot(page, f"memory-{'dark' if dark else 'light'}")
+    page.get_by_label("Tokens in a reply").fill("4096")
+    expect(page.locator("#launch-preview")).to_contain_text("LoRA with sequences of up to 4,608 tokens needs about")
 
 
 @pytest.mark.parametrize("config", [{}, [], {"hidden_size": "wide"}, QWEN3_4B | {"num_hidden_layers": -1}])

@@ -29,7 +29,7 @@ RECIPE = SMALL | {
     "environment": {"catalog": "reasoning-gym.chain_sum"},
     "grader": GRADER,
     "trainer": SMALL["trainer"] | {"method": "full", "checkpoint_steps": 2},
-    "runtime": {"gpus": 2, "grace_seconds": 300},
+    "runtime": {"gpus": 2, "grace_seconds": 30},
     "defaults": {"tasks": 8, "steps": STEPS},
 }
 PLANNED = {"baseline": 8, "training": STEPS * 2 * 4, "evaluation": 8}
@@ -80,8 +80,7 @@ def in_training(api):
     found = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            # What holds the job's namespace has the command among its own arguments.
-            is_job = process.name().startswith("python") and "training.job" in process.cmdline()
+            is_job = process.cmdline()[1:] == JOB_COMMAND[1:]
             if is_job and process.environ().get("HELDOUT_RUN_ID") == run["id"]:
                 found[process.environ().get("RANK")] = process
     assert found.keys() == {None, "0", "1"}
@@ -129,7 +128,7 @@ def test_a_launcher_that_dies_leaves_no_process(api):
 
 
 def test_a_limit_ends_every_process_after_a_checkpoint(api):
-    run = api.launch(recipe=RECIPE["id"], settings={"steps": 5000}, time_limit=90)
+    run = api.launch(recipe=RECIPE["id"], settings={"steps": 5000}, time_limit=100)
     ended = api.wait(run, lambda now: now["concluded_at"], HOUR)
     assert (ended["status"], ended["exit_code"]) == ("stopped", 143), api.log(run)
     assert processes_of(run) == []
