@@ -81,9 +81,9 @@ class Shape:
         return rank * self.layers * (4 * self.width + 2 * self.queries + 2 * self.keys + mlp)
 
     def activations(self, number_bytes: int) -> int:
-        """What a layer keeps of one token for the backward pass. Norms keep theirs in float32."""
+        """What a layer keeps of one token for the backward pass. It is fitted to peaks on a CPU."""
         inner = self.inner * self.active_experts
-        return (8 + 3 * number_bytes) * self.width + (4 + 4 * number_bytes) * self.queries + 4 * number_bytes * inner
+        return (12 + 10 * number_bytes) * self.width + (4 + 6 * number_bytes) * self.queries + 6 * number_bytes * inner
 
 
 def is_fp8(config: Mapping[str, Any]) -> bool:
@@ -164,6 +164,9 @@ class Workload:
         if processes > 1:
             # Rank 0's whole model.
             sampler += 4 * self.shape.parameters if self.recipe.trainer.method == "full" else self.weights(machine)
+        if self.trains and self.recipe.trainer.method == "full" and not machine.is_gpu:
+            # Saving and checking whole weights copy them in the host's memory, of which malloc returns little.
+            sampler += 12 * self.shape.parameters
         return int(sampler + trainer * (1 if machine.is_gpu else processes))
 
     def remedies(self, machine: Machine) -> Iterator[str]:

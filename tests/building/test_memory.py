@@ -52,8 +52,8 @@ def test_what_does_not_fit_comes_with_changes_that_do(review):
     memory = review(QWEN3_4B, trainer={"method": "full"})
     assert (memory["fits"], memory["remedies"]) == (False, ["set trainer.method to lora", "set runtime.gpus to 3"])
     assert review(QWEN3_4B, trainer={"method": "full"}, runtime={"gpus": 3})["fits"]
-    assert "set prompt.max_episode_tokens to 65536" in review(QWEN3_4B, tokens=250_000)["remedies"]
-    assert review(QWEN3_4B, prompt={"max_new_tokens": 250_000, "max_episode_tokens": 65536})["fits"]
+    assert "set prompt.max_episode_tokens to 32768" in review(QWEN3_4B, tokens=250_000)["remedies"]
+    assert review(QWEN3_4B, prompt={"max_new_tokens": 250_000, "max_episode_tokens": 32768})["fits"]
 
 
 @pytest.mark.parametrize("dark", [False, True])
