@@ -33,6 +33,7 @@ from recipes.definition import (
     optional,
     settings_of,
 )
+from runs.protocol.endpoints import endpoint_name
 from runs.protocol.fields import Dollars, Label, Notes, Seconds, Tags, inner_path
 from runs.protocol.spec import Input
 from runs.protocol.text import storable
@@ -270,12 +271,21 @@ class WeightsSource(Body):
         str | None, Field(max_length=1024, description="With `run`: its folder in the outputs. With `uploads`: a name.")
     ] = None
     folder: Annotated[Label | None, Field(description="One of the operator's input folders.")] = None
+    endpoint: Annotated[Label | None, Field(description="The name of one of the team's endpoints.")] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_named_elsewhere(cls, data: Any) -> Any:
+        """`endpoint:NAME` names one wherever a model's id would."""
+        text = data.get("id") if isinstance(data, dict) and len(data) == 1 else data
+        return {"endpoint": name} if isinstance(text, str) and (name := endpoint_name(text)) else data
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        strays = (self.revision and not self.id) or (self.path and (self.id or self.folder))
-        if strays or sum(map(bool, (self.id, self.run, self.uploads, self.folder))) != 1:
-            raise ValueError("needs one of id with an optional revision, run with an optional path, uploads and folder")
+        strays = (self.revision and not self.id) or (self.path and not (self.run or self.uploads))
+        if strays or sum(map(bool, (self.id, self.run, self.uploads, self.folder, self.endpoint))) != 1:
+            sources = "id with an optional revision, run with an optional path, uploads, folder and endpoint"
+            raise ValueError(f"needs one of {sources}")
         return self
 
 
@@ -291,7 +301,7 @@ class EvaluationSettings(Body):
 
 
 class CandidateLaunch(Launch, Limits):
-    """Scores an adapter or a whole model against its base, however it was trained."""
+    """Scores an adapter, a whole model or an endpoint against its base, however it was trained."""
 
     mode: Literal["evaluate"] = "evaluate"
     candidate: WeightsSource

@@ -19,20 +19,23 @@ class EndpointPolicy:
     # `endpoint:NAME`, which must be in the run's `RunSpec.endpoints`.
     model: str
     prompt: Prompt
+    # Its replies so far, in a list for each attempt.
+    served: list[list[ChatReply]] = field(default_factory=list)
 
     def conversation(self, messages: list[Message], tools: list[Tool], group: Group) -> Conversation:
-        limit = self.prompt.max_new_tokens
         opening: list[Any] = messages
-        return _Conversation(
-            self.model, ChatRequest(messages=opening, tools=tools, max_tokens=limit, temperature=group.temperature)
+        request = ChatRequest(
+            messages=opening, tools=tools, max_tokens=self.prompt.max_new_tokens, temperature=group.temperature
         )
+        self.served.append([])
+        return _Conversation(self.model, request, self.served[-1])
 
 
 @dataclass
 class _Conversation:
     model: str
     request: ChatRequest
-    replies: list[ChatReply] = field(default_factory=list)
+    replies: list[ChatReply]
     # Its context is not known. A server refuses what does not fit, which makes the attempt an error.
     no_room: str | None = None
 

@@ -30,8 +30,10 @@ def run_job(request: JobRequest, place: Place) -> None:
         recipes = request.scored_recipes()
         environments = {name: opened.enter_context(environment_of(recipe)) for name, recipe in recipes.items()}
         began = time.monotonic()
-        folder = download_model(request.recipe.model, token)
-        candidate = download_candidate(request.candidate, token) if request.candidate else None
+        model, other = request.recipe.model, request.candidate
+        folder = None if model.endpoint else download_model(model, token)
+        is_apart = other and not other.endpoint and not (request.rival and other == model)
+        candidate = download_candidate(other, token) if other and is_apart else None
         # Before the sampler, which takes whatever is left of a GPU.
         variables = {**os.environ, "HF_TOKEN": token or ""}
         judges = opened.enter_context(closing(JudgeModels(request.recipe.graders, chat, variables)))

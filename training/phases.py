@@ -22,11 +22,12 @@ from training.harnesses import open_harness_drivers
 from training.loop import run_training
 from training.policy import Policy, load_policy
 from training.qualification import qualification_checks
+from training.rivals import run_rivals
 from training.samplers.base import Sampler
 from training.samplers.candidate import CandidateSampler
 from training.samplers.choice import open_sampler
 from training.scoring import run_baseline, run_candidate, run_evaluation
-from training.session import Session
+from training.session import BaseSession, Session
 from training.task_plan import TaskPlan, earlier_stages
 from training.workspace import SCRATCH, JobFailure, Workspace, input_folder, sha256_of, write_output
 
@@ -41,10 +42,14 @@ def run_phases(
     request: JobRequest,
     workspace: Workspace,
     tasks: TaskPlan,
-    folder: Path,
+    folder: Path | None,
     download_seconds: float,
 ) -> None:
-    """`folder` holds the model."""
+    """`folder` holds the model, unless both sides are endpoints."""
+    if folder is None:
+        with closing(BaseSession(request, workspace, tasks)) as session:
+            run_rivals(session)
+        return
     try:
         _run(request, workspace, tasks, folder, {"download": download_seconds})
     except torch.OutOfMemoryError as error:
@@ -80,7 +85,9 @@ def _run(
             _start_from(session, model.adapter)
         session.save_manifest()
         with _timed(seconds, "scoring"):
-            if isinstance(sampler, CandidateSampler):
+            if request.endpoints:
+                run_rivals(session, sampler, folder)
+            elif isinstance(sampler, CandidateSampler):
                 run_candidate(session, sampler)
             else:
                 run_baseline(session)

@@ -9,22 +9,18 @@ from operator import attrgetter
 from environments.check import check_environment
 from environments.episodes import Task
 from recipes.compile import BASELINE_PATH
-from recipes.definition import Recipe
-from runs.protocol.manifest import Conditions
+from recipes.definition import DEFAULT_TURNS, Recipe
+from runs.protocol.manifest import Conditions, Serving
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
 from training.adapters import sampling_with
 from training.checkpoints import SavedBaseline, saved_baseline
 from training.reporter import Event, PhaseReporter
 from training.samplers.candidate import CandidateSampler
-from training.session import Session
+from training.session import BATCH, BaseSession, Session
 from training.workspace import JobFailure, sha256_of, write_output
 
 logger = logging.getLogger(__name__)
-
-
-# Results appear a batch at a time. A GPU needs large batches, and finishes them quickly.
-BATCH = {"cpu": 32, "cuda": 256}
 
 
 def run_baseline(session: Session) -> None:
@@ -46,7 +42,7 @@ def run_baseline(session: Session) -> None:
     if session.request.trains or session.settings.sweep == "baseline":
         write_output(session.workspace.outputs, BASELINE_PATH, baseline)
     earlier = session.recipe.model.adapter
-    _close_phase(session, Phase.BASELINE, reporter, adapter_sha256=earlier.sha256 if earlier else None)
+    close_phase(session, Phase.BASELINE, reporter, adapter_sha256=earlier.sha256 if earlier else None)
 
 
 def run_evaluation(session: Session) -> None:
@@ -57,22 +53,22 @@ def run_evaluation(session: Session) -> None:
         # Validation keeps weights only when they are the best so far, or the last.
         chosen = session.manifest.selection
         score(session, reporter, step=max(chosen.weights) if chosen else session.settings.steps)
-    _close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)
+    close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=loaded)
 
 
-def score(session: Session, reporter: PhaseReporter, step: int | None) -> list[Event]:
+def score(session: BaseSession, reporter: PhaseReporter, step: int | None) -> list[Event]:
     return [event for batch in scored_batches(session, reporter, step, session.tasks.held_out) for event in batch]
 
 
 def scored_batches(
-    session: Session, reporter: PhaseReporter, step: int | None, tasks: list[Task]
+    session: BaseSession, reporter: PhaseReporter, step: int | None, tasks: list[Task]
 ) -> Iterator[list[Event]]:
     """With the weights that the sampler has, in each evaluation harness.
 
     An attempt draws the same random numbers whatever the weights, so that luck differs less between the sides.
     """
-    hardware, plan = session.policy.hardware, session.recipe.evaluation
-    size = max(BATCH[hardware.device] * hardware.processes // plan.attempts, 1)
+    plan = session.recipe.evaluation
+    size = max(session.batch // plan.attempts, 1)
     for name, group in groupby(tasks, attrgetter("environment")):
         own = list(group)
         batches = [own[start : start + size] for start in range(0, len(own), size)]
@@ -82,9 +78,17 @@ def scored_batches(
             yield reporter.completed(session.play(batch, harnesses, plan.attempts, plan.temperature), step)
 
 
-def _close_phase(session: Session, phase: Phase, reporter: PhaseReporter, adapter_sha256: str | None) -> None:
+def close_phase(
+    session: BaseSession,
+    phase: Phase,
+    reporter: PhaseReporter,
+    adapter_sha256: str | None,
+    serving: Serving | None = None,
+) -> None:
     tasks = session.manifest.held_out
-    record = reporter.record(task_ids=tasks, conditions=conditions(session), adapter_sha256=adapter_sha256)
+    record = reporter.record(
+        task_ids=tasks, conditions=conditions(session), adapter_sha256=adapter_sha256, serving=serving
+    )
     session.manifest.phases[phase] = record
     session.save_manifest()
     passed, errors = reporter.outcomes[Outcome.PASSED], reporter.outcomes[Outcome.ERROR]
@@ -92,17 +96,15 @@ def _close_phase(session: Session, phase: Phase, reporter: PhaseReporter, adapte
     logger.info("%s: %d of %d %s passed, with %d errors.", phase.capitalize(), passed, record.attempts, unit, errors)
 
 
-def conditions(session: Session) -> Conditions:
+def conditions(session: BaseSession) -> Conditions:
     named = {name: _conditions(session, recipe) for name, recipe in session.recipes.items() if name}
     return _conditions(session, session.recipe).model_copy(update={"environments": named})
 
 
-def _conditions(session: Session, recipe: Recipe) -> Conditions:
-    hardware, provenance, plan = session.policy.hardware, session.manifest.provenance, recipe.harnesses
-    sandbox = {}
-    if plan:
-        sandbox = plan.model_dump(mode="json", exclude={"training", "evaluation"})
-        sandbox["programs"] = {name: provenance["harnesses"][name]["digest"] for name in plan.evaluation}
+def _conditions(session: BaseSession, recipe: Recipe) -> Conditions:
+    plan = recipe.harnesses
+    # What the two sides share. An endpoint has none of a local model's conditions.
+    local = _local_conditions(session, recipe) if isinstance(session, Session) and not session.request.endpoints else {}
     return Conditions(
         harnesses=plan.evaluation if plan else [],
         attempts_per_task=recipe.evaluation.attempts,
@@ -111,18 +113,29 @@ def _conditions(session: Session, recipe: Recipe) -> Conditions:
         decoding={
             "temperature": recipe.evaluation.temperature,
             "max_new_tokens": recipe.prompt.max_new_tokens,
-            "stop_ids": sorted(session.policy.stop_ids),
-            # Each of these changes rounding, and with it a greedy reply wherever two tokens are nearly tied.
-            "sampler": session.sampler.name,
-            "batch": BATCH[hardware.device],
-            "hardware": hardware.name,
-            "dtype": hardware.dtype_name,
-            **({"quantization": "nf4"} if session.recipe.trainer.method == "qlora" else {}),
-            "runtime": digest_of([provenance["libraries"], provenance["source_digest"]]),
-            **({"processes": hardware.processes} if hardware.processes > 1 else {}),
-            **sandbox,
+            **local,
         },
     )
+
+
+def _local_conditions(session: Session, recipe: Recipe) -> dict[str, object]:
+    hardware, provenance, plan = session.policy.hardware, session.manifest.provenance, recipe.harnesses
+    sandbox = {}
+    if plan:
+        sandbox = plan.model_dump(mode="json", exclude={"training", "evaluation"})
+        sandbox["programs"] = {name: provenance["harnesses"][name]["digest"] for name in plan.evaluation}
+    return {
+        "stop_ids": sorted(session.policy.stop_ids),
+        # Each of these changes rounding, and with it a greedy reply wherever two tokens are nearly tied.
+        "sampler": session.sampler.name,
+        "batch": BATCH[hardware.device],
+        "hardware": hardware.name,
+        "dtype": hardware.dtype_name,
+        **({"quantization": "nf4"} if session.recipe.trainer.method == "qlora" else {}),
+        "runtime": digest_of([provenance["libraries"], provenance["source_digest"]]),
+        **({"processes": hardware.processes} if hardware.processes > 1 else {}),
+        **sandbox,
+    }
 
 
 def _inherited_baseline(session: Session) -> SavedBaseline | None:
@@ -137,24 +150,25 @@ def run_candidate(session: Session, sampler: CandidateSampler) -> None:
     """Scores a checkpoint that was trained elsewhere, with the sampler and the tokenizer that scored its base."""
     session.manifest.candidate = record = sampler.record
     session.manifest.provenance["candidate"] = record.model_dump(exclude_none=True)
-    _check_grading(session)
+    check_grading(session)
     run_baseline(session)
     sampler.switch()
     logger.info("Loaded the %s %s.", record.kind, record.id)
     reporter = session.reporter(Phase.EVALUATION)
     score(session, reporter, step=None)
-    _close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=digest_of(record.files))
+    close_phase(session, Phase.EVALUATION, reporter, adapter_sha256=digest_of(record.files))
 
 
-def _check_grading(session: Session) -> None:
+def check_grading(session: BaseSession) -> None:
     """Nothing is trained, so of a qualification only this part matters, and it is quick enough for every run."""
-    for name, driver in session.episodes.items():
-        if session.recipes[name].harnesses:
+    for name, recipe in session.recipes.items():
+        if recipe.harnesses:
             continue
-        tasks = [task for task in session.tasks.held_out if task.environment == name][
-            : session.recipe.qualification.tasks
-        ]
-        for finding in check_environment(driver.environment, tasks=tasks, max_turns=driver.max_turns).findings:
+        tasks = [task for task in session.tasks.held_out if task.environment == name][: recipe.qualification.tasks]
+        turns, judge = recipe.prompt.max_turns or DEFAULT_TURNS, session.judge_for(tasks[0])
+        for finding in check_environment(
+            session.tasks.environments[name], tasks, max_turns=turns, judge=judge
+        ).findings:
             if finding.result == "failed":
                 owner = f"The grading of {name}" if name else "The environment's grading"
                 raise JobFailure(f"{owner} cannot be trusted. {finding.name}: {finding.detail}")

@@ -32,26 +32,26 @@ logger = logging.getLogger(__name__)
 
 # A harness's name, or None for the environment's own episodes.
 Harness = str | None
+# Scores appear a batch at a time. A GPU needs large batches, and finishes them quickly.
+BATCH = {"cpu": 32, "cuda": 256}
 
 
-class Session:
+class BaseSession:
+    """What needs no model of the job's own. It is all that a comparison of two endpoints has."""
+
     def __init__(
-        self, request: JobRequest, workspace: Workspace, tasks: TaskPlan, policy: Policy, sampler: Sampler
+        self, request: JobRequest, workspace: Workspace, tasks: TaskPlan, sampler: Sampler | None = None
     ) -> None:
         self.request, self.workspace, self.tasks = request, workspace, tasks
-        self.policy, self.sampler = policy, sampler
+        self.batch = BATCH["cpu"]
         self.recipe, self.settings = request.tuned_recipe, request.settings
         self.workers = RolloutWorkers(sampler)
-        # These three are by the name of the environment. `recipe`, `chat` and `driver` are the first one's.
+        # These two are by the name of the environment. `recipe` is the first one's.
         self.recipes = request.scored_recipes()
-        self.chats = {name: Chat(policy.tokenizer, recipe.prompt) for name, recipe in self.recipes.items()}
-        self.episodes = {name: self._open_driver(tasks.environments[name], chat) for name, chat in self.chats.items()}
-        self.chat, self.driver = next(zip(self.chats.values(), self.episodes.values(), strict=True))
+        self.episodes: dict[str | None, EpisodeDriver] = {}
         # Those of harnesses, by name.
         self.drivers: dict[Harness, Driver] = {}
         self._judging = ThreadPoolExecutor(CONCURRENCY)
-        # The folder of an adapter that training continues.
-        self.start_adapter: Path | None = None
         # In a qualification only: every group that has been played, and those of them that were trained on.
         self.groups: list[list[Rollout]] = []
         self.trained_groups: list[list[Rollout]] = []
@@ -116,10 +116,6 @@ class Session:
         plan = self.recipes[environment].harnesses
         return getattr(plan, purpose) if plan else [None]
 
-    def _open_driver(self, environment: HostedEnvironment, chat: Chat) -> EpisodeDriver:
-        environment.tokenize = lambda text: chat.reply_ids({"role": "assistant", "content": text})
-        return EpisodeDriver(environment, self.token_policy(chat))
-
     async def _play_group(self, number: int, group: Group, harness: Harness) -> list[Rollout]:
         """Every rollout of every phase passes through here."""
         rollouts = await self.driver_for(group.task, harness).play(group)
@@ -139,12 +135,6 @@ class Session:
     def _held_out(self) -> set[str]:
         return set(self.manifest.held_out)
 
-    def token_policy(self, chat: Chat) -> TokenPolicy:
-        return TokenPolicy(chat, self.workers, self.policy.stop_ids, min(self.policy.context, self.sampler.context))
-
-    def decoding(self, temperature: float) -> Decoding:
-        return Decoding(self.recipe.prompt.max_new_tokens, temperature, self.policy.stop_ids, 1, self.chat.stop_text)
-
     def reporter(self, phase: Phase) -> PhaseReporter:
         return PhaseReporter(phase, self.settings.traces, replay_for(self.tasks.environments, self.workers.finish))
 
@@ -152,12 +142,37 @@ class Session:
         write_output(self.workspace.outputs, MANIFEST_PATH, self.manifest)
 
     def _provenance(self) -> dict[str, object]:
-        hardware, trains = self.policy.hardware, self.request.trains
+        trains = self.request.trains
         return {
             "recipe_digest": self.request.recipe.digest,
             "model": self.recipe.model.model_dump(),
             "libraries": library_versions(),
             "source_digest": source_digest(),
+            "seeds": {"held_out": SCORING_SEED, "training": self.settings.seed if trains else None},
+            "task_sets": {
+                "held_out": task_set_digest(self.tasks.held_out),
+                "training": task_set_digest(self.tasks.training) if trains else None,
+                **({"validation": task_set_digest(self.tasks.validation)} if self.tasks.validation else {}),
+            },
+        }
+
+
+class Session(BaseSession):
+    """With the job's own model."""
+
+    def __init__(
+        self, request: JobRequest, workspace: Workspace, tasks: TaskPlan, policy: Policy, sampler: Sampler
+    ) -> None:
+        super().__init__(request, workspace, tasks, sampler)
+        self.policy, self.sampler, hardware = policy, sampler, policy.hardware
+        self.batch = BATCH[hardware.device] * hardware.processes
+        # `chat` and `driver` are the first environment's.
+        self.chats = {name: Chat(policy.tokenizer, recipe.prompt) for name, recipe in self.recipes.items()}
+        self.episodes = {name: self._open_driver(tasks.environments[name], chat) for name, chat in self.chats.items()}
+        self.chat, self.driver = next(zip(self.chats.values(), self.episodes.values(), strict=True))
+        # The folder of an adapter that training continues.
+        self.start_adapter: Path | None = None
+        self.manifest.provenance |= {
             "hardware": {
                 "name": hardware.name,
                 "device": hardware.device,
@@ -165,12 +180,16 @@ class Session:
                 "threads": hardware.threads,
                 "processes": hardware.processes,
             },
-            "seeds": {"held_out": SCORING_SEED, "training": self.settings.seed if trains else None},
-            "task_sets": {
-                "held_out": task_set_digest(self.tasks.held_out),
-                "training": task_set_digest(self.tasks.training) if trains else None,
-                **({"validation": task_set_digest(self.tasks.validation)} if self.tasks.validation else {}),
-            },
             "sampler": self.sampler.name,
             "chat_format": self.chat.format,
         }
+
+    def token_policy(self, chat: Chat) -> TokenPolicy:
+        return TokenPolicy(chat, self.workers, self.policy.stop_ids, min(self.policy.context, self.sampler.context))
+
+    def decoding(self, temperature: float) -> Decoding:
+        return Decoding(self.recipe.prompt.max_new_tokens, temperature, self.policy.stop_ids, 1, self.chat.stop_text)
+
+    def _open_driver(self, environment: HostedEnvironment, chat: Chat) -> EpisodeDriver:
+        environment.tokenize = lambda text: chat.reply_ids({"role": "assistant", "content": text})
+        return EpisodeDriver(environment, self.token_policy(chat))

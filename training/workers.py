@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class RolloutWorkers:
-    def __init__(self, sampler: Sampler) -> None:
+    def __init__(self, sampler: Sampler | None) -> None:
         self._sampler = sampler
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="rollouts", daemon=True)
@@ -31,6 +31,7 @@ class RolloutWorkers:
 
     async def sample(self, prompt: Sequence[int], decoding: Decoding, context: int, seed: str) -> Completion:
         """The prompt must leave room for a token in `context`. The same `seed` gives the same random numbers."""
+        assert self._sampler
         if self._batch is None:
             # Requests that are made in one turn of the loop start together, however the threads are scheduled.
             self._batch = ExitStack()

@@ -74,7 +74,7 @@ def builder_start(request: MemberRequest) -> Start | None:
     if not (copied and copied.team):
         name = tasks.name or tasks.adapter
         own |= {"id": _unused_id(team, name), "title": tasks.entry.name if tasks.entry else name, "summary": ""}
-    own["grader"] = own["grader"] or {"kind": "composed"}
+    own["grader"] = own["grader"] or {"kind": "composed", "parts": [{"kind": "judge"}]}
     fixed = (
         {"task_set": str(tasks.task_set.id)}
         if tasks.task_set

@@ -27,7 +27,7 @@ class _ManyFiles(forms.FileInput):
 
 
 class PlaceField(forms.CharField):
-    """`OWNER/NAME[@REVISION]`, `run:ID[/PATH]`, `folder:NAME` or `uploads:ID,ID`, as the API's source of weights."""
+    """`OWNER/NAME[@REVISION]`, `run:ID[/PATH]`, `folder:NAME`, `endpoint:NAME` or `uploads:ID,ID`, as a source."""
 
     def widget_attrs(self, widget: forms.Widget) -> dict[str, Any]:
         return {"autocomplete": "off", "spellcheck": "false", "class": "mono"}
@@ -40,8 +40,8 @@ class PlaceField(forms.CharField):
             return without_blanks({"run": _id(run_id), "path": path})
         if kind == "uploads":
             return {"uploads": list(map(_id, rest.split(",")))}
-        if kind == "folder":
-            return {"folder": rest}
+        if kind in ("folder", "endpoint"):
+            return {kind: rest}
         hub_id, _, revision = text.partition("@")
         return without_blanks({"id": hub_id, "revision": revision}) or None
 
@@ -52,11 +52,8 @@ class PlaceField(forms.CharField):
             return "/".join(filter(None, (f"run:{value['run']}", value.get("path"))))
         if value.get("uploads"):
             return UPLOADED + ",".join(value["uploads"])
-        return (
-            f"folder:{value['folder']}"
-            if value.get("folder")
-            else "@".join(filter(None, (value["id"], value.get("revision"))))
-        )
+        named = (f"{kind}:{value[kind]}" for kind in ("folder", "endpoint") if value.get(kind))
+        return next(named, None) or "@".join(filter(None, (value["id"], value.get("revision"))))
 
 
 def _id(text: str) -> str:
@@ -68,7 +65,8 @@ def _id(text: str) -> str:
 
 class EvaluateForm(LimitedForm):
     candidate = PlaceField(
-        required=False, help_text="An adapter or a whole model: OWNER/NAME on the hub, run:ID/PATH or folder:NAME."
+        required=False,
+        help_text="OWNER/NAME on the hub, run:ID/PATH or folder:NAME, for an adapter or a model. Or endpoint:NAME.",
     )
     # They are stored before the form is validated, and `candidate` then names them.
     upload = forms.Field(
@@ -80,7 +78,7 @@ class EvaluateForm(LimitedForm):
     base = PlaceField(
         label="Base model",
         required=False,
-        help_text="What it was trained from, written likewise. By default, the recipe's.",
+        help_text="What it was trained from, written likewise, or a rival endpoint:NAME. By default, the recipe's.",
     )
     environment = forms.ChoiceField(label="Tasks and grader")
     also = forms.MultipleChoiceField(
@@ -147,7 +145,7 @@ def _start(request: MemberRequest) -> Body:
     if run_id := request.GET.get("run"):
         run, path = run_or_404(request, run_id), request.GET.get("path", "")
         return start | {"candidate": {"run": str(run.id), "path": path}, "base": stated_base(run, path)}
-    cloned = initial_body(request) if "clone" in request.GET else {}
+    cloned = initial_body(request) if "clone" in request.GET else {"base": request.GET.get("base")}
     if isinstance(names := cloned.get("environment"), list):
         cloned |= {"environment": names[0], "also": names[1:]}
     return start | cloned | cloned.get("settings", {})

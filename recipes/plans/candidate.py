@@ -1,5 +1,6 @@
 """Plans the evaluation of a checkpoint against its base. It trains nothing, so it waits for no qualification."""
 
+import re
 from posixpath import basename
 
 from environments.catalog import adapter_of, find_entry
@@ -22,16 +23,18 @@ from recipes.definition import (
     TaskSource,
     portable_recipes,
 )
-from recipes.hub import ModelFacts, facts_of, pinned_model
+from recipes.hub import ModelFacts, adapter_config, facts_of, pinned_model
 from recipes.plans.managed import managed_run, size_problems
 from recipes.plans.plan import Plan, described_run, spending_limit_of
 from recipes.queries.availability import Availability, availability_of
 from recipes.queries.catalog import entry_of
+from recipes.queries.endpoints import pinned_endpoint
 from recipes.queries.recipes import MODEL_INPUT, name_of, recipe_of
-from recipes.queries.trained import checkpoints_of, ended_run, outputs_in
+from recipes.queries.trained import checkpoints_of, ended_run, outputs_in, trained_by
 from recipes.requests import CandidateLaunch, EvaluationSettings, WeightsSource
 from runs.evidence.wording import WARNINGS, some_of
 from runs.models import Run
+from runs.protocol.endpoints import PREFIX
 from runs.protocol.spec import Input, StoredFile
 from runs.protocol.vocabulary import RunKind
 from teams.models import Membership, Team
@@ -40,6 +43,7 @@ from teams.refusals import Conflict, Refused
 FIELD = "environment"
 DEFAULT_TASKS = 200
 CHECKED_TASKS = 16
+ANYWHERE = RecipeRuntime(device="any", description="On CUDA when there is one, else on the CPU.")
 
 
 def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
@@ -47,17 +51,25 @@ def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
     named = [_scoring_recipe(member.team, name) for name in names]
     first = named[0][0]
     base, inputs = _pinned_weights(member, launch.base, MODEL_INPUT, "base") if launch.base else (first.model, [])
+    candidate, files = _pinned_weights(member, launch.candidate, CANDIDATE_INPUT, "candidate")
+    rival = base if base.endpoint else None
+    if rival and not candidate.endpoint:
+        base, inputs = _loaded_on(member, launch.candidate, candidate, files, first.model)
+        files = [] if base == candidate else files
+    if (rival or candidate.endpoint) and first.harnesses:
+        raise Refused("An agent's harness needs a local model, so an endpoint cannot be scored on these tasks.", FIELD)
     facts = facts_of(base, member.team.id, [file for item in inputs for file in item.files])
     members = _members(named, facts, launch.settings)
     recipe = _for_evaluation(first, base, launch.settings).with_members(members)
     # Judges' endpoints are looked up in the recipe's team.
     recipe = recipe.model_copy(update={"team": next(filter(None, (each.team for each, _ in named)), None)})
+    if base.endpoint and not any(grader.judges for grader in recipe.graders):
+        recipe = recipe.model_copy(update={"runtime": ANYWHERE})
     inputs = [*scoring_inputs(member.team, members), *inputs]
     tasks = launch.settings.tasks or max(each.defaults.tasks for each, _ in named)
-    candidate, files = _pinned_weights(member, launch.candidate, CANDIDATE_INPUT, "candidate")
     settings = Settings(tasks=tasks, steps=1, traces=launch.settings.traces)
-    job = JobRequest(recipe=recipe, mode="evaluate", settings=settings, candidate=candidate)
-    run = described_run(RunKind.MANAGED, launch, f"{candidate.id} against its base")
+    job = JobRequest(recipe=recipe, mode="evaluate", settings=settings, candidate=candidate, rival=rival)
+    run = described_run(RunKind.MANAGED, launch, f"{candidate.id} against {rival.id if rival else 'its base'}")
     run.spending_limit, run.time_limit = spending_limit_of(member, launch), launch.time_limit
     availability = availability_of(recipe)
     # Without the recipe's qualification, whose speeds may be another model's.
@@ -65,6 +77,21 @@ def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
     run.config |= {"candidate": candidate.id, "max_new_tokens": recipe.prompt.max_new_tokens}
     notes = [WARNINGS["training_data_unchecked"]]
     return Plan(runs=[run], managed=[managed], problems=_problems(job, availability), notes=notes, compared=job)
+
+
+def _loaded_on(
+    member: Membership, source: WeightsSource, candidate: Model, files: list[Input], default: Model
+) -> tuple[Model, list[Input]]:
+    """The model to load when the base is an endpoint: a whole candidate itself, or what an adapter was trained on."""
+    stated = adapter_config(candidate, member.team.id, [file for item in files for file in item.files])
+    if stated is None:
+        return candidate, [item.model_copy(update={"name": MODEL_INPUT}) for item in files]
+    if source.run and (trained := trained_by(ended_run(member, source.run, "candidate.run"))):
+        return trained.recipe.model, []
+    hub_id = str(stated.get("base_model_name_or_path"))
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", hub_id):
+        return default, []
+    return pinned_model(member.team, hub_id, stated.get("revision"), "candidate"), []
 
 
 def _members(
@@ -123,6 +150,9 @@ def _problems(job: JobRequest, availability: Availability) -> list[Refused]:
 
 def _pinned_weights(member: Membership, source: WeightsSource, name: str, field: str) -> tuple[Model, list[Input]]:
     """A model that the job can check by its hashes. Files that are not on the hub go to `$HELDOUT_INPUTS/<name>`."""
+    if source.endpoint:
+        label = PREFIX + source.endpoint
+        return Model(id=label, endpoint=pinned_endpoint(member.team, label, field)), []
     if source.id:
         return pinned_model(member.team, source.id, source.revision, f"{field}.id", whole=field == "base"), []
     if source.folder:
@@ -208,7 +238,7 @@ def _bare(source: TaskSource, grader: GraderSpec) -> Recipe:
         "summary": "Scores a checkpoint against its base model.",
         "environment": source,
         "grader": grader,
-        "runtime": RecipeRuntime(device="any", description="On CUDA when there is one, else on the CPU."),
+        "runtime": ANYWHERE,
         "defaults": Size(tasks=tasks, steps=1),
         "qualification": Size(tasks=CHECKED_TASKS, steps=1),
     }

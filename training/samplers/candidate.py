@@ -40,7 +40,7 @@ class CandidateSampler(Sampler):
         self._policy, self._recipe, self._outputs, self._folder = policy, recipe, outputs, folder
         self._id = candidate.id
         with self._reading():
-            self.record = _record(candidate, folder)
+            self.record = record_of(candidate, folder)
             same_tokens = self._has_the_bases_tokenizer()
             self._config = self._adapter_config() if self.record.kind == "adapter" else None
             self._fast = self._is_plain_lora(self._config) if self._config else same_tokens and self._is_alike()
@@ -149,7 +149,7 @@ class CandidateSampler(Sampler):
         return replace(self._policy, folder=self._folder, model=model.to(hardware.device))
 
 
-def _record(candidate: Model, folder: Path) -> CandidateRecord:
+def record_of(candidate: Model, folder: Path) -> CandidateRecord:
     names = [path.name for path in folder.iterdir() if path.is_file()]
     kind, files = kind_of(names), {name: sha256_of(folder / name) for name in sorted(filter(is_loaded, names))}
     if candidate.files and files != candidate.files:

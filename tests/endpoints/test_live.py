@@ -1,0 +1,205 @@
+"""Judges and rivals on a real console and worker, with a tiny model and a scripted server."""
+
+import io
+import json
+import re
+import signal
+import threading
+import zipfile
+from decimal import Decimal
+
+import pytest
+from openpyxl import Workbook
+from playwright.sync_api import expect
+
+from tests.building.own import SUMS, save_tiny_model
+from tests.journeys.test_recipe import HALF_THE_CORES, PATIENCE, run_id
+from tests.support.browser import assert_accessible, screenshot
+from tests.support.chat_server import KEY, ChatServer, completion, judging
+
+pytestmark = pytest.mark.timeout(2 * PATIENCE)
+TASKS = 8
+
+
+def solve(body):
+    if "response_format" in body:
+        return judging(lambda criterion, reply: reply[0].isdigit() and (criterion == 1 or len(reply) < 4))(body)
+    return completion(str(sum(map(int, re.findall(r"\d+", body["messages"][-1]["content"])))))
+
+
+@pytest.fixture(scope="module")
+def live(consoles, tmp_path_factory):
+    with ChatServer(solve) as server:
+        model = save_tiny_model(tmp_path_factory.mktemp("tiny"))
+        env = {"HELDOUT_INPUT_FOLDERS": f"tiny={model}", "HELDOUT_ENDPOINT_HOSTS": server.host}
+        stack = consoles.make(*HALF_THE_CORES, "--price-per-hour", "3.6", env=env).start()
+        for name in ("big", "small"):
+            assert stack.api.post("endpoints/", json=server.endpoint(name)).status_code == 201
+        table = tmp_path_factory.mktemp("tasks") / "sums.csv"
+        table.write_text("question,answer\n" + "".join(f"{question},{answer}\n" for question, answer in SUMS))
+        assert stack.heldout("tasks", "upload", table).returncode == 0
+        yield stack, server
+        consoles.destroy(stack)
+
+
+@pytest.fixture
+def stack(live):
+    return live[0]
+
+
+@pytest.fixture
+def server(live):
+    live[1].answer, live[1].requests = solve, []
+    return live[1]
+
+
+def rivals(stack, limit):
+    sides = {"base": {"endpoint": "small"}, "candidate": {"endpoint": "big"}}
+    settings = {"tasks": 12, "max_new_tokens": 20, "system": ""}
+    return stack.api.launch(**sides, environment="sums", settings=settings, spending_limit=limit)
+
+
+def token_cost(stack, run):
+    charges = [each for each in stack.api.rows("spending/charges/") if each["run"] == run["id"]]
+    assert sum(Decimal(each["amount"]) for each in charges) == Decimal(run["cost"]) <= Decimal(run["spending_limit"])
+    return sum(Decimal(each["amount"]) for each in charges if each["endpoint"])
+
+
+def test_from_a_spreadsheet_with_no_answers_to_a_judged_verdict(stack, server, browse_stack, tmp_path):
+    book = Workbook()
+    for row in [("Question",), *((f"{question}?",) for question, _ in SUMS)]:
+        book.active.append(row)
+    book.save(tmp_path / "Tickets.xlsx")
+    page = browse_stack(stack, "/team/endpoints/")
+    labels = ("Name", "URL", "Model", "API key", "Input price", "Output price")
+    for label, value in zip(labels, server.endpoint("judge", input_price="2", output_price="8").values(), strict=True):
+        page.get_by_label(re.compile(f"^{label}")).fill(value)
+    page.get_by_role("button", name="Add endpoint").click()
+    expect(page.get_by_role("rowheader", name="endpoint:judge")).to_be_visible()
+    assert_accessible(page)
+    screenshot(page, "endpoints")
+    assert stack.api.post("endpoints/", json=server.endpoint("other", input_price=0, output_price=0)).ok
+
+    page.get_by_role("link", name="Recipes", exact=True).click()
+    page.get_by_role("link", name="Build a recipe").click()
+    page.get_by_role("link", name="Upload your own").click()
+    page.get_by_label("Files", exact=True).set_input_files(tmp_path / "Tickets.xlsx")
+    page.get_by_role("button", name="Upload and preview").click()
+    screenshot(page, "no-answers")
+    page.get_by_role("button", name=f"Import {len(SUMS)} tasks").click()
+    page.get_by_role("link", name="Build a recipe").click()
+    page.get_by_label("An operator's folder").check()
+    page.get_by_label("Tokens in a reply").fill("16")
+    page.get_by_label("Brevity is the aim").check()
+    part = page.get_by_role("group", name="Check 1")
+    expect(part.get_by_label("Check", exact=True)).to_have_value("judge")
+    part.get_by_label("Judge", exact=True).fill("endpoint:judge")
+    part.get_by_label("Judge of held-out tasks").fill("endpoint:other")
+    part.get_by_label("Criteria").fill("3: Gives a number\nIs brief")
+    part.get_by_label("Passes from a score of").fill("0.75")
+    page.get_by_text("Try the grader on replies").click()
+    page.get_by_label("Replies", exact=True).fill('{"prompt": "1+1=?", "reply": "2 or so", "outcome": "failed"}')
+    page.get_by_role("button", name="Grade the replies").click()
+    expect(page.locator("#grader-check")).to_contain_text("Not met (weight 1): Is brief", timeout=PATIENCE * 1000)
+    assert_accessible(page)
+    screenshot(page, "judge-builder")
+    page.get_by_role("button", name="Save and qualify").click()
+    page.get_by_label("Held-out tasks").fill(str(TASKS))
+    page.get_by_label("Training steps").fill("2")
+    page.get_by_role("button", name="Launch").click()
+    run = run_id(page)
+
+    comparison = stack.api.comparison(run, PATIENCE)
+    assert (comparison["trust"], comparison["pairs"]) == ("verified", TASKS), stack.api.log(run)
+    assert comparison["judges"] == ["endpoint:other"]
+    expect(page.locator("#verdict")).to_contain_text("rests on a model's judgement")
+    judged = [each for each in stack.api.rows(f"runs/{run}/attempts/") if "The judge" in each["grading"]["reason"]]
+    assert {(each["phase"] == "training", each["grading"]["reason"].split()[2]) for each in judged} == {
+        (True, "endpoint:judge"),
+        (False, "endpoint:other"),
+    }
+    assert token_cost(stack, stack.api.run(run)) > 0
+    screenshot(page, "judged-run")
+    page.goto(f"/runs/{run}/attempts/{judged[0]['seq']}/")
+    expect(page.get_by_text("I read <b>")).to_be_visible()
+    page.goto("/recipes/tickets/")
+    expect(page.get_by_text("The judge fails replies that tell it what to say")).to_be_attached()
+
+    page.get_by_role("button", name="Try it").click()
+    page.get_by_label("Your reply").fill("12")
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_text("The judge endpoint:judge gave 1")).to_be_visible(timeout=PATIENCE * 1000)
+
+    page.goto(f"/evaluate/?run={run}&path=adapter")
+    page.get_by_label("Base model").fill("endpoint:big")
+    page.get_by_label("Tasks and grader").select_option("tickets@1")
+    page.get_by_label("Held-out tasks").fill(str(TASKS))
+    page.get_by_label("Spending limit").fill("5")
+    page.get_by_role("button", name="Evaluate").click()
+    rival = stack.api.comparison(run := run_id(page), PATIENCE)
+    assert (rival["trust"], rival["baseline_score"]) == ("verified", 1), stack.api.log(run)
+    assert [(side["served"], side["cost"] > 0) for side in rival["sides"]] == [("big-model", True), (None, True)]
+    page.goto(f"/runs/{run}/comparison/")
+    assert_accessible(page)
+    screenshot(page, "rival")
+    page.emulate_media(color_scheme="dark")
+    screenshot(page, "rival-dark")
+
+
+def test_two_endpoints_are_compared_with_cost_and_errors_and_no_key(stack, server, tmp_path):
+    def answer(body):
+        if body["model"] == "big-model":
+            return solve(body)
+        return (400, f"Bad {KEY}") if body["messages"] == server.requests[0]["messages"] else completion(f"0 {KEY}")
+
+    server.answer = answer
+    options = ("--base", "endpoint:small", "--candidate", "endpoint:big", "--environment", "sums", "--tasks", 12)
+    done = stack.heldout("evaluate", *options, "--max-new-tokens", 20, "--spending-limit", 5, "--follow")
+    assert done.returncode == 0 and "endpoint:big: score 1, $0.240000 for 12 attempts" in done.stdout, done
+    run = stack.api.rows("runs/")[0]
+    comparison = stack.api.comparison(run)
+    assert [comparison[name] for name in ("verdict", "trust", "pairs", "missing")] == ["improved", "verified", 11, 1]
+    assert [(side["errors"], side["cost"]) for side in comparison["sides"]] == [(1, 0.22), (0, 0.24)]
+    assert token_cost(stack, stack.api.run(run)) == Decimal("0.46")
+
+    assert stack.heldout("export", run["id"], "--output", tmp_path / "run.zip").returncode == 0
+    assert stack.heldout("verify", tmp_path / "run.zip").returncode == 0
+    with zipfile.ZipFile(io.BytesIO((tmp_path / "run.zip").read_bytes())) as bundle:
+        signed = b"".join(map(bundle.read, bundle.namelist())).decode(errors="replace")
+    assert "big-model" in signed and "[secret]" in signed and KEY not in signed + stack.logs()
+
+
+def test_a_server_that_reports_no_usage_stops_the_run_at_its_limit(stack, server):
+    server.answer = lambda body: completion("1", usage=None)
+    run = stack.api.wait(rivals(stack, "2"))
+    assert (run["status"], run["reason"]) == ("stopped", "spending_limit")
+    assert 1 <= len(server.requests) <= 5 and token_cost(stack, run) > Decimal("0.33") * len(server.requests)
+    assert "A request to small could cost" in stack.api.log(run)
+
+
+def test_a_request_in_flight_at_a_crash_stays_charged(stack, server):
+    asked, over = threading.Event(), threading.Event()
+
+    def hang(body):
+        asked.set()
+        over.wait(PATIENCE)
+
+    server.answer = hang
+    run = rivals(stack, "5")
+    assert asked.wait(PATIENCE)
+    [supervisor] = [each for each in stack.processes() if "workers.supervisor" in each.cmdline()]
+    supervisor.send_signal(signal.SIGKILL)
+    run = stack.api.wait(run, lambda now: now["concluded_at"])
+    over.set()
+    assert (run["status"], len(server.requests)) == ("lost", 1) and token_cost(stack, run) > Decimal("0.33")
+
+
+def test_grade_gives_a_judges_agreement_within_a_limit(stack, server, tmp_path):
+    (tmp_path / "judge.toml").write_text('[[grader.parts]]\nkind = "judge"\nmodel = "endpoint:big"\nrubric = "A sum"')
+    labels = [("2", "passed"), ("two", "passed"), ("no", "failed"), ("3", "passed")]
+    lines = (json.dumps({"prompt": "1+1=", "reply": reply, "outcome": known}) for reply, known in labels)
+    (tmp_path / "labels.jsonl").write_text("\n".join(lines))
+    command = ("grade", tmp_path / "labels.jsonl", "--grader", tmp_path / "judge.toml", "--spending-limit")
+    assert stack.heldout(*command, "1").stdout.count("could cost") == 4 and server.requests == []
+    done = stack.heldout(*command, "10")
+    assert "3 of 4 known outcomes: 0 wrongly passed, 1 wrongly failed" in done.stdout and "$0.08" in done.stderr
