@@ -262,7 +262,8 @@ def test_conversations_keep_the_models_logprobs_however_their_caches_are_shared(
     monkeypatch.setattr(tree, "PREFIX_BYTES", kept_tokens * 256)
     monkeypatch.setattr(tree, "MAX_REQUESTS", 6)
     monkeypatch.setattr(cache, "SHARED_TOKENS", shared)
-    monkeypatch.setattr(cache, "CHUNK", 5)
+    for name, tokens in {"CHUNK": 5, "PIECE": 3, "GROWTH": 2}.items():
+        monkeypatch.setattr(cache, name, tokens)
     model, chance = tiny_policy().model, random.Random(1)
     sampler, prompts = TreeSampler(model, CONTEXT), [*prompts_of(7), *([7, 8, 9] * 5 for _ in range(4))]
     for _ in range(4):

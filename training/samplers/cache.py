@@ -1,30 +1,31 @@
 """Where the CPU sampler keeps keys and values, and attention over them.
 
-A cache has the shape [layer, key heads then value heads, token, width]. Its keys are already rotated, so attention
-may take them in any order, and in parts.
+A cache has the shape [layer, keys or values, head, token, width]. Its keys are already rotated, so attention may take
+them in any order, and in parts. Attention is two plain products, which in bfloat16 take half the time of torch's fused
+kernel. Query heads that share a key head go in as its rows, so that its keys are read once.
 """
 
 import math
-import mmap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from training.samplers.base import Request
 from training.samplers.model import SamplingModel
 
-# Prompt tokens that go through the model together, which bounds the size of their attention mask.
+TOKEN_DIM = 3
+# Prompt tokens that go through the model together, and through one attention.
 CHUNK = 512
+PIECE = 128
 # A part of a prompt is read in place, and not copied to its rows, once its copies would come to this many tokens.
-# Reading those takes as long as one more call of attention does.
+# Reading those takes about as long as the further products do.
 SHARED_TOKENS = 1024
-
-# Unlike the public function it also gives each softmax's denominator, by which the parts are combined.
-_attention = torch._scaled_dot_product_flash_attention_for_cpu
+# The least by which the rows' caches grow.
+GROWTH = 32
 
 
 @dataclass(eq=False)
@@ -37,8 +38,8 @@ class Segment:
 
     def split(self, length: int) -> "Segment":
         """Returns the first `length` tokens as the parent of the rest. Both are views, and this segment stays whole."""
-        rest = Segment(self.tokens[length:], self.cache[:, :, length:], self.children)
-        return Segment(self.tokens[:length], self.cache[:, :, :length], {rest.tokens[0]: rest})
+        rest = Segment(self.tokens[length:], self.cache[..., length:, :], self.children)
+        return Segment(self.tokens[:length], self.cache[..., :length, :], {rest.tokens[0]: rest})
 
 
 class PrefixCache:
@@ -55,7 +56,7 @@ class PrefixCache:
         for prompt in prompts:
             path = self._find(prompt)
             if new := self._extend(path, prompt):
-                for start in range(0, len(new.tokens), CHUNK):
+                for start in range(0, len(new.tokens), PIECE):
                     piece = _Piece(path, new, start)
                     if sum(len(each.tokens) for each in (*pieces, piece)) > CHUNK:
                         self._compute(pieces)
@@ -69,7 +70,7 @@ class PrefixCache:
     def remember(self, tokens: list[int], cache: Tensor) -> None:
         """`cache` ends with the last of the tokens, and reaches back to those that are already here."""
         if new := self._extend(self._find(tokens), tokens):
-            new.cache.copy_(cache[:, :, -len(new.tokens) :])
+            new.cache.copy_(cache[..., -len(new.tokens) :, :])
 
     def _find(self, tokens: list[int]) -> list[Segment]:
         """The segments that are here of the tokens' beginning."""
@@ -104,23 +105,22 @@ class PrefixCache:
 
 
 class _Piece:
-    """A chunk of a new segment."""
+    """A part of a new segment."""
 
     def __init__(self, path: list[Segment], segment: Segment, start: int) -> None:
-        self.tokens = segment.tokens[start : start + CHUNK]
+        self.tokens = segment.tokens[start : start + PIECE]
         first = start + sum(len(each.tokens) for each in path)
         self.positions = range(first, first + len(self.tokens))
-        self._seen = [*(each.cache for each in path), segment.cache[:, :, : start + len(self.tokens)]]
-        self._written = self._seen[-1][:, :, start:].transpose(1, 2)
-        shape = (len(self.tokens), self.positions.stop)
-        self._mask = torch.full(shape, -torch.inf, dtype=segment.cache.dtype).triu_(first + 1)
+        self._seen = [*(each.cache for each in path), segment.cache[..., : start + len(self.tokens), :]]
+        self._written = self._seen[-1][..., start:, :].movedim(TOKEN_DIM, 1)
+        self._mask = torch.full((len(self.tokens),) * 2, -torch.inf, dtype=segment.cache.dtype).triu_(1)[:, None]
 
     def attend(self, layer: int, queries: Tensor, new: Tensor) -> Tensor:
         self._written[layer] = new
-        keys, values = torch.cat([cache[layer] for cache in self._seen], dim=1)[None].chunk(2, dim=1)
-        queries = queries.transpose(0, 1)[None]
-        attended = functional.scaled_dot_product_attention(queries, keys, values, self._mask, enable_gqa=True)
-        return attended[0].transpose(0, 1)
+        keys, values = torch.cat([cache[layer] for cache in self._seen], dim=2)
+        scores = torch.bmm(queries.transpose(0, 1).flatten(1, 2), keys.mT)
+        scores.unflatten(1, (len(queries), -1))[..., -len(queries) :] += self._mask
+        return torch.bmm(scores.softmax(-1), values).unflatten(1, (len(queries), -1)).transpose(0, 1)
 
 
 @dataclass
@@ -142,11 +142,11 @@ class Batch:
     def __init__(self, model: SamplingModel) -> None:
         self.rows: list[Row] = []
         self._shape, self._dtype = model.cache_shape, model.dtype
-        # [row, layer, head, token, width]
-        self._caches = torch.empty(0, *self._shape(0))
+        # [layer, keys or values, row, head, token, width]
+        self._caches = torch.empty(self._shape(0))[:, :, None][:, :, :0]
 
     def join(self, groups: list[list[Request]], paths: list[list[Segment]], origin: PrefixCache) -> None:
-        readers: dict[Segment, int] = defaultdict(int)
+        readers = Counter[Segment]()
         for row in self.rows:
             for segment in row.shared:
                 readers[segment] += len(row.requests)
@@ -156,15 +156,19 @@ class Batch:
         first, copies = len(self.rows), []
         for requests, path in zip(groups, paths, strict=True):
             shared = [segment for segment in path if len(segment.tokens) * readers[segment] >= SHARED_TOKENS]
+            for segment in shared:
+                # A product would copy it at every step.
+                segment.cache = segment.cache.contiguous()
             copies.append([segment.cache for segment in path if segment not in shared])
-            self.rows.append(Row(requests, origin, shared, sum(cache.size(2) for cache in copies[-1])))
+            self.rows.append(Row(requests, origin, shared, sum(cache.size(TOKEN_DIM) for cache in copies[-1])))
         self._make_room(first)
         for index, caches in enumerate(copies, first):
-            for part, cache in zip(self.cache(index).split([each.size(2) for each in caches], 2), caches, strict=True):
+            parts = self.cache(index).split([cache.size(TOKEN_DIM) for cache in caches], TOKEN_DIM)
+            for part, cache in zip(parts, caches, strict=True):
                 part.copy_(cache)
 
     def cache(self, index: int) -> Tensor:
-        return self._caches[index, :, :, : self.rows[index].length]
+        return self._caches[:, :, index, :, : self.rows[index].length]
 
     def regroup(self, branches: list[list[list[Request]]]) -> None:
         """Gives each row its groups of requests. It ends if it has none, and is copied if it has several."""
@@ -184,28 +188,11 @@ class Batch:
 
     def step(self, model: SamplingModel) -> Tensor:
         """Each row's last token goes through the model. Returns the logits of the next."""
+        self._make_room(len(self.rows))
         firsts = [row.requests[0] for row in self.rows]
-        indices, slots = torch.arange(len(firsts)), torch.tensor([row.length for row in self.rows])
-        caches = self._caches[: len(firsts), :, :, : int(slots.max()) + 1]
-        unseen = torch.arange(caches.size(3)) > slots[:, None, None, None]
-        mask = torch.zeros_like(unseen, dtype=self._dtype).masked_fill_(unseen, -torch.inf) if unseen.any() else None
-        written, keys, values = (each.unbind(1) for each in (caches.transpose(2, 3), *caches.chunk(2, dim=2)))
-        readers = defaultdict(list)
-        for index, row in enumerate(self.rows):
+        attend = _Step(self.rows, self._caches[:, :, : len(firsts)], model.sharing)
+        for row in self.rows:
             row.length += 1
-            for segment in row.shared:
-                readers[segment].append(index)
-        shared = [(torch.tensor(rows), *segment.cache[:, None].chunk(2, dim=2)) for segment, rows in readers.items()]
-
-        def attend(layer: int, queries: Tensor, new: Tensor) -> Tensor:
-            written[layer].index_put_((indices, slots), new)
-            # Query heads that share a key head go in as its rows, so that its keys are read once.
-            queries = queries.unflatten(1, (keys[layer].size(1), -1))
-            attended, scale = _attention(queries, keys[layer], values[layer], attn_mask=mask)
-            for rows, shared_keys, shared_values in shared:
-                _add_shared(attended, scale, rows, queries, shared_keys[layer], shared_values[layer])
-            return attended
-
         tokens = [(each.token_ids or each.prompt)[-1] for each in firsts]
         positions = [len(each.prompt) + len(each.token_ids) - 1 for each in firsts]
         return model.logits(model.hidden_states(tokens, positions, attend))
@@ -215,24 +202,56 @@ class Batch:
         self.cache(target).copy_(self.cache(source))
 
     def _make_room(self, filled: int) -> None:
-        """For every request to get a row of its own and to reach its limit, so that no step moves a cache."""
-        old = self._caches
-        ends = [row.length + each.tokens_left for row in self.rows for each in row.requests]
-        if len(ends) <= len(old) and max(ends) <= old.size(3):
+        """For each request to have a row, and each row one more token. A product reads all of it, so it stays small."""
+        old, rows = self._caches, sum(len(row.requests) for row in self.rows)
+        tokens = max(row.length for row in self.rows) + 1
+        wanted = math.ceil(1.2 * tokens / GROWTH) * GROWTH
+        if rows <= old.size(2) and tokens <= old.size(-2) <= 1.5 * wanted:
             return
-        shape = (max(len(ends), len(old)), *self._shape(max(ends)))
-        # Zeros that take memory only where they are written.
-        pages = mmap.mmap(-1, math.prod(shape) * self._dtype.itemsize, flags=mmap.MAP_PRIVATE)
-        self._caches = torch.frombuffer(pages, dtype=self._dtype).view(shape)
-        for index, row in enumerate(self.rows[:filled]):
-            self.cache(index).copy_(old[index, :, :, : row.length])
+        layers, both, *head = self._shape(wanted)
+        # numpy's zeros take memory only where they are written.
+        zeros = np.zeros(layers * both * rows * math.prod(head) * self._dtype.itemsize, np.uint8)
+        self._caches = torch.from_numpy(zeros).view(self._dtype).view(layers, both, rows, *head)
+        kept = min(wanted, old.size(-2))
+        self._caches[:, :, :filled, :, :kept] = old[:, :, :filled, :, :kept]
 
 
-def _add_shared(attended: Tensor, scale: Tensor, rows: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> None:
-    """Extends those rows' attention, and the logarithm of its denominator, by keys that they share."""
-    more, more_scale = _attention(queries.transpose(0, 1).index_select(1, rows).flatten(1, 2)[None], keys, values)
-    more, more_scale = (each[0].unflatten(1, (len(rows), -1)).transpose(0, 1) for each in (more, more_scale))
-    own_scale = scale.index_select(0, rows)
-    share = (more_scale - own_scale).sigmoid_()[..., None].to(more.dtype)
-    attended.index_copy_(0, rows, attended.index_select(0, rows).lerp_(more, share))
-    scale.index_copy_(0, rows, torch.logaddexp(own_scale, more_scale))
+class _Step:
+    """Attention for one new token in each row. One softmax takes its own tokens' scores and then the shared ones."""
+
+    def __init__(self, rows: list[Row], caches: Tensor, sharing: int) -> None:
+        self._places = (torch.arange(len(rows)), torch.tensor([row.length for row in rows]))
+        self._written = caches.permute(0, 2, 4, 1, 3, 5).unbind()
+        self._keys, self._values = caches[:, 0].flatten(1, 2).mT.unbind(), caches[:, 1].flatten(1, 2).unbind()
+        self._own = caches.size(-2)
+        unseen = torch.arange(self._own) > self._places[1][:, None, None, None]
+        self._mask = torch.zeros_like(unseen, dtype=caches.dtype).masked_fill_(unseen, -torch.inf)
+        readers = defaultdict(list)
+        for index, row in enumerate(rows):
+            for segment in row.shared:
+                readers[segment].append(index)
+        ends = torch.full((len(rows),), self._own)
+        self._shared = []
+        for segment, indices in readers.items():
+            start = int(ends[indices].max())
+            ends[indices] = end = start + len(segment.tokens)
+            self._shared.append((torch.tensor(indices), slice(start, end), segment.cache))
+        self._scores = caches.new_full((len(rows), caches.size(3), sharing, int(ends.max())), -torch.inf)
+
+    def __call__(self, layer: int, queries: Tensor, new: Tensor) -> Tensor:
+        self._written[layer].index_put_(self._places, new)
+        own = torch.bmm(queries.flatten(0, 1), self._keys[layer]).view(*queries.shape[:-1], -1)
+        torch.add(own, self._mask, out=self._scores[..., : self._own])
+        for rows, columns, cache in self._shared:
+            self._scores[..., columns].index_copy_(0, rows, _shared_product(queries, rows, cache[layer, 0].mT))
+        chances = self._scores.softmax(-1)
+        attended = torch.bmm(chances[..., : self._own].flatten(0, 1), self._values[layer]).view_as(queries)
+        for rows, columns, cache in self._shared:
+            attended.index_add_(0, rows, _shared_product(chances[..., columns], rows, cache[layer, 1]))
+        return attended
+
+
+def _shared_product(by_row: Tensor, rows: Tensor, by_head: Tensor) -> Tensor:
+    """Those rows of [row, head, query, n], each times the same [head, n, m]."""
+    product = torch.bmm(by_row.index_select(0, rows).transpose(0, 1).flatten(1, 2), by_head)
+    return product.unflatten(1, (len(rows), -1)).transpose(0, 1)

@@ -20,7 +20,8 @@ from training.weights import dense_weight
 # Half the spacing of float16's smallest numbers. bfloat16 weights lose no more than this in float16.
 FLOAT16_ROUNDING = 2**-25
 
-# Given a layer's number, its queries, and its new keys and values. They and the result are [token, head, width].
+# Given a layer's number, its scaled queries as [token, key head, query head, width], and what its cache gets as
+# [token, keys or values, head, width]. The result is shaped like the queries.
 Attend = Callable[[int, Tensor, Tensor], Tensor]
 
 # The linear layers behind each of a layer's four products.
@@ -125,7 +126,8 @@ class _Layer:
                 part.copy_(norm(part))
         rolled = rotated.roll(self.width // 2, -1)
         rotated.mul_(cos).addcmul_(rolled, sin)
-        attended = attend(self._index, *by_head.tensor_split([self._heads], 1))
+        queries = by_head[:, : self._heads].unflatten(1, (self._key_heads, -1)) * self.width**-0.5
+        attended = attend(self._index, queries, by_head[:, self._heads :].unflatten(1, (2, -1)))
         hidden = out_of_attention(attended.flatten(1)).add_(hidden)
         gate, up = into_mlp(self._before_mlp(hidden)).chunk(2, dim=1)
         return out_of_mlp(self._activation(gate).mul_(up)).add_(hidden)
@@ -134,6 +136,7 @@ class _Layer:
 class SamplingModel:
     def __init__(self, base: PreTrainedModel, dtype: torch.dtype) -> None:
         self.dtype, self._rotary, self._key_heads = dtype, base.base_model.rotary_emb, base.config.num_key_value_heads
+        self.sharing = base.config.num_attention_heads // self._key_heads
         self._take(base)
 
     def load_whole(self, model: PreTrainedModel) -> None:
@@ -156,7 +159,7 @@ class SamplingModel:
             layer.load_lora(adapted)
 
     def cache_shape(self, tokens: int) -> tuple[int, ...]:
-        return len(self._layers), 2 * self._key_heads, tokens, self._layers[0].width
+        return len(self._layers), 2, self._key_heads, tokens, self._layers[0].width
 
     def hidden_states(self, tokens: list[int], positions: list[int], attend: Attend) -> Tensor:
         hidden = self._embedding[torch.tensor(tokens)]

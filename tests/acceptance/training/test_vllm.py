@@ -1,10 +1,11 @@
 """The vLLM sampler against a real server on the CPU. It starts slowly, so all share one, and the last ends it."""
 
+import math
 import os
 import signal
 import stat
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import httpx
 import psutil
@@ -14,6 +15,9 @@ from peft import get_peft_model
 
 from recipes.definition import find_recipe
 from scripts.install_vllm_cpu import PYTHON
+from tests.harnesses.conftest import *  # noqa: F403
+from tests.harnesses.test_job import REWRITES, recipe_in, uploaded_set
+from tests.training.families import family_policy
 from tests.training.jobs import request_for, run
 from tests.training.test_samplers import generated, logprobs_of
 from tests.training.tiny import CPU, randomise_adapter
@@ -22,14 +26,14 @@ from training.adapters import lora_config
 from training.chat import Chat
 from training.download import download_model
 from training.policy import load_policy
-from training.samplers.base import Decoding
+from training.samplers.base import Decoding, PromptTooLong, StopText
 from training.samplers.choice import open_sampler
-from training.workspace import SamplerFailure
 
 pytestmark = pytest.mark.timeout(3600)
 
 QUICKSTART = find_recipe("arithmetic-135m")
 TRAINER = {"prompts_per_step": 1, "samples_per_prompt": 4, "learning_rate": 1e-3, "checkpoint_steps": 10}
+ENDLESS = frozenset()
 RECIPE = QUICKSTART.model_copy(
     update={
         "prompt": QUICKSTART.prompt.model_copy(update={"max_new_tokens": 6}),
@@ -56,12 +60,20 @@ def sampler(model_folder, tmp_path_factory):
     (folder / "generation_config.json").write_text(
         '{"do_sample": true, "top_k": 3, "top_p": 0.5, "repetition_penalty": 1.5, "eos_token_id": 2}'
     )
+    # Room for two adapters.
+    with served(load_policy(folder, CPU), tmp_path_factory.mktemp("outputs"), max_staleness=1) as sampler:
+        yield sampler
+
+
+@contextmanager
+def served(policy, outputs, **settings):
+    recipe = RECIPE.model_copy(update={"trainer": RECIPE.trainer.model_copy(update=settings)})
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HELDOUT_SAMPLER", "vllm")
         patch.setenv("HELDOUT_VLLM_PYTHON", str(PYTHON))
         torch.set_num_threads(1)
-        policy, began = load_policy(folder, CPU), time.monotonic()
-        with closing(open_sampler(policy, RECIPE, tmp_path_factory.mktemp("outputs"))) as sampler:
+        began = time.monotonic()
+        with closing(open_sampler(policy, recipe, outputs)) as sampler:
             print(f"vLLM started in {time.monotonic() - began:.0f} s")
             yield sampler
 
@@ -77,10 +89,10 @@ def train(sampler, tmp_path, monkeypatch):
     monkeypatch.setattr(phases, "claim_hardware", lambda: CPU)
     monkeypatch.setattr(phases, "open_sampler", lambda *_: sampler)
 
-    def train(name, resume=None):
+    def train(name, request=REQUEST, **options):
         with monkeypatch.context() as patch:
             patch.setattr(sampler, "close", lambda: None)
-            return run(tmp_path / name, REQUEST, resume)
+            return run(tmp_path / name, request, **options)
 
     return train
 
@@ -113,7 +125,7 @@ def test_greedy_replies_equal_those_of_generate_before_and_after_an_adapter(samp
     decoding, model = Decoding(10, 0, policy.stop_ids), policy.model
     for adapter in (False, True):
         if adapter:
-            sampler.use_adapter(model := adapted(policy, seed=1))
+            sampler.load_weights(model := adapted(policy, seed=1), 1)
         for prompt, completion in zip(prompts, sampler.sample(prompts, decoding), strict=True):
             assert completion.token_ids == generated(model, prompt, decoding)
             assert gap(model, prompt, completion, 1) < ROUNDING
@@ -128,15 +140,15 @@ def test_every_end_of_turn_token_ends_a_reply_and_no_other_does(sampler, policy)
     assert (short.finish_reason, short.token_ids) == ("stop", whole.token_ids[: whole.token_ids.index(second) + 1])
     [endless] = sampler.sample(prompts, Decoding(len(whole.token_ids) + 1, 0, frozenset()))
     assert (endless.finish_reason, endless.token_ids[:-1]) == ("length", whole.token_ids)
+    stop = StopText(policy.tokenizer.decode(whole.token_ids[1:3]), policy.tokenizer.decode)
+    [short] = sampler.sample(prompts, Decoding(24, 0, frozenset(), stop_text=stop))
+    assert (short.finish_reason, short.token_ids) == ("stop", whole.token_ids[:3])
 
 
-def test_only_the_temperature_shapes_samples_and_torchs_generator_decides_them(sampler, policy):
-    sampler.use_adapter(model := adapted(policy, seed=2))
+def test_only_the_temperature_shapes_samples_and_their_seeds_decide_them(sampler, policy):
+    sampler.load_weights(model := adapted(policy, seed=2), 2)
     prompts = [prompt_of(policy, question) for question in ("Name a colour.", "Name a town.")] * 4
-    torch.manual_seed(0)
-    first, later = (sampler.sample(prompts, Decoding(3, 1.3, policy.stop_ids)) for _ in range(2))
-    torch.manual_seed(0)
-    again = sampler.sample(prompts, Decoding(3, 1.3, policy.stop_ids))
+    first, later, again = (sampler.sample(prompts, Decoding(3, 1.3, policy.stop_ids), seed) for seed in (0, 1, 0))
     first_ids, later_ids, again_ids = ([tuple(each.token_ids) for each in batch] for batch in (first, later, again))
     assert first_ids == again_ids != later_ids
     assert len(set(first_ids)) > 2
@@ -149,7 +161,7 @@ def test_a_new_adapter_gets_nothing_from_the_old_ones_prefix_cache(sampler, poli
     assert len(prompt) > 256
     model = adapted(policy, seed=3)
     for seed in (3, 4):
-        sampler.use_adapter(randomise_adapter(model, seed, size=0.01))
+        sampler.load_weights(randomise_adapter(model, seed, size=0.01), seed)
         [completion] = sampler.sample([prompt], Decoding(3, 0, policy.stop_ids))
         assert gap(model, prompt, completion, 1) < ROUNDING
 
@@ -159,13 +171,13 @@ def test_training_steps_agree_with_the_trainer_and_stale_weights_show(sampler, t
     assert (fresh.status, fresh.manifest.provenance["sampler"]) == (0, "vllm")
     assert "vllm" in fresh.manifest.provenance["libraries"]
     assert len(fresh.attempts("evaluation")) == 2
-    use_adapter = sampler.use_adapter
+    load_weights = sampler.load_weights
 
-    def only_once(model):
-        use_adapter(model)
-        monkeypatch.setattr(sampler, "use_adapter", lambda _: None)
+    def only_once(model, version):
+        load_weights(model, version)
+        monkeypatch.setattr(sampler, "load_weights", lambda *_: None)
 
-    monkeypatch.setattr(sampler, "use_adapter", only_once)
+    monkeypatch.setattr(sampler, "load_weights", only_once)
     stale = train("stale")
     print(f"logprob_gap by step: {gaps_of(fresh)}; on stale weights: {gaps_of(stale)}")
     assert len(gaps_of(fresh)) > 1
@@ -173,9 +185,45 @@ def test_training_steps_agree_with_the_trainer_and_stale_weights_show(sampler, t
     assert gaps_of(stale)[-1] > 20 * ROUNDING
 
 
-def test_a_prompt_that_is_too_long_is_refused_in_a_sentence(sampler):
-    with pytest.raises(SamplerFailure, match=r"^vLLM refused a request: .*8192"):
-        sampler.sample([[5] * 9000], Decoding(2, 0, frozenset()))
+def test_a_harness_is_scored_and_trained_through_it(train, own_harness, tmp_path):
+    name = own_harness(REWRITES, "one")
+    recipe = recipe_in([name], [name], environment=uploaded_set(inputs := tmp_path / "inputs"), warm_start=None)
+    job = train("harness", request_for(recipe, tasks=1, steps=1), inputs=inputs)
+    assert (job.status, job.manifest.provenance["sampler"]) == (0, "vllm")
+    assert [(event.outcome, event.usage.turns) for event in job.attempts("training")] == [("failed", 2)] * 3
+    assert max(gaps_of(job)) < ROUNDING
+
+
+def test_a_reply_under_way_ends_on_its_own_adapter_and_a_cancelled_one_frees_its_own(sampler, policy):
+    prompt, model = prompt_of(policy, "Name a colour."), adapted(policy, seed=5)
+    sampler.load_weights(model, 5)
+    endless, begun = (sampler.submit(prompt, Decoding(limit, 1, ENDLESS), limit) for limit in (8000, 12))
+    sampler.sample([prompt], Decoding(1, 0, ENDLESS))
+    sampler.load_weights(randomise_adapter(model, 6, size=0.01), 6)
+    [new] = sampler.sample([prompt], Decoding(2, 1, ENDLESS, top_p=0.9))
+    assert (begun.result().version, new.version, endless.cancel()) == (5, 6, True)
+    assert gap(model, prompt, new, 1) < ROUNDING - math.log(0.9)
+    assert gap(randomise_adapter(model, 5, size=0.01), prompt, begun.result(), 1) < ROUNDING
+    while len(list(sampler._folder.iterdir())) > 1:
+        time.sleep(0.1)
+
+
+def test_whole_weights_arrive_during_a_reply_and_a_shrunken_context_fails_one_request(tmp_path):
+    # Its cache cannot hold this model's context.
+    shape = {"head_dim": 128, "num_key_value_heads": 4, "num_hidden_layers": 4, "max_position_embeddings": 2**18}
+    policy, prompt = family_policy("qwen3", tmp_path / "model", **shape), [5, 6, 7] * 100
+    with served(policy, tmp_path, method="full") as sampler:
+        assert sampler.context < 2**18
+        with pytest.raises(PromptTooLong):
+            sampler.sample([[5] * sampler.context], Decoding(2, 0, ENDLESS))
+        endless, begun = (sampler.submit(prompt, Decoding(limit, 1, ENDLESS), 0) for limit in (10**5, 300))
+        for version in range(3):
+            [completion] = sampler.sample([prompt], Decoding(4, 0, ENDLESS))
+            assert (completion.version, gap(policy.model, prompt, completion, 1) < ROUNDING) == (version, True)
+            for weight in policy.model.parameters():
+                weight.data += 0.05 * torch.randn_like(weight)
+            sampler.load_weights(policy.model, version + 1)
+        assert (begun.result().version, len(begun.result().token_ids), endless.cancel()) == (0, 300, True)
 
 
 def test_the_server_is_private(sampler):
@@ -188,17 +236,17 @@ def test_the_server_is_private(sampler):
 
 
 def test_sigterm_to_every_process_leaves_a_checkpoint_and_nothing_running(sampler, train, monkeypatch):
-    processes, use_adapter, calls = processes_of(sampler), sampler.use_adapter, []
+    processes, load_weights, calls = processes_of(sampler), sampler.load_weights, []
     print(f"vLLM's memory: {sum(each.memory_full_info().pss for each in processes) / 1e9:.1f} GB")
 
-    def stop_in_second_step(model):
-        use_adapter(model)
+    def stop_in_second_step(model, version):
+        load_weights(model, version)
         calls.append(model)
         if len(calls) == 2:
             for process in (psutil.Process(), *processes):
                 process.send_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(sampler, "use_adapter", stop_in_second_step)
+    monkeypatch.setattr(sampler, "load_weights", stop_in_second_step)
     stopped = train("stopped")
     sampler.close()
     assert stopped.status == 143
