@@ -130,9 +130,10 @@ def _parameters(configuration: dict[str, Any]) -> int | None:
     return layers * width * (3 * width + 3 * inner) + vocabulary * width  # type: ignore[operator]
 
 
-def _template(read: Callable[[str], bytes]) -> str | None:
+def _template(read: Callable[[str], bytes]) -> str:
+    """Empty for a base model."""
     listed = json.loads(read("tokenizer_config.json") or "{}").get("chat_template")
-    return str(listed or read("chat_template.jinja").decode()) or None
+    return str(listed or read("chat_template.jinja").decode())
 
 
 def _read(model: Model, token: str | None, stored: Sequence[StoredFile], name: str) -> bytes:

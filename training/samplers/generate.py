@@ -41,7 +41,7 @@ class GenerateSampler(Sampler):
         # The tokens that each has in the cache.
         self._lengths: list[int] = []
         self._cache: Any = None
-        self._budget = 0
+        self._budget, self._cache_name = 0, ""
 
     def _load(self, model: Weights, version: int) -> None:
         # The trainer's adapter may be frozen while it is scored, and trained again afterwards.
@@ -70,7 +70,9 @@ class GenerateSampler(Sampler):
         while (first := self._next_waiting()) and self._room_for(first, caches, most):
             tokens = torch.tensor([first.prompt], device=self._device)
             output = self._model(input_ids=tokens, use_cache=True, logits_to_keep=1)
-            cache, group = output.cache, [self._admit()]
+            # Its name depends on the model and on transformers' version.
+            self._cache_name, cache = next(each for each in output.items() if isinstance(each[1], Cache))
+            group = [self._admit()]
             self._running += group
             while (other := self._next_waiting()) and len(alike([first, other])) == 1:
                 if not self._room_for(other, [cache], most, alone=False):
@@ -109,7 +111,7 @@ class GenerateSampler(Sampler):
             inputs |= {"position_ids": positions, "attention_mask": seen.long()}
         self._lengths = [length + 1 for length in self._lengths]
         model = self._model.get_base_model() if isinstance(self._model, PeftModel) else self._model
-        return model(**inputs, cache=self._cache, use_cache=True).logits[:, -1].float()
+        return model(**inputs, **{self._cache_name: self._cache}, use_cache=True).logits[:, -1].float()
 
     def _drop_finished(self) -> None:
         kept = [index for index, request in enumerate(self._running) if not request.future.done()]
@@ -145,7 +147,7 @@ def _join(caches: list[Cache], length: int) -> None:
         width = length
         if window := getattr(layers[0], "sliding_window", None):
             width, layers[0].cumulative_length = min(length, window - 1), length
-        if isinstance(layers[0], cache_utils.LinearAttentionLayer):
+        if hasattr(layers[0], "cumulative_length_linear"):
             layers[0].cumulative_length_linear.fill_(length)
         for places in zip(*map(_tensors_of, layers), strict=True):
             holder, name, by_token = places[0]

@@ -72,3 +72,23 @@ def test_an_uploaded_file_reaches_a_verified_improvement(start_stack):
     run = api.run(run)
     print(run["phases"], f"${run['cost']}", comparison, sep="\n")
     assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 64)
+
+
+def test_a_base_model_qualifies_with_the_default_prompt_and_reaches_a_verified_comparison(start_stack):
+    api = start_stack().api
+    upload = api.post("uploads/", params={"name": "refund-notes.xlsx"}, data=spreadsheet()).json()
+    api.post("task-sets/", json={"files": [{"upload": upload["id"]}]}).raise_for_status()
+    body = {
+        "id": "base",
+        "environment": {"task_set": "refund-notes"},
+        "model": {"id": "HuggingFaceTB/SmolLM2-135M"},
+        "defaults": {"tasks": 32, "steps": 3},
+        "qualification": {"tasks": 8, "steps": 1},
+    }
+    print(recipe := api.post("recipes/", json=body).json())
+    api.comparison(api.post(f"recipes/{recipe['id']}/qualify/").json(), HOUR)
+    print(qualified := api.read(f"recipes/{recipe['id']}/"))
+    assert qualified["unavailable_reason"] is None
+    comparison = api.comparison(run := api.launch(recipe=recipe["id"]), HOUR)
+    print(api.run(run)["phases"], comparison, sep="\n")
+    assert (comparison["trust"], comparison["pairs"]) == ("verified", 32)

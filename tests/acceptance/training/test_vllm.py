@@ -15,7 +15,7 @@ from peft import get_peft_model
 
 from recipes.definition import find_recipe
 from scripts.install_vllm_cpu import PYTHON
-from tests.harnesses.conftest import *  # noqa: F403
+from tests.harnesses.conftest import harnesses, installed_folder, own_definition, own_harness  # noqa: F401
 from tests.harnesses.test_job import REWRITES, recipe_in, uploaded_set
 from tests.training.families import family_policy
 from tests.training.jobs import request_for, run
@@ -185,7 +185,7 @@ def test_training_steps_agree_with_the_trainer_and_stale_weights_show(sampler, t
     assert gaps_of(stale)[-1] > 20 * ROUNDING
 
 
-def test_a_harness_is_scored_and_trained_through_it(train, own_harness, tmp_path):
+def test_a_harness_is_scored_and_trained_through_it(train, own_harness, tmp_path):  # noqa: F811
     name = own_harness(REWRITES, "one")
     recipe = recipe_in([name], [name], environment=uploaded_set(inputs := tmp_path / "inputs"), warm_start=None)
     job = train("harness", request_for(recipe, tasks=1, steps=1), inputs=inputs)
