@@ -202,7 +202,7 @@ class EnvironmentRow(Gain):
     # It was only scored, and is no part of the overall figures.
     guard: bool
     measure: Measure | None
-    # So many of its results are missing that the run cannot be called improved.
+    # It fell so far, or so many of its results are missing, that the run cannot be called improved.
     could_have_regressed: bool
     pass_at_k: list[PassAtK] | None
     cut_off: CutOff | None = None

@@ -8,7 +8,7 @@ from runs.evidence.explanation import explain
 from runs.evidence.looks import Level
 from runs.evidence.pairing import Pairing, pair
 from runs.evidence.sides import split_key
-from runs.evidence.statistics import LEAST_RESAMPLED_P
+from runs.evidence.statistics import ALPHA, LEAST_RESAMPLED_P
 from runs.evidence.verdict import could_have_regressed, decide, gain_from
 
 # Fewer tasks cannot give p < 0.05, so such an environment needs no share of the level.
@@ -63,12 +63,14 @@ class Mix:
         pairing = self._part(keys)
         found = decide(pairing, alpha, bounded=bounded)
         explain(found, pairing, False, self._managed)
+        # At the first look's level. Later looks are stricter to keep out a false gain, and must not let harm through.
+        at_risk = len(keys) >= LEAST_TESTABLE and could_have_regressed(pairing, ALPHA / self._tests)
         return EnvironmentRow(
             **dict(gain_from(found)),
             name=name,
             guard=name in self._guards,
             measure=found.measure,
-            could_have_regressed=len(keys) >= LEAST_TESTABLE and could_have_regressed(pairing, alpha, bounded=bounded),
+            could_have_regressed=at_risk,
             pass_at_k=found.pass_at_k,
             warning_codes=found.warning_codes,
         )

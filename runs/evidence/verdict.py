@@ -65,12 +65,11 @@ def decide(pairing: Pairing, alpha: float = ALPHA, *, bounded: bool = False) -> 
     return comparison.model_copy(update=figures | estimate._asdict() | (asdict(cells) if cells else {}))
 
 
-def could_have_regressed(pairing: Pairing, alpha: float, *, bounded: bool = False) -> bool:
-    """Whether the results that are missing leave room for a significant regression."""
-    if not (pairing.pairs and pairing.missing):
+def could_have_regressed(pairing: Pairing, alpha: float) -> bool:
+    """Whether there is a significant fall, once every missing result is taken for a loss."""
+    if not pairing.pairs:
         return bool(pairing.missing)
-    cells = None if pairing.averaged else _cells(pairing)
-    return _worst_case(pairing, cells, 1, sign_flip_bound if bounded else sign_flip).direction(alpha) < 0
+    return _worst_case(pairing, None if pairing.averaged else _cells(pairing), 1, sign_flip).direction(alpha) < 0
 
 
 def gain_of(pairing: Pairing, alpha: float) -> Gain:

@@ -171,7 +171,7 @@ def _grounds(comparison: Comparison) -> str:
     if any(row.verdict == "regressed" for row in rows):
         return "A significant regression in any environment decides the verdict."
     if comparison.overall == "improved" and (unsure := [row.label for row in rows if row.could_have_regressed]):
-        return f"The overall score rose, but the results missing from {some_of(unsure)} could hide a regression."
+        return f"The overall score rose, but {some_of(unsure)} fell or lacks results, and may have regressed."
     missing = counted(comparison.missing or 0, "missing result")
     if comparison.verdict != "inconclusive":
         return "The interval and the test agree" + (

@@ -53,7 +53,13 @@ def test_a_gain_stands_unless_another_environment_did_or_could_regress(api, owne
     found = comparison(api(owner), reported_run(owner, mixed(maths=UP, other=other)))
     assert (found["verdict"], verdicts(found)) == (verdict, {"maths": "improved", "other": own})
     assert found["alpha"] == pytest.approx(0.05 / 3)
-    assert ("could hide a regression" in found["detail"]) == ("missing" in other)
+    assert ("may have regressed" in found["detail"]) == ("missing" in other)
+
+
+def test_a_later_looks_stricter_level_does_not_let_harm_through(api, owner):
+    events = mixed(maths=UP, other={"regressed": 8, "both_passed": 92})
+    first, second = (comparison(api(owner), reported_run(owner, events)) for _ in range(2))
+    assert (first["verdict"], second["verdict"], second["overall"]) == ("regressed", "inconclusive", "improved")
 
 
 def test_an_environment_that_was_not_evaluated_again_bars_a_gain(api, owner):

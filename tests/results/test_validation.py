@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 import torch
 
+from runs.evidence.task_text import key_of
 from runs.models import Run
 from tests.building.own import WORDS, task_set_of
 from tests.evidence.builders import comparison, exported, files_of
@@ -135,6 +136,8 @@ def test_a_mix_trains_by_weight_and_scores_every_environment_several_times(membe
     prompts = done.attempts.values_list("environment", "trace__content__messages__0__content").distinct()
     assert set(prompts) == {("sevens", "?"), ("chain_sum", "="), ("words", "?")}
     assert verify(exported(client, done)).status == 0
+    guarded = done.attempts.filter(environment="words").values_list("task_id", flat=True)
+    assert done.look.keys.exists() and not done.look.keys.filter(key__in=[key_of("id", each) for each in guarded])
 
 
 def test_a_mix_qualifies_each_environment_and_a_sweep_shows_only_its_winner_the_guard(member, client, tmp_path):

@@ -58,6 +58,9 @@ def record_training(run: Run, job: JobManifest | None = None) -> TrainingRecord:
 
 def record_look(run: Run) -> None:
     scored = run.attempts.filter(phase__in=[Phase.BASELINE, Phase.EVALUATION]).exclude(outcome=None)
+    # A guard cannot make a run `improved`, so one that every run shares must not make each test stricter.
+    guards = (run.spec or {}).get("job", {}).get("recipe", {}).get("guards", [])
+    scored = scored.exclude(environment__in=[each["name"] for each in guards])
     # A smaller held-out set is usually the start of a larger one, in one of these two orders.
     firsts = (scored.order_by(order).values_list("seq", flat=True)[:SAMPLED_ATTEMPTS] for order in ("seq", "task_id"))
     managed = run.kind == RunKind.MANAGED

@@ -71,7 +71,7 @@ def test_a_run_that_harms_a_guard_says_so(start_stack):
 
     verdicts = {row["name"]: row["verdict"] for row in comparison["environments"]}
     assert verdicts == {"goods": "regressed", "refund-notes": "improved"}
-    assert (comparison["verdict"], comparison["trust"]) == ("regressed", "verified")
+    assert (comparison["verdict"], comparison["trust"], comparison["look"]) == ("regressed", "verified", 1)
     assert comparison["summary"].startswith("The guard goods regressed")
     print(shown := stack.heldout("show", run["id"]).stdout)
     assert "goods: regressed" in shown
