@@ -1,7 +1,6 @@
 """Judges saved answers again, for the evidence check and the offline verifier."""
 
 from collections.abc import Callable
-from typing import Any
 
 from environments.graders.comparing import saved_judge
 from runs.protocol.manifest import JobManifest, ResultRow
@@ -13,8 +12,8 @@ def regrader(manifest: JobManifest) -> Callable[[ResultRow], Outcome | None] | N
 
     The manifest may come from a stranger.
     """
-    owners: dict[Any, dict[str, Any]] = manifest.members("environments", "guards") or {None: manifest.recipe}
-    graders = {name: owner.get("grader") for name, owner in owners.items()}
+    owners = manifest.members("environments", "guards").items() or [(None, manifest.recipe)]
+    graders = {name: owner.get("grader") for name, owner in owners}
     judges = {name: saved_judge(each) if isinstance(each, dict) else None for name, each in graders.items()}
     if None in judges.values():
         return None

@@ -42,7 +42,9 @@ def environment_of(recipe: Recipe) -> HostedEnvironment:
 
 
 def plan_tasks(request: JobRequest, environments: Environments) -> TaskPlan:
-    adapter, held_out, validation = request.recipe.model.adapter, [], []
+    adapter = request.recipe.model.adapter
+    held_out: list[Task] = []
+    validation: list[Task] = []
     learnt = {task for stage in earlier_stages(adapter) for task in stage.task_ids} if adapter else set()
     for name, wanted in request.task_counts().items():
         with _naming(name):
@@ -60,10 +62,8 @@ def plan_tasks(request: JobRequest, environments: Environments) -> TaskPlan:
 def mixed_tasks(request: JobRequest, plan: TaskPlan, seed: int, wanted: int) -> list[Task]:
     """Training tasks, in which each environment keeps as near to its share as it can at every point."""
     # A qualification is short, and must try every one.
-    weights: Mapping[str | None, float] = {
-        each.name: 1 if request.qualification else each.weight or 1 for each in request.recipe.environments
-    } or {None: 1}
-    turns = merge(*(_turns(name, weight) for name, weight in weights.items()), key=lambda turn: turn[0])
+    weights = {each.name: 1 if request.qualification else each.weight or 1 for each in request.recipe.environments}
+    turns = merge(*(_turns(name, weight) for name, weight in weights.items() or [(None, 1)]), key=lambda turn: turn[0])
     order, streams = [name for _, name in islice(turns, wanted)], {}
     apart, scored = request.keeps_validation_apart, [*plan.held_out, *plan.validation]
     for name, share in Counter(order).items():

@@ -403,7 +403,8 @@ def _initial(choices: Body, names: list[str]) -> Body:
         "validation": choices.get("validation") or dict(ValidationPlan()),
         "weight": choices.get("weight", 1),
     }
-    initial = {name: _value_at(with_defaults, name) for name in names} | {"validates": "validation" in choices}
+    initial = {name: _value_at(with_defaults, name) for name in names}
+    initial["validates"] = "validation" in choices
     settings = dict(initial.get("environment__settings") or {})
     initial["environment__url"] = settings.pop("url", None) if "environment__url" in names else None
     source = next(key for key in ("run", "folder", "id") if key in choices["model"])

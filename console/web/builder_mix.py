@@ -17,7 +17,7 @@ from teams.refusals import Refused
 SPARE_ROWS = 4
 USES = [("environments", "Train on it"), ("guards", "Guard: only score it")]
 CHECKS = [
-    ("", "What suits its answers"),
+    ("", "By default, or as set below"),
     ("exact", "The exact text"),
     ("numeric", "A number"),
     ("choice", "A choice"),
@@ -96,7 +96,7 @@ def member_forms(team: Team, choices: Body, data: Any) -> Any:
 def _initial(team: Team, member: Body, table: str) -> Body:
     source = {name: member[name] for name in ("task_set", "adapter", "name") if name in member}
     shown = {name: value for name in _PROMPT if (value := member["prompt"][name])}
-    others = {name: member[name] for name in ("name", "settings", "grader") if name in member}
+    others: Body = {name: member[name] for name in ("name", "settings", "grader") if name in member}
     others["prompt"] = {name: value for name, value in member["prompt"].items() if name not in shown}
     tasks = chosen_value(chosen_tasks(team, EnvironmentChoice(**source)))
     own = {"tasks": tasks, "use": table, "weight": member.get("weight", 1), "label": member["label"]}

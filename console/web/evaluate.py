@@ -145,7 +145,7 @@ def _start(request: MemberRequest) -> Body:
     if run_id := request.GET.get("run"):
         run, path = run_or_404(request, run_id), request.GET.get("path", "")
         return start | {"candidate": {"run": str(run.id), "path": path}, "base": stated_base(run, path)}
-    cloned = initial_body(request) if "clone" in request.GET else {"base": request.GET.get("base")}
+    cloned: Body = initial_body(request) if "clone" in request.GET else {"base": request.GET.get("base")}
     if isinstance(names := cloned.get("environment"), list):
         cloned |= {"environment": names[0], "also": names[1:]}
     return start | cloned | cloned.get("settings", {})

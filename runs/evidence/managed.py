@@ -104,7 +104,7 @@ class Audit:
 
     def _planned(self, phase: Phase) -> dict[str, int]:
         """The number of attempts at each task, by its key."""
-        planned = {}
+        planned: dict[str, int] = {}
         for name, ids in self._job.environments.items() or [(None, self._job.held_out)]:
             own = self._conditions(phase, name)
             each = own.attempts_per_task * max(len(own.harnesses), 1) if own else 1
