@@ -136,6 +136,8 @@ def _newest_first(outputs: Path) -> list[Checkpoint]:
 class StepwiseTrainer(Trainer):
     """The base of the GRPO trainer and the supervised one. It trains the policy's model by the recipe's method."""
 
+    optimizer: Any
+
     def __init__(self, policy: Policy, recipe: Recipe, **options: Any) -> None:
         self.policy_model, self._is_full = policy.model, recipe.trainer.method == "full"
         self._dtypes = {name: parameter.dtype for name, parameter in policy.model.named_parameters()}

@@ -130,8 +130,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: floa
     if _is_gpu(query.device):
         # The kernel that takes a mask needs a key head for each query head.
         states = (query, key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1))
-        inputs = (each.transpose(0, 1)[None] for each in states)
-        return functional.scaled_dot_product_attention(*inputs, mask, scale=scale)[0].transpose(0, 1)
+        query, key, value = (each.transpose(0, 1)[None] for each in states)
+        return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)[0].transpose(0, 1)
     # In bfloat16, two plain products take a third of the time of the CPU's fused kernel.
     scores = (query * scale).transpose(0, 1).reshape(-1, sharing * nodes, width) @ key.permute(1, 2, 0)
     weights = (scores.view(heads, nodes, -1) + mask).softmax(-1).view_as(scores)

@@ -22,7 +22,14 @@ def test_a_file_is_saved_exported_and_swept(offline, live_server, transactional_
     review = shell.heldout("launch", "sums", "--review", "--spending-limit", "1").stdout
     assert review.startswith("About ") and "no worker that could run it has reported its memory" in review
     assert "ambiguous" in shell.heldout("launch", "sums", "--set", "kl_coefficient=0,1", status=2).stderr
-    values = ["--set", "learning_rate=1e-4,3e-4", "--set", "lora_rank=8,16"]
+    values = [
+        "--set",
+        "learning_rate=1e-4,3e-4",
+        "--set",
+        "loss_type=dapo,cispo",
+        "--set",
+        "mask_truncated_completions=true",
+    ]
     run = shell.json("launch", "sums", *values, "--spending-limit", "10")
     assert shell.heldout("sweep", run["id"][:8]).stdout.count("queued") == 5
     assert shell.json("sweep", run["id"], "--stop")["status"] == "stopped"
