@@ -87,6 +87,9 @@ def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
     choices = {name: start[name] for name in ("model", "grader", "harnesses", *TABLES) if name in start}
     choices["trainer"]["open"] = list(LABELS)
     del choices["trainer"]["learning_rate"]
+    if not shipped or shipped.id == QUICKSTART:
+        # These suit the quickstart's 40 steps. A file that leaves them out means TRL's behaviour.
+        choices["trainer"] |= {"lr_scheduler_type": "constant", "skip_steps_without_contrast": False}
     # The sizes of another game's or page's recipe carry over, but its grader's description does not.
     if not _same_rules(tasks):
         choices["grader"] = GraderSpec(kind="environment").model_dump(mode="json")

@@ -42,6 +42,7 @@ def tiny_policy(kind="llama", folder=None):
 
 def tiny_recipe(max_new_tokens=6, **trainer):
     recipe = find_recipe("arithmetic-135m")
+    trainer = {"lr_scheduler_type": "constant", "skip_steps_without_contrast": False} | trainer
     return recipe.model_copy(
         update={
             "prompt": recipe.prompt.model_copy(update={"system": "?", "max_new_tokens": max_new_tokens}),
