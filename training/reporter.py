@@ -40,7 +40,7 @@ class PhaseReplay:
         hosted = self._environments[row.environment]
         if row.outcome is Outcome.ERROR:
             self._digest.add(row)
-        elif any(part["kind"] == "judge" for part in hosted.grader.get("parts", ())):
+        elif hosted.has_judge:
             self._skip(row, JUDGED)
         elif episode is None or not hosted.traits.deterministic:
             self._skip(row, NO_EPISODE if episode is None else NOT_DETERMINISTIC)

@@ -238,7 +238,7 @@ def _connect(team: Team, spec: EndpointSpec) -> _Server:
 
 def _usage(body: Any) -> tuple[int, int] | None:
     """No request has no prompt, so a count of 0 is a server that does not count."""
-    usage = body.get("usage") or {}
+    usage: Any = body.get("usage") or {}
     prompt, completion, total = (usage.get(f"{name}_tokens") for name in ("prompt", "completion", "total"))
     if not all(type(count) is int and 0 <= count < MAX_TOKEN_COUNT for count in (prompt, completion, total or 0)):
         return None

@@ -250,7 +250,7 @@ class BuilderForm(RecipeFields):
         for part in self.parts:
             part.fields["model"].help_text += f" The team has {known}." if known else " The team has no endpoint yet."
             if tasks.declared.judge == "environment":
-                part.fields["kind"].choices = [("", "No further check"), ("judge", PART_KINDS["judge"])]
+                part.fields["kind"] = choice_field("Check", [("", "No further check"), ("judge", PART_KINDS["judge"])])
 
     def _under(self, prefixes: Mapping[str, object]) -> list[str]:
         """The fields whose names start with a prefix that is marked as true."""

@@ -64,9 +64,9 @@ class Judge:
             return grade
         reward, outcome, reasons = grade.reward or 0.0, grade.outcome, [grade.reason]
         scores = dict(grade.parts) or ({} if self.spec.kind == "composed" else {self.spec.kind: reward})
+        last: list[Any] = [message for message in messages if message["role"] == "assistant"][-1:]
         named = zip(numbered(["judge"] * len(self.spec.judges)), self.spec.judges, strict=True)
         for name, part in sorted(named, key=lambda pair: pair[1].role != "gate"):
-            last = [message for message in messages if message["role"] == "assistant"][-1:]
             try:
                 score, said = self._score(part, messages if part.reads == "trajectory" else [*opening, *last], expected)
             except ChatFailed as failure:

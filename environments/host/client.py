@@ -103,6 +103,7 @@ class HostedEnvironment:
         self._numbers = count()
         # A Python grader is given a group's replies to a question together.
         self.judges_groups = bool(grader_spec.files)
+        self.has_judge = bool(grader_spec.judges)
         # Gives a Python grader the tokens of a reply that no model has sampled.
         self.tokenize: Callable[[str], list[int] | None] | None = None
 

@@ -9,13 +9,15 @@ import zipfile
 from decimal import Decimal
 
 import pytest
+import torch
 from openpyxl import Workbook
 from playwright.sync_api import expect
 
-from tests.building.own import SUMS, save_tiny_model
+from tests.building.own import SUMS
 from tests.journeys.test_recipe import HALF_THE_CORES, PATIENCE, run_id
 from tests.support.browser import assert_accessible, screenshot
 from tests.support.chat_server import KEY, ChatServer, completion, judging
+from tests.training.tiny import END, SHAPE, SYMBOLS, tiny_policy
 
 pytestmark = pytest.mark.timeout(2 * PATIENCE)
 TASKS = 8
@@ -27,10 +29,24 @@ def solve(body):
     return completion(str(sum(map(int, re.findall(r"\d+", body["messages"][-1]["content"])))))
 
 
+def save_terse_model(folder):
+    """Its likeliest reply is 7. The greedy replies of random weights never end, and so would meet no judge."""
+    policy = tiny_policy()
+    for name, weight in policy.model.state_dict().items():
+        if name.endswith(("o_proj.weight", "down_proj.weight", "lm_head.weight")):
+            weight.zero_()
+    policy.model.model.embed_tokens.weight.data = torch.eye(len(SYMBOLS), SHAPE["hidden_size"])
+    head, colon = policy.model.lm_head.weight.data, SYMBOLS.index(":")
+    head[END], head[END, colon], head[SYMBOLS.index("7"), colon] = 0.7, 0, 0.5
+    policy.model.save_pretrained(folder)
+    policy.tokenizer.save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def live(consoles, tmp_path_factory):
     with ChatServer(solve) as server:
-        model = save_tiny_model(tmp_path_factory.mktemp("tiny"))
+        model = save_terse_model(tmp_path_factory.mktemp("tiny"))
         env = {"HELDOUT_INPUT_FOLDERS": f"tiny={model}", "HELDOUT_ENDPOINT_HOSTS": server.host}
         stack = consoles.make(*HALF_THE_CORES, "--price-per-hour", "3.6", env=env).start()
         for name in ("big", "small"):
@@ -89,7 +105,7 @@ def test_from_a_spreadsheet_with_no_answers_to_a_judged_verdict(stack, server, b
     page.get_by_role("button", name=f"Import {len(SUMS)} tasks").click()
     page.get_by_role("link", name="Build a recipe").click()
     page.get_by_label("An operator's folder").check()
-    page.get_by_label("Tokens in a reply").fill("16")
+    page.get_by_role("textbox", name="Tokens in a reply").first.fill("16")
     page.get_by_label("Brevity is the aim").check()
     part = page.get_by_role("group", name="Check 1")
     expect(part.get_by_label("Check", exact=True)).to_have_value("judge")
@@ -98,7 +114,7 @@ def test_from_a_spreadsheet_with_no_answers_to_a_judged_verdict(stack, server, b
     part.get_by_label("Criteria").fill("3: Gives a number\nIs brief")
     part.get_by_label("Passes from a score of").fill("0.75")
     page.get_by_text("Try the grader on replies").click()
-    page.get_by_label("Replies", exact=True).fill('{"prompt": "1+1=?", "reply": "2 or so", "outcome": "failed"}')
+    page.locator("#replies").fill('{"prompt": "1+1=?", "reply": "2 or so", "outcome": "failed"}')
     page.get_by_role("button", name="Grade the replies").click()
     expect(page.locator("#grader-check")).to_contain_text("Not met (weight 1): Is brief", timeout=PATIENCE * 1000)
     assert_accessible(page)
@@ -132,7 +148,7 @@ def test_from_a_spreadsheet_with_no_answers_to_a_judged_verdict(stack, server, b
 
     page.goto(f"/evaluate/?run={run}&path=adapter")
     page.get_by_label("Base model").fill("endpoint:big")
-    page.get_by_label("Tasks and grader").select_option("tickets@1")
+    page.get_by_label("Tasks and grader", exact=True).select_option("tickets@1")
     page.get_by_label("Held-out tasks").fill(str(TASKS))
     page.get_by_label("Spending limit").fill("5")
     page.get_by_role("button", name="Evaluate").click()
@@ -144,6 +160,19 @@ def test_from_a_spreadsheet_with_no_answers_to_a_judged_verdict(stack, server, b
     screenshot(page, "rival")
     page.emulate_media(color_scheme="dark")
     screenshot(page, "rival-dark")
+    stop_at_the_limit_and_resume(stack, server)
+
+
+def stop_at_the_limit_and_resume(stack, server):
+    server.answer = lambda body: (200, solve(body)[1] | {"usage": None})
+    first = stack.api.launch(recipe="tickets", settings={"tasks": TASKS, "steps": 12}, spending_limit="1.5")
+    first = stack.api.wait(first, lambda now: now["concluded_at"], PATIENCE)
+    assert (first["status"], first["reason"]) == ("stopped", "spending_limit") and token_cost(stack, first) > 1
+    server.answer = solve
+    second = stack.api.post(f"runs/{first['id']}/resume/", json={}).json()
+    assert stack.api.comparison(second, PATIENCE)["trust"] == "verified"
+    assert "Baseline: taken over" in stack.api.log(second) and 0 < token_cost(stack, stack.api.run(second)) < 1
+    assert not [each for each in stack.api.rows(f"runs/{first['id']}/attempts/") if each["outcome"] == "error"]
 
 
 def test_two_endpoints_are_compared_with_cost_and_errors_and_no_key(stack, server, tmp_path):
