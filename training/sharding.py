@@ -118,6 +118,8 @@ def _open_twin(folder: Path, hardware: Hardware, kind: type, recipe: Recipe, opt
 
 
 class _Leader(StepwiseTrainer):
+    _reference: list[Tensor]
+
     def _move_model_to_device(self, *_: object) -> None:
         """The whole model stays where the sampler wants it, which may be the host's memory."""
 
@@ -179,6 +181,8 @@ class _Root(nn.Module):
 
 
 class _Twin(StepwiseTrainer):
+    _root: Any
+
     def __init__(self, policy: Policy, recipe: Recipe, **options: Any) -> None:
         self._hardware, self._root = policy.hardware, None
         # On rank 0, the trained weights of the whole model.
@@ -209,7 +213,6 @@ class _Twin(StepwiseTrainer):
             module.set_force_sum_reduction_for_comms(True)
 
     def _forward(self, *arguments: Any) -> Any:
-        assert self._root is not None
         return self._root(partial(super()._forward, *arguments))
 
     def each(self, batches: Sequence[MicroBatch], compute: Callable[[MicroBatch], Result]) -> list[Result]:
@@ -219,7 +222,6 @@ class _Twin(StepwiseTrainer):
         own = {index: compute(batches[index]) for index in order[rank::count]}
         if len(own) * count < len(batches):
             compute(replace(batches[order[-1]], weight=0))
-        assert self._root is not None
         self._root.reshard()
         results = {index: result for share in _from_all(own) for index, result in share.items()}
         return [results[index] for index in range(len(batches))]
@@ -255,6 +257,6 @@ class _Twin(StepwiseTrainer):
         super().load_shards(folder, process_group=_cpu_group())
 
     def release(self) -> None:
-        vars(self).clear()
+        self.__dict__.clear()
         gc.collect()
         torch.cuda.empty_cache()
