@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
+from heldout import hub
 from heldout.capture.lines import EventBuffer
 from heldout.errors import HeldoutError
 from heldout.files import grader_content
@@ -164,6 +165,43 @@ class Client:
         for offset in range(start, end, LOG_PAGE_BYTES):
             wanted = {"Range": f"bytes={offset}-{min(offset + LOG_PAGE_BYTES, end) - 1}"}
             yield self._transport.send("GET", f"runs/{run_id}/logs/", _whole, headers=wanted)
+
+    def start_chat(self, run_id: str, **limits: Any) -> Json:
+        """Has a worker hold the run's base and trained model. Returns the billed run that does, which `stop` ends.
+
+        `limits` are `spending_limit`, `time_limit` and `idle_timeout`.
+        """
+        return self.post(f"runs/{run_id}/chat/", limits)
+
+    def chat(self, run_id: str, message: str, conversation: str | None = None, environment: str | None = None) -> Json:
+        """Waits for the `base` and the `trained` reply. Pass the answer's `conversation` to go on."""
+        route = f"runs/{run_id}/chat/turns/"
+        turn = self.post(route, {"message": message, "conversation": conversation, "environment": environment})
+        while turn["status"] == "waiting":
+            time.sleep(POLL_SECONDS)
+            turn = self.get(f"{route}{turn['id']}/")
+        if not turn["trained"]:
+            raise HeldoutError(f"The chat ended before it answered: {self.run(turn['chat'])['reason']}")
+        return turn
+
+    def chat_turns(self, run_id: str, conversation: str | None = None) -> Iterator[Json]:
+        return self.rows(f"runs/{run_id}/chat/turns/", conversation=conversation)
+
+    def push(self, run_id: str, repo: str, *, public: bool = False) -> Json:
+        """Uploads the run's model, card and evidence to `OWNER/NAME` on the Hub. It needs `huggingface_hub`."""
+
+        def fetch(folder: Path) -> Json:
+            # An export checks all the evidence again, so the card comes after it.
+            self.download(f"runs/{run_id}/evidence/", folder / "bundle", outputs=False)
+            about = self.get(f"runs/{run_id}/model/hub/", repo=repo)
+            (folder / "bundle").rename(folder / Path(about["bundle"]).name)
+            (folder / "README.md").write_text(about["card"], encoding="utf-8")
+            for file in about["files"]:
+                route = f"runs/{run_id}/outputs/{quote(file['path'])}"
+                self.download(route, folder / Path(file["name"]).name, sha256=file["sha256"])
+            return {name: about[name] for name in ("run", "verdict", "summary")}
+
+        return hub.push(repo, public, fetch)
 
     def upload(self, path: str | Path) -> Json:
         return self.send("POST", "uploads/", Path(path), "application/octet-stream", name=Path(path).name)

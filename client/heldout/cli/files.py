@@ -1,4 +1,4 @@
-"""`export`, `pull` and `store`."""
+"""`export`, `pull`, `push` and `store`."""
 
 from __future__ import annotations
 
@@ -48,6 +48,13 @@ def register(commands: Commands) -> None:
     parser.add_argument("-o", "--output", metavar="FOLDER", type=Path, help="default: heldout-ID")
     parser.add_argument("--model", action="store_true", help="only the trained adapter, with its model card")
     parser.add_argument("--force", action="store_true", help="replace files that differ")
+
+    parser = add_command(commands, "push", push, "upload a run's model, card and evidence to the Hugging Face Hub")
+    add_run_argument(parser)
+    parser.add_argument("repo", metavar="OWNER/NAME", help="created if need be, with HF_TOKEN or your saved login")
+    parser.add_argument(
+        "--public", action="store_true", help="for anyone to read, with the run's tasks, answers and transcripts"
+    )
 
     parser = add_command(commands, "store", store, "store files that a job made but that are not among its outputs")
     add_run_argument(parser)
@@ -107,6 +114,14 @@ def pull(args: argparse.Namespace) -> int:
         print_json({"folder": str(folder), "files": outputs, "missing": page["missing"]})
     elif not outputs and not page["left_out"]:
         say("This run has no outputs.")
+    return Exit.OK
+
+
+def push(args: argparse.Namespace) -> int:
+    client = connect()
+    pushed = client.push(find_run(client, args.run)["id"], args.repo, public=args.public)
+    say(f"Pushed to a {'private' if pushed['private'] else 'public'} repository. Its card says: {pushed['summary']}")
+    print_result(args, pushed, pushed["url"])
     return Exit.OK
 
 
