@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import psutil
@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 from training.workspace import SamplerFailure
 
 # With a LoRA adapter, or with every weight trained.
-Weights = PeftModel | PreTrainedModel
+Weights: TypeAlias = PeftModel | PreTrainedModel
 
 
 class PromptTooLong(Exception):

@@ -134,6 +134,8 @@ class _Layer:
 
 
 class SamplingModel:
+    _embedding: Tensor
+
     def __init__(self, base: PreTrainedModel, dtype: torch.dtype) -> None:
         self.dtype, self._rotary, self._key_heads = dtype, base.base_model.rotary_emb, base.config.num_key_value_heads
         self.sharing = base.config.num_attention_heads // self._key_heads

@@ -60,7 +60,8 @@ class TreeSampler(Sampler):
             return []
         if not running:
             self._budget = cache_budget("cpu")
-        prompts, longest, admitted = {tuple(each.prompt) for each in running}, max(map(_own, running), default=0), []
+        prompts, longest = {tuple(each.prompt) for each in running}, max(map(_own, running), default=0)
+        admitted: list[Request] = []
         while (count := len(running) + len(admitted)) < MAX_REQUESTS and (request := self._next_waiting()):
             prompts.add(tuple(request.prompt))
             longest = max(longest, _own(request))

@@ -175,7 +175,8 @@ def test_training_steps_agree_with_the_trainer_and_stale_weights_show(sampler, t
 
     def only_once(model, version):
         load_weights(model, version)
-        monkeypatch.setattr(sampler, "load_weights", lambda *_: None)
+        # As a server would that reports success and ignores the adapter.
+        monkeypatch.setattr(sampler, "load_weights", lambda _, later: setattr(sampler._served, "version", later))
 
     monkeypatch.setattr(sampler, "load_weights", only_once)
     stale = train("stale")
@@ -190,7 +191,7 @@ def test_a_harness_is_scored_and_trained_through_it(train, own_harness, tmp_path
     recipe = recipe_in([name], [name], environment=uploaded_set(inputs := tmp_path / "inputs"), warm_start=None)
     job = train("harness", request_for(recipe, tasks=1, steps=1), inputs=inputs)
     assert (job.status, job.manifest.provenance["sampler"]) == (0, "vllm")
-    assert [(event.outcome, event.usage.turns) for event in job.attempts("training")] == [("failed", 2)] * 3
+    assert [(event.outcome, event.usage.turns) for event in job.attempts("training")] == [("failed", 2)] * 6
     assert max(gaps_of(job)) < ROUNDING
 
 
