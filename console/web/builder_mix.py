@@ -42,8 +42,8 @@ class MemberForm(forms.Form):
     weight = NumberField(label="Weight", required=False, initial=1)
     label = text_field("Name in the results", max_length=64)
     check = choice_field("Check the answer as", CHECKS)
-    max_new_tokens = CountField(label="Tokens in a reply", required=False)
-    system = ProseField("System prompt", "By default, it asks for the answer where the grader looks for it.")
+    max_new_tokens = CountField(label="Reply limit, in tokens", required=False)
+    system = ProseField("Its system message", "By default, it asks for the answer where the grader looks for it.")
     others = TomlField(
         label="Other settings",
         required=False,
