@@ -108,9 +108,9 @@ def find_gpus() -> list[dict[str, Any]]:
     """
     visible, instances = os.environ.get("CUDA_VISIBLE_DEVICES"), _mig_instances()
     names = list(filter(None, (visible or "").replace(" ", "").split(",")))
-    found = []
+    found: list[dict[str, Any]] = []
     for index, uuid, name, memory in _cards():
-        whole = {"id": uuid, "name": name, "memory_mb": int(memory) if memory.isdigit() else None}
+        whole: dict[str, Any] = {"id": uuid, "name": name, "memory_mb": int(memory) if memory.isdigit() else None}
         parts = [
             {"id": own, "name": f"{name} MIG {profile}", "memory_mb": int(gigabytes) * MB_PER_MIG_GB}
             for profile, gigabytes, own in instances.get(uuid, [])
