@@ -58,14 +58,13 @@ def test_a_job_trains_on_the_captured_tokens_of_two_harnesses_and_scores_a_third
     assert f'"{unseen}"' not in (job.outputs / "warm_start/dataset.jsonl").read_text()
 
 
-def test_a_dead_sampler_gives_errors_and_ends_the_job(own_harness, tmp_path, monkeypatch):
+def test_a_dead_sampler_ends_the_job_and_gives_no_attempt_a_result(own_harness, tmp_path, monkeypatch):
     def dead(*_):
         raise SamplerFailure("The server has gone.")
 
     monkeypatch.setattr(TreeSampler, "_step", dead)
     name = own_harness()
     job = run(tmp_path / "run", request_for(recipe_in([name], [name], warm_start=None), tasks=2, steps=1))
-    assert [(event.outcome, event.reward) for event in job.attempts("baseline")] == [("error", None)] * 2
-    assert (job.status, job.attempts("training")) == (1, [])
+    assert (job.status, job.attempts("baseline"), job.attempts("training")) == (1, [], [])
     assert "The server has gone." in (job.folder / "failure").read_text()
     assert saved_baseline(job.outputs) is None
