@@ -1,5 +1,6 @@
 """What an adapter offers: a stream of tasks, and an episode for each attempt at one."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -229,6 +230,9 @@ class QuestionEpisode(Episode):
     def start(self) -> list[Message]:
         return self.task.opening
 
+    def tools(self) -> list[Tool]:
+        return self.task.data.get("tools", [])
+
     def step(self, reply: Reply) -> Judgement:
         return _judgement(self.grader.grade(self._submission(reply)))
 
@@ -238,8 +242,11 @@ class QuestionEpisode(Episode):
 
     def _submission(self, reply: Reply) -> Submission:
         task, columns = self.task, self.task.data.get("columns", {})
+        # Whatever form the model's template has for calls, a grader reads this one.
+        calls = (json.dumps(call["function"], ensure_ascii=False) for call in reply.tool_calls)
+        text = "\n".join(filter(None, (reply.text, *(f"<tool_call>{call}</tool_call>" for call in calls))))
         return Submission(
-            reply.text, task.expected, reply.truncated, task.opening, columns, reply.token_ids, reply.trainer_state
+            text, task.expected, reply.truncated, task.opening, columns, reply.token_ids, reply.trainer_state
         )
 
 

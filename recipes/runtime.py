@@ -17,7 +17,7 @@ import psutil
 
 from environments.adapters.hosts import AddressRefused, check_settings
 from environments.adapters.registry import BUILT_IN, ENTRY_POINTS, adapter_named, built_in_adapters
-from environments.graders.spec import GraderSpec, MathPart, PythonPart
+from environments.graders.spec import GraderSpec, MathPart, PythonPart, TestsPart
 from environments.host import process
 from recipes.definition import TaskSource
 from runs.protocol.text import digest_of
@@ -147,7 +147,7 @@ def unmet_need(source: TaskSource, grader: GraderSpec, labels: Mapping[str, str]
 def _executes_code(source: TaskSource, grader: GraderSpec) -> bool:
     family = adapter_named(source.adapter).family(source.name)
     scorer = family is not None and family.executes_replies
-    return scorer or any(isinstance(part, MathPart | PythonPart) for part in grader.parts)
+    return scorer or any(isinstance(part, MathPart | PythonPart | TestsPart) for part in grader.parts)
 
 
 def sampler_setting() -> str:

@@ -85,6 +85,8 @@ class OptionsForm(forms.Form):
     aliases = _columns("Other accepted answers")
     choices = _columns("Choices")
     distractors = _columns("Wrong choices")
+    tests = _columns("Tests of the reply's code")
+    tools = _select("Tools", "The answer is then the calls that the model should make.")
     answer_form = _select(
         "The answer names its choice by", choices=[(key, text.capitalize()) for key, text in FORMS.items()]
     )
@@ -104,7 +106,7 @@ class OptionsForm(forms.Form):
         "evaluation_only",
         "skip_bad_rows",
     )
-    LISTS = ("aliases", "choices", "distractors")
+    LISTS = ("aliases", "choices", "distractors", "tests")
 
     def options(self) -> dict[str, Any]:
         """From the valid fields only, so that one mistake does not prevent the preview."""
@@ -122,7 +124,7 @@ class OptionsForm(forms.Form):
     def offer(self, report: Report) -> None:
         """Offer the file's columns and sheets as choices, and show what Automatic chose."""
         columns, found = [(name, name) for name in report.columns], report.mapping
-        for name in ("prompt", "answer", "split", "system", "solution"):
+        for name in ("prompt", "answer", "split", "system", "solution", "tools"):
             guess = getattr(found, name)
             guess = " + ".join(guess) if isinstance(guess, list) else "none" if guess == "" else guess
             automatic = AUTOMATIC if self.data.get(name) or not guess else ("", f"Automatic: {guess}")

@@ -111,6 +111,8 @@ def _junk_calls_of(tool: Tool) -> Iterator[Reply]:
 
 
 def _junk_answers(junk: list[HostedEpisode], solved: list[HostedEpisode]) -> Finding:
+    # Any words are right where the task is to call none of its tools.
+    junk = [episode for episode in junk if not (episode.tools and episode.task.expected == "[]")]
     of_all = f"of {len(junk)} empty and junk answers"
     if passed := [episode for episode in junk if _is(episode, Outcome.PASSED)]:
         return finding("junk", "failed", f"{len(passed)} {of_all} passed, {_said(passed[0].replies)} among them.")

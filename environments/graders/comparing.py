@@ -17,16 +17,19 @@ from environments.graders.spec import (
     ExactPart,
     FormatPart,
     GraderSpec,
+    JsonPart,
     MathPart,
     NumericPart,
     Part,
     RegexPart,
     TextPart,
+    ToolCallPart,
     compiled,
     first_match,
 )
 from environments.graders.stated import Mark
 from environments.graders.stated_numbers import NumberReader
+from environments.graders.structured import calls_in, json_in, json_score, same_calls
 from runs.protocol.vocabulary import Outcome
 
 # From the answer, the expected answer, and whether the reply was cut off.
@@ -46,6 +49,11 @@ def narrowed(answer: str, expected: str, part: Part, mark: Mark | None = None) -
             return choice_in(answer, part.letters, mark)
         case MathPart():
             return formula_in(answer, expected, mark)
+        case JsonPart():
+            # With a faulty expected answer, the comparison must still be reached, to report it.
+            return json_in(answer, expected) or answer
+        case ToolCallPart():
+            return calls_in(answer)
         case ExactPart() | NumericPart():
             # What is read follows the shape of the expected answer: a word, one number, or a list of them.
             readings = [
@@ -69,6 +77,10 @@ def agrees(answer: str, expected: str, part: TextPart) -> bool:
             return choice_in(answer, part.letters) == letter
         case RegexPart():
             return _matches(answer, expected, part)
+        case JsonPart():
+            return json_score(answer, expected, part) == 1
+        case ToolCallPart():
+            return same_calls(answer, expected, part)
 
 
 def _matches(answer: str, expected: str, part: RegexPart) -> bool:

@@ -12,19 +12,23 @@ from environments.graders.executing import LOAD_SECONDS, MATH_SECONDS, Executor,
 from environments.graders.formulas import formula_in, same_formula
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Grader, GraderFailed, Submission, numbered
 from environments.graders.numeric import as_a_reply
-from environments.graders.reading import MARKS, answer_in, has_form, placed
+from environments.graders.reading import MARKS, answer_in, has_form, placed, without_thinking
 from environments.graders.spec import (
     ANSWER_MARK,
     FormatPart,
     GraderSpec,
+    JsonPart,
     JudgePart,
     MathPart,
     NumericPart,
     Part,
     PythonPart,
     RegexPart,
+    TestsPart,
     requirement,
 )
+from environments.graders.structured import json_score
+from environments.graders.testing import WALL_CLOCK_FACTOR, first_failure
 from runs.protocol.text import MAX_GRADING_CHARACTERS, storable_text
 from runs.protocol.vocabulary import Outcome
 
@@ -49,6 +53,7 @@ class _Attempt:
     answer: str | None
     scores: list[_Score] = field(default_factory=list)
     failure: GraderFailed | None = None
+    failed_test: str | None = None
 
     @property
     def is_open(self) -> bool:
@@ -68,7 +73,8 @@ class _Attempt:
         if self.failure:
             return Grade(Outcome.ERROR, None, self.answer, str(self.failure))
         grade = _grade(self.scores, self.answer)
-        return replace(grade, reason=grade.reason + self._note_on_types()) if grade.outcome is Outcome.FAILED else grade
+        note = f" {self.failed_test}" if self.failed_test else self._note_on_types()
+        return replace(grade, reason=grade.reason + note) if grade.outcome is Outcome.FAILED else grade
 
     def _note_on_types(self) -> str:
         """For the likeliest cause when a function fails the very answer: it compares text with a number."""
@@ -117,7 +123,7 @@ class Composed:
     def right_reply(self, expected: str) -> str:
         if self._spec.example:
             return self._spec.example.replace(ANSWER_MARK, expected)
-        if any(_is_only_a_pattern(expected, part) for part in self._spec.deciding):
+        if any(isinstance(part, TestsPart) or _is_only_a_pattern(expected, part) for part in self._spec.deciding):
             return ""
         where = self._spec.answer
         for part in self._spec.deciding:
@@ -142,13 +148,24 @@ class Composed:
 
     def _checked(self, part: Part, attempt: _Attempt) -> Score:
         reads_all = part.role == "shaping" or isinstance(part, FormatPart)
+        submission, answer = attempt.submission, attempt.found if reads_all else attempt.answer
+        if answer is None or submission.truncated:
+            return 0.0
         try:
-            return float(self._is_met(part, attempt.submission, attempt.found if reads_all else attempt.answer))
+            if isinstance(part, TestsPart):
+                # The answer that is kept may be only the end of a long program.
+                code = answer if self._spec.answer else without_thinking(submission.reply)
+                prompt = submission.messages[-1]["content"] if submission.messages else ""
+                attempt.failed_test = first_failure(code, prompt, submission.expected, part)
+                return float(attempt.failed_test is None)
+            if isinstance(part, JsonPart):
+                return json_score(answer, submission.expected, part)
+            return float(self._is_met(part, submission, answer))
         except GraderFailed as failure:
             return failure
 
-    def _is_met(self, part: Part, submission: Submission, answer: str | None) -> bool:
-        if answer is None or submission.truncated or isinstance(part, PythonPart | JudgePart):
+    def _is_met(self, part: Part, submission: Submission, answer: str) -> bool:
+        if isinstance(part, PythonPart | JudgePart | TestsPart):
             return False
         if isinstance(part, FormatPart):
             return has_form(submission.reply, part)
@@ -205,4 +222,5 @@ def most_seconds(spec: GraderSpec) -> float:
     """The longest that the parts which run code may take over one attempt, with their loading."""
     limits = [part.timeout_seconds for part in spec.parts if isinstance(part, PythonPart)]
     limits += [MATH_SECONDS for part in spec.parts if isinstance(part, MathPart)]
+    limits += [WALL_CLOCK_FACTOR * (part.timeout_seconds + 1) for part in spec.parts if isinstance(part, TestsPart)]
     return sum(LOAD_SECONDS + limit for limit in limits)

@@ -42,6 +42,12 @@ FIXED = {
     "last_number": "Passes a reply that ends its turn and whose last number equals the expected answer.",
     "environment": "The environment judges each attempt itself.",
 }
+_REQUIREMENTS = {
+    "choice": "picks the expected choice",
+    "math": "is mathematically equal to the expected answer",
+    "tool_call": "makes the expected tool calls",
+    "tests": "has code that passes the task's tests",
+}
 _PLACE_SENTENCES = {
     "reply": "",
     "last_line": " The answer is the reply's last line.",
@@ -166,6 +172,30 @@ class MathPart(_Part):
     separator: Annotated[Separator, Field(exclude_if=_unset)] = None
 
 
+class JsonPart(_Part):
+    """Its score is the share of the fields that are right, and it is met when all are."""
+
+    kind: Literal["json"] = Field(default="json", title="JSON, by field")
+    fields: Annotated[
+        list[Annotated[str, Field(min_length=1, max_length=200)]],
+        Field(max_length=100, title="Only these fields", description="Such as name, address.city."),
+    ] = []
+    ignore_case: IgnoreCase = False
+
+
+class ToolCallPart(_Part):
+    kind: Literal["tool_call"] = Field(default="tool_call", title="Tool calls")
+    in_order: bool = Field(default=False, title="Several calls must be in order")
+    ignore_case: IgnoreCase = False
+
+
+class TestsPart(_Part):
+    """The expected answer is Python, which runs after the reply's code and must raise nothing."""
+
+    kind: Literal["tests"] = Field(default="tests", title="Code, by its tests")
+    timeout_seconds: Annotated[float, Field(gt=0, le=600, title="Seconds allowed")] = 10.0
+
+
 class FormatPart(_Part):
     """The form of the whole reply. With nothing set, it only asks that the answer is in its place."""
 
@@ -248,8 +278,8 @@ class JudgePart(_Part):
         return f"{model}@{self.revisions[model]}" if is_pinned else model
 
 
-TextPart = ExactPart | NumericPart | ChoicePart | RegexPart
-Part = Annotated[TextPart | MathPart | FormatPart | PythonPart | JudgePart, Field(discriminator="kind")]
+TextPart = ExactPart | NumericPart | ChoicePart | RegexPart | JsonPart | ToolCallPart
+Part = Annotated[TextPart | MathPart | TestsPart | FormatPart | PythonPart | JudgePart, Field(discriminator="kind")]
 
 
 class GraderSpec(_Model):
@@ -327,12 +357,12 @@ def requirement(part: Part) -> str:
             return "gives the expected text" + (", in any case" if part.ignore_case else "")
         case NumericPart():
             return f"gives the expected number{' with its unit' if part.require_unit else ''}{_within(part)}"
-        case ChoicePart():
-            return "picks the expected choice"
         case RegexPart():
             return f"matches {part.pattern or 'the expected pattern'}"
-        case MathPart():
-            return "is mathematically equal to the expected answer"
+        case JsonPart():
+            return f"gives JSON with the expected {', '.join(part.fields) or 'fields'}"
+        case ChoicePart() | MathPart() | ToolCallPart() | TestsPart():
+            return _REQUIREMENTS[part.kind]
         case FormatPart():
             return " and ".join(_forms(part)) or "has its answer in place"
         case PythonPart():

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from environments.episodes import Message
-from environments.task_sets.table import BadRow, clean, quoted, structure_in
+from environments.task_sets.table import BadRow, clean, quoted, structure_in, text_of
 
 ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
 ROLES |= dict.fromkeys(("assistant", "gpt", "model"), "assistant")
@@ -18,13 +18,26 @@ def is_conversation(cell: Any) -> bool:
     return isinstance(cell, list) and bool(cell) and all(isinstance(each, dict) for each in cell)
 
 
-def conversation_in(cell: Any) -> list[Message] | None:
-    """None when the cell is not a conversation."""
+def conversation_in(cell: Any, has_tools: bool = False) -> list[Message] | None:
+    """None when the cell is not a conversation. With tools, it ends at the first message that calls any."""
     if not is_conversation(cell):
         return None
     if isinstance(cell := structure_in(cell), str) or not is_conversation(cell):
         raise BadRow("has chat messages that are not valid JSON")
-    return [_message({str(key).casefold(): value for key, value in each.items()}) for each in cell]
+    messages = []
+    for fields in ({str(key).casefold(): value for key, value in each.items()} for each in cell):
+        if has_tools and (calls := _calls(fields)):
+            return [*messages, Message(role="assistant", content=calls)]
+        messages.append(_message(fields))
+    return messages
+
+
+def _calls(fields: dict[str, Any]) -> str:
+    calls, content = fields.get("tool_calls") or fields.get("function_call"), fields.get("content", fields.get("value"))
+    named = fields.get("role") or fields.get("from")
+    if not calls and (named == "function_call" or (named in ("assistant", "gpt") and "<tool_call>" in str(content))):
+        calls = content
+    return text_of(calls)
 
 
 def last_reply(cell: Any) -> str:
@@ -38,7 +51,7 @@ def last_reply(cell: Any) -> str:
 def _message(fields: dict[str, Any]) -> Message:
     named = str(fields.get("role") or fields.get("from") or "").strip().casefold()
     if fields.get("tool_calls") or named in ("tool", "function"):
-        raise BadRow("has a tool call, and a task of a task set is one reply with no tools")
+        raise BadRow("has a tool call, and no column that lists the tools")
     if named not in ROLES:
         raise BadRow(f"has a message whose role is {quoted(named)}, and not system, user or assistant")
     content = fields.get("content", fields.get("value"))

@@ -124,6 +124,8 @@ def _task(row: SourceRow, reader: RowReader, several_files: bool) -> tuple[Store
 
 def _settle_answers(candidates: list[Candidate], delimiter: str | None, report: Report) -> str | None:
     """Returns the separator of accepted answers, if any task has several."""
+    if report.mapping.tests or report.mapping.tools:
+        return None
     _settle_decimals(candidates, delimiter, report)
     if doubtful := next((each for each in candidates if each.task.answer.casefold() in MAY_MEAN_MISSING), None):
         report.notes.append(f"{doubtful.place} has the answer {quoted(doubtful.task.answer)}, which was kept as text.")

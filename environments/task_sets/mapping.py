@@ -10,6 +10,7 @@ from environments.task_sets.choices import FORMS, column_series, form_of, readab
 from environments.task_sets.conversations import is_conversation, last_reply
 from environments.task_sets.omissions import adds_to, holds_lists
 from environments.task_sets.options import Options
+from environments.task_sets.programs import test_columns, tools_column
 from environments.task_sets.splitting import split_column
 from environments.task_sets.table import (
     MAX_COLUMNS,
@@ -58,6 +59,12 @@ def guessed(options: Options, columns: list[str], rows: list[Row]) -> Options:
     settle("system", names.first(names.SYSTEM, free) or "")
     settle("choices", [] if chosen.get("distractors") else _choices(free, rows))
     settle("distractors", [] if chosen["choices"] else [name for name in free if names.DISTRACTOR.fullmatch(name)])
+    settle("tools", "" if options.text_only else tools_column(free, rows))
+    has_answers = options.answer is not None or any(name in free for name in {*names.ANSWER} - {*names.SOLUTION})
+    settle("tests", [] if has_answers else test_columns(free, rows))
+    if chosen["tests"]:
+        settle("solution", names.first((*names.CODE, *names.SOLUTION), free) or "")
+        settle("answer", "")
     settle("prompt", _prompt(free, empty, rows))
     settle("answer", _answer(free, empty, chosen, rows))
     is_open = chosen["answer"] and not (chosen["choices"] or chosen["distractors"])
@@ -80,7 +87,7 @@ def completed(mapping: Options, options: Options, columns: list[str], rows: list
     for role, column in (("prompt", mapping.prompt[-1]), ("answer", mapping.answer)):
         if getattr(options, role) is None and f"{column}__2" in columns:
             raise Unreadable(f"Two columns are named {column}. Choose {column} or {column}__2 as the {role}.", role)
-    if not mapping.answer or mapping.distractors:
+    if not mapping.answer or mapping.distractors or mapping.tools:
         return mapping
     if mapping.choices:
         found = ((text_in(row, mapping.answer), readable_choices(row, mapping.choices)) for row in rows)

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from environments.episodes import Split
 
 # The options that name columns.
-ROLES = ("prompt", "answer", "aliases", "system", "solution", "choices", "distractors", "split")
+ROLES = ("prompt", "answer", "aliases", "system", "solution", "choices", "distractors", "tests", "tools", "split")
 MESSAGES = ("messages", "conversations", "conversation", "chat")
 PROMPT = (
     *("prompt", "question", "problem", "instruction", "query", "input", "task", "prompts", "questions", "inputs"),
@@ -43,6 +43,10 @@ ACCEPTED = {"accepted", "acceptable", "possible", "golden", "valid", "aliases", 
 ALIAS = re.compile(
     r"(?:answer_)?alias(?:es)?|correct_answers|also_accept(?:ed)?|(?:accepted|acceptable|alternative|alternate|alt)_answers?(?:_?\d+)?"
 )
+TESTS = ("test_list", "test", "tests", "test_code", "unit_tests", "test_cases")
+TEST_SETUP = ("test_imports", "test_setup_code")
+CODE = ("canonical_solution", "code")
+TOOLS = ("tools", "functions", "function", "apis", "available_tools", "tool_definitions", "tool_schemas")
 SPLIT = ("split", "set", "subset", "partition")
 
 # Words in the names of columns that a question may need, that give its answer away, and that only describe it.

@@ -23,7 +23,6 @@ _EMBEDDED = re.compile(
 # A question about HTML or Markdown quotes such markup as code.
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _QUESTION = re.compile(r"[?？؟]\W{0,3}$")
-_TOOLS = {"tools", "functions", "function", "apis", "available_tools", "tool_definitions", "tool_schemas"}
 # Scripts that put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{8}")
 _LETTER = re.compile(r"\(?[A-Ja-j][).]?")
@@ -41,7 +40,7 @@ class MediaCheck:
         # In these columns every filled cell counts, whatever it looks like.
         self._whole = {name: _MEDIA for name in mapping.prompt or [] if most(map(_is_media, _filled(rows, name)))}
         for name in self._unused:
-            if name in _TOOLS and any(isinstance(structure_in(each), list | dict) for each in _filled(rows, name)):
+            if name in names.TOOLS and any(isinstance(structure_in(each), list | dict) for each in _filled(rows, name)):
                 self._whole[name] = "tools"
             elif _MEDIA_NAME.fullmatch(name) or most(map(_is_media, _filled(rows, name))):
                 self._whole[name] = _MEDIA
@@ -145,7 +144,7 @@ def _unused(mapping: Options, columns: list[str]) -> list[str]:
 
 
 def _is_about_something_else(column: str) -> bool:
-    is_unseen = column in _TOOLS or _MEDIA_NAME.fullmatch(column)
+    is_unseen = column in names.TOOLS or _MEDIA_NAME.fullmatch(column)
     return bool(is_unseen or names.is_metadata(column) or names.words(column) & names.ANSWER_PARTS)
 
 

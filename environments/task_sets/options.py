@@ -37,6 +37,8 @@ class Options(BaseModel):
     choices: Columns | None = Field(None, description="One column that holds a list, or one column for each choice.")
     distractors: Columns | None = Field(None, description="Wrong choices, among which the answer is placed.")
     answer_form: AnswerForm | None = Field(None, description="How the answer names its choice.")
+    tests: Columns | None = Field(None, description="Python that checks the reply's code, in place of an answer.")
+    tools: Column | None = Field(None, description="Tools that the model is offered. The answer is its calls.")
     split: Column | None = None
     split_by_content: bool = Field(False, description="Ignore the split that the files give.")
     held_out_percent: Annotated[int, Field(ge=1, le=90)] = HELD_OUT_PERCENT

@@ -3,13 +3,15 @@
 import re
 from typing import Any
 
-from environments.episodes import Message, Split
+from environments.episodes import Message, Split, Tool
+from environments.graders.structured import calls_in
 from environments.task_sets.answers import OR, accepted_in, after, listed_in
 from environments.task_sets.choices import choices_in, shuffled_choices
 from environments.task_sets.conversations import conversation_in, last_reply
 from environments.task_sets.names import CONTEXT
 from environments.task_sets.omissions import MediaCheck
 from environments.task_sets.options import Options
+from environments.task_sets.programs import calls_text, fenced_solution, tests_in, tools_in, with_example
 from environments.task_sets.splitting import splits_by_cell
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import BadRow, Row, cell, is_filled, most, plain, quoted, single, text_in, text_of
@@ -25,7 +27,7 @@ class RowReader:
     def __init__(self, mapping: Options, columns: list[str], rows: list[Row]) -> None:
         self.mapping = mapping
         self.media = None if mapping.text_only else MediaCheck(mapping, columns, rows)
-        self.prefill = _prefill(mapping, rows)
+        self.prefill = "" if mapping.tools else _prefill(mapping, rows)
         is_split = mapping.split and not (mapping.split_by_content or mapping.evaluation_only)
         self.splits = splits_by_cell(mapping.split or "", rows) if is_split else None
         # Beside real lists, a semicolon is part of an answer.
@@ -38,20 +40,37 @@ class RowReader:
             self.media.check(row)
         try:
             messages, reply = self._conversation(row)
-            answer, worked = self._answer(row, reply)
-            answer = self._add_choices(row, messages[-1], answer)
-            solution = _text(row, self.mapping.solution) or worked
+            tools = plain(tools_in(row, self.mapping.tools)) if self.mapping.tools else None
+            answer, solution = self._answer_and_solution(row, messages[-1], reply, tools)
             columns = self._other_columns(row, answer)
         except RecursionError:
             raise BadRow("is nested too deeply") from None
         opening = messages if len(messages) > 1 else None
+        if len(answer) + 4 * answer.count(OR) > MAX_GRADING_CHARACTERS:
+            what = "tests" if self.mapping.tests else "an answer"
+            raise BadRow(f"has {what} of {len(answer):,} characters, and the limit is {MAX_GRADING_CHARACTERS:,}")
         whole = None if solution == answer else solution
-        return StoredTask(messages[-1]["content"], answer, opening, whole, columns, self._split(row))
+        return StoredTask(messages[-1]["content"], answer, opening, whole, columns, self._split(row), tools)
+
+    def _answer_and_solution(
+        self, row: Row, question: Message, reply: str, tools: list[Tool] | None
+    ) -> tuple[str, str]:
+        mapping = self.mapping
+        if mapping.tests:
+            tests = tests_in(row, mapping.tests, prompt := question["content"])
+            question["content"] = with_example(prompt, tests)
+            return tests, fenced_solution(cell(row, mapping.solution), prompt)
+        if tools is not None:
+            # Where a conversation goes on in words, the right reply calls nothing.
+            given = plain(cell(row, mapping.answer)) if mapping.answer else reply and calls_in(reply)
+            return calls_text(given, tools), ""
+        answer, worked = self._answer(row, reply)
+        return self._add_choices(row, question, answer), _text(row, mapping.solution) or worked
 
     def _conversation(self, row: Row) -> tuple[list[Message], str]:
         """The opening, and the reply with which a conversation ends. The model must not see that one."""
         columns = self.mapping.prompt or []
-        messages = conversation_in(cell(row, columns[0])) if len(columns) == 1 else None
+        messages = conversation_in(cell(row, columns[0]), bool(self.mapping.tools)) if len(columns) == 1 else None
         if messages is None:
             parts = (part for name in columns for part in _paragraphs(row, name) if part)
             messages = [Message(role="user", content="\n\n".join(parts))]
@@ -76,8 +95,6 @@ class RowReader:
             raise BadRow(f"has no answer in the column {mapping.answer}")
         accepted += (alias for name in mapping.aliases or [] for alias in accepted_in(cell(row, name), divide=True))
         answer = OR.join(dict.fromkeys(accepted))
-        if len(answer) + 4 * answer.count(OR) > MAX_GRADING_CHARACTERS:
-            raise BadRow(f"has an answer of {len(answer):,} characters, and the limit is {MAX_GRADING_CHARACTERS:,}")
         if _ROUNDED_BY_EXCEL.fullmatch(answer):
             raise BadRow(f"has the answer {answer}, which is how Excel rounds a long number. Format the column as text")
         return answer, reply
@@ -102,7 +119,7 @@ class RowReader:
 
     def _other_columns(self, row: Row, answer: str) -> dict[str, Any]:
         mapping = self.mapping
-        used = {*(mapping.prompt or []), mapping.system, mapping.split, ""}
+        used = {*(mapping.prompt or []), mapping.system, mapping.split, mapping.tools, ""}
         # A reward function gets these as TRL would give them: a number stays a number, and code keeps its indentation.
         columns = {key: plain(value) for key, value in row.items() if key not in used}
         # It always gets `answer`, so a column that holds only the answer's text is kept only under another name.

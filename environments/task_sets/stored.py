@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from environments.episodes import Message, Split, Task
+from environments.episodes import Message, Split, Task, Tool
 from runs.protocol.text import canonical_json
 
 TASKS_INPUT = "tasks"
@@ -26,6 +26,8 @@ class StoredTask:
     solution: str | None = None
     columns: dict[str, Any] = field(default_factory=dict)
     split: Split | None = None
+    # Those that the model is offered. The answer is then the calls that it should make.
+    tools: list[Tool] | None = None
 
     @classmethod
     def from_line(cls, line: bytes) -> "StoredTask":
@@ -34,7 +36,7 @@ class StoredTask:
 
     def as_json(self) -> dict[str, Any]:
         always = {"prompt": self.prompt, "answer": self.answer, "split": self.split}
-        extras = {"messages": self.messages, "solution": self.solution, "columns": self.columns}
+        extras = {"messages": self.messages, "solution": self.solution, "columns": self.columns, "tools": self.tools}
         return always | {name: value for name, value in extras.items() if value}
 
     def named_columns(self) -> list[tuple[str, Any]]:
@@ -45,5 +47,5 @@ class StoredTask:
         return canonical_json(self.as_json()) + b"\n"
 
     def task(self) -> Task:
-        data = {"columns": self.columns, "solution": self.solution}
+        data = {"columns": self.columns, "solution": self.solution} | ({"tools": self.tools} if self.tools else {})
         return Task(self.prompt, self.answer, data, self.messages, split=self.split)

@@ -7,8 +7,20 @@ from string import ascii_uppercase
 
 from environments.graders.choice import choice_in
 from environments.graders.numeric import expected_quantities
-from environments.graders.spec import ChoicePart, ExactPart, GraderSpec, MathPart, NumericPart, Part
+from environments.graders.spec import (
+    ChoicePart,
+    ExactPart,
+    GraderSpec,
+    JsonPart,
+    MathPart,
+    NumericPart,
+    Part,
+    TestsPart,
+    ToolCallPart,
+)
+from environments.graders.structured import expected_calls, structure_of
 from environments.task_sets.options import Options
+from environments.task_sets.programs import are_tests
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import most
 
@@ -30,6 +42,14 @@ def suggest_grader(tasks: list[StoredTask], mapping: Options, separator: str | N
 
 
 def _part(tasks: list[StoredTask], mapping: Options, separator: str | None) -> Part:
+    if mapping.tests or all(are_tests(task.answer) for task in tasks):
+        return TestsPart()
+    calls = (expected_calls(task.answer) for task in tasks)
+    if mapping.tools or (all(each is not None for each in calls) and any(task.answer != "[]" for task in tasks)):
+        return ToolCallPart()
+    # A plain list may be an interval or a vector, which other graders read in more forms.
+    if all(structure_of(task.answer) is not None for task in tasks) and most("{" in task.answer for task in tasks):
+        return JsonPart()
     if letters := _letters(tasks):
         return ChoicePart(letters=letters)
     answers = Counter(

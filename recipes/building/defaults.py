@@ -26,8 +26,10 @@ from environments.graders.spec import (
     NumericPart,
     PythonPart,
 )
+from environments.graders.structured import structure_of
 from environments.models import TaskSet
 from environments.queries import source_of, suggested_grader
+from environments.task_sets.programs import are_tests
 from environments.task_sets.stored import StoredTask
 from recipes.building.choices import choices_of
 from recipes.building.environment import ChosenTasks
@@ -197,7 +199,8 @@ def _limit(
         least = SHORT_TOKENS
     else:
         least = UNSOLVED_TOKENS
-    reference = max(_longest(solutions), _longest(row.answer for row in rows))
+    # Tests are no part of a reply.
+    reference = max(_longest(solutions), _longest(row.answer for row in rows if not are_tests(row.answer)))
     wanted = round_limit(
         max(least if (model.parameters or LARGE_MODEL) < LARGE_MODEL else 2 * least, HEADROOM * reference)
     )
@@ -218,7 +221,8 @@ def _longest(texts: Iterable[str]) -> int:
 
 
 def _opening(row: StoredTask) -> str:
-    return "\n".join(str(message.get("content")) for message in row.messages) if row.messages else row.prompt
+    text = "\n".join(str(message.get("content")) for message in row.messages) if row.messages else row.prompt
+    return f"{row.tools}\n{text}" if row.tools else text
 
 
 def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reasons: bool) -> str:
@@ -235,8 +239,8 @@ def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reas
     forms = [part for part in grader.parts if isinstance(part, FormatPart)]
     if tags := next((form.tags for form in forms if form.tags), None):
         return _in_tags(tags, grader.answer)
-    if any(form.valid_json for form in forms):
-        return "Reply with JSON only."
+    if (asked := _structure(grader, rows)) is not None:
+        return asked
     reasons = reasons and not any(form.max_characters for form in forms if form in grader.deciding)
     if grader.answer and grader.answer.place != "reply":
         return " ".join(filter(None, (STEP_BY_STEP * reasons, _ending(grader.answer))))
@@ -249,6 +253,20 @@ def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reas
     if not reasons or 20 * sum("\n" in row.answer for row in rows) > len(rows):
         return ANSWER_ONLY
     return f"{STEP_BY_STEP} {_usual_ending(grader)}"
+
+
+def _structure(grader: GraderSpec, rows: list[StoredTask]) -> str | None:
+    """What to ask for where the answer is JSON, code or a call."""
+    kinds = {part.kind for part in grader.deciding}
+    keys = [set(each) for row in rows if "json" in kinds and isinstance(each := structure_of(row.answer), dict)]
+    if shared := sorted(set.intersection(*keys)) if keys else []:
+        return f"Reply with one JSON object, with the fields {', '.join(shared)}."
+    if "json" in kinds or any(isinstance(part, FormatPart) and part.valid_json for part in grader.parts):
+        return "Reply with JSON only."
+    if "tests" in kinds and not grader.answer:
+        return "Reply with the complete Python code in a fenced code block."
+    # The chat template, or the task itself, says how to call a tool.
+    return "" if "tool_call" in kinds else None
 
 
 def _labels(grader: GraderSpec, rows: list[StoredTask]) -> str:

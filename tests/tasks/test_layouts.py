@@ -145,7 +145,7 @@ ASKED = {
     "a short row": (CASES["choices_first_row_short"], "Line 1 needs two or more", {"skip_bad_rows": True}, 7),
     "no header": (CASES["empty_header"], "question, column_2, topic", {"answer": "column_2"}, 8),
     "images": (CASES["image_paths"], "has an image", {"text_only": True}, 8),
-    "tools": (CASES["conversation_with_tools"], "has tools", {"text_only": True}, 8),
+    "tools": (rows(tools=[{"name": "f"}], question="A@?", answer="yes"), "has tools", {"text_only": True}, 8),
     "a total": (CASES["total_row"], "Row 10 looks like a total", {"skip_bad_rows": True}, 8),
     "a sum": (as_csv([*sums(range(5)), ("Razem", "20")]), "Row 7 looks like a total", {"skip_bad_rows": True}, 5),
     "in brackets": ("question,answer\nA?,1\nB?,(7)\nC?,7-\n", "has the answer (7)", {"skip_bad_rows": True}, 1),

@@ -22,6 +22,8 @@ OPTIONS: dict[str, Json] = {
     "solution": {**_COLUMN, "help": "a whole right reply, for a warm start"},
     "choices": {**_COLUMN, "action": "append", "help": "a column that holds a list, or repeat it for each choice"},
     "distractors": {**_COLUMN, "action": "append", "help": "wrong choices, among which the answer is placed"},
+    "tests": {**_COLUMN, "action": "append", "help": "Python that checks the reply's code; repeat it to join columns"},
+    "tools": {**_COLUMN, "help": "tools that the model is offered; the answer is its calls"},
     "answer_form": {"choices": ("letter", "text", "from_0", "from_1"), "help": "how an answer names its choice"},
     "split": {**_COLUMN, "help": "holds train, validation or test"},
     "split_by_content": {**_FLAG, "help": "ignore the split that the files give"},
@@ -80,7 +82,18 @@ def report_lines(report: Json) -> Iterator[str]:
     splits = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in report["splits"].items() if count)
     only = " (evaluation only)" if report["evaluation_only"] else ""
     yield f"Tasks     {report['tasks']:,} from {report['rows']:,} rows: {splits}{only}"
-    for role in ("prompt", "answer", "aliases", "system", "solution", "choices", "distractors", "split"):
+    for role in (
+        "prompt",
+        "answer",
+        "aliases",
+        "system",
+        "solution",
+        "choices",
+        "distractors",
+        "tests",
+        "tools",
+        "split",
+    ):
         if columns := report["mapping"].get(role):
             yield f"{role.capitalize():<9} {columns if isinstance(columns, str) else ' + '.join(columns)}"
     if report["grader"]:

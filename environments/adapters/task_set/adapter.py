@@ -1,6 +1,7 @@
 """A team's own tasks, as an environment of single questions."""
 
 import hashlib
+import json
 import os
 import random
 from collections.abc import Iterator
@@ -15,13 +16,17 @@ from environments.episodes import (
     Episode,
     Player,
     QuestionEpisode,
+    Reply,
     Task,
+    ToolCall,
     Traits,
     script,
 )
 from environments.graders import Grader, Submission
 from environments.task_sets.stored import TASKS_FILE, TASKS_INPUT, StoredTask, further_input
 from runs.protocol.vocabulary import Outcome
+
+NO_CALL = "None of these tools can do that."
 
 
 class TaskSetEnvironment(Environment):
@@ -63,5 +68,12 @@ class TaskSetEnvironment(Environment):
             grade = self._grader.grade(Submission(written, task.expected, False, task.opening, task.data["columns"]))
             if grade.outcome is Outcome.PASSED:
                 return script(written)
+        if "tools" in task.data:
+            functions = ((each["name"], json.dumps(each["arguments"])) for each in json.loads(task.expected))
+            calls = [
+                ToolCall(id=f"call_{number}", type="function", function={"name": name, "arguments": arguments})
+                for number, (name, arguments) in enumerate(functions, 1)
+            ]
+            return script(Reply("" if calls else NO_CALL, tool_calls=calls))
         reply = task.expected and self._grader.right_reply(task.expected)
         return script(reply) if reply else None
