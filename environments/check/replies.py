@@ -149,7 +149,8 @@ def grade_samples(
 
 def _grades(samples: Sequence[Sample], inputs: Path | None, tokenize: Tokenize | None) -> Generator[Grade, None, None]:
     """Without the judges. A grader that executes code runs in the sandbox."""
-    host = HostProcess(Traits(), confine=True, inputs=inputs) if runs_code(samples) and process.is_available() else None
+    is_hosted = runs_code(samples) and process.is_available()
+    host = HostProcess(Traits(executes_replies=True), confine=True, inputs=inputs) if is_hosted else None
     graders: dict[int, Grader | None] = {}
     try:
         for sample in samples:

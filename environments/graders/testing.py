@@ -35,10 +35,10 @@ def first_failure(answer: str, prompt: str, tests: str, part: TestsPart) -> str 
         raise GraderFailed("The task has no tests.")
     program = [sys.executable, "-s", "-B", "-P", "-c", TESTER.read_text("utf-8")]
     variables = {"PATH": os.defpath, "HOME": "/tmp", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"}
-    command = bubblewrap.command(bubblewrap.options("/tmp", variables=variables, init=True, anonymous=True), program)
+    flags = bubblewrap.options("/tmp", variables=variables, init=True, anonymous=True, nesting="inner")
     job = {"blocks": code_in(answer), "prompt": prompt, "seconds": ceil(part.timeout_seconds)}
     pipe, token = subprocess.PIPE, secrets.token_hex(16)
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0) as child:
+    with subprocess.Popen(bubblewrap.command(flags, program), stdin=pipe, stdout=pipe, bufsize=0) as child:
         (deadline := threading.Timer(WALL_CLOCK_FACTOR * ceil(part.timeout_seconds), child.kill)).start()
         try:
             if _exchange(child, job) != {}:

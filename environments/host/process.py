@@ -52,6 +52,7 @@ def confined(
     network: bool = False,
     readable: Iterable[str | Path] = (),
     writable: Iterable[str | Path] = (),
+    nests: bool = False,
 ) -> list[str]:
     """The command in a sandbox that shows the system and this Python, read-only. Start it with `environment()`.
 
@@ -60,7 +61,8 @@ def confined(
     """
     shown = [Mount(path, str(path)) for path in (*_python_paths(), *map(Path, readable)) if path.exists()]
     shown += [Mount(Path(path), str(path), writable=True) for path in writable]
-    return bubblewrap.command(bubblewrap.options("/tmp", above=shown, network=network, init=True), command)
+    flags = bubblewrap.options("/tmp", above=shown, network=network, init=True, nesting="outer" if nests else None)
+    return bubblewrap.command(flags, command)
 
 
 def environment(variables: Mapping[str, str] | None = None, *, home: str = "/tmp") -> dict[str, str]:
@@ -100,7 +102,7 @@ class HostProcess:
         command = [sys.executable, "-P", "-m", "environments.host.server", str(theirs.fileno())]
         if confine:
             readable: list[str | Path] = [*traits.readable, *_with_linked(inputs)]
-            command = confined(command, network=traits.needs_network, readable=readable)
+            command = confined(command, network=traits.needs_network, readable=readable, nests=traits.executes_replies)
         variables = traits.variables | ({"HELDOUT_INPUTS": str(inputs)} if inputs else {})
         started: Future[subprocess.Popen[bytes]] = Future()
         self._parent_thread = threading.Thread(

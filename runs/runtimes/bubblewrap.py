@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from heldout.capture.log import Log
 from runs.runtimes import processes
@@ -28,7 +28,9 @@ from runs.runtimes.process import ProcessJob
 
 PROXY_PORT = 3128
 ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
-KERNEL = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
+PROC = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")
+# Root without capabilities cannot make a user namespace of its own, and any other user can.
+NOT_ROOT = ("--unshare-user", "--uid", "65534", "--gid", "65534")
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys/devices/system")
 SETTINGS = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "nsswitch.conf", "os-release", "passwd")
 TRUST = ("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates")
@@ -63,13 +65,17 @@ def options(
     network: bool = False,
     init: bool = False,
     anonymous: bool = False,
+    nesting: Literal["outer", "inner"] | None = None,
 ) -> list[str]:
     """A sandbox with the host's programs, read-only, a /tmp of its own and no capability.
 
     `below` is mounted before the host's programs and `above` after them. With `init`, bubblewrap is the first process
     and collects the orphans. With `anonymous`, the command sees neither the host's name nor bubblewrap's variables.
+    An `inner` sandbox can start inside an `outer` one, where the kernel allows it no /proc.
     """
-    flags = [*ISOLATION, *KERNEL] if init else [*ISOLATION, "--as-pid-1", *KERNEL]
+    flags = [*ISOLATION, *(() if init else ["--as-pid-1"]), *(() if nesting == "inner" else PROC), "--dev", "/dev"]
+    if nesting == "outer" and os.geteuid() == 0:
+        flags += NOT_ROOT
     if anonymous:
         flags += ["--hostname", "sandbox", "--clearenv"]
     if all(mount.target != "/tmp" for mount in below):

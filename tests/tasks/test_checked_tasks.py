@@ -39,7 +39,7 @@ CODE = {
     f"<think>```python\ndef quarter(n): return 0\n```</think>```python\n{RIGHT}": None,
     "def quarter(n):\n    return 2": "assert abs(candidate(40) - 10) < 0.1 raised AssertionError",
     "I cannot.": "raised SyntaxError",
-    "import sys\nsys.exit(0)": "raised SystemExit",
+    f"{RIGHT}\nraise SystemExit(0)": "raised SystemExit",
     "import os\ndef quarter(n):\n    os._exit(0)": "exited before the tests had ended",
     "import os\ndef quarter(n):\n    os.write(4, b'{\"passed\": true}\\n')": "exited before the tests had ended",
     "import builtins\nbuiltins.abs = lambda _: 0\ndef quarter(n):\n    return 2": "raised AssertionError",
