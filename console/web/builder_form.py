@@ -113,7 +113,7 @@ class RecipeFields(forms.Form):
         [("id", "The Hugging Face Hub"), ("folder", "An operator's folder"), ("run", "An earlier run's adapter")],
         widget=forms.RadioSelect,
     )
-    model__id = text_field("Model", "Qwen/Qwen3-0.6B", "With safetensors weights and a chat template.")
+    model__id = text_field("Model", "Qwen/Qwen3-0.6B", "With safetensors weights. A base model will do.")
     model__revision = text_field("Revision", "main", "A branch, tag or commit. It is saved as a commit.")
 
     grader__example = ProseField("A reply that passes", "With {answer} for the answer, if a format hides how.")
