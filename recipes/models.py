@@ -187,3 +187,35 @@ class GraderCheck(models.Model):
     @property
     def status(self) -> str:
         return "done" if self.results is not None else "failed" if self.problem else "working"
+
+
+class Chat(models.Model):
+    """Marks a run as one that holds another's base and trained model, and answers turns."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="chat")
+    trained = models.ForeignKey(Run, models.CASCADE, related_name="chats")
+    idle_timeout = models.PositiveIntegerField()
+    # It was idle for that long, and takes no more turns.
+    closed = models.BooleanField(default=False)
+
+
+class ChatTurn(models.Model):
+    """A message and the two models' replies. It is not evidence."""
+
+    # The trained run. A conversation can go on in a later chat.
+    run = models.ForeignKey(Run, models.CASCADE, related_name="chat_turns")
+    chat = models.ForeignKey(Chat, models.SET_NULL, null=True, related_name="turns")
+    conversation = models.UUIDField()
+    environment = models.TextField()
+    message = models.TextField()
+    # Each a `recipes.side_by_side.SideReply`, stored in this order.
+    base = models.JSONField(null=True)
+    trained = models.JSONField(null=True)
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    @property
+    def status(self) -> str:
+        if self.base and self.trained:
+            return "unanswered" if self.base["error"] or self.trained["error"] else "answered"
+        return "waiting" if self.chat and not self.chat.run.is_finished else "unanswered"

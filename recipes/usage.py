@@ -13,16 +13,22 @@ from django.utils.text import Truncator
 from pydantic import BaseModel
 
 from recipes.chat_format import NEXT_TURN, PLAIN_TEMPLATE, without_system_turns
+from recipes.compile import is_loaded
 from recipes.definition import Recipe
-from recipes.queries.trained import Trained
+from recipes.queries.trained import Trained, outputs_in
 from recipes.runtime import VLLM_LORA_RANKS
+from runs.actions.evidence.export import places_of_secrets
+from runs.actions.outputs import holds_secret, masker_for
 from runs.evidence import wording
 from runs.evidence.report import plain
+from teams.access import require_role
+from teams.models import Membership, Role
+from teams.refusals import Conflict, Refused
 
 PORT = 8100
 SERVED_AS = "trained"
 
-CARD_NAME = "README.md"
+CARD_NAME, BUNDLE_NAME = "README.md", "evidence.zip"
 ROUNDED_BASE = (
     "It was trained and scored on the base model rounded to 4 bits (NF4), and the baseline is that rounded model. "
     "The merged weights start from it too. The vLLM command puts the adapter on the unrounded model, which was not "
@@ -35,14 +41,16 @@ model = AutoModelForCausalLM.from_pretrained(base, revision=revision, quantizati
 
 class Snippets(BaseModel):
     pull: str
+    push: str
     peft: str
     vllm_serve: str
     vllm_request: str
 
 
-def snippets_of(trained: Trained) -> Snippets:
+def snippets_of(trained: Trained, repo: str | None = None) -> Snippets:
+    """They load the weights from `repo` on the hub, or else from where `heldout pull` puts them."""
     recipe, run_id = trained.recipe, str(trained.run.id)
-    adapter = f"heldout-{run_id[:8]}/{trained.folder}"
+    adapter = repo or f"heldout-{run_id[:8]}/{trained.folder}"
     system = [{"role": "system", "content": recipe.prompt.system}] if recipe.prompt.system else []
     messages = [*system, {"role": "user", "content": trained.question or "Your question"}]
     chat_format = trained.manifest.provenance.get("chat_format")
@@ -51,6 +59,7 @@ def snippets_of(trained: Trained) -> Snippets:
     is_plain = chat_format == "plain"
     return Snippets(
         pull=f"heldout pull {run_id} --model",
+        push=f"heldout push {run_id} OWNER/NAME",
         peft=_peft(recipe, adapter, messages, is_plain),
         vllm_serve=_vllm_serve(recipe, adapter, is_plain),
         vllm_request=_vllm_request(recipe, messages, is_plain),
@@ -127,14 +136,14 @@ def _command(*lines: list[str]) -> str:
     return " \\\n  ".join(map(shlex.join, lines))
 
 
-def model_card(trained: Trained, *, merged: bool = False) -> str:
+def model_card(trained: Trained, *, merged: bool = False, repo: str | None = None) -> str:
     blocks = [
         _metadata(trained, merged),
         *_introduction(trained, merged),
         *_comparison(trained),
-        *([] if merged else _use(trained)),
+        *([] if merged else _use(trained, repo)),
         *_training(trained),
-        *_provenance(trained),
+        *_provenance(trained, repo),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -199,8 +208,8 @@ def _comparison(trained: Trained) -> Iterator[str]:
     yield _escaped(wording.TRUST[comparison.trust])
 
 
-def _use(trained: Trained) -> list[str]:
-    snippets = snippets_of(trained)
+def _use(trained: Trained, repo: str | None) -> list[str]:
+    snippets = snippets_of(trained, repo)
     return ["## Use", _fenced(snippets.peft, "python"), _fenced(snippets.vllm_serve, "sh")]
 
 
@@ -222,7 +231,7 @@ def _training(trained: Trained) -> list[str]:
     return ["## Training", _table("Setting", "Value", rows)]
 
 
-def _provenance(trained: Trained) -> list[str]:
+def _provenance(trained: Trained, repo: str | None) -> list[str]:
     reported = {
         _label(name): Truncator(plain(value)).chars(1000)
         for name, value in sorted(trained.manifest.provenance.items())
@@ -232,12 +241,14 @@ def _provenance(trained: Trained) -> list[str]:
     known = {"Run": trained.run.id, "Recipe": trained.recipe.id, weights: trained.sha256}
     # A manifest may be a stranger's, so what it reports replaces nothing that the console knows.
     rows = {**known, **reported} | known | {"Signing key": trained.run.evidence.signer}
-    return [
-        "## Provenance",
-        _table("Fact", "Value", rows),
-        "This card is a summary, and is not signed. To check it, get the run's evidence bundle and run "
-        "`heldout verify BUNDLE`.",
-    ]
+    check = "get the run's evidence bundle and run `heldout verify BUNDLE`."
+    if repo:
+        check = (
+            f"run `heldout verify {BUNDLE_NAME}`. That bundle is in this repository, and names the weights by their "
+            "SHA-256, which is under `outputs` in its `data/manifest.json`."
+        )
+    unsigned = f"This card is a summary, and is not signed. To check it, {check}"
+    return ["## Provenance", _table("Fact", "Value", rows), unsigned]
 
 
 def _label(name: str) -> str:
@@ -257,3 +268,42 @@ def _escaped(value: object) -> str:
 def _fenced(code: str, language: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{fence}{language}\n{code}\n{fence}"
+
+
+class HubFile(BaseModel):
+    # In the repository, and among the run's outputs.
+    name: str
+    path: str
+    sha256: str
+
+
+class HubRepository(BaseModel):
+    """What a push uploads. `bundle` is the name for the run's evidence, exported without its outputs."""
+
+    run: str
+    verdict: str
+    summary: str
+    card: str
+    files: list[HubFile]
+    bundle: str = BUNDLE_NAME
+
+
+def hub_repository(member: Membership, trained: Trained, repo: str) -> HubRepository:
+    """Refuses if any part holds a secret of the team's. Masking cannot help: the evidence is signed."""
+    require_role(member, Role.MEMBER)
+    if not re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", repo, re.ASCII):
+        raise Refused("Name the repository as OWNER/NAME, in letters, digits, dots, dashes and underscores.", "repo")
+    trained.require_sound_evidence()
+    run, card, masker = trained.run, model_card(trained, repo=repo), masker_for(trained.run.team_id)
+    outputs = {name: each for name, each in outputs_in(run, trained.folder).items() if is_loaded(name)}
+    places = [*([CARD_NAME] if masker.found_in(card.encode()) else []), *places_of_secrets(run, masker)]
+    if places := places + [each.path for each in outputs.values() if holds_secret(each)]:
+        raise Conflict(
+            f"One of the team's secrets is in {wording.some_of(places)}, so this run is not pushed. "
+            "Revoke that secret and replace it here, and then push again."
+        )
+    files = [HubFile(name=name, path=each.path, sha256=each.sha256) for name, each in sorted(outputs.items())]
+    comparison = trained.comparison
+    return HubRepository(
+        run=str(run.id), verdict=comparison.verdict, summary=comparison.summary, card=card, files=files
+    )

@@ -19,9 +19,9 @@ from console.api.base import BINARY_RESPONSE, ListView
 from console.api.runs import IDEMPOTENCY_KEY, RunSerializer, RunView
 from recipes.actions.conclude import checked, seal_if_due
 from recipes.actions.launch import merge
-from recipes.queries.trained import StoredCheckpoint, checkpoints_of, merges_of, trained_by
+from recipes.queries.trained import StoredCheckpoint, checkpoints_of, get_trained, merges_of, trained_by
 from recipes.requests import Body, Limits, Pattern
-from recipes.usage import Snippets, snippets_of
+from recipes.usage import HubRepository, Snippets, hub_repository, snippets_of
 from runs.actions.unstored import LISTED, discard_unstored, request_storing
 from runs.models import Output
 from runs.queries.access import get_output
@@ -158,6 +158,16 @@ class Card(RunView):
     def get(self, request: Request, **path: Any) -> HttpResponseBase:
         """A model card with the comparison and the provenance, as of an evidence check that has just been made."""
         return downloads.card_response(self.run)
+
+
+class Hub(RunView):
+    @extend_schema(
+        responses=HubRepository, parameters=[OpenApiParameter("repo", required=True, description="OWNER/NAME")]
+    )
+    def get(self, request: Request, **path: Any) -> Response:
+        """What `heldout push` uploads, once it has been searched for the team's secrets. Not for viewers."""
+        trained, repo = get_trained(checked(self.run)), request.query_params.get("repo", "")
+        return Response(hub_repository(self.member, trained, repo).model_dump())
 
 
 class Merge(RunView):

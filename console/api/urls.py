@@ -7,6 +7,7 @@ from console.api import (
     attempts,
     catalog,
     charts,
+    chats,
     drafts,
     endpoints,
     evidence,
@@ -82,6 +83,10 @@ _of_a_run = [
     path("model/download/", outputs.ModelDownload.as_view(), name="download-model"),
     path("model/card/", outputs.Card.as_view(), name="model-card"),
     path("model/merge/", outputs.Merge.as_view(), name="merge"),
+    path("model/hub/", outputs.Hub.as_view(), name="hub-repository"),
+    path("chat/", chats.Chats.as_view(), name="chat"),
+    path("chat/turns/", chats.Turns.as_view(), name="chat-turns"),
+    path("chat/turns/<int:turn_id>/", chats.Turn.as_view(), name="chat-turn"),
     path("dataset.jsonl", outputs.Dataset.as_view(), name="dataset"),
 ]
 

@@ -19,7 +19,7 @@ from console.web import (
     team,
     workers,
 )
-from console.web.runs import attempts, control, findings, listing, log, outputs, overview
+from console.web.runs import attempts, chat, control, findings, listing, log, outputs, overview
 
 _of_a_run = [
     # Overview
@@ -67,6 +67,8 @@ _of_a_run = [
     path("model/download/", outputs.download_model, name="download-model"),
     path("model/card/", outputs.card, name="model-card"),
     path("model/merge/", outputs.merge_weights, name="merge"),
+    path("chat/", chat.chat, name="run-chat"),
+    path("chat/end/", chat.end, name="end-chat"),
     path("dataset.jsonl", outputs.dataset, name="dataset"),
 ]
 

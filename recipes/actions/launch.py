@@ -14,7 +14,7 @@ from recipes.compile import JobRequest
 from recipes.definition import Recipe, find_recipe
 from recipes.models import Arm, ManagedRun
 from recipes.plans import Plan, plan_launch
-from recipes.plans.custom import pin_merge, plan_command
+from recipes.plans.custom import pin_to_training_worker, plan_command
 from recipes.plans.managed import plan_qualification
 from recipes.plans.plan import speeds_of
 from recipes.plans.resume import plan_resume
@@ -174,12 +174,14 @@ def merge(member: Membership, run: Run, body: object, idempotency_key: str | Non
     limits, trained = validated(Limits, body).model_dump(mode="json", exclude_none=True), get_trained(run)
     if trained.is_whole:
         raise Conflict(f"{run.name} trained a whole model, so there is nothing to merge. Download it as it is.")
-    if trained.comparison.reason in ("missing_evidence", "evidence_mismatch"):
-        raise Conflict(f"The adapter's evidence has not passed the check. {trained.comparison.detail}")
+    trained.require_sound_evidence()
     card = store_upload(member, CARD_NAME, io.BytesIO(model_card(trained, merged=True).encode()))
     launch = validated(CommandLaunch, _merge_body(trained, card) | limits)
     return launch_once(
-        member, idempotency_key, {MERGES: str(run.id)} | limits, lambda: pin_merge(plan_command(member, launch))
+        member,
+        idempotency_key,
+        {MERGES: str(run.id)} | limits,
+        lambda: pin_to_training_worker(plan_command(member, launch)),
     )
 
 

@@ -44,16 +44,16 @@ def plan_command(member: Membership, launch: CommandLaunch) -> Plan:
     return Plan(runs=[run], problems=[*_environment_problems(launch), *_spec_problems(spec)])
 
 
-def pin_merge(plan: Plan) -> Plan:
-    """Ties a merge to the runtime of the cheapest worker that has the training libraries."""
+def pin_to_training_worker(plan: Plan, work: str = "Merging") -> Plan:
+    """Ties a merge or a chat to the runtime of the cheapest worker that has the training libraries."""
     [run] = plan.runs
     spec = run.specification.model_copy(update={"requires": {}})
     able = (each for each in online_workers() if TRAINING_LABEL in each.labels and not lacks(spec, each))
     if worker := min(able, key=lambda each: (each.draining, each.price_per_hour), default=None):
         run.spec = run.spec | {"requires": {TRAINING_LABEL: worker.labels[TRAINING_LABEL]}}
     else:
-        needs = f"the training libraries and the {spec.runtime} runtime"
-        plan.problems.append(Conflict(f"Merging needs an online worker that has {needs}, and can read the base model."))
+        needs = f"{'a GPU, ' * bool(spec.gpus)}the training libraries and the {spec.runtime} runtime"
+        plan.problems.append(Conflict(f"{work} needs an online worker that has {needs}, and can read the base model."))
     return plan
 
 

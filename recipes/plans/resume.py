@@ -6,7 +6,7 @@ from django.core.files.storage import default_storage
 
 from heldout.files import UNFINISHED_FOLDER, matches
 from recipes.models import ManagedRun
-from recipes.plans.custom import LABEL_FIELDS, needs_workers_keys, pin_merge
+from recipes.plans.custom import LABEL_FIELDS, needs_workers_keys, pin_to_training_worker
 from recipes.plans.managed import pinned_spec, wait_for_qualification
 from recipes.plans.plan import Plan
 from recipes.queries.availability import availability_of
@@ -36,6 +36,8 @@ def why_not_resumable(run: Run) -> str | None:
         return "Only a run that a worker executed can be resumed."
     if run.checks_tasks:
         return "A check of tasks is not resumed. Import them again."
+    if run.specification.chat_with:
+        return "A chat is not resumed. Start another, and its conversations go on."
     if not run.is_finished:
         return "This run has not ended."
     if not (run.released_at and run.ingested_at):
@@ -88,7 +90,7 @@ def plan_resume(member: Membership, parent: Run, limits: Limits) -> Plan:
         _move_to_sandbox(run)
     run.spec = run.specification.model_copy(update={"resume": handed_on}).model_dump(mode="json")
     is_merge = parent.kind == RunKind.CUSTOM and TRAINING_LABEL in run.specification.requires
-    return pin_merge(plan) if is_merge else plan
+    return pin_to_training_worker(plan) if is_merge else plan
 
 
 def _require_files(spec: RunSpec) -> None:

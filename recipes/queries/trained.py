@@ -47,6 +47,11 @@ class Trained:
         """A model from full fine-tuning, and no adapter."""
         return self.recipe.trainer.method == "full"
 
+    def require_sound_evidence(self) -> None:
+        if self.comparison.reason in ("missing_evidence", "evidence_mismatch"):
+            weights = self.recipe.trainer.weights_folder
+            raise Conflict(f"The {weights}'s evidence has not passed the check. {self.comparison.detail}")
+
 
 def trained_by(run: Run) -> Trained | None:
     """The manifest may be a stranger's, so all of it is validated."""

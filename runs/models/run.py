@@ -164,6 +164,11 @@ class Run(models.Model):
         return self.kind == RunKind.CUSTOM and "rollout_runtime" in (self.spec or {})
 
     @property
+    def is_users_command(self) -> bool:
+        """And not Heldout's own check of tasks or chat. No launch body can ask for `chat_with` either."""
+        return self.kind == RunKind.CUSTOM and not self.checks_tasks and "chat_with" not in (self.spec or {})
+
+    @property
     def pruned(self) -> list[str]:
         """Which of "log" and "traces" retention has removed, here or before the run was imported."""
         omitted = self.evidence.omitted if hasattr(self, "evidence") else {}

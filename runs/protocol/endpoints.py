@@ -83,9 +83,7 @@ def chat(model: str, request: ChatRequest) -> ChatReply:
     import httpx
 
     try:
-        response = _gateway().post(
-            f"{os.environ[GATEWAY_VARIABLE]}/{endpoint_name(model)}", content=request.model_dump_json()
-        )
+        response = gateway("POST", endpoint_name(model) or "", request.model_dump_json())
     except httpx.HTTPError as error:
         raise ChatFailed(f"The run's gateway to {model} did not answer ({type(error).__name__}).") from None
     if response.is_success:
@@ -95,11 +93,15 @@ def chat(model: str, request: ChatRequest) -> ChatReply:
 
 def worker_price() -> Decimal:
     """What an hour of this run costs, for a job that compares its own model's cost with an endpoint's."""
-    return Decimal(_gateway().get(f"{os.environ[GATEWAY_VARIABLE]}/price").text)
+    return Decimal(gateway("GET", "price").text)
+
+
+def gateway(method: str, name: str, content: str | None = None) -> "httpx.Response":
+    return _client().request(method, f"{os.environ[GATEWAY_VARIABLE]}/{name}", content=content)
 
 
 @cache
-def _gateway() -> "httpx.Client":
+def _client() -> "httpx.Client":
     import httpx
 
     # The gateway has the timeouts, and no proxy must come between.

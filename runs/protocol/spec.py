@@ -80,6 +80,12 @@ class RunSpec(_Part):
     rollout_runtime: Runtime | None = Field(default=None, exclude_if=lambda value: value is None)
     # Those that the job may chat with, through its supervisor.
     endpoints: list[EndpointSpec] = Field(default=[], exclude_if=lambda value: not value)
+    # The run whose models the job holds. It gets what is said to them through its supervisor.
+    chat_with: str | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @property
+    def needs_gateway(self) -> bool:
+        return bool(self.endpoints or self.chat_with)
 
 
 def cost_of(seconds: float | Decimal, price_per_hour: Decimal) -> Decimal:

@@ -92,8 +92,7 @@ def _reserved(runs: list[Run]) -> Decimal:
 def _access_problems(member: Membership, run: Run) -> list[Refused]:
     spec = run.specification
     problems: list[Refused] = []
-    is_users_command = run.kind == RunKind.CUSTOM and not run.checks_tasks
-    if is_users_command and spec.runtime == Runtime.PROCESS and not may_use_process(member):
+    if run.is_users_command and spec.runtime == Runtime.PROCESS and not may_use_process(member):
         sentence = "A plain process can read whatever the worker can, so it is for owners of the operator's team only."
         problems.append(Forbidden(f"{sentence} Choose bubblewrap or docker.", "runtime"))
     known = secret_names(member.team)

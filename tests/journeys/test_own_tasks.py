@@ -1,6 +1,7 @@
-"""From an untidy spreadsheet to a verified comparison, in Chromium alone, with a real worker and a tiny model."""
+"""From an untidy spreadsheet to a verified comparison and a chat, in Chromium, with a real worker and a tiny model."""
 
 import re
+from decimal import Decimal
 
 import pytest
 from playwright.sync_api import expect
@@ -8,6 +9,7 @@ from playwright.sync_api import expect
 from tests.building.own import SUMS, save_tiny_model
 from tests.journeys.test_recipe import HALF_THE_CORES, PATIENCE, run_id
 from tests.support.browser import assert_accessible, screenshot
+from tests.support.jobs import processes_of
 from tests.support.untidy import untidy_workbook
 
 pytestmark = pytest.mark.timeout(2 * PATIENCE)
@@ -48,7 +50,35 @@ def launch(page):
     return run_id(page)
 
 
-def test_upload_build_qualify_launch_and_compare(start_stack, browse_stack, tmp_path):
+def chat(page, api):
+    page.get_by_role("link", name="Chat", exact=True).click()
+    screenshot(page, "chat-new")
+    page.get_by_label("Message").fill("<b>1+2=</b>")
+    page.get_by_label("Spending limit").fill("2")
+    page.get_by_label("Ends when idle for").fill("1h")
+    page.get_by_role("button", name="Start a chat and send").click()
+    expect(page.locator("#turns .asked")).to_contain_text("<b>1+2=</b>")
+    # What is typed outlasts the arrival of the replies.
+    page.get_by_label("Message").fill("3+4=")
+    expect(page.locator("#turns .side .verbatim")).to_have_count(2, timeout=PATIENCE * 1000)
+    page.get_by_label("Message").press("Enter")
+    expect(page.locator("#turns .side .verbatim")).to_have_count(4)
+    assert_accessible(page)
+    screenshot(page, "chat")
+
+    page.get_by_role("button", name="End the chat").click()
+    holder = api.wait(api.rows("runs/")[0], lambda run: run["concluded_at"])
+    assert holder["status"] == "stopped" and 0 < Decimal(holder["cost"]) <= 2 and not processes_of(holder)
+    expect(page.get_by_label("Spending limit")).to_be_visible()
+    expect(page.locator("#turns .side .verbatim")).to_have_count(4)
+    page.emulate_media(color_scheme="dark")
+    screenshot(page, "chat-dark")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    screenshot(page, "chat-phone")
+
+
+def test_upload_build_qualify_launch_compare_and_chat(start_stack, browse_stack, tmp_path):
     stack = start_stack(*HALF_THE_CORES, env={"HELDOUT_INPUT_FOLDERS": f"tiny={save_tiny_model(tmp_path / 'tiny')}"})
     page = browse_stack(stack)
     (tmp_path / "Sums.xlsx").write_bytes(untidy_workbook(SUMS))
@@ -60,3 +90,4 @@ def test_upload_build_qualify_launch_and_compare(start_stack, browse_stack, tmp_
     assert (comparison["trust"], comparison["pairs"]) == ("verified", TASKS), stack.api.run(run)["reason"]
     expect(page.locator("#verdict")).to_contain_text("Verified")
     expect(page.locator("#verdict")).to_contain_text(f"on {TASKS} held-out tasks")
+    chat(page, stack.api)

@@ -9,6 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments.actions import create_task_set, store_grader_file
 from environments.check.replies import grade_samples, read_samples
+from recipes.actions.chats import ask, start_chat, store_answer
 from recipes.actions.drafts import create_draft
 from recipes.actions.endpoints import create_endpoint
 from recipes.actions.harbor import import_tasks
@@ -17,6 +18,7 @@ from recipes.actions.team_recipes import save_recipe
 from recipes.models import GraderCheck, Play
 from recipes.queries.plays import setup_for, worker_for
 from recipes.requests import PlayRequest
+from recipes.side_by_side import Answer, SideReply
 from runs.actions.chart_views import save_view
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
@@ -81,7 +83,12 @@ def _runs(owner):
         "managed": managed,
         "trained": managed_run(owner, tasks=2, steps=1, name=TEXT),
     }
+    chat = start_chat(owner, named["trained"], {"spending_limit": "50"})
+    turn = ask(owner, named["trained"], {"message": TEXT})
+    store_answer(chat, Answer(turn=turn.id, side="base", reply=SideReply(text=TEXT, tokens=1, seconds=1)))
     return {name: str(run.id) for name, run in named.items()} | {
+        "turn_id": turn.id,
+        "conversation": str(turn.conversation),
         "view_id": str(save_view(owner, TEXT, f"run={ended.id}").id),
         "pair": [str(ended.id), str(other.id)],
         "seq": ended.attempts.filter(has_trace=True).earliest("seq").seq,

@@ -1,12 +1,17 @@
-"""Passes a job's requests to its endpoints, so that their keys and the run's money stay with the supervisor."""
+"""A job's way to what it may not hold: its endpoints' keys, the run's money, and the turns of a chat."""
 
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from django.db import connection
+
+from recipes.actions.chats import next_question, store_answer
 from recipes.actions.endpoints import RunAccount
+from recipes.side_by_side import TURNS, Answer
 from runs.models import Run
 from runs.protocol.endpoints import (
     CONCURRENCY,
@@ -18,7 +23,9 @@ from runs.protocol.endpoints import (
     LimitReached,
 )
 from workers.endpoints import MeteredChat
+from workers.outages import OUTAGES, RetriedTask
 
+POLL_SECONDS = 0.25
 logger = logging.getLogger(__name__)
 
 
@@ -30,10 +37,24 @@ class Gateway(ThreadingHTTPServer):
     def __init__(self, run: Run, account: RunAccount, on_limit: Callable[[str], None]) -> None:
         self.chat, self.on_limit = MeteredChat(run.team, run.specification.endpoints, account), on_limit
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.price_per_hour = run.price_per_hour
+        self.run = run
         self.password = f"/{secrets.token_urlsafe()}"
         self.url = f"http://127.0.0.1:{self.server_port}{self.password}"
         threading.Thread(target=self.serve_forever, name="gateway", daemon=True).start()
+
+    def wait_for_question(self) -> str:
+        """Empty once the chat has been idle for too long. Waiting for the database counts, since it is billed too."""
+        began, timeout = time.monotonic(), self.run.chat.idle_timeout
+        while True:
+            is_idle = time.monotonic() - began >= timeout
+            try:
+                if question := next_question(self.run.id, close=is_idle):
+                    return question.model_dump_json()
+            except OUTAGES:
+                connection.close()
+            if is_idle:
+                return ""
+            time.sleep(POLL_SECONDS)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -47,12 +68,20 @@ class _Handler(BaseHTTPRequestHandler):
         return is_job
 
     def do_GET(self) -> None:
-        self._answer(200, str(self.server.price_per_hour))
+        is_chat = self.path.endswith(f"/{TURNS}")
+        self._answer(200, self.server.wait_for_question() if is_chat else str(self.server.run.price_per_hour))
+
+    def do_PUT(self) -> None:
+        answer = Answer.model_validate_json(self._body())
+        storing = RetriedTask("store a chat's reply", lambda: store_answer(self.server.run, answer))
+        while not storing.attempt():
+            time.sleep(POLL_SECONDS)
+        self._answer(200, "")
 
     def do_POST(self) -> None:
         name = self.path.rpartition("/")[2]
         try:
-            request = ChatRequest.model_validate_json(self.rfile.read(int(self.headers["Content-Length"])))
+            request = ChatRequest.model_validate_json(self._body())
             status, text = 200, self.server.chat(PREFIX + name, request).model_dump_json()
         except LimitReached as limit:
             self.server.on_limit(str(limit))
@@ -64,7 +93,12 @@ class _Handler(BaseHTTPRequestHandler):
             status, text = FAILURE_STATUS, f"The worker could not make a request to {name}. Its log says why."
         self._answer(status, text)
 
+    def _body(self) -> bytes:
+        return self.rfile.read(int(self.headers["Content-Length"]))
+
     def _answer(self, status: int, text: str) -> None:
+        # Each request has a thread, and so a connection, of its own.
+        connection.close()
         self.send_response(status)
         self.end_headers()
         self.wfile.write(text.encode())

@@ -18,7 +18,7 @@ from runs.actions.unstored import UnstoredFile, record_unstored
 from runs.actions.workers import orders_of, record_ending, record_exit, renew, was_released_by_owner
 from runs.models import Run, UnstoredFiles
 from runs.protocol.endpoints import GATEWAY_VARIABLE
-from runs.protocol.vocabulary import RunKind, Status, StopReason
+from runs.protocol.vocabulary import Status, StopReason
 from runs.runtimes.capture import EventsFile, tensorboard_files
 from runs.runtimes.folder import Assignment, Ending, JobError, RunFolder
 from runs.runtimes.masking import Masker
@@ -118,7 +118,7 @@ class Supervisor:
         # Its client takes half a second to import, which other runs need not pay for.
         from workers.supervisor.gateway import Gateway
 
-        run = Run.objects.get(pk=self._run_id)
+        run = Run.objects.select_related("chat").get(pk=self._run_id)
         account = RunAccount(run, self._assignment.elapsed, self._move_deadline)
         return {GATEWAY_VARIABLE: Gateway(run, account, self._stop_at_limit).url}
 
@@ -152,7 +152,7 @@ class Supervisor:
         try:
             secrets = _secrets_of(self._assignment)
             stage(self._assignment.spec, self._folder, self._exited)
-            secrets |= self._open_gateway() if self._assignment.spec.endpoints else {}
+            secrets |= self._open_gateway() if self._assignment.spec.needs_gateway else {}
         except (JobError, Refused) as error:
             self._link.order(failure=str(error))
         else:
@@ -184,7 +184,7 @@ class Supervisor:
     def _unstored_files(self) -> list[UnstoredFile]:
         run, reasons = Run.objects.get(pk=self._run_id), {}
         # Heldout's own jobs declare all that is worth keeping. Without a provenance, the command never started.
-        if run.kind == RunKind.CUSTOM and not run.checks_tasks and self._folder.provenance.exists():
+        if run.is_users_command and self._folder.provenance.exists():
             reasons = dict.fromkeys(set(unstored.made_files(self._folder)) - self._outputs.stored(), NOT_DECLARED)
         if self._spools.has_log_left():
             reasons |= dict.fromkeys(self._folder.log.path.iterdir(), NO_ROOM)

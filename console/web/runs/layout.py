@@ -23,6 +23,7 @@ _TABS = {
     "run-findings": "Findings",
     "comparison": "Comparison",
     "run-model": "Model",
+    "run-chat": "Chat",
     "run-metrics": "Metrics",
     "run-log": "Log",
     "run-outputs": "Outputs",
@@ -43,7 +44,7 @@ def render_tab(
         "can_stop": _can_stop(run),
         "can_resume": run.is_finished and not why_not_resumable(run),
         "can_raise": run.spending_limit is not None and run.status in (Status.QUEUED, Status.RUNNING),
-        "can_clone": run.kind in (RunKind.MANAGED, RunKind.CUSTOM) and not run.checks_tasks,
+        "can_clone": run.kind == RunKind.MANAGED or run.is_users_command,
     }
     return render_live(request, template, shared | (context or {}), status)
 
@@ -85,6 +86,8 @@ def _tabs(request: MemberRequest, run: Run) -> list[dict[str, Any]]:
     urls = {name: reverse(name, kwargs={"run_id": run.id}) for name in _TABS}
     current = max((url for url in urls.values() if request.path.startswith(url)), key=len, default=None)
     counts = {"attempts": attempts_done(progress_of(run))}
+    weights = has_weights(run)
+    shown = {"run-model": weights, "run-chat": weights and run.kind == RunKind.MANAGED}
     return [
         {
             "label": label,
@@ -94,5 +97,5 @@ def _tabs(request: MemberRequest, run: Run) -> list[dict[str, Any]]:
             "id": f"tab-{name}",
         }
         for name, label in _TABS.items()
-        if name != "run-model" or urls[name] == current or has_weights(run)
+        if shown.get(name, True) or urls[name] == current
     ]

@@ -20,6 +20,7 @@ from runs.evidence.report import retitled
 from runs.models import Document, Evidence, Run
 from runs.protocol.vocabulary import Status
 from runs.queries.sealed import Sealed, document_of, public_name
+from runs.runtimes.masking import Masker
 from teams.access import require_role
 from teams.actions.audit import record
 from teams.models import Membership, Role
@@ -51,6 +52,18 @@ def export_bundle(run: Run, regrader: Regrader, *, outputs: bool = True) -> Iter
         raise Conflict(f"No bundle can be made. {evidence.comparison['detail']}")
     left_out = {} if outputs else {path: "left_out" for path in sealed.subjects if path.startswith(layout.OUTPUTS)}
     return (block for block in _Writer(sealed, evidence.omitted | left_out).stream(regrader) if block)
+
+
+def places_of_secrets(run: Run, masker: Masker) -> Iterator[str]:
+    """The bundle's files, other than outputs, that hold one. A job's text is masked, but a name or a prompt is not."""
+    sealed = Sealed(run)
+    for path in sealed.expected() if masker.longest else ():
+        if not path.startswith(layout.OUTPUTS):
+            text = b""
+            for block in sealed.blocks(path):
+                if masker.found_in(text := text[-masker.longest :] + block):
+                    yield path
+                    break
 
 
 class _Writer:
