@@ -29,7 +29,7 @@ def build(page):
     page.get_by_role("link", name="Build a recipe").click()
     expect(page.get_by_role("group", name="Check 1").get_by_label("Absolute tolerance")).to_be_visible()
     page.get_by_label("An operator's folder").check()
-    page.get_by_label("Tokens in a reply").fill("4")
+    page.get_by_role("textbox", name="Tokens in a reply").fill("4")
     page.get_by_label("Brevity is the aim").check()
     shaping = page.get_by_role("group", name="Check 2")
     shaping.get_by_label("Check", exact=True).select_option("format")
