@@ -24,7 +24,7 @@ def conversation_in(cell: Any, has_tools: bool = False) -> list[Message] | None:
         return None
     if isinstance(cell := structure_in(cell), str) or not is_conversation(cell):
         raise BadRow("has chat messages that are not valid JSON")
-    messages = []
+    messages: list[Message] = []
     for fields in ({str(key).casefold(): value for key, value in each.items()} for each in cell):
         if has_tools and (calls := _calls(fields)):
             return [*messages, Message(role="assistant", content=calls)]
