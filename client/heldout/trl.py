@@ -35,6 +35,7 @@ class HeldoutCallback(TrainerCallback):
         self._args: Any = None
         self._end_tokens: list[int | None] = []
         self._phases = _Phases()
+        self._in_step = False
         # Of the evaluation that the trainer will log next.
         self._scored_phase: str | None = None
         # How many completions all ranks have sampled for each step.
@@ -50,6 +51,12 @@ class HeldoutCallback(TrainerCallback):
         tokenizer = getattr(kwargs.get("processing_class"), "tokenizer", kwargs.get("processing_class"))
         self._end_tokens = [getattr(tokenizer, name, None) for name in ("eos_token_id", "pad_token_id")]
         self._phases.begin_training(state.global_step)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._in_step = True
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._in_step = False
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._phases.in_training = False
@@ -148,6 +155,8 @@ class HeldoutCallback(TrainerCallback):
     def _attempts(self, batch: dict[str, Any]) -> list[Attempt]:
         if self._model is None:
             raise RuntimeError(NOT_ATTACHED)
+        # Unsloth leaves the model in training mode whenever it has sampled, also in an evaluation.
+        is_training = self._in_step and self._model.training
         state, prompts = batch["trainer_state"], batch["prompts"]
         ids = batch[self._id_column] if self._id_column else [task_id(prompt) for prompt in prompts]
         traces = [_trace(*pair) if self._traces else {} for pair in zip(prompts, batch["completions"])]
@@ -155,9 +164,9 @@ class HeldoutCallback(TrainerCallback):
             # The tokens of several turns include those of the tools' results.
             if isinstance(completion, str) or len(completion) == 1:
                 trace["usage"] = {"completion_tokens": len(tokens)}
-                if self._model.training and self._is_cut_off(tokens):
+                if is_training and self._is_cut_off(tokens):
                     trace["grading"] = {"truncated": True}
-        if self._model.training:
+        if is_training:
             # Training samples belong to the update that they feed, which is the step that its metrics get.
             step = state.global_step + 1
             groups = self._groups(step, len(prompts))

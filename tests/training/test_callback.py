@@ -148,3 +148,20 @@ def test_several_reward_functions_are_the_parts_of_one_attempt(script):
     assert sum(each["reward"] for each in attempts) / 4 == pytest.approx(logged["reward"])
     assert sum("grading" in each for each in attempts) / 4 == logged["completions/clipped_ratio"]
     assert sum(each["usage"]["completion_tokens"] for each in attempts) / 4 == logged["completions/mean_length"]
+
+
+def test_an_evaluation_is_not_training_though_the_model_is_left_in_training_mode(script):
+    """As Unsloth leaves it after sampling."""
+    trainer = script.trainer(eval_strategy="no")
+    [tracked] = trainer.reward_funcs
+
+    def after_unsloth(**batch):
+        trainer.model.train()
+        try:
+            return tracked(**batch)
+        finally:
+            trainer.model.eval()
+
+    trainer.reward_funcs = [after_unsloth]
+    trainer.evaluate()
+    assert script.attempts() == {("baseline", 0): 4}
