@@ -15,7 +15,8 @@ from console.api.runs import IDEMPOTENCY_KEY, RunSerializer, RunView
 from environments.harbor.task import Checked
 from environments.queries import get_check, report_of, task_set_of
 from recipes.actions.conclude import seal_if_due
-from recipes.actions.harbor import MAX_JOB_MIB, TasksImport, import_job, import_tasks
+from recipes.actions.harbor import TasksImport, import_tasks
+from recipes.actions.imported_results import MAX_JOB_MIB, import_job
 from runs.models import Run
 from runs.protocol.vocabulary import Phase
 

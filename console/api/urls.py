@@ -10,6 +10,7 @@ from console.api import (
     chats,
     drafts,
     endpoints,
+    eval_logs,
     evidence,
     external,
     findings,
@@ -97,6 +98,7 @@ urlpatterns = [
     path("runs/attention/", runs.Attention.as_view(), name="attention"),
     path("runs/<uuid:run_id>/", include(_of_a_run)),
     path("imports/", evidence.Imports.as_view(), name="imports"),
+    path("eval-logs/", eval_logs.EvalLogs.as_view(), name="eval-logs"),
     path("public-key/", evidence.PublicKey.as_view(), name="public-key"),
     # Charts
     path("metrics/", charts.Overlay.as_view(), name="overlay"),

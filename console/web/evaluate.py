@@ -22,7 +22,7 @@ from teams.models import Membership, Role
 UPLOADED = "uploads:"
 
 
-class _ManyFiles(forms.FileInput):
+class ManyFiles(forms.FileInput):
     allow_multiple_selected = True
 
 
@@ -72,7 +72,7 @@ class EvaluateForm(LimitedForm):
     upload = forms.Field(
         label="Or upload its files",
         required=False,
-        widget=_ManyFiles,
+        widget=ManyFiles,
         help_text="Everything in the checkpoint's folder. Only safetensors and their configuration are kept.",
     )
     base = PlaceField(

@@ -19,7 +19,8 @@ from console.web.runs.layout import can_change
 from environments.queries import get_check, report_of, task_set_of
 from environments.splits import HELD_OUT_PERCENT
 from recipes.actions.conclude import seal_if_due
-from recipes.actions.harbor import import_job, import_tasks
+from recipes.actions.harbor import import_tasks
+from recipes.actions.imported_results import import_job
 from runs.actions.storage import store_upload
 from runs.queries.workers import waiting_for
 from teams.models import Role

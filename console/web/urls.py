@@ -7,6 +7,7 @@ from console.web import (
     compare,
     deletion,
     drafts,
+    eval_logs,
     evaluate,
     evidence,
     graders,
@@ -91,6 +92,7 @@ urlpatterns = [
     path("new/preview/", new_run.new_run_preview, name="new-run-preview"),
     path("evaluate/", evaluate.evaluate, name="evaluate"),
     path("import/", evidence.import_page, name="import-bundle"),
+    path("import/logs/", eval_logs.new_logs, name="import-logs"),
     path("import/harbor/", harbor.new_job, name="import-harbor-job"),
     # Sweeps
     path("sweeps/", sweeps.sweeps, name="sweeps"),

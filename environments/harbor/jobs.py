@@ -15,7 +15,7 @@ from environments.harbor.atif import Json, Trajectory, Transcript
 from environments.harbor.trial import NoReward, reward_of
 from heldout.capture.log import MEBIBYTE
 from runs.protocol.text import storable
-from runs.protocol.vocabulary import HELD_OUT_PHASES, Outcome, Phase
+from runs.protocol.vocabulary import HELD_OUT_PHASES, Outcome, Phase, phase_in
 
 # The model ran out of time or tokens, or refused. After any other exception a reward says nothing about it.
 MODELS_OWN = (
@@ -224,11 +224,11 @@ def _trials(root: Path, folders: list[Path], phase: Phase) -> Iterator[_Trial]:
     # A trial's name is its task's, two underscores and a random ending.
     by_task = {result.trial_name.rpartition("__")[0]: result for result in results.values()}
     for folder in folders:
-        named = [Phase(part.lower()) for part in folder.relative_to(root).parts[:-1] if part.lower() in list(Phase)]
+        side = phase_in(folder.relative_to(root).parts[:-1], phase)
         if folder in results:
-            yield _Trial(folder, named[0] if named else phase, results[folder])
+            yield _Trial(folder, side, results[folder])
         elif results and results.keys().isdisjoint(folder.parents) and (planned := _planned(folder, by_task)):
-            yield _Trial(folder, named[0] if named else phase, planned, finished=False)
+            yield _Trial(folder, side, planned, finished=False)
 
 
 def _result(root: Path, folder: Path) -> TrialResult | None:

@@ -1,97 +1,33 @@
-"""Imports from Harbor: a job folder becomes an external run that has ended, and task folders become a task set."""
+"""Harbor task folders are checked on a worker, and become a task set."""
 
-import hashlib
 from collections import Counter
-from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated
 
 from django.core.files.storage import default_storage
-from django.db import transaction
 from pydantic import Field, StrictBool
 
 from environments.actions import save_task_set
 from environments.adapters.harbor import ADAPTER
 from environments.episodes import Split
-from environments.harbor.jobs import WANTED, Job, NotAJob
 from environments.harbor.task import REPORT_PATH, TASKS_PATH, CheckSettings
-from environments.queries import VERSIONS, report_of
-from recipes.actions.launch import launch, launch_once
+from environments.queries import report_of
+from recipes.actions.launch import launch_once
 from recipes.plans.custom import code_of
 from recipes.plans.plan import Plan, spending_limit_of
 from recipes.requests import CodeSource, Limits
-from runs.actions.external import Finish, finish
-from runs.actions.ingest import ingest
-from runs.actions.outputs import masker_for
-from runs.actions.storage import BLOCK_BYTES, Readable
 from runs.models import Run
 from runs.protocol.fields import Label
 from runs.protocol.spec import WORKER_PYTHON, Code, RunSpec
-from runs.protocol.text import canonical_json, digest_of, storable
-from runs.protocol.vocabulary import Phase, RunKind, Runtime
-from runs.queries.between import SANDBOX_CONFIG
+from runs.protocol.vocabulary import RunKind, Runtime
 from runs.queries.spending import may_use_process
-from runs.runtimes.archives import unpack
 from runs.runtimes.code import TOKEN_SECRET
-from runs.runtimes.folder import JobError
 from teams.access import require_role
 from teams.models import Membership, Role, User
-from teams.refusals import Refused
-from teams.validation import Body, validated
-
-MAX_JOB_MIB = 8 * 1024
-_BATCH = 50
+from teams.validation import validated
 
 COMMAND = [WORKER_PYTHON, "-I", "-u", "-m", "environments.harbor.check"]
 # The check saves nothing when it is stopped.
 GRACE_SECONDS = 2
-
-
-class JobImport(Body):
-    name: Label | None = None
-    phase: Phase = Phase.BASELINE
-
-
-def import_job(member: Membership, source: Readable, options: object) -> tuple[Run, bool]:
-    """Returns the run and whether it is new: the same archive, sent again, gives the run that it gave before."""
-    require_role(member, Role.MEMBER)
-    asked = validated(JobImport, options)
-    with TemporaryDirectory() as scratch:
-        archive, root = Path(scratch, "archive"), Path(scratch, "job")
-        with archive.open("w+b") as file:
-            file.writelines(iter(lambda: source.read(BLOCK_BYTES), b""))
-            file.seek(0)
-            key = "harbor:" + digest_of([hashlib.file_digest(file, "sha256").hexdigest(), asked.model_dump()])
-        if earlier := member.team.runs.filter(idempotency_key=key).first():
-            return earlier, False
-        try:
-            unpack(archive, root, MAX_JOB_MIB, "job", only=WANTED)
-            return _import(member, Job(root, asked.phase), asked, key), True
-        except (JobError, NotAJob) as error:
-            raise Refused(f"This cannot be imported as a Harbor job. {error}", "job") from None
-
-
-@transaction.atomic
-def _import(member: Membership, job: Job, asked: JobImport, key: str) -> Run:
-    run, masker = launch(member, _launch_body(job, asked), key), masker_for(member.team_id)
-    if run.ingested_at is None:
-        events = (masker.event(canonical_json(storable(event))) for event in job.events())
-        for batch in iter(lambda: list(islice(events, _BATCH)), []):
-            ingest(run.id, batch)
-        finish(member, run, Finish(status="succeeded"), "")
-    return run
-
-
-def _launch_body(job: Job, asked: JobImport) -> dict[str, Any]:
-    return {
-        "external": True,
-        "name": asked.name or f"Harbor job {job.name}"[:200],
-        "tags": ["harbor"],
-        "model_label": ", ".join(job.models)[:200].strip() or None,
-        "environment_label": ", ".join(job.datasets)[:200].strip() or None,
-        "config": {SANDBOX_CONFIG: job.limits(), VERSIONS: job.agents},
-    }
 
 
 class TasksImport(CheckSettings, Limits):

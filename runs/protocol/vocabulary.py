@@ -1,5 +1,6 @@
 """The words that code, API, pages and bundles share."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 
@@ -57,3 +58,8 @@ CHECKPOINT_PHASES = (Phase.VALIDATION, Phase.EVALUATION)
 EXECUTING = (Status.RUNNING, Status.STOPPING)
 UNFINISHED = (Status.QUEUED, *EXECUTING)
 LIMIT_REASONS = (StopReason.SPENDING_LIMIT, StopReason.TIME_LIMIT)
+
+
+def phase_in(folders: Iterable[str], default: Phase) -> Phase:
+    """Of imported results: the first of their folders that is named for a phase."""
+    return next((Phase(name) for name in map(str.lower, folders) if name in list(Phase)), default)

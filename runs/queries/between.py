@@ -39,6 +39,8 @@ _OF_A_ROLLOUT = (
 )
 # Where a self-reported run states its sandbox and limits, in its `config`.
 SANDBOX_CONFIG = "sandbox_limits"
+# Where an imported evaluation log lists the scorers, metrics or filters that count.
+SCORE_CONFIG = "scored_by"
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def compare_runs(a: Run, b: Run) -> Between:
             before, after = first.side(), second.side()
         require_shared_tasks(before, after)
         _require_same_sandboxes(a, b, before, after)
+        _require_same_scores(a, b)
         shared = before.tasks.keys() & after.tasks.keys()
         unshared = len(before.tasks) + len(after.tasks) - 2 * len(shared)
         if unshared:
@@ -129,6 +132,16 @@ def _require_same_sandboxes(a: Run, b: Run, before: Side, after: Side) -> None:
         raise Unavailable("different_tasks", "The runs used different task sets, whose tests need not be the same.")
     if first and (unshared := before.tasks.keys() ^ after.tasks.keys()):
         raise Unavailable("different_tasks", f"Only one of the runs was scored on {some_of(unshared)}.")
+
+
+def _require_same_scores(a: Run, b: Run) -> None:
+    """The same replies score higher by a looser filter. A run with more tasks may have more scores."""
+    first, second = (
+        set(map(str, names)) if isinstance(names := run.config.get(SCORE_CONFIG), list) else set() for run in (a, b)
+    )
+    if first - second and second - first:
+        scores = f"{some_of(first - second)} in one, and {some_of(second - first)} in the other"
+        raise Unavailable("different_settings", f"The runs were scored differently: by {scores}.")
 
 
 def _task_set(run: Run) -> object:

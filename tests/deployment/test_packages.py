@@ -18,6 +18,7 @@ NEED_AN_EXTRA = {
     "environments/adapters/miniwob/browser.py": {"playwright"},
     "environments/adapters/reasoning_gym/examples.py": {"reasoning_gym"},
     "environments/adapters/textarena/adapter.py": {"textarena"},
+    "environments/eval_logs/inspect_ai.py": {"compression"},
     "environments/graders/programs/equivalence.py": {"math_verify", "sympy"},
     "environments/harnesses/proxy.py": {"uvicorn"},
     "heldout/trl.py": {"transformers"},

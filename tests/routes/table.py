@@ -263,6 +263,12 @@ HARBOR = [
     post("api:harbor-jobs", MEMBER, "$harbor_job"),
 ]
 
+EVAL_LOGS = [
+    get("import-logs", MEMBER),
+    post("import-logs", MEMBER, {"results": "$eval_log_file"}),
+    post("api:eval-logs", MEMBER, "$eval_log"),
+]
+
 # An upload of another team's is a fault in the body, and a name that no dataset can have never reaches the hub.
 NOT_THEIR_UPLOAD = {OUTSIDER: 400}
 NO_SUCH_DATASET = dict.fromkeys((MEMBER, OWNER, OUTSIDER), 400)
@@ -300,6 +306,7 @@ OPERATIONS = [
 CALLS = [
     *OPERATIONS,
     *HARBOR,
+    *EVAL_LOGS,
     *OWN_TASKS,
     *DELETION,
     *RUN_PAGES,

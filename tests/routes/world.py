@@ -35,6 +35,7 @@ from tests.evidence.builders import managed_run, zipped
 from tests.harbor.builders import trial
 from tests.routes.calls import ANYONE, OUTSIDER, OWNER
 from tests.support import runs
+from tests.support.commands import ROOT
 
 # In all of the team's texts. No outsider may see the word, and no page may take the tag for markup.
 PRIVATE = "hush"
@@ -54,7 +55,7 @@ def build_world(people, caller, receiver):
     shared = _runs(owner) | _team(owner, receiver) | _keys(people)
     shared |= _recipes(owner)
     shared |= _evidence(caller, shared["run_id"])
-    shared |= _harbor(owner)
+    shared |= _harbor(owner) | _eval_log()
     shared |= _own_tasks(owner)
     own = {actor: _own(member) for actor, member in people.items() if actor != OUTSIDER}
     return {actor: ChainMap(own.get(actor, own[OWNER]), shared) for actor in (*people, ANYONE)}
@@ -150,6 +151,11 @@ def _own_tasks(owner):
         "grader_source": b"def reward(completions): ...",
         "grader_file": lambda: SimpleUploadedFile("reward.py", source),
     }
+
+
+def _eval_log():
+    log = (ROOT / "tests/fixtures/eval_logs/verifiers-0.1/base/results.jsonl").read_bytes()
+    return {"eval_log": log, "eval_log_file": lambda: SimpleUploadedFile("results.jsonl", log)}
 
 
 def _harbor(owner):

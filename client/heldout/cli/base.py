@@ -21,7 +21,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Protocol, TextIO
 
-from heldout.api import Client
+from heldout.api import Client, Json
 from heldout.errors import ApiError, HeldoutError, UnreachableError
 
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -137,7 +137,7 @@ def connect(retry_seconds: float = RETRY_SECONDS, **options: Any) -> Client:
     return Client(retry_seconds=int(chosen) if chosen else retry_seconds, **options)
 
 
-def find_run(client: Client, reference: str) -> dict[str, Any]:
+def find_run(client: Client, reference: str) -> Json:
     text = reference.strip().lower()
     if whole := re.search(_ID, text):
         try:

@@ -6,10 +6,10 @@ import argparse
 import glob
 import re
 import tempfile
-import zipfile
 from pathlib import Path
 
 from heldout.api import Client, Json
+from heldout.api.external import zip_files
 from heldout.cli.base import (
     Commands,
     Exit,
@@ -118,13 +118,13 @@ def add_job(args: argparse.Namespace) -> int:
 
 def _pack_jobs(jobs: dict[str, Path], archive: Path) -> None:
     """Only what the console reads: a job's logs and artifacts can be very large."""
-    with zipfile.ZipFile(archive, "w") as zipped:
-        for prefix, folder in jobs.items():
-            if not folder.is_dir():
-                raise HeldoutError(f"{folder} is not a folder.")
-            for path in sorted({path for name in _TRIAL_FILES for path in folder.rglob(name) if path.is_file()}):
-                entry = zipfile.ZipInfo(f"{prefix}{folder.resolve().name}/{path.relative_to(folder).as_posix()}")
-                zipped.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+    files = {}
+    for prefix, folder in jobs.items():
+        if not folder.is_dir():
+            raise HeldoutError(f"{folder} is not a folder.")
+        for path in sorted({path for name in _TRIAL_FILES for path in folder.rglob(name) if path.is_file()}):
+            files[f"{prefix}{folder.resolve().name}/{path.relative_to(folder).as_posix()}"] = path
+    zip_files(files, archive)
 
 
 def trajectories(args: argparse.Namespace) -> int:

@@ -31,7 +31,7 @@ def run_here(command: list[str], body: Json, args: argparse.Namespace) -> int:
     _check(body)
     # All that share a key must send the same launch, and their commands may differ, as by `--node_rank` or `--resume`.
     name = args.job_key or " ".join(without_arguments(command)) or "External run"
-    body.setdefault("name", " ".join(name.split())[:80])
+    body = {"name": " ".join(name.split())[:80], **body}
     with ExitStack() as held:
         delivery = Delivery(_make_folder(command, body, args, held))
         reporter = _open(delivery)
@@ -66,7 +66,7 @@ def _make_folder(command: list[str], body: Json, args: argparse.Namespace, held:
     folder = SpoolFolder.create(root)
     if lock := try_lock(folder.heartbeat_file):
         held.enter_context(lock)
-    folder.describe(body, placement)
+    folder.describe(dict(body), placement)
     return folder
 
 

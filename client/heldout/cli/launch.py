@@ -6,7 +6,6 @@ import argparse
 import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from heldout.api import Client, Json
 from heldout.cli.base import (
@@ -125,7 +124,7 @@ def _overrides(client: Client, recipe_id: str, pairs: list[tuple[str, str]]) -> 
 
 def _takes_decimals(client: Client, recipe_id: str, name: str) -> bool:
     try:
-        return not isinstance(client.get(f"recipes/{quote(recipe_id, safe='@')}/")["trainer"].get(name), int)
+        return not isinstance(client.recipe(recipe_id)["trainer"].get(name), int)
     except ApiError as error:
         if error.status != 404:
             raise
@@ -207,8 +206,8 @@ def _uploaded(client: Client, folder: Path) -> Json:
 
 def sweep(args: argparse.Namespace) -> int:
     client = connect()
-    path = f"sweeps/{find_run(client, args.sweep)['id']}/"
-    found = client.post(f"{path}stop/") if args.stop else client.get(path)
+    sweep_id = find_run(client, args.sweep)["id"]
+    found = client.stop_sweep(sweep_id) if args.stop else client.sweep(sweep_id)
     print_result(args, found, *_describe_sweep(found))
     return Exit.OK
 

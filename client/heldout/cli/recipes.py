@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from urllib.parse import quote
 
 from heldout.api import Client, Json
 from heldout.cli.base import (
@@ -46,7 +45,7 @@ def register(commands: Commands) -> None:
 
 
 def ls(args: argparse.Namespace) -> int:
-    recipes = list(connect().rows("recipes/"))
+    recipes = connect().recipes()
     if args.json:
         print_json(recipes)
     else:
@@ -57,7 +56,7 @@ def ls(args: argparse.Namespace) -> int:
 
 def save(args: argparse.Namespace) -> int:
     client = connect()
-    recipe = client.send("POST", "recipes/", args.file, "application/toml")
+    recipe = client.save_recipe(args.file)
     if args.qualify and not recipe["available"]:
         return _qualify(client, recipe, args)
     print_result(args, recipe, f"{recipe['id']}: {_state(recipe)}")
@@ -68,8 +67,7 @@ def export(args: argparse.Namespace) -> int:
     client = connect()
     recipe = _find(client, args.recipe)
     target = args.output or Path(f"{recipe['id']}.toml")
-    kind = "json" if target.suffix.lower() == ".json" else "toml"
-    written = client.download(f"{_path(recipe['id'])}export/", target, format=kind)
+    written = client.export_recipe(recipe["id"], target)
     print_result(args, written, written["path"])
     return Exit.OK
 
@@ -80,7 +78,7 @@ def qualify(args: argparse.Namespace) -> int:
 
 
 def _qualify(client: Client, recipe: Json, args: argparse.Namespace) -> int:
-    run = client.post(f"{_path(recipe['id'])}qualify/", given(args, "spending_limit", "time_limit"))
+    run = client.qualify(recipe["id"], **given(args, "spending_limit", "time_limit"))
     say(client.link(run["id"]))
     succeeded = follow(run)["status"] == "succeeded"
     recipe = _find(client, recipe["id"])
@@ -90,15 +88,11 @@ def _qualify(client: Client, recipe: Json, args: argparse.Namespace) -> int:
 
 def _find(client: Client, recipe_id: str) -> Json:
     try:
-        return client.get(_path(recipe_id))
+        return client.recipe(recipe_id)
     except ApiError as error:
         if error.status != 404:
             raise
         raise HeldoutError(f"This token's team has no recipe {recipe_id}. `heldout recipe ls` lists them.") from None
-
-
-def _path(recipe_id: str) -> str:
-    return f"recipes/{quote(recipe_id, safe='@')}/"
 
 
 def _tasks(source: Json) -> str:

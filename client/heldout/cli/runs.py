@@ -143,7 +143,7 @@ def logs(args: argparse.Namespace) -> int:
 
 def stop(args: argparse.Namespace) -> int:
     client = connect()
-    run = client.stop(find_run(client, args.run)["id"])
+    run: Json = client.stop(find_run(client, args.run)["id"])
     if args.follow:
         run = follow(run)
     print_result(args, run, f"{run['id'][:8]} {state_of(run)}")
