@@ -121,7 +121,8 @@ def ask(member: Membership, run: Run, body: object) -> ChatTurn:
     chat = open_chats(run).select_for_update(of=["self"]).first()
     if chat is None:
         raise Conflict("No worker holds these models now. Start a chat, with a spending limit, and send this again.")
-    earlier = list(run.chat_turns.filter(conversation=request.conversation).values_list("environment", flat=True))
+    conversation = request.conversation or uuid4()
+    earlier = list(run.chat_turns.filter(conversation=conversation).values_list("environment", flat=True))
     if request.conversation and not earlier:
         raise Refused(f"This run has no conversation {request.conversation}.", "conversation")
     if len(earlier) >= MAX_TURNS:
@@ -131,7 +132,7 @@ def ask(member: Membership, run: Run, body: object) -> ChatTurn:
         raise Refused(f"It must be {' or '.join(names) or 'left out, as the run had only one'}.", "environment")
     return run.chat_turns.create(
         chat=chat,
-        conversation=request.conversation or uuid4(),
+        conversation=conversation,
         environment=request.environment or names[0],
         # Viewers read conversations too.
         message=masker_for(run.team_id).sentence(storable_text(request.message)),

@@ -11,7 +11,7 @@ from runs.models import Run
 from runs.protocol.endpoints import GATEWAY_VARIABLE
 from teams.actions.secrets import set_secret
 from tests.evidence.builders import exported, imported, managed_run
-from tests.results.working import LIMIT, launched, staged, team_recipe, work
+from tests.results.working import LIMIT, launched, staged, sums, team_recipe, work
 from tests.support import runs
 from tests.training.tiny import CPU
 from training import side_by_side
@@ -65,7 +65,7 @@ def test_each_side_replies_as_it_did_when_scored_and_the_job_ends_when_idle(
     assert "Start a chat" in ask(client, done, status=409)["detail"]
 
 
-def test_a_conversation_outlasts_its_chat_and_each_side_continues_its_own_replies(owner, client, api, viewer):
+def test_a_conversation_outlasts_its_chat_and_each_side_continues_its_own_replies(owner, client, api, web, viewer):
     run = managed_run(owner, tasks=2, steps=1)
     set_secret(owner, "KEY", "a long secret")
     holder = runs.start(start(client, run))
@@ -82,6 +82,8 @@ def test_a_conversation_outlasts_its_chat_and_each_side_continues_its_own_replie
     kept = turns(api(viewer), run)
     assert [turn["status"] for turn in kept] == ["answered", "unanswered"]
     assert kept[1]["base"]["text"] == "base: [secret]" and "long secret" not in str(kept)
+    page = web(viewer).get(f"/runs/{run.id}/chat/", more).text
+    assert "trained: [secret]" in page and "the chat ended first" in page and "<textarea" not in page
     again = start(client, run)
     ask(client, run, "Next", **more)
     for side, messages in next_question(again.id, close=True).messages.items():
@@ -109,6 +111,18 @@ def test_a_chat_reserves_its_limit_and_goes_with_its_run(member, client, web, dj
     with django_capture_on_commit_callbacks(execute=True):
         assert client.delete(f"/api/v1/runs/{run.id}/?force=true").status_code == 204
     assert not ChatTurn.objects.exists()
+
+
+def test_in_a_mix_a_conversation_keeps_the_prompt_that_it_began_with(member, client, web, tiny_hub, tmp_path):
+    runs.make_worker(slots=8)
+    guard = {"task_set": sums(member).name, "prompt": {"system": "+?", "max_new_tokens": 3}}
+    done = work(launched(client, recipe=team_recipe(member, guards=[guard]).id), tmp_path)
+    assert '<option value="sums">' in web(member).get(f"/runs/{done.id}/chat/").text
+    holder = start(client, done)
+    assert holder.specification.job["prompts"]["sums"]["system"] == "+?"
+    first = ask(client, done, environment="sums")
+    assert ask(client, done, conversation=first["conversation"])["environment"] == "sums"
+    assert ask(client, done)["environment"] == "sevens"
 
 
 def test_a_worker_is_never_given_an_imported_model(member, client, api, outsider):

@@ -20,12 +20,11 @@ def test_the_real_model_answers_and_a_chat_keeps_its_limit(start_stack):
     body = {"recipe": QUICKSTART, "settings": {"tasks": 2, "steps": 1, "overrides": small}, "spending_limit": "5"}
     run = client.wait(client.launch(body)["id"])["id"]
 
-    holder = client.start_chat(run, spending_limit="2", idle_timeout=20)
+    holder = client.start_chat(run, spending_limit="2", idle_timeout=10)
     first = client.chat(run, "What is 12 + 30?")
     second = client.chat(run, "And what is the capital of France?", first["conversation"])
     print(first, second, sep="\n")
-    assert "42" in first["base"]["text"] and "42" in first["trained"]["text"]
-    assert second["status"] == "answered"
+    assert "Paris" in second["base"]["text"] and "Paris" in second["trained"]["text"]
     assert client.wait(holder["id"])["status"] == "succeeded"
 
     short = client.wait(client.start_chat(run, spending_limit="0.02")["id"])
