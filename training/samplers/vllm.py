@@ -182,19 +182,19 @@ def server_arguments(policy: Policy, recipe: Recipe) -> list[str]:
         return [*arguments, "--enforce-eager"]
     if not (gpus := len(hardware.sampling_gpus)):
         free, total = torch.cuda.mem_get_info()
-        share = gpu_share(2 * policy.model.num_parameters(), free, total, _planned_room(policy, recipe, total))
+        share = gpu_share(2 * policy.model.num_parameters(), free, total, planned_room(policy, recipe, total))
         return [*arguments, f"--gpu-memory-utilization={share:.3f}"]
     if (used := math.gcd(policy.model.config.get_text_config().num_attention_heads, gpus)) < gpus:
         logger.info("vLLM can divide the attention heads among only %d of its GPUs. Set runtime.sampling_gpus.", used)
     return [*arguments, f"--tensor-parallel-size={used}", f"--gpu-memory-utilization={WHOLE_GPU}"]
 
 
-def _planned_room(policy: Policy, recipe: Recipe, total: int) -> float:
-    """What the memory plan leaves for vLLM on the trainer's GPU, and no less than vLLM needs."""
+def planned_room(policy: Policy, recipe: Recipe, total: int, is_vllm: bool = True) -> float:
+    """What the memory plan leaves for the sampler on the trainer's GPU, and no less than it needs."""
     if (shape := Shape.of(policy.model.config.to_dict())) is None:
         return math.inf
     work = Workload(shape, recipe, longest_sequence(recipe, policy.context))
-    machine = Machine(total, True, True, policy.hardware.dtype.itemsize)
+    machine = Machine(total, True, is_vllm, policy.hardware.dtype.itemsize)
     return max(total - work.trainer_bytes(machine, policy.hardware.processes), work.sampler_bytes(machine))
 
 
