@@ -46,7 +46,8 @@ class Policy:
     @property
     def context(self) -> int:
         """The most tokens that one conversation can have. A tokenizer that states none gives a huge number."""
-        return getattr(self.model.config, "max_position_embeddings", None) or self.tokenizer.model_max_length
+        config = self.model.config.get_text_config()
+        return getattr(config, "max_position_embeddings", None) or self.tokenizer.model_max_length
 
 
 def load_model(folder: Path, **options: Any) -> PreTrainedModel:
