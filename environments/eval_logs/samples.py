@@ -65,7 +65,12 @@ class Sample:
 
 
 def content_id(*content: Any) -> str:
-    return digest_of(content)[:20]
+    # A tool such as jq writes 1.0 as 1.
+    return digest_of(json.loads(json.dumps(content), parse_float=_whole_if_possible))[:20]
+
+
+def _whole_if_possible(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 def settings_in(*tables: Any) -> Json:

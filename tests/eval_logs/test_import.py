@@ -156,6 +156,7 @@ def test_tasks_pair_by_content_when_rows_are_shuffled_and_not_when_edited(consol
     rows = rows_of("verifiers/base/traces.jsonl")
     for row in rows:
         row["task"]["data"]["idx"] += 1
+        row["task"]["data"]["artifact_max_bytes"] *= 1.0
         row["task"] |= dict.fromkeys(("key", "hash"), f"moved {row['task']['hash']}")
     found = console.compare(console.run(files("verifiers/base")), console.run(as_lines(rows[::-1])))
     assert (found["pairs"], found["difference"]) == (6, 0)
