@@ -56,9 +56,12 @@ def check_environment(
     tasks = list(counted.tasks.values())[:sample] if tasks is None else tasks
     solved = solve(hosted, tasks)
     junk = [episode for text in JUNK for episode in repeat(hosted, tasks[:SMALL_SAMPLE], Reply(text), max_turns)]
+    tried = junk + _junk_calls(hosted, solved, SMALL_SAMPLE)
+    # Any words are right where the task is to call nothing. It may offer no tools, or list them in its prompt.
+    grades_calls = any(part.get("kind") == "tool_call" for part in hosted.grader.get("parts", ()))
     findings = [
         _right_answers(solved),
-        _junk_answers(junk + _junk_calls(hosted, solved, SMALL_SAMPLE), solved),
+        _junk_answers([each for each in tried if not (grades_calls and each.task.expected == "[]")], solved),
         _near_misses(hosted, solved[:SMALL_SAMPLE]),
         _constant_answers(hosted, solved, constant_limit),
         _determinism(hosted, counted, solved[:SMALL_SAMPLE] + junk[-SMALL_SAMPLE:]),
@@ -111,8 +114,6 @@ def _junk_calls_of(tool: Tool) -> Iterator[Reply]:
 
 
 def _junk_answers(junk: list[HostedEpisode], solved: list[HostedEpisode]) -> Finding:
-    # Any words are right where the task is to call none of its tools.
-    junk = [episode for episode in junk if not (episode.tools and episode.task.expected == "[]")]
     of_all = f"of {len(junk)} empty and junk answers"
     if passed := [episode for episode in junk if _is(episode, Outcome.PASSED)]:
         return finding("junk", "failed", f"{len(passed)} {of_all} passed, {_said(passed[0].replies)} among them.")

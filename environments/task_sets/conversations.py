@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from environments.episodes import Message
@@ -25,11 +26,22 @@ def conversation_in(cell: Any, has_tools: bool = False) -> list[Message] | None:
     if isinstance(cell := structure_in(cell), str) or not is_conversation(cell):
         raise BadRow("has chat messages that are not valid JSON")
     messages: list[Message] = []
-    for fields in ({str(key).casefold(): value for key, value in each.items()} for each in cell):
+    for fields in map(_fields, cell):
         if has_tools and (calls := _calls(fields)):
             return [*messages, Message(role="assistant", content=calls)]
         messages.append(_message(fields))
     return messages
+
+
+def before_calls(cell: Any) -> Any:
+    """A cell without what follows a conversation's first call, which the model is never shown."""
+    if not (is_conversation(cell) and isinstance(listed := structure_in(cell), list) and is_conversation(listed)):
+        return cell
+    return list(takewhile(lambda each: not _calls(_fields(each)), listed))
+
+
+def _fields(message: dict[Any, Any]) -> dict[str, Any]:
+    return {str(key).casefold(): value for key, value in message.items()}
 
 
 def _calls(fields: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from environments.task_sets import names
 from environments.task_sets.choices import readable_choices
+from environments.task_sets.conversations import before_calls
 from environments.task_sets.options import Options
 from environments.task_sets.table import BadRow, Row, Unreadable, cell, is_filled, most, quoted, structure_in, text_in
 
@@ -35,7 +36,7 @@ class MediaCheck:
     """Refuses a row that has media or tools, which a text task cannot carry."""
 
     def __init__(self, mapping: Options, columns: list[str], rows: list[Row]) -> None:
-        self._unused = _unused(mapping, columns)
+        self._unused, self._has_tools = _unused(mapping, columns), bool(mapping.tools)
         self._question = [*_shown(mapping), *(name for name in self._unused if not _is_about_something_else(name))]
         # In these columns every filled cell counts, whatever it looks like.
         self._whole = {name: _MEDIA for name in mapping.prompt or [] if most(map(_is_media, _filled(rows, name)))}
@@ -48,7 +49,8 @@ class MediaCheck:
     def check(self, row: Row) -> None:
         found = {name: what for name, what in self._whole.items() if is_filled(cell(row, name))}
         found |= {name: _MEDIA for name in self._unused if _is_media(structure_in(cell(row, name)))}
-        found |= {name: _MEDIA for name in self._question if _embeds_media(cell(row, name))}
+        shown = {name: before_calls(cell(row, name)) if self._has_tools else cell(row, name) for name in self._question}
+        found |= {name: _MEDIA for name, value in shown.items() if _embeds_media(value)}
         for name, what in found.items():
             raise BadRow(f"has {what} in the column {name}, and the model is given only text", "text_only")
 

@@ -91,6 +91,19 @@ def test_tests_that_cannot_run_are_an_error_and_a_missing_import_of_the_reply_is
     assert [each["outcome"] for each in results] == ["error", "error", "failed"]
 
 
+def test_tests_that_are_never_called_pass_no_reply():
+    case = "import unittest\nclass T(unittest.TestCase):\n    def test_f(self):\n        assert f() == 2\n"
+    check, main = "def test_f():\n    assert f() == 2\n", 'if __name__ == "__main__":\n    '
+    outcomes = {
+        check: "error",
+        case: "error",
+        f"{case}{main}unittest.main()": "error",
+        f"{check}{main}test_f()": "failed",
+    }
+    results = graded([{"expected": tests, "reply": "def f(): return 1"} for tests in outcomes])
+    assert [each["outcome"] for each in results] == list(outcomes.values())
+
+
 WEATHER = {"name": "weather", "description": "Today's.", "parameters": {"town": {"type": "str", "description": ""}}}
 OPENAI_WEATHER = {
     "type": "function",
@@ -146,9 +159,19 @@ def test_each_layout_of_tool_calls_gives_the_same_task(row):
     assert part["kind"] == "tool_call"
 
 
+def test_an_image_counts_only_before_the_call():
+    row, image = openai_row("Rome"), " The map: data:image/png;base64,iVBOR"
+    row["messages"][-1]["content"] = image
+    assert read(json_lines([row])).report.error is None
+    row["messages"][0]["content"] += image
+    assert "has an image" in read(json_lines([row])).report.error
+
+
 def test_the_model_is_offered_the_tools_and_its_calls_are_graded(tmp_path):
     words = {"messages": [{"role": "user", "content": "Sing."}, {"role": "assistant", "content": "No."}]}
-    content = json_lines([*(openai_row(f"town {number}") for number in range(9)), words | {"tools": [OPENAI_WEATHER]}])
+    no_tools = {"messages": [{"role": "user", "content": "Hum."}, words["messages"][1]], "tools": "[]"}
+    rows = [*(openai_row(f"town {number}") for number in range(9)), words | {"tools": [OPENAI_WEATHER]}, no_tools]
+    content = json_lines(rows)
     with hosted(tmp_path, content, {"kind": "tool_call"}) as environment:
         tasks = {task.prompt: task for task in environment.tasks(0)}
         episodes = environment.start([tasks["Is it warm in town 1?"]] * 2 + [tasks["Sing."]])

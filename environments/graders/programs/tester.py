@@ -55,11 +55,15 @@ def main() -> None:
     own = {name: each for name, each in vars(module).items() if name not in untouched or name in asked}
     names = {name: checked(each) if type(each) is FunctionType else each for name, each in own.items()}
     try:
-        exec(compile(tests["code"], TESTS, "exec"), names | {"__builtins__": untouched})
+        if not runs_anything(tree := ast.parse(tests["code"], TESTS)):
+            raise ValueError("they define tests and call none, so any reply would pass")
+        exec(compile(tree, TESTS, "exec"), names | {"__builtins__": untouched, "__name__": "__main__"})
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [tests["code"].split("\n")[(each.lineno or 1) - 1] for each in frames if each.filename == TESTS]
-        if not lines or (isinstance(error, ImportError) and all(each.filename != REPLY for each in frames)):
+        # unittest.main() looks for its tests in another module, and exits.
+        is_setup = isinstance(error, ImportError) or frames[-1].filename.endswith("unittest/main.py")
+        if not lines or (is_setup and all(each.filename != REPLY for each in frames)):
             return say(error=f"The task's tests cannot run: {explained(error)}")
         return say(failed=f"{lines[-1].strip():.300} raised {explained(error)}")
     return say(passed=tests["token"])
@@ -97,6 +101,11 @@ def is_example(statement: ast.stmt) -> bool:
         case ast.Assert() | ast.Expr(ast.Call(ast.Name("print"))):
             return True
     return False
+
+
+def runs_anything(tests: ast.Module) -> bool:
+    statements = (each for each in tests.body if not isinstance(each, DEFINITIONS))
+    return any(isinstance(node, ast.Assert | ast.Call | ast.Raise) for each in statements for node in ast.walk(each))
 
 
 def checked(function: FunctionType) -> Callable[..., Any]:
