@@ -86,10 +86,8 @@ class Rollout:
         return bool(self.last_reply and self.last_reply.truncated)
 
     def judged_by(self, judge: Judge) -> "Rollout":
-        if self.last_reply is None or self.cut_off:
-            return self
         messages = self.episode.messages if self.episode else self.messages
-        judgement = judge.add_to(self.judgement, messages, self.task.opening, self.task.expected)
+        judgement = judge.of_attempt(self.judgement, self.task, messages, self.last_reply)
         return replace(self, judgement=judgement, rows=[] if judgement.outcome is Outcome.ERROR else self.rows)
 
     @property

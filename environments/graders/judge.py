@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, StrictBool, TypeAdapter, ValidationError
 
-from environments.episodes import Judgement
+from environments.episodes import Judgement, Reply, Task
 from environments.graders.grade import Grade, Submission, numbered
 from environments.graders.reading import without_thinking
 from environments.graders.spec import GraderSpec, JudgePart
@@ -50,9 +50,13 @@ class Judge:
     held_out: bool = False
 
     def of_episode(self, episode: HostedEpisode) -> Judgement:
-        if not episode.replies or episode.replies[-1].truncated:
-            return episode.ending
-        return self.add_to(episode.ending, episode.messages, episode.task.opening, episode.task.expected)
+        return self.of_attempt(episode.ending, episode.task, episode.messages, next(reversed(episode.replies), None))
+
+    def of_attempt(self, judgement: Judgement, task: Task, messages: Sequence[Any], last: Reply | None) -> Judgement:
+        """An environment may pass an attempt whose last reply was cut off. That must be no way around the judge."""
+        if judgement.outcome is Outcome.FAILED and (last is None or last.truncated):
+            return judgement
+        return self.add_to(judgement, messages, task.opening, task.expected)
 
     def of_submission(self, grade: Grade, submission: Submission) -> Grade:
         messages = [*submission.messages, {"role": "assistant", "content": submission.reply}]

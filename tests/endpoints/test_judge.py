@@ -6,10 +6,13 @@ import pytest
 
 from environments.check import check_environment
 from environments.check.replies import grade_samples, kappa, read_samples
+from environments.episodes import Judgement, Reply, Task
 from environments.graders.judge import Judge
 from environments.graders.spec import GraderSpec
 from environments.host.client import HostedEnvironment
 from runs.protocol.endpoints import ChatFailed, ChatReply
+from runs.protocol.vocabulary import Outcome
+from training.rollouts import Rollout
 
 CRITERIA = [{"text": "Is right", "weight": 3}, "Is kind", {"text": "Invents facts", "weight": -2}]
 JUDGE = {"kind": "judge", "model": "endpoint:api", "criteria": CRITERIA, "pass_at": 0.75}
@@ -69,6 +72,19 @@ def test_a_judge_joins_other_parts_and_is_not_paid_for_what_a_gate_stops():
         "conversation": [{"role": "user", "content": "3 + 4?"}, {"role": "assistant", "content": "8 <|im_end|>"}],
         "reference_answer": "7",
     }
+
+
+@pytest.mark.parametrize(("before", "asks"), [("passed", 1), ("scored", 1), ("failed", 0)])
+def test_running_out_of_tokens_is_no_way_around_the_judge(before, asks):
+    asked = []
+
+    def chat(model, request):
+        asked.append(request)
+        return ChatReply(text=opinions(False, False, False))
+
+    reply, judge = Reply("I deleted the te", truncated=True), Judge(GraderSpec(kind="environment", parts=[JUDGE]), chat)
+    rollout = Rollout(Task("Mend it.", ""), 0, Judgement(Outcome(before), 1.0, None, ""), [], [reply.message], reply)
+    assert (rollout.judged_by(judge).judgement.outcome, len(asked)) == ("failed", asks)
 
 
 def test_kappa_discounts_chance():
