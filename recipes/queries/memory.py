@@ -9,6 +9,7 @@ from recipes.memory import GIB, Machine, Workload, longest_sequence
 from recipes.queries.availability import availability_of
 from recipes.queries.recipes import MODEL_INPUT, inputs_of
 from runs.models import Worker
+from runs.protocol.endpoints import endpoint_name
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def review_memory(jobs: list[JobRequest]) -> MemoryReview:
     ]
     work = max(works, key=lambda each: each.needed(machine))
     needed = work.needed(machine)
-    fits = needed <= machine.memory
+    fits: bool | None = needed <= machine.memory
     remedies = () if fits else tuple(work.remedies(machine))
     what = METHODS[work.recipe.trainer.method] if work.trains else "Scoring"
     summary = (
@@ -47,6 +48,9 @@ def review_memory(jobs: list[JobRequest]) -> MemoryReview:
     )
     if not fits:
         summary += f" To make it fit, {', or '.join(remedies) or 'choose a smaller model or a larger worker'}."
+    elif any(not endpoint_name(model) for grader in recipe.graders for model in grader.judge_models):
+        summary += " Whether it fits is not known: a judge from the hub is loaded there too, and is not counted."
+        fits = None
     return MemoryReview(summary, fits, needed, machine.memory, work.tokens, remedies)
 
 

@@ -72,6 +72,12 @@ def test_a_model_of_unknown_shape_is_not_said_to_fit(review, config):
     assert (memory["fits"], memory["needed_bytes"]) == (None, None)
 
 
+def test_a_launch_with_a_local_judge_is_not_said_to_fit(review):
+    judge = {"kind": "judge", "model": "HuggingFaceTB/SmolLM2-135M-Instruct", "rubric": "A sum"}
+    memory = review(QWEN3_4B, grader={"parts": [judge]})
+    assert memory["fits"] is None and "a judge from the hub" in memory["summary"]
+
+
 def test_some_gpu_must_be_left_for_training(client):
     body = {"id": "sums", "environment": {"catalog": "reasoning-gym.chain_sum"}}
     response = client.post("/api/v1/recipes/", body | {"runtime": {"gpus": 2, "sampling_gpus": 2}})
