@@ -75,7 +75,8 @@ def scored_batches(
         for harness, batch in product(session.harnesses(name, "evaluation"), batches):
             harnesses = [harness] * len(batch)
             reporter.started(batch, harnesses, plan.attempts, step)
-            yield reporter.completed(session.play(batch, harnesses, plan.attempts, plan.temperature), step)
+            for rollouts in session.play(batch, harnesses, plan.attempts, plan.temperature):
+                yield reporter.completed(rollouts, step)
 
 
 def close_phase(

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -69,11 +69,17 @@ class BaseSession:
         )
 
     def play(
-        self, tasks: Sequence[Task], harnesses: Sequence[Harness], attempts: int, temperature: float, seed: str = ""
-    ) -> list[Rollout]:
-        """A group of attempts at each task, in order, with the weights that the sampler has."""
-        groups = [Group(task, attempts, temperature, f"{seed}:{task.id}") for task in tasks]
-        return self.wait_for(self.start(groups, harnesses))
+        self, tasks: Sequence[Task], harnesses: Sequence[Harness], attempts: int, temperature: float
+    ) -> Iterator[list[Rollout]]:
+        """A group of attempts at each task, with the weights that the sampler has. They come together and in order.
+
+        Where tokens may be paid for, each group comes as soon as it ends, so that a stop at the limit leaves it saved.
+        """
+        groups = [Group(task, attempts, temperature, f":{task.id}") for task in tasks]
+        is_paid = self.request.endpoints or any(grader.judges for grader in self.recipe.graders)
+        size = 1 if is_paid else len(groups)
+        started = [self.start(groups[at : at + size], harnesses[at : at + size]) for at in range(0, len(groups), size)]
+        return map(self.wait_for, as_completed(started))
 
     def start(self, groups: Sequence[Group], harnesses: Sequence[Harness]) -> Future[list[list[Rollout]]]:
         """Returns at once. A group is played wholly in its harness."""

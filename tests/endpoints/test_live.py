@@ -106,6 +106,7 @@ def test_a_server_that_reports_no_usage_stops_the_run_at_its_limit(stack, server
     assert (run["status"], run["reason"]) == ("stopped", "spending_limit")
     assert 1 <= len(server.requests) <= 5 and token_cost(stack, run) > Decimal("0.33") * len(server.requests)
     assert "A request to small could cost" in stack.api.log(run)
+    assert any(each["outcome"] == "failed" for each in stack.api.rows(f"runs/{run['id']}/attempts/"))
 
 
 def test_a_request_in_flight_at_a_crash_stays_charged(stack, server):

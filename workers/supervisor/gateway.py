@@ -26,6 +26,8 @@ from workers.endpoints import MeteredChat
 from workers.outages import OUTAGES, RetriedTask
 
 POLL_SECONDS = 0.25
+# For the job to grade and report the last replies that it paid for. The run's deadline holds meanwhile.
+LAST_REPLIES_SECONDS = 2
 logger = logging.getLogger(__name__)
 
 
@@ -84,6 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
             request = ChatRequest.model_validate_json(self._body())
             status, text = 200, self.server.chat(PREFIX + name, request).model_dump_json()
         except LimitReached as limit:
+            time.sleep(LAST_REPLIES_SECONDS)
             self.server.on_limit(str(limit))
             status, text = LIMIT_STATUS, str(limit)
         except ChatFailed as failure:
