@@ -40,7 +40,10 @@ class InPlaceLora(LoraVariant):
 
     @staticmethod
     def forward(module: LoraLayer, active_adapter: str, x: Tensor, result: Tensor, **_: object) -> Tensor:
-        down = module.lora_A[active_adapter](x).to(result.dtype) * module.scaling[active_adapter]
+        first = module.lora_A[active_adapter]
+        # Autocast would only cast the input back. A sampler's copy of the model runs without it.
+        x = x if torch.is_autocast_enabled(x.device.type) else x.to(first.weight.dtype)
+        down = first(x).to(result.dtype) * module.scaling[active_adapter]
         up = module.lora_B[active_adapter].weight.T.to(result.dtype)
         return result.baddbmm_(down, up.expand(len(x), -1, -1)) if x.dim() == 3 else result + down @ up
 

@@ -149,9 +149,7 @@ class StepwiseTrainer(Trainer):
             parameter.data = parameter.data.float()
         for layer in self.model.modules():
             if isinstance(layer, LoraLayer):
-                layer.lora_variant["default"] = InPlaceLora()
-                # Autocast would only cast its inputs back.
-                layer.cast_input_dtype_enabled = not self.args.bf16
+                layer.lora_variant["default"], layer.cast_input_dtype_enabled = InPlaceLora(), False
 
     @property
     def trained(self) -> list[nn.Parameter]:
@@ -226,7 +224,10 @@ class Checkpointing(TrainerCallback):
         usual = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stop_requested", True))
         try:
             trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-        except SamplerFailure:
+        except Exception as error:
+            # After any other, the trainer's state may be halfway through an update.
+            if not (isinstance(error, SamplerFailure) or self._session.sampler.ended_with(error)):
+                raise
             # A stop's SIGTERM goes to every process of the run, so it ends a vLLM server in the middle of a step.
             if self.has_unsaved_steps(trainer.state):
                 trainer.save_between_steps()

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, Mxfp4Config
 
 # Those of the digest in a run's provenance.
 MODEL_SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
@@ -27,6 +27,13 @@ def folder_digest(folder: Path) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def unpacking(base: Path | str, revision: str | None = None) -> dict[str, Mxfp4Config]:
+    """For gpt-oss. With Triton, its MXFP4 experts would stay packed, run hub kernels and have no backward pass."""
+    config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
+    is_packed = (getattr(config, "quantization_config", None) or {}).get("quant_method") == "mxfp4"
+    return {"quantization_config": Mxfp4Config(dequantize=True)} if is_packed else {}
+
+
 def merge(inputs: Path, config: dict[str, str], target: Path) -> None:
     revision = config.get("revision")
     base = config["base"] if revision else inputs / "model"
@@ -35,7 +42,7 @@ def merge(inputs: Path, config: dict[str, str], target: Path) -> None:
         Path(os.environ["HELDOUT_FAILURE"]).write_text(sentence, encoding="utf-8")
         sys.exit(sentence)
     options = {"revision": revision, "trust_remote_code": False}
-    loading = {"dtype": "auto", "use_safetensors": True, **NO_KERNELS, **options}
+    loading = {"dtype": "auto", "use_safetensors": True, **NO_KERNELS, **options, **unpacking(base, revision)}
     if is_qlora := config.get("method") == "qlora":
         loading |= {"quantization_config": BitsAndBytesConfig(**QLORA), "device_map": "cpu"}
     model = AutoModelForCausalLM.from_pretrained(base, **loading)

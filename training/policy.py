@@ -18,7 +18,7 @@ from transformers import (
 from recipes.chat_format import PLAIN_TEMPLATE
 from training.chat import end_of_turn_id
 from training.hardware import Hardware
-from training.merge import QLORA
+from training.merge import QLORA, unpacking
 from training.workspace import JobFailure
 
 # Left unset, transformers would ask on the terminal whether to run a repository's code, and would fetch and run any
@@ -51,7 +51,9 @@ class Policy:
 
 
 def load_model(folder: Path, **options: Any) -> PreTrainedModel:
-    return AutoModelForCausalLM.from_pretrained(folder, use_safetensors=True, **OWN_CODE_ONLY, **options)
+    return AutoModelForCausalLM.from_pretrained(
+        folder, use_safetensors=True, **OWN_CODE_ONLY, **unpacking(folder) | options
+    )
 
 
 def _in_4_bits(folder: Path, hardware: Hardware) -> PreTrainedModel:

@@ -176,6 +176,9 @@ class Sampler:
             self._wake()
         loaded.result()
 
+    def ended_with(self, error: BaseException) -> bool:
+        return error is self._failure
+
     def close(self) -> None:
         with self._lock:
             self._failure = self._failure or SamplerFailure("The sampler was closed.")
