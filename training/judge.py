@@ -15,11 +15,15 @@ from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
 from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoTokenizer, GenerationConfig
 
+from recipes.definition import Prompt
 from runs.protocol.endpoints import ChatRequest
+from training.chat import Chat
 from training.download import MODEL_FILES
+from training.policy import load_model
 
+NO_THINKING = {"enable_thinking": False}
 # With free whitespace, a small model may write nothing else.
 SEPARATORS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -35,12 +39,10 @@ class LocalJudge:
             else snapshot_download(hub_id, revision=revision or None, allow_patterns=MODEL_FILES, token=token)
         )
         device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
-        safely = {"trust_remote_code": False, "local_files_only": True}
-        self._tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", **safely)
+        self._tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", trust_remote_code=False)
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-        self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, use_safetensors=True, **safely).to(
-            device
-        )
+        self._model = load_model(Path(folder), dtype=dtype).to(device)
+        self._chat = Chat(self._tokenizer, Prompt(system="", max_new_tokens=1, template_options=NO_THINKING))
         # Without the penalties and the sampling that the model suggests.
         ends = {"eos_token_id": self._tokenizer.eos_token_id, "pad_token_id": self._tokenizer.pad_token_id}
         self._model.generation_config = GenerationConfig(do_sample=False, **ends)
@@ -50,7 +52,7 @@ class LocalJudge:
 
     def answer(self, requests: list[ChatRequest]) -> list[dict[str, Any] | str]:
         """A reply for each, or the sentence that says why there is none."""
-        prompts = dict(enumerate(map(self._prompt, requests)))
+        prompts = {index: self._chat.prompt_ids(each.messages) for index, each in enumerate(requests)}
         fitting = {
             index: ids for index, ids in prompts.items() if len(ids) + requests[index].max_tokens <= self._context
         }
@@ -58,15 +60,6 @@ class LocalJudge:
         replies = dict(zip(fitting, said, strict=True))
         too_long = f"tokens to read, and its own reply, do not fit its context of {self._context:,}."
         return [replies.get(index, f"{len(ids):,} {too_long}") for index, ids in prompts.items()]
-
-    def _prompt(self, request: ChatRequest) -> list[int]:
-        options = {"add_generation_prompt": True, "enable_thinking": False, "return_dict": False}
-        try:
-            return self._tokenizer.apply_chat_template(request.messages, **options)
-        except TemplateError:
-            # Some templates take no system message.
-            joined = "\n\n".join(message["content"] for message in request.messages)
-            return self._tokenizer.apply_chat_template([{"role": "user", "content": joined}], **options)
 
     def _generate(self, prompts: list[list[int]], requests: list[ChatRequest]) -> list[dict[str, Any]]:
         grammars = (LLMatcher.grammar_from_json_schema(each.reply_schema or {}, SEPARATORS) for each in requests)
