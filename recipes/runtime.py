@@ -33,6 +33,8 @@ ADAPTER_LIBRARIES = {adapter.name: adapter.libraries[0] for adapter in built_in_
 OTHER_LIBRARIES = (*ADAPTER_LIBRARIES.values(), "bitsandbytes", "math-verify", "openenv", "pint")
 # PEFT and TRL import bitsandbytes, which on some CPUs would fetch code from the hub and run it. This sends it nowhere.
 NO_HUB_KERNELS = {"LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}"}
+# transformers would do the same for some architectures.
+NO_HUB_KERNELS |= {"USE_HUB_KERNELS": "0"}
 ROOT = Path(__file__).parent.parent
 # The files that can change a job's tasks, tokens or grades. A test holds this list to the job's imports.
 JOB_SOURCES = (

@@ -25,7 +25,10 @@ from training.workspace import JobFailure
 # On one machine, the file through which the processes find each other.
 RENDEZVOUS = "HELDOUT_RENDEZVOUS"
 # Accelerate would split each batch if it saw these, and vLLM would try to join the trainers' group.
-TORCHRUN_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_*", "GROUP_*", "ROLE_*", "MASTER_*", "TORCHELASTIC_*")
+TORCHRUN_VARIABLES = (
+    *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    *("GROUP_*", "ROLE_*", "MASTER_*", "TORCHELASTIC_*"),
+)
 MPI_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 LOOPBACK_INTERFACE = 1
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from recipes.definition import RecipeRuntime
-from recipes.runtime import SAMPLING_GPUS
+from recipes.runtime import NO_HUB_KERNELS, SAMPLING_GPUS
 from tests.building.own import SMALL, save_tiny_model, saved, task_set_of
 from tests.building.test_jobs import GRADER, work
 from tests.support.runs import make_worker, mark_qualified
@@ -47,6 +47,7 @@ def test_gpus_are_divided_between_training_and_sampling(gpus, sampling, has_vllm
     assert str(take_place()) == f"Process {training} of {training}"
     seen = [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", SAMPLING_GPUS, "HELDOUT_THREADS", "MASTER_PORT")]
     assert seen == ["abcdef"[training - 1], spare, str(12 // training), None]
+    assert NO_HUB_KERNELS.items() <= os.environ.items()
 
 
 def test_too_few_gpus_fail_the_job():

@@ -96,8 +96,7 @@ def test_every_attempt_is_reported_once_and_the_evidence_is_verified(api, unbrok
 
 def test_a_stopped_run_resumes_to_the_adapter_of_an_unbroken_one(api, unbroken):
     run, processes = in_training(api)
-    sockets = [each for process in processes.values() for each in process.net_connections()]
-    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    assert {each.laddr.ip for process in processes.values() for each in process.net_connections()} == {"127.0.0.1"}
     api.stop(run)
     stopped = api.wait(run, timeout=HOUR)
     assert (stopped["status"], stopped["exit_code"]) == ("stopped", 143), api.log(run)
