@@ -1,5 +1,6 @@
 """The whole job, with a tiny model."""
 
+import psutil
 import pytest
 
 from environments.harbor.check import check_folders
@@ -8,6 +9,7 @@ from recipes.definition import Recipe, find_recipe
 from tests.harbor.builders import task, write
 from tests.training.conftest import empty_hub, one_thread, tiny_hub  # noqa: F401
 from tests.training.jobs import request_for, run
+from tests.training.test_resume import stopped_in
 from training.checkpoints import saved_baseline
 from training.samplers.tree import TreeSampler
 from training.workspace import SamplerFailure
@@ -68,3 +70,19 @@ def test_a_dead_sampler_ends_the_job_and_gives_no_attempt_a_result(own_harness, 
     assert (job.status, job.attempts("baseline"), job.attempts("training")) == (1, [], [])
     assert "The server has gone." in (job.folder / "failure").read_text()
     assert saved_baseline(job.outputs) is None
+
+
+def test_a_stop_ends_the_sandboxes_that_ran_ahead_and_a_resumed_run_takes_their_steps(own_harness, tmp_path):
+    name, processes = own_harness(REWRITES), set(psutil.Process().children(recursive=True))
+    recipe = recipe_in([name], [name], environment=uploaded_set(inputs := tmp_path / "inputs"), warm_start=None)
+    trainer = recipe.trainer.model_copy(update={"max_staleness": 3, "prompts_per_step": 1})
+    request = request_for(recipe.model_copy(update={"trainer": trainer}), tasks=1, steps=4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HELDOUT_INPUTS", str(inputs))
+        first = stopped_in(2, tmp_path / "first", request=request)
+    assert set(psutil.Process().children(recursive=True)) <= processes
+    second = run(tmp_path / "second", request, first.outputs, inputs)
+    assert (first.status, second.status) == (143, 0)
+    attempts = [(event.step, event.outcome) for job in (first, second) for event in job.attempts("training")]
+    assert attempts == [(step, "failed") for step in (1, 2, 3, 4) for _ in range(3)]
+    second.assert_manifest_matches_events()

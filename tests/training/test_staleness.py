@@ -6,6 +6,7 @@ import threading
 import psutil
 import pytest
 
+from runs.protocol.manifest import ValidationPlan
 from tests.training.guessing import guessing_recipe
 from tests.training.jobs import request_for, run
 from training import reporter
@@ -88,3 +89,16 @@ def test_a_synchronous_run_repeats_across_a_resume_however_its_turns_are_batched
     second = run(tmp_path / "second", request(0, concurrency=4), first.outputs)
     assert set(series(unbroken, "staleness")) == {0}
     assert second.manifest.adapter == unbroken.manifest.adapter
+
+
+def test_validation_goes_on_beside_rollouts_that_run_ahead_and_through_a_stop(tmp_path):
+    job = request(2, concurrency=4)
+    plan = ValidationPlan(every=2, tasks=3, keep="last")
+    job = job.model_copy(update={"settings": job.settings.model_copy(update={"validation": plan})})
+    first = run_with(stop_in_second_step, tmp_path / "first", job)
+    second = run(tmp_path / "second", job, first.outputs)
+    assert (first.status, second.status) == (143, 0)
+    assert {event.step for event in second.attempts("validation")} >= {2, 4, 5}
+    assert "error" not in {event.outcome for phase in ("training", "validation") for event in second.attempts(phase)}
+    assert second.manifest.adapter.sha256 == second.manifest.selection.weights[5]
+    second.assert_manifest_matches_events()
