@@ -1,5 +1,6 @@
 """Choosing vLLM, and what happens when it fails. tests/acceptance/training has the tests on a real server."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -8,15 +9,19 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
+import torch
 
 from recipes.runtime import TRAINING_LABEL, worker_labels
 from tests.training.jobs import request_for, run
 from tests.training.test_resume import run_until
+from tests.training.tiny import tiny_policy, tiny_recipe
+from training.samplers import vllm_server
 from training.samplers.choice import uses_vllm
 from training.samplers.tree import TreeSampler
-from training.samplers.vllm import GIBIBYTE, gpu_share
+from training.samplers.vllm import GIBIBYTE, gpu_share, server_arguments
 from training.workspace import JobFailure, SamplerFailure
 
 
@@ -111,12 +116,14 @@ def test_the_server_and_its_children_end_with_a_job_that_is_killed(install, tmp_
     assert not Path(sockets).exists()
 
 
-@pytest.mark.parametrize("stopped", [True, False])
-def test_no_whole_step_is_lost_with_the_sampler(stopped, tiny_hub, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("stopped", "error"), [(True, SamplerFailure), (False, SamplerFailure), (False, torch.OutOfMemoryError)]
+)
+def test_no_whole_step_is_lost_with_the_sampler(stopped, error, tiny_hub, tmp_path, monkeypatch):
     unbroken = run(tmp_path / "unbroken", request_for())
 
     def die(*_):
-        raise SamplerFailure("vLLM stopped during the run.")
+        raise error("It stopped during the run.")
 
     def interrupt():
         monkeypatch.setattr(TreeSampler, "_step", die)
@@ -137,3 +144,27 @@ def test_a_workers_settings_reach_its_jobs(start_stack):
     launched = stack.api.launch(command=["sh", "-c", "echo $HELDOUT_SAMPLER from $HELDOUT_VLLM_PYTHON"])
     stack.api.wait(launched)
     assert "vllm from /opt/vllm/bin/python" in stack.api.log(launched)
+
+
+@pytest.mark.parametrize(("temperature", "top_p", "mode"), [(1, 0.9, "raw"), (0.6, 0.9, "processed")])
+def test_log_probabilities_come_before_top_p_wherever_vllm_can_give_those(temperature, top_p, mode):
+    arguments = server_arguments(tiny_policy(), tiny_recipe(temperature=temperature, top_p=top_p))
+    assert f"--logprobs-mode={mode}_logprobs" in arguments
+
+
+def test_a_request_may_wait_for_as_long_as_others_are_answered(monkeypatch):
+    server = object.__new__(vllm_server.VllmServer)
+    server._deadlines, now = set(), [0.0]
+
+    async def ask():
+        monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: now[0])
+        queued = asyncio.create_task(server._while_it_answers(asyncio.Future()))
+        for _ in range(3):
+            await server._while_it_answers(asyncio.sleep(0, httpx.Response(200)))
+            now[0] += 0.9 * vllm_server.ANSWER_SECONDS
+        assert not queued.done()
+        now[0] += vllm_server.ANSWER_SECONDS
+        with pytest.raises(TimeoutError):
+            await queued
+
+    asyncio.run(ask())

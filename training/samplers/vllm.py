@@ -169,7 +169,8 @@ def server_arguments(policy: Policy, recipe: Recipe) -> list[str]:
         f"--served-model-name={BASE}",
         f"--dtype={'float16' if halved else hardware.dtype_name}",
         *([] if settings.method == "full" else _lora_arguments(policy, settings)),
-        "--logprobs-mode=processed_logprobs",
+        # The loss wants them after the temperature and before top-p. vLLM gives them before both, or after both.
+        f"--logprobs-mode={'raw' if settings.top_p < 1 and settings.temperature == 1 else 'processed'}_logprobs",
         # Not the top-k, top-p and penalties that the model suggests.
         "--generation-config=vllm",
         # The model's whole context, or as much as the cache holds.

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Awaitable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from training.workspace import SamplerFailure
 
 # A first start on a GPU compiles kernels.
 START_SECONDS = 1800
+# With no answer to any request. One may wait far longer for its turn, when replies are long and the cache is full.
 ANSWER_SECONDS = 1800
 EXIT_SECONDS = 5
 QUOTED_BYTES = 30_000
@@ -71,14 +73,15 @@ class VllmServer:
             # A kept connection may be closed by the server just as it is used again.
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
             transport = httpx.AsyncHTTPTransport(uds=str(self.socket), limits=limits)
-            self._client = httpx.AsyncClient(transport=transport, timeout=ANSWER_SECONDS, **self._options)
+            self._client = httpx.AsyncClient(transport=transport, timeout=None, **self._options)
+            self._deadlines: set[asyncio.Timeout] = set()
             self._cleanup = cleanup.pop_all()
 
     async def post(self, path: str, body: dict[str, Any] | None = None) -> httpx.Response:
         """Cancelling it closes the connection, at which vLLM drops the request."""
         try:
-            response = await self._client.post(path, json=body)
-        except httpx.TimeoutException:
+            response = await self._while_it_answers(self._client.post(path, json=body))
+        except TimeoutError:
             raise await asyncio.to_thread(
                 self._failure, f"vLLM gave no answer in {ANSWER_SECONDS // 60} minutes"
             ) from None
@@ -88,6 +91,18 @@ class VllmServer:
             raise await asyncio.to_thread(self._failure, "vLLM failed during the run", _message_of(response))
         if not response.is_success:
             raise SamplerFailure(f"vLLM refused a request: {_clause(_message_of(response))}.")
+        return response
+
+    async def _while_it_answers(self, request: Awaitable[httpx.Response]) -> httpx.Response:
+        async with asyncio.timeout(ANSWER_SECONDS) as own:
+            self._deadlines.add(own)
+            try:
+                response = await request
+            finally:
+                self._deadlines.remove(own)
+        for other in self._deadlines:
+            if not other.expired():
+                other.reschedule(asyncio.get_running_loop().time() + ANSWER_SECONDS)
         return response
 
     def close(self) -> None:
