@@ -28,8 +28,8 @@ SEARCHED_COLUMNS = (F("task_id"), F("message"), KT("grading__task"), KT("grading
 _ALL_LANES = 2**LANES - 1
 # Long sequences tell a rare phrase from its common words. Short ones are fewer, and so can afford two bits each.
 _SEQUENCES = ((8, 0x9E3779B97F4A7C15), (4, 0xC2B2AE3D27D4EB4F), (4, 0xD6E8FEB86659FD93))
-_SPACES = " \t\n\r\f\v"
-_AS_SPACE = bytes.maketrans(_SPACES.encode(), b" " * len(_SPACES))
+# With the no-break, thin and ideographic spaces, which models write and nobody types.
+_SPACES = " \t\n\r\f\v\xa0\u2009\u202f\u3000"
 PROBES_AT_ONCE, MOST_PROBES = 6, 48
 # With no more lanes than this to read, all matches are found at once.
 FEW_LANES = 128
@@ -42,13 +42,17 @@ _PROBE = f"""
     )
     FROM runs_searchblock WHERE run_id = %s AND size > 0 AND (%s OR number = ANY(%s::bigint[]))
 """
-# Every chat has these as roles and types of parts, which nobody said.
-_LABELS = "^(system|developer|user|assistant|tool|function|text)$"
+# Nobody said these: a chat's roles, the types of its parts, and the bytes of an image, which hold any short word.
+_UNSAID = "^((system|developer|user|assistant|tool|function|text|image_url)$|data:[a-z]+/[-+.a-z0-9]+;base64,)"
+# Only as Python writes it, since the filters have it so.
+_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}|-?(0(?!\.0000)|[1-9][0-9]{0,6})\.[0-9]{0,7}[1-9]")
 
 
 def fold(text: str) -> bytes:
     """A phrase, folded, is part of any folded text that `pattern_of` finds it in."""
-    data = np.frombuffer(text.casefold().encode().translate(_AS_SPACE), np.uint8)
+    for space in _SPACES[1:]:
+        text = text.replace(space, " ")
+    data = np.frombuffer(text.casefold().encode(), np.uint8)
     is_space = data == ord(" ")
     return np.delete(data, np.flatnonzero(is_space[1:] & is_space[:-1])).tobytes()
 
@@ -81,8 +85,9 @@ def _cases() -> dict[str, str]:
 
 
 def spellings_of(phrase: str) -> list[str]:
-    """Accents may be separate characters, and a tool call's arguments are JSON inside a string."""
+    """Accents may be separate characters, apostrophes curly, and a tool call's arguments JSON inside a string."""
     forms = [phrase, unicodedata.normalize("NFC", phrase), unicodedata.normalize("NFD", phrase)]
+    forms += [phrase.replace("'", "’"), phrase.replace("’", "'")]
     return list(dict.fromkeys([*forms, *(json.dumps(phrase, ensure_ascii=only)[1:-1] for only in (True, False))]))
 
 
@@ -112,8 +117,8 @@ class Search:
 
     def _matches(self) -> Q:
         said = f"@ like_regex {json.dumps(self.matcher.pattern, ensure_ascii=False)}"
-        test = f'{said} && (@ == $.output || !(@ like_regex "{_LABELS}"))'
-        if re.fullmatch("[1-9][0-9]{0,14}|0", self._phrase):
+        test = f'{said} && (@ == $.output || !(@ like_regex "{_UNSAID}"))'
+        if _NUMBER.fullmatch(self._phrase):
             test += f" || @ == {self._phrase}"
         template = "jsonb_path_exists(content - 'tools', %(expressions)s::jsonpath)"
         found = Func(Value(f"strict $.** ? ({test})"), template=template, output_field=BooleanField())

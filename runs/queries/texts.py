@@ -63,6 +63,8 @@ def excerpt(text: str, phrase: re.Pattern[str]) -> str | None:
     if not (found := phrase.search(text)):
         return None
     start = max(found.start() - LEAD_CHARACTERS // 2, 0)
+    if start and (cut_word := _WORD_START.match(text, start - 1, found.start())):
+        start = cut_word.end()
     return "…" * bool(start) + text[start : found.end() + SHOWN_CHARACTERS // 2]
 
 
@@ -86,7 +88,7 @@ def with_texts(run: Run, attempts: list[Attempt]) -> list[Attempt]:
     """Gives each attempt its `task`, its `distinct_task` and, where its grading has no task, its `reply`."""
     tasks = _tasks_of(run, attempts)
     others = {each.task for each in tasks.values()} - {None}
-    if len(others) == 1 and attempts:
+    if len(others) == 1:
         # One task has nothing to differ from, so a neighbour stands in.
         near = run.attempts.filter(seq__range=(attempts[0].seq - NEIGHBOURS, attempts[0].seq + NEIGHBOURS))
         others |= {each.task for each in _tasks_of(run, list(near.exclude(task_id=attempts[0].task_id)[:1])).values()}

@@ -33,6 +33,13 @@ def old(owner):
     return aged(managed_run(owner, tasks=20))
 
 
+def test_a_search_says_that_the_transcripts_are_gone(heldout, owner, web):
+    search = f"/runs/{aged(small_run(owner)).id}/attempts/?q=reply"
+    assert "pruned" not in web(owner).get(search).text
+    heldout(*BOTH)
+    assert "transcripts were pruned" in web(owner).get(search).text
+
+
 def test_the_verdict_and_the_signature_outlive_logs_and_traces(heldout, old, api, owner, outsider, verify):
     client, key = api(owner), old.log_chunks.get().key
     before, verdict = files_of(exported(client, old)), comparison(client, old)

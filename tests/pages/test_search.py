@@ -24,10 +24,17 @@ TRACES = [
     {"output": [{"role": "assistant", "content": [{"type": "text", "text": r"50% of \boxed{a_b} <b>"}]}]},
     {"input": {"question": "cafe\u0301 au lait", "seed": 987654}, "verifier": "3 tests FAILED"},
     {"output": "user"},
+    {"output": "I can’t lift 12\u202fkg,\xa0sir", "verifier": {"score": -0.375}},
+    {
+        "input": [
+            {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,Hack"}}]}
+        ]
+    },
 ]
 FOUND = {
     **{"ärger": [1], "сорок ДВА": [1], "三加": [2], "七": [2], "ΟΔΟΣ": [2], "such file (2": [3], 'cat "größe"': [3]},
     **{r"\boxed{A_B}": [4], "0% o": [4], "café": [5], "987654": [5], "tests failed": [5], "user": [6]},
+    **{"i can't": [7], "12 kg, sir": [7], "-0.375": [7], "hack": [], "image": []},
     **{"a.b": [], "5_%": [], "assistant": [], "content": [], "[": [], "'\"\\": [], "***=": [], "(?i)x": []},
 }
 
