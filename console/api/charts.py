@@ -22,6 +22,7 @@ from runs.models.metric import ChartView
 from runs.protocol.vocabulary import Phase
 from runs.queries.access import bare_runs_of
 from runs.queries.chart_views import MAX_RUNS, get_view, run_ids, views_of
+from runs.queries.curves import OF_ATTEMPTS, attempt_lines
 from runs.queries.metrics import CHART_POINTS, thinned_series
 from teams.refusals import Refused
 from teams.validation import Body, validated
@@ -73,7 +74,7 @@ class Overlay(ApiView):
             raise Refused("Name the metric.", "name")
         if phase and phase not in _PREFERRED:
             raise Refused(f"The phase must be one of {', '.join(Phase)}.", "phase")
-        if bare_runs_of(self.member).filter(pk__in=ids).count() < len(ids):
+        if len(runs := bare_runs_of(self.member).filter(pk__in=ids).only("kind")) < len(ids):
             raise Http404
         named = MetricSeries.objects.filter(run__in=ids, name=name, phase__in=[phase] if phase else _PREFERRED)
         series = {each.run_id: each for each in sorted(named, key=lambda each: -_PREFERRED.index(each.phase))}
@@ -83,6 +84,10 @@ class Overlay(ApiView):
         }
         for run_id, each in series.items():
             rows[run_id] |= {"phase": each.phase or None, "count": each.count, "points": point_rows(points[each.id])}
+        for run in (run for run in runs if name in OF_ATTEMPTS and run.id not in series):
+            lines = (each for each in attempt_lines(run, timed=False) if each.name == name)
+            if line := next((each for each in lines if not phase or each.phase == phase), None):
+                rows[run.id] |= {"phase": line.phase, "count": line.span, "points": point_rows(line.points)}
         return Response({"results": list(rows.values())})
 
 

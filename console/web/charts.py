@@ -159,6 +159,8 @@ def notes_on(plot: Plot, *, grouped: bool = False) -> str:
         "NaN and infinities are left out." if grouped else "A gap is a NaN or an infinity.": any(
             not math.isfinite(abs(each.y).max()) for each in plot.curves
         ),
+        "Endpoints' charges are spread evenly over a run's time.": plot.axis == Axis.COST
+        and any(each.line.run.token_cost for each in plot.curves),
         f"{plot.axis.label}: unavailable for {absent} run{'s' * (absent > 1)}.": absent,
     }
     return " ".join(note for note, applies in notes.items() if applies)

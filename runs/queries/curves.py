@@ -8,6 +8,7 @@ from uuid import UUID
 
 import numpy as np
 from django.db.models import Max
+from django.utils import timezone
 
 from heldout.protocol import SYSTEM_PREFIX
 from runs.models import MetricSeries, Run
@@ -16,6 +17,8 @@ from runs.queries.metrics import CURVE_POINTS, Points, points_of, step_buckets, 
 
 # The tokens so far, as recipes and TRL report them, and as TRL and Transformers write them for TensorBoard.
 TOKEN_COUNTS = ("num_tokens", "train/num_tokens", "train/num_input_tokens_seen")
+# verl reports each step's own.
+STEP_TOKENS = "perf/total_num_tokens"
 # The curves that are worked out from a run's attempts, and the figure of a step that each shows.
 OF_ATTEMPTS = {"attempts/mean_reward": "mean_reward", "attempts/pass_rate": "pass_rate"}
 # A zoom reads at most this many stored points in all. Beyond that, it enlarges the outlines.
@@ -155,11 +158,15 @@ class _Ruler:
             self._starts[line.run.id] = np.fmin.reduce(line.points["time"], initial=start)
         self._tokens: dict[UUID, Points] = {}
         if wanted == Axis.TOKENS:
-            named = MetricSeries.objects.filter(run__in=self._starts, name__in=TOKEN_COUNTS, phase__in=["", "training"])
-            ids = dict(named.order_by("count", "-name").values_list("run_id", "id"))
-            points = thinned_series(list(ids.values()))
-            for run_id, series_id in ids.items():
-                self._tokens[run_id] = np.sort(points[series_id][points[series_id]["step"] >= 0], order="step")
+            names = (*TOKEN_COUNTS, STEP_TOKENS)
+            named = MetricSeries.objects.filter(run__in=self._starts, name__in=names, phase__in=["", "training"])
+            series = {each.run_id: each for each in named.order_by("count", "-name")}
+            points = thinned_series([each.id for each in series.values()])
+            for run_id, each in series.items():
+                counts = np.sort(points[each.id][points[each.id]["step"] >= 0], order="step")
+                if each.name == STEP_TOKENS:
+                    counts["value"] = counts["total"].cumsum()
+                self._tokens[run_id] = counts
 
     def places(self, line: Line, axis: Axis) -> Numbers:
         points, run = line.points, line.run
@@ -174,7 +181,7 @@ class _Ruler:
         seconds = ((points["time"] - self._starts[run.id]).round(3) + np.arange(len(points)) / 1e6).round(6)
         if axis == Axis.TIME:
             return seconds
-        return seconds * (float(run.price_per_hour) / 3600 if run.price_per_hour else nan)
+        return seconds * (_cost_a_second(run) or nan)
 
     def part(self, line: Line, axis: Axis, low: float, high: float) -> tuple[int, int] | None:
         """The range of `seq` that holds this part of the axis."""
@@ -182,6 +189,12 @@ class _Ruler:
         touching = np.flatnonzero((np.fmax(x[:-1], x[1:]) >= low) & (np.fmin(x[:-1], x[1:]) <= high))
         seqs = line.points["seq"]
         return (int(seqs[touching[0]]), int(seqs[touching[-1] + 1])) if len(touching) else None
+
+
+def _cost_a_second(run: Run) -> float:
+    """Only the sum of endpoints' charges is kept, so they are spread evenly over the run's time."""
+    seconds = ((run.finished_at or timezone.now()) - (run.started_at or run.created_at)).total_seconds()
+    return float(run.price_per_hour or 0) / 3600 + float(run.token_cost) / max(seconds, 1)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -5,6 +5,7 @@ import json
 import math
 import random
 import re
+from datetime import timedelta
 from decimal import Decimal
 from statistics import fmean
 
@@ -18,7 +19,7 @@ from runs.models import Run
 from tests.evidence.builders import exported, imported, make_available, managed_run
 from tests.pages.reading import address, text_of
 from tests.support.browser import assert_accessible, screenshot
-from tests.support.runs import external_run, finish, queued_run, start
+from tests.support.runs import completion, external_run, finish, queued_run, start
 
 
 def report(run, name, values, **fields):
@@ -89,6 +90,29 @@ def test_each_axis_places_a_point_or_says_that_it_cannot(charts, owner):
     assert places("cost") == {"priced": pytest.approx([0.01, 0.02, 0.03], abs=1e-5)}
     assert "Cost: unavailable for 1 run." in charts.text
     assert places("tokens") == {"priced": [500, 1000, 1500]}
+
+
+def test_verls_tokens_of_each_step_are_summed_also_where_thinning_drops_them(charts, owner):
+    sizes = [1000 + n * 37 % 500 for n in range(1500)]
+    run = report(report(external_run(owner), "perf/total_num_tokens", sizes), "loss", [3, 2, 1])
+    found = charts(run, x="tokens")
+    assert found["loss"]["series"][0]["x"][0] == sizes[0]
+    assert found["perf/total_num_tokens"]["series"][0]["x"][-1] == sum(sizes)
+
+
+def test_the_cost_axis_includes_endpoints_charges(charts, owner):
+    run = report(start(queued_run(owner)), "loss", [3, 2, 1])
+    Run.objects.filter(pk=run.pk).update(token_cost=3, finished_at=run.started_at + timedelta(seconds=30))
+    assert charts(run, x="cost")["loss"]["series"][0]["x"] == pytest.approx([1.01, 2.02, 3.03], abs=1e-3)
+    assert "spread evenly" in charts.text
+
+
+def test_the_api_gives_the_curves_of_attempts_that_the_page_has(api, owner):
+    run = external_run(owner)
+    ingest(run.id, [completion("training", n, step=n // 2, reward=n) for n in range(4)])
+    (found,) = api(owner).get("/api/v1/metrics/", {"run": run.id, "name": "attempts/mean_reward"}).json()["results"]
+    assert found["phase"] == "training"
+    assert [(each["step"], each["value"]) for each in found["points"]] == [(0, 0.5), (1, 2.5)]
 
 
 def test_times_survive_a_bundle(api, charts, owner):
