@@ -1,3 +1,4 @@
+import re
 from io import BytesIO
 
 import pytest
@@ -97,6 +98,25 @@ def test_the_runs_list_by_keyboard(browse, owner, run):
     for key in ("Escape", "j", "Enter"):
         page.keyboard.press(key)
     page.wait_for_url(f"**{address('run', run)}")
+
+
+def test_picks_outlast_searches_and_filters_until_one_leaves_the_list(browse, owner):
+    first, second, _ = (finish(start(queued_run(owner, name=name))) for name in ("first", "second", "third"))
+    page = browse(owner, "/runs/")
+    page.get_by_label("Select first").check()
+    for text, count in (("nothing", 0), ("second", 1)):
+        page.get_by_role("searchbox").fill(text)
+        expect(page.locator("[data-row]")).to_have_count(count)
+    page.get_by_label("Select second").check()
+    screenshot(page, "picks")
+    page.goto("/runs/?status=succeeded")
+    expect(page.locator("tr :checked")).to_have_count(2)
+    page.goto("/runs/?q=third")
+    page.get_by_role("button", name="Chart").click()
+    page.wait_for_url(re.compile("/charts/"))
+    assert set(re.findall("run=([^&]*)", page.url)) == {str(first.id), str(second.id)}
+    page.goto("/runs/")
+    expect(page.locator("#picks :checked")).to_have_count(0)
 
 
 @pytest.mark.parametrize("look", [{"width": 1440, "dark": False}, {"width": 390, "dark": True}], ids=["wide", "phone"])

@@ -3,3 +3,4 @@ import "./controls.js";
 import "./keys.js";
 import "./live.js";
 import "./morph.js";
+import "./picks.js";
