@@ -72,6 +72,12 @@ def test_a_viewer_reads_and_changes_nothing(web, owner, viewer, action):
     assert web(viewer).post(f"{address}{action}/").status_code == 403
 
 
+def test_the_tasks_that_changed_are_listed_without_their_shared_opening(web, owner):
+    events = [each | {"input": "Be careful. " * 50 + f"Solve {each['task_id']}."} for each in paired(fixed=9)]
+    page = web(owner).get(f"/runs/{reported_run(owner, events).id}/comparison/").text
+    assert (page.count("…Solve "), page.count("careful")) == (9, 0)
+
+
 def test_a_mix_shows_each_verdict_and_validation_its_curve(browse, owner):
     passed = {10: 6, 20: 15, 30: 11}
     curve = [
