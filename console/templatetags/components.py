@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from django import template
@@ -78,6 +78,7 @@ def badge(label: str, tone: str = "neutral", icon_name: str = "") -> str:
 
 
 @register.filter
+@lru_cache
 def state(name: str) -> str:
     return badge(words(name), *_STATE_BADGES.get(name, ("neutral", "")))
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
 from django.core.paginator import Page
 from django.db.models import QuerySet
@@ -23,11 +24,9 @@ class Chip:
 
 def url_with(request: HttpRequest, **changes: object) -> str:
     """The first page of this list, with other parameters. None removes one."""
-    query = request.GET.copy()
-    for name, value in {"cursor": None, **changes}.items():
-        values = value if isinstance(value, list) else [] if value is None else [value]
-        query.setlist(name, [str(each) for each in values])
-    return f"{request.path}?{query.urlencode()}".removesuffix("?")
+    query = {**dict(request.GET.lists()), "cursor": None, **changes}
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{request.path}?{urlencode(given, doseq=True)}".removesuffix("?")
 
 
 def toggle_chip(request: HttpRequest, name: str, value: str, label: str, count: int | None = None) -> Chip:

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from django.contrib import messages
 from django.db import transaction
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet
 from django.db.models.fields.json import KT
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
@@ -30,10 +30,10 @@ from console.web.runs.layout import can_change
 from runs.actions.launch import annotate
 from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import EXECUTING, UNFINISHED, Phase, RunKind, Status
-from runs.queries.access import runs_of
+from runs.queries.access import bare_runs_of, runs_of
 from runs.queries.attention import concerns_of, flags_of, unfinished_runs
 from runs.queries.comparison import original_trust
-from runs.queries.progress import PhaseProgress, main_progress, seconds_left, tallies_of
+from runs.queries.progress import PhaseProgress, main_progress, seconds_left
 from runs.queries.spending import spending_of
 from runs.queries.workers import workers_with_load
 from teams.models import Role
@@ -49,7 +49,12 @@ _VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No 
 # The filters that have counts.
 _FACETS = ("status", "kind", "verdict", "archived", "tag")
 _FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit", "idle_gpu": "idle GPU"}
-_LATEST_FIRST = [phase.value for phase in reversed(Phase)]
+_PHASES = [phase.value for phase in Phase]
+# Decoding JSON is much of the time that a page of rows takes.
+_UNLISTED = (
+    *("spec", "request", "plan", "estimate", "gpu_ids", "delivered"),
+    *("evidence__manifest", "evidence__omitted", "evidence__damage"),
+)
 RUNS_ON_A_PAGE = 50
 SHOWN_RUNS = 8
 
@@ -68,12 +73,14 @@ class Heading:
 
 @dataclass
 class RunRow:
-    """A run as a list shows it. It should come from `runs_of`, which loads what these read."""
+    """A run as a list shows it. It should come with its evidence, and for `phase` with its tallies."""
 
     run: Run
     config: Sequence[str | None] = ()
     # Tells the run's task set from others of the same name.
     task_set_sha256: str | None = None
+    # Of the latest phase that has reported.
+    tally: PhaseTally | None = None
 
     @cached_property
     def flags(self) -> list[str]:
@@ -83,12 +90,6 @@ class RunRow:
     def phase(self) -> PhaseProgress | None:
         """The furthest phase that has reported."""
         return next((each for each in reversed(main_progress(self.run)) if each.tally), None)
-
-    @property
-    def tally(self) -> PhaseTally | None:
-        """Of the latest phase that has reported, without working out what was planned for it."""
-        tallies = tallies_of(self.run)
-        return next((tallies[phase] for phase in _LATEST_FIRST if phase in tallies), None)
 
     @cached_property
     def seconds_left(self) -> float | None:
@@ -118,7 +119,7 @@ class RunRow:
 @require_GET
 @member_required()
 def runs(request: MemberRequest) -> HttpResponse:
-    filters = RunFilter(request.GET, runs_of(request.member).defer("spec", "request"))
+    filters = RunFilter(request.GET, _listed(request))
     page = paged(request, filtered(filters), RUNS_ON_A_PAGE)
     shown = page["rows"]
     facets = _facets_of(request, filters)
@@ -133,11 +134,20 @@ def runs(request: MemberRequest) -> HttpResponse:
     return render_live(request, "runs/list.html", page | _table(request, shown) | context)
 
 
+def _listed(request: MemberRequest) -> QuerySet[Run]:
+    return bare_runs_of(request.member).select_related("evidence").defer(*_UNLISTED)
+
+
 def _rows(shown: list[Run], columns: Sequence[str] = ()) -> list[RunRow]:
     # A query of its own, since one that also sorts would unpack the spec of every run and not only of these.
     managed = Run.objects.filter(pk__in=[run.pk for run in shown if run.kind == RunKind.MANAGED])
     hashes = dict(managed.values_list("pk", KT("spec__job__recipe__environment__settings__sha256")))
-    return [RunRow(run, [_config_text(run, key) for key in columns], hashes.get(run.pk)) for run in shown]
+    tallies = PhaseTally.objects.filter(run__in=[run.pk for run in shown])
+    latest = {each.run_id: each for each in sorted(tallies, key=lambda each: _PHASES.index(each.phase))}
+    return [
+        RunRow(run, [_config_text(run, key) for key in columns], hashes.get(run.pk), latest.get(run.pk))
+        for run in shown
+    ]
 
 
 def _table(request: MemberRequest, shown: list[Run]) -> dict[str, Any]:
@@ -195,7 +205,7 @@ def _picked(request: MemberRequest, values: QueryDict) -> list[Run]:
 @require_GET
 @member_required()
 def home(request: MemberRequest) -> HttpResponse:
-    runs = runs_of(request.member).defer("spec", "request").filter(archived_at=None)
+    runs = _listed(request).filter(archived_at=None)
     unfinished = unfinished_runs(request.member)
     executing = [run for run in unfinished if run.status in EXECUTING]
     recent = list(runs.exclude(status__in=UNFINISHED).order_by("-created_at")[:SHOWN_RUNS])
