@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from recipes.actions.launch import resume
 from recipes.actions.team_recipes import save_recipe
-from runs.actions import deletion
+from runs.actions import deletion, indexing
 from runs.actions.deletion import finish_deletions
 from runs.actions.ingest import ingest
 from runs.actions.launch import annotate
@@ -23,7 +23,9 @@ from runs.actions.outputs import store_output
 from runs.actions.status import request_stop
 from runs.actions.storage import append_log, store_upload
 from runs.actions.workers import charge
-from runs.models import Attempt, Look, PendingDeletion, Run, TrainingRecord
+from runs.models import Attempt, Look, MetricPoint, PartTally, PendingDeletion, Run, SearchBlock, Trace, TrainingRecord
+from runs.queries.search import BLOCK
+from teams.refusals import Conflict
 from tests.building.own import task_set_of
 from tests.evidence.builders import ScriptedJob, comparison, exported, managed_run, paired, reported_run
 from tests.results.working import launched, team_recipe
@@ -105,6 +107,22 @@ def test_a_deleted_run_leaves_its_charges_its_audit_entry_and_its_look(
     assert "Deleted run" in browser.get(f"/runs/{later.id}/comparison/").text
     assert verify(bundle).status == 0
     delete(f"runs/{run.id}/", 404)
+
+
+def test_no_row_outlives_its_run_though_postgres_checks_no_key(member, delete):
+    run, tables = external_run(member), (Attempt, Trace, MetricPoint, PartTally, SearchBlock)
+    events = [completion("training", n, step=1, output="a", reward_parts={"a": 1}) for n in range(BLOCK)]
+    events.append({"kind": "metric", "values": {"loss": 1}})
+    ingest(run.id, events)
+    indexing.index_transcripts()
+    assert all(table.objects.exists() for table in tables)
+    stale = finish(run)
+    delete(f"runs/{run.id}/")
+    # A batch and the indexer that each found the run just before it went.
+    with pytest.raises(Conflict):
+        ingest(run.id, events)
+    indexing._index_block(stale, 0)
+    assert not any(table.objects.exists() for table in tables)
 
 
 @pytest.mark.parametrize("renamed", [None, "Renamed"])

@@ -18,9 +18,12 @@ from django.db import connection
 from console.backups import copying
 from console.backups.layout import Backup
 from console.services import database
+from runs.actions.chart_views import save_view
+from runs.actions.indexing import index_transcripts
 from runs.actions.ingest import ingest
 from runs.actions.outputs import store_output
 from runs.actions.storage import store_upload
+from runs.queries.search import BLOCK
 from teams.actions.credentials import create_token
 from tests.evidence.builders import exported, files_of, managed_run, reported_run
 from tests.support.live_api import LiveApi
@@ -69,7 +72,15 @@ def test_a_restored_console_gives_back_runs_whose_evidence_verifies(heldout, api
     bundles = [files_of(exported(api(owner), run)) for run in runs]
     (tmp_path / "key.pem").write_bytes(api().get("/api/v1/public-key/").content)
     upload, token = store_upload(owner, "data.csv", io.BytesIO(b"rows")), create_token(owner, "kept")[1]
-    queued = queued_run(owner)
+    queued, large = queued_run(owner), external_run(owner)
+    ingest(
+        large.id, [completion("training", n, step=1, output=f"Reply {n}.", reward_parts={"a": 1}) for n in range(BLOCK)]
+    )
+    index_transcripts()
+    save_view(owner, "Kept", f"run={large.id}")
+    paths = [f"runs/{large.id}/attempts/?q=reply 1234.", f"runs/{large.id}/reward-parts/"]
+    answers = {path: api(owner).get(f"/api/v1/{path}").json()["results"] for path in paths}
+    assert all(answers.values())
     assert heldout("backup", tmp_path / "backup")[0] == 0
     assert stat.S_IMODE((tmp_path / "backup").stat().st_mode) == 0o700
 
@@ -84,6 +95,8 @@ def test_a_restored_console_gives_back_runs_whose_evidence_verifies(heldout, api
     assert client.comparison(runs[0].id)["trust"] == "verified"
     assert client.get("public-key/").content == (tmp_path / "key.pem").read_bytes()
     assert (stack.folder / "storage" / upload.key).read_bytes() == b"rows"
+    assert {path: client.read(path)["results"] for path in paths} == answers
+    assert [view["query"] for view in client.read("chart-views/")["results"]] == [f"run={large.id}"]
     # The original may have run it since.
     assert client.get(f"runs/{queued.id}/").json()["status"] == "lost"
     # New rows get new ids.
