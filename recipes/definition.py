@@ -17,9 +17,9 @@ from pydantic.fields import FieldInfo
 
 from environments.graders.spec import GraderSpec
 from environments.harnesses.definition import HarnessPlan
-from runs.protocol.endpoints import EndpointSpec
+from runs.protocol.endpoints import EndpointSpec, endpoint_name
 from runs.protocol.fields import Label
-from runs.protocol.manifest import ValidationPlan
+from runs.protocol.manifest import TaughtStage, ValidationPlan
 from runs.protocol.text import digest_of
 
 DATA = Path(__file__).parent / "data"
@@ -32,6 +32,9 @@ MAX_TOKENS = 2**20
 MAX_ATTEMPTS = 1024
 MAX_ENVIRONMENTS = 32
 SAMPLED_TEMPERATURE = 0.6
+THINKING_SWITCH = "enable_thinking"
+# Before the name of an operator's folder that holds a teacher.
+FOLDER_PREFIX = "folder:"
 # Marks a setting of the trainer's that a launch may override or sweep, if the recipe lists it in `open`.
 OVERRIDABLE = object()
 # LoRA learns best at about this many times the learning rate of full fine-tuning.
@@ -171,11 +174,17 @@ LossType = Literal["dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo", 
 Schedule = Literal["constant", "constant_with_warmup", "linear", "cosine", "polynomial", "inverse_sqrt"]
 Correction = Literal["token_truncate", "token_mask", "sequence_truncate", "sequence_mask"]
 
+# Distillation has no rewards or probability ratios, so these settings do nothing in it.
+GRPO_ONLY = (
+    *("kl_coefficient", "max_staleness", "loss_type", "epsilon", "epsilon_high", "importance_sampling_level"),
+    *("vllm_importance_sampling_mode", "scale_rewards", "skip_steps_without_contrast"),
+)
+
 
 class TrainerSettings(FrozenModel):
     """Give a new one its default with `optional`, or every recipe's digest changes."""
 
-    algorithm: Literal["GRPO"] = "GRPO"
+    algorithm: Literal["GRPO", "Distillation"] = "GRPO"
     method: Annotated[Literal["lora", "qlora", "full"], OVERRIDABLE] = optional(
         "lora", title="Method", json_schema_extra={"x-labels": {**METHODS}}
     )
@@ -264,10 +273,13 @@ class Trainer(TrainerSettings):
     )
 
     @property
+    def unused(self) -> tuple[str, ...]:
+        return ("lora_rank", "lora_alpha") * (self.method == "full") + GRPO_ONLY * (self.algorithm != "GRPO")
+
+    @property
     def in_words(self) -> list[tuple[str, Any]]:
         """Each setting's label, as it reads inside a sentence, and its value."""
-        unused = ("lora_rank", "lora_alpha") if self.method == "full" else ()
-        values = {name: value for name, value in self if value is not None and name not in unused}
+        values = {name: value for name, value in self if value is not None and name not in self.unused}
         labelled = ((str(each.title), values[n]) for n, each in settings_of(TrainerSettings).items() if n in values)
         return [(label[0].lower() + label[1:] if label[1:].split()[0].islower() else label, n) for label, n in labelled]
 
@@ -276,15 +288,63 @@ class Trainer(TrainerSettings):
         return self.prompts_per_step * self.samples_per_prompt
 
 
+class Teaching(FrozenModel):
+    """A table that can name a teacher. A model on the hub is saved as `ID@COMMIT`."""
+
+    teacher: Label | None = optional()
+    # These two are filled in when the recipe is saved. The first is an endpoint's model, as its server names it.
+    served: Label | None = optional()
+    gated: bool = optional(False)
+
+    @property
+    def local_teacher(self) -> Model | None:
+        if self.teacher is None or endpoint_name(self.teacher) is not None:
+            return None
+        if self.teacher.startswith(FOLDER_PREFIX):
+            return Model(id=self.teacher, folder=self.teacher.removeprefix(FOLDER_PREFIX))
+        hub_id, _, revision = self.teacher.partition("@")
+        return Model(id=hub_id, revision=revision, gated=self.gated)
+
+
+class Distillation(Teaching):
+    """In place of GRPO, the model learns a local teacher's probabilities along its own rollouts."""
+
+    teacher: Label = Field(
+        title="Teacher to distil",
+        description="On the hub, or folder:NAME. It must have the model's vocabulary.",
+        examples=["HuggingFaceTB/SmolLM2-360M-Instruct"],
+    )
+    beta: float = Field(
+        default=1.0, ge=0, le=1, title="Beta", description="1 is the reverse KL divergence, and 0 the forward one."
+    )
+    # The teacher's, for the memory plan. It is filled in when the recipe is saved.
+    parameters: int | None = optional()
+
+    def another_vocabulary(self, student: Model, own: int = 0, theirs: int = 0) -> str:
+        how = f"{theirs:,} tokens against {own:,}" if own != theirs else "their tokens differ"
+        return (
+            f"The teacher {self.teacher.partition('@')[0]} has another vocabulary than {student.id}: {how}. "
+            "Distillation compares the two token by token. Choose a teacher with the same tokenizer, or have this one "
+            "teach a warm start."
+        )
+
+
 # Supervised training before GRPO.
-class WarmStart(BaseModel, extra="forbid", frozen=True):
+class WarmStart(Teaching):
     source: Annotated[
-        Literal["solutions", "run"],
-        Field(description="The environment's reference solutions, or the passed training attempts of `run`."),
+        Literal["solutions", "run", "teacher"],
+        Field(description="The environment's reference solutions, or the passed attempts of `run` or `teacher`."),
     ] = "solutions"
     run: Annotated[str | None, Field(max_length=36)] = None
     # Of the dataset that was made from `run`. It is filled in when the recipe is saved.
     sha256: Annotated[str | None, Field(pattern=r"^[0-9a-f]{64}$")] = None
+    teacher: Label | None = optional(
+        title="Teacher", description="endpoint:NAME, a model on the hub, or folder:NAME.", examples=["endpoint:NAME"]
+    )
+    teacher_attempts: int = optional(
+        2, ge=1, le=MAX_ATTEMPTS, title="Teacher's attempts", description="At each task, until one passes."
+    )
+    teacher_temperature: float = optional(SAMPLED_TEMPERATURE, ge=0, le=5, title="Teacher's temperature")
     examples: Annotated[int, Field(ge=1, le=MAX_EXAMPLES, title="Most examples")] = 256
     epochs: Annotated[int, Field(ge=1, le=100, title="Epochs")] = 1
     batch_size: Annotated[int, Field(ge=1, le=1024, title="Batch size")] = 8
@@ -294,6 +354,8 @@ class WarmStart(BaseModel, extra="forbid", frozen=True):
     def _names_its_source(self) -> Self:
         if (self.source == "run") != bool(self.run):
             raise ValueError("needs run when its source is run, and takes none otherwise")
+        if (self.source == "teacher") != bool(self.teacher):
+            raise ValueError("needs a teacher when its source is teacher, and takes none otherwise")
         return self
 
 
@@ -363,6 +425,7 @@ class Recipe(FrozenModel):
     defaults: Size
     qualification: Size
     warm_start: WarmStart | None = optional()
+    distillation: Distillation | None = optional()
     harnesses: HarnessPlan | None = optional()
     # Empty unless there are several in all. `environment`, `grader`, `prompt` and `harnesses` are then the first's.
     environments: list[MixMember] = optional([])
@@ -407,6 +470,17 @@ class Recipe(FrozenModel):
         members = [each.model_copy(update={"prompt": each.prompt.with_limit(max_new_tokens)}) for each in self.members]
         limited = self.model_copy(update={"prompt": self.prompt.with_limit(max_new_tokens)})
         return limited.with_members(members) if members else limited
+
+    @property
+    def teachers(self) -> dict[TaughtStage, Teaching]:
+        tables: dict[TaughtStage, Teaching | None] = {"warm_start": self.warm_start, "distillation": self.distillation}
+        return {stage: table for stage, table in tables.items() if table and table.teacher}
+
+    @property
+    def folders(self) -> dict[str, str]:
+        """The operator's folders that hold its models, by the name of the job's input."""
+        models = {f"{stage}_teacher": table.local_teacher for stage, table in self.teachers.items()}
+        return {name: model.folder for name, model in {"model": self.model, **models}.items() if model and model.folder}
 
     @property
     def graders(self) -> list[GraderSpec]:

@@ -17,14 +17,14 @@ from django.core.files.storage import default_storage
 
 from environments.hub import TIMEOUT_SECONDS, about_access, team_token
 from recipes.compile import ADAPTER_CONFIG, MODEL_CONFIG
-from recipes.definition import Model, all_recipes
+from recipes.definition import THINKING_SWITCH, Model, all_recipes
 from recipes.memory import Shape
 from runs.protocol.spec import StoredFile
 from teams.models import Team
 from teams.refusals import Conflict, Refused
 
 MAX_FILE_BYTES = 4 * 2**20
-THINKING_SWITCH = "enable_thinking"
+MAX_TOKENIZER_BYTES = 64 * 2**20
 # Some models open their thoughts themselves, and then only the name shows it.
 _REASONING_MODEL_NAME = re.compile(r"think|reason|qwq|magistral|\br1\b", re.IGNORECASE)
 
@@ -109,6 +109,20 @@ def facts_of(model: Model, team_id: UUID | str | None, stored: Sequence[StoredFi
         return ModelFacts(model.id)
 
 
+def vocabulary_of(model: Model, team_id: UUID) -> dict[str, int] | None:
+    """The number of each token. None if that cannot be read from here."""
+    token = team_token(Team.objects.get(pk=team_id)) if model.gated else None
+    try:
+        # These files are too large to cache.
+        fetch = partial(_fetch.__wrapped__, most=MAX_TOKENIZER_BYTES)
+        tokenizer = json.loads(_read(model, token, (), "tokenizer.json", fetch))
+        listed = tokenizer["model"]["vocab"]
+        numbers = listed if isinstance(listed, dict) else {piece: number for number, (piece, _) in enumerate(listed)}
+        return numbers | {each["content"]: each["id"] for each in tokenizer["added_tokens"]}
+    except Exception:  # As in `facts_of`.
+        return None
+
+
 def adapter_config(model: Model, team_id: UUID, stored: Sequence[StoredFile]) -> dict[str, Any] | None:
     """None for a whole model, and for a folder that only a worker has."""
     if model.folder and model.folder not in settings.INPUT_FOLDERS:
@@ -136,7 +150,9 @@ def _template(read: Callable[[str], bytes]) -> str:
     return str(listed or read("chat_template.jinja").decode())
 
 
-def _read(model: Model, token: str | None, stored: Sequence[StoredFile], name: str) -> bytes:
+def _read(
+    model: Model, token: str | None, stored: Sequence[StoredFile], name: str, fetch: Callable[..., bytes] | None = None
+) -> bytes:
     """Empty if the model has no such file."""
     if model.folder:
         path = Path(settings.INPUT_FOLDERS[model.folder], name)
@@ -151,16 +167,20 @@ def _read(model: Model, token: str | None, stored: Sequence[StoredFile], name: s
     from huggingface_hub import try_to_load_from_cache
 
     cached = try_to_load_from_cache(model.id, name, revision=model.revision)
-    return Path(cached).read_bytes() if isinstance(cached, str) else _fetch(model.id, model.revision, token, name)
+    return (
+        Path(cached).read_bytes()
+        if isinstance(cached, str)
+        else (fetch or _fetch)(model.id, model.revision, token, name)
+    )
 
 
 @lru_cache(32)
-def _fetch(hub_id: str, revision: str, token: str | None, name: str) -> bytes:
+def _fetch(hub_id: str, revision: str, token: str | None, name: str, most: int = MAX_FILE_BYTES) -> bytes:
     """With one request. `hf_hub_download` would keep a page waiting while it tried a hub that is down again."""
     from huggingface_hub import get_session, hf_hub_url
     from huggingface_hub.utils import build_hf_headers
 
-    headers = build_hf_headers(token=token or False) | {"Range": f"bytes=0-{MAX_FILE_BYTES}"}
+    headers = build_hf_headers(token=token or False) | {"Range": f"bytes=0-{most}"}
     url = hf_hub_url(hub_id, name, revision=revision)
     response = get_session().get(url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True)
     return b"" if response.status_code == 404 else response.raise_for_status().content

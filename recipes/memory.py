@@ -138,6 +138,9 @@ class Workload:
         else:
             # Autocast's copy of the trained weights, and the head's gradient before it is added.
             working = trained * (number % 4) + is_full * shape.vocabulary * shape.width * 4
+        if teacher := self.recipe.distillation:
+            # TRL's tiles of both models' logits take the last part.
+            frozen += (teacher.parameters or 0) * number + GIB
         return PROCESS_BYTES + state + frozen + FRAGMENTATION * (working + self._activations(machine))
 
     def _activations(self, machine: Machine) -> float:

@@ -150,7 +150,12 @@ def model_card(trained: Trained, *, merged: bool = False, repo: str | None = Non
 
 def _metadata(trained: Trained, merged: bool) -> str:
     model, is_whole = trained.recipe.model, merged or trained.is_whole
-    tags = ["heldout", "grpo", "sft" * bool(trained.manifest.warm_start), "lora" * (not trained.is_whole)]
+    tags = [
+        "heldout",
+        trained.recipe.trainer.algorithm.lower(),
+        "sft" * bool(trained.manifest.warm_start),
+        "lora" * (not trained.is_whole),
+    ]
     base = [f"base_model: {json.dumps(model.id)}", f"base_model_relation: {'finetune' if is_whole else 'adapter'}"]
     lines = [
         *(base if model.revision else []),
@@ -165,7 +170,9 @@ def _introduction(trained: Trained, merged: bool) -> Iterator[str]:
     model, job = trained.recipe.model.id, trained.manifest
     weights = f"The weights of {model} with a LoRA adapter merged in" if merged else f"A LoRA adapter for {model}"
     weights = f"All the weights of {model}" if trained.is_whole else weights
-    method = "a supervised warm start and GRPO" if job.warm_start else "GRPO"
+    method = "a supervised warm start and " * bool(job.warm_start) + (
+        "on-policy distillation" if trained.recipe.distillation else "GRPO"
+    )
     yield f"# {_escaped(trained.run.name)}"
     yield _escaped(f"{weights}, trained with {method} on {trained.recipe.tasks_label}.")
     if trained.recipe.trainer.method == "qlora":
@@ -225,7 +232,7 @@ def _training(trained: Trained) -> list[str]:
             f"Grader, {each.name}": each.grader.description,
         }
     rows["Steps"] = trained.comparison.step or job.settings["steps"]
-    unused = {"algorithm", "checkpoint_steps", *(("lora_rank", "lora_alpha") if trained.is_whole else ())}
+    unused = {"algorithm", "checkpoint_steps", *recipe.trainer.unused}
     for name, value in recipe.trainer.model_dump(exclude=unused).items():
         rows[_label(name).replace("Lora", "LoRA").replace("Kl", "KL")] = value
     return ["## Training", _table("Setting", "Value", rows)]

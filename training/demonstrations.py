@@ -20,13 +20,17 @@ from training.harnesses import HarnessDriver
 from training.rollouts import Row
 from training.session import Session
 from training.task_plan import mixed_tasks
+from training.teacher import Collected
 from training.workspace import JobFailure, input_folder, sha256_of
 
 logger = logging.getLogger(__name__)
 
 
 def gather_examples(session: Session, plan: WarmStart) -> list[Example]:
-    found = _stored(session, plan) if plan.run else _solved(session, plan)
+    if plan.teacher:
+        found = Collected.read(session.workspace.outputs).examples
+    else:
+        found = _stored(session, plan) if plan.run else _solved(session, plan)
     room = max(
         min(chat.prompt.max_episode_tokens or math.inf, session.policy.context) for chat in session.chats.values()
     )

@@ -8,10 +8,11 @@ from pathlib import Path
 from huggingface_hub import errors, snapshot_download
 
 from recipes.compile import ADAPTER_CONFIG, CANDIDATE_INPUT, LOADED_SUFFIXES, MODEL_CONFIG
-from recipes.definition import Model
+from recipes.definition import Model, Teaching
 from recipes.memory import NO_FP8, is_fp8
+from runs.protocol.manifest import TeacherRecord
 from runs.protocol.text import digest_of
-from training.workspace import JobFailure, input_folder, sha256_of
+from training.workspace import FoundTeacher, JobFailure, input_folder, sha256_of
 
 # Repositories also hold ONNX copies, which are larger than the model.
 MODEL_FILES = [f"*{suffix}" for suffix in LOADED_SUFFIXES]
@@ -22,9 +23,9 @@ def take_token() -> str | None:
     return os.environ.pop("HF_TOKEN", "").strip() or None
 
 
-def download_model(model: Model, token: str | None = None) -> Path:
+def download_model(model: Model, token: str | None = None, input_name: str = "model") -> Path:
     """The model's folder: in the worker's cache, or among the job's inputs."""
-    folder = _download(model, model.revision, token) if model.revision else input_folder("model")
+    folder = _download(model, model.revision, token) if model.revision else input_folder(input_name)
     # Given that file, transformers would fetch whichever base model it names.
     if (folder / ADAPTER_CONFIG).exists():
         raise JobFailure(f"{model.id} holds an adapter, and not a whole model.")
@@ -57,6 +58,14 @@ def _download(model: Model, revision: str, token: str | None) -> Path:
 
 def download_candidate(candidate: Model, token: str | None) -> Path:
     return _download(candidate, candidate.revision, token) if candidate.revision else input_folder(CANDIDATE_INPUT)
+
+
+def find_teacher(stage: str, table: Teaching, token: str | None) -> FoundTeacher:
+    record, folder = TeacherRecord(model=str(table.teacher), served=table.served), None
+    if model := table.local_teacher:
+        folder = download_model(model, token, f"{stage}_teacher")
+        record.digest = model_digest(model, folder, None)
+    return FoundTeacher(record, folder)
 
 
 def model_digest(model: Model, folder: Path, qualified: str | None) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 from environments.episodes import Message, Reply, Tool
 from recipes.definition import Prompt
 from runs.protocol.endpoints import CONCURRENCY, ChatFailed, ChatReply, ChatRequest, chat
+from runs.protocol.text import digest_of
 from training.episodes import Conversation, NoReply
 from training.rollouts import Group, Rollout
 
@@ -21,6 +22,8 @@ class EndpointPolicy:
     prompt: Prompt
     # Its replies so far, in a list for each attempt.
     served: list[list[ChatReply]] = field(default_factory=list)
+    # Replies that have been paid for, which are not asked for again. New ones are added.
+    bought: dict[str, ChatReply] | None = None
 
     def conversation(self, messages: list[Message], tools: list[Tool], group: Group) -> Conversation:
         opening: list[Any] = messages
@@ -28,7 +31,7 @@ class EndpointPolicy:
             messages=opening, tools=tools, max_tokens=self.prompt.max_new_tokens, temperature=group.temperature
         )
         self.served.append([])
-        return _Conversation(self.model, request, self.served[-1])
+        return _Conversation(self.model, request, self.served[-1], self.bought)
 
 
 @dataclass
@@ -36,18 +39,26 @@ class _Conversation:
     model: str
     request: ChatRequest
     replies: list[ChatReply]
+    bought: dict[str, ChatReply] | None
     # Its context is not known. A server refuses what does not fit, which makes the attempt an error.
     no_room: str | None = None
 
     async def reply(self, seed: str) -> Reply:
         try:
-            said = await asyncio.get_running_loop().run_in_executor(_requests, chat, self.model, self.request)
+            said = await asyncio.get_running_loop().run_in_executor(_requests, self._ask, seed)
         except ChatFailed as failure:
             raise NoReply(str(failure)) from None
         self.replies.append(said)
         reply = Reply(said.text, said.truncated, said.tool_calls)
         self.hear([reply.message])
         return reply
+
+    def _ask(self, seed: str) -> ChatReply:
+        if self.bought is None:
+            return chat(self.model, self.request)
+        if (key := digest_of([seed, self.request.model_dump(mode="json")])) not in self.bought:
+            self.bought[key] = chat(self.model, self.request)
+        return self.bought[key]
 
     def hear(self, messages: list[Message]) -> None:
         self.request.messages += map(dict, messages)

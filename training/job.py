@@ -15,7 +15,7 @@ from environments.splits import TooFewTasks
 from recipes.compile import JobRequest
 from runs.protocol.endpoints import LimitReached, chat
 from runs.runtimes.processes import freeze_gc
-from training.download import download_candidate, download_model, take_token
+from training.download import download_candidate, download_model, find_teacher, take_token
 from training.launch import Place, fail_unless_explained, launch, processes_to_start, take_place
 from training.task_plan import environment_of, plan_tasks
 from training.workspace import JobFailure, SamplerFailure, Stopped, Workspace
@@ -34,6 +34,8 @@ def run_job(request: JobRequest, place: Place) -> None:
         folder = None if model.endpoint else download_model(model, token)
         is_apart = other and not other.endpoint and not (request.rival and other == model)
         candidate = download_candidate(other, token) if other and is_apart else None
+        tables = request.recipe.teachers if request.trains else {}
+        teachers = {stage: find_teacher(stage, table, token) for stage, table in tables.items()}
         # Before the sampler, which takes whatever is left of a GPU.
         variables = {**os.environ, "HF_TOKEN": token or ""}
         judges = opened.enter_context(closing(JudgeModels(request.recipe.graders, chat, variables)))
@@ -46,7 +48,7 @@ def run_job(request: JobRequest, place: Place) -> None:
         if place.count > 1:
             opened.enter_context(joined(place))
         earlier = Path(os.environ["HELDOUT_RESUME"]) if os.environ.get("HELDOUT_RESUME") else None
-        workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), earlier, candidate, judges)
+        workspace = Workspace(os.environ["HELDOUT_RUN_ID"], Path.cwd(), earlier, candidate, judges, teachers)
         run_phases(request, workspace, plan_tasks(request, environments), folder, download_seconds)
 
 

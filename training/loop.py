@@ -17,16 +17,19 @@ from transformers import TrainerControl, TrainerState, TrainingArguments
 
 import heldout
 from environments.episodes import Task
+from recipes.definition import Recipe
 from runs.protocol.manifest import SavedAdapter, Stage, ValidationPlan
 from runs.protocol.vocabulary import Outcome, Phase
 from training.checkpoints import (
     Checkpoint,
     Checkpointing,
+    StepwiseTrainer,
     copy_trained,
     inherit_adapter,
     last_whole_checkpoint,
     save_checkpoint,
 )
+from training.distillation import Distiller
 from training.hardware import sharing_cores
 from training.policy import why_not_packable
 from training.rollouts import Group, Rollout
@@ -62,6 +65,8 @@ def run_training(session: Session) -> list[dict[str, float]]:
     workspace, manifest = session.workspace, session.manifest
     start = _starting_point(session)
     reason = why_not_packable(session.policy.model.config)
+    if session.recipe.distillation:
+        reason = "Distillation runs on TRL's own forward pass."
     manifest.provenance |= {"update": "trl" if reason else "packed", "update_reason": reason}
     session.save_manifest()
     plan = session.request.validation
@@ -73,6 +78,9 @@ def run_training(session: Session) -> list[dict[str, float]]:
     else:
         _train(session, steps, workspace.earlier / start.folder if workspace.earlier and start else None)
     manifest.phases[Phase.TRAINING] = steps.reporter.record()
+    if teacher := manifest.teachers.get("distillation"):
+        shown = session.tasks.training[: manifest.stages[-1].last_step * session.recipe.trainer.prompts_per_step]
+        teacher.task_ids = sorted({task.id for task in shown})
     weights = session.recipe.trainer.weights_path
     manifest.adapter = SavedAdapter(path=weights, sha256=sha256_of(workspace.outputs / weights))
     session.save_manifest()
@@ -92,12 +100,18 @@ def _starting_point(session: Session) -> Checkpoint | None:
     return start
 
 
+def open_rollout_trainer(session: Session, recipe: Recipe, **options: Any) -> StepwiseTrainer:
+    if teacher := session.workspace.teachers.get("distillation"):
+        return open_trainer(Distiller, session.policy, recipe, teacher=teacher.folder, **options)
+    # In process, the sampler differs only by rounding, and that depends on what else is in its batch.
+    corrects = uses_vllm(session.policy.hardware.device)
+    return open_trainer(RolloutTrainer, session.policy, recipe, corrects=corrects, **options)
+
+
 def _train(session: Session, steps: "Steps", checkpoint: Path | None) -> None:
     folder, settings = session.workspace.outputs / SCRATCH / "trainer", session.settings
-    # In process, the sampler differs only by rounding, and that depends on what else is in its batch.
-    options: dict[str, Any] = {"start": session.start_adapter, "corrects": uses_vllm(session.policy.hardware.device)}
-    options |= {"steps": settings.steps, "collect": steps.collect, "seed": settings.seed, "folder": folder}
-    trainer = open_trainer(RolloutTrainer, session.policy, session.recipe, **options)
+    options = {"steps": settings.steps, "collect": steps.collect, "seed": settings.seed, "folder": folder}
+    trainer = open_rollout_trainer(session, session.recipe, start=session.start_adapter, **options)
     cores = sharing_cores(session.policy.hardware) if session.recipe.trainer.max_staleness else nullcontext()
     try:
         with cores, suppress(_NoStepLeft):
@@ -158,7 +172,9 @@ class Steps(Checkpointing):
         if not session.request.qualification:
             return rollouts
         session.trained_groups += session.groups[-settings.prompts_per_step :]
-        if step == session.settings.steps and not _has_contrast(session.trained_groups):
+        if step == session.settings.steps and not (
+            session.recipe.distillation or _has_contrast(session.trained_groups)
+        ):
             logger.info("No group has had a better and a worse attempt, so made-up rewards test the update.")
             session.manifest.provenance["made_up_rewards_in_step"] = step
             return _with_rewards(rollouts, cycle((0, 1)))
@@ -199,7 +215,7 @@ class Steps(Checkpointing):
         session, done = self._session, self._start.step if self._start else 0
         per_step = session.recipe.trainer.prompts_per_step
         own = Stage(
-            kind="resumed" if self._start else "grpo",
+            kind="resumed" if self._start else "distillation" if session.recipe.distillation else "grpo",
             run_id=session.workspace.run_id,
             first_step=done + 1,
             last_step=last_step,

@@ -16,8 +16,9 @@ from jinja2 import TemplateError
 from recipes.compile import QUALIFICATION_PATH, JobRequest, QualificationReport
 from recipes.definition import StartingAdapter, WarmStart
 from training.checkpoints import prune_checkpoints
+from training.distillation import check_teacher
 from training.download import model_digest
-from training.hardware import claim_hardware
+from training.hardware import Hardware, claim_hardware
 from training.harnesses import open_harness_drivers
 from training.loop import run_training
 from training.policy import Policy, load_policy
@@ -29,6 +30,7 @@ from training.samplers.choice import open_sampler
 from training.scoring import run_baseline, run_candidate, run_evaluation
 from training.session import BaseSession, Session
 from training.task_plan import TaskPlan, earlier_stages
+from training.teacher import collect
 from training.workspace import SCRATCH, JobFailure, Workspace, input_folder, sha256_of, write_output
 
 logger = logging.getLogger(__name__)
@@ -71,6 +73,7 @@ def _run(
     digest = model_digest(model, folder, request.model_digest)
     with ExitStack() as opened:
         hardware = claim_hardware()
+        _prepare_teachers(request, workspace, tasks, folder, hardware)
         # With its own GPUs for sampling and a sharded model for training, nothing computes with this copy.
         is_idle = hardware.processes > 1 and bool(hardware.sampling_gpus)
         policy = load_policy(folder, hardware, request.tuned_recipe.trainer.method, on_host=is_idle)
@@ -81,6 +84,7 @@ def _run(
             session.drivers |= opened.enter_context(open_harness_drivers(session))
         if digest:
             session.manifest.provenance["model"]["digest"] = digest
+        session.manifest.teachers = {stage: teacher.record for stage, teacher in workspace.teachers.items()}
         if model.adapter:
             _start_from(session, model.adapter)
         session.save_manifest()
@@ -103,6 +107,15 @@ def _run(
         if request.qualification:
             write_output(workspace.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
     shutil.rmtree(workspace.outputs / SCRATCH)
+
+
+def _prepare_teachers(
+    request: JobRequest, workspace: Workspace, tasks: TaskPlan, folder: Path, hardware: Hardware
+) -> None:
+    if "distillation" in workspace.teachers:
+        check_teacher(request.recipe, folder, workspace)
+    if "warm_start" in workspace.teachers:
+        collect(request, workspace, tasks, folder, hardware)
 
 
 def _sampler(request: JobRequest, candidate: Path | None, outputs: Path, policy: Policy) -> Sampler:

@@ -19,11 +19,10 @@ from recipes.definition import round_limit
 from recipes.memory import longest_sequence
 from runs.protocol.vocabulary import Outcome
 from training.adapters import lora_config, weights_under
+from training.loop import open_rollout_trainer
 from training.policy import load_model
 from training.rollouts import Rollout, Row
 from training.session import Session
-from training.sharding import open_trainer
-from training.trainer import RolloutTrainer
 from training.workspace import SCRATCH, JobFailure
 
 # Rounding in bfloat16 stays well under this. A sampler on other weights or another temperature does not.
@@ -37,7 +36,8 @@ def qualification_checks(session: Session, history: list[dict[str, float]]) -> l
     for name in session.recipes:
         groups = [group for group in session.groups if group[0].task.environment == name]
         own = [*_environment(session, name), _graded(groups), _room(session, name, groups)]
-        if trained := [group for group in session.trained_groups if group[0].task.environment == name]:
+        trained = [group for group in session.trained_groups if group[0].task.environment == name]
+        if trained and not session.recipe.distillation:
             own.append(_learnable(trained))
         checks += [check.model_copy(update={"name": f"{name}: {check.name}"}) for check in own] if name else own
     if session.request.trains:
@@ -176,7 +176,7 @@ def _longest(session: Session) -> QualificationCheck:
 
     settings = recipe.trainer.model_copy(update={"prompts_per_step": 1, "samples_per_prompt": 2})
     options = {"steps": 2, "collect": collect, "seed": 0, "folder": session.workspace.outputs / SCRATCH / "longest"}
-    trainer = open_trainer(RolloutTrainer, policy, recipe.model_copy(update={"trainer": settings}), **options)
+    trainer = open_rollout_trainer(session, recipe.model_copy(update={"trainer": settings}), **options)
     trainer.args.save_strategy = "no"
     try:
         trainer.train()

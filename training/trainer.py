@@ -27,10 +27,10 @@ Batch = dict[str, Any]
 # Given the current weights and the step's number from 1. It returns the step's groups, one after another.
 Collect = Callable[[nn.Module, int], list[Rollout]]
 
+SAME_IN_EVERY_TRAINER = ("learning_rate", "warmup_steps", "max_grad_norm", "weight_decay", "temperature", "top_p")
 SAME_IN_TRL = (
-    *("learning_rate", "warmup_steps", "max_grad_norm", "weight_decay", "temperature", "top_p", "scale_rewards"),
     *("loss_type", "epsilon", "epsilon_high", "importance_sampling_level", "vllm_importance_sampling_mode"),
-    "mask_truncated_completions",
+    *("scale_rewards", "mask_truncated_completions"),
 )
 # These losses are means over the step's tokens. The others are means over its rollouts.
 TOKEN_MEANS = ("dapo", "bnpo", "cispo", "vespo")
@@ -38,17 +38,17 @@ TOKEN_MEANS = ("dapo", "bnpo", "cispo", "vespo")
 REPORTED_ROLLOUTS = 256
 
 
-def grpo_config(recipe: Recipe, hardware: Hardware, steps: int, seed: int, folder: Path, **options: Any) -> GRPOConfig:
+def training_arguments(recipe: Recipe, hardware: Hardware, steps: int, seed: int, folder: Path) -> dict[str, Any]:
+    """Those that GRPO and distillation share."""
     settings = recipe.trainer
     is_constant = settings.lr_scheduler_type == "constant"
-    return GRPOConfig(
+    return dict(
         output_dir=str(folder),
         max_steps=steps,
         seed=seed,
         # transformers' constant schedule would ignore the warm-up.
         lr_scheduler_type="constant_with_warmup" if is_constant else settings.lr_scheduler_type,
         per_device_train_batch_size=settings.attempts_per_step,
-        num_generations=settings.samples_per_prompt,
         max_completion_length=recipe.longest_reply,
         optim="adamw_torch_fused",
         bf16=hardware.dtype == torch.bfloat16,
@@ -61,8 +61,15 @@ def grpo_config(recipe: Recipe, hardware: Hardware, steps: int, seed: int, folde
         logging_nan_inf_filter=False,
         disable_tqdm=True,
         report_to="none",
-        **{name: getattr(settings, name) for name in SAME_IN_TRL} | {"beta": settings.kl_coefficient} | options,
+        **{name: getattr(settings, name) for name in SAME_IN_EVERY_TRAINER},
     )
+
+
+def grpo_config(recipe: Recipe, hardware: Hardware, steps: int, seed: int, folder: Path, **options: Any) -> GRPOConfig:
+    settings = recipe.trainer
+    own = {name: getattr(settings, name) for name in SAME_IN_TRL}
+    own |= {"beta": settings.kl_coefficient, "num_generations": settings.samples_per_prompt}
+    return GRPOConfig(**training_arguments(recipe, hardware, steps, seed, folder) | own | options)
 
 
 @dataclass(eq=False)

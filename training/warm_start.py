@@ -31,6 +31,7 @@ from training.rollouts import Row
 from training.scoring import conditions, score
 from training.session import Session
 from training.sharding import open_trainer
+from training.teacher import Collected
 from training.workspace import SCRATCH, publish, sha256_of, write_output
 
 logger = logging.getLogger(__name__)
@@ -131,6 +132,8 @@ def train_warm_start(session: Session, plan: WarmStart) -> None:
     folder, earlier = session.workspace.outputs / WARM_START_FOLDER, _earlier(session)
     examples = inherited_examples(session, plan, earlier / DATASET_NAME) if earlier else gather_examples(session, plan)
     _save_dataset(session, examples)
+    if plan.teacher:
+        session.manifest.teachers["warm_start"] = Collected.read(session.workspace.outputs).record(len(examples))
     start = checkpoints.last_whole_checkpoint(earlier) if earlier else None
     if earlier and start and start.folder == session.recipe.trainer.weights_folder:
         logger.info("Warm start: taken over from run %s.", start.stages[-1].run_id)

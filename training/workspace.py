@@ -2,15 +2,23 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from runs.protocol.endpoints import Chat, chat
+from runs.protocol.manifest import TaughtStage, TeacherRecord
 
 # No recipe's outputs match it. It is in the working folder, so that moving out of it is a rename.
 SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class FoundTeacher:
+    record: TeacherRecord
+    # None for an endpoint.
+    folder: Path | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class Workspace:
     candidate: Path | None = None
     # Reaches the graders' judges.
     judges: Chat = chat
+    teachers: dict[TaughtStage, FoundTeacher] = field(default_factory=dict)
 
 
 class Stopped(Exception):

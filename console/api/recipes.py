@@ -67,6 +67,7 @@ class RecipeSerializer(serializers.Serializer):
     evaluation = serializers.DictField()
     trainer = serializers.DictField()
     warm_start = serializers.DictField(allow_null=True)
+    distillation = serializers.DictField(allow_null=True)
     harnesses = serializers.DictField(allow_null=True)
     runtime = serializers.DictField()
     outputs = serializers.ListField(child=serializers.CharField())

@@ -27,8 +27,9 @@ from console.web.launching import Body, without_blanks
 from environments.graders.spec import MAX_PARTS, AnswerPlace, Part
 from environments.harnesses.definition import HarnessPlan, Limits
 from environments.queries import grader_files_of
-from recipes.building.build import offered_folders, trained_runs
-from recipes.definition import Evaluation, Prompt, RecipeRuntime, Size, Trainer, WarmStart, settings_of
+from recipes.building.build import trained_runs
+from recipes.building.teachers import offered_folders
+from recipes.definition import Distillation, Evaluation, Prompt, RecipeRuntime, Size, Trainer, WarmStart, settings_of
 from recipes.queries.availability import harness_choices
 from recipes.queries.endpoints import endpoints_of
 from runs.models import Run
@@ -41,13 +42,19 @@ MODELS_BY_PREFIX: dict[str, type[BaseModel]] = {
     "prompt__": Prompt,
     "trainer__": Trainer,
     "warm_start__": WarmStart,
+    "distillation__": Distillation,
     "harnesses__": HarnessPlan,
     "harnesses__limits__": Limits,
     "runtime__": RecipeRuntime,
     "validation__": ValidationPlan,
     "evaluation__": Evaluation,
 }
-WARM_STARTS = [("", "None"), ("solutions", "The reference solutions"), ("run", "A run's passed attempts")]
+WARM_STARTS = [
+    ("", "None"),
+    ("solutions", "The reference solutions"),
+    ("run", "A run's passed attempts"),
+    ("teacher", "A teacher's passed attempts"),
+]
 PART_MODELS = {model.model_fields["kind"].default: model for model in get_args(get_args(Part)[0])}
 PART_KINDS = {kind: model.model_fields["kind"].title for kind, model in PART_MODELS.items()}
 PART_FIELDS = {kind: set(model.model_fields) for kind, model in PART_MODELS.items()}
@@ -61,7 +68,7 @@ GRADER_KINDS = {
     "last_number": "The last number",
 }
 # For these, an empty value means empty and not the default.
-_NOT_CHOICES = ("model_source", "no_system", "validates", "weight", "label")
+_NOT_CHOICES = ("model_source", "no_system", "validates", "distils", "weight", "label")
 _KEPT_EMPTY = ("trainer__open", "environment__settings")
 _CRITERION = re.compile(r"(?:([-−+]?[0-9]*\.?[0-9]+):\s+)?(.+)")
 
@@ -121,6 +128,7 @@ class RecipeFields(forms.Form):
     weight = NumberField(label="Weight of the first tasks", required=False)
     label = text_field("Their name in the results", max_length=64)
     validates = forms.BooleanField(label="Validate during training, on tasks that are set apart for it", required=False)
+    distils = forms.BooleanField(label="Distil a local teacher, in place of GRPO", required=False)
     warm_start__source = choice_field("Learn first from", WARM_STARTS, widget=forms.RadioSelect)
     harnesses__sandbox = choice_field("Sandbox", [("bubblewrap", "bubblewrap"), ("docker", "Docker")])
     harnesses__image = text_field("Image", help_text="For tasks that name none.", max_length=256)
@@ -247,6 +255,7 @@ class BuilderForm(RecipeFields):
         parts = [_as_initial(part) for part in _value_at(start.choices, "grader__parts") or []]
         self.parts = PartForms(data, prefix="parts", initial=parts, form_kwargs={"functions": functions})
         known = ", ".join(f"endpoint:{each.name}" for each in endpoints_of(team))
+        self.fields["warm_start__teacher"].help_text += f" The team has {known}." if known else ""
         for part in self.parts:
             part.fields["model"].help_text += f" The team has {known}." if known else " The team has no endpoint yet."
             if tasks.declared.judge == "environment":
@@ -305,6 +314,8 @@ class BuilderForm(RecipeFields):
             "validation__": not values.get("validates"),
             "warm_start__": not values.get("warm_start__source"),
             "warm_start__run": values.get("warm_start__source") != "run",
+            "warm_start__teacher": values.get("warm_start__source") != "teacher",
+            "distillation__": not values.get("distils"),
             "harnesses__image": values.get("harnesses__sandbox") != "docker",
         }
         for name in self._under(hidden):
@@ -312,6 +323,9 @@ class BuilderForm(RecipeFields):
             values.pop(name, None)
         if not (values.get(f"model__{source}") or f"model__{source}" in self.errors):
             self.add_error(f"model__{source}", "Choose the model.")
+        for name in ("warm_start__teacher", "distillation__teacher"):
+            if name in values and not values[name]:
+                self.add_error(name, "Name the teacher.")
 
     def is_valid(self) -> bool:
         rows_are_valid = not self.members.is_bound or self.members.is_valid()
@@ -389,7 +403,9 @@ class BuilderForm(RecipeFields):
     def sections(self) -> dict[str, list[forms.BoundField]]:
         return {
             "trainer": [field for field in self.with_prefix("trainer__") if field.name != "trainer__open"],
-            "warm_start": [self[f"warm_start__{name}"] for name in settings_of(WarmStart)],
+            "warm_start": [self[f"warm_start__{name}"] for name in settings_of(WarmStart) if "teacher" not in name],
+            "teacher": self.with_prefix("warm_start__teacher"),
+            "distillation": self.with_prefix("distillation__"),
             "limits": self.with_prefix("harnesses__limits__"),
             "sizes": self.with_prefix("defaults__", "qualification__", "runtime__"),
         }
@@ -397,14 +413,15 @@ class BuilderForm(RecipeFields):
 
 def _initial(choices: Body, names: list[str]) -> Body:
     with_defaults = choices | {
-        "warm_start": WarmStart().model_dump(exclude={"source", "learning_rate"}) | choices.get("warm_start", {})
+        "warm_start": dict(WarmStart()) | {"source": None, "learning_rate": None} | choices.get("warm_start", {}),
+        "distillation": choices.get("distillation") or {"beta": Distillation.model_fields["beta"].default},
     }
     with_defaults |= {
         "validation": choices.get("validation") or dict(ValidationPlan()),
         "weight": choices.get("weight", 1),
     }
     initial = {name: _value_at(with_defaults, name) for name in names}
-    initial["validates"] = "validation" in choices
+    initial["validates"], initial["distils"] = "validation" in choices, "distillation" in choices
     settings = dict(initial.get("environment__settings") or {})
     initial["environment__url"] = settings.pop("url", None) if "environment__url" in names else None
     source = next(key for key in ("run", "folder", "id") if key in choices["model"])

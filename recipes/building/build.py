@@ -18,8 +18,10 @@ from environments.queries import files_used_by, sandbox_problems
 from recipes.building.choices import ModelChoice, RecipeChoices
 from recipes.building.defaults import TABLES, learning_rate_for, quickstart
 from recipes.building.mix import built_members, chosen_members, evaluation_of, scoring_inputs
+from recipes.building.teachers import folder_model, pinned_distillation, pinned_teacher, teaching_problems
 from recipes.definition import (
     DATASET_NAME,
+    GRPO_ONLY,
     LABELS,
     MAX_EXAMPLES,
     WARM_START_FOLDER,
@@ -34,7 +36,7 @@ from recipes.queries.availability import harness_blockers
 from recipes.queries.datasets import examples_of
 from recipes.queries.trained import ended_run, trained_by, why_not_continued
 from runs.actions.storage import store_upload
-from runs.models import Run, Worker
+from runs.models import Run
 from runs.protocol.manifest import MANIFEST_PATH, ValidationPlan
 from runs.protocol.spec import Input
 from runs.protocol.text import digest_of
@@ -54,6 +56,7 @@ MULTI_GPU_TEXT = {"any": "on {0} CUDA GPUs, or else in {0} processes on the CPU"
 
 
 def _pin_warm_start(member: Membership, warm_start: WarmStart, method: str) -> tuple[WarmStart, Input | None]:
+    warm_start = pinned_teacher(member.team, warm_start, "warm_start.teacher")
     if "learning_rate" not in warm_start.model_fields_set:
         rate = quickstart().trainer.rate_for(method, warm_start.learning_rate)
         warm_start = warm_start.model_copy(update={"learning_rate": rate})
@@ -105,10 +108,6 @@ class ChosenModel:
     method: str | None = None
 
 
-def offered_folders() -> list[str]:
-    return sorted({folder for folders in Worker.objects.values_list("folders", flat=True) for folder in folders})
-
-
 def trained_runs(team: Team) -> QuerySet[Run]:
     """Those whose adapter a recipe can start from, newest first."""
     sound = team.runs.filter(status=Status.SUCCEEDED, evidence__comparison__trust="verified")
@@ -119,10 +118,7 @@ def chosen_model(team: Team, choice: ModelChoice) -> ChosenModel:
     if choice.id:
         return ChosenModel(pinned_model(team, choice.id, choice.revision))
     if choice.folder:
-        if choice.folder not in (offered := offered_folders()):
-            known = f"They offer: {', '.join(offered)}." if offered else "The operator sets HELDOUT_INPUT_FOLDERS."
-            raise Refused(f"No worker offers a folder named {choice.folder!r}. {known}", "model.folder")
-        return ChosenModel(Model(id=choice.folder, folder=choice.folder))
+        return ChosenModel(folder_model(choice.folder, "model.folder"))
     if not team.runs.filter(pk=str(choice.run)).exists():
         raise Refused(f"The team has no run {choice.run}.", "model.run")
     run = trained_runs(team).filter(pk=str(choice.run)).first()
@@ -175,12 +171,20 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
         validation=choices.validation and ValidationPlan(**choices.validation.model_dump(exclude_none=True)),
         evaluation=evaluation_of(choices.evaluation.attempts, choices.evaluation.temperature, "evaluation"),
         warm_start=warm_start,
+        distillation=choices.distillation and pinned_distillation(team, choices.distillation, model.model),
         harnesses=choices.harnesses or defaults.get("harnesses"),
         team=str(team.id),
         inputs={item.name: digest_of({file.path: file.sha256 for file in item.files}) for item in inputs},
         **_tables(choices, defaults, model),
     ).with_members(members)
-    refuse_all([*_size_problems(recipe), *_harness_problems(recipe), *_training_problems(recipe, model)])
+    refuse_all(
+        [
+            *_size_problems(recipe),
+            *_harness_problems(recipe),
+            *_training_problems(recipe, model),
+            *teaching_problems(recipe),
+        ]
+    )
     refuse_all(sandbox_problems(tasks.task_set, recipe.harnesses))
     files = {file.pk: file for each in members for file in files_used_by(team, each.grader)}
     return Built(recipe, inputs, tasks.task_set, list(files.values()))
@@ -189,10 +193,13 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
 def _tables(choices: RecipeChoices, defaults: dict[str, Any], model: ChosenModel) -> dict[str, Any]:
     defaults["trainer"]["lora_rank"] = max(defaults["trainer"]["lora_rank"], model.least_rank)
     tables = {name: defaults[name] | getattr(choices, name).model_dump(exclude_none=True) for name in TABLES}
-    tables["trainer"]["open"] = [name for name in LABELS if name in tables["trainer"]["open"]]
+    algorithm, unused = ("Distillation", GRPO_ONLY) if choices.distillation else ("GRPO", ())
+    opened = [name for name in LABELS if name in tables["trainer"]["open"] and name not in unused]
+    tables["trainer"] |= {"algorithm": algorithm, "open": opened}
     device, gpus = tables["runtime"]["device"], tables["runtime"]["gpus"]
     place = (DEVICE_TEXT if gpus == 1 else MULTI_GPU_TEXT)[device].format(gpus)
-    tables["runtime"]["description"] = f"TRL's GRPOTrainer with {METHOD_TEXT[tables['trainer']['method']]}, {place}."
+    method = METHOD_TEXT[tables["trainer"]["method"]]
+    tables["runtime"]["description"] = f"TRL's {algorithm}Trainer with {method}, {place}."
     return tables
 
 

@@ -18,6 +18,7 @@ from environments.graders.spec import GraderSpec
 from environments.harnesses.definition import HarnessPlan
 from recipes.definition import (
     MAX_ENVIRONMENTS,
+    Distillation,
     Evaluation,
     MixMember,
     Model,
@@ -136,6 +137,7 @@ class RecipeChoices(Body):
     prompt: PromptChoice = PromptChoice()
     trainer: TrainerChoice = TrainerChoice()
     warm_start: WarmStart | None = None
+    distillation: Distillation | None = None
     harnesses: HarnessPlan | None = None
     validation: ValidationChoice | None = None
     evaluation: EvaluationChoice = EvaluationChoice()
@@ -167,7 +169,9 @@ def choices_of(recipe: Recipe) -> dict[str, Any]:
         "model": _model(recipe.model),
         **(mix if recipe.environments else {"environment": _environment(recipe.environment), **_scoring(recipe)}),
         "trainer": _settings(recipe.trainer),
-        "warm_start": recipe.warm_start and recipe.warm_start.model_dump(exclude_none=True, exclude={"sha256"}),
+        "warm_start": recipe.warm_start
+        and recipe.warm_start.model_dump(exclude_none=True, exclude={"sha256", "served", "gated"}),
+        "distillation": recipe.distillation and _settings(recipe.distillation),
         "harnesses": recipe.harnesses and recipe.harnesses.model_dump(exclude_none=True),
         "validation": recipe.validation and _settings(recipe.validation),
         "evaluation": None if recipe.evaluation == Evaluation() else _settings(recipe.evaluation),

@@ -136,8 +136,8 @@ def _for_evaluation(recipe: Recipe, base: Model, settings: EvaluationSettings) -
         temperature = (evaluation.temperature or None) if settings.temperature is None else settings.temperature
         evaluation = evaluation_of(settings.attempts or evaluation.attempts, temperature, "settings")
     # QLoRA would round the base model, and so flatter a candidate that is not rounded.
-    trainer = recipe.trainer.model_copy(update={"method": "lora"})
-    untrained = {"warm_start": None, "validation": None, "trainer": trainer}
+    trainer = recipe.trainer.model_copy(update={"method": "lora", "algorithm": "GRPO"})
+    untrained = {"warm_start": None, "distillation": None, "validation": None, "trainer": trainer}
     return recipe.model_copy(update={"model": model, "evaluation": evaluation, "inputs": inputs, **untrained})
 
 

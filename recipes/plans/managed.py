@@ -19,7 +19,7 @@ from recipes.definition import Recipe
 from recipes.models import Arm, ManagedRun
 from recipes.plans.plan import Plan, described_run, estimate_of, phase_seconds, speeds_of, spending_limit_of
 from recipes.queries.availability import Availability, availability_of, harness_blockers
-from recipes.queries.endpoints import judge_endpoints
+from recipes.queries.endpoints import judge_endpoints, teacher_endpoints
 from recipes.queries.recipes import inputs_of, recipe_of, recipes_of
 from recipes.queries.trained import why_not_continued
 from recipes.requests import RecipeLaunch
@@ -36,8 +36,8 @@ from teams.refusals import Conflict, Refused
 TOKENS_PER_QUALIFICATION_HOUR = 512
 MAX_QUALIFICATION_HOURS = 4
 CENT = Decimal("0.01")
-# What a qualification may spend on the tokens of a judge, unless it is given a limit.
-JUDGE_DOLLARS = 2
+# What a qualification may spend on the tokens of a judge or a teacher, unless it is given a limit.
+TOKEN_DOLLARS = 2
 LISTED_RECIPES = 20
 # Each is kept as an output, for a run that resumes this one.
 MAX_VALIDATIONS = 2000
@@ -70,7 +70,8 @@ def plan_qualification(recipe: Recipe, availability: Availability, spending_limi
     price = availability.price_for(recipe)
     seconds = 3600 * min(ceil(recipe.longest_reply / TOKENS_PER_QUALIFICATION_HOUR), MAX_QUALIFICATION_HOURS)
     enough = max(cost_of(seconds, price).quantize(CENT, ROUND_UP), CENT)
-    enough += JUDGE_DOLLARS * any(endpoint_name(model) for grader in recipe.graders for model in grader.judge_models)
+    enough += TOKEN_DOLLARS * any(endpoint_name(model) for grader in recipe.graders for model in grader.judge_models)
+    enough += TOKEN_DOLLARS * any(table.served for table in recipe.teachers.values())
     run = Run(kind=RunKind.MANAGED, name=f"Qualify {recipe.id}", request={"recipe": recipe.id})
     run.spending_limit, run.time_limit = spending_limit or enough, seconds
     return managed_run(run, job, availability)
@@ -109,6 +110,9 @@ def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availab
     if not job.trains and (launch.settings.values or launch.settings.sweeps):
         sentence = "Overrides and sweeps vary the training, so they need the mode train_and_compare."
         problems.append(Refused(sentence, "settings.overrides"))
+    if recipe.distillation and launch.controls.random_rewards:
+        sentence = "Distillation learns from no rewards, so random ones would control for nothing."
+        problems.append(Refused(sentence, "controls.random_rewards"))
     if job.validation and job.settings.steps > MAX_VALIDATIONS * job.validation.every:
         sentence = f"A run validates at most {MAX_VALIDATIONS:,} times. Take fewer steps, or validate less often."
         problems.append(Refused(sentence, "settings.steps"))
@@ -191,7 +195,10 @@ def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Seque
     graders = job.recipe.graders
     gated = job.recipe.model.gated or (job.candidate and job.candidate.gated)
     gated = gated or any(part.gated for grader in graders for part in grader.judges)
-    endpoints = list(dict.fromkeys([*judge_endpoints(Team(pk=job.recipe.team), graders), *job.endpoints.values()]))
+    team, teachers = Team(pk=job.recipe.team), list(job.recipe.teachers.values()) if job.trains else []
+    gated = gated or any(table.gated for table in teachers)
+    endpoints = [*judge_endpoints(team, graders), *teacher_endpoints(team, teachers), *job.endpoints.values()]
+    endpoints = list(dict.fromkeys(endpoints))
     spec = compile_job(job, list(inputs.values()), [TOKEN_SECRET] if gated else [])
     requires = spec.requires | {TRAINING_LABEL: availability.runtime_digest or ""}
     return spec.model_copy(
@@ -206,6 +213,11 @@ def note_estimate(plan: Plan) -> None:
         plan.notes.append(f"The estimate is for the recipe's own {own:,} tokens: no run with this limit has finished.")
     if plan.runs[0].specification.endpoints:
         plan.notes.append("An endpoint's tokens count against the spending limit, and are in no estimate.")
+    if (warm := job.recipe.warm_start) and warm.teacher and plan.compared:
+        most = f"{warm.examples * warm.teacher_attempts:,}"
+        plan.notes.append(
+            f"The teacher makes up to {most} attempts for each run that trains. Estimates fall short of that."
+        )
     if limit and plan.estimate and plan.estimate.cost > limit:
         plan.notes.append("The estimate is above the spending limit, so expect a stop before there is a comparison.")
 

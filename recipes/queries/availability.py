@@ -75,7 +75,7 @@ def _capable_but_for_gpus(recipe: Recipe, workers: list[Worker]) -> list[Worker]
     training = [each for each in workers if TRAINING_LABEL in each.labels and not _unmet(recipe, each)]
     fitting = [worker for worker in training if recipe.runtime.device in ("any", worker.labels["device"])]
     fitting = [worker for worker in fitting if _has_harnesses(worker, recipe.harnesses)]
-    return [worker for worker in fitting if recipe.model.folder in (None, *worker.folders)]
+    return [worker for worker in fitting if set(recipe.folders.values()) <= set(worker.folders)]
 
 
 def _unmet(recipe: Recipe, worker: Worker) -> str | None:
@@ -90,6 +90,10 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
         return "No online worker has the training libraries. Install the `train` extra on one."
     if recipe.model.folder and not any(recipe.model.folder in worker.folders for worker in workers):
         return f"No online worker offers the folder {recipe.model.folder!r}, which holds its model."
+    if not any(set(recipe.folders.values()) <= set(worker.folders) for worker in workers):
+        return (
+            f"No online worker offers all the folders of its model and teacher: {', '.join(recipe.folders.values())}."
+        )
     unmet = [_unmet(recipe, worker) for worker in workers if TRAINING_LABEL in worker.labels]
     if all(unmet):
         return unmet[0]

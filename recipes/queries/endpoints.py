@@ -9,6 +9,7 @@ from django.shortcuts import get_object_or_404
 
 from environments.adapters.hosts import ENDPOINT_HOSTS, AddressRefused, allowed_address
 from environments.graders.spec import GraderSpec, JudgePart
+from recipes.definition import Teaching
 from recipes.hub import pinned_model
 from runs.protocol.endpoints import EndpointSpec, endpoint_name
 from teams.models import Endpoint, Membership, Team
@@ -69,10 +70,16 @@ def _pinned_judge(team: Team, part: JudgePart, field: str) -> JudgePart:
 def judge_endpoints(team: Team, graders: Iterable[GraderSpec]) -> list[EndpointSpec]:
     """Those of pinned graders."""
     pins = {each for grader in graders for part in grader.judges for each in part.revisions.items()}
-    found = []
-    for name, model in sorted(pin for pin in pins if endpoint_name(pin[0])):
-        found.append(pinned_endpoint(team, name, "recipe"))
-        if found[-1].model != model:
-            sentence = f"The recipe's judge was {model}, but {name} now serves {found[-1].model}."
-            raise Conflict(f"{sentence} Save the recipe again, and qualify it.", "recipe")
+    return [_unchanged(team, "judge", name, model) for name, model in sorted(pins) if endpoint_name(name)]
+
+
+def teacher_endpoints(team: Team, tables: Iterable[Teaching]) -> list[EndpointSpec]:
+    return [_unchanged(team, "teacher", each.teacher, each.served) for each in tables if each.teacher and each.served]
+
+
+def _unchanged(team: Team, role: str, name: str, model: str) -> EndpointSpec:
+    found = pinned_endpoint(team, name, "recipe")
+    if found.model != model:
+        sentence = f"The recipe's {role} was {model}, but {name} now serves {found.model}."
+        raise Conflict(f"{sentence} Save the recipe again, and qualify it.", "recipe")
     return found

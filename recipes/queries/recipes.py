@@ -69,8 +69,7 @@ def name_of(recipe_id: str) -> str:
 
 def inputs_of(recipe: Recipe) -> list[Input]:
     """What a job of the recipe finds under `$HELDOUT_INPUTS`."""
-    folder = recipe.model.folder
-    inputs = [Input(name=MODEL_INPUT, folder=folder, origin=f"folder {folder}")] if folder else []
+    inputs = [Input(name=name, folder=folder, origin=f"folder {folder}") for name, folder in recipe.folders.items()]
     if recipe.team and recipe.inputs:
         name, _, version = recipe.id.partition("@")
         stored = TeamRecipe.objects.get(team=UUID(recipe.team), name=name, version=int(version)).inputs

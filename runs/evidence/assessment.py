@@ -8,13 +8,22 @@ from typing import Literal
 from runs.evidence.comparison import Check, Comparison, SideRow, Trust, Unavailable, WarningCode
 from runs.evidence.explanation import Training
 from runs.evidence.looks import Level, level_of
-from runs.evidence.managed import WARM_START_CHECK, Audit, Regrader, Skipped, check_warm_start, warm_start_score
+from runs.evidence.managed import (
+    WARM_START_CHECK,
+    Audit,
+    Regrade,
+    Regrader,
+    Skipped,
+    check_warm_start,
+    warm_start_score,
+)
 from runs.evidence.mix import Mix
 from runs.evidence.pairing import Pairing, pair, require_same_settings, require_shared_tasks
 from runs.evidence.record import Record, ResultLine
 from runs.evidence.selection import SELECTION_CHECK, SelectionAudit
 from runs.evidence.sides import Side
 from runs.evidence.statistics import ALPHA
+from runs.evidence.teachers import TEACHERS_CHECK, check_teachers, named_teachers, teacher_rows
 from runs.evidence.verdict import transfer_of
 from runs.evidence.wording import WARNINGS, counted, put_in_words, some_of, unavailable
 from runs.protocol.fields import MAX_DOLLARS
@@ -75,9 +84,8 @@ def _assess(record: Record, rows: Rows, regrader: Regrader, omitted: Collection[
     audit = Audit(record, job, regrade) if job else None
     reading = _Reading(record, rows, audit)
     reading.check(checks)
-    if job and (job.warm_start or (job.mode == "train_and_compare" and job.recipe.get("warm_start"))):
-        same_rules = regrade if job.grading_rules == GRADING_RULES else None
-        checks.make(WARM_START_CHECK, lambda: check_warm_start(record, job, reading.baseline, same_rules))
+    if job:
+        _check_teaching(checks, record, job, reading.baseline, regrade)
     trust: Trust | None = "self_reported" if not managed else None if checks.failure else "verified"
     absence = _validation_only(job) or reading.absence()
     failure = (checks.failure or absence) if managed else (absence or checks.failure)
@@ -98,6 +106,16 @@ def _assess(record: Record, rows: Rows, regrader: Regrader, omitted: Collection[
     if audit and (other_grades := audit.other_grades()):
         comparison.warnings.append(other_grades)
     return Assessment(comparison, reading.baseline, reading.training, mix.whole, warm_start)
+
+
+def _check_teaching(
+    checks: "_Checks", record: Record, job: JobManifest, baseline: Side, regrade: Regrade | None
+) -> None:
+    if job.warm_start or (job.mode == "train_and_compare" and job.recipe.get("warm_start")):
+        same_rules = regrade if job.grading_rules == GRADING_RULES else None
+        checks.make(WARM_START_CHECK, lambda: check_warm_start(record, job, baseline, same_rules))
+    if job.teachers or named_teachers(job):
+        checks.make(TEACHERS_CHECK, lambda: check_teachers(job))
 
 
 def files_checked(omitted: Collection[str]) -> str:
@@ -140,7 +158,7 @@ def _credit(comparison: Comparison, job: JobManifest, pairing: Pairing) -> Side 
     """Notes the training that was not this run's GRPO. Returns the attempts after a warm start."""
     if job.candidate:
         comparison.warning_codes.append("training_data_unchecked")
-    warm = None
+    warm, comparison.teachers = None, teacher_rows(job)
     if job.warm_start:
         warm = Side(job.warm_start.results).only(pairing.baseline.tasks)
         sides = (pairing.baseline, warm, pairing.evaluation)
@@ -262,7 +280,8 @@ class _Reading:
         staged = {
             task for stage in (*record.stages, *(record.job.stages if record.job else [])) for task in stage.task_ids
         }
-        if leaked := self.training.leaked | set(filter(self.evaluation.ever_had, staged)):
+        shown = {task for each in record.job.teachers.values() for task in each.task_ids} if record.job else set()
+        if leaked := self.training.leaked | set(filter(self.evaluation.ever_had, staged | shown)):
             cause = f"Training and evaluation both have {some_of(leaked)}."
             hint = "" if self._audit else " If these ids are row numbers, give each split its own prefix."
             raise Unavailable("held_out_leak", cause + hint)
@@ -274,6 +293,7 @@ class _Reading:
         )
         taught = {task for stage in record.stages if stage.kind == "supervised" for task in stage.task_ids}
         warm = f", in the warm start's {counted(len(taught), 'task')}" if taught else ""
+        warm += f", in the {counted(len(shown), 'task')} that a teacher was given" if shown else ""
         return f"None appears in {counted(self.training.attempts, 'training attempt')}{warm}{earlier}."
 
     def _no_known_leak(self) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from runs.protocol.manifest import Serving
+from runs.protocol.manifest import Serving, TaughtStage, Teacher
 from runs.protocol.vocabulary import Phase
 
 Verdict = Literal["improved", "regressed", "inconclusive", "unavailable"]
@@ -219,6 +219,11 @@ class SideRow(Serving):
     cost_per_thousand: float
 
 
+class TeacherRow(Teacher):
+    stage: TaughtStage
+    tasks: int
+
+
 class Figures(Document):
     """What is not known is null."""
 
@@ -259,6 +264,12 @@ class Figures(Document):
     judges: list[str] | None = None
     # Where an endpoint is a side.
     sides: list[SideRow] | None = None
+    teachers: list[TeacherRow] | None = None
+
+    @property
+    def algorithm(self) -> str:
+        """Of the stage that follows a warm start."""
+        return "Distillation" if any(row.stage == "distillation" for row in self.teachers or []) else "GRPO"
 
 
 class _Finding(Document):

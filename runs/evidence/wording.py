@@ -110,7 +110,7 @@ def put_in_words(comparison: Comparison) -> None:
         comparison.summary += f" This rests on a model's judgement: the judge was {some_of(comparison.judges)}."
     choice = choice_text(comparison.validation) if comparison.validation else ""
     sentences = (_grounds(comparison), _limit(comparison), _attempts(comparison), choice, *_looks(comparison))
-    comparison.detail = " ".join(filter(None, (*sentences, _stages(comparison))))
+    comparison.detail = " ".join(filter(None, (*sentences, *teacher_sentences(comparison), _stages(comparison))))
 
 
 def _regressions(comparison: Comparison) -> Iterator[str]:
@@ -222,12 +222,23 @@ def _looks(comparison: Comparison) -> Iterator[str]:
         yield f"{number} the test's level is {comparison.alpha:.3g}."
 
 
+def teacher_sentences(comparison: Comparison) -> Iterator[str]:
+    for row in comparison.teachers or []:
+        tasks = counted(row.tasks, "training task")
+        if counts := row.rollouts:
+            results = f"{counts.passed:,} passed, {counts.kept:,} kept, {counted(counts.errors, 'error')}"
+            results += f", {counts.cost_text}" if counts.cost_text else ""
+            yield f"The teacher {row.label} made {counted(counts.tried, 'attempt')} at {tasks}: {results}."
+        else:
+            yield f"It was distilled from {row.label}, on its own replies to {tasks}."
+
+
 def _stages(comparison: Comparison) -> str:
     if (warm := comparison.warm_start) is None:
         return ""
     score, added = score_text(warm.supervised.after, comparison.measure), warm.grpo
     change = change_text(added.difference, comparison.measure) + ("" if comparison.measure == "reward" else " points")
-    return f"The warm start alone scored {score}. GRPO's own part is {change} ({added.verdict})."
+    return f"The warm start alone scored {score}. {comparison.algorithm}'s own part is {change} ({added.verdict})."
 
 
 def interval_text(interval: tuple[float, float] | None, measure: str | None, *, of_change: bool = False) -> str:

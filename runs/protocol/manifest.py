@@ -122,7 +122,7 @@ class PhaseRecord(BaseModel):
 class Stage(BaseModel):
     """One stretch of training that the weights have been through, in this run or one that it resumes."""
 
-    kind: Literal["supervised", "grpo", "resumed"]
+    kind: Literal["supervised", "grpo", "distillation", "resumed"]
     run_id: str
     first_step: int
     last_step: int
@@ -145,6 +145,46 @@ class WarmStartRecord(BaseModel):
     conditions: Conditions
     # Without the text of the tasks, which the baseline has.
     results: list[ResultRow]
+
+
+TaughtStage = Literal["warm_start", "distillation"]
+
+
+class RolloutCounts(BaseModel, allow_inf_nan=False):
+    """What became of a teacher's attempts, in this run and those that it resumes."""
+
+    tried: int = Field(ge=0)
+    errors: int = Field(ge=0)
+    passed: int = Field(ge=0)
+    # Those that passed and fit the student's context.
+    kept: int = Field(ge=0)
+    # In dollars, of an endpoint's replies. As in `Serving`, it may be a bound.
+    cost: float | None = None
+    cost_is_bound: bool = False
+
+    @property
+    def cost_text(self) -> str:
+        return "" if self.cost is None else f"{'at most ' * self.cost_is_bound}${self.cost:,.4f} in tokens"
+
+
+class Teacher(BaseModel):
+    # As the recipe names it.
+    model: str
+    # An endpoint's model, as its server names it.
+    served: str | None = None
+    # Of a folder's files.
+    digest: str | None = None
+    # None in distillation, where the rollouts are the student's.
+    rollouts: RolloutCounts | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.model} ({self.served})" if self.served else self.model.partition("@")[0]
+
+
+class TeacherRecord(Teacher):
+    # All that it was given, whether or not it passed them.
+    task_ids: list[str] = []
 
 
 class CandidateRecord(BaseModel):
@@ -194,6 +234,7 @@ class JobManifest(BaseModel):
     stages: list[Stage] = []
     adapter: SavedAdapter | None = None
     warm_start: WarmStartRecord | None = Field(None, exclude_if=lambda value: value is None)
+    teachers: dict[TaughtStage, TeacherRecord] = Field({}, exclude_if=lambda value: not value)
     candidate: CandidateRecord | None = Field(None, exclude_if=lambda value: value is None)
     # Model revision, library versions, hardware, seeds, task-set hashes, and which sampler and update ran.
     provenance: dict[str, Any] = {}

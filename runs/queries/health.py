@@ -70,6 +70,8 @@ def _recent_values(series: dict[str, MetricSeries]) -> dict[str, list[float]]:
 
 
 def _nothing_to_learn(run: Run, recent: dict[str, list[float]], steps: list[StepTally]) -> HealthWarning | None:
+    if run.algorithm_label.endswith("Distillation"):
+        return None
     shares = recent.get("no_contrast_share", [])
     passed, failed = sum(step.passed for step in steps), sum(step.failed for step in steps)
     if len(shares) >= FEWEST_STEPS and mean(shares) >= NO_CONTRAST:

@@ -4,6 +4,8 @@ import io
 import threading
 from types import SimpleNamespace
 
+from django.conf import settings
+
 from environments.actions import create_task_set
 from heldout.files import matches
 from recipes.actions.team_recipes import save_recipe
@@ -57,6 +59,8 @@ def staged(run, root):
     place = SimpleNamespace(inputs=root / f"inputs-{run.id}", resume=root / f"resume-{run.id}")
     place.inputs.mkdir()
     stage(run.specification, place, threading.Event())
+    for item in (item for item in run.specification.inputs if item.folder in settings.INPUT_FOLDERS):
+        (place.inputs / item.name).symlink_to(settings.INPUT_FOLDERS[item.folder])
     return place
 
 

@@ -161,13 +161,24 @@ def _comparison(comparison: Json) -> list[tuple[str, str]]:
     if (comparison.get("look") or 1) > 1:
         facts.append(("Look", f"{comparison['look']:,} at these tasks, so the level is {comparison['alpha']:.3g}"))
         facts += _earlier(comparison["earlier"])
+    teachers = {each["stage"]: each for each in comparison.get("teachers") or []}
+    facts += [("Teacher", _teacher(each)) for each in teachers.values()]
     if warm := comparison.get("warm_start"):
-        stages = (("Warm start", warm["supervised"]), ("GRPO", warm["grpo"]))
+        stages = (
+            ("Warm start", warm["supervised"]),
+            ("Distillation" if "distillation" in teachers else "GRPO", warm["grpo"]),
+        )
         facts += [(name, f"{_change(gain)} ({gain['verdict']})") for name, gain in stages if gain["pairs"]]
     facts += [("Judge", judge) for judge in comparison.get("judges") or []]
     facts += [(side["phase"].capitalize(), _side(side)) for side in comparison.get("sides") or []]
     warnings = [each["message"] if isinstance(each, dict) else each for each in comparison["warnings"]]
     return [*facts, *(("Warning", warning) for warning in warnings)]
+
+
+def _teacher(teacher: Json) -> str:
+    counts = teacher["rollouts"]
+    work = "{tried:,} attempts, {errors:,} errors, {kept:,} kept".format(**counts) if counts else "distilled"
+    return f"{teacher['model']}: {work}, on {teacher['tasks']:,} training tasks"
 
 
 def _side(side: Json) -> str:
