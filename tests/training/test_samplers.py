@@ -1,9 +1,11 @@
 import random
 import threading
+import weakref
 from collections import Counter
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 
+import psutil
 import pytest
 import torch
 from peft import LoraConfig, PrefixTuningConfig, PromptTuningConfig, get_peft_model
@@ -13,12 +15,15 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from environments.splits import Split, scored_tasks
 from recipes.definition import find_recipe
 from tests.training.families import FAMILIES, family_policy
+from tests.training.jobs import request_for, run
 from tests.training.tiny import CPU, END, OTHER_END, SYMBOLS, randomise_adapter, tiny_policy, tiny_recipe
+from training import phases
 from training.chat import Chat
 from training.policy import load_policy
-from training.samplers import cache, draw, generate, tree
+from training.samplers import cache, choice, continuous, draw, generate, tree
 from training.samplers.base import Decoding, PromptTooLong, Request
 from training.samplers.choice import open_sampler
+from training.samplers.continuous import ContinuousSampler, is_batchable
 from training.samplers.generate import GenerateSampler
 from training.samplers.model import SamplingModel
 from training.samplers.tree import TreeSampler
@@ -27,7 +32,16 @@ from training.workspace import SamplerFailure
 
 STOPS, ENDLESS = frozenset({END, OTHER_END}), frozenset()
 CONTEXT = 2048
-BOTH = pytest.mark.parametrize("kind", [TreeSampler, GenerateSampler])
+BATCHABLE = ("qwen3", "qwen3-moe", "llama3", "gemma3", "gpt-oss")
+
+
+def batching(model, context, size=2**22):
+    """The sampler of a GPU without vLLM, on the CPU, with about that many bytes."""
+    free = psutil.virtual_memory().total - psutil.Process().memory_info().rss
+    return ContinuousSampler(model, context, size / free)
+
+
+EACH = pytest.mark.parametrize("kind", [TreeSampler, GenerateSampler, batching])
 
 
 def prompts_of(count):
@@ -113,14 +127,20 @@ def test_greedy_output_equals_that_of_generate_before_and_after_an_adapter(archi
     assert before != after == [generated(model, prompt, decoding) for prompt in prompts]
 
 
-@pytest.mark.parametrize(("family", "chosen"), [*((name, True) for name in FAMILIES), ("qwen3", False)])
-def test_requests_with_settings_of_their_own_join_and_leave_a_batch(family, chosen, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [*((name, None) for name in FAMILIES), ("qwen3", GenerateSampler), *((name, batching) for name in BATCHABLE)],
+)
+def test_requests_with_settings_of_their_own_join_and_leave_a_batch(family, kind, tmp_path, monkeypatch):
+    for name, size in {"MAX_REQUESTS": 5, "STEP_TOKENS": 7, "PAGE_TOKENS": 4}.items():
+        monkeypatch.setattr(continuous, name, size)
     monkeypatch.setattr(tree, "MAX_REQUESTS", 5)
     monkeypatch.setitem(generate.MAX_REQUESTS, "cpu", 5)
     policy, chance = family_policy(family), random.Random(0)
     policy.model.generation_config.update(do_sample=True, top_p=0.5, top_k=3, repetition_penalty=2.0)
-    sampler = open_sampler(policy, tiny_recipe(), tmp_path) if chosen else GenerateSampler(policy.model, CONTEXT)
-    assert sampler.name == ("tree" if chosen and family in ("qwen3", "llama3") else "generate")
+    sampler = kind(policy.model, CONTEXT) if kind else open_sampler(policy, tiny_recipe(), tmp_path)
+    assert kind or sampler.name == ("tree" if family in ("qwen3", "llama3") else "generate")
+    assert is_batchable(policy.model.config) == (family in BATCHABLE)
     sampler.load_weights(model := adapted(policy.model), 3)
     stops = frozenset(range(30))
     asked = [
@@ -139,7 +159,7 @@ def test_requests_with_settings_of_their_own_join_and_leave_a_batch(family, chos
         assert decoding.temperature or completion.token_ids == generated(model, prompt, decoding)
 
 
-@BOTH
+@EACH
 def test_a_seed_gives_the_same_reply_in_any_company(kind):
     sampler, prompts, decoding = kind(tiny_policy().model, CONTEXT), prompts_of(8), Decoding(12, 1.5, ENDLESS)
     together = [each.token_ids for each in sampler.sample(prompts, decoding)]
@@ -169,7 +189,7 @@ def test_repeats_of_one_prompt_are_independent_draws_from_the_models_distributio
     assert_agree(model, [[5, 6]] * 5, completions[:5], 2.0)
 
 
-@BOTH
+@EACH
 def test_a_short_request_overtakes_a_long_one_which_can_be_cancelled(kind, after_token):
     model = tiny_policy().model
     sampler, short, ended = kind(model, 10**5), [], threading.Event()
@@ -190,7 +210,7 @@ def test_a_short_request_overtakes_a_long_one_which_can_be_cancelled(kind, after
         waiting.result()
 
 
-@BOTH
+@EACH
 @pytest.mark.parametrize("method", ["lora", "full"])
 def test_weights_arrive_in_the_middle_of_a_reply_and_the_trainers_later_changes_do_not(kind, method, after_token):
     model, prompt, decoding = tiny_policy().model, [5, 6, 7], Decoding(8, 0, ENDLESS)
@@ -223,7 +243,7 @@ def test_weights_arrive_in_the_middle_of_a_reply_and_the_trainers_later_changes_
     assert_agree(model, [prompt], [after])
 
 
-@BOTH
+@EACH
 def test_a_prompt_with_no_room_fails_alone_and_a_broken_model_fails_everything(kind):
     model, decoding = tiny_policy().model, Decoding(9, 0, ENDLESS)
     sampler = kind(model, 6)
@@ -273,7 +293,7 @@ def test_conversations_keep_the_models_logprobs_however_their_caches_are_shared(
             prompt += completion.token_ids + [chance.randrange(4, 9) for _ in range(chance.randrange(3))]
 
 
-@BOTH
+@pytest.mark.parametrize("kind", [TreeSampler, GenerateSampler])
 def test_with_little_memory_free_fewer_replies_share_a_batch_and_come_out_the_same(kind, monkeypatch):
     module, sizes = tree if kind is TreeSampler else generate, []
     monkeypatch.setattr(module, "cache_budget", lambda _: 256 * 60)
@@ -284,7 +304,7 @@ def test_with_little_memory_free_fewer_replies_share_a_batch_and_come_out_the_sa
     assert 1 < max(sizes) <= 4
 
 
-@BOTH
+@EACH
 def test_bfloat16_sampling_agrees_with_the_model_to_its_precision(kind, monkeypatch):
     monkeypatch.setattr(cache, "SHARED_TOKENS", 8)
     model, prompts = tiny_policy("qwen2").model.bfloat16(), prompts_of(6)
@@ -306,3 +326,52 @@ def test_virtual_tokens_and_models_without_attention_are_sampled_as_generate_doe
         sampler.load_weights(model, 1)
     completions = sampler.sample(prompts, decoding)
     assert [each.token_ids for each in completions] == [generated(model, prompt, decoding) for prompt in prompts]
+
+
+@pytest.mark.parametrize(
+    ("family", "room", "name", "share"),
+    [("qwen3", 90, "continuous", 0.5), ("qwen3", 20, "continuous", 0.2), ("lfm2", 90, "generate", None)],
+)
+def test_a_gpu_without_vllm_leaves_the_update_its_memory(family, room, name, share, tmp_path, monkeypatch):
+    monkeypatch.setenv("HELDOUT_SAMPLER", "in-process")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (100 * 2**30, 120 * 2**30))
+    monkeypatch.setattr(choice, "planned_room", lambda *_, **__: room * 2**30)
+    sampler = open_sampler(
+        replace(family_policy(family), hardware=replace(CPU, device="cuda")), tiny_recipe(), tmp_path
+    )
+    assert sampler.name == name
+    assert not share or sampler._manager.continuous_batching_config.max_memory_percent == share
+
+
+def test_continuous_batching_outlasts_a_full_cache_and_then_gives_it_back(after_token, monkeypatch):
+    monkeypatch.setattr(continuous, "PAGE_TOKENS", 4)
+    model, prompts, decoding = (
+        tiny_policy().model,
+        [[5, 6] * 5 + each for each in prompts_of(8)],
+        Decoding(20, 1, ENDLESS),
+    )
+    sampler = batching(model, CONTEXT)
+    sampler._manager.continuous_batching_config.num_blocks = 16
+    random_state, caches = torch.get_rng_state(), []
+    after_token(2, lambda: caches.append(weakref.ref(sampler._manager.batch_processor.cache.cache_tensor)))
+    assert_agree(model, prompts, sampler.sample(prompts, decoding))
+    if thread := sampler._thread:
+        thread.join()
+    assert caches[0]() is None
+    assert torch.equal(random_state, torch.get_rng_state())
+    sampler.load_weights(model := adapted(model), 1)
+    assert_agree(model, prompts, sampler.sample(prompts, decoding))
+    with pytest.raises(SamplerFailure, match="too little memory"):
+        sampler.sample(prompts[:1], Decoding(100, 1, ENDLESS))
+
+
+@pytest.mark.parametrize(("family", "method", "staleness"), [("gpt-oss", "full", 0), ("qwen3", "qlora", 1)])
+def test_a_whole_job_samples_by_continuous_batching(family, method, staleness, tiny_hub, tmp_path, monkeypatch):
+    family_policy(family, tiny_hub)
+    monkeypatch.setattr(phases, "open_sampler", lambda policy, *_: batching(policy.model, policy.context, 2**25))
+    recipe = tiny_recipe(method=method, prompts_per_step=1, learning_rate=0.01, max_staleness=staleness)
+    done = run(tmp_path / "run", request_for(recipe, steps=3, tasks=1))
+    assert (done.status, done.manifest.provenance["sampler"]) == (0, "continuous")
+    gaps = [metric.values.get("logprob_gap") for metric in done.events("metric", "training")]
+    assert max(gap for gap in gaps if gap is not None) < 1e-4
+    assert len(done.attempts("baseline")) == len(done.attempts("evaluation")) > 0

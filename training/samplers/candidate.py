@@ -20,6 +20,7 @@ from runs.protocol.manifest import CandidateRecord
 from training.policy import OWN_CODE_ONLY, Policy
 from training.samplers.base import Completion, Decoding, Sampler, Weights
 from training.samplers.choice import open_sampler
+from training.samplers.continuous import is_batchable
 from training.samplers.generate import GenerateSampler
 from training.samplers.model import is_written_out
 from training.workspace import JobFailure, sha256_of
@@ -109,7 +110,7 @@ class CandidateSampler(Sampler):
 
     def _is_alike(self) -> bool:
         own = AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
-        return is_written_out(own) == is_written_out(self._policy.model.config)
+        return all(takes(own) == takes(self._policy.model.config) for takes in (is_written_out, is_batchable))
 
     def _adapter_config(self) -> PeftConfig:
         config = PeftConfig.from_pretrained(str(self._folder))

@@ -1,7 +1,7 @@
-"""Sampling through transformers' own models and caches: on a GPU without vLLM, and for any architecture on a CPU.
+"""Sampling through transformers' own models and caches, for any architecture that no other sampler takes.
 
-Its `generate` has one seed and one limit for a whole batch, and its continuous batching has no seed for a request
-and no convolutions or linear attention. So the loop around the forward pass is ours.
+Its `generate` has one seed and one limit for a whole batch, and its continuous batching takes no convolutions or
+linear attention. So the loop around the forward pass is ours.
 """
 
 import copy
@@ -28,20 +28,13 @@ _JOINABLE = (
 )
 
 
-class GenerateSampler(Sampler):
-    """A prompt is computed alone and once, and its cache then joins the batch's, padded on the left."""
-
-    name = "generate"
+class CopyingSampler(Sampler):
+    """It has a transformers model of its own, which shares the weights that are not trained."""
 
     def __init__(self, base: PreTrainedModel, context: int) -> None:
         super().__init__(context)
         self._device, self._dtype = base.device, base.dtype
         self._model = _copy_of(base, None, shared=list(base.parameters()))
-        self._running: list[Request] = []
-        # The tokens that each has in the cache.
-        self._lengths: list[int] = []
-        self._cache: Any = None
-        self._budget, self._cache_name = 0, ""
 
     def _load(self, model: Weights, version: int) -> None:
         # The trainer's adapter may be frozen while it is scored, and trained again afterwards.
@@ -50,6 +43,20 @@ class GenerateSampler(Sampler):
         del self._model
         adapted = isinstance(model, PeftModel)
         self._model = _copy_of(model, None if adapted else self._dtype, frozen if adapted else [])
+
+
+class GenerateSampler(CopyingSampler):
+    """A prompt is computed alone and once, and its cache then joins the batch's, padded on the left."""
+
+    name = "generate"
+
+    def __init__(self, base: PreTrainedModel, context: int) -> None:
+        super().__init__(base, context)
+        self._running: list[Request] = []
+        # The tokens that each has in the cache.
+        self._lengths: list[int] = []
+        self._cache: Any = None
+        self._budget, self._cache_name = 0, ""
 
     def _step(self) -> bool:
         self._admit_waiting()
