@@ -28,9 +28,11 @@ class HeldoutCallback(TrainerCallback):
     while it trains, as with `eval_steps`, is validation. The last step's stands in for an evaluation that never comes.
     """
 
-    def __init__(self, *, traces: bool = True, id_column: str | None = None) -> None:
+    def __init__(
+        self, *, traces: bool = True, id_column: str | None = None, environment_column: str | None = None
+    ) -> None:
         self._traces = traces
-        self._id_column = id_column
+        self._id_column, self._environment_column = id_column, environment_column
         self._model: Any = None
         self._args: Any = None
         self._end_tokens: list[int | None] = []
@@ -160,6 +162,8 @@ class HeldoutCallback(TrainerCallback):
         state, prompts = batch["trainer_state"], batch["prompts"]
         ids = batch[self._id_column] if self._id_column else [task_id(prompt) for prompt in prompts]
         traces = [_trace(*pair) if self._traces else {} for pair in zip(prompts, batch["completions"])]
+        for trace, name in zip(traces, batch[self._environment_column] if self._environment_column else ()):
+            trace["environment"] = None if name is None else str(name)
         for trace, completion, tokens in zip(traces, batch["completions"], batch.get("completion_ids", ())):
             # The tokens of several turns include those of the tools' results.
             if isinstance(completion, str) or len(completion) == 1:

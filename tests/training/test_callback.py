@@ -14,7 +14,7 @@ from tests.evidence.builders import comparison, reported_run
 from tests.training.tiny import tiny_policy
 
 TRAINING, VALIDATION, HELD_OUT = (
-    Dataset.from_list([{"prompt": [{"role": "user", "content": f"{n}+1"}]} for n in numbers])
+    Dataset.from_list([{"prompt": [{"role": "user", "content": f"{n}+1"}], "skill": "ab"[n % 2]} for n in numbers])
     for numbers in (range(10, 14), range(20, 22), range(30, 34))
 )
 
@@ -27,12 +27,12 @@ class Script:
     def __init__(self, folder):
         self._folder = folder
 
-    def trainer(self, eval_dataset=HELD_OUT, rewards=even, **settings):
+    def trainer(self, eval_dataset=HELD_OUT, rewards=even, column=None, **settings):
         sizes = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "max_completion_length": 2}
         steps = {"max_steps": 2, "eval_strategy": "steps", "eval_steps": 1, "logging_steps": 1, "save_strategy": "no"}
         quick = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "disable_tqdm": True}
         settings = sizes | steps | quick | {"num_generations": 2, "num_generations_eval": 1} | settings
-        policy, callback = tiny_policy(), HeldoutCallback()
+        policy, callback = tiny_policy(), HeldoutCallback(environment_column=column)
         return GRPOTrainer(
             model=policy.model,
             processing_class=policy.tokenizer,
@@ -134,6 +134,13 @@ def test_the_documented_script_needs_no_eval_steps(script, judged):
     trainer.train()
     trainer.evaluate()
     assert judged() == (2, 1)
+
+
+def test_a_column_names_the_environments_of_a_mix(script, api, owner):
+    trainer = script.trainer(eval_on_start=True, column="skill", max_steps=1)
+    trainer.train()
+    rows = comparison(api(owner), reported_run(owner, script.events))["environments"]
+    assert {row["name"]: row["pairs"] for row in rows} == {"a": 2, "b": 2}
 
 
 def test_several_reward_functions_are_the_parts_of_one_attempt(script):
