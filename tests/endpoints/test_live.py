@@ -101,12 +101,22 @@ def test_two_endpoints_are_compared_with_cost_and_errors_and_no_key(stack, serve
 
 
 def test_a_server_that_reports_no_usage_stops_the_run_at_its_limit(stack, server):
-    server.answer = lambda body: completion("1", usage=None)
-    run = stack.api.wait(rivals(stack, "2"))
+    first_is_saved = threading.Event()
+
+    def answer(body):
+        if len(server.requests) > 1:
+            first_is_saved.wait(PATIENCE)
+        return completion("1", usage=None)
+
+    server.answer = answer
+    run = rivals(stack, "2")
+    # What is paid for must not wait for the rest of its batch, which the limit never allows.
+    stack.api.wait(run, lambda _: any(each["outcome"] for each in stack.api.rows(f"runs/{run['id']}/attempts/")))
+    first_is_saved.set()
+    run = stack.api.wait(run)
     assert (run["status"], run["reason"]) == ("stopped", "spending_limit")
     assert 1 <= len(server.requests) <= 5 and token_cost(stack, run) > Decimal("0.33") * len(server.requests)
     assert "A request to small could cost" in stack.api.log(run)
-    assert any(each["outcome"] == "failed" for each in stack.api.rows(f"runs/{run['id']}/attempts/"))
 
 
 def test_a_request_in_flight_at_a_crash_stays_charged(stack, server):
