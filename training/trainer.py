@@ -3,6 +3,7 @@
 This overrides private methods, so TRL's version is pinned, and a test compares loss and gradients with the stock class.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,8 +35,6 @@ SAME_IN_TRL = (
 )
 # These losses are means over the step's tokens. The others are means over its rollouts.
 TOKEN_MEANS = ("dapo", "bnpo", "cispo", "vespo")
-# The most rollouts whose loss is taken at once for the step's metrics.
-REPORTED_ROLLOUTS = 256
 
 
 def training_arguments(recipe: Recipe, hardware: Hardware, steps: int, seed: int, folder: Path) -> dict[str, Any]:
@@ -250,7 +249,8 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
             return nn.utils.rnn.pad_sequence(values, batch_first=True).to(device)
 
         mask = padded([torch.ones(len(each.own), dtype=torch.long) for each in rollouts])
-        self._logprobs, sampler = padded(list(logprobs.values())), padded([each.sampler for each in rollouts])
+        self._logprobs = padded(list(logprobs.values()))
+        sampler = self._before_top_p(padded([each.sampler for each in rollouts]), self._logprobs.detach())
         is_stale = torch.tensor([[each.is_stale] for each in rollouts], device=device)
         inputs = {
             **dict.fromkeys(("prompt_ids", "prompt_mask"), mask[:, :0]),
@@ -268,6 +268,14 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
         self.beta, self.use_vllm = 0.0, False
         return loss * (mask.sum() / tokens if self.loss_type in TOKEN_MEANS else len(rollouts) / len(self._rollouts))
 
+    def _before_top_p(self, sampler: Tensor, own: Tensor) -> Tensor:
+        """With a temperature, vLLM's probabilities are divided by the nucleus's, which lies between top-p and 1.
+
+        Of the values that they could have had, the nearest to ours is taken, so that equal policies have a ratio of 1.
+        """
+        is_divided = self._corrects and self.temperature != 1
+        return own.clamp(sampler + math.log(self.top_p), sampler) if is_divided else sampler
+
     def _get_per_token_logps_and_entropies(self, *_: object, **__: object) -> tuple[Tensor, Tensor, None]:
         # TRL only logs the entropy. We report the sampler's estimate, which covers the skipped rows too.
         return self._logprobs, torch.full_like(self._logprobs, torch.nan), None
@@ -282,7 +290,8 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
         kept = {ours: metrics[name] for name, ours in names.items() if name in metrics}
         if not self._settings.max_staleness:
             kept.pop("clip_ratio", None)
-        if gaps := [each.own - each.sampler for each in computed if not (each.is_stale and self._has_moved)]:
+        fresh = [each for each in computed if not (each.is_stale and self._has_moved)]
+        if gaps := [each.own - self._before_top_p(each.sampler, each.own) for each in fresh]:
             kept["logprob_gap"] = [torch.cat(gaps).abs().mean().item()]
         self._has_moved |= bool(computed)
         metrics.clear()

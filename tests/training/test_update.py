@@ -1,5 +1,6 @@
 """Our trainer against the stock GRPOTrainer, on the same rollouts."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import get_args
@@ -278,3 +279,19 @@ def test_the_update_computes_each_useful_prefix_once_and_nothing_else(tmp_path, 
     # These rollouts' log-probabilities are made up, as those of a sampler on other weights would seem.
     assert logs[0]["logprob_gap"] > 0.3
     assert "logprob_gap" not in logs[1]
+
+
+@pytest.mark.parametrize("sampler", ["vllm", "stale"])
+def test_vllms_top_p_is_not_taken_for_another_policy(sampler, tmp_path):
+    """It divides each probability by that of the nucleus. Here, that is a fifth, and the weights are the same."""
+    recipe = tiny_recipe(temperature=0.7, top_p=0.2, loss_type="vespo")
+
+    def as_vllm_reports(row):
+        logits = trainer.model(torch.tensor([row.token_ids])).logits[0, len(row.prompt_ids) - 1 : -1].detach()
+        logprobs = (logits / 0.7).log_softmax(-1)[range(len(logits)), row.completion_ids]
+        return [replace(row, logprobs=(logprobs - math.log(0.2)).tolist())]
+
+    trainer = ours(tiny_policy(), recipe, [MIXED], tmp_path, as_vllm_reports, sampler=sampler)
+    actual = trained(trainer)
+    assert_same_training(actual, trained(stock(tiny_policy(), recipe, [MIXED], tmp_path)))
+    assert actual.logs[0]["logprob_gap"] < 1e-4
