@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from environments.episodes import EnvironmentFailure, Judgement, Message, Reply, Task, Tool, Traits, Turn
 from environments.graders.composed import most_seconds
-from environments.graders.spec import GraderSpec
+from environments.graders.spec import GraderSpec, MathPart, PythonPart
 from environments.host import process
 from environments.host.process import Answer, Connection, traits_of
 from environments.host.wire import messages_from, response_from, task_from
@@ -22,6 +22,7 @@ FIRST_BATCH, LARGEST_BATCH = 32, 512
 ENVIRONMENT_GRADER = {"kind": "environment"}
 # A function that fails on a group is given each reply alone, and then the group of those that it could score.
 CALLS_FOR_A_REPLY = 3
+TESTS_AT_ONCE = min(2 * (os.cpu_count() or 1), 8)
 LOST = "The episode was lost when the environment's process ended."
 
 T = TypeVar("T")
@@ -96,6 +97,9 @@ class HostedEnvironment:
         code_seconds = most_seconds(grader_spec)
         traits = replace(traits, timeout_seconds=traits.timeout_seconds + code_seconds)
         traits = replace(traits, executes_replies=traits.executes_replies or code_seconds > 0)
+        if adapter == "task_set" and code_seconds and not _shares_a_process(grader_spec):
+            # Each reply's tests have a sandbox of their own, so a reply that never ends need hold up no other.
+            traits = replace(traits, concurrency=TESTS_AT_ONCE)
         if traits.executes_replies and not process.is_available():
             raise EnvironmentFailure(f"Grading {name} executes code, so it needs a sandbox. {process.NO_SANDBOX}")
         opening = {"adapter": adapter, "name": name, "settings": self.settings, "grader": self.grader}
@@ -255,6 +259,10 @@ class HostedEnvironment:
         self._each(
             "discard", {each: {} for each in episodes if each.judgement and each.ending.outcome is Outcome.ERROR}
         )
+
+
+def _shares_a_process(grader: GraderSpec) -> bool:
+    return any(isinstance(part, PythonPart | MathPart) for part in grader.parts)
 
 
 def _read(answer: Answer, parse: Callable[[Any], T]) -> T | Judgement:

@@ -2,6 +2,7 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,6 +69,16 @@ def test_code_passes_only_by_passing_its_tests(tmp_path):
         ):
             assert judgement.outcome == ("failed" if cause else "passed"), (reply, judgement.reason)
             assert (cause or "passes the task's tests") in judgement.reason, reply
+
+
+def test_code_that_never_ends_holds_up_no_other_reply(tmp_path):
+    [_], part = tasks_of(content := json_lines([MBPP]))
+    with ThreadPoolExecutor() as pool, hosted(tmp_path, content, part | {"timeout_seconds": 60}) as environment:
+        [task] = environment.tasks(0)
+        endless, quick = environment.start([task] * 2)
+        waiting = pool.submit(environment.step, [endless], [Reply("import time\ntime.sleep(900)")])
+        [judgement] = environment.step([quick], [Reply(MBPP["code"])])
+        assert (judgement.outcome, waiting.done(), environment.traits.concurrency > 1) == ("passed", False, True)
 
 
 def test_a_task_in_words_shows_one_test_and_reads_alike_from_a_spreadsheet(tmp_path):
