@@ -25,7 +25,7 @@ from console.web.fields import (
 )
 from console.web.launching import Body, without_blanks
 from environments.graders.spec import MAX_PARTS, AnswerPlace, Part
-from environments.harnesses.definition import HarnessPlan, Limits
+from environments.harnesses.definition import HarnessPlan, SandboxLimits
 from environments.queries import grader_files_of
 from recipes.building.build import trained_runs
 from recipes.building.teachers import offered_folders
@@ -44,7 +44,7 @@ MODELS_BY_PREFIX: dict[str, type[BaseModel]] = {
     "warm_start__": WarmStart,
     "distillation__": Distillation,
     "harnesses__": HarnessPlan,
-    "harnesses__limits__": Limits,
+    "harnesses__limits__": SandboxLimits,
     "runtime__": RecipeRuntime,
     "validation__": ValidationPlan,
     "evaluation__": Evaluation,

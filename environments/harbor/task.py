@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt, TypeAdapter, model_validator
 
 from environments.episodes import Split, Task
-from environments.harnesses.definition import Frozen, Limits, SandboxKind
+from environments.harnesses.definition import Frozen, SandboxKind, SandboxLimits
 from environments.splits import HELD_OUT_PERCENT
 from runs.protocol.fields import inner_path
 from runs.protocol.text import digest_of
@@ -124,7 +124,7 @@ class CheckSettings(Frozen):
     ] = None
     sandbox: SandboxKind = "bubblewrap"
     image: Annotated[str | None, Field(max_length=256, description="With Docker: for tasks that name none.")] = None
-    limits: Limits = Limits()
+    limits: SandboxLimits = SandboxLimits()
     held_out_percent: Annotated[StrictInt, Field(ge=1, le=90)] = HELD_OUT_PERCENT
     evaluation_only: Annotated[StrictBool, Field(description="Hold out every task, and never train on one.")] = False
 

@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 import psutil
 
-from environments.harnesses.definition import Limits
+from environments.harnesses.definition import SandboxLimits
 from environments.harnesses.sandbox import Command, Sandbox, SandboxError, SandboxSpec, over_disk, private_folder
 from heldout.capture.log import MEBIBYTE
 from runs.runtimes import bubblewrap, processes
@@ -109,7 +109,7 @@ class BubblewrapSandbox(Sandbox):
 class _BubblewrapCommand(Command):
     """Bubblewrap sets no limits, so usage is polled."""
 
-    def __init__(self, child: subprocess.Popen[bytes], limits: Limits, files: Path) -> None:
+    def __init__(self, child: subprocess.Popen[bytes], limits: SandboxLimits, files: Path) -> None:
         self._child, self._limits, self._files = child, limits, files
         self._process = psutil.Process(child.pid)
 

@@ -39,7 +39,7 @@ class Frozen(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Limits(Frozen):
+class SandboxLimits(Frozen):
     """The limits of one rollout. There is one set, so that training and evaluation cannot differ."""
 
     turns: Annotated[int, Field(ge=1, le=1000, title="Calls to the model", description="Side calls included.")] = 20
@@ -58,7 +58,7 @@ class HarnessPlan(Frozen):
     evaluation: Annotated[Harnesses, Field(min_length=1)]
     sandbox: SandboxKind = "bubblewrap"
     image: Annotated[str | None, Field(max_length=256, description="With Docker: for tasks that name none.")] = None
-    limits: Limits = Limits()
+    limits: SandboxLimits = SandboxLimits()
     concurrency: Annotated[int, Field(ge=1, le=256, title="Sandboxes at a time")] = 8
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from environments.harnesses.definition import Limits, SandboxKind
+from environments.harnesses.definition import SandboxKind, SandboxLimits
 from heldout.capture.log import MEBIBYTE
 from runs.runtimes.environment import ROLLOUTS_VARIABLE
 from runs.runtimes.job import Mount
@@ -38,7 +38,7 @@ class SandboxError(Exception):
 @dataclass(frozen=True)
 class SandboxSpec:
     kind: SandboxKind = "bubblewrap"
-    limits: Limits = field(default_factory=Limits)
+    limits: SandboxLimits = field(default_factory=SandboxLimits)
     workdir: str = "/app"
     # Docker's. Bubblewrap has the host's programs.
     image: str | None = None
@@ -177,7 +177,7 @@ def over_time(seconds: float) -> str:
     return f"its time limit of {seconds:g} s"
 
 
-def over_disk(limits: Limits) -> str:
+def over_disk(limits: SandboxLimits) -> str:
     return f"its disk limit of {limits.disk_mb} MiB"
 
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from environments.harnesses.backends import open_sandbox
-from environments.harnesses.definition import Limits
+from environments.harnesses.definition import SandboxLimits
 from environments.harnesses.sandbox import SandboxSpec
 from tests.support.docker_engine import IMAGE
 from tests.support.waiting import wait_until
@@ -74,14 +74,14 @@ def test_a_link_left_in_a_sandbox_leads_nowhere_on_the_host(spec, tmp_path):
 
 def test_a_command_is_ended_at_its_time_and_disk_limits(spec):
     sleep, alive = sleeper()
-    with open_sandbox(replace(spec, limits=Limits(disk_mb=2))) as sandbox:
+    with open_sandbox(replace(spec, limits=SandboxLimits(disk_mb=2))) as sandbox:
         assert sandbox.run(f"{sleep} & {sleep}", 0.5).limit == "its time limit of 0.5 s"
         assert not alive()
         assert sandbox.run(f"head -c 3000000 /dev/zero > big; {sleep}", 120).limit == "its disk limit of 2 MiB"
 
 
 def test_a_command_is_held_to_its_memory_and_processes(spec):
-    with open_sandbox(replace(spec, limits=Limits(memory_mb=32, processes=16))) as sandbox:
+    with open_sandbox(replace(spec, limits=SandboxLimits(memory_mb=32, processes=16))) as sandbox:
         hungry = sandbox.run("x=$(head -c 60000000 /dev/zero | tr '\\0' x); sleep 100; echo ${#x}", 90)
         many = sandbox.run("for n in $(seq 30); do sleep 100 & done; wait", 90)
     if spec.kind == "docker":
