@@ -7,6 +7,7 @@ import subprocess
 from collections import defaultdict
 from unittest import mock
 
+import pydantic.json_schema
 import pytest
 import schemathesis
 from django.core.management import call_command
@@ -83,6 +84,21 @@ def test_the_schema_is_valid_and_generated_without_warnings(tmp_path):
     reset_generator_stats()
     call_command("spectacular", "--validate", "--fail-on-warn", "--file", tmp_path / "schema.yaml")
     assert "/api/v1/runs/" in (tmp_path / "schema.yaml").read_text()
+
+
+def test_no_two_models_share_a_name_in_the_schema(tmp_path):
+    """The library keeps the first of them, with no warning."""
+    fields, describe = defaultdict(set), pydantic.json_schema.model_json_schema
+
+    def record(model, **options):
+        schema = describe(model, **options)
+        for name, each in {model.__name__: schema, **schema.get("$defs", {})}.items():
+            fields[name].add(frozenset(each.get("properties", ())))
+        return schema
+
+    with mock.patch.object(pydantic.json_schema, "model_json_schema", record):
+        call_command("spectacular", "--file", tmp_path / "schema.yaml")
+    assert "Limits" in fields and [name for name, shapes in fields.items() if len(shapes) > 1] == []
 
 
 def test_every_operations_success_matches_the_schema(operations, world, send):
