@@ -2,6 +2,7 @@
 
 import json
 import signal
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -67,6 +68,8 @@ def test_an_endpoints_replies_are_bought_once_and_those_that_pass_are_learnt(
         try:
             left.pop()
         except IndexError:
+            # As the supervisor does, before the job hears why.
+            signal.raise_signal(signal.SIGTERM)
             raise LimitReached("Nothing is left.") from None
         bought.append(question)
         return ChatReply(text="8" if question[1] in "12" else "7", cost=Decimal("0.01"), prompt_tokens=1)
@@ -76,7 +79,7 @@ def test_an_endpoints_replies_are_bought_once_and_those_that_pass_are_learnt(
         client, recipe=team_recipe(member, warm_start=WARM | {"teacher": "endpoint:big"}).id, settings=SMALL
     )
     assert [each.name for each in first.specification.endpoints] == ["big"]
-    assert (work(first, tmp_path).reason, len(bought)) == ("Nothing is left.", 9)
+    assert (work(first, tmp_path).status, len(bought)) == ("stopped", 9)
     left += range(100)
     done = work(resumed(client, first), tmp_path)
     found, job = comparison(client, done), done.evidence.manifest
@@ -143,7 +146,8 @@ def test_a_local_teacher_warms_and_is_distilled_and_a_stop_changes_nothing(membe
 
 
 @pytest.mark.parametrize(("method", "teacher"), [("lora", "terse"), ("full", "terse"), ("lora", "renamed")])
-def test_a_qualification_tries_the_distillation(folders, tmp_path, method, teacher):
+def test_a_qualification_tries_the_distillation(folders, tmp_path, monkeypatch, method, teacher):
+    monkeypatch.setattr("training.phases.claim_hardware", lambda: replace(CPU, dtype=torch.bfloat16))
     (tmp_path / "distillation_teacher").symlink_to(folders[teacher])
     recipe = tiny_recipe(prompts_per_step=1, method=method)
     recipe = recipe.model_copy(update={"distillation": Distillation(teacher=f"folder:{teacher}")})
