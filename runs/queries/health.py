@@ -44,9 +44,11 @@ class Health:
 
 
 def health_series(run: Run) -> dict[str, MetricSeries]:
-    named = run.metric_series.filter(name__in=[*READINGS, *READINGS.values()], phase__in=["", Phase.TRAINING])
+    # TRL's names have a prefix in TensorBoard's files.
+    names = {name: (name, alias, f"train/{alias}") for name, alias in READINGS.items()}
+    named = run.metric_series.filter(name__in=set().union(*names.values()), phase__in=["", Phase.TRAINING])
     series = {each.name: each for each in named.order_by("phase")}
-    return {name: found for name, alias in READINGS.items() if (found := series.get(name) or series.get(alias))}
+    return {name: found for name in names if (found := next(filter(None, map(series.get, names[name])), None))}
 
 
 def health_of(run: Run, series: dict[str, MetricSeries] | None = None) -> Health:
@@ -70,7 +72,7 @@ def _recent_values(series: dict[str, MetricSeries]) -> dict[str, list[float]]:
 
 
 def _nothing_to_learn(run: Run, recent: dict[str, list[float]], steps: list[StepTally]) -> HealthWarning | None:
-    if run.algorithm_label.endswith("Distillation"):
+    if (run.algorithm_label or "").endswith("Distillation"):
         return None
     shares = recent.get("no_contrast_share", [])
     passed, failed = sum(step.passed for step in steps), sum(step.failed for step in steps)

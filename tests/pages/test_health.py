@@ -37,7 +37,7 @@ def test_many_steps_without_contrast_get_a_warning_with_advice(page_after, value
     assert advice in page
 
 
-@pytest.mark.parametrize("name", ["truncation_rate", "completions/clipped_ratio"])
+@pytest.mark.parametrize("name", ["truncation_rate", "completions/clipped_ratio", "train/completions/clipped_ratio"])
 def test_the_advice_is_about_the_limit_when_replies_are_cut_off(page_after, name):
     page = page_after(range(6), ["failed"] * 2, no_contrast_share=1, **{name: 0.9})
     assert "90% of replies were cut off: allow longer ones" in page
