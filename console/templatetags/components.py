@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from django import template
 from django.forms import BoundField, Form
@@ -81,6 +82,12 @@ def badge(label: str, tone: str = "neutral", icon_name: str = "") -> str:
 @lru_cache
 def state(name: str) -> str:
     return badge(words(name), *_STATE_BADGES.get(name, ("neutral", "")))
+
+
+@register.filter
+@lru_cache
+def tag_link(tag: str) -> str:
+    return format_html('<a class="tag" href="{}?tag={}">{}</a>', reverse("runs"), quote(tag, safe=""), tag)
 
 
 @register.simple_tag

@@ -11,8 +11,9 @@ from uuid import UUID
 
 from django.contrib import messages
 from django.db import transaction
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Q, QuerySet, Value
 from django.db.models.fields.json import KT
+from django.db.models.functions import StrIndex
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
@@ -49,7 +50,7 @@ _VERDICT_WORDS = {name: words(name) for name in VERDICTS} | {"unavailable": "No 
 # The filters that have counts.
 _FACETS = ("status", "kind", "verdict", "archived", "tag")
 _FLAG_WORDS = {"silent": "silent", "not_finite": "NaN", "near_limit": "near limit", "idle_gpu": "idle GPU"}
-_PHASES = [phase.value for phase in Phase]
+_LATEST_FIRST = StrIndex(Value(" ".join(Phase)), "phase").desc()
 # Decoding JSON is much of the time that a page of rows takes.
 _UNLISTED = (
     *("spec", "request", "plan", "estimate", "gpu_ids", "delivered"),
@@ -143,7 +144,7 @@ def _rows(shown: list[Run], columns: Sequence[str] = ()) -> list[RunRow]:
     managed = Run.objects.filter(pk__in=[run.pk for run in shown if run.kind == RunKind.MANAGED])
     hashes = dict(managed.values_list("pk", KT("spec__job__recipe__environment__settings__sha256")))
     tallies = PhaseTally.objects.filter(run__in=[run.pk for run in shown])
-    latest = {each.run_id: each for each in sorted(tallies, key=lambda each: _PHASES.index(each.phase))}
+    latest = {each.run_id: each for each in tallies.order_by("run_id", _LATEST_FIRST).distinct("run_id")}
     return [
         RunRow(run, [_config_text(run, key) for key in columns], hashes.get(run.pk), latest.get(run.pk))
         for run in shown
