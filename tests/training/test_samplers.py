@@ -21,7 +21,7 @@ from training import phases
 from training.chat import Chat
 from training.policy import load_policy
 from training.samplers import cache, choice, continuous, draw, generate, tree
-from training.samplers.base import Decoding, PromptTooLong, Request
+from training.samplers.base import Decoding, PromptTooLong, Request, StopText
 from training.samplers.choice import open_sampler
 from training.samplers.continuous import ContinuousSampler, is_batchable
 from training.samplers.generate import GenerateSampler
@@ -375,3 +375,16 @@ def test_a_whole_job_samples_by_continuous_batching(family, method, staleness, t
     gaps = [metric.values.get("logprob_gap") for metric in done.events("metric", "training")]
     assert max(gap for gap in gaps if gap is not None) < 1e-4
     assert len(done.attempts("baseline")) == len(done.attempts("evaluation")) > 0
+
+
+@EACH
+def test_a_reply_ends_with_its_stop_text(kind):
+    sampler, decoding = kind(tiny_policy().model, CONTEXT), Decoding(9, 1.5, ENDLESS)
+    [whole] = sampler.sample([[5, 6]], decoding)
+
+    def decode(tokens):
+        return "".join(map(chr, tokens))
+
+    text = decode(whole.token_ids[3:5])
+    [cut] = sampler.sample([[5, 6]], replace(decoding, stop_text=StopText(text, decode)))
+    assert (cut.token_ids, cut.finish_reason) == (whole.token_ids[: decode(whole.token_ids).index(text) + 2], "stop")
