@@ -57,6 +57,8 @@ TRAINER_STATE_FIELDS = (
 )
 # The key under which a checkpoint's TrainerState keeps what the loop needs to go on.
 SAVED_STATE = "heldout"
+# An environment or a judge that stays down would otherwise spend the whole limit, and teach nothing.
+MAX_STEPS_OF_ERRORS = 5
 TRAINER_METRICS = ("loss", "grad_norm", "learning_rate", "kl", "logprob_gap", "clip_ratio", "aux_loss")
 
 
@@ -136,6 +138,7 @@ class Steps(Checkpointing):
         turns = {name: cycle(session.harnesses(name, "training")) for name in session.recipes}
         self._harness_order = [next(turns[task.environment]) for task in session.tasks.training]
         self._health: dict[str, float] = {}
+        self._errors_in_a_row: list[str] = []
         self.reporter = session.reporter(Phase.TRAINING)
         # The metrics of each step that this run has taken.
         self.history: list[dict[str, float]] = []
@@ -152,6 +155,9 @@ class Steps(Checkpointing):
 
     def collect(self, model: Weights, step: int) -> list[Rollout]:
         session, settings = self._session, self._session.recipe.trainer
+        if len(self._errors_in_a_row) >= MAX_STEPS_OF_ERRORS:
+            cause = self._errors_in_a_row[-1]
+            raise SamplerFailure(f"Every attempt of the last {MAX_STEPS_OF_ERRORS} steps was an error. {cause}")
         self._began, self._sampler_idle = time.monotonic(), session.workers.sampler_idle_seconds()
         self.reporter.started(self._tasks(step), self._harnesses(step), settings.samples_per_prompt, step)
         session.sampler.load_weights(model, step - 1)
@@ -167,6 +173,8 @@ class Steps(Checkpointing):
             coin = random.Random(f"{session.settings.seed}:{step}")
             rollouts = _with_rewards(rollouts, (coin.getrandbits(1) for _ in rollouts))
         self.reporter.completed(rollouts, step)
+        is_graded = any(rollout.judgement.outcome is not Outcome.ERROR for rollout in rollouts)
+        self._errors_in_a_row = [] if is_graded else [*self._errors_in_a_row, rollouts[0].judgement.reason]
         self._health = health_of(rollouts, step)
         self._tokens += sum(len(row.token_ids) for rollout in rollouts for row in rollout.rows)
         if not session.request.qualification:

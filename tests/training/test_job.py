@@ -14,6 +14,7 @@ from tests.training.jobs import request_for, run
 from tests.training.tiny import CPU, END, OTHER_END, tiny_policy, tiny_recipe, tiny_tokenizer
 from training import phases
 from training.chat import Chat
+from training.checkpoints import last_whole_checkpoint
 from training.hardware import claim_hardware
 from training.workspace import JobFailure
 
@@ -103,6 +104,14 @@ def test_a_job_trains_on_the_very_tokens_of_multi_turn_episodes(tmp_path):
     assert not {each.grading.task for each in done.attempts("training")} & {
         each.grading.task for each in done.attempts("evaluation")
     }
+
+
+@pytest.mark.usefixtures("guessing")
+def test_an_environment_that_stays_broken_ends_training_with_a_checkpoint(tmp_path):
+    done = run(tmp_path / "run", request_for(guessing_recipe(fault="raises"), steps=9, tasks=2))
+    assert (done.status, max(event.step for event in done.attempts("training"))) == (1, 5)
+    assert "last 5 steps was an error" in (done.folder / "failure").read_text()
+    assert last_whole_checkpoint(done.outputs).step == 5
 
 
 @pytest.mark.usefixtures("guessing")
