@@ -259,3 +259,10 @@ def test_sigterm_to_every_process_leaves_a_checkpoint_and_nothing_running(sample
     assert not sampler.server.socket.parent.exists()
     with pytest.raises(ProcessLookupError):
         os.kill(sampler.server.process.pid, 0)
+
+
+def test_at_a_temperature_of_1_its_log_probabilities_come_before_top_p(tmp_path):
+    policy = family_policy("llama3", tmp_path / "model", hidden_size=128, head_dim=32, max_position_embeddings=256)
+    with served(policy, tmp_path, top_p=0.5) as sampler:
+        [reply] = sampler.sample([[5, 6, 7]], Decoding(8, 1, ENDLESS, top_p=0.5))
+    assert gap(policy.model, [5, 6, 7], reply, 1) < ROUNDING
