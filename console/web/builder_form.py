@@ -165,6 +165,8 @@ class PartForm(forms.Form):
         super().__init__(*args, **kwargs)
         for model in PART_MODELS.values():
             for name, field in _fields_of(model).items():
+                if type(default := model.model_fields[name].default) in (int, float):
+                    field.widget.attrs["placeholder"] = f"{default:g}"
                 # A field that kinds share goes after those of their own.
                 self.fields[name] = self.fields.pop(name, field)
         self.order_fields(sorted(self.fields, key=lambda name: isinstance(self.fields[name], forms.BooleanField)))

@@ -1,5 +1,7 @@
 """Recipes with several environments, guards, validation and sampled scoring: from a file, the form and a launch."""
 
+import re
+
 import pytest
 
 from recipes.queries.recipes import recipe_of
@@ -119,3 +121,10 @@ def test_the_builder_adds_a_guard_and_keeps_a_copied_mix_whole(web, member, clie
         ("sums", 2),
         ("spelling", None),
     ]
+
+
+def test_an_empty_number_of_a_check_shows_its_default(client, web, member):
+    from_file(client)
+    assert re.search(
+        r'name="parts-1-timeout_seconds"[^>]*placeholder="10"', web(member).get("/recipes/new/?from=mix").text
+    )
