@@ -28,7 +28,7 @@ from training.policy import Policy
 from training.reporter import Event
 from training.session import Session
 from training.weights import load_whole, save_weights
-from training.workspace import SCRATCH, SamplerFailure, Stopped, publish, sha256_of, write_output
+from training.workspace import SCRATCH, JobFailure, SamplerFailure, Stopped, publish, sha256_of, write_output
 
 logger = logging.getLogger(__name__)
 
@@ -247,6 +247,9 @@ class Checkpointing(TrainerCallback):
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **parts: Any) -> None:
         session, step = self._session, state.global_step
+        if not all(weights.isfinite().all() for weights in parts["model"].parameters() if weights.requires_grad):
+            # Saving them would prune a sound checkpoint, and a resume would start from them.
+            raise JobFailure(f"Training diverged: by step {step} the weights are not finite. Lower the learning rate.")
         self._saved_step = step
         written = Path(args.output_dir) / f"checkpoint-{step}"
         session.manifest.stages = stages = self._stages(step)

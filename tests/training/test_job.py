@@ -106,6 +106,16 @@ def test_a_job_trains_on_the_very_tokens_of_multi_turn_episodes(tmp_path):
     }
 
 
+def test_weights_that_have_diverged_never_replace_a_sound_checkpoint(tmp_path, monkeypatch):
+    def diverge(self, args, state, control, model, **_):
+        if state.global_step == 2:
+            next(each for each in model.parameters() if each.requires_grad).data.fill_(torch.nan)
+
+    monkeypatch.setattr("training.loop.Steps.on_optimizer_step", diverge)
+    done = run(tmp_path / "run", request_for(tasks=2))
+    assert (done.status, last_whole_checkpoint(done.outputs).step) == (1, 2)
+
+
 @pytest.mark.usefixtures("guessing")
 def test_an_environment_that_stays_broken_ends_training_with_a_checkpoint(tmp_path):
     done = run(tmp_path / "run", request_for(guessing_recipe(fault="raises"), steps=9, tasks=2))
