@@ -19,7 +19,7 @@ from environments.host.wire import messages_from, response_from, task_from
 from runs.protocol.vocabulary import Outcome
 
 FIRST_BATCH, LARGEST_BATCH = 32, 512
-ENVIRONMENT_GRADER = {"kind": "environment"}
+ENVIRONMENT_GRADER: dict[str, Any] = {"kind": "environment"}
 # A function that fails on a group is given each reply alone, and then the group of those that it could score.
 CALLS_FOR_A_REPLY = 3
 TESTS_AT_ONCE = min(2 * (os.cpu_count() or 1), 8)
