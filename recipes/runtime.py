@@ -39,10 +39,12 @@ ROOT = Path(__file__).parent.parent
 # The files that can change a job's tasks, tokens or grades. A test holds this list to the job's imports.
 JOB_SOURCES = (
     "training/**/*.py",
+    "recipes/chat_format.py",
     "recipes/compile.py",
     "recipes/definition.py",
     "recipes/memory.py",
     "recipes/runtime.py",
+    "recipes/side_by_side.py",
     "environments/adapters/**/*.py",
     "environments/adapters/**/*.json",
     "environments/check/*.py",
@@ -55,6 +57,9 @@ JOB_SOURCES = (
     "environments/host/*.py",
     "environments/task_sets/stored.py",
     "environments/splits.py",
+    "runs/evidence/record.py",
+    "runs/evidence/selection.py",
+    "runs/evidence/sides.py",
     "runs/evidence/task_text.py",
     "runs/protocol/*.py",
     "runs/runtimes/*.py",

@@ -88,6 +88,9 @@ def _obstacle(recipe: Recipe, workers: list[Worker]) -> str | None:
         return "No worker is online. Start one with `heldout worker`."
     if not any(TRAINING_LABEL in worker.labels for worker in workers):
         return "No online worker has the training libraries. Install the `train` extra on one."
+    # Before anything that could be installed, since that would not help.
+    if recipe.runtime.device == "cuda" and not any(worker.labels.get("device") == "cuda" for worker in workers):
+        return _missing_gpus(recipe, workers)
     if recipe.model.folder and not any(recipe.model.folder in worker.folders for worker in workers):
         return f"No online worker offers the folder {recipe.model.folder!r}, which holds its model."
     if not any(set(recipe.folders.values()) <= set(worker.folders) for worker in workers):

@@ -82,7 +82,8 @@ def test_here_reads_its_own_files_live_and_not_a_neighbours(shell, stack, nvml):
     shell.write("writer.py", WRITER)
     with tensorboardX.SummaryWriter(shell.folder / "earlier") as writer:
         writer.add_scalar("earlier", 1, 1)
-    neighbour = subprocess.Popen([sys.executable, "writer.py", "theirs"], cwd=shell.folder)
+    # It keeps its files open to the end, which is how they are known to be another's.
+    neighbour = subprocess.Popen([sys.executable, "-c", WRITER.replace('"go"', '"never"'), "theirs"], cwd=shell.folder)
     shell.started.append(neighbour)
     command = ["run", "--here", "--", "sh", "-c", f"touch start; exec {sys.executable} writer.py ours"]
     process = shell.start(*command, env=nvml | {"CUDA_VISIBLE_DEVICES": "1"})

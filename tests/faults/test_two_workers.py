@@ -47,7 +47,7 @@ def test_two_workers_that_are_woken_again_and_again_start_each_run_once_and_shar
 
     contested.under_way().finish()
     pair.under_way()
-    assert api.log(pair.run).startswith("0,1 /")
+    assert wait_until(lambda: api.log(pair.run)).startswith("0,1 /")
     assert api.run(single.run)["waiting_for"] == "Waiting for a free GPU."
     pair.finish()
     single.under_way().finish()

@@ -130,7 +130,7 @@ def test_a_long_series_is_thinned_without_losing_a_spike_and_is_whole_on_request
     send(run, *({"kind": "metric", "step": n, "values": {"loss": 99 if n == 1234 else n % 2}} for n in range(3000)))
     (series,) = read("metrics/?name=loss")["results"]
     assert len(series["points"]) <= 1000
-    assert {"seq": 1235, "step": 1234, "value": 99} in series["points"]
+    assert (1235, 1234, 99) in [(each["seq"], each["step"], each["value"]) for each in series["points"]]
     page = read(f"metrics/{series['id']}/points/?limit=1000")
     assert [point["step"] for point in page["results"]] == list(range(1000))
 
