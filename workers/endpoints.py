@@ -143,12 +143,12 @@ class MeteredChat:
         sent, name, began = server.parameters(request), server.spec.name, time.monotonic()
         # None while it is not known what the server will bill.
         used: tuple[int, int] | None = None
+        is_answered = False
         try:
             messages: Any = request.messages
             create = server.client.chat.completions.with_raw_response.create
             content = create(model=server.spec.model, messages=messages, **sent).content
-            with self._settled:
-                server.excess = server.excess or (0, 0)
+            is_answered = True
             body = json.loads(server.masker.text(content))
             used = _usage(body)
             facts = {"seconds": time.monotonic() - began, "own_temperature": "temperature" not in sent}
@@ -163,7 +163,11 @@ class MeteredChat:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise ChatFailed(f"The endpoint {name} sent something that is not a chat completion.") from None
         finally:
-            costs.append(self._settle(server, charge, reserved, bound, used))
+            # Under one lock, or a request could be reserved between the first answer and what that has shown.
+            with self._settled:
+                if is_answered:
+                    server.excess = server.excess or (0, 0)
+                costs.append(self._settle(server, charge, reserved, bound, used))
 
     def _reserve(self, server: _Server, request: ChatRequest) -> tuple[tuple[int, int], Decimal, Charge]:
         name = server.spec.name
