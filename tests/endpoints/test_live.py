@@ -6,8 +6,10 @@ import re
 import signal
 import threading
 import zipfile
+from contextlib import suppress
 from decimal import Decimal
 
+import psutil
 import pytest
 import torch
 
@@ -129,8 +131,11 @@ def test_a_request_in_flight_at_a_crash_stays_charged(stack, server):
     server.answer = hang
     run = rivals(stack, "5")
     assert asked.wait(PATIENCE)
-    [supervisor] = [each for each in stack.processes() if "workers.supervisor" in each.cmdline()]
-    supervisor.send_signal(signal.SIGKILL)
+    # An earlier run's supervisor may still be ending.
+    for process in stack.processes():
+        with suppress(psutil.Error):
+            if "workers.supervisor" in (words := process.cmdline()) and words[-1].endswith(run["id"]):
+                process.send_signal(signal.SIGKILL)
     run = stack.api.wait(run, lambda now: now["concluded_at"])
     over.set()
     assert (run["status"], len(server.requests)) == ("lost", 1) and token_cost(stack, run) > Decimal("0.33")
