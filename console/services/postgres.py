@@ -21,7 +21,7 @@ import psutil
 import psycopg
 
 from console.services.folder import POSTGRES_PORT, POSTGRES_ROLE, DataFolder, ServiceError, embedded_database_url
-from console.services.service import Service, kill_group
+from console.services.service import Service
 
 OLDEST_MAJOR = 14  # Django 5.2's
 _SYSTEM_FOLDERS = (
@@ -72,11 +72,7 @@ class Postgres(Service):
         with self._accessible(unfinished) as ((data,), options):
             access = ["-U", POSTGRES_ROLE, "--auth=trust"]
             initdb = self.spawn([self._binaries / "initdb", "-D", data, *access, *_LOCALE], **options)
-            try:
-                initdb.wait()
-            finally:
-                kill_group(initdb.pid)
-            if initdb.returncode:
+            if initdb.wait():
                 raise self.failure("could not create its database")
         unfinished.rename(self.cluster)
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,8 +55,10 @@ class ServiceManager:
         shutil.rmtree(self.folder.scratch, ignore_errors=True)
 
     def start(self, service: Service, pause: float = 0.0) -> None:
-        self.children[service.name] = Child(service, service.start(), pause=pause)
-        self._record()
+        # Interrupted, this would leave a process that nothing knows of: the service's, or one of `initdb`'s.
+        with _interrupts_postponed():
+            self.children[service.name] = Child(service, service.start(), pause=pause)
+            self._record()
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + READY_SECONDS
@@ -128,6 +131,24 @@ class Interrupts:
             self.hold()
             raise KeyboardInterrupt
         self.repeated |= time.monotonic() - self.first_at > REPEAT_SECONDS
+
+
+@contextlib.contextmanager
+def _interrupts_postponed() -> Iterator[None]:
+    """By handlers, since a child would inherit a signal mask."""
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if callable(signal.getsignal(number))
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def process_record(pid: int) -> dict[str, Any]:
