@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from django.conf import settings
 
@@ -38,7 +40,15 @@ def pytest_collection():
         return (yield)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # A parametrised test leaves its first cases in `make test`, so that what it checks is still checked there.
+    cases = Counter()
+    for item in items:
+        if mark := item.get_closest_marker("slow"):
+            cases[item.function] += 1
+            if cases[item.function] <= mark.kwargs.get("but_first", 0):
+                item.own_markers.remove(mark)
     items.sort(key=lambda item: [*map(item.nodeid.startswith, LONGEST), True].index(True))
 
 

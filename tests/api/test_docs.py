@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from runs.models import Run
@@ -5,6 +6,7 @@ from teams.actions.credentials import create_token
 from tests.support.browser import assert_accessible, screenshot
 
 
+@pytest.mark.slow
 def test_the_browsable_docs_launch_their_own_example_under_the_content_policy(browse, member):
     page = browse(None, "/api/v1/docs/", dark=True)
     # Axe takes long over a hundred routes, and they all look alike.

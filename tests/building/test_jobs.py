@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 from django.core.files.storage import default_storage
 
 from heldout.files import matches
@@ -93,6 +94,7 @@ def test_only_a_sweeps_winner_meets_the_held_out_tasks_and_its_adapter_can_be_co
     )
 
 
+@pytest.mark.slow
 def test_a_recipe_whose_replies_are_cut_off_does_not_qualify_and_the_limit_that_it_names_does(client, tmp_path):
     model = save_tiny_model(tmp_path / "tiny")
 

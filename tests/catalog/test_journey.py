@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from recipes.models import Draft
@@ -9,6 +10,7 @@ from tests.support.browser import assert_accessible
 from tests.support.runs import make_worker
 
 
+@pytest.mark.slow
 def test_find_save_draft_review_and_open_a_custom_workload(browse, member, tmp_path):
     make_worker()
     page = browse(member, "/catalog/")

@@ -193,6 +193,7 @@ def test_a_saved_view_is_not_overwritten_by_chance_and_outlives_its_runs(web, ap
     assert "1 of the runs in this address is deleted" in text_of(web(owner).get(link, follow=True))
 
 
+@pytest.mark.slow
 def test_ten_runs_are_picked_across_searches_grouped_zoomed_and_saved(browse, owner):
     make_available(owner)
     chance = random.Random(0)

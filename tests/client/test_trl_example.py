@@ -2,6 +2,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.commands import ROOT
 
 OWN_LOGGERS = {
@@ -15,6 +17,7 @@ OWN_LOGGERS = {
 }
 
 
+@pytest.mark.slow
 def test_a_stock_trl_script_ends_in_a_comparison_and_keeps_its_own_loggers(shell, stack):
     for script in (ROOT / "examples/train_grpo.py", Path(__file__).with_name("tiny_trl.py")):
         shutil.copy(script, shell.folder)

@@ -79,6 +79,7 @@ def test_there_is_something_to_learn_only_where_a_groups_rewards_differ(groups, 
     assert words in finding.detail
 
 
+@pytest.mark.slow
 def test_the_command_gives_its_verdict_in_words_json_and_its_exit_status(tmp_path):
     def check(*words):
         return run_command(HELDOUT, "environments", "check", "reasoning_gym", *words, env=shell_environment(tmp_path))

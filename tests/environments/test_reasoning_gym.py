@@ -94,6 +94,7 @@ def test_a_family_that_repeats_itself_leaks_nothing_into_training():
     assert not set(held_out) & set(training_tasks(gym, 0, 200))
 
 
+@pytest.mark.slow
 def test_every_family_opens_with_its_listed_settings_and_only_the_declared_ones_execute_a_reply(monkeypatch):
     monkeypatch.setenv("EXECUTED", "")
     for name, family in families().items():

@@ -48,6 +48,7 @@ def test_from_a_comparison_to_its_report_its_control_and_an_import(browse, owner
     expect(page.get_by_role("heading", level=1)).to_contain_text("Reproduction of")
 
 
+@pytest.mark.slow
 def test_on_a_phone(browse, owner):
     run, other, *_ = [job.deliver() for job in launch_with_controls(owner)]
     paths = {

@@ -78,6 +78,7 @@ def chat(page, api):
     screenshot(page, "chat-phone")
 
 
+@pytest.mark.slow
 def test_upload_build_qualify_launch_compare_and_chat(start_stack, browse_stack, tmp_path):
     stack = start_stack(*HALF_THE_CORES, env={"HELDOUT_INPUT_FOLDERS": f"tiny={save_tiny_model(tmp_path / 'tiny')}"})
     page = browse_stack(stack)

@@ -214,6 +214,7 @@ def test_a_restore_leaves_an_existing_console_alone(heldout, taken, tmp_path, mo
     assert "not the backup's key" in heldout("restore", taken)[1]
 
 
+@pytest.mark.slow
 def test_a_restore_keeps_files_that_are_there_and_takes_only_an_earlier_schema(taken, empty_database, new_stack):
     stack = new_stack(fresh=True, env={"DATABASE_URL": empty_database})
     shutil.copytree(taken / "files", stack.folder / "storage")

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pytest
 from django.utils import timezone
 
 from recipes.regrade import regrader
@@ -40,6 +41,7 @@ def test_a_stopped_console_is_told_from_a_mistyped_folder_and_neither_is_started
     assert stack.processes() == []
 
 
+@pytest.mark.slow
 def test_each_fault_is_found_and_hides_no_other(heldout, owner, settings, temporary_storage):
     run = managed_run(owner, tasks=20)
     Secret.objects.create(team=owner.team, name="KEY", ciphertext=encrypt("a value"))

@@ -149,6 +149,7 @@ def test_reward_parts_are_tallied_once_and_travel_in_a_bundle(api, web, owner):
 
 
 @pytest.mark.parametrize("look", ["light", "dark", "phone"])
+@pytest.mark.slow(but_first=1)
 def test_a_hunt_from_finding_to_transcript(browse, owner, look):
     run = external_run(owner, name="judge-v2")
     events = training(1, "noisy judge", "phrase", tasks=24)

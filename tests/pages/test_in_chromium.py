@@ -120,6 +120,7 @@ def test_picks_outlast_searches_and_filters_until_one_leaves_the_list(browse, ow
 
 
 @pytest.mark.parametrize("look", [{"width": 1440, "dark": False}, {"width": 390, "dark": True}], ids=["wide", "phone"])
+@pytest.mark.slow(but_first=1)
 def test_pages_are_accessible_and_fit_the_screen(browse, owner, run, look):
     report_steps(run, range(6), ["failed", "error"], no_contrast_share=1)
     ingest(run.id, [completion("baseline", "a" * 200, input="b" * 2000, grading={"answer": "4"}), b"{"])

@@ -35,6 +35,7 @@ def turns(client, run, **query):
 
 
 @pytest.mark.parametrize("method", ["lora", "qlora", "full"])
+@pytest.mark.slow(but_first=1)
 def test_each_side_replies_as_it_did_when_scored_and_the_job_ends_when_idle(
     method, transactional_db, member, client, tiny_hub, tmp_path, monkeypatch
 ):

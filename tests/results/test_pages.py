@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from runs.models import Run
@@ -20,6 +21,7 @@ def launched_by(page, button):
     return Run.objects.get(pk=page.url.split("/")[-2])
 
 
+@pytest.mark.slow
 def test_from_a_runs_page_to_merged_weights_and_to_the_evaluation_of_a_checkpoint(browse, owner):
     job = ScriptedJob(managed_launch(owner))
     job.outputs["adapter/adapter_config.json"] = ADAPTER["adapter_config.json"]

@@ -42,6 +42,7 @@ def push(shell, hub, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["lora", "full"])
+@pytest.mark.slow(but_first=1)
 def test_what_arrives_is_private_verifies_and_answers_by_its_cards_code(
     method, push, hub, member, client, verify, tiny_hub, tmp_path, monkeypatch, capsys
 ):

@@ -68,6 +68,7 @@ def test_the_pulled_adapter_and_the_merged_weights_are_the_model_that_was_scored
 
 
 @pytest.mark.parametrize("method", ["qlora", "full"])
+@pytest.mark.slow
 def test_the_other_methods_end_verified_and_what_is_pulled_is_what_was_scored(
     method, shell, member, client, web, tiny_hub, tmp_path, monkeypatch, capsys
 ):

@@ -86,6 +86,7 @@ def test_a_run_that_peaks_stops_early_and_ships_its_peak(member, client, web, tm
         assert f"states reason as None, but the rows give {cause}" in verify(forged(bundle, change)).text
 
 
+@pytest.mark.slow
 def test_whole_weights_are_kept_too_and_the_last_can_be_asked_for(member, client, tmp_path, stops):
     best = work(peaking(member, client, 3, "full"), tmp_path)
     assert comparison(client, best)["evaluation_score"] == 1 and best.outputs.filter(path="model/model.safetensors")

@@ -180,6 +180,7 @@ def test_a_warm_start_keeps_its_whole_steps_when_another_process_dies(guessing, 
     assert second.warm_start.adapter == unbroken.manifest.warm_start.adapter
 
 
+@pytest.mark.slow
 def test_grpo_starts_again_when_the_warm_start_that_it_continued_is_damaged(guessing, tmp_path):
     recipe = guessing_recipe().model_copy(update={"warm_start": WarmStart(examples=8)})
     first = run(tmp_path / "first", request := request_for(recipe, steps=1, tasks=2))

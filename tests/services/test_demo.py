@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_model_that_cannot_be_downloaded_ends_the_demo_with_the_reason(new_stack, tmp_path):
     stack = new_stack(env={"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"})
     demo = stack.heldout("demo", "--port", 0, "--exit")

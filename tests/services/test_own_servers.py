@@ -8,6 +8,7 @@ from console.services.servers import check_broker
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_database_url_and_redis_url_replace_the_embedded_servers(database_url, redis_url, new_stack):
     stack = new_stack("--no-worker", fresh=True, env={"DATABASE_URL": database_url, "REDIS_URL": redis_url}).start()
     assert [stack.pid(part) for part in ("postgres", "redis", "worker")] == [None, None, None]

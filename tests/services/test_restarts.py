@@ -3,6 +3,7 @@
 import signal
 
 import psutil
+import pytest
 
 from console.services.folder import try_lock
 from console.services.postgres import bundled_binaries
@@ -71,6 +72,7 @@ def test_a_killed_up_is_taken_over_with_its_job_and_a_second_ctrl_c_does_not_wai
     assert_gone(processes, stack)
 
 
+@pytest.mark.slow
 def test_a_backup_begun_during_a_restart_waits_for_it(start_stack, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(PAUSES_IN_A_RESTART)
     stack = start_stack("--no-worker", env={"PYTHONPATH": str(tmp_path)})

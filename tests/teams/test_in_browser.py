@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 from runs.actions.webhooks.delivery import deliver_webhooks
@@ -74,6 +75,7 @@ def test_invite_a_viewer(browse, open_page, owner):
     look(guest, "no-team")
 
 
+@pytest.mark.slow
 def test_every_page_is_accessible_and_fits_a_phone(browse, owner, member, viewer, receiver):
     make_worker()
     invite(owner, Role.VIEWER, "For the reviewer")

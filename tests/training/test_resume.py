@@ -80,6 +80,7 @@ def test_a_run_stopped_twice_ends_with_the_very_adapter_of_an_unbroken_one(unbro
     ("damaged", "resumes_after"),
     [([], 6), (["step-6/optimizer.pt"], 4), (["step-6.json"], 4), (["step-6.json", "step-4/rng_state.pth"], 0)],
 )
+@pytest.mark.slow(but_first=2)
 def test_a_lost_run_resumes_from_its_newest_whole_checkpoint(damaged, resumes_after, unbroken, tmp_path):
     outputs = lost_in(7, tmp_path / "lost")
     assert sorted(path.name for path in outputs.glob("checkpoints/*/")) == ["step-4", "step-6"]

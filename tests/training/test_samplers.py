@@ -102,6 +102,7 @@ def computed(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_the_real_models_greedy_replies_equal_those_of_generate(real_model_folder, tmp_path):
     recipe, policy = find_recipe("arithmetic-135m"), load_policy(real_model_folder, CPU)
     with environment_of(recipe) as environment:

@@ -96,6 +96,7 @@ def assert_same(shared, alone):
         ("gemma3", {"kl_coefficient": 0.1}),
     ],
 )
+@pytest.mark.slow(but_first=1)
 def test_two_processes_that_hold_half_the_weights_give_the_gradients_of_one(family, settings, trainer_of, tmp_path):
     alone = trainer_of(1, family, **settings)
     alone.train()
@@ -113,6 +114,7 @@ def test_two_processes_that_hold_half_the_weights_give_the_gradients_of_one(fami
 
 
 @pytest.mark.parametrize(("saved_by", "settings"), [(2, {}), (2, {"method": "full", "kl_coefficient": 0.1}), (1, {})])
+@pytest.mark.slow(but_first=1)
 def test_two_processes_resume_to_the_weights_of_an_unbroken_run(saved_by, settings, trainer_of, tmp_path):
     unbroken = trainer_of(saved_by, **settings)
     unbroken.train()
@@ -123,6 +125,7 @@ def test_two_processes_resume_to_the_weights_of_an_unbroken_run(saved_by, settin
 
 
 @pytest.mark.parametrize("family", ["qwen3", "lfm2"])
+@pytest.mark.slow
 def test_a_warm_start_is_shared_too(family, pair, tmp_path):
     shutil.rmtree(pair, ignore_errors=True)
     family_policy(family, pair)

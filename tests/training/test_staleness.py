@@ -83,6 +83,7 @@ def test_a_stop_drops_the_rollouts_that_ran_ahead_and_a_resumed_run_takes_their_
     second.assert_manifest_matches_events()
 
 
+@pytest.mark.slow
 def test_a_synchronous_run_repeats_across_a_resume_however_its_turns_are_batched(tmp_path):
     unbroken = run(tmp_path / "unbroken", request(0, capacity=1))
     first = run_with(stop_in_second_step, tmp_path / "first", request(0, concurrency=4))

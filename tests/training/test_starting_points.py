@@ -113,6 +113,7 @@ def test_an_adapter_on_the_hub_is_not_taken_for_a_base_model(tiny_hub):
         download.download_model(guessing_recipe().model)
 
 
+@pytest.mark.slow
 def test_a_sweep_chooses_on_validation_tasks_and_its_winner_is_not_trained_again(tmp_path):
     def part(role, resume=None, name=None, **options):
         return run(tmp_path / (name or role), request_for(guessing_recipe(), sweep=role, steps=2, **options), resume)

@@ -119,6 +119,7 @@ def test_the_server_and_its_children_end_with_a_job_that_is_killed(install, tmp_
 @pytest.mark.parametrize(
     ("stopped", "error"), [(True, SamplerFailure), (False, SamplerFailure), (False, torch.OutOfMemoryError)]
 )
+@pytest.mark.slow(but_first=1)
 def test_no_whole_step_is_lost_with_the_sampler(stopped, error, tiny_hub, tmp_path, monkeypatch):
     unbroken = run(tmp_path / "unbroken", request_for())
 
