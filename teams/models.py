@@ -30,6 +30,16 @@ class Team(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
 
 
+class Quota(models.Model):
+    """What the operator allows a team. Null is no limit, and a team with no limit at all has no row."""
+
+    team = models.OneToOneField(Team, models.CASCADE, primary_key=True, related_name="quota")
+    monthly_spending = models.DecimalField(max_digits=15, decimal_places=6, null=True)
+    # At once.
+    gpus = models.PositiveIntegerField(null=True)
+    runs = models.PositiveIntegerField(null=True)
+
+
 class Membership(models.Model):
     """One user in one team: the actor of every action."""
 

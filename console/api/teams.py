@@ -186,6 +186,7 @@ class InvitationDetail(ApiView):
 class SpendingSerializer(serializers.Serializer):
     month = serializers.DateField()
     budget = MoneyField(allow_null=True)
+    quota = MoneyField(allow_null=True, help_text="The operator's cap. The lower of this and the budget applies.")
     spent = MoneyField()
     reserved = MoneyField(help_text="What the runs that may still have a process could yet spend.")
     available = MoneyField(allow_null=True)

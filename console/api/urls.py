@@ -18,6 +18,7 @@ from console.api import (
     harbor,
     monitoring,
     outputs,
+    quotas,
     recipes,
     runs,
     sweeps,
@@ -155,6 +156,8 @@ urlpatterns = [
     # Workers
     path("workers/", workers.Workers.as_view(), name="workers"),
     path("workers/<uuid:worker_id>/", workers.WorkerDetail.as_view(), name="worker"),
+    path("quotas/", quotas.Quotas.as_view(), name="quotas"),
+    path("quotas/<uuid:team_id>/", quotas.QuotaDetail.as_view(), name="quota"),
     path("harnesses/", workers.Harnesses.as_view(), name="harnesses"),
     # Account
     path("account/", account.Account.as_view(), name="account"),

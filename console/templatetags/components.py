@@ -217,7 +217,7 @@ def outcome_bar(tally: Tally, planned: int | None) -> str:
 
 @register.simple_tag
 def budget_bar(spending: Spending) -> str:
-    return _bar([("accent", spending.spent), ("faint", spending.reserved)], spending.budget or 0)
+    return _bar([("accent", spending.spent), ("faint", spending.reserved)], spending.cap or 0)
 
 
 def _bar(parts: Iterable[tuple[str, int | Decimal]], whole: int | Decimal) -> str:

@@ -161,7 +161,8 @@ class AuditRow:
         return [(key.replace("_", " "), self._written(key, detail[key])) for key in keys]
 
     def _written(self, key: str, value: Any) -> Any:
-        return money(value, "none") if key == "spending_limit" or self.entry.action.startswith("budget.") else value
+        is_money = key == "spending_limit" or self.entry.action.startswith(("budget.", "quota.monthly"))
+        return money(value, "none") if is_money else value
 
 
 @require_GET

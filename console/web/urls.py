@@ -14,6 +14,7 @@ from console.web import (
     harbor,
     new_run,
     overlay,
+    quotas,
     recipes,
     sweeps,
     task_sets,
@@ -145,6 +146,8 @@ urlpatterns = [
     path("tasks/uploads/<uuid:upload_id>/delete/", deletion.confirm, name="delete-upload"),
     # Workers
     path("workers/", workers.workers, name="workers"),
+    path("workers/quotas/", quotas.quotas, name="quotas"),
+    path("workers/quotas/<uuid:team_id>/", quotas.edit_quota, name="edit-quota"),
     path("workers/harnesses/", workers.harnesses, name="harnesses"),
     path("workers/<uuid:worker_id>/drain/", workers.drain, name="drain-worker"),
     # Account

@@ -103,7 +103,8 @@ class Account:
         _require_room(endpoint, amount, self._limit - self.spent, "the spending limit")
         with transaction.atomic():
             team = Team.objects.select_for_update(no_key=True).get(pk=self._team_id)
-            _require_room(endpoint, amount, spending_of(team).available, "the team's monthly budget")
+            spending = spending_of(team)
+            _require_room(endpoint, amount, spending.available, spending.cap_name)
             _add(charge := _token_charge(endpoint, team=team, worker_id=self._worker_id), amount)
         self.spent += amount
         return charge

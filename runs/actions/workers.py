@@ -26,6 +26,7 @@ from runs.models import Charge, Run, Worker
 from runs.protocol.spec import cost_of
 from runs.protocol.text import storable
 from runs.protocol.vocabulary import EXECUTING, Status, StopReason
+from runs.queries.quotas import lock_quotas, quota_wait
 from runs.queries.workers import free_gpu_ids, misfit, queue
 from runs.runtimes.folder import START_SECONDS, Ending
 from teams.access import require_operator
@@ -75,8 +76,9 @@ def claim_run(worker: Worker) -> Run | None:
     if worker.draining or worker.runs.filter(released_at=None).count() >= worker.slots:
         return None
     free = free_gpu_ids(worker)
+    lock_quotas()
     for candidate in queue():
-        if misfit(candidate, worker):
+        if misfit(candidate, worker) or quota_wait(candidate):
             continue
         if candidate.specification.gpus > len(free):
             # The free GPUs are kept for it, or a stream of smaller runs could overtake it for ever.

@@ -12,8 +12,9 @@ from django.utils import timezone
 from runs.models import Charge, Run
 from runs.protocol.spec import money_text, shortest_run_seconds
 from runs.protocol.vocabulary import RunKind, Runtime
+from runs.queries.quotas import Use, quota_of, quota_problems, use_of
 from runs.queries.workers import lacks, limit_problem, online_workers
-from teams.models import Membership, Team
+from teams.models import Membership, Quota, Team
 from teams.queries import secret_names
 from teams.refusals import Conflict, Forbidden, Refused
 
@@ -22,13 +23,38 @@ from teams.refusals import Conflict, Forbidden, Refused
 class Spending:
     month: date
     budget: Decimal | None
+    # The operator's, where the budget is the team's own.
+    quota: Decimal | None
     spent: Decimal
     # What the runs that may still have a process could yet spend.
     reserved: Decimal
 
     @property
+    def cap(self) -> Decimal | None:
+        return min((each for each in (self.budget, self.quota) if each is not None), default=None)
+
+    @property
+    def cap_name(self) -> str:
+        is_quota = self.quota is not None and self.quota == self.cap
+        return "the operator's monthly quota" if is_quota else "the team's monthly budget"
+
+    @property
+    def committed(self) -> Decimal:
+        return self.spent + self.reserved
+
+    @property
     def available(self) -> Decimal | None:
-        return None if self.budget is None else max(self.budget - self.spent - self.reserved, Decimal(0))
+        return None if self.cap is None else max(self.cap - self.committed, Decimal(0))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A team's quota, beside what it uses."""
+
+    team: Team
+    quota: Quota
+    spending: Spending
+    use: Use
 
 
 def this_month() -> date:
@@ -52,8 +78,12 @@ def spending_of(team: Team) -> Spending:
     totals = Team.objects.annotate(
         spent=Subquery(charges.values("total")), reserved=Subquery(reservations.values("total"))
     )
-    spent, reserved = totals.values_list("spent", "reserved").get(pk=team.pk)
-    return Spending(month, team.monthly_budget, spent or Decimal(0), reserved or Decimal(0))
+    spent, reserved, quota = totals.values_list("spent", "reserved", "quota__monthly_spending").get(pk=team.pk)
+    return Spending(month, team.monthly_budget, quota, spent or Decimal(0), reserved or Decimal(0))
+
+
+def standing_of(team: Team) -> Standing:
+    return Standing(team, quota_of(team), spending_of(team), use_of(team))
 
 
 def may_use_process(member: Membership) -> bool:
@@ -69,17 +99,17 @@ def blockers(member: Membership, runs: list[Run]) -> list[Refused]:
     awaited = {run.waits_for_id for run in executed}
     if sharing := [run for run in executed if run.id not in awaited]:
         problems += _limit_problems(sharing)
-    problems += budget_problems(member.team, _reserved(executed))
+    problems += budget_problems(member.team, _reserved(executed)) + quota_problems(member.team, executed)
     return list({problem.message: problem for problem in problems}.values())
 
 
 def budget_problems(team: Team, amount: Decimal) -> list[Refused]:
     spending = spending_of(team)
-    if spending.budget is None or spending.available is None or amount <= spending.available:
+    if spending.cap is None or spending.available is None or amount <= spending.available:
         return []
     sentence = (
-        f"This reserves ${money_text(amount)}, but ${money_text(spending.available)} of the team's monthly budget of "
-        f"${money_text(spending.budget)} is left: ${money_text(spending.spent)} is spent and "
+        f"This reserves ${money_text(amount)}, but ${money_text(spending.available)} of {spending.cap_name} of "
+        f"${money_text(spending.cap)} is left: ${money_text(spending.spent)} is spent and "
         f"${money_text(spending.reserved)} is reserved by other runs."
     )
     return [Conflict(sentence, "spending_limit")]

@@ -10,6 +10,7 @@ from django.db.models.functions import Coalesce, Now
 from runs.models import Run, Worker
 from runs.protocol.spec import RunSpec, cost_of, money_text, seconds_bought, shortest_run_seconds
 from runs.protocol.vocabulary import Runtime, Status
+from runs.queries.quotas import quota_wait
 from teams.refusals import Refused
 
 HOW_TO_OFFER = {
@@ -99,6 +100,8 @@ def waiting_for(run: Run) -> str | None:
         return "Waiting for the recipe's qualification run to pass."
     if run.held_for:
         return run.held_for
+    if over_quota := quota_wait(run):
+        return over_quota
     workers = list(online_workers())
     if not workers:
         return "Waiting for a worker to come online."
@@ -125,4 +128,4 @@ def _waiting_among(run: Run, fitting: list[Worker]) -> str:
 def _keeps_gpus_from(run: Run, worker: Worker) -> bool:
     # A run that is only planned has no time of creation yet.
     earlier = queue().filter(created_at__lt=run.created_at or Now(), spec__gpus__gt=len(free_gpu_ids(worker)))
-    return any(not misfit(each, worker) for each in earlier)
+    return any(not (misfit(each, worker) or quota_wait(each)) for each in earlier)

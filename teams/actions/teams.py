@@ -8,7 +8,7 @@ from django.db import IntegrityError, transaction
 from teams.access import require_role
 from teams.actions.audit import record
 from teams.actions.members import set_role
-from teams.models import AuditEntry, Membership, Role, Team, User
+from teams.models import AuditEntry, Membership, Quota, Role, Team, User
 from teams.names import clean_name, clean_username
 from teams.refusals import Conflict, Forbidden, Refused
 
@@ -31,6 +31,8 @@ def create_team(member: Membership, name: str) -> Membership:
     # A new team has no budget. An owner can lift their own anyway; anyone else would be evading one.
     if not member.is_owner:
         raise Forbidden("Only an owner can create a team, because a new team sets its own budget.")
+    if not member.team.is_operator and Quota.objects.filter(team=member.team).exists():
+        raise Forbidden("This team has a quota, which a new team would not have. Ask the operator to create it.")
     team = Team(name=clean_name(name))
     _check_distinct(team)
     _save(team)

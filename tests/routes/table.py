@@ -45,6 +45,9 @@ RUN_PAGES = [
     post("discard-files", MEMBER),
     post("stop-run", MEMBER, at=RUNNING),
     post("release-run", OWNER, at=LOST),
+    get("quotas"),
+    get("edit-quota", OWNER, expect=HIDDEN),
+    post("edit-quota", OWNER, {"gpus": "8"}, expect=HIDDEN),
     post("drain-worker", OWNER, expect=OPERATOR_ONLY),
 ]
 
@@ -184,6 +187,8 @@ RUN_API = [
     put("api:output-file", MEMBER, b"weights", {"path": "new.bin"}, EXTERNAL),
     delete("api:output-file", MEMBER, None, {"path": "$path"}, EXTERNAL),
     post("api:uploads", MEMBER, b"rows", {"name": "data.csv"}),
+    get("api:quotas"),
+    patch("api:quota", OWNER, {"gpus": 8}, expect=HIDDEN),
     patch("api:worker", OWNER, {"draining": True}, expect=OPERATOR_ONLY),
 ]
 

@@ -1,5 +1,6 @@
 """A typed client for the console's REST API. Every call can be retried without happening twice."""
 
+from heldout.api.capacity import Capacity
 from heldout.api.external import BATCH_BYTES, BATCH_EVENTS, JSON_LINES, External
 from heldout.api.recipes import Recipes
 from heldout.api.results import Results
@@ -9,5 +10,5 @@ from heldout.api.types import Json
 __all__ = ["BATCH_BYTES", "BATCH_EVENTS", "JSON_LINES", "Client", "Json", "is_over"]
 
 
-class Client(Runs, Results, Recipes, External):
+class Client(Runs, Results, Recipes, External, Capacity):
     """`url` and `token` default to HELDOUT_URL and HELDOUT_TOKEN, else to the file that `heldout up` wrote."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 
-from heldout.cli import endpoints, eval_logs, files, harbor, launch, recipes, run, runs, sync, tasks, tokens
+from heldout.cli import capacity, endpoints, eval_logs, files, harbor, launch, recipes, run, runs, sync, tasks, tokens
 from heldout.cli.base import Commands
 
 
 def register(commands: Commands) -> None:
-    for module in (launch, run, sync, runs, files, eval_logs, harbor, recipes, endpoints, tokens):
+    for module in (launch, run, sync, runs, files, eval_logs, harbor, recipes, endpoints, capacity, tokens):
         module.register(commands)
 
 
