@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Literal, NotRequired, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, Protocol, TypedDict
 
-from environments.graders import Grade, Grader, Submission
 from runs.protocol.text import MAX_GRADING_CHARACTERS, digest_of, storable_text
 from runs.protocol.vocabulary import Outcome
+
+# The graders need Heldout's libraries, which a package's Python lacks.
+if TYPE_CHECKING:
+    from environments.graders import Grade, Grader, Submission
 
 # As OpenAI's API has it: {"type": "function", "function": {"name", "description", "parameters"}}.
 Tool = dict[str, Any]
@@ -106,6 +109,10 @@ class Turn:
 
     messages: list[Message]
     reward: float | None = None
+    # The messages replace the conversation, for a loop that writes its prompt anew. Each part is trained on.
+    fresh: bool = field(default=False, kw_only=True)
+    # With `fresh`, what the model may call from now on, if that changes.
+    tools: list[Tool] | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -225,7 +232,7 @@ class QuestionEpisode(Episode):
     """One question, one reply, and the grader's judgement of it."""
 
     task: Task
-    grader: Grader
+    grader: "Grader"
 
     def start(self) -> list[Message]:
         return self.task.opening
@@ -240,7 +247,9 @@ class QuestionEpisode(Episode):
         """The replies of all the attempts at this task."""
         return list(map(_judgement, self.grader.grade_group(list(map(self._submission, replies)))))
 
-    def _submission(self, reply: Reply) -> Submission:
+    def _submission(self, reply: Reply) -> "Submission":
+        from environments.graders import Submission
+
         task, columns = self.task, self.task.data.get("columns", {})
         # Whatever form the model's template has for calls, a grader reads this one.
         calls = (json.dumps(call["function"], ensure_ascii=False) for call in reply.tool_calls)
@@ -250,5 +259,5 @@ class QuestionEpisode(Episode):
         )
 
 
-def _judgement(grade: Grade) -> Judgement:
+def _judgement(grade: "Grade") -> Judgement:
     return Judgement(grade.outcome, grade.reward, grade.answer, grade.reason, final=grade.final, parts=grade.parts)

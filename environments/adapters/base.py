@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from environments.episodes import EnvironmentFailure, Task
-from environments.graders import Grader
 
 if TYPE_CHECKING:
     from environments.check.findings import Family
+    from environments.graders import Grader
 
 # Drawing a task here can mean a page load or a request, so a source is given up on sooner than a generator is.
 # Of equally likely tasks, the last is then missed about once in 20,000 times.
@@ -30,6 +30,11 @@ class Adapter:
     environment: str = ""
     # The distributions that not every worker has. The first one's version becomes a label of the worker.
     libraries: tuple[str, ...] = ()
+    # The distribution of its library, where that runs in a team's package and never in Heldout's own Python.
+    package: str = ""
+    # For such a package: the version of Python that the library needs, and what the adapter needs beside it.
+    python: str = ""
+    requirements: tuple[str, ...] = ()
     judge: Literal["environment", "grader", "either"] = "either"
     # What a reply is: the answer to a question, a move in a game, or a call by an agent harness. None if it varies.
     replies: Literal["answer", "move", "harness"] | None = None
@@ -89,7 +94,7 @@ class Options(BaseModel):
             raise EnvironmentFailure(f"The environment's setting {name} is not valid. {first['msg']}.") from None
 
 
-def refuse_grader(grader: Grader | None, judge: str) -> None:
+def refuse_grader(grader: "Grader | None", judge: str) -> None:
     if grader is not None:
         raise EnvironmentFailure(f"{judge} judges its own episodes. Choose the grader `environment`.")
 

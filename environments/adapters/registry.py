@@ -7,11 +7,14 @@ from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from environments.adapters.base import Adapter
 from environments.episodes import Environment, EnvironmentFailure
-from environments.graders import Grader
+from environments.packages.archive import own_settings, package_in
+
+if TYPE_CHECKING:
+    from environments.graders import Grader
 
 ENTRY_POINTS = "heldout.environments"
 FOLDER = Path(__file__).parent
@@ -35,7 +38,9 @@ def adapter_names() -> list[str]:
 
 def source_problem(adapter: str, name: str, settings: dict[str, Any]) -> str | None:
     """Why a recipe cannot name this environment. No library and no third party's code runs here."""
-    return adapter_named(adapter).problem(name, settings) if adapter in adapter_names() else _no_such_adapter(adapter)
+    if adapter not in adapter_names() and not package_in(settings):
+        return _no_such_adapter(adapter)
+    return adapter_named(adapter).problem(name, own_settings(settings))
 
 
 def adapter_class(adapter: str) -> Any:
@@ -47,7 +52,7 @@ def adapter_class(adapter: str) -> Any:
     raise EnvironmentFailure(_no_such_adapter(adapter))
 
 
-def open_environment(adapter: str, name: str, settings: dict[str, Any], grader: Grader | None) -> Environment:
+def open_environment(adapter: str, name: str, settings: dict[str, Any], grader: "Grader | None") -> Environment:
     """In this process. A job uses `HostedEnvironment`."""
     for library in adapter_named(adapter).libraries:
         try:

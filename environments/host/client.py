@@ -10,12 +10,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from environments.adapters.registry import adapter_named
 from environments.episodes import EnvironmentFailure, Judgement, Message, Reply, Task, Tool, Traits, Turn
 from environments.graders.composed import most_seconds
 from environments.graders.spec import GraderSpec, MathPart, PythonPart
 from environments.host import process
 from environments.host.process import Answer, Connection, traits_of
 from environments.host.wire import messages_from, response_from, task_from
+from environments.packages.archive import PACKAGES_INPUT, file_name, own_settings, package_in
+from environments.packages.store import Installed, Store
 from runs.protocol.vocabulary import Outcome
 
 FIRST_BATCH, LARGEST_BATCH = 32, 512
@@ -84,8 +87,12 @@ class HostedEnvironment:
         *,
         inputs: Path | None = None,
         system_prompt: str = "",
+        store: Store | None = None,
     ) -> None:
-        """`grader` is a recipe's, as JSON. The adapter finds `inputs`, by default the job's, at `$HELDOUT_INPUTS`."""
+        """`grader` is a recipe's, as JSON. The adapter finds `inputs`, by default the job's, at `$HELDOUT_INPUTS`.
+
+        A package that `store` lacks is built first, and that is waited for.
+        """
         self.adapter, self.name, self.settings, self.grader = (
             adapter,
             name,
@@ -93,7 +100,8 @@ class HostedEnvironment:
             grader or ENVIRONMENT_GRADER,
         )
         inputs = inputs or (Path(os.environ["HELDOUT_INPUTS"]) if "HELDOUT_INPUTS" in os.environ else None)
-        traits, grader_spec = traits_of(adapter, name, self.settings), GraderSpec.model_validate(self.grader)
+        package, own = _package(adapter, self.settings, inputs, store), own_settings(self.settings)
+        traits, grader_spec = traits_of(adapter, name, own, package), GraderSpec.model_validate(self.grader)
         code_seconds = most_seconds(grader_spec)
         traits = replace(traits, timeout_seconds=traits.timeout_seconds + code_seconds)
         traits = replace(traits, executes_replies=traits.executes_replies or code_seconds > 0)
@@ -102,8 +110,8 @@ class HostedEnvironment:
             traits = replace(traits, concurrency=TESTS_AT_ONCE)
         if traits.executes_replies and not process.is_available():
             raise EnvironmentFailure(f"Grading {name} executes code, so it needs a sandbox. {process.NO_SANDBOX}")
-        opening = {"adapter": adapter, "name": name, "settings": self.settings, "grader": self.grader}
-        self._connection = Connection(opening | {"system_prompt": system_prompt}, traits, inputs)
+        opening = {"adapter": adapter, "name": name, "settings": own, "grader": self.grader}
+        self._connection = Connection(opening | {"system_prompt": system_prompt}, traits, inputs, package)
         self._numbers = count()
         # A Python grader is given a group's replies to a question together.
         self.judges_groups = bool(grader_spec.files)
@@ -259,6 +267,14 @@ class HostedEnvironment:
         self._each(
             "discard", {each: {} for each in episodes if each.judgement and each.ending.outcome is Outcome.ERROR}
         )
+
+
+def _package(adapter: str, settings: dict[str, Any], inputs: Path | None, store: Store | None) -> Installed | None:
+    if sha256 := package_in(settings):
+        return (store or Store()).unpacked((inputs or Path()) / PACKAGES_INPUT / file_name(sha256), sha256)
+    if library := adapter_named(adapter).package:
+        raise EnvironmentFailure(f"The adapter {adapter} needs a package that holds {library}, and none is named.")
+    return None
 
 
 def _shares_a_process(grader: GraderSpec) -> bool:

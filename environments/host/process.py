@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -23,6 +24,7 @@ import heldout
 from environments.adapters.registry import BUILT_IN, adapter_class
 from environments.episodes import EnvironmentFailure, Traits
 from environments.host.wire import MAX_LINE_BYTES, encode, traits_from
+from environments.packages.store import Installed
 from runs.runtimes import bubblewrap, processes
 from runs.runtimes.environment import CERTIFICATES, DEFAULTS, LIBRARIES, inherited
 from runs.runtimes.job import Mount
@@ -90,7 +92,9 @@ def _python_paths() -> list[Path]:
 class HostProcess:
     """Any number of threads may be in `call` at once. Each waits for its own answer only."""
 
-    def __init__(self, traits: Traits, *, confine: bool, inputs: Path | None = None) -> None:
+    def __init__(
+        self, traits: Traits, *, confine: bool, inputs: Path | None = None, package: Installed | None = None
+    ) -> None:
         self._socket, theirs = socket.socketpair()
         self._numbers = count()
         self._waiting: dict[int, Future[Answer]] = {}
@@ -99,11 +103,21 @@ class HostProcess:
         self.lost: str | None = None
         self._output = b""
         self._home = None if confine else tempfile.TemporaryDirectory(prefix="host-", ignore_cleanup_errors=True)
-        command = [sys.executable, "-P", "-m", "environments.host.server", str(theirs.fileno())]
-        if confine:
-            readable: list[str | Path] = [*traits.readable, *_with_linked(inputs)]
-            command = confined(command, network=traits.needs_network, readable=readable, nests=traits.executes_replies)
+        python = str(package.python) if package else sys.executable
+        command = [python, "-P", "-m", "environments.host.server", str(theirs.fileno())]
+        readable: list[str | Path] = [*traits.readable, *_with_linked(inputs)]
         variables = traits.variables | ({"HELDOUT_INPUTS": str(inputs)} if inputs else {})
+        # A package never shares the host's network.
+        self._port = bubblewrap.ProxyPort(package.proxy) if package else None
+        if package and self._port:
+            command = self._port.before(command)
+            command = package.confined(command, readable=readable, variables=variables, nests=traits.executes_replies)
+            variables = inherited(RUN_VARIABLE)
+        else:
+            variables = environment(variables, home=self._home.name if self._home else "/tmp")
+            if confine:
+                nests = traits.executes_replies
+                command = confined(command, network=traits.needs_network, readable=readable, nests=nests)
         started: Future[subprocess.Popen[bytes]] = Future()
         self._parent_thread = threading.Thread(
             target=self._run_child, args=[command, variables, theirs, started], daemon=True
@@ -137,6 +151,11 @@ class HostProcess:
             return answer.result(seconds)
         self.end(timeout=0, cause=f"did not answer in {seconds:g} seconds")
         return answer.result()
+
+    def go_offline(self) -> None:
+        """A package's downloads end here."""
+        if self._port:
+            self._port.close()
 
     def end(self, timeout: float = CLOSING_SECONDS, cause: str | None = "was closed") -> None:
         """Fails the calls that are under way. With no `cause`, the process has crashed."""
@@ -178,6 +197,7 @@ class HostProcess:
         processes.send(descendants, signal.SIGKILL)
         self._child.wait()
         self._parent_thread.join(1)
+        self.go_offline()
         if self._home:
             self._home.cleanup()
 
@@ -185,18 +205,17 @@ class HostProcess:
         self, command: list[str], variables: dict[str, str], theirs: socket.socket, started: Future[Any]
     ) -> None:
         """The kernel kills the host when the thread that started it ends, so that is a thread of its own."""
-        home = self._home.name if self._home else "/tmp"
         try:
             child = subprocess.Popen(
                 command,
-                cwd=home,
-                env=environment(variables, home=home),
+                cwd=self._home.name if self._home else "/tmp",
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 # Never the job's own output, where a line that a reply had printed could pass for an event.
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[each.fileno() for each in (theirs, self._port) if each],
                 start_new_session=True,
             )
         except OSError as error:
@@ -223,24 +242,29 @@ def _with_linked(folder: Path | None) -> list[Path]:
     return [folder, *(path.resolve() for path in folder.iterdir() if path.is_symlink())]
 
 
-def traits_of(adapter: str, name: str, settings: dict[str, Any]) -> Traits:
+def traits_of(adapter: str, name: str, settings: dict[str, Any], package: Installed | None = None) -> Traits:
     """Asks an adapter what it needs, before its host is started."""
     if adapter in BUILT_IN:
         return adapter_class(adapter).declare(name, settings)
     # A third party's code must not run in the caller, which may be the web process.
-    host = HostProcess(Traits(), confine=False)
+    host = HostProcess(Traits(), confine=bool(package), package=package)
     arguments = {"adapter": adapter, "name": name, "settings": settings}
     answer = host.call("declare", arguments, OPENING_SECONDS)
     host.end()
     if "error" in answer:
         raise EnvironmentFailure(answer["error"])
-    return traits_from(answer["value"])
+    traits = traits_from(answer["value"])
+    # A team's own adapter does not choose which of the worker's files it sees.
+    return replace(traits, readable=()) if package else traits
 
 
 class Connection:
     """Keeps an open environment in a host process, and starts another when that one is lost."""
 
-    def __init__(self, opening: dict[str, Any], traits: Traits, inputs: Path | None) -> None:
+    def __init__(
+        self, opening: dict[str, Any], traits: Traits, inputs: Path | None, package: Installed | None = None
+    ) -> None:
+        self._package = package
         self._opening, self._declared, self._inputs = opening | {"traits": traits}, traits, inputs
         self._refined: Traits | None = None
         self._lock = threading.Lock()
@@ -273,6 +297,8 @@ class Connection:
                     self._host.end(timeout=0)
                     raise EnvironmentFailure(answer["error"])
                 self._refined = traits_from(answer["value"])
+                if not self._declared.needs_network:
+                    self._host.go_offline()
             return self._host, self._generation
 
     def close(self) -> None:
@@ -280,9 +306,9 @@ class Connection:
         self._is_heard = True
 
     def copy(self) -> "Connection":
-        return Connection(self._opening, self._declared, self._inputs)
+        return Connection(self._opening, self._declared, self._inputs, self._package)
 
     def _launch(self) -> None:
         self._generation += 1
-        self._host = HostProcess(self._declared, confine=is_available(), inputs=self._inputs)
+        self._host = HostProcess(self._declared, confine=is_available(), inputs=self._inputs, package=self._package)
         self._opened, self._is_heard = self._host.send("open", self._opening, OPENING_SECONDS), False

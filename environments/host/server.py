@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from environments.adapters.registry import adapter_class, open_environment
 from environments.episodes import (
@@ -27,9 +27,12 @@ from environments.episodes import (
     Traits,
     Turn,
 )
-from environments.graders import GRADERS, Grade, Grader, Submission
 from environments.host.wire import encode, task_from, traits_from
 from runs.runtimes.processes import die_with_parent
+
+# The graders need Heldout's libraries, which a package's Python lacks.
+if TYPE_CHECKING:
+    from environments.graders import Grade, Grader
 
 # A slow generator hands over what it has, so that a batch needs little longer than one task.
 BATCH_SECONDS = 0.25
@@ -48,8 +51,10 @@ class Host:
         # For each seed, its stream and how many tasks that has given.
         self._streams: dict[int, tuple[Iterator[Task], int]] = {}
 
-    def grade(self, grader: dict[str, Any], submission: dict[str, Any]) -> Grade:
+    def grade(self, grader: dict[str, Any], submission: dict[str, Any]) -> "Grade":
         """With no environment."""
+        from environments.graders import Submission
+
         opened = _grader(grader)
         assert opened is not None
         return opened.grade(Submission(**submission))
@@ -136,9 +141,13 @@ class Host:
             self._environment.close()
 
 
-def _grader(spec: dict[str, Any], system_prompt: str = "", has_network: bool = False) -> Grader | None:
-    if spec.get("kind") in ("environment", *GRADERS):
-        return GRADERS.get(spec["kind"])
+def _grader(spec: dict[str, Any], system_prompt: str = "", has_network: bool = False) -> "Grader | None":
+    if spec.get("kind") == "environment":
+        return None
+    from environments.graders import GRADERS
+
+    if spec.get("kind") in GRADERS:
+        return GRADERS[spec["kind"]]
     # These would double the time that every other host takes to start.
     from environments.graders.composed import open_grader
     from environments.graders.spec import GraderSpec

@@ -49,7 +49,8 @@ def messages_from(messages: list[Message]) -> list[Message]:
 
 
 def _turn_from(fields: dict[str, Any]) -> Turn:
-    return Turn(messages_from(fields["messages"]), _reward_from(fields["reward"]))
+    messages, tools = messages_from(fields["messages"]), fields["tools"] and list(fields["tools"])
+    return Turn(messages, _reward_from(fields["reward"]), fresh=bool(fields["fresh"]), tools=tools)
 
 
 def _reward_from(reward: object) -> float | None:

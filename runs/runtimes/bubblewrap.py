@@ -8,8 +8,9 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from heldout.capture.log import Log
 from runs.runtimes import processes
@@ -27,6 +28,7 @@ from runs.runtimes.job import Layout, Mount
 from runs.runtimes.process import ProcessJob
 
 PROXY_PORT = 3128
+PROXY_VARIABLES = proxy_variables(PROXY_PORT) | dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1")
 ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 PROC = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")
 # Root without capabilities cannot make a user namespace of its own, and any other user can.
@@ -41,7 +43,7 @@ _OPEN_PROXY_PORT = f"""
 import os, socket, sys
 with socket.socket(fileno=int(sys.argv[1])) as keeper, socket.create_server(("127.0.0.1", {PROXY_PORT})) as listener:
     socket.send_fds(keeper, [b"."], [listener.fileno()])
-os.execv(sys.argv[2], sys.argv[2:])
+os.execvp(sys.argv[2], sys.argv[2:])
 """
 
 
@@ -102,32 +104,61 @@ def is_available() -> bool:
         return False
 
 
+class ProxyPort:
+    """Serves the proxy inside one sandbox, at `PROXY_VARIABLES`, until it is closed. Pass `fileno()` to bubblewrap."""
+
+    def __init__(self, proxy: Proxy) -> None:
+        ours, self._theirs = socket.socketpair()
+        self._listeners: list[socket.socket] = []
+        threading.Thread(target=self._serve, args=[ours, proxy], daemon=True).start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def fileno(self) -> int:
+        return self._theirs.fileno()
+
+    def before(self, words: Sequence[str]) -> list[str]:
+        """What to run in the sandbox in place of this command."""
+        return [sys.executable, "-I", "-S", "-c", _OPEN_PROXY_PORT, str(self.fileno()), *words]
+
+    def close(self) -> None:
+        self._theirs.close()
+        for listener in self._listeners:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)
+
+    def _serve(self, channel: socket.socket, proxy: Proxy) -> None:
+        with channel:
+            self._listeners += [socket.socket(fileno=each) for each in socket.recv_fds(channel, 1, 1)[1]]
+        for listener in self._listeners:
+            with listener:
+                proxy.serve(listener)
+
+
 class BubblewrapJob(ProcessJob):
     def prepare(self, log: Log) -> dict[str, Any]:
         place_python(self.folder)
         return {}
 
     def start(self, stdout: int, stderr: int) -> None:
-        ours, theirs = socket.socketpair()
-        threading.Thread(target=self._serve_proxy, args=[ours], daemon=True).start()
-        inside = [sys.executable, "-I", "-S", "-c", _OPEN_PROXY_PORT, str(theirs.fileno())]
-        inside += self.namespace_command()
+        port = ProxyPort(Proxy(self.assignment.open_hosts, self.assignment.closed_hosts))
+        inside = port.before(self.namespace_command())
         # The job's variables go by file: on the command line anyone could read its secrets, and in bubblewrap's own
         # environment a variable such as LD_PRELOAD would act outside the sandbox.
-        with theirs, tempfile.TemporaryFile(dir=self.folder.root) as file:
+        with tempfile.TemporaryFile(dir=self.folder.root) as file:
             file.write(b"".join(os.fsencode(option) + b"\0" for option in self._options()))
             file.seek(0)
             confined = command(["--args", str(file.fileno())], inside)
             marker = {processes.RUN_VARIABLE: str(self.assignment.run_id)}
-            self.spawn(confined, marker, stdout, stderr, [file.fileno(), theirs.fileno()])
+            self.spawn(confined, marker, stdout, stderr, [file.fileno(), port.fileno()])
 
     def _options(self) -> list[str]:
         layout = Layout(self.assignment, self.folder)
-        base = (
-            host_variables(layout.seen_as(self.folder.programs))
-            | proxy_variables(PROXY_PORT)
-            | dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1")
-        )
+        base = host_variables(layout.seen_as(self.folder.programs)) | PROXY_VARIABLES
         environment = job_environment(self.assignment, self.folder, self.secrets, base, layout.seen_as)
         # CUDA counts only the GPUs whose devices the sandbox has.
         indexes = ",".join(map(str, range(len(self.assignment.gpu_ids))))
@@ -138,12 +169,6 @@ class BubblewrapJob(ProcessJob):
             private=self.assignment.private,
             gpu_ids=self.assignment.gpu_ids,
         )
-
-    def _serve_proxy(self, channel: socket.socket) -> None:
-        with channel:
-            descriptors = socket.recv_fds(channel, 1, 1)[1]
-        for descriptor in descriptors:
-            Proxy(self.assignment).serve(socket.socket(fileno=descriptor))
 
 
 def system_paths() -> list[str]:

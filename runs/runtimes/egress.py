@@ -2,9 +2,10 @@
 
 import base64
 import ipaddress
+import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -14,6 +15,8 @@ from runs.runtimes.folder import Assignment
 MAX_CONNECTIONS = 256
 MAX_HEAD_BYTES = 64 * 1024
 CONNECT_SECONDS = 30
+# They tell a job which hosts the sandboxes that it opens may, and may never, reach.
+OPEN_VARIABLE, CLOSED_VARIABLE = "HELDOUT_SANDBOX_HOSTS", "HELDOUT_CLOSED_HOSTS"
 _HOP_HEADERS = (b"connection:", b"proxy-")
 
 
@@ -29,22 +32,34 @@ def proxy_variables(port: int) -> dict[str, str]:
 def local_proxy(assignment: Assignment) -> Iterator[dict[str, str]]:
     """The same proxy for a program outside the sandbox. Yields the variables that point at it."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=Proxy(assignment).serve, args=[listener], daemon=True).start()
+        proxy = Proxy(assignment.open_hosts, assignment.closed_hosts)
+        threading.Thread(target=proxy.serve, args=[listener], daemon=True).start()
         yield proxy_variables(listener.getsockname()[1])
         with suppress(OSError):
             listener.shutdown(socket.SHUT_RDWR)
 
 
+def hosts_variables(assignment: Assignment) -> dict[str, str]:
+    return {OPEN_VARIABLE: ",".join(assignment.open_hosts), CLOSED_VARIABLE: ",".join(assignment.closed_hosts)}
+
+
+def operators_proxy() -> "Proxy":
+    """The proxy for a sandbox that a job, or a command, opens itself."""
+    opened, closed = (os.environ.get(name, "").replace(",", " ").split() for name in (OPEN_VARIABLE, CLOSED_VARIABLE))
+    return Proxy(opened, closed)
+
+
 class Proxy:
-    def __init__(self, assignment: Assignment) -> None:
-        self._open = assignment.open_hosts
-        self._closed = [urlsplit(f"//{host}") for host in assignment.closed_hosts]
+    def __init__(self, open_hosts: Sequence[str], closed_hosts: Sequence[str]) -> None:
+        self._open = open_hosts
+        self._closed = [urlsplit(f"//{host}") for host in closed_hosts]
         self._places = threading.Semaphore(MAX_CONNECTIONS)
 
     def serve(self, listener: socket.socket) -> None:
         with suppress(OSError):
-            while self._places.acquire():
-                threading.Thread(target=self._answer, args=[listener.accept()[0]], daemon=True).start()
+            while client := listener.accept()[0]:
+                self._places.acquire()
+                threading.Thread(target=self._answer, args=[client], daemon=True).start()
 
     def _answer(self, client: socket.socket) -> None:
         with client, suppress(OSError):

@@ -23,6 +23,8 @@ GPU_SETTINGS = ("NCCL_*", "TORCH_NCCL_*", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_AL
 # For managed runs. One is a path on the host, so sandboxes get neither.
 SAMPLER = ("HELDOUT_SAMPLER", "HELDOUT_VLLM_PYTHON")
 ENVIRONMENTS = ("HELDOUT_ENVIRONMENT_HOSTS", "HELDOUT_CHROMIUM")
+# The operator's own package index, for the environments that uv makes.
+INDEX = ("UV_DEFAULT_INDEX", "PIP_INDEX_URL")
 # Where a job keeps the files of the sandboxes that it opens.
 ROLLOUTS_VARIABLE = "HELDOUT_ROLLOUTS"
 # The console's data folder, which those sandboxes must not show.

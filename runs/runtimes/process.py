@@ -12,8 +12,10 @@ import psutil
 
 from heldout.capture.log import MEBIBYTE, Log
 from runs.runtimes import processes
+from runs.runtimes.egress import hosts_variables
 from runs.runtimes.environment import (
     ENVIRONMENTS,
+    INDEX,
     PRIVATE_VARIABLE,
     PROXIES,
     SAMPLER,
@@ -58,6 +60,7 @@ class ProcessJob(Job):
         models = worker_model_cache() if self.assignment.shares_models else {}
         base = host_variables(str(self.folder.programs)) | inherited(*PROXIES, *SAMPLER, *ENVIRONMENTS) | models
         base |= vllm_variables() | rollout_variables(self.spec.rollout_runtime, self.folder)
+        base |= inherited(*INDEX) | hosts_variables(self.assignment)
         base[PRIVATE_VARIABLE] = str(self.assignment.private)
         environment = job_environment(self.assignment, self.folder, self.secrets, base)
         environment |= cuda_variables(self.assignment.gpu_ids)

@@ -6,7 +6,8 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from environments.episodes import Environment, EnvironmentFailure, Episode, Grader, Task
+from environments.episodes import Environment, EnvironmentFailure, Episode, Task
+from environments.graders import Grader
 from environments.harbor.suite.generator import SuiteSettings, generate, puzzle_of
 from environments.harbor.task import TASKS_PATH, HarborTask, read_entries, read_stored_task
 
