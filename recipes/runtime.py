@@ -55,6 +55,7 @@ JOB_SOURCES = (
     "environments/harnesses/bridge/*.js",
     "environments/harnesses/data/*.toml",
     "environments/host/*.py",
+    "environments/media.py",
     "environments/task_sets/stored.py",
     "environments/splits.py",
     "runs/evidence/record.py",

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import heldout
+from environments import media
 from environments.episodes import Task
 from environments.graders.comparing import saved_judge
 from environments.host.client import HostedEnvironment, HostedEpisode, replay
 from runs.protocol.events import MAX_GRADING_CHARACTERS, Grading
 from runs.protocol.manifest import PhaseRecord, ReplayRecord, ResultRow, ResultsDigest
+from runs.protocol.media import media_in
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome, Phase
 from training.rollouts import Rollout
@@ -135,6 +137,7 @@ class PhaseReporter:
         return PhaseRecord(attempts=self._digest.attempts, results_digest=digest, replay=self.replayed(), **details)
 
     def _report(self, event: Event) -> ResultRow:
+        media.report(event.get("messages"))
         heldout.emit({"kind": "task_completed", **event})
         row = ResultRow.model_validate(event)
         self._digest.add(row)
@@ -181,7 +184,8 @@ def _grading(rollout: Rollout) -> dict[str, Any]:
 def _trace(rollout: Rollout) -> dict[str, Any]:
     reply = rollout.last_reply
     return {
-        "input": rollout.task.prompt,
+        # Without its pictures, the prompt would pass for that of other tasks.
+        "input": None if media_in(rollout.task.messages) else rollout.task.prompt,
         "output": reply and reply.text,
         "messages": rollout.messages,
         "tools": rollout.tools or None,

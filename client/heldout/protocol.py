@@ -6,6 +6,7 @@ import re
 
 PREFIXES = (b"heldout.event ", b"nodus.rl_event ")
 MAX_EVENT_BYTES = 1024 * 1024
+TRACE_FIELDS = ("input", "output", "verifier", "messages", "tools")
 # Stands in a spool for events that may never have reached it. The console rejects it with this message.
 REWRITTEN = b'{"kind": "lost", "message": "$HELDOUT_EVENTS was overwritten, which can lose events. Append to it."}'
 # This much of what was last read from the events file is kept, to notice when the file is overwritten.

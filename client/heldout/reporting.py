@@ -12,12 +12,13 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from heldout.media import detached, media_events, without_media
 from heldout.protocol import PREFIXES
 
 if sys.platform != "win32":
@@ -43,6 +44,8 @@ class _ProcessState:
         # Reentrant, because a SIGTERM handler may report while the code that it interrupted holds the lock.
         self.lock = threading.RLock()
         self._attempts: Counter[tuple[object, ...]] = Counter()
+        # The hashes of the images and audio that it has reported, each with the events file that took it.
+        self.media: set[tuple[str | None, str]] = set()
 
     def next_attempt(self, identity: tuple[object, ...]) -> int:
         with self.lock:
@@ -67,7 +70,21 @@ def event_line(event: Mapping[str, Any]) -> str:
 
 def emit(event: Mapping[str, Any]) -> None:
     """Report one event. It gets this process's `source` unless it names one; None leaves a field out."""
-    line = event_line(event)
+    event, files = without_media(event)
+    for sha256 in files:
+        emit_media(sha256, files.__getitem__)
+    _write(event_line(event))
+
+
+def emit_media(sha256: str, read: Callable[[str], bytes]) -> None:
+    """Once for each file."""
+    if (key := (os.environ.get("HELDOUT_EVENTS"), sha256)) not in PROCESS.media:
+        for chunk in media_events(read(sha256)):
+            _write(event_line(chunk))
+        PROCESS.media.add(key)
+
+
+def _write(line: str) -> None:
     with PROCESS.lock:
         if not _appended(line):
             sys.stdout.write(PREFIXES[0].decode() + line)
@@ -109,7 +126,7 @@ def _appended(line: str) -> bool:
 
 def task_id(content: Any) -> str:
     """An id made from the task's content, so that it is the same in every phase, process and run."""
-    return hashlib.sha256(to_json(content, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(to_json(detached(content, {}, only_objects=True), sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Attempt:

@@ -29,6 +29,7 @@ from environments.graders.spec import (
 )
 from environments.graders.structured import json_score
 from environments.graders.testing import WALL_CLOCK_FACTOR, first_failure
+from runs.protocol.media import text_in
 from runs.protocol.text import MAX_GRADING_CHARACTERS, storable_text
 from runs.protocol.vocabulary import Outcome
 
@@ -155,7 +156,7 @@ class Composed:
             if isinstance(part, TestsPart):
                 # The answer that is kept may be only the end of a long program.
                 code = answer if self._spec.answer else without_thinking(submission.reply)
-                prompt = submission.messages[-1]["content"] if submission.messages else ""
+                prompt = text_in(submission.messages[-1]["content"]) if submission.messages else ""
                 attempt.failed_test = first_failure(code, prompt, submission.expected, part)
                 return float(attempt.failed_test is None)
             if isinstance(part, JsonPart):

@@ -16,6 +16,7 @@ from typing import Any
 
 from environments.graders.grade import GraderFailed, Submission, with_system_prompt
 from environments.graders.spec import PythonPart
+from runs.protocol.media import text_in
 
 CALLER = Path(__file__).parent / "programs" / "caller.py"
 LOAD_SECONDS = 180.0
@@ -168,12 +169,12 @@ class Executor:
     def _trl_row(self, part: PythonPart, submission: Submission) -> dict[str, Any]:
         prompt: Any = [dict(message) for message in submission.messages]
         # The import moves the column that holds the question into the prompt.
-        question = dict.fromkeys(("question", "problem"), prompt[-1]["content"]) if prompt else {}
+        question = dict.fromkeys(("question", "problem"), text_in(prompt[-1]["content"])) if prompt else {}
         if part.with_system_prompt:
             prompt = with_system_prompt(prompt, self._system_prompt)
         completion: Any = [{"role": "assistant", "content": submission.reply}]
         if part.plain_text:
-            prompt, completion = "\n\n".join(message["content"] or "" for message in prompt), submission.reply
+            prompt, completion = "\n\n".join(text_in(message["content"]) for message in prompt), submission.reply
         return {
             **question,
             **dict.fromkeys(("answer", "solution", "ground_truth"), submission.expected),

@@ -61,8 +61,12 @@ class Grader(Protocol):
         """The expected answer, in the form that this grader asks for. Empty where it is only a pattern."""
 
 
+def _is_system_text(message: Mapping[str, Any]) -> bool:
+    return message["role"] == "system" and not isinstance(message["content"], list)
+
+
 def with_system_prompt(messages: Sequence[Any], system_prompt: str | None) -> list[Any]:
     """The recipe's system prompt comes first, in one message with the task's own."""
-    own = [message["content"] for message in messages[:1] if message["role"] == "system"]
+    own = [message["content"] for message in messages[:1] if _is_system_text(message)]
     system = "\n\n".join(filter(None, [system_prompt, *own]))
     return [*([{"role": "system", "content": system}] if system else []), *messages[len(own) :]]

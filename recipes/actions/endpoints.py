@@ -12,7 +12,7 @@ from pydantic import Field, StringConstraints
 
 from environments.adapters.hosts import ENDPOINT_HOSTS, AddressRefused, allowed_address
 from recipes.queries.endpoints import get_endpoint
-from runs.actions.ingest.batch import lock_run
+from runs.actions.locks import lock_run
 from runs.models import Charge, Run
 from runs.protocol.endpoints import LimitReached
 from runs.protocol.fields import DollarsOrZero, Label

@@ -15,6 +15,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from runs.actions.evidence.history import lock_sealing, record_looks, record_training
+from runs.actions.media import discard_unused_media
 from runs.models import Charge, Evidence, Look, MetricPoint, PendingDeletion, Run, TrainingRecord
 from teams.models import AuditEntry
 
@@ -87,6 +88,9 @@ def _steps(run_id: UUID) -> Iterator[bool]:
     # After the rows, so that a backup never names a file that is gone. By listing, so that none is missed.
     for key in _keys_under(f"runs/{run_id}"):
         default_storage.delete(key)
+        yield True
+    for pending in discard_unused_media(Run.with_deleted.values_list("team", flat=True).get(pk=run_id)):
+        _remove(pending, math.inf)
         yield True
 
 

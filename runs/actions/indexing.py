@@ -9,7 +9,7 @@ import numpy as np
 from django.db import transaction
 from django.db.models import Count, Func, IntegerField, Min, QuerySet
 
-from runs.actions.ingest.batch import lock_run
+from runs.actions.locks import lock_run
 from runs.models import Attempt, Run, SearchBlock
 from runs.queries.results import trace_value
 from runs.queries.search import BLOCK, LANE, LANES, SEARCHED_COLUMNS, SLOT_BYTES, fold, hashes_of

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from heldout.files import UNFINISHED_FOLDER
 from runs.actions.ingest import lock_open_run
-from runs.actions.ingest.batch import lock_run
+from runs.actions.locks import lock_run
 from runs.actions.output_contents import Contents
 from runs.actions.storage import BLOCK_BYTES, Readable, store
 from runs.models import EarlierOutput, Output, Run

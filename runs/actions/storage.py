@@ -16,7 +16,7 @@ from django.core.files.storage import FileSystemStorage, default_storage
 from django.db import transaction
 from django.utils import timezone
 
-from runs.actions.ingest import lock_open_run
+from runs.actions.locks import lock_open_run
 from runs.models import LogChunk, Upload
 from runs.protocol.fields import inner_path
 from runs.protocol.spec import StoredFile

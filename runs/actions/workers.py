@@ -16,8 +16,8 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from runs.actions.ingest import ingest_locked, lock_open_run
-from runs.actions.ingest.batch import lock_run
 from runs.actions.launch import wake_workers
+from runs.actions.locks import lock_run
 from runs.actions.outputs import (
     settle_outputs,
 )

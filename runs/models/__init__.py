@@ -1,6 +1,7 @@
 from runs.models.attempt import Attempt, PartTally, PhaseTally, Rejection, SearchBlock, SpanTally, StepTally, Trace
 from runs.models.evidence import Document, Evidence, Look, LookKey, TrainingRecord
 from runs.models.files import EarlierOutput, LogChunk, Output, UnstoredFiles, Upload
+from runs.models.media import Media, MediaChunk, MediaTally, MediaUse
 from runs.models.metric import MetricOutline, MetricPoint, MetricSeries
 from runs.models.run import Charge, PendingDeletion, RankExit, Run, SpoolPosition, Worker
 from runs.models.webhook import Delivery, DeliveryStatus, Shape, Topic, Webhook
@@ -16,6 +17,10 @@ __all__ = [
     "LogChunk",
     "Look",
     "LookKey",
+    "Media",
+    "MediaChunk",
+    "MediaTally",
+    "MediaUse",
     "MetricOutline",
     "MetricPoint",
     "MetricSeries",

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from runs.protocol.media import Part, is_media, mark_of, media_in
+
 # The fields of a trace that make up its conversation, in order.
 SPOKEN = ("input", "messages", "output", "verifier")
 _REASONING = ("reasoning_content", "reasoning")
@@ -30,6 +32,8 @@ class TraceMessage:
     reasoning: str | None = None
     # The name of the agent that wrote it, if another agent called that one.
     subagent: str | None = None
+    # Its images and audio. The text has a mark in the place of each.
+    media: tuple[Part, ...] = ()
 
     @property
     def is_reply(self) -> bool:
@@ -61,7 +65,22 @@ def as_text(value: Any) -> str:
 def _messages(name: str, value: Any) -> list[TraceMessage]:
     if isinstance(value, list) and value and all(isinstance(each, dict) and "role" in each for each in value):
         return [_message(message) for message in value]
-    return [TraceMessage(name, as_text(value))]
+    media = tuple(media_in(value))
+    return [TraceMessage(name, _text_of(value) if media else as_text(value), media=media)]
+
+
+def _text_of(content: Any) -> str:
+    return "\n\n".join(as_text(_part_text(part)) for part in (content if isinstance(content, list) else [content]))
+
+
+def _part_text(value: Any) -> Any:
+    return value["text"] if isinstance(value, dict) and value.keys() == {"type", "text"} else _with_marks(value)
+
+
+def _with_marks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return mark_of(value) if is_media(value) else {name: _with_marks(item) for name, item in value.items()}
+    return list(map(_with_marks, value)) if isinstance(value, list) else value
 
 
 def _message(message: dict[str, Any]) -> TraceMessage:
@@ -72,9 +91,9 @@ def _message(message: dict[str, Any]) -> TraceMessage:
     reasoning = next(filter(None, (_take(rest, name, str) for name in _REASONING)), None)
     subagent = _take(rest, "subagent", str)
     parts = content if isinstance(content, list) else [content]
-    texts = [part["text"] if isinstance(part, dict) and part.keys() == {"type", "text"} else part for part in parts]
-    text = "\n\n".join(map(as_text, [*texts, rest] if rest else texts))
-    return TraceMessage(as_text(message["role"])[:100], text, calls, call_id, reward, reasoning, subagent)
+    parts = [*parts, rest] if rest else parts
+    role, media = as_text(message["role"])[:100], tuple(media_in(parts))
+    return TraceMessage(role, _text_of(parts), calls, call_id, reward, reasoning, subagent, media)
 
 
 def _take(fields: dict[str, Any], name: str, *kinds: type) -> Any:

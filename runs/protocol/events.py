@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
+    Base64Bytes,
     BaseModel,
     BeforeValidator,
     Field,
@@ -17,6 +18,9 @@ from pydantic import (
     WrapValidator,
 )
 
+from heldout.media import MAX_MEDIA_BYTES
+from heldout.protocol import TRACE_FIELDS
+from runs.protocol.media import SHA256
 from runs.protocol.text import MAX_GRADING_CHARACTERS, MAX_REWARD
 from runs.protocol.vocabulary import Outcome, Phase
 
@@ -26,7 +30,6 @@ MAX_VALUES = 1000
 # In seconds since 1970.
 EARLIEST_TIME, LATEST_TIME = 10**9, 10**10
 MAX_REWARD_PARTS = 64
-TRACE_FIELDS = ("input", "output", "verifier", "messages", "tools")
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 REWARD_NOT_FINITE = "The reward was not a finite number, so it is stored as null."
 TRACE_DROPPED = "The event was larger than 1 MiB, so its trace was dropped."
@@ -196,6 +199,16 @@ class Metric(BaseModel):
     source: Name | None = None
     event_id: Name | None = None
     wall_time: Annotated[float | None, BeforeValidator(_time_if_any)] = None
+
+
+class MediaEvent(BaseModel):
+    """An image or a sound, or one chunk of it."""
+
+    kind: Literal["media"]
+    sha256: Annotated[str, Field(pattern=f"^{SHA256}$")]
+    size: Annotated[StrictInt, Field(gt=0, le=MAX_MEDIA_BYTES)]
+    offset: Annotated[StrictInt, Field(ge=0, lt=MAX_MEDIA_BYTES)] = 0
+    data: Base64Bytes
 
 
 Event = TaskStarted | TaskCompleted | Metric

@@ -9,10 +9,10 @@ from typing import Annotated
 import msgspec
 from pydantic import Field, TypeAdapter, ValidationError
 
-from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError, Metric, TaskEvent
+from runs.protocol.events import MAX_MESSAGE_CHARACTERS, Event, EventError, MediaEvent, Metric, TaskEvent
 from runs.protocol.text import MAX_DEPTH, storable
 
-_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+_EVENT: TypeAdapter[Event | MediaEvent] = TypeAdapter(Annotated[Event | MediaEvent, Field(discriminator="kind")])
 _KIND, _PHASE = (re.compile(rb"""["']%s["']\s*:\s*["'](\w*)["']""" % name) for name in (b"kind", b"phase"))
 _OUTCOME = re.compile(rb"""["']outcome["']""")
 _RESULT_WORDS = re.compile(rb'task_completed|task_id|outcome|baseline|evaluation|"lost"')
@@ -34,7 +34,7 @@ _SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False, default=va
 def may_be_held_out_result(line: bytes) -> bool:
     """Whether a rejected event could have been a result of the baseline or the evaluation. It need not be JSON."""
     line, kinds, phases = line.strip(), set(_KIND.findall(line)), _PHASE.findall(line)
-    if kinds and kinds <= {b"metric", b"task_started"} and not _OUTCOME.search(line):
+    if kinds and kinds <= {b"media", b"metric", b"task_started"} and not _OUTCOME.search(line):
         return False
     if phases and all(phase.startswith((b"train", b"val")) for phase in phases):
         return False
@@ -42,7 +42,7 @@ def may_be_held_out_result(line: bytes) -> bool:
     return not line.endswith(b"}'") and bool(_RESULT_WORDS.search(line) or _TORN.match(line))
 
 
-def parse_event(raw: object) -> Event:
+def parse_event(raw: object) -> Event | MediaEvent:
     """Validate one event, given as the bytes of its JSON or already decoded."""
     try:
         body = _decode(raw) if isinstance(raw, bytes) else storable(raw)
@@ -74,7 +74,7 @@ def _decode(line: bytes) -> object:
 def _describe(error: ValidationError) -> str:
     problem = error.errors(include_url=False)[0]
     if problem["type"].startswith("union_tag"):
-        return "kind: must be 'task_started', 'task_completed' or 'metric'."
+        return "kind: must be 'task_started', 'task_completed', 'metric' or 'media'."
     field = ".".join(str(part)[:80] for part in problem["loc"][1:])
     if problem["type"] == "missing":
         return f"{field}: is required."

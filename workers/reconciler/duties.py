@@ -18,6 +18,7 @@ from runs.actions.external import mark_idle_lost
 from runs.actions.indexing import index_transcripts
 from runs.actions.ingest.metrics import outline_all_runs, outline_live_runs
 from runs.actions.launch import wake_workers
+from runs.actions.media import discard_unused_media
 from runs.actions.webhooks.delivery import deliver_webhooks
 from runs.actions.workers import mark_expired_lost
 from runs.models import Run
@@ -66,6 +67,7 @@ def start_reconciler(until: threading.Event) -> None:
         ("thin older metrics", outline_all_runs, OUTLINE_SECONDS),
         ("check evidence again", partial(recheck_due, regrader), RECHECK_SECONDS),
         ("finish deletions", finish_deletions, often),
+        ("remove unused media", discard_unused_media, RECHECK_SECONDS),
         ("deliver webhooks", deliver_webhooks, often),
     ]
     for what, duty, seconds in duties:

@@ -2,9 +2,10 @@
 
 from uuid import UUID
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Exists, F, OuterRef
 
+from runs.actions.locks import advisory_lock
 from runs.evidence.looks import looks_taken
 from runs.evidence.task_text import TaskText, Template, key_of, text_key
 from runs.models import Look, LookKey, PhaseTally, Run, TrainingRecord
@@ -20,15 +21,7 @@ SAMPLED_ATTEMPTS = 1000
 
 def lock_sealing(run_id: UUID | str, *, wait: bool = True) -> bool:
     """Held while a run's rows are read for its record, or are being removed. Returns whether it was taken."""
-    return _advisory_lock(f"heldout: seal {UUID(str(run_id))}", wait=wait)
-
-
-def _advisory_lock(name: str, *, wait: bool = True) -> bool:
-    """It lasts until the transaction ends."""
-    function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {function}(hashtextextended(%s, 0))", [name])
-        return wait or bool(cursor.fetchone()[0])
+    return advisory_lock(f"heldout: seal {UUID(str(run_id))}", wait=wait)
 
 
 @transaction.atomic
@@ -38,7 +31,7 @@ def record_looks(run: Run) -> None:
     A score that was seen counts, even if its run never ends. Call it before sealing begins, so that runs which end
     together see each other.
     """
-    _advisory_lock(f"heldout: looks {run.team_id}")
+    advisory_lock(f"heldout: looks {run.team_id}")
     evaluated = Exists(PhaseTally.objects.filter(run=OuterRef("pk"), phase=Phase.EVALUATION))
     unsealed = Run.with_deleted.filter(evaluated, team=run.team_id, concluded_at=None, evidence=None)
     runs = Run.with_deleted.filter(pk__in=[run.pk, *unsealed.values_list("pk", flat=True)])

@@ -13,8 +13,8 @@ from django.utils import timezone
 from runs.actions.evidence.check import reassess_if_changed
 from runs.actions.evidence.history import lock_sealing, record_looks, record_training
 from runs.actions.ingest.attempts import copy_results
-from runs.actions.ingest.batch import lock_run
 from runs.actions.ingest.unstepped import check_unstepped
+from runs.actions.locks import lock_run
 from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import fingerprint, sign

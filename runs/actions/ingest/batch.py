@@ -12,16 +12,15 @@ from django.utils import timezone
 
 from heldout.protocol import MAX_EVENT_BYTES, SYSTEM_SOURCE
 from runs.actions.ingest.attempts import AttemptWriter
+from runs.actions.ingest.media import MediaWriter
 from runs.actions.ingest.metrics import store_metrics, store_system_metrics
 from runs.actions.ingest.unstepped import EvaluationOrder
+from runs.actions.locks import lock_open_run, lock_run, require_open  # noqa: F401
 from runs.models import Rejection, Run
-from runs.protocol.events import Event, EventError, TaskEvent
+from runs.protocol.events import Event, EventError, MediaEvent, TaskEvent
 from runs.protocol.parsing import may_be_held_out_result, parse_event
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import HELD_OUT_PHASES
-from teams.refusals import Conflict
-
-_BULKY = ("spec", "request", "config", "provenance", "notes")
 
 KEPT_REJECTIONS = 1000
 EXCERPT_CHARACTERS = 300
@@ -30,22 +29,7 @@ _COLUMNS = [
     *("last_seq", "trained_after", "not_finite", "last_heard_at"),
 ]
 # By index in the batch.
-Parsed = dict[int, Event]
-
-
-def lock_run(run_id: UUID | str) -> Run:
-    """Serialises everything that adds to a run's evidence."""
-    return Run.with_deleted.select_for_update(no_key=True).defer(*_BULKY).get(pk=run_id)
-
-
-def _require_open(run: Run) -> Run:
-    if run.ingested_at:
-        raise Conflict("This run has finished and its evidence is sealed, so nothing can be added to it.")
-    return run
-
-
-def lock_open_run(run_id: UUID | str) -> Run:
-    return _require_open(lock_run(run_id))
+Parsed = dict[int, Event | MediaEvent]
 
 
 class Rejected(TypedDict):
@@ -75,7 +59,7 @@ def ingest(run_id: UUID | str, items: Sequence[object]) -> IngestReport:
 def ingest_locked(run: Run, items: Sequence[object], also_save: Sequence[str] = ()) -> IngestReport:
     """For a caller that has the run from `lock_run`, and has changed its columns in `also_save`."""
     report = IngestReport()
-    _add(_require_open(run), _parse(items, report), items, report, also_save)
+    _add(require_open(run), _parse(items, report), items, report, also_save)
     return report
 
 
@@ -117,14 +101,19 @@ def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestRepo
     report.accepted = store_metrics(run, metrics, round(now.timestamp(), 3))
     report.duplicates = len(metrics) - report.accepted
     has_new_metrics = report.accepted > 0
-    tasks: list[TaskEvent] = [event for event in events.values() if event.kind != "metric"]
+    tasks: list[TaskEvent] = [event for event in events.values() if isinstance(event, TaskEvent)]
+    media = MediaWriter(run)
     attempts, order = AttemptWriter(run, tasks, now) if tasks else None, EvaluationOrder(run)
     for index, event in events.items():
+        if event.kind == "media":
+            continue
         if event.kind == "metric" or attempts is None:
             order.note(event, is_new=has_new_metrics)
             continue
+        if media.detach(event, line := _encoded(items[index])):
+            line = _encoded(event.trace())
         try:
-            is_new = attempts.add(event, oversized=len(_encoded(items[index])) > MAX_EVENT_BYTES)
+            is_new = attempts.add(event, oversized=len(line) > MAX_EVENT_BYTES)
         except EventError as error:
             report.rejected.append({"index": index, "error": str(error)})
             order.note_rejected(event)
@@ -137,13 +126,17 @@ def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestRepo
     if attempts:
         attempts.save()
         order.save()
+    chunks = {index: event for index, event in events.items() if event.kind == "media"}
+    refused = media.save(chunks)
+    report.accepted += len(chunks) - len(refused)
+    report.rejected += [{"index": index, "error": cause} for index, cause in refused.items()]
 
 
-def is_held_out_result(event: Event) -> bool:
+def is_held_out_result(event: Event | MediaEvent) -> bool:
     return event.kind == "task_completed" and event.phase in HELD_OUT_PHASES
 
 
-def _is_lost_result(item: object, event: Event | None) -> bool:
+def _is_lost_result(item: object, event: Event | MediaEvent | None) -> bool:
     if event:
         return is_held_out_result(event)
     line = _line_of(item)
