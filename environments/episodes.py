@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, Protocol, TypedDict
 
+from runs.protocol.media import Content, described
 from runs.protocol.text import MAX_GRADING_CHARACTERS, digest_of, storable_text
 from runs.protocol.vocabulary import Outcome
 
@@ -32,7 +33,8 @@ class ToolCall(TypedDict):
 
 class Message(TypedDict):
     role: str
-    content: str
+    # A list only where it has images or audio. `environments.media` makes the parts.
+    content: Content
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
 
@@ -69,7 +71,7 @@ class Task:
         """The text that identifies the task. Evidence keeps it, and the leak check compares it."""
         text = self.prompt
         if self.opening != [Message(role="user", content=self.prompt)]:
-            text = "\n\n".join(f"{message['role']}: {message['content']}" for message in self.opening)
+            text = "\n\n".join(f"{message['role']}: {described(message['content'])}" for message in self.opening)
         if self.state:
             text += f"\n\n[Hidden from the model: {self.state}]"
         text = storable_text(text)

@@ -10,8 +10,9 @@ import io
 import os
 import tempfile
 import wave
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,8 @@ NOT_AN_IMAGE = "is not an image that can be read. Save it as PNG, JPEG, WebP, GI
 NOT_AUDIO = "is not audio that can be read. Save it as WAV, FLAC, MP3 or Ogg"
 # With no other metadata, a file shows the same everywhere, and does not tell where a photo was taken.
 _HARMLESS = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi", "progressive", "progression", "interlace"}
+
+_own_folder: ContextVar[Path | None] = ContextVar("media", default=None)
 
 
 class MediaError(ValueError):
@@ -79,10 +82,10 @@ def _part_of(value: Any) -> Part:
 
 
 def read(part: Part) -> bytes:
-    return _read(part["sha256"])
+    return read_file(part["sha256"])
 
 
-def _read(sha256: str) -> bytes:
+def read_file(sha256: str) -> bytes:
     for place in filter(None, (_staged(), folder())):
         # An environment can write to the folder.
         if file := open_inside(place, sha256):
@@ -122,14 +125,27 @@ def report(trace: Any) -> None:
         # A resumed run repeats results whose files the console got from the earlier run.
         with suppress(MediaError):
             if not ((staged := _staged()) and (staged / part["sha256"]).exists()):
-                emit_media(part["sha256"], _read)
+                emit_media(part["sha256"], read_file)
 
 
 def folder() -> Path:
     """Child processes inherit it."""
+    if own := _own_folder.get():
+        return own
     if FOLDER_VARIABLE not in os.environ:
         os.environ[FOLDER_VARIABLE] = _temporary().name
     return Path(os.environ[FOLDER_VARIABLE])
+
+
+@contextmanager
+def own_folder() -> Iterator[None]:
+    """For a worker's thread, whose files no other team's environment may see."""
+    with tempfile.TemporaryDirectory(prefix="media-", ignore_cleanup_errors=True) as name:
+        token = _own_folder.set(Path(name))
+        try:
+            yield
+        finally:
+            _own_folder.reset(token)
 
 
 @cache

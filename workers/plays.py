@@ -13,6 +13,7 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import QuerySet
 
+from environments import media
 from environments.episodes import EnvironmentFailure, Split, Task
 from environments.graders.judge import Judge
 from environments.host.client import HostedEnvironment, HostedEpisode
@@ -21,7 +22,9 @@ from recipes.actions.endpoints import Account
 from recipes.models import Play, PlayStatus
 from recipes.queries.endpoints import TRIAL_LIMIT
 from recipes.requests import Move, PlaySetup
+from runs.actions.media import keep_media, release_media
 from runs.models import Worker
+from runs.protocol.media import media_in
 from runs.protocol.text import storable
 from runs.runtimes.folder import JobError
 from teams.refusals import Refused
@@ -76,13 +79,14 @@ class _PlayThread(threading.Thread):
         try:
             with (
                 tempfile.TemporaryDirectory(prefix="heldout-play-") as folder,
+                media.own_folder(),
                 self._host(Path(folder)) as hosted,
                 trial_judges(self._team, [self._setup.grader], self._account) as judges,
             ):
                 reason = self._serve(
                     _PlaySession(hosted, self._setup, Judge(self._setup.grader, judges) if judges else None)
                 )
-        except (EnvironmentFailure, JobError, Refused) as failure:
+        except (EnvironmentFailure, JobError, Refused, media.MediaError) as failure:
             reason = str(failure)
         except Exception:
             logger.exception("Play %s failed.", self._id)
@@ -110,6 +114,8 @@ class _PlayThread(threading.Thread):
                 return INTERRUPTED
             if play.move:
                 state = storable(session.answer(Move.model_validate(play.move)))
+                hashes = {part["sha256"] for part in media_in(state["messages"])}
+                keep_media(self._team.id, hashes, media.read_file, owner=self._id)
                 _open(self._id).update(status=PlayStatus.READY, move=None, **state)
                 last_move = time.monotonic()
             self.woken.wait(IDLE_MINUTES * 60)
@@ -182,3 +188,4 @@ def _open(play_id: UUID) -> QuerySet[Play]:
 
 def _close(play_id: UUID, reason: str) -> None:
     _open(play_id).update(status=PlayStatus.CLOSED, move=None, reason=storable(reason))
+    release_media(play_id)

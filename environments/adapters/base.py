@@ -64,6 +64,10 @@ class Adapter:
         """Why a recipe cannot name this environment with these settings."""
         return None
 
+    def media(self, name: str, settings: dict[str, Any]) -> list[str]:
+        """Which of `image` and `audio` the model must be able to take, as far as is known beforehand."""
+        return []
+
     def family(self, name: str) -> "Family | None":
         """What a stored survey found out about this environment."""
         return None

@@ -21,6 +21,7 @@ from typing import Any
 import psutil
 
 import heldout
+from environments import media
 from environments.adapters.registry import BUILT_IN, adapter_class
 from environments.episodes import EnvironmentFailure, Traits
 from environments.host.wire import MAX_LINE_BYTES, encode, traits_from
@@ -107,17 +108,21 @@ class HostProcess:
         command = [python, "-P", "-m", "environments.host.server", str(theirs.fileno())]
         readable: list[str | Path] = [*traits.readable, *_with_linked(inputs)]
         variables = traits.variables | ({"HELDOUT_INPUTS": str(inputs)} if inputs else {})
+        shared = media.folder()
+        variables[media.FOLDER_VARIABLE] = str(shared)
+        nests = traits.executes_replies
         # A package never shares the host's network.
         self._port = bubblewrap.ProxyPort(package.proxy) if package else None
         if package and self._port:
             command = self._port.before(command)
-            command = package.confined(command, readable=readable, variables=variables, nests=traits.executes_replies)
+            command = package.confined(command, readable=readable, writable=[shared], variables=variables, nests=nests)
             variables = inherited(RUN_VARIABLE)
         else:
             variables = environment(variables, home=self._home.name if self._home else "/tmp")
             if confine:
-                nests = traits.executes_replies
-                command = confined(command, network=traits.needs_network, readable=readable, nests=nests)
+                command = confined(
+                    command, network=traits.needs_network, readable=readable, writable=[shared], nests=nests
+                )
         started: Future[subprocess.Popen[bytes]] = Future()
         self._parent_thread = threading.Thread(
             target=self._run_child, args=[command, variables, theirs, started], daemon=True

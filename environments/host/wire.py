@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, replace
 from typing import Any
 
+from environments import media
 from environments.episodes import EnvironmentFailure, Judgement, Message, Split, Task, Traits, Turn
 from runs.protocol.text import MAX_REWARD, storable_text
 from runs.protocol.vocabulary import Outcome
@@ -18,7 +19,8 @@ def encode(value: Any) -> bytes:
 def task_from(fields: dict[str, Any]) -> Task:
     if not all(isinstance(fields[name], str) for name in ("prompt", "expected", "state")):
         raise ValueError("a task's prompt, expected answer and state must be text")
-    return replace(Task(**fields), split=fields["split"] and Split(fields["split"]))
+    messages = fields["messages"] and [_with_parts(message) for message in fields["messages"]]
+    return replace(Task(**fields), messages=messages, split=fields["split"] and Split(fields["split"]))
 
 
 def traits_from(fields: dict[str, Any]) -> Traits:
@@ -41,11 +43,19 @@ def response_from(fields: dict[str, Any]) -> Turn | Judgement:
     return replace(judgement, final=fields["final"], parts=dict(fields["parts"]))
 
 
+def _with_parts(message: Message) -> Message:
+    content = message["content"]
+    return message | {"content": media.content_of(content)} if isinstance(content, list) else message
+
+
 def messages_from(messages: list[Message]) -> list[Message]:
-    if not all(isinstance(message["role"], str) and isinstance(message["content"], str) for message in messages):
-        raise ValueError("a message's role and content must be text")
+    if not all(isinstance(message["role"], str) and isinstance(message["content"], str | list) for message in messages):
+        raise ValueError("a message's role must be text, and its content text or a list of parts")
     # No tokenizer takes half of a surrogate pair, which a web page may well hold.
-    return [message | {"content": storable_text(message["content"])} for message in messages]
+    return [
+        each | {"content": storable_text(each["content"])} if isinstance(each["content"], str) else _with_parts(each)
+        for each in messages
+    ]
 
 
 def _turn_from(fields: dict[str, Any]) -> Turn:

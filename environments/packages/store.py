@@ -153,13 +153,19 @@ class Installed:
         command: Sequence[str],
         *,
         readable: Iterable[str | Path] = (),
+        writable: Iterable[Path] = (),
         variables: Mapping[str, str] | None = None,
         nests: bool = False,
     ) -> list[str]:
         """The command in a sandbox with no network, which can write to its own /tmp and to the package's cache."""
         venv, cache, files = self.folder / "venv", self.folder / "cache", self.folder / FILES
         shown = [Mount(path, str(path)) for path in (self.base_python, venv, *map(Path, readable)) if path.exists()]
-        mounts = [*SOURCES, *shown, Mount(files, "/package"), Mount(cache, str(cache), writable=True)]
+        mounts = [
+            *SOURCES,
+            *shown,
+            Mount(files, "/package"),
+            *(Mount(path, str(path), writable=True) for path in (cache, *writable)),
+        ]
         places = {"HOME": "/tmp", "TMPDIR": "/tmp", "XDG_CACHE_HOME": str(cache), "HF_HOME": f"{cache}/huggingface"}
         chosen = _variables(venv / "bin") | inherited(*DOWNLOADS) | places | dict(variables or {})
         chosen |= {"PYTHONHASHSEED": "0", "PYTHONPATH": "/heldout:/package", "HELDOUT_PACKAGE": "/package"}

@@ -1,12 +1,14 @@
 """A play runs an environment's code, so a worker hosts it. It takes no slot and only a judge costs money."""
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 
 from recipes.models import Play, PlayStatus
 from recipes.queries.plays import plays_of, setup_for, why_closed, worker_for
 from recipes.requests import Move, PlayRequest
 from runs.actions.launch import wake_workers
+from runs.actions.media import release_media
 from runs.protocol.text import MAX_DEPTH, storable
 from teams.access import require_role
 from teams.models import Membership, Role
@@ -22,7 +24,7 @@ def open_play(member: Membership, body: object) -> Play:
     setup = setup_for(member, request)
     # Two tabs at once would otherwise both find no earlier play.
     Membership.objects.select_for_update(no_key=True).get(pk=member.pk)
-    plays_of(member).delete()
+    _delete(plays_of(member))
     play = Play.objects.create(
         member=member,
         worker=worker_for(setup),
@@ -59,5 +61,11 @@ def make_move(member: Membership, play: Play, body: object) -> Play:
 
 @transaction.atomic
 def close_play(member: Membership, play: Play) -> None:
-    plays_of(member).filter(pk=play.pk).delete()
+    _delete(plays_of(member).filter(pk=play.pk))
     wake_workers()
+
+
+def _delete(plays: QuerySet[Play]) -> None:
+    for play_id in plays.values_list("pk", flat=True):
+        release_media(play_id)
+    plays.delete()

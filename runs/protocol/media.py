@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 from heldout.media import KINDS
+from runs.protocol.text import digest_of
 
 # {"type": "text", "text"}, or {"type": "image" or "audio", "sha256"}. Where Heldout has read the file, an image also
 # has its `width`, its `height` and a hash of its pixels as `content`, and a sound has its `seconds`.
@@ -48,4 +49,9 @@ def described(content: Content) -> str:
     """The text, with a mark in the place of each image or sound."""
     if isinstance(content, str):
         return content
-    return "\n".join(part["text"] if part["type"] == "text" else mark_of(part) for part in content)
+    return "\n".join(mark_of(part) if is_media(part) else _words(part) for part in content)
+
+
+def _words(part: Part) -> str:
+    """An adapter's own task may still hold its file in base64."""
+    return part["text"] if part["type"] == "text" else digest_of(part)
