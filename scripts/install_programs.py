@@ -92,15 +92,17 @@ def from_apt(programs: list[Program]) -> None:
 
 
 def from_conda_forge(programs: list[Program]) -> None:
-    if not shutil.which("micromamba"):
-        return
     for program in programs:
-        if program.conda:
-            say(f"Installing {program.conda} from conda-forge in .tools")
-            prefix = TOOLS / program.conda
-            create = ["micromamba", "create", "--yes", "--quiet", "--root-prefix", TOOLS / "mamba", "--prefix", prefix]
-            if succeeds(*create, "--override-channels", "--channel", "conda-forge", program.conda):
-                provide(program, prefix / "bin" / program.name)
+        if program.conda and conda_create(TOOLS / program.conda, program.conda):
+            provide(program, TOOLS / program.conda / "bin" / program.name)
+
+
+def conda_create(prefix: Path, *packages: str) -> bool:
+    if not shutil.which("micromamba"):
+        return False
+    say(f"Installing {', '.join(packages)} from conda-forge in .tools")
+    create = ["micromamba", "create", "--yes", "--quiet", "--root-prefix", TOOLS / "mamba", "--prefix", prefix]
+    return succeeds(*create, "--override-channels", "--channel", "conda-forge", *packages)
 
 
 def from_unpacked_debian(programs: list[Program]) -> None:
