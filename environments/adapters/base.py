@@ -1,8 +1,11 @@
 """What adapters are made of: a declaration, a model of their settings, and tasks drawn by seed."""
 
+import os
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -35,6 +38,11 @@ class Adapter:
     # For such a package: the version of Python that the library needs, and what the adapter needs beside it.
     python: str = ""
     requirements: tuple[str, ...] = ()
+    # The programs that it runs from the system's folders, which not every worker has.
+    programs: tuple[str, ...] = ()
+    needs_sandbox: bool = False
+    # The operator's input folder that holds its data, where Heldout may not ship or download that.
+    folder: str = ""
     judge: Literal["environment", "grader", "either"] = "either"
     # What a reply is: the answer to a question, a move in a game, or a call by an agent harness. None if it varies.
     replies: Literal["answer", "move", "harness"] | None = None
@@ -46,6 +54,8 @@ class Adapter:
     reads_task_sets: bool = False
     # The environment to open when a recipe names none.
     default_name: str = ""
+    # All its environments, if they are few.
+    names: tuple[str, ...] = ()
     # The builder validates a recipe's settings with it.
     settings_model: type[BaseModel] | None = None
     # The group and the label under which the builder offers it, where its catalog entries name no environment.
@@ -62,7 +72,21 @@ class Adapter:
 
     def problem(self, name: str, settings: dict[str, Any]) -> str | None:
         """Why a recipe cannot name this environment with these settings."""
+        if self.names and name not in self.names:
+            return f"The adapter {self.name} has no environment {name!r}. It has: {', '.join(self.names)}."
         return None
+
+    def has_programs(self) -> bool:
+        return all(shutil.which(program, path=f"/usr/local/bin:{os.defpath}") for program in self.programs)
+
+    def data_folder(self) -> Path:
+        """In the host process."""
+        path = Path(os.environ.get("HELDOUT_INPUTS", ""), self.folder)
+        if not path.is_dir():
+            raise EnvironmentFailure(
+                f"The adapter {self.name} reads its data from an input folder named {self.folder}."
+            )
+        return path
 
     def media(self, name: str, settings: dict[str, Any]) -> list[str]:
         """Which of `image` and `audio` the model must be able to take, as far as is known beforehand."""
