@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from environments.graders.choice import choice_in
+from environments.graders.distances import is_within, point_in, similarity
 from environments.graders.exact import same_text, text_in
 from environments.graders.formulas import formula_in
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, GraderFailed, Submission
@@ -21,6 +22,7 @@ from environments.graders.spec import (
     MathPart,
     NumericPart,
     Part,
+    PointPart,
     RegexPart,
     TextPart,
     ToolCallPart,
@@ -54,6 +56,8 @@ def narrowed(answer: str, expected: str, part: Part, mark: Mark | None = None) -
             return json_in(answer, expected) or answer
         case ToolCallPart():
             return calls_in(answer)
+        case PointPart():
+            return point_in(answer)
         case ExactPart() | NumericPart():
             # What is read follows the shape of the expected answer: a word, one number, or a list of them.
             readings = [
@@ -81,6 +85,9 @@ def agrees(answer: str, expected: str, part: TextPart) -> bool:
             return json_score(answer, expected, part) == 1
         case ToolCallPart():
             return same_calls(answer, expected, part)
+        case PointPart():
+            return is_within(answer, expected, part)
+    return similarity(answer, expected, part) >= part.pass_at
 
 
 def _matches(answer: str, expected: str, part: RegexPart) -> bool:

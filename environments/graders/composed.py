@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from environments.graders.comparing import GRADERS, accepted, agrees, narrowed
+from environments.graders.distances import centre_of, similarity
 from environments.graders.executing import LOAD_SECONDS, MATH_SECONDS, Executor, Score
 from environments.graders.formulas import formula_in, same_formula
 from environments.graders.grade import CUT_OFF, NO_ANSWER, Grade, Grader, GraderFailed, Submission, numbered
@@ -15,6 +16,7 @@ from environments.graders.numeric import as_a_reply
 from environments.graders.reading import MARKS, answer_in, has_form, placed, without_thinking
 from environments.graders.spec import (
     ANSWER_MARK,
+    DistancePart,
     FormatPart,
     GraderSpec,
     JsonPart,
@@ -22,6 +24,7 @@ from environments.graders.spec import (
     MathPart,
     NumericPart,
     Part,
+    PointPart,
     PythonPart,
     RegexPart,
     TestsPart,
@@ -64,7 +67,9 @@ class _Attempt:
         if isinstance(value, GraderFailed):
             self.failure = value
         else:
-            self.scores.append(_Score(part, value, value >= (part.pass_at if isinstance(part, PythonPart) else 1)))
+            self.scores.append(
+                _Score(part, value, value >= (part.pass_at if isinstance(part, PythonPart | DistancePart) else 1))
+            )
 
     def grade(self) -> Grade:
         if self.submission.truncated:
@@ -130,6 +135,7 @@ class Composed:
         for part in self._spec.deciding:
             expected = next(iter(accepted(expected, part)), expected)
             expected = as_a_reply(expected, part) if isinstance(part, NumericPart) else expected
+            expected = centre_of(expected, part) if isinstance(part, PointPart) else expected
         reply = placed(expected, where)
         tags = next((part.tags for part in self._spec.parts if isinstance(part, FormatPart) and part.tags), None)
         if not tags:
@@ -161,6 +167,8 @@ class Composed:
                 return float(attempt.failed_test is None)
             if isinstance(part, JsonPart):
                 return json_score(answer, submission.expected, part)
+            if isinstance(part, DistancePart):
+                return similarity(answer, submission.expected, part)
             return float(self._is_met(part, submission, answer))
         except GraderFailed as failure:
             return failure
@@ -191,7 +199,9 @@ def _grade(scores: list[_Score], answer: str | None) -> Grade:
     else:
         met = " and ".join(requirement(score.part) for score in scores if score.part.role != "shaping")
         reason = met and f"The reply {met}."
-    if len(scores) > 1 or any(isinstance(score.part, PythonPart) or score.part.role == "shaping" for score in scores):
+    if len(scores) > 1 or any(
+        isinstance(score.part, PythonPart | DistancePart) or score.part.role == "shaping" for score in scores
+    ):
         reason += f" Scores: {', '.join(f'{_name(score.part)} {score.value:g}' for score in scores)}."
     outcome = Outcome.FAILED if unmet or answer is None else Outcome.PASSED
     # Evidence may not keep the reply, so the only record of a wrong form is that no answer was read.

@@ -1,7 +1,7 @@
 """A recipe's grader settings, and their description in words. They are only data, so anyone's may be read."""
 
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -46,8 +46,10 @@ _REQUIREMENTS = {
     "choice": "picks the expected choice",
     "math": "is mathematically equal to the expected answer",
     "tool_call": "makes the expected tool calls",
+    "point": "gives a point within the expected box",
     "tests": "has code that passes the task's tests",
 }
+_MEASURES = {"edit_distance": "normalised edit distance", "wer": "word error rate", "cer": "character error rate"}
 _PLACE_SENTENCES = {
     "reply": "",
     "last_line": " The answer is the reply's last line.",
@@ -189,6 +191,54 @@ class ToolCallPart(_Part):
     ignore_case: IgnoreCase = False
 
 
+class _DistancePart(_Part):
+    """Its score is 1 less the error, and it is met up to `max_error`."""
+
+    max_error: Annotated[float, Field(ge=0, lt=1, title="Passes up to an error of", description="0.1 is a tenth.")] = (
+        0.0
+    )
+    ignore_case: IgnoreCase = False
+    ignore_punctuation: bool = Field(default=False, title="Ignore punctuation")
+
+    @property
+    def pass_at(self) -> float:
+        # So that rounding cannot fail three errors in ten at a limit of 0.3.
+        return 1 - self.max_error - 1e-9
+
+
+IgnoreSpaces = Annotated[bool, Field(title="Ignore spaces")]
+
+
+class EditDistancePart(_DistancePart):
+    kind: Literal["edit_distance"] = Field(default="edit_distance", title="Edit distance")
+    ignore_spaces: IgnoreSpaces = False
+
+
+class CharacterErrorPart(_DistancePart):
+    kind: Literal["cer"] = Field(default="cer", title="Character error rate")
+    ignore_spaces: IgnoreSpaces = False
+
+
+class WordErrorPart(_DistancePart):
+    kind: Literal["wer"] = Field(default="wer", title="Word error rate")
+    ignore_case: IgnoreCase = True
+    ignore_punctuation: bool = Field(default=True, title="Ignore punctuation")
+    ignore_spaces: ClassVar[bool] = False
+
+
+class PointPart(_Part):
+    kind: Literal["point"] = Field(default="point", title="Point within a box")
+    box: Literal["corners", "size"] = Field(
+        default="corners",
+        title="The expected box is",
+        json_schema_extra={"x-labels": {"corners": "Left, top, right, bottom", "size": "Left, top, width, height"}},
+    )
+    scale: Annotated[
+        float,
+        Field(gt=0, le=1e6, title="Scale of the reply", description="1000 if it counts to 1000 and the box to 1."),
+    ] = 1.0
+
+
 class TestsPart(_Part):
     """The expected answer is Python, which runs after the reply's code and must raise nothing."""
 
@@ -278,7 +328,8 @@ class JudgePart(_Part):
         return f"{model}@{self.revisions[model]}" if is_pinned else model
 
 
-TextPart = ExactPart | NumericPart | ChoicePart | RegexPart | JsonPart | ToolCallPart
+DistancePart = EditDistancePart | WordErrorPart | CharacterErrorPart
+TextPart = ExactPart | NumericPart | ChoicePart | RegexPart | JsonPart | ToolCallPart | DistancePart | PointPart
 Part = Annotated[TextPart | MathPart | TestsPart | FormatPart | PythonPart | JudgePart, Field(discriminator="kind")]
 
 
@@ -345,6 +396,8 @@ def describe(grader: GraderSpec) -> str:
             text += f" Reward only: {part.weight:g} times the score of {part.function}."
         elif part.role == "shaping" and isinstance(part, JudgePart):
             text += f" Reward only: {part.weight:g} times the score from {part.model}."
+        elif part.role == "shaping" and isinstance(part, DistancePart):
+            text += f" Reward only: {part.weight:g} times 1 less the {_MEASURES[part.kind]}."
         elif part.role == "shaping":
             text += f" Reward only: {part.weight:+g} if it {requirement(part)}."
     return text[:4000]
@@ -361,7 +414,9 @@ def requirement(part: Part) -> str:
             return f"matches {part.pattern or 'the expected pattern'}"
         case JsonPart():
             return f"gives JSON with the expected {', '.join(part.fields) or 'fields'}"
-        case ChoicePart() | MathPart() | ToolCallPart() | TestsPart():
+        case EditDistancePart() | WordErrorPart() | CharacterErrorPart():
+            return f"has a {_MEASURES[part.kind]} of {'at most ' * bool(part.max_error)}{part.max_error:g}"
+        case ChoicePart() | MathPart() | ToolCallPart() | TestsPart() | PointPart():
             return _REQUIREMENTS[part.kind]
         case FormatPart():
             return " and ".join(_forms(part)) or "has its answer in place"
