@@ -23,6 +23,7 @@ NEED_AN_EXTRA = {
     "environments/harnesses/proxy.py": {"uvicorn"},
     "heldout/trl.py": {"transformers"},
     "recipes/tokenizing.py": {"tokenizers"},
+    "runs/runtimes/clusters/kubernetes.py": {"kubernetes"},
 }
 
 

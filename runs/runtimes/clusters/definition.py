@@ -3,9 +3,9 @@
 import tomllib
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from runs.protocol.vocabulary import Runtime
 
@@ -63,7 +63,41 @@ class SlurmCluster(BaseCluster):
     setup: str = ""
 
 
-Cluster = SlurmCluster
+class KubernetesCluster(BaseCluster):
+    scheduler: Literal["kubernetes"]
+    # There is no default, so that no cluster gets jobs merely because the worker's user can reach it.
+    kubeconfig: NodePath
+    context: str | None = None
+    namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")]
+    console_url: Annotated[str, Field(pattern=r"^https?://\S+$")]
+    image: Annotated[str, Field(min_length=1)]
+    # A ReadWriteMany claim, whose root is `folder`.
+    volume_claim: Annotated[str, Field(min_length=1)]
+    gpu_resource: str = "nvidia.com/gpu"
+    # The nodes' label whose value is `gpu_type`.
+    gpu_label: str = "nvidia.com/gpu.product"
+    # What a pod with GPUs needs besides, such as an RDMA device.
+    resources: dict[str, str] = {}
+    # The most that a pod may take from getting its node to starting, which is mostly the pull of its image.
+    start_seconds: Annotated[int, Field(ge=4)] = 1200
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    # More for each pod's spec, such as `tolerations` or `priorityClassName`.
+    pod: dict[str, Any] = {}
+
+    @property
+    def isolates_jobs(self) -> bool:
+        return True
+
+    @model_validator(mode="after")
+    def _inputs_are_on_the_volume(self) -> Self:
+        for name, path in self.input_folders.items():
+            if self.folder not in path.parents or ".." in path.parts:
+                raise ValueError(f"the input folder {name} must be inside {self.folder}, which is all that pods mount")
+        return self
+
+
+Cluster = Annotated[SlurmCluster | KubernetesCluster, Field(discriminator="scheduler")]
 _FILE = TypeAdapter(dict[Annotated[str, Field(pattern=NAME_PATTERN)], Cluster])
 
 

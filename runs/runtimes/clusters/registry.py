@@ -1,9 +1,15 @@
 """The adapter for a cluster's scheduler."""
 
-from runs.runtimes.clusters.definition import Cluster
+from runs.runtimes.clusters.definition import BadClusters, Cluster, SlurmCluster
 from runs.runtimes.clusters.scheduler import Scheduler
 from runs.runtimes.clusters.slurm import Slurm
 
 
 def scheduler_of(name: str, cluster: Cluster) -> Scheduler:
-    return Slurm(name, cluster)
+    if isinstance(cluster, SlurmCluster):
+        return Slurm(name, cluster)
+    try:
+        from runs.runtimes.clusters.kubernetes import Kubernetes
+    except ModuleNotFoundError:
+        raise BadClusters(f"The cluster {name} needs Heldout's `kubernetes` extra on this worker.") from None
+    return Kubernetes(name, cluster)
