@@ -72,6 +72,7 @@ DISK_MB = int(_positive("HELDOUT_DISK_MB", 200 * 1024))
 UNSTORED_DAYS = _positive("HELDOUT_UNSTORED_DAYS", 7)
 DOCKER_NETWORK = os.environ.get("HELDOUT_DOCKER_NETWORK") or "none"
 SANDBOX_HOSTS = [host.lower() for host in _list("HELDOUT_SANDBOX_HOSTS")]
+CLUSTERS_FILE = os.environ.get("HELDOUT_CLUSTERS")
 INPUT_FOLDERS = dict(item.partition("=")[::2] for item in _list("HELDOUT_INPUT_FOLDERS"))
 
 

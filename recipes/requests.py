@@ -11,8 +11,10 @@ from pydantic import (
     Field,
     StrictBool,
     StrictInt,
+    ValidationInfo,
     WithJsonSchema,
     create_model,
+    field_validator,
     model_validator,
 )
 
@@ -44,6 +46,7 @@ from teams.validation import Body, validated
 MAX_BODY_BYTES = 1024 * 1024
 MAX_SEEDS = 10
 MAX_ARMS = 32
+MAX_NODES = 1024
 # Linux refuses a longer argument or variable, and would do so only after the run had been billed.
 MAX_ARGUMENT_CHARACTERS = 32_000
 RESERVED_VARIABLES = {f"HELDOUT_{name}" for name in ("RUN_ID", "EVENTS", "SPEC", "INPUTS", "RESUME", "FAILURE")}
@@ -157,6 +160,26 @@ class Limits(Body):
     time_limit: Seconds | None = None
 
 
+class Placement(Body):
+    cluster: Annotated[Label | None, Field(description="One that the operator has defined. By default, a worker.")] = (
+        optional()
+    )
+    nodes: Annotated[StrictInt, Field(ge=1, le=MAX_NODES, description="Of the cluster. Each has the run's GPUs.")] = (
+        optional(1)
+    )
+
+    @field_validator("nodes")
+    @classmethod
+    def _on_a_cluster(cls, nodes: int, given: ValidationInfo) -> int:
+        if nodes > 1 and not given.data.get("cluster"):
+            raise ValueError("can be more than 1 only on a cluster")
+        return nodes
+
+
+class Qualifying(Limits, Placement):
+    pass
+
+
 class Annotations(Body):
     name: Label | None = None
     tags: Tags | None = None
@@ -197,7 +220,7 @@ class Controls(Body):
         return self.random_rewards or self.seeds > 1
 
 
-class RecipeLaunch(Launch, Limits):
+class RecipeLaunch(Launch, Limits, Placement):
     recipe: Label
     settings: RecipeSettings = RecipeSettings()
     controls: Controls = Controls()
@@ -242,7 +265,7 @@ class InputSource(Body):
         return self
 
 
-class CommandLaunch(SelfReportedLaunch, Limits):
+class CommandLaunch(SelfReportedLaunch, Limits, Placement):
     command: Command
     setup_command: Command | None = None
     runtime: Runtime | None = None
@@ -300,7 +323,7 @@ class EvaluationSettings(Body):
     traces: StrictBool = True
 
 
-class CandidateLaunch(Launch, Limits):
+class CandidateLaunch(Launch, Limits, Placement):
     """Scores an adapter, a whole model or an endpoint against its base, however it was trained."""
 
     mode: Literal["evaluate"] = "evaluate"

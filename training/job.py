@@ -16,7 +16,7 @@ from recipes.compile import JobRequest
 from runs.protocol.endpoints import LimitReached, chat
 from runs.runtimes.processes import freeze_gc
 from training.download import download_candidate, download_model, find_teacher, take_token
-from training.launch import Place, fail_unless_explained, launch, processes_to_start, take_place
+from training.launch import Place, fail_unless_explained, launch, needs_torchrun, processes_to_start, take_place
 from training.task_plan import environment_of, plan_tasks
 from training.workspace import JobFailure, SamplerFailure, Stopped, Workspace
 
@@ -77,7 +77,7 @@ def main() -> int:
     logger.propagate = False
     request = JobRequest.model_validate_json(Path(os.environ["HELDOUT_SPEC"]).read_bytes())
     try:
-        if (count := processes_to_start(request.recipe.runtime)) > 1:
+        if needs_torchrun(count := processes_to_start(request.recipe.runtime)):
             return launch(count)
         if (place := take_place()).rank:
             return lend_gpu(request, place)

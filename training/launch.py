@@ -50,10 +50,20 @@ def processes_to_start(runtime: RecipeRuntime) -> int:
     """1 if this process is to do the work, because it is alone or torchrun has started it."""
     if "RANK" in os.environ or runtime.gpus == 1:
         return 1
+    # Only node 0 samples.
+    is_sampling = os.environ.get("NODE_RANK", "0") == "0"
     gpus = _gpus()
     if 0 < len(gpus) < runtime.gpus:
         raise JobFailure(f"The recipe uses {runtime.gpus} GPUs, and the run was given {len(gpus)}.")
-    return runtime.training_gpus(has_vllm=bool(gpus) and samples_with_vllm())
+    return runtime.training_gpus(has_vllm=is_sampling and bool(gpus) and samples_with_vllm())
+
+
+def needs_torchrun(count: int) -> bool:
+    return count > 1 or ("RANK" not in os.environ and _nodes() > 1)
+
+
+def _nodes() -> int:
+    return int(os.environ.get("NNODES", 1))
 
 
 def take_place() -> Place:
@@ -82,31 +92,42 @@ def _gpus() -> list[str]:
 
 
 def launch(count: int) -> int:
-    """Runs the job in that many processes on this machine. Returns the exit status of the first that failed."""
+    """Runs this machine's part of the job in that many processes. Returns the exit status of the first that failed."""
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.run import parse_args, run
 
     # It would log a stop as a failure.
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
-    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        os.environ[name] = socket.if_indextoname(LOOPBACK_INTERFACE)
     usual = signal.signal(signal.SIGTERM, _pass_on)
     with tempfile.TemporaryDirectory() as folder:
-        # torch's TCP store listens on every interface, so files take its place.
-        os.environ.update({"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", RENDEZVOUS: f"file://{folder}/group"})
-        meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/agents"]
+        meeting = _meet_on_a_cluster() if _nodes() > 1 else _meet_on_this_machine(folder)
         # Given SIGTERM, torchrun would kill a process that takes over 30 seconds to finish its step and save.
-        options = ["--signals-to-handle=SIGINT", "--local-addr=127.0.0.1", f"--log-dir={folder}", "--no-python"]
+        options = ["--signals-to-handle=SIGINT", f"--log-dir={folder}", "--no-python"]
         try:
             run(parse_args([f"--nproc-per-node={count}", *meeting, *options, sys.executable, *JOB_COMMAND[1:]]))
         except ChildFailedError as error:
             rank, failure = error.get_first_failure()
             if failure.exitcode < 0 and failure.exitcode != -signal.SIGTERM:
-                heldout.fail(f"{Place(rank, count)} was killed by signal {-failure.exitcode}.")
+                who = Place(rank, count) if _nodes() == 1 else f"Process {rank + 1}"
+                heldout.fail(f"{who} was killed by signal {-failure.exitcode}.")
             return int(failure.exitcode if failure.exitcode > 0 else 128 - failure.exitcode)
         finally:
             signal.signal(signal.SIGTERM, usual)
     return 0
+
+
+def _meet_on_this_machine(folder: str) -> list[str]:
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ[name] = socket.if_indextoname(LOOPBACK_INTERFACE)
+    # torch's TCP store listens on every interface, so files take its place.
+    os.environ.update({"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", RENDEZVOUS: f"file://{folder}/group"})
+    store = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/agents"]
+    return [*store, "--local-addr=127.0.0.1"]
+
+
+def _meet_on_a_cluster() -> list[str]:
+    given = ("NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
+    return [f"--{name.lower().replace('_', '-')}={os.environ[name]}" for name in given]
 
 
 def _pass_on(*_: object) -> None:

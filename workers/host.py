@@ -147,9 +147,7 @@ def deadline_of(run: Run) -> Deadline | None:
 def assignment_of(run: Run, worker: Worker, claimed_at: float) -> Assignment:
     """What a keeper needs, from a claimed run and this host's settings."""
     spec = run.specification
-    # A cache can hold code, such as compiled kernels, and a job can write to it. So each team has its own, and what
-    # its sandboxes write is never loaded outside one.
-    cache = settings.DATA_DIR / "caches" / f"{run.team_id}{'-process' * (spec.runtime == Runtime.PROCESS)}"
+    cache = cache_folder(settings.DATA_DIR, run)
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     return Assignment(
         run_id=run.id,
@@ -162,13 +160,25 @@ def assignment_of(run: Run, worker: Worker, claimed_at: float) -> Assignment:
         folders={item.name: Path(settings.INPUT_FOLDERS[item.folder]) for item in spec.inputs if item.folder},
         cache=cache,
         private=settings.DATA_DIR,
-        shares_models=run.kind == RunKind.MANAGED or (spec.runtime == Runtime.PROCESS and run.team.is_operator),
+        shares_models=shares_models(run),
         log_limit_mb=settings.LOG_LIMIT_MB,
         disk_mb=min(spec.disk_mb or settings.DISK_MB, settings.DISK_MB),
         docker_network=settings.DOCKER_NETWORK,
-        open_hosts=[*settings.SANDBOX_HOSTS, *_mirrors()],
+        open_hosts=open_hosts(),
         closed_hosts=_stores(),
     )
+
+
+def cache_folder(root: Path, run: Run) -> Path:
+    """A cache can hold code, such as compiled kernels, and a job can write to it.
+
+    So each team has its own, and what its sandboxes write is never loaded outside one.
+    """
+    return root / "caches" / f"{run.team_id}{'-process' * (run.specification.runtime == Runtime.PROCESS)}"
+
+
+def shares_models(run: Run) -> bool:
+    return run.kind == RunKind.MANAGED or (run.specification.runtime == Runtime.PROCESS and run.team.is_operator)
 
 
 def _cores() -> int:
@@ -176,10 +186,11 @@ def _cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
 
 
-def _mirrors() -> list[str]:
+def open_hosts() -> list[str]:
     """A script needs its models and packages, also where the operator's network serves them from a private address."""
     places = map(urlsplit, (os.environ.get("HF_ENDPOINT") or MODEL_HUB, *PACKAGE_INDEX))
-    return [f"{place.hostname}:{place.port or (443 if place.scheme == 'https' else 80)}" for place in places]
+    mirrors = (f"{place.hostname}:{place.port or (443 if place.scheme == 'https' else 80)}" for place in places)
+    return [*settings.SANDBOX_HOSTS, *mirrors]
 
 
 def _stores() -> list[str]:

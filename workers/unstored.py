@@ -1,13 +1,9 @@
 """Files that a job made and that were not stored. They stay on the worker for a time, and are stored on request."""
 
-import json
 import os
 import re
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from pathlib import Path
 from uuid import UUID
 
@@ -16,43 +12,21 @@ from django.db.models import Q
 from django.urls.converters import UUIDConverter
 from django.utils import timezone
 
-from heldout.files import has_credentials_name, matches
+from heldout.files import matches
 from runs.actions.outputs import Origin, add_late_output, masker_for
 from runs.actions.unstored import UnstoredFile, finish_request
 from runs.models import Run, UnstoredFiles, Worker
-from runs.runtimes.files import open_inside, stamp_of, walk
+from runs.runtimes.files import open_inside, walk
 from runs.runtimes.folder import UNDELIVERED, RunFolder, try_lock
 from runs.runtimes.masking import Masker
 from teams.refusals import Refused
-
-# What tools make again by themselves.
-CACHES = ("__pycache__", ".git", "node_modules", "*.egg-info", "torchinductor_*")
-CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
-# Downloads, compiled kernels and installed packages, by their paths in the job's home.
-HOME_CACHES = (".cache", ".triton", ".nv", ".cupy", ".ccache", ".npm", ".local/lib/python*", ".local/share/uv")
-MAX_LOGIN_BYTES = 64 * 1024
+from workers.made_files import keep_only, written_at
 
 
 def root_folder() -> Path:
     """Not by worker, so that a worker that comes back under another name still finds them."""
     path: Path = settings.DATA_DIR / "unstored"
     return path
-
-
-def made_files(folder: RunFolder) -> Iterator[Path]:
-    """What the job wrote, apart from caches and the logins that tools saved in its home."""
-    code = json.loads(folder.code_listing.read_bytes()) if folder.code_listing.exists() else {}
-    for root in (folder.work, folder.home, folder.temporary):
-
-        def is_wanted(path: str, root: Path = root) -> bool:
-            is_home_cache = root == folder.home and any(matches(cache, path) for cache in HOME_CACHES)
-            return not (is_home_cache or _is_cache(root / path))
-
-        for path, status in walk(root, is_wanted):
-            is_code = root == folder.work and code.get(path) == stamp_of(status)
-            is_login = root != folder.work and _is_login(path, status)
-            if stat.S_ISREG(status.st_mode) and not (is_code or is_login) and is_wanted(path):
-                yield root / path
 
 
 def describe(folder: RunFolder, reasons: dict[Path, str], masker: Masker, quota: int) -> dict[Path, UnstoredFile]:
@@ -74,11 +48,7 @@ def keep(folder: RunFolder, files: set[Path] | None) -> None:
     root_folder().mkdir(mode=0o700, exist_ok=True)
     kept = RunFolder(folder.root.rename(root_folder() / folder.root.name))
     if files is not None:
-        wanted = {str(file.relative_to(folder.root)) for file in files}
-        for path, status in walk(kept.root):
-            if not stat.S_ISDIR(status.st_mode) and path not in wanted:
-                with suppress(OSError):
-                    (kept.root / path).unlink()
+        keep_only(kept.root, {kept.root / file.relative_to(folder.root) for file in files})
 
 
 def poll(worker: Worker, jobs: Path) -> None:
@@ -139,11 +109,6 @@ def _store_one(run_id: UUID, name: str, root: Path, path: str, status: os.stat_r
     (root / path).unlink()
 
 
-def written_at(status: os.stat_result) -> datetime:
-    """A job can give a file any time at all."""
-    return datetime.fromtimestamp(min(max(status.st_mtime, 0), timezone.now().timestamp()), UTC)
-
-
 def _places(folder: RunFolder) -> dict[Path, str]:
     return {folder.work: "", folder.home: "_home/", folder.temporary: "_tmp/", folder.log.path: "_log/"}
 
@@ -157,13 +122,3 @@ def _name(folder: RunFolder, file: Path, masker: Masker) -> str:
 
 def _is_run_id(name: str) -> bool:
     return bool(re.fullmatch(UUIDConverter.regex, name))
-
-
-def _is_cache(path: Path) -> bool:
-    is_named = any(fnmatchcase(path.name, name) for name in CACHES)
-    return is_named or any(os.path.lexists(path / mark) for mark in CACHE_MARKS)
-
-
-def _is_login(path: str, status: os.stat_result) -> bool:
-    """Such as `.netrc`. Storing all of a run's files must not hand one to the team's viewers."""
-    return path.startswith(".") and has_credentials_name(path) and status.st_size <= MAX_LOGIN_BYTES

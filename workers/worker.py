@@ -23,6 +23,7 @@ from runs.runtimes.folder import try_lock
 from runs.runtimes.registry import available_runtimes
 from workers import unstored
 from workers.celery import app
+from workers.clusters.offers import Clusters
 from workers.grader_checks import GraderChecks
 from workers.host import Host
 from workers.outages import RetriedTask, beat_seconds
@@ -65,6 +66,7 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
         **_with_harnesses(labels),
     )
     host = Host(worker, home)
+    clusters = Clusters(labels, stopped)
     plays, checks = Plays(worker), GraderChecks(worker)
 
     def poll_both() -> None:
@@ -72,7 +74,7 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
         checks.poll()
 
     poll = RetriedTask("poll plays and grader checks", poll_both)
-    _start_consumer(host, poll)
+    _start_consumer(host, poll, clusters)
     # In case the broker has lost a wake-up.
     poll.repeat(beat_seconds(HEARTBEAT_SECONDS), stopped)
     beating = RetriedTask("send a heartbeat", partial(_beat, host, labels)).repeat(
@@ -90,6 +92,7 @@ def work(name: str, price_per_hour: Decimal, slots: int | None) -> None:
     plays.close()
     checks.close()
     _shut_down(host, signals, recover, beating)
+    clusters.close(HEARTBEAT_SECONDS)
 
 
 def _take_home(name: str) -> Path:
@@ -120,7 +123,7 @@ def _beat(host: Host, labels: dict[str, str]) -> None:
     change_offer(host.worker, **_with_harnesses(labels))
 
 
-def _start_consumer(host: Host, poll: RetriedTask) -> None:
+def _start_consumer(host: Host, poll: RetriedTask, clusters: Clusters) -> None:
     """On a thread, so that a broker that is away can hold up neither the heartbeat nor a shutdown.
 
     Celery's one task carries no data, so losing or repeating a message does no harm.
@@ -130,6 +133,7 @@ def _start_consumer(host: Host, poll: RetriedTask) -> None:
     @app.task(name=WAKE_TASK)
     def wake() -> None:
         close_old_connections()
+        clusters.wake()
         claim.attempt()
         poll.attempt()
 

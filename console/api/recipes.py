@@ -22,9 +22,9 @@ from recipes.actions.team_recipes import save_recipe
 from recipes.building.choices import MAX_FILE_BYTES, RecipeChoices, read_recipe_file
 from recipes.compile import largest_task_count
 from recipes.definition import Recipe
-from recipes.queries.availability import availability_of
+from recipes.queries.availability import availability_on
 from recipes.queries.recipes import get_recipe, recipes_of, versions_of
-from recipes.requests import Limits
+from recipes.requests import Qualifying
 
 
 class RecipeFileParser(BaseParser):
@@ -75,7 +75,7 @@ class RecipeSerializer(serializers.Serializer):
     max_tasks = serializers.IntegerField()
 
     def to_representation(self, recipe: Recipe) -> dict[str, Any]:
-        availability = availability_of(recipe)
+        availability = availability_on(recipe, self.context.get("cluster"))
         derived = {
             "digest": recipe.digest,
             "evaluation": dict(recipe.evaluation),
@@ -108,9 +108,13 @@ class Recipes(ListView):
 
 
 class RecipeDetail(ApiView):
-    @extend_schema(responses=RecipeSerializer)
+    @extend_schema(
+        responses=RecipeSerializer,
+        parameters=[OpenApiParameter("cluster", description="Give its availability there, and not on the workers.")],
+    )
     def get(self, request: Request, recipe_id: str) -> Response:
-        return Response(RecipeSerializer(get_recipe(self.member, recipe_id)).data)
+        context = {"cluster": request.query_params.get("cluster") or None}
+        return Response(RecipeSerializer(get_recipe(self.member, recipe_id), context=context).data)
 
     @extend_schema(parameters=[ForceSerializer], responses={204: None})
     def delete(self, request: Request, recipe_id: str) -> Response:
@@ -152,7 +156,7 @@ class ExportRecipe(ApiView):
 
 
 class Qualify(RunView):
-    @extend_schema(request=Limits, responses={201: RunSerializer})
+    @extend_schema(request=Qualifying, responses={201: RunSerializer})
     def post(self, request: Request, recipe_id: str) -> Response:
         """Start the small real run that makes the recipe available, or return the one that is under way."""
         return self.show(qualify(self.member, get_recipe(self.member, recipe_id), self.body), 201)

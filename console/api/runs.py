@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import (
@@ -40,6 +41,7 @@ from runs.protocol.spec import money_text
 from runs.protocol.vocabulary import Phase, RunKind, Status, StopReason
 from runs.queries.access import get_run, line_cost, runs_of
 from runs.queries.attention import concerns_of, flags_of, unfinished_runs
+from runs.queries.clusters import successor_of
 from runs.queries.comparison import original_trust
 from runs.queries.progress import seconds_left, tallies_of
 from runs.queries.workers import waiting_for
@@ -143,6 +145,7 @@ class RunSerializer(serializers.ModelSerializer):
     request = serializers.DictField(help_text="The launch body. Post it again to clone the run.")
     provenance = serializers.DictField()
     resumes = serializers.UUIDField(source="parent_id", allow_null=True, help_text="The run that this one resumes.")
+    resumed_as = serializers.SerializerMethodField()
     worker = serializers.UUIDField(source="worker_id", allow_null=True)
     created_by = serializers.CharField(source="created_by.username", allow_null=True)
     created_at = serializers.DateTimeField()
@@ -179,6 +182,10 @@ class RunSerializer(serializers.ModelSerializer):
     def get_line_cost(self, run: Run) -> str | None:
         cost = line_cost(run)
         return None if cost is None else money_text(cost)
+
+    def get_resumed_as(self, run: Run) -> UUID | None:
+        """The run that resumed this one by itself, when a cluster took its nodes away."""
+        return successor_of(run)
 
     def get_seconds_left(self, run: Run) -> float | None:
         return seconds_left(run)

@@ -8,6 +8,7 @@ from console.api import (
     catalog,
     charts,
     chats,
+    cluster_jobs,
     drafts,
     endpoints,
     eval_logs,
@@ -185,6 +186,8 @@ urlpatterns = [
     path("webhooks/<uuid:webhook_id>/", webhooks.WebhookDetail.as_view(), name="webhook"),
     path("webhooks/<uuid:webhook_id>/test/", webhooks.WebhookTest.as_view(), name="webhook-test"),
     path("webhooks/<uuid:webhook_id>/deliveries/", webhooks.Deliveries.as_view(), name="deliveries"),
+    # A cluster job's own reports
+    path("jobs/<uuid:job_run_id>/<str:operation>/", cluster_jobs.JobReports.as_view(), name="job-reports"),
     # The API itself
     path("schema/", SpectacularJSONAPIView.as_view(authentication_classes=[]), name="schema"),
     path("docs/", TemplateView.as_view(template_name="api/docs.html"), name="docs"),

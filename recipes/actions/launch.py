@@ -18,10 +18,10 @@ from recipes.plans.custom import pin_to_training_worker, plan_command
 from recipes.plans.managed import plan_qualification
 from recipes.plans.plan import speeds_of
 from recipes.plans.resume import plan_resume
-from recipes.queries.availability import availability_of
+from recipes.queries.availability import availability_of, availability_on
 from recipes.queries.recipes import versions_of
 from recipes.queries.trained import MERGES, Trained, get_trained
-from recipes.requests import CommandLaunch, Limits, parse_launch
+from recipes.requests import CommandLaunch, Limits, Qualifying, parse_launch
 from recipes.runtime import NO_HUB_KERNELS
 from recipes.usage import CARD_NAME, model_card
 from runs.actions.launch import create_runs, lock_team
@@ -87,9 +87,9 @@ def launch_once(member: Membership, key: str | None, asked: object, make_plan: C
 def qualify(member: Membership, recipe: Recipe, body: object = None) -> Run:
     """Start the recipe's qualification run, or return the team's one that is under way. The body may set limits."""
     require_role(member, Role.MEMBER)
-    limits = validated(Limits, body or {})
+    limits = validated(Qualifying, body or {})
     lock_team(member)
-    availability = availability_of(recipe)
+    availability = availability_on(recipe, limits.cluster, limits.nodes)
     if not availability.workers:
         raise Conflict(f"{recipe.id} cannot qualify. {availability.reason}")
     if availability.qualifying and availability.qualifying.team_id == member.team_id:

@@ -24,9 +24,9 @@ from recipes.definition import (
     portable_recipes,
 )
 from recipes.hub import ModelFacts, adapter_config, facts_of, pinned_model
-from recipes.plans.managed import managed_run, size_problems
+from recipes.plans.managed import ONE_NODE, managed_run, size_problems
 from recipes.plans.plan import Plan, described_run, spending_limit_of
-from recipes.queries.availability import Availability, availability_of
+from recipes.queries.availability import Availability, availability_on
 from recipes.queries.catalog import entry_of
 from recipes.queries.endpoints import pinned_endpoint
 from recipes.queries.recipes import MODEL_INPUT, name_of, recipe_of
@@ -71,9 +71,13 @@ def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
     job = JobRequest(recipe=recipe, mode="evaluate", settings=settings, candidate=candidate, rival=rival)
     run = described_run(RunKind.MANAGED, launch, f"{candidate.id} against {rival.id if rival else 'its base'}")
     run.spending_limit, run.time_limit = spending_limit_of(member, launch), launch.time_limit
-    availability = availability_of(recipe)
+    if launch.nodes > 1:
+        raise Refused(ONE_NODE, "nodes")
+    availability = availability_on(recipe, launch.cluster)
     # Without the recipe's qualification, whose speeds may be another model's.
-    managed = managed_run(run, job, Availability(workers=availability.workers), [*inputs, *files])
+    managed = managed_run(
+        run, job, Availability(workers=availability.workers, cluster=launch.cluster), [*inputs, *files]
+    )
     run.config |= {"candidate": candidate.id, "max_new_tokens": recipe.prompt.max_new_tokens}
     notes = [WARNINGS["training_data_unchecked"]]
     return Plan(runs=[run], managed=[managed], problems=_problems(job, availability), notes=notes, compared=job)

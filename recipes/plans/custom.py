@@ -32,7 +32,9 @@ def plan_external(launch: ExternalLaunch) -> Plan:
 def plan_command(member: Membership, launch: CommandLaunch) -> Plan:
     spec = RunSpec(
         **launch.model_dump(include=_SPEC_FIELDS),
-        runtime=launch.runtime or default_runtime(member, launch.image),
+        cluster=launch.cluster,
+        nodes=launch.nodes,
+        runtime=launch.runtime or default_runtime(member, launch.image, launch.cluster),
         code=launch.code and code_of(member, launch.code),
         inputs=[_input(member, source, f"inputs.{index}") for index, source in enumerate(launch.inputs)],
         grace_seconds=launch.grace_seconds,
@@ -57,10 +59,10 @@ def pin_to_training_worker(plan: Plan, work: str = "Merging") -> Plan:
     return plan
 
 
-def default_runtime(member: Membership, image: str | None = None) -> Runtime:
+def default_runtime(member: Membership, image: str | None = None, cluster: str | None = None) -> Runtime:
     if image:
         return Runtime.DOCKER
-    return Runtime.PROCESS if may_use_process(member) else Runtime.BUBBLEWRAP
+    return Runtime.PROCESS if may_use_process(member, cluster) else Runtime.BUBBLEWRAP
 
 
 def _labelled(kind: RunKind, launch: SelfReportedLaunch, default_name: str) -> Run:

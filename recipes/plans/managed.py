@@ -18,7 +18,7 @@ from recipes.compile import (
 from recipes.definition import Recipe
 from recipes.models import Arm, ManagedRun
 from recipes.plans.plan import Plan, described_run, estimate_of, phase_seconds, speeds_of, spending_limit_of
-from recipes.queries.availability import Availability, availability_of, harness_blockers
+from recipes.queries.availability import Availability, availability_on, harness_blockers
 from recipes.queries.endpoints import judge_endpoints, teacher_endpoints
 from recipes.queries.recipes import inputs_of, recipe_of, recipes_of
 from recipes.queries.trained import why_not_continued
@@ -39,13 +39,14 @@ CENT = Decimal("0.01")
 # What a qualification may spend on the tokens of a judge or a teacher, unless it is given a limit.
 TOKEN_DOLLARS = 2
 LISTED_RECIPES = 20
+ONE_NODE = "Only training is spread over nodes, so an evaluation takes one."
 # Each is kept as an output, for a run that resumes this one.
 MAX_VALIDATIONS = 2000
 
 
 def plan_recipe(member: Membership, launch: RecipeLaunch) -> Plan:
     asked = asked_job(member.team, launch)
-    availability = availability_of(asked.recipe)
+    availability = availability_on(asked.recipe, launch.cluster, launch.nodes)
     jobs = _with_controls(asked, launch)
     plan = Plan(problems=launch_problems(launch, asked, availability))
     plan.compared = asked if asked.trains else None
@@ -105,6 +106,8 @@ def launch_problems(launch: RecipeLaunch, job: JobRequest, availability: Availab
     problems, recipe = [*size_problems(job), *_continuation_problems(launch, job.recipe)], job.recipe
     if job.trains and not recipe.trainable:
         problems.append(Refused(f"{recipe.id} is for evaluation only, so the mode must be evaluate.", "mode"))
+    if not job.trains and launch.nodes > 1:
+        problems.append(Refused(ONE_NODE, "nodes"))
     if not job.trains and launch.controls.any:
         problems.append(Refused("Controls vary the training, so they need the mode train_and_compare.", "controls"))
     if not job.trains and (launch.settings.values or launch.settings.sweeps):
@@ -201,9 +204,10 @@ def pinned_spec(job: JobRequest, availability: Availability, extra_inputs: Seque
     endpoints = list(dict.fromkeys(endpoints))
     spec = compile_job(job, list(inputs.values()), [TOKEN_SECRET] if gated else [])
     requires = spec.requires | {TRAINING_LABEL: availability.runtime_digest or ""}
-    return spec.model_copy(
-        update={"requires": requires, "endpoints": endpoints, "gpus": availability.gpus_for(job.recipe)}
-    ).model_dump(mode="json")
+    # Only updates are spread over nodes, and a sweep's winner takes over an adapter that is already trained.
+    nodes = availability.nodes if job.trains and job.settings.sweep != "winner" else 1
+    place = {"gpus": availability.gpus_for(job.recipe), "cluster": availability.cluster, "nodes": nodes}
+    return spec.model_copy(update={"requires": requires, "endpoints": endpoints, **place}).model_dump(mode="json")
 
 
 def note_estimate(plan: Plan) -> None:

@@ -9,7 +9,7 @@ from recipes.models import ManagedRun
 from recipes.plans.custom import LABEL_FIELDS, needs_workers_keys, pin_to_training_worker
 from recipes.plans.managed import pinned_spec, wait_for_qualification
 from recipes.plans.plan import Plan
-from recipes.queries.availability import availability_of
+from recipes.queries.availability import availability_on
 from recipes.queries.recipes import recipe_of
 from recipes.requests import Limits
 from recipes.runtime import TRAINING_LABEL
@@ -21,7 +21,8 @@ from runs.queries.spending import may_use_process
 from teams.models import Membership
 from teams.refusals import Conflict, Forbidden
 
-_INHERITED = ("kind", "request", "spec", "plan", "estimate", "name", "tags", *LABEL_FIELDS)
+INHERITED = ("kind", "request", "spec", "plan", "estimate", "name", "tags", *LABEL_FIELDS)
+KEPT_BY_MANAGED = ("recipe_id", "recipe_digest", "mode", "group", "arm", "seed", "sweep")
 # Paths that suggest saved work, by a word in them or by the format of the file.
 _SAVED_WORK = re.compile(
     r"checkpoint|ckpt|snapshot|save|state|model|weights|adapter|optimi[sz]er"
@@ -78,15 +79,15 @@ def plan_resume(member: Membership, parent: Run, limits: Limits) -> Plan:
     if reason := why_not_resumable(parent):
         raise Conflict(reason)
     _require_files(parent.specification)
-    handed_on = _handed_on(parent)
+    handed_on = handed_on_by(parent)
     _require_stored(parent, handed_on)
-    run = Run(parent=parent, **{name: getattr(parent, name) for name in _INHERITED})
+    run = Run(parent=parent, **{name: getattr(parent, name) for name in INHERITED})
     run.spending_limit = limits.spending_limit or parent.spending_limit
     run.time_limit = limits.time_limit if "time_limit" in limits.model_fields_set else parent.time_limit
     plan = Plan(runs=[run])
     if parent.kind == RunKind.MANAGED:
         _stay_managed(plan, parent.managed)
-    elif run.specification.runtime == Runtime.PROCESS and not may_use_process(member):
+    elif run.specification.runtime == Runtime.PROCESS and not may_use_process(member, run.specification.cluster):
         _move_to_sandbox(run)
     run.spec = run.specification.model_copy(update={"resume": handed_on}).model_dump(mode="json")
     is_merge = parent.kind == RunKind.CUSTOM and TRAINING_LABEL in run.specification.requires
@@ -117,7 +118,7 @@ def _require_stored(parent: Run, handed_on: list[StoredFile]) -> None:
         )
 
 
-def _handed_on(parent: Run) -> list[StoredFile]:
+def handed_on_by(parent: Run) -> list[StoredFile]:
     """The parent's outputs over what it was handed itself, in case it ended before it had saved anything."""
     whole = parent.outputs.exclude(path__startswith=UNFINISHED_FOLDER)
     files = [*(parent.specification.resume or []), *(output.as_stored_file() for output in whole)]
@@ -133,12 +134,11 @@ def _move_to_sandbox(run: Run) -> None:
 
 def _stay_managed(plan: Plan, parent: ManagedRun) -> None:
     run, job = plan.runs[0], parent.job
-    availability = availability_of(job.recipe)
+    availability = availability_on(job.recipe, parent.run.specification.cluster, parent.run.specification.nodes)
     if not availability.launchable:
         raise Conflict(f"{job.recipe.id} is not available. {availability.reason}", "recipe")
     run.spec = pinned_spec(job, availability, parent.run.specification.inputs)
-    kept = ("recipe_id", "recipe_digest", "mode", "group", "arm", "seed", "sweep")
-    same = {name: getattr(parent, name) for name in kept}
+    same = {name: getattr(parent, name) for name in KEPT_BY_MANAGED}
     plan.managed.append(ManagedRun(run=run, runtime_digest=availability.runtime_digest or "", **same))
     if not availability.available:
         wait_for_qualification(plan, job.recipe, availability)

@@ -10,10 +10,10 @@ from recipes.definition import Recipe, setting_text
 from recipes.models import ManagedRun, Sweep
 from recipes.plans.managed import asked_job, launch_problems, managed_run, note_estimate, wait_for_qualification
 from recipes.plans.plan import Plan, described_run, estimate_of, spending_limit_of
-from recipes.queries.availability import availability_of
+from recipes.queries.availability import availability_on
 from recipes.requests import MAX_ARMS, RecipeLaunch
 from runs.models import Run
-from runs.protocol.spec import PRECISION, shortest_run_seconds
+from runs.protocol.spec import PRECISION
 from runs.protocol.vocabulary import RunKind
 from teams.models import Membership
 from teams.refusals import Refused, refuse_all
@@ -26,7 +26,7 @@ HELD_FOR = {
 
 def plan_sweep(member: Membership, launch: RecipeLaunch) -> Plan:
     asked = asked_job(member.team, launch)
-    recipe, availability = asked.recipe, availability_of(asked.recipe)
+    recipe, availability = asked.recipe, availability_on(asked.recipe, launch.cluster, launch.nodes)
     problems = launch_problems(launch, asked, availability)
     validation = launch.settings.validation_tasks or min(asked.settings.tasks, _largest_validation_count(recipe))
     if obstacles := _obstacles(launch, recipe, validation):
@@ -114,7 +114,8 @@ def _part_name(job: JobRequest, launch: RecipeLaunch) -> str:
 def _share(limit: Decimal, runs: list[Run]) -> None:
     """Divides the limit by the time that each run should need, or equally if that is not known."""
     needs = [
-        Decimal(sum(run.estimate.values()) + shortest_run_seconds(run.specification.grace_seconds)) for run in runs
+        Decimal(sum(run.estimate.values()) + run.specification.shortest_seconds) * run.specification.nodes
+        for run in runs
     ]
     shares = [(limit * need / sum(needs)).quantize(PRECISION, ROUND_DOWN) for need in needs]
     shares[0] += limit - sum(shares)

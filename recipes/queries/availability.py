@@ -1,6 +1,6 @@
 """Whether a recipe can be launched: which workers and harnesses could run it, and whether it has qualified there."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from uuid import UUID
 
@@ -14,6 +14,7 @@ from recipes.models import ManagedRun, Qualification
 from recipes.runtime import TRAINING_LABEL, unmet_need
 from runs.models import Run, Worker
 from runs.protocol.vocabulary import Runtime, Status
+from runs.queries.clusters import find_cluster, unknown_cluster
 from runs.queries.workers import HOW_TO_OFFER, online_workers, workers_with_load
 
 
@@ -31,6 +32,9 @@ class Availability:
     stale: bool = False
     # Its qualification on this runtime failed.
     failed: bool = False
+    # Where it was asked for.
+    cluster: str | None = None
+    nodes: int = 1
 
     @property
     def available(self) -> bool:
@@ -50,7 +54,7 @@ class Availability:
 
     def price_for(self, recipe: Recipe) -> Decimal:
         """Any of the workers may claim the run, so the most expensive counts."""
-        return max(worker.price_for(self.gpus_for(recipe)) for worker in self.workers)
+        return max(worker.price_for(self.gpus_for(recipe), self.nodes) for worker in self.workers)
 
 
 def availability_of(recipe: Recipe, online: list[Worker] | None = None) -> Availability:
@@ -63,6 +67,21 @@ def availability_of(recipe: Recipe, online: list[Worker] | None = None) -> Avail
         by_runtime.setdefault(worker.labels[TRAINING_LABEL], []).append(worker)
     choices = [_on_runtime(recipe, digest, tuple(group)) for digest, group in by_runtime.items()]
     return max(choices, key=lambda choice: (choice.available, choice.launchable))
+
+
+def availability_on(recipe: Recipe, cluster: str | None, nodes: int = 1) -> Availability:
+    """On that cluster, or else on the hosts."""
+    if cluster is None:
+        return availability_of(recipe)
+    if (known := find_cluster(cluster)) is None:
+        raise unknown_cluster(cluster)
+    if not (online := list(online_workers(cluster))):
+        found = Availability(f"The cluster {cluster} is offline. {known.problem or 'No worker is serving it.'}")
+    elif recipe.harnesses:
+        found = Availability("Its agents need a worker's sandboxes and harnesses, which a cluster does not offer.")
+    elif not (found := availability_of(recipe, online)).workers:
+        found = Availability(f"The cluster {cluster} is its only worker here. {found.reason}")
+    return replace(found, cluster=cluster, nodes=nodes)
 
 
 def _capable(recipe: Recipe, workers: list[Worker]) -> list[Worker]:

@@ -6,7 +6,7 @@ from recipes.compile import JobRequest
 from recipes.definition import METHODS
 from recipes.hub import facts_of
 from recipes.memory import GIB, Machine, Workload, longest_sequence
-from recipes.queries.availability import availability_of
+from recipes.queries.availability import availability_on
 from recipes.queries.recipes import MODEL_INPUT, inputs_of
 from runs.models import Worker
 from runs.protocol.endpoints import endpoint_name
@@ -23,10 +23,10 @@ class MemoryReview:
     remedies: tuple[str, ...] = ()
 
 
-def review_memory(jobs: list[JobRequest]) -> MemoryReview:
+def review_memory(jobs: list[JobRequest], cluster: str | None = None) -> MemoryReview:
     """Of the job that needs most, on the worker that has least. The jobs share one recipe."""
     recipe = jobs[0].recipe
-    machines = [machine for worker in availability_of(recipe).workers if (machine := _machine(worker))]
+    machines = [machine for worker in availability_on(recipe, cluster).workers if (machine := _machine(worker))]
     if not machines:
         return MemoryReview("Whether it fits is not known: no worker that could run it has reported its memory.")
     stored = [file for item in inputs_of(recipe) if item.name == MODEL_INPUT for file in item.files]

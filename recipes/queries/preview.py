@@ -69,7 +69,7 @@ def preview(member: Membership, body: object, changed_share: float = CHANGED_SHA
         detectable_effect=_effect(member, plan, changed_share),
         reserves=sum(limits, Decimal(0)) if limits else None,
         waiting_for=waiting_for(first) if first.spec and not (problems or first.waits_for_id) else None,
-        memory=review_memory(jobs) if jobs else None,
+        memory=review_memory(jobs, first.specification.cluster) if jobs else None,
     )
 
 

@@ -14,6 +14,7 @@ from recipes.definition import LABELS
 from recipes.models import ManagedRun, Sweep
 from runs.models import PhaseTally, Run
 from runs.protocol.vocabulary import LIMIT_REASONS, Phase, RunKind, Status
+from runs.queries.clusters import successor_of
 from runs.queries.comparison import comparison_of
 from teams.models import Membership
 
@@ -85,7 +86,9 @@ class Standings:
     @property
     def spending_limit(self) -> Decimal:
         """The launch's, and what has been granted since by raising a limit or resuming a run."""
-        return sum((run.spending_limit or Decimal(0) for run in self.runs), Decimal(0))
+        # A run that resumed by itself was granted nothing new.
+        passed_on = {successor_of(run) for run in self.runs}
+        return sum((run.spending_limit or Decimal(0) for run in self.runs if run.id not in passed_on), Decimal(0))
 
 
 def sweeps_of(member: Membership) -> QuerySet[Sweep]:

@@ -104,7 +104,7 @@ class Piece:
 @transaction.atomic
 def take_events(member: Membership, run: Run, piece: Piece, split: Callable[[bytes], list[bytes]]) -> IngestReport:
     run = _renew_lease(member, run, save=False)
-    with _unseen_part(run, piece) as fresh:
+    with unseen_part(run, piece) as fresh:
         if fresh is None:
             _renew_lease(member, run)
             return IngestReport()
@@ -116,7 +116,7 @@ def take_events(member: Membership, run: Run, piece: Piece, split: Callable[[byt
 def take_log(member: Membership, run: Run, piece: Piece, *, more: bool) -> None:
     """With `more`, an end that could be the start of a secret is left for the sender to send again."""
     run = _renew_lease(member, run)
-    with _unseen_part(run, piece) as fresh:
+    with unseen_part(run, piece) as fresh:
         if fresh is None:
             return
         masker = masker_for(member.team_id, piece.token)
@@ -143,7 +143,7 @@ def withdraw_output(member: Membership, run: Run, path: str) -> None:
 
 
 @contextmanager
-def _unseen_part(run: Run, piece: Piece) -> Iterator[bytes | None]:
+def unseen_part(run: Run, piece: Piece) -> Iterator[bytes | None]:
     """The part of the piece that is not stored yet, or None. The position moves in the transaction that stores it."""
     if piece.spool is None:
         yield piece.data

@@ -60,6 +60,8 @@ def raise_limits(
     run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))
     if run.spending_limit is None or run.status not in (Status.QUEUED, Status.RUNNING):
         raise Conflict("Limits can be raised only while a run is queued or running on a worker.")
+    if hasattr(run, "cluster_job"):
+        raise Conflict("The scheduler has this run's deadline, and will not move it. Resume it with larger limits.")
     if spending_limit is not None:
         if spending_limit < run.spending_limit:
             raise Refused(f"The limit can only be raised; it is ${money_text(run.spending_limit)}.", "spending_limit")

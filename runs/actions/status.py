@@ -5,6 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import Q
 from django.db.models.functions import Coalesce, Now
 
 from runs.actions.launch import wake_workers
@@ -47,8 +48,9 @@ def stop_run(run: Run) -> bool:
 
 
 def _ask(run: Run) -> bool:
-    # A lost external run may report again, and must then learn of the request.
-    waiting = Run.objects.filter(pk=run.id, kind=RunKind.EXTERNAL, status=Status.LOST, ingested_at=None)
+    # A lost external run or cluster job may report again, and must then learn of the request.
+    may_return = Q(kind=RunKind.EXTERNAL) | Q(spec__has_key="cluster")
+    waiting = Run.objects.filter(may_return, pk=run.id, status=Status.LOST, ingested_at=None)
     asked = change_status(run.id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=StopReason.USER)
     return asked or bool(waiting.update(stop_requested=StopReason.USER))
 

@@ -77,7 +77,7 @@ def claim_run(worker: Worker) -> Run | None:
         return None
     free = free_gpu_ids(worker)
     lock_quotas()
-    for candidate in queue():
+    for candidate in queue(None):
         if misfit(candidate, worker) or quota_wait(candidate):
             continue
         if candidate.specification.gpus > len(free):
@@ -99,12 +99,12 @@ def _take(run: Run, worker: Worker, gpu_ids: list[str]) -> Run:
         gpu_ids=gpu_ids,
         price_per_hour=worker.price_for(len(gpu_ids)),
         started_at=timezone.now(),
-        lease_expires_at=_lease_end(extra_seconds=START_SECONDS),
+        lease_expires_at=lease_end(extra_seconds=START_SECONDS),
     )
     return Run.objects.select_related("team").get(pk=run.pk)
 
 
-def _lease_end(extra_seconds: float = 0) -> Expression:
+def lease_end(extra_seconds: float = 0) -> Expression:
     return Now() + timedelta(seconds=settings.LEASE_SECONDS + extra_seconds)
 
 
@@ -119,7 +119,7 @@ def renew(run_id: UUID, seconds: float, stopping: StopReason | None = None) -> R
     run = lock_run(run_id)
     if run.released_at is None:
         charge(run, seconds)
-    Run.with_deleted.filter(pk=run_id).update(cost=run.cost, lease_expires_at=_lease_end())
+    Run.with_deleted.filter(pk=run_id).update(cost=run.cost, lease_expires_at=lease_end())
     if stopping and run.status == Status.RUNNING:
         change_status(run_id, expect=[Status.RUNNING], to=Status.STOPPING, stop_requested=stopping)
     return run
@@ -173,7 +173,7 @@ def record_exit(run_id: UUID, ending: Ending) -> None:
 def record_ending(run_id: UUID, ending: Ending) -> None:
     """The final status comes last, so that whoever sees it also finds every event and output."""
     run = lock_open_run(run_id)
-    status, reason = _outcome(ending)
+    status, reason = status_of(ending)
     settle_outputs(run_id, status, ending.exit_code)
     # A run that was given up for lost, but had ended by itself meanwhile, gets the status that is true.
     change_status(
@@ -193,7 +193,7 @@ def was_released_by_owner(run_id: UUID) -> bool:
     return Run.objects.filter(pk=run_id, ingested_at__isnull=False).exclude(delivered__has_key="ending").exists()
 
 
-def _outcome(ending: Ending) -> tuple[Status, str | None]:
+def status_of(ending: Ending) -> tuple[Status, str | None]:
     causes = {Status.LOST: ending.lost, Status.FAILED: ending.failure, Status.STOPPED: ending.stopped}
     return next(((status, cause) for status, cause in causes.items() if cause), (Status.SUCCEEDED, None))
 

@@ -1,4 +1,5 @@
 from runs.models.attempt import Attempt, PartTally, PhaseTally, Rejection, SearchBlock, SpanTally, StepTally, Trace
+from runs.models.cluster import ClusterJob
 from runs.models.evidence import Document, Evidence, Look, LookKey, TrainingRecord
 from runs.models.files import EarlierOutput, LogChunk, Output, UnstoredFiles, Upload
 from runs.models.media import Media, MediaChunk, MediaTally, MediaUse
@@ -9,6 +10,7 @@ from runs.models.webhook import Delivery, DeliveryStatus, Shape, Topic, Webhook
 __all__ = [
     "Attempt",
     "Charge",
+    "ClusterJob",
     "Delivery",
     "DeliveryStatus",
     "Document",

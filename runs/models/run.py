@@ -6,15 +6,19 @@ from decimal import Decimal
 
 from django.conf import settings
 from django.db import models
+from pydantic import TypeAdapter
 
 from runs.evidence.bundle.layout import LOG
 from runs.protocol.spec import RunSpec
 from runs.protocol.vocabulary import UNFINISHED, RunKind, Status
+from runs.runtimes.clusters.definition import Cluster
 from teams.models import Team
+
+_DEFINITION: TypeAdapter[Cluster] = TypeAdapter(Cluster)
 
 
 class Worker(models.Model):
-    """A machine's offer to execute runs. Workers are the operator's, and serve every team."""
+    """A machine's or a cluster's offer to execute runs. Workers are the operator's, and serve every team."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     name = models.CharField(max_length=200)
@@ -30,6 +34,10 @@ class Worker(models.Model):
     labels = models.JSONField(default=dict)
     # One `environments.harnesses.offer.Offer` for each installed harness.
     harnesses = models.JSONField(default=list)
+    # A cluster's definition. Its `gpus` are those of one node, its `slots` count jobs, and its price is for a GPU.
+    cluster = models.JSONField(null=True)
+    # Why a cluster's scheduler last gave no answer, until it gives one.
+    problem = models.TextField(null=True)
     draining = models.BooleanField(default=False)
     # On the database's clock. Null once the worker has shut down.
     heartbeat_at = models.DateTimeField(null=True)
@@ -39,8 +47,13 @@ class Worker(models.Model):
         """How many slots' worth of the machine that many GPUs are. No GPU is more than one slot."""
         return min(gpus, math.ceil(gpus * self.slots / len(self.gpus))) if gpus and self.gpus else 1
 
-    def price_for(self, gpus: int) -> Decimal:
-        return self.price_per_hour * self.slots_for(gpus)
+    def price_for(self, gpus: int, nodes: int = 1) -> Decimal:
+        return self.price_per_hour * (nodes * max(gpus, 1) if self.cluster else self.slots_for(gpus))
+
+    @property
+    def definition(self) -> Cluster:
+        """Only for a cluster."""
+        return _DEFINITION.validate_python(self.cluster)
 
 
 class RunManager(models.Manager["Run"]):

@@ -18,6 +18,8 @@ WORKER_PYTHON = "{python}"
 PRECISION = Decimal("0.000001")
 # SIGKILL comes this long before a limit, so that the last process is gone when the limit is reached.
 KILL_MARGIN_SECONDS = 2
+# And on a cluster this much earlier still, for the last reports and for the scheduler to take the nodes back.
+CLUSTER_MARGIN_SECONDS = 10
 
 
 def name_from_command(command: list[str]) -> str:
@@ -82,6 +84,14 @@ class RunSpec(_Part):
     endpoints: list[EndpointSpec] = Field(default=[], exclude_if=lambda value: not value)
     # The run whose models the job holds. It gets what is said to them through its supervisor.
     chat_with: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    cluster: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    # Each has `gpus`.
+    nodes: int = Field(default=1, exclude_if=lambda value: value == 1)
+
+    @property
+    def shortest_seconds(self) -> int:
+        """One second of work, the grace period and the margins."""
+        return shortest_run_seconds(self.grace_seconds) + CLUSTER_MARGIN_SECONDS * bool(self.cluster)
 
     @property
     def needs_gateway(self) -> bool:

@@ -35,6 +35,8 @@ class StopReason(StrEnum):
     TIME_LIMIT = "time_limit"
     # Its worker was shut down.
     SHUTDOWN = "shutdown"
+    # A cluster's scheduler took its nodes back.
+    PREEMPTED = "preempted"
 
 
 class RunKind(StrEnum):

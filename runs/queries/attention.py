@@ -98,7 +98,7 @@ def unfinished_runs(member: Membership) -> list[Run]:
 def concerns_of(member: Membership, unfinished: list[Run]) -> list[Concern]:
     """A run that ended badly stops being a concern when it is resumed or archived, or after a few days."""
     concerns = [Concern(run, message) for run in unfinished if (message := _while_unfinished(run))]
-    cut_short = Q(status=Status.STOPPED, reason__in=[*LIMIT_REASONS, StopReason.SHUTDOWN])
+    cut_short = Q(status=Status.STOPPED, reason__in=[*LIMIT_REASONS, StopReason.SHUTDOWN, StopReason.PREEMPTED])
     unsound = Q(status=Status.SUCCEEDED, evidence__comparison__reason__in=list(_UNSOUND))
     ended_badly = Q(status__in=[Status.FAILED, Status.LOST]) | cut_short | unsound
     is_fresh = Q(finished_at__gt=timezone.now() - RECENT, archived_at=None, resumed_by=None)
@@ -122,6 +122,8 @@ def _once_ended(run: Run) -> str:
         return _UNSOUND[run.evidence.comparison["reason"]]
     if run.status == Status.STOPPED and run.reason == StopReason.SHUTDOWN:
         return "Its worker was shut down before it could finish."
+    if run.status == Status.STOPPED and run.reason == StopReason.PREEMPTED:
+        return "The scheduler took its nodes back before it could finish."
     if run.status == Status.STOPPED:
         return f"It reached its {str(run.reason).replace('_', ' ')} before it could finish."
     if run.status == Status.LOST and run.released_at is None and run.spending_limit:

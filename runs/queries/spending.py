@@ -10,8 +10,9 @@ from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from runs.models import Charge, Run
-from runs.protocol.spec import money_text, shortest_run_seconds
+from runs.protocol.spec import money_text
 from runs.protocol.vocabulary import RunKind, Runtime
+from runs.queries.clusters import find_cluster, placement_problems
 from runs.queries.quotas import Use, quota_of, quota_problems, use_of
 from runs.queries.workers import lacks, limit_problem, online_workers
 from teams.models import Membership, Quota, Team
@@ -86,8 +87,10 @@ def standing_of(team: Team) -> Standing:
     return Standing(team, quota_of(team), spending_of(team), use_of(team))
 
 
-def may_use_process(member: Membership) -> bool:
+def may_use_process(member: Membership, cluster: str | None = None) -> bool:
     """Whether the member's code may run with the worker's own rights, which reach every team's data."""
+    if (found := find_cluster(cluster)) and found.definition.isolates_jobs:
+        return True
     opened = settings.ALLOW_PROCESS_RUNTIME
     return opened == "1" or (member.team.is_operator and (member.is_owner or opened == "operator"))
 
@@ -121,8 +124,8 @@ def _reserved(runs: list[Run]) -> Decimal:
 
 def _access_problems(member: Membership, run: Run) -> list[Refused]:
     spec = run.specification
-    problems: list[Refused] = []
-    if run.is_users_command and spec.runtime == Runtime.PROCESS and not may_use_process(member):
+    problems = placement_problems(spec)
+    if run.is_users_command and spec.runtime == Runtime.PROCESS and not may_use_process(member, spec.cluster):
         sentence = "A plain process can read whatever the worker can, so it is for owners of the operator's team only."
         problems.append(Forbidden(f"{sentence} Choose bubblewrap or docker.", "runtime"))
     known = secret_names(member.team)
@@ -138,9 +141,10 @@ def _limit_problems(runs: list[Run]) -> list[Refused]:
     if run.spending_limit is None:
         return [Refused("Set a spending limit: this team has no default one.", "spending_limit")]
     spec = run.specification
-    if run.time_limit is not None and run.time_limit < (least := shortest_run_seconds(spec.grace_seconds)):
+    if run.time_limit is not None and run.time_limit < (least := spec.shortest_seconds):
         sentence = f"{run.time_limit} seconds are too few for a grace period of {spec.grace_seconds} seconds."
         return [Refused(f"{sentence} Allow at least {least}, or shorten the grace period.", "time_limit")]
-    problems = [limit_problem(run, worker, _reserved(runs)) for worker in online_workers() if not lacks(spec, worker)]
+    able = [worker for worker in online_workers(spec.cluster) if not lacks(spec, worker)]
+    problems = [limit_problem(run, worker, _reserved(runs)) for worker in able]
     # One worker that can keep the limits is enough; with none that fits, the run waits and says so.
     return [problem for problem in problems[:1] if problem] if all(problems) else []

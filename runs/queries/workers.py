@@ -8,7 +8,7 @@ from django.db.models import BooleanField, Count, ExpressionWrapper, Q, QuerySet
 from django.db.models.functions import Coalesce, Now
 
 from runs.models import Run, Worker
-from runs.protocol.spec import RunSpec, cost_of, money_text, seconds_bought, shortest_run_seconds
+from runs.protocol.spec import RunSpec, cost_of, money_text, seconds_bought
 from runs.protocol.vocabulary import Runtime, Status
 from runs.queries.quotas import quota_wait
 from teams.refusals import Refused
@@ -23,8 +23,10 @@ def _is_online() -> Q:
     return Q(heartbeat_at__gt=Now() - timedelta(seconds=settings.LEASE_SECONDS))
 
 
-def online_workers() -> QuerySet[Worker]:
-    return Worker.objects.filter(_is_online()).order_by("created_at")
+def online_workers(cluster: str | None = None) -> QuerySet[Worker]:
+    """The hosts, or else that cluster."""
+    named = Q(cluster__isnull=False, name=cluster) if cluster else Q(cluster__isnull=True)
+    return Worker.objects.filter(_is_online(), named).order_by("created_at")
 
 
 def workers_with_load() -> QuerySet[Worker]:
@@ -35,10 +37,12 @@ def workers_with_load() -> QuerySet[Worker]:
     ).order_by("-online", "name")
 
 
-def queue() -> QuerySet[Run]:
-    """The runs that wait only for a worker, oldest first."""
+def queue(cluster: str | None) -> QuerySet[Run]:
+    """The runs that wait only for a host, or else to be submitted to that cluster, oldest first."""
+    placed = Q(spec__cluster=cluster) if cluster else ~Q(spec__has_key="cluster")
     ready = Q(waits_for=None) | Q(waits_for__concluded_at__isnull=False)
-    return Run.objects.filter(ready, status=Status.QUEUED, held_for=None, concluded_at=None).order_by("created_at")
+    waiting = Run.objects.filter(status=Status.QUEUED, worker=None, held_for=None, concluded_at=None)
+    return waiting.filter(ready, placed).order_by("created_at")
 
 
 def free_gpu_ids(worker: Worker) -> list[str]:
@@ -48,6 +52,8 @@ def free_gpu_ids(worker: Worker) -> list[str]:
 
 def lacks(spec: RunSpec, worker: Worker) -> str | None:
     """What the worker lacks for the specification, as a noun phrase."""
+    if worker.cluster and spec.nodes > worker.cluster["max_nodes"]:
+        return f"{spec.nodes} nodes"
     for runtime in (spec.runtime, spec.rollout_runtime):
         if runtime and runtime not in worker.runtimes:
             return f"the {runtime} runtime"
@@ -64,13 +70,12 @@ def lacks(spec: RunSpec, worker: Worker) -> str | None:
 
 def limit_problem(run: Run, worker: Worker, launch_limit: Decimal | None = None) -> Refused | None:
     """Why the run's limits could not be kept at this worker's price. It may have only a share of `launch_limit`."""
-    grace, price = run.specification.grace_seconds, worker.price_for(run.specification.gpus)
-    needed = shortest_run_seconds(grace)
+    spec = run.specification
+    grace, needed, price = spec.grace_seconds, spec.shortest_seconds, worker.price_for(spec.gpus, spec.nodes)
     bought = seconds_bought(run.spending_limit, price) if run.spending_limit else None
     if bought is None and run.time_limit is None:
-        return Refused(
-            f"Worker {worker.name} is free, so money cannot stop a run there. Set a time limit.", "time_limit"
-        )
+        what = f"{'Cluster' if worker.cluster else 'Worker'} {worker.name}"
+        return Refused(f"{what} is free, so money cannot stop a run there. Set a time limit.", "time_limit")
     if run.spending_limit and bought is not None and bought < needed:
         shares = (launch_limit or run.spending_limit) / run.spending_limit
         least = money_text(cost_of((needed + 1) * shares, price))
@@ -102,11 +107,27 @@ def waiting_for(run: Run) -> str | None:
         return run.held_for
     if over_quota := quota_wait(run):
         return over_quota
+    if cluster := run.specification.cluster:
+        return _waiting_on(cluster, run)
     workers = list(online_workers())
     if not workers:
         return "Waiting for a worker to come online."
     fitting = [worker for worker in workers if not misfit(run, worker)]
     return _waiting_among(run, fitting) if fitting else misfit(run, workers[0])
+
+
+def _waiting_on(name: str, run: Run) -> str:
+    if (cluster := online_workers(name).first()) is None:
+        problem = Worker.objects.filter(name=name, cluster__isnull=False).values_list("problem", flat=True).first()
+        return f"Waiting for the cluster {name} to come online. {problem or 'No worker is serving it.'}"
+    if job := getattr(run, "cluster_job", None):
+        what = f"Waiting in the queue of {name}, as job {job.job_id}" if job.job_id else f"Being submitted to {name}"
+        return f"{what}: {job.reason.rstrip('.')}." if job.reason else f"{what}."
+    if cluster.draining:
+        return f"Waiting for the cluster {name}, which is draining."
+    if cluster.runs.filter(released_at=None).count() >= cluster.slots:
+        return f"Waiting for its turn: {name} takes {cluster.slots:,} of Heldout's jobs at once."
+    return misfit(run, cluster) or f"Waiting to be submitted to {name}."
 
 
 def _waiting_among(run: Run, fitting: list[Worker]) -> str:
@@ -127,5 +148,5 @@ def _waiting_among(run: Run, fitting: list[Worker]) -> str:
 
 def _keeps_gpus_from(run: Run, worker: Worker) -> bool:
     # A run that is only planned has no time of creation yet.
-    earlier = queue().filter(created_at__lt=run.created_at or Now(), spec__gpus__gt=len(free_gpu_ids(worker)))
+    earlier = queue(None).filter(created_at__lt=run.created_at or Now(), spec__gpus__gt=len(free_gpu_ids(worker)))
     return any(not (misfit(each, worker) or quota_wait(each)) for each in earlier)

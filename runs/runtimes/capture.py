@@ -155,8 +155,11 @@ class EventsFile:
 def start_monitor(monitor: Monitor, assignment: Assignment, folder: RunFolder, masker: Masker) -> None:
     """Call just before the job starts. TensorBoard's files that are there by then came with its code."""
     processes = Processes(RUN_VARIABLE, str(assignment.run_id))
-    monitor.measure(partial(SystemMeter, processes, folder.work, assignment.gpu_ids), folder.events.append_lines)
-    find = partial(find_event_files, (folder.work, folder.home, folder.temporary), follow_links=False)
+    meter = partial(SystemMeter, processes, folder.work, assignment.gpu_ids)
+    monitor.measure(meter, folder.events.append_lines, f"node{assignment.node}/" if assignment.node else "")
+    # Node 0 reads the folder that all nodes share.
+    roots = (*(() if assignment.node else (folder.work,)), folder.home, folder.temporary)
+    find = partial(find_event_files, roots, follow_links=False)
     earlier = set(find())
     monitor.read(tensorboard_files(folder, masker), lambda: set(find()) - earlier, None)
 

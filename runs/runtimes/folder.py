@@ -64,6 +64,8 @@ class Assignment(BaseModel):
     open_hosts: list[str]
     # The database and the broker, which it may never reach.
     closed_hosts: list[str]
+    # On a cluster, which of the job's nodes this is, from 0.
+    node: int | None = None
 
     def elapsed(self) -> float:
         return time.monotonic() - self.claimed_at
@@ -92,6 +94,10 @@ class Ending(BaseModel):
     stopped: StopReason | None = None
     failure: str | None = None
     lost: str | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return not (self.lost or self.failure or self.stopped)
 
 
 class RunFolder:
@@ -144,7 +150,7 @@ class RunFolder:
                 path.mkdir()
             draft.events_file.touch()
             draft.reserve.write_bytes(bytes(RESERVE_BYTES))
-            write_whole(draft._assignment, assignment.model_dump_json())
+            draft.assign(assignment)
         except OSError:
             draft.remove()
             raise
@@ -178,6 +184,14 @@ class RunFolder:
 
     def is_hurried(self) -> bool:
         return self.is_shutting_down() and not is_locked(self._shutdown)
+
+    def assign(self, assignment: Assignment) -> None:
+        write_whole(self._assignment, assignment.model_dump_json())
+
+    def stop_reason(self) -> StopReason | None:
+        with suppress(OSError, ValueError):
+            return StopReason(self.stopping.read_text())
+        return None
 
     def assignment(self) -> Assignment:
         return Assignment.model_validate_json(self._assignment.read_bytes())

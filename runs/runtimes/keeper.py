@@ -55,6 +55,7 @@ STOP_NOTES = {
     StopReason.SPENDING_LIMIT: "Stopping: the spending limit is nearly reached.",
     StopReason.TIME_LIMIT: "Stopping: the time limit is nearly reached.",
     StopReason.SHUTDOWN: "Stopping: the worker is shutting down.",
+    StopReason.PREEMPTED: "Stopping: the scheduler is taking its nodes back.",
 }
 
 
@@ -263,7 +264,8 @@ class Keeper:
         if failure := orders.failure or self._breach():
             return Ending(failure=failure)
         if orders.stop or self._signalled or self._folder.is_shutting_down():
-            return Ending(stopped=orders.stop or StopReason.SHUTDOWN)
+            unasked = StopReason.SHUTDOWN if self._assignment.node is None else StopReason.PREEMPTED
+            return Ending(stopped=orders.stop or unasked)
         if orders.deadline and self._seconds_left() <= self._assignment.spec.grace_seconds:
             return Ending(stopped=orders.deadline.reason)
         return None
@@ -319,7 +321,7 @@ class Keeper:
         if execution := self._execution:
             execution.close()
             ending.exit_code = execution.exit_code
-            if not (ending.lost or ending.failure or ending.stopped):
+            if ending.succeeded:
                 breach = _breach(execution.job, _disk_left(execution.job)) if execution.started else None
                 ending.failure = breach or execution.failure()
         processes.reap()

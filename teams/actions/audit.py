@@ -1,6 +1,6 @@
 from typing import Any
 
-from teams.models import AuditEntry, Membership, User
+from teams.models import AuditEntry, Membership, Team, User
 from teams.queries import memberships_of
 
 
@@ -9,6 +9,11 @@ def record(member: Membership, action: str, target: object, **detail: Any) -> No
     AuditEntry.objects.create(
         team=member.team, actor=member.user.username, action=action, target=str(target), detail=detail
     )
+
+
+def record_for_team(team: Team, action: str, target: object, **detail: Any) -> None:
+    """For what the console does by itself."""
+    AuditEntry.objects.create(team=team, actor="(automatic)", action=action, target=str(target), detail=detail)
 
 
 def record_for_account(user: User, action: str, **detail: Any) -> None:

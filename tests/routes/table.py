@@ -18,6 +18,7 @@ BUILT = {"id": "built", "model_source": "id", "model__id": "HuggingFaceTB/SmolLM
 LIMIT = {"spending_limit": "50"}
 NEW_PASSWORD = {"new_password": "quartz meadow 42", "repeat_password": "quartz meadow 42"}
 ENDPOINT = {"name": "new", "url": "$receiver", "model": "m", "input_price": "1", "output_price": "2"}
+NO_MEMBER = dict.fromkeys((*RANKS, OUTSIDER), 401)
 ALREADY_IN = {VIEWER: 400, MEMBER: 400, OWNER: 400}
 
 RUN_PAGES = [
@@ -253,6 +254,8 @@ TEAM_API = [
     delete("api:endpoint", MEMBER),
     get("api:schema", ANYONE),
     get("api:docs", ANYONE),
+    # It takes a cluster job's token, and no member's.
+    post("api:job-reports", ANYONE, at={"job_run_id": "running", "operation": "entry_id"}, expect=NO_MEMBER),
     get("api:no-such-route", ANYONE, expect=dict.fromkeys((*RANKS, OUTSIDER), 404)),
 ]
 

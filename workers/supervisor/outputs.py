@@ -6,21 +6,19 @@ import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from posixpath import dirname
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol
 
 from heldout.capture.log import MEBIBYTE
 from heldout.files import OpenFiles, matches, part_matches
-from runs.actions.outputs import Origin, remove_output, store_output
-from runs.actions.storage import StorageFull
-from runs.models import Output
 from runs.protocol.fields import inner_path
 from runs.runtimes.files import ScanTimer, open_inside, stamp_of, walk
 from runs.runtimes.folder import Assignment, RunFolder
 from runs.runtimes.masking import Masker
 from runs.runtimes.processes import RUN_VARIABLE
-from workers.unstored import written_at
+from workers.made_files import written_at
 
 MAX_OUTPUTS = 10_000
 NAMED_IN_A_NOTE = 5
@@ -34,6 +32,29 @@ NO_ROOM = "the console's storage had no room"
 class Version(NamedTuple):
     stamp: list[int]
     writing: bool
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class FileFacts(NamedTuple):
+    """As `runs.actions.outputs.Origin`, which a cluster's node cannot import."""
+
+    size: int
+    written_at: datetime
+    writing: bool
+    location: Path | None
+    secrets: Collection[str]
+
+
+class OutputStore(Protocol):
+    def paths(self) -> list[str]: ...
+
+    def store(self, path: str, source: Readable, facts: FileFacts) -> bool:
+        """False if there is no room."""
+
+    def remove(self, path: str) -> None: ...
 
 
 class _Changed(Exception):
@@ -53,8 +74,8 @@ class _UnchangedFile:
 
 
 class Outputs:
-    def __init__(self, assignment: Assignment, folder: RunFolder) -> None:
-        self._run_id = assignment.run_id
+    def __init__(self, assignment: Assignment, folder: RunFolder, store: OutputStore) -> None:
+        self._storage = store
         self._patterns = assignment.spec.outputs
         self._disk_mb = assignment.disk_mb
         self._work = folder.work
@@ -94,8 +115,7 @@ class Outputs:
 
     def collect(self, *, succeeded: bool) -> None:
         """For when the job has ended."""
-        stored = Output.objects.filter(run_id=self._run_id).values_list("path", flat=True)
-        self._stored = {path: self._stored.get(path) for path in stored}
+        self._stored = {path: self._stored.get(path) for path in self._storage.paths()}
         files = self._scan()
         for path, status in files.items():
             version = Version(stamp_of(status), self._open.was_open(status) and not succeeded)
@@ -163,14 +183,13 @@ class Outputs:
             self._left_out["the worker could not read the file"].append(path)
             return
         location, began = self._work / path if ended else None, time.thread_time()
-        origin = Origin(status.st_size, written_at(status), version.writing, location, self._secrets)
-        try:
-            with file, suppress(_Changed):
-                store_output(self._run_id, path, _UnchangedFile(file, version), origin)
+        facts = FileFacts(status.st_size, written_at(status), version.writing, location, self._secrets)
+        with file, suppress(_Changed):
+            if self._storage.store(path, _UnchangedFile(file, version), facts):
                 self._stored[path] = version
-        except StorageFull:
-            self._left_out[NO_ROOM].append(path)
-            self._refused_until[path] = time.monotonic() + RETRY_SECONDS
+            else:
+                self._left_out[NO_ROOM].append(path)
+                self._refused_until[path] = time.monotonic() + RETRY_SECONDS
         until = time.monotonic() + PAUSE_PER_SECOND_OF_STORING * (time.thread_time() - began)
         self._throttled_until[dirname(path)] = max(until, self._throttled_until.get(dirname(path), 0))
 
@@ -178,7 +197,7 @@ class Outputs:
         # A file that has outgrown the quota keeps its last stored version, and so do all if the folder has gone.
         kept = {path for left_out in self._left_out.values() for path in left_out}
         for path in paths - kept if self._work.is_dir() else ():
-            remove_output(self._run_id, path)
+            self._storage.remove(path)
             del self._stored[path]
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from uuid import UUID
 
 from django.conf import settings
 from django.db import connection, transaction
@@ -13,10 +14,11 @@ from django.db import connection, transaction
 from heldout.capture.log import MEBIBYTE, Log
 from recipes.actions.conclude import conclude_if_quick
 from recipes.actions.endpoints import RunAccount
-from runs.actions.outputs import masker_for
+from runs.actions.outputs import Origin, masker_for, remove_output, store_output
+from runs.actions.storage import StorageFull
 from runs.actions.unstored import UnstoredFile, record_unstored
 from runs.actions.workers import orders_of, record_ending, record_exit, renew, was_released_by_owner
-from runs.models import Run, UnstoredFiles
+from runs.models import Output, Run, UnstoredFiles
 from runs.protocol.endpoints import GATEWAY_VARIABLE
 from runs.protocol.vocabulary import Status, StopReason
 from runs.runtimes.capture import EventsFile, tensorboard_files
@@ -26,10 +28,11 @@ from teams.actions.secrets import reveal
 from teams.refusals import Conflict, Refused
 from workers import unstored
 from workers.host import deadline_of
+from workers.made_files import made_files
 from workers.outages import RetriedTask, allow_long_transaction, beat_seconds, guard_connections
 from workers.staging import stage
 from workers.supervisor.link import KeeperLink
-from workers.supervisor.outputs import NO_ROOM, Outputs
+from workers.supervisor.outputs import NO_ROOM, FileFacts, Outputs, Readable
 from workers.supervisor.spools import Spools
 
 BEAT_SECONDS = 1
@@ -49,7 +52,7 @@ class Supervisor:
         self._assignment = link.assignment
         self._run_id = link.assignment.run_id
         self._spools = Spools(self._run_id, folder)
-        self._outputs = Outputs(link.assignment, folder)
+        self._outputs = Outputs(link.assignment, folder, _StoredOutputs(self._run_id))
         self._beat = beat_seconds(BEAT_SECONDS)
         self._staged = not link.started_here
         self._exited = threading.Event()
@@ -96,7 +99,7 @@ class Supervisor:
 
     def _renew(self) -> None:
         """A renewal writes, and the job may need the processor, so most beats only check for changed orders."""
-        now, stopping = time.monotonic(), self._stopping()
+        now, stopping = time.monotonic(), self._folder.stop_reason()
         state = (orders_of(self._run_id), stopping)
         if state == self._known and now < self._renewal_due:
             return
@@ -132,13 +135,8 @@ class Supervisor:
             self._out_of_money = True
             self._link.order(stop=StopReason.SPENDING_LIMIT, why=why)
         end = time.monotonic() + STOP_NOTICE_SECONDS
-        while not self._stopping() and time.monotonic() < end:
+        while not self._folder.stop_reason() and time.monotonic() < end:
             time.sleep(SPOOL_POLL_SECONDS)
-
-    def _stopping(self) -> StopReason | None:
-        with suppress(OSError, ValueError):
-            return StopReason(self._folder.stopping.read_text())
-        return None
 
     def _follow_spools(self) -> None:
         if self._spools.is_up_to_date:
@@ -185,7 +183,7 @@ class Supervisor:
         run, reasons = Run.objects.get(pk=self._run_id), {}
         # Heldout's own jobs declare all that is worth keeping. Without a provenance, the command never started.
         if run.is_users_command and self._folder.provenance.exists():
-            reasons = dict.fromkeys(set(unstored.made_files(self._folder)) - self._outputs.stored(), NOT_DECLARED)
+            reasons = dict.fromkeys(set(made_files(self._folder)) - self._outputs.stored(), NOT_DECLARED)
         if self._spools.has_log_left():
             reasons |= dict.fromkeys(self._folder.log.path.iterdir(), NO_ROOM)
         masker, quota = masker_for(run.team_id, *self._secrets), self._assignment.disk_mb * MEBIBYTE
@@ -202,7 +200,7 @@ class Supervisor:
                 tensorboard_files(self._folder, masker).read()
         self._spools.deliver(last=True)
         self._folder.regain_access()
-        self._outputs.collect(succeeded=not (ending.lost or ending.failure or ending.stopped))
+        self._outputs.collect(succeeded=ending.succeeded)
         for sentence in self._outputs.notes():
             Log(self._folder.log, self._assignment.log_limit_mb).note(sentence)
         self._spools.deliver(last=True)
@@ -215,6 +213,24 @@ class Supervisor:
                 conclude_if_quick(self._run_id)
         except Exception:
             logger.exception("Run %s could not be concluded; the reconciler will try again.", self._run_id)
+
+
+class _StoredOutputs:
+    def __init__(self, run_id: UUID) -> None:
+        self._run_id = run_id
+
+    def paths(self) -> list[str]:
+        return list(Output.objects.filter(run_id=self._run_id).values_list("path", flat=True))
+
+    def store(self, path: str, source: Readable, facts: FileFacts) -> bool:
+        try:
+            store_output(self._run_id, path, source, Origin(*facts))
+        except StorageFull:
+            return False
+        return True
+
+    def remove(self, path: str) -> None:
+        remove_output(self._run_id, path)
 
 
 def _secrets_of(assignment: Assignment) -> dict[str, str]:

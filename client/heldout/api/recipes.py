@@ -13,7 +13,7 @@ from heldout.api.requests import LARGEST_PAGE, POLL_SECONDS, Requests
 from heldout.api.types import (
     FilePath,
     Json,
-    Limits,
+    PlacedLimits,
     Recipe,
     RecipeOptions,
     Run,
@@ -94,8 +94,9 @@ class Recipes(Requests):
     def recipes(self) -> list[Recipe]:
         return list(self.rows("recipes/"))
 
-    def recipe(self, recipe_id: str) -> Recipe:
-        return self.get(_path(recipe_id))
+    def recipe(self, recipe_id: str, *, cluster: str | None = None) -> Recipe:
+        """With `cluster`, its availability is that on the cluster."""
+        return self.get(_path(recipe_id), cluster=cluster)
 
     def save_recipe(self, recipe: Json | FilePath) -> Recipe:
         """A recipe's TOML or JSON file, or the same as a dictionary. An id that is in use gets a new version."""
@@ -108,7 +109,7 @@ class Recipes(Requests):
         kind = "json" if Path(to).suffix.lower() == ".json" else "toml"
         return self.download(f"{_path(recipe_id)}export/", to, format=kind)
 
-    def qualify(self, recipe_id: str, **limits: Unpack[Limits]) -> Run:
+    def qualify(self, recipe_id: str, **limits: Unpack[PlacedLimits]) -> Run:
         """Starts the small run that makes a recipe available."""
         return self.post(f"{_path(recipe_id)}qualify/", limits)
 

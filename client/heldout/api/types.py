@@ -28,6 +28,11 @@ class Limits(TypedDict, total=False):
     time_limit: int | None
 
 
+class PlacedLimits(Limits, total=False):
+    cluster: str
+    nodes: int
+
+
 class Labels(TypedDict, total=False):
     name: str
     tags: list[str]
@@ -49,7 +54,7 @@ class Controls(TypedDict, total=False):
     seeds: int
 
 
-class RecipeOptions(Labels, Limits, total=False):
+class RecipeOptions(Labels, PlacedLimits, total=False):
     mode: Mode
     settings: RecipeSettings
     controls: Controls
@@ -166,6 +171,7 @@ class Run(TypedDict):
     request: dict[str, Any]
     provenance: dict[str, Any]
     resumes: str | None
+    resumed_as: str | None
     worker: str | None
     created_by: str | None
     created_at: str

@@ -193,6 +193,11 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--idempotency-key", metavar="KEY", help="repeating the command with it starts nothing new")
 
 
+def add_placement(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--cluster", metavar="NAME", help="submit it to one of the operator's clusters")
+    parser.add_argument("--nodes", metavar="N", type=positive, help="of the cluster, each with the run's GPUs")
+
+
 def add_following(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="wait for the end; exit 1 unless it succeeded")
     parser.add_argument("--fail-unless-improved", action="store_true", help="follow; exit 3 on any other verdict")

@@ -16,6 +16,7 @@ _STOPPED = {
     "spending_limit": "at its spending limit",
     "time_limit": "at its time limit",
     "shutdown": "because its worker was shut down",
+    "preempted": "because the scheduler took its nodes back",
 }
 _EARLIER_RUNS = 5
 _CELLS = ("fixed", "regressed", "both_passed", "both_failed")
@@ -61,6 +62,10 @@ def follow(run: Json, log: LogPrinter | None = None) -> Json:
         progress.clear()
         if log:
             log.close()
+    if successor := run.get("resumed_as"):
+        client = following_client()
+        say(f"The run was {state_of(run).rstrip('.')}. It goes on as {client.link(successor)}")
+        return follow(client.get(f"runs/{successor}/"))
     return run
 
 
@@ -119,6 +124,7 @@ def describe(run: Json, link: str, comparison: Json | None) -> list[str]:
     events = "{accepted:,} accepted, {duplicates:,} duplicates, {rejected:,} rejected".format(**run["events"])
     facts = [("Run", run["name"]), ("Link", link), ("Status", state_of(run)), ("Cost", spending_of(run))]
     facts += [("Resumes", run["resumes"])] if run["resumes"] else []
+    facts += [("Resumed as", run["resumed_as"])] if run.get("resumed_as") else []
     facts += [("Events", events), *(("Warning", flag["message"]) for flag in run["flags"])]
     if trust := run.get("original_trust"):
         facts.append(("Imported", f"{trust.replace('_', '-')} on its own console"))

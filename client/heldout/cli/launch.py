@@ -15,6 +15,7 @@ from heldout.cli.base import (
     add_following,
     add_labels,
     add_limits,
+    add_placement,
     connect,
     find_run,
     given,
@@ -89,11 +90,12 @@ def _add_scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-new-tokens", metavar="N", type=int, help="for one reply, in place of the recipe's limit")
     parser.add_argument("--no-traces", dest="traces", action="store_false", default=None, help="keep no transcripts")
     add_limits(parser)
+    add_placement(parser)
     add_labels(parser)
 
 
 def launch(args: argparse.Namespace) -> int:
-    body = given(args, "recipe", "mode", "spending_limit", "time_limit", "name", "tags", "notes")
+    body = given(args, "recipe", "mode", "spending_limit", "time_limit", "cluster", "nodes", "name", "tags", "notes")
     body["settings"] = given(args, "tasks", "steps", "seed", "traces", "max_new_tokens", "validation_tasks")
     client = connect()
     if overrides := getattr(args, "overrides", None):
@@ -152,7 +154,7 @@ def evaluate(args: argparse.Namespace) -> int:
     if bool(args.recipe) == bool(args.environment):
         raise HeldoutError("Name the tasks once, with --environment: a recipe, a task set or a catalog entry.")
     client = connect()
-    body = given(args, "spending_limit", "time_limit", "name", "tags", "notes")
+    body = given(args, "spending_limit", "time_limit", "cluster", "nodes", "name", "tags", "notes")
     names = args.environment or [args.recipe]
     body["environment"] = names if len(names) > 1 else names[0]
     body["settings"] = given(args, "tasks", "traces", "system", "max_new_tokens", "attempts", "temperature")

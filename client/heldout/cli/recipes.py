@@ -11,6 +11,7 @@ from heldout.cli.base import (
     Exit,
     add_command,
     add_limits,
+    add_placement,
     connect,
     given,
     print_json,
@@ -32,6 +33,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("file", metavar="FILE", type=Path)
     parser.add_argument("--qualify", action="store_true", help="then qualify it, and wait; exit 1 unless it passes")
     add_limits(parser)
+    add_placement(parser)
 
     parser = add_command(actions, "export", export, "write a recipe as a file that `save` reads")
     parser.add_argument("recipe", metavar="RECIPE")
@@ -42,6 +44,7 @@ def register(commands: Commands) -> None:
     parser = add_command(actions, "qualify", qualify, "run a recipe's qualification, and wait; exit 1 unless it passes")
     parser.add_argument("recipe", metavar="RECIPE")
     add_limits(parser)
+    add_placement(parser)
 
 
 def ls(args: argparse.Namespace) -> int:
@@ -57,6 +60,7 @@ def ls(args: argparse.Namespace) -> int:
 def save(args: argparse.Namespace) -> int:
     client = connect()
     recipe = client.save_recipe(args.file)
+    recipe = client.recipe(recipe["id"], cluster=args.cluster) if args.cluster else recipe
     if args.qualify and not recipe["available"]:
         return _qualify(client, recipe, args)
     print_result(args, recipe, f"{recipe['id']}: {_state(recipe)}")
@@ -78,10 +82,10 @@ def qualify(args: argparse.Namespace) -> int:
 
 
 def _qualify(client: Client, recipe: Json, args: argparse.Namespace) -> int:
-    run = client.qualify(recipe["id"], **given(args, "spending_limit", "time_limit"))
+    run = client.qualify(recipe["id"], **given(args, "spending_limit", "time_limit", "cluster", "nodes"))
     say(client.link(run["id"]))
     succeeded = follow(run)["status"] == "succeeded"
-    recipe = _find(client, recipe["id"])
+    recipe = client.recipe(recipe["id"], cluster=args.cluster)
     print_result(args, recipe, f"{recipe['id']}: {_state(recipe)}")
     return Exit.OK if succeeded and recipe["available"] else Exit.NOT_SUCCEEDED
 

@@ -15,6 +15,7 @@ from heldout.cli.base import (
     add_following,
     add_labels,
     add_limits,
+    add_placement,
     connect,
     find_run,
     given,
@@ -32,7 +33,10 @@ DESCRIPTIONS = (
     *("name", "tags", "notes", "mode", "outputs", "environment", "model_label", "algorithm_label"),
     *("task_target", "final_step"),
 )
-PASSED_ON = ("spending_limit", "time_limit", "setup_command", "runtime", "image", "gpus", "memory_mb", "disk_mb")
+PASSED_ON = (
+    *("spending_limit", "time_limit", "setup_command", "runtime", "image", "gpus", "memory_mb", "disk_mb"),
+    *("cluster", "nodes"),
+)
 CODE_OPTIONS = ("code", "git_url", "git_ref", "no_code", "include")
 ONLY_ON_A_WORKER = (*PASSED_ON, "idempotency_key", "secret", "input", *CODE_OPTIONS)
 ONLY_HERE = ("idle_timeout", "job_key", "ranks")
@@ -68,6 +72,7 @@ def _add_descriptions(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_worker_options(group: argparse._ArgumentGroup) -> None:
+    add_placement(group)
     group.add_argument("--setup-command", metavar="LINE", help="runs first, through sh -c")
     group.add_argument("--runtime", choices=["process", "bubblewrap", "docker"])
     group.add_argument("--image", help="a Docker image")
@@ -103,7 +108,7 @@ def run(args: argparse.Namespace) -> int:
         _preview(client, body)
     body["inputs"] = [_input(client, name, source) for name, source in args.input or []]
     body["code"] = _code(client, args)
-    if not (args.outputs or wants_to_follow(args) or args.json):
+    if not (args.outputs or args.cluster or wants_to_follow(args) or args.json):
         say("With no --output, files that the job makes stay on its worker only for a time. `heldout show` names them.")
     return started(client, client.launch(body, idempotency_key=args.idempotency_key), args, with_log=True)
 

@@ -12,6 +12,7 @@ from recipes.queries.trained import has_weights
 from runs.actions.status import is_releasable
 from runs.models import Run
 from runs.protocol.vocabulary import RunKind, Status
+from runs.queries.clusters import successor_of
 from runs.queries.progress import attempts_done, progress_of
 
 PROGRESS_MS = 800
@@ -43,10 +44,16 @@ def render_tab(
         "sweep_part": part_in_sweep(run),
         "can_stop": _can_stop(run),
         "can_resume": run.is_finished and not why_not_resumable(run),
-        "can_raise": run.spending_limit is not None and run.status in (Status.QUEUED, Status.RUNNING),
+        "can_raise": _can_raise(run),
+        "successor": successor_of(run),
         "can_clone": run.kind == RunKind.MANAGED or run.is_users_command,
     }
     return render_live(request, template, shared | (context or {}), status)
+
+
+def _can_raise(run: Run) -> bool:
+    is_live = run.spending_limit is not None and run.status in (Status.QUEUED, Status.RUNNING)
+    return is_live and not (run.worker and run.worker.cluster)
 
 
 def progress_poll(run: Run, *, parts: bool = False, every_ms: int = 0) -> dict[str, Any]:

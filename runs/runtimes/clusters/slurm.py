@@ -1,11 +1,13 @@
 """Slurm, through sbatch, squeue and scancel."""
 
 import math
-import os
 import re
 import shlex
 import subprocess
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from runs.runtimes.clusters.definition import SlurmCluster
 from runs.runtimes.clusters.scheduler import (
@@ -21,6 +23,7 @@ from runs.runtimes.clusters.scheduler import (
 from runs.runtimes.environment import LOCALE, inherited
 
 COMMAND_SECONDS = 60
+LAST_WORDS = 80
 # The reason comes last, since it may hold the separator.
 FIELDS = ("JobID", "Name", "Comment", "State", "RestartCnt", "StartTime", "EndTime", "NodeList", "Reason")
 WAITING = ("PENDING", "RESV_DEL_HOLD")
@@ -32,7 +35,7 @@ ENDED = {
     "CANCELLED": State.CANCELLED,
 }
 # After any of these, the controller may have taken the job all the same, or may take it later.
-NO_ANSWER = re.compile(r"timed out|unable to contact|connect|zero bytes|temporarily|try again|SubmitJob", re.IGNORECASE)
+NO_ANSWER = re.compile(r"timed out|unable to contact|connect|zero bytes|temporarily|try again", re.IGNORECASE)
 
 
 class Slurm:
@@ -52,10 +55,8 @@ class Slurm:
             "gres": submission.gpus and gpu,
             "mem": submission.memory_mb and f"{submission.memory_mb}M",
             "time": math.ceil(submission.seconds / 60),
-            # The job gets a login's environment, and none of the worker's.
-            "export": "NONE",
             "chdir": cluster.folder,
-            "output": os.devnull,
+            "output": self._output("%j"),
         }
         words = [f"--{name}={value}" for name, value in options.items() if value]
         answer = _call("sbatch", "--parsable", *cluster.options, *words, script=self._script(submission))
@@ -65,8 +66,7 @@ class Slurm:
         """Slurm shows a job's script only to its owner and to operators."""
         variables = submission.env | {TOKEN_VARIABLE: submission.token}
         on_node = f'export {JOB_ID_VARIABLE}="$SLURM_JOB_ID" {NODE_RANK_VARIABLE}="$SLURM_NODEID"; exec "$@"'
-        # Heldout's processes end each other, with a grace period, so one that fails must not take the others with it.
-        step = ["srun", "--export=ALL", f"--cpus-per-task={submission.cpus}", "--kill-on-bad-exit=0", "--wait=0"]
+        step = ["srun", "--export=ALL", f"--cpus-per-task={submission.cpus}", "--kill-on-bad-exit=1", "--wait=0"]
         lines = [
             "#!/bin/bash",
             *(f"export {shlex.quote(f'{name}={value}')}" for name, value in variables.items()),
@@ -83,7 +83,18 @@ class Slurm:
             raise Unreachable(str(error)) from None
         rows = (line.removesuffix("|").split("|", len(FIELDS) - 1) for line in table.splitlines())
         jobs = [dict(zip(FIELDS, row, strict=True)) for row in rows if len(row) == len(FIELDS)]
-        return [_allocation(job) for job in jobs if job["Comment"] == self._comment]
+        return [self._explained(_allocation(job)) for job in jobs if job["Comment"] == self._comment]
+
+    def _explained(self, allocation: Allocation) -> Allocation:
+        """A job's own output is in its run's log. This file has only what kept Heldout from starting on a node."""
+        if allocation.reason == "FAILED":
+            with suppress(OSError):
+                words = self._output(allocation.id).read_text(errors="replace").split()
+                return replace(allocation, reason=" ".join(["FAILED.", *words[-LAST_WORDS:]]))
+        return allocation
+
+    def _output(self, job_id: str) -> Path:
+        return self._cluster.folder / f"heldout-{job_id}.out"
 
     def cancel(self, job_id: str) -> None:
         _call("scancel", "--quiet", job_id)
@@ -91,6 +102,7 @@ class Slurm:
     def forget(self, job_id: str) -> None:
         """A job that was put back in the queue would start again. Slurm forgets any other by itself."""
         self.cancel(job_id)
+        self._output(job_id).unlink(missing_ok=True)
 
 
 def _allocation(job: dict[str, str]) -> Allocation:
@@ -111,8 +123,8 @@ def _time(text: str) -> datetime | None:
 
 
 def _call(*command: str, script: str = "") -> str:
-    # Not the worker's whole environment, which has the console's keys, nor SQUEUE_* and the like, which change answers.
-    environment = inherited("PATH", "HOME", "USER", "LD_LIBRARY_PATH", "SLURM_CONF*", "SLURM_JWT", *LOCALE)
+    # sbatch hands these to the job. The worker's others hold the console's keys, and SQUEUE_* would change answers.
+    environment = inherited("PATH", "HOME", "USER", "LD_LIBRARY_PATH", "SLURM_CONF*", *LOCALE)
     try:
         done = subprocess.run(
             command,
