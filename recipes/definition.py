@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 
 from environments.graders.spec import GraderSpec
 from environments.harnesses.definition import HarnessPlan
+from recipes.modalities import Modality
 from runs.protocol.endpoints import EndpointSpec, endpoint_name
 from runs.protocol.fields import Label
 from runs.protocol.manifest import TaughtStage, ValidationPlan
@@ -122,6 +123,8 @@ class TaskSource(FrozenModel):
     validation_tasks: int | None = optional()
     qualification_tasks: int | None = optional()
     evaluation_only: bool = optional(False)
+    # What its messages hold besides text.
+    media: list[Modality] = optional([])
 
     @property
     def most_held_out(self) -> int:
@@ -138,6 +141,10 @@ class TaskSource(FrozenModel):
     def most_to_qualify_on(self) -> int:
         most = self.held_out_tasks if self.evaluation_only else self.qualification_tasks
         return MAX_TASKS if most is None else most
+
+
+# Those that set an image's size. vLLM hands them to `from_pretrained`, where others could load code.
+ProcessorOption = Literal["size", "do_image_splitting", "min_pixels", "max_pixels", "max_soft_tokens"]
 
 
 class Prompt(FrozenModel):
@@ -158,6 +165,12 @@ class Prompt(FrozenModel):
         title="Options of the chat template",
         description="By default, thinking is turned off where the model's template allows that.",
         examples=[{"enable_thinking": True}],
+    )
+    processor_options: dict[ProcessorOption, bool | PositiveInt | dict[Label, PositiveInt]] = optional(
+        {},
+        title="Options of the image processor",
+        description="They set how many tokens an image takes. By default, the model's own.",
+        examples=[{"do_image_splitting": False}],
     )
     # The builder's default is false. It is true here because the digests of recipes that lack it depend on that.
     brevity: bool = optional(True, title="Brevity is the aim: qualify even if most replies are cut off")
@@ -485,6 +498,10 @@ class Recipe(FrozenModel):
     @property
     def graders(self) -> list[GraderSpec]:
         return [each.grader for each in self.by_environment().values()]
+
+    @property
+    def media(self) -> list[Modality]:
+        return sorted({kind for each in self.by_environment().values() for kind in each.environment.media})
 
     @property
     def longest_reply(self) -> int:

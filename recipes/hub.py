@@ -5,7 +5,7 @@ The hub gets the team's token, never the operator's.
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from environments.hub import TIMEOUT_SECONDS, about_access, team_token
 from recipes.compile import ADAPTER_CONFIG, MODEL_CONFIG
 from recipes.definition import THINKING_SWITCH, Model, all_recipes
 from recipes.memory import Shape
+from recipes.modalities import Modality, cannot_take, modalities_of
 from runs.protocol.spec import StoredFile
 from teams.models import Team
 from teams.refusals import Conflict, Refused
@@ -78,6 +79,12 @@ class ModelFacts:
     parameters: int | None = None
     template: str | None = None
     shape: Shape | None = None
+    modalities: tuple[Modality, ...] | None = None
+
+    def why_not_for(self, media: Iterable[str]) -> str | None:
+        """Why it cannot be given tasks with these media. Where that is not known here, the job refuses them."""
+        lacking = [] if self.modalities is None else [kind for kind in media if kind not in self.modalities]
+        return cannot_take(self.name, lacking[0]) if lacking else None
 
     @property
     def thinking_off(self) -> dict[str, Any]:
@@ -104,7 +111,8 @@ def facts_of(model: Model, team_id: UUID | str | None, stored: Sequence[StoredFi
         whole = json.loads(read(MODEL_CONFIG))
         configuration = whole.get("text_config", whole)
         context = int(configuration.get("max_position_embeddings") or 0)
-        return ModelFacts(model.id, context or None, _parameters(configuration), _template(read), Shape.of(whole))
+        sizes, template = _parameters(configuration), _template(read)
+        return ModelFacts(model.id, context or None, sizes, template, Shape.of(whole), modalities_of(whole))
     except Exception:  # The files may hold anything, and the hub's client passes on the errors of its HTTP library.
         return ModelFacts(model.id)
 

@@ -43,6 +43,7 @@ JOB_SOURCES = (
     "recipes/compile.py",
     "recipes/definition.py",
     "recipes/memory.py",
+    "recipes/modalities.py",
     "recipes/runtime.py",
     "recipes/side_by_side.py",
     "environments/adapters/**/*.py",

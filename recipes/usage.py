@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from pprint import pformat
+from typing import Any
 
 from django.utils.text import Truncator
 from pydantic import BaseModel
@@ -34,9 +35,10 @@ ROUNDED_BASE = (
     "The merged weights start from it too. The vLLM command puts the adapter on the unrounded model, which was not "
     "scored."
 )
+_FILES = {"image": "picture.png", "audio": "sound.wav"}
 _IN_4_BITS = """\
 nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type='nf4', bnb_4bit_use_double_quant=True)
-model = AutoModelForCausalLM.from_pretrained(base, revision=revision, quantization_config=nf4)"""
+model = {kind}.from_pretrained(base, revision=revision, quantization_config=nf4)"""
 
 
 class Snippets(BaseModel):
@@ -60,7 +62,7 @@ def snippets_of(trained: Trained, repo: str | None = None) -> Snippets:
     return Snippets(
         pull=f"heldout pull {run_id} --model",
         push=f"heldout push {run_id} OWNER/NAME",
-        peft=_peft(recipe, adapter, messages, is_plain),
+        peft=_peft(recipe, adapter, messages, is_plain, "modalities" in trained.manifest.provenance),
         vllm_serve=_vllm_serve(recipe, adapter, is_plain),
         vllm_request=_vllm_request(recipe, messages, is_plain),
     )
@@ -70,38 +72,52 @@ def _base(recipe: Recipe) -> str:
     return recipe.model.id if recipe.model.revision else f"/path/to/{recipe.model.id}"
 
 
-def _loading(recipe: Recipe, folder: str) -> str:
+def _loading(recipe: Recipe, folder: str, has_encoders: bool) -> str:
+    kind = "AutoModelForMultimodalLM" if has_encoders else "AutoModelForCausalLM"
+    name = "processor" if recipe.media else "tokenizer"
+    reader = f"Auto{name.title()}"
     if recipe.trainer.method == "full":
         return f"""\
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import {kind}, {reader}
 
-tokenizer = AutoTokenizer.from_pretrained({folder!r})
-model = AutoModelForCausalLM.from_pretrained({folder!r})"""
+{name} = {reader}.from_pretrained({folder!r})
+model = {kind}.from_pretrained({folder!r})"""
     is_qlora = recipe.trainer.method == "qlora"
     return f"""\
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer{", BitsAndBytesConfig" * is_qlora}
+from transformers import {kind}, {reader}{", BitsAndBytesConfig" * is_qlora}
 
 base, revision = {_base(recipe)!r}, {recipe.model.revision!r}
-tokenizer = AutoTokenizer.from_pretrained(base, revision=revision)
-{_IN_4_BITS if is_qlora else "model = AutoModelForCausalLM.from_pretrained(base, revision=revision)"}
+{name} = {reader}.from_pretrained(base, revision=revision)
+{_IN_4_BITS.format(kind=kind) if is_qlora else f"model = {kind}.from_pretrained(base, revision=revision)"}
 model = PeftModel.from_pretrained(model, {folder!r})"""
 
 
-def _peft(recipe: Recipe, adapter: str, messages: list[dict[str, str]], is_plain: bool) -> str:
+def _peft(recipe: Recipe, adapter: str, messages: list[dict[str, Any]], is_plain: bool, has_encoders: bool) -> str:
     options = f", **{recipe.prompt.template_options!r}" if recipe.prompt.template_options else ""
+    name = "processor" if recipe.media else "tokenizer"
+    if recipe.media:
+        messages = _with_parts(messages, [{"type": kind, "path": _FILES[kind]} for kind in recipe.media])
+        options += f", tokenize=True, return_dict=True, processor_kwargs={recipe.prompt.processor_options!r}"
     listed = "".join(f"    {pformat(message, width=10**6, sort_dicts=False)},\n" for message in messages)
     template = f"\ntokenizer.chat_template = {PLAIN_TEMPLATE!r}" * is_plain
     stop = f", stop_strings={NEXT_TURN!r}, tokenizer=tokenizer" * is_plain
     return f"""\
-{_loading(recipe, adapter)}{template}
+{_loading(recipe, adapter, has_encoders)}{template}
 
 messages = [
 {listed}]
-inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors='pt'{options})
+inputs = {name}.apply_chat_template(messages, add_generation_prompt=True, return_tensors='pt'{options})
 greedy = dict(do_sample=False, repetition_penalty=1.0{stop})
 output = model.generate(**inputs, max_new_tokens={recipe.prompt.max_new_tokens}, **greedy)
-print(tokenizer.decode(output[0, inputs['input_ids'].size(1):], skip_special_tokens=True))"""
+print({name}.decode(output[0, inputs['input_ids'].size(1):], skip_special_tokens=True))"""
+
+
+def _with_parts(messages: list[dict[str, Any]], parts: list[Any]) -> list[dict[str, Any]]:
+    """They come before the question."""
+    listed = [{**each, "content": [{"type": "text", "text": each["content"]}]} for each in messages]
+    listed[-1]["content"][:0] = parts
+    return listed
 
 
 def _vllm_serve(recipe: Recipe, adapter: str, is_plain: bool) -> str:
@@ -115,12 +131,17 @@ def _vllm_serve(recipe: Recipe, adapter: str, is_plain: bool) -> str:
     return _command(
         *(whole if recipe.trainer.method == "full" else with_adapter),
         *[["--chat-template", PLAIN_TEMPLATE]] * is_plain,
+        *[["--mm-processor-kwargs", json.dumps(recipe.prompt.processor_options)]]
+        * bool(recipe.prompt.processor_options),
         # The model's own suggestions for sampling played no part in its score.
         ["--generation-config", "vllm", "--host", "127.0.0.1", "--port", str(PORT)],
     )
 
 
-def _vllm_request(recipe: Recipe, messages: list[dict[str, str]], is_plain: bool) -> str:
+def _vllm_request(recipe: Recipe, messages: list[dict[str, Any]], is_plain: bool) -> str:
+    if recipe.media:
+        urls = {f"{kind}_url": {"url": f"https://example.com/{_FILES[kind]}"} for kind in recipe.media}
+        messages = _with_parts(messages, [{"type": name, name: url} for name, url in urls.items()])
     body = {"model": SERVED_AS, "messages": messages, "temperature": 0, "max_tokens": recipe.prompt.max_new_tokens}
     if is_plain:
         body["stop"] = NEXT_TURN

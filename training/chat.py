@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
-from itertools import takewhile
+from functools import cache, cached_property
+from itertools import groupby, takewhile
 from typing import Any, cast
+from uuid import uuid4
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
+from transformers.utils.chat_template_utils import render_jinja_template
 from trl.chat_template_utils import add_response_schema, parse_response, supports_tool_calling
 
 from environments.episodes import Message
@@ -19,9 +21,15 @@ from environments.graders.grade import with_system_prompt
 from environments.graders.reading import END_OF_THINKING, THINKING
 from recipes.chat_format import NEXT_TURN, PLAIN_TEMPLATE, ChatFormat, without_system_turns
 from recipes.definition import Prompt
+from recipes.modalities import cannot_take
+from runs.protocol.media import Part, is_media, media_in, with_media_after_tools
+from training.processor import Processor, vocabulary_ids
 from training.samplers.base import StopText
+from training.workspace import JobFailure
 
 _REPLY = "HELDOUT-REPLY"
+# Until a template gets them, messages are text, with the kind of each image or sound between two of these.
+_MEDIUM = uuid4().hex
 # Enough for the tag and the line breaks after it, even at a token for each character.
 _TAG_TOKENS = 16
 _QUESTION = Message(role="user", content="?")
@@ -53,7 +61,30 @@ _CALL = re.compile(r"\n?<tool_call>(.*?)</tool_call>", re.DOTALL)
 def render(tokenizer: PreTrainedTokenizerBase, messages: Sequence[Json], asks: bool = True, **options: Any) -> str:
     if "strftime_now" in (template := tokenizer.get_chat_template(tools=options.get("tools"))):
         options["chat_template"] = _FIXED_CLOCK + template
-    return tokenizer.apply_chat_template(list(messages), tokenize=False, add_generation_prompt=asks, **options)
+    shaped = [_in_parts(message, _takes_only_parts(template)) for message in messages]
+    return tokenizer.apply_chat_template(shaped, tokenize=False, add_generation_prompt=asks, **options)
+
+
+@cache
+def _takes_only_parts(template: str) -> bool:
+    """Some vision models' templates write nothing for a content that is a string."""
+
+    def shows(content: object) -> bool:
+        with suppress(TemplateError, TypeError):
+            return (
+                _REPLY in render_jinja_template([[{"role": "user", "content": content}]], chat_template=template)[0][0]
+            )
+        return False
+
+    return "image" in template and not shows(_REPLY) and shows([{"type": "text", "text": _REPLY}])
+
+
+def _in_parts(message: Json, always: bool) -> Json:
+    if not (always or _MEDIUM in (message.get("content") or "")):
+        return message
+    pieces = enumerate((message.get("content") or "").split(_MEDIUM))
+    parts = [{"type": piece} if at % 2 else {"type": "text", "text": piece} for at, piece in pieces if piece]
+    return {**message, "content": parts or [{"type": "text", "text": ""}]}
 
 
 def end_of_turn_id(tokenizer: PreTrainedTokenizerBase) -> int | None:
@@ -70,6 +101,7 @@ def end_of_turn_id(tokenizer: PreTrainedTokenizerBase) -> int | None:
 class Chat:
     tokenizer: PreTrainedTokenizerBase
     prompt: Prompt
+    processor: Processor | None = None
 
     @cached_property
     def format(self) -> ChatFormat:
@@ -90,7 +122,13 @@ class Chat:
         return with_system_prompt(messages, self.prompt.system)
 
     def prompt_ids(self, messages: Sequence[Json], tools: Sequence[Json] = ()) -> list[int]:
-        return self._encode(self._render(messages, tools))
+        return self._encode(self._render(messages, tools), self._media(messages))
+
+    def stock_inputs(self, messages: Sequence[Json]) -> Any:
+        """For transformers' `generate`, of messages with images or audio."""
+        parts = self._media(messages)
+        assert self.processor
+        return self.processor.inputs(parts, self.prompt.processor_options, self._render(messages))
 
     def bridge_ids(self, sampled: Sequence[int], messages: Sequence[Json], calls: Sequence[Json] = ()) -> list[int]:
         """From the end of a reply to the start of the next. Earlier turns keep the very tokens that were sampled."""
@@ -99,7 +137,9 @@ class Chat:
         else:
             bridge = self._render([*_TURN, *messages]).partition(_REPLY)[2]
             began_the_next = self.stop_text and self.stop_text.ends(sampled)
-            ids = self._encode(bridge.removeprefix(f"\n{NEXT_TURN}") if began_the_next else bridge)
+            ids = self._encode(
+                bridge.removeprefix(f"\n{NEXT_TURN}") if began_the_next else bridge, self._media(messages)
+            )
         # A reply that ended its turn already holds the template's closing token.
         return ids[1:] if ids and ids[0] == sampled[-1] and ids[0] in self._marks else ids
 
@@ -108,7 +148,7 @@ class Chat:
         marked = [{**call, "function": {**call["function"], "arguments": {"a": _REPLY}}} for call in calls]
         turn = [_QUESTION, {"role": "assistant", "tool_calls": marked}]
         *before, closing = self._render(turn, asks=False).rstrip("\n").split(_REPLY)
-        rest = self._encode(self._render([*turn, *messages]).split(_REPLY, len(before))[-1])
+        rest = self._encode(self._render([*turn, *messages]).split(_REPLY, len(before))[-1], self._media(messages))
         pairs = zip(self._encode(closing), rest, strict=False)
         return rest[len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))) :]
 
@@ -163,7 +203,7 @@ class Chat:
 
     def _opened_thinking(self, prompt_ids: Sequence[int]) -> str:
         """Where the template opens the thinking, its tag is the start of the reply for whoever reads that."""
-        opened = re.search(rf"{THINKING}(thought)?\s*$", self._decode(prompt_ids[-_TAG_TOKENS:]))
+        opened = re.search(rf"{THINKING}(thought)?\s*$", self._decode(vocabulary_ids(prompt_ids[-_TAG_TOKENS:])))
         return opened[0] if opened else ""
 
     @cached_property
@@ -198,13 +238,24 @@ class Chat:
         return supports_tool_calling(self.tokenizer) and _REPLY in render(self.tokenizer, [_QUESTION], tools=offered)
 
     @cached_property
+    def _shows_tools_media(self) -> bool:
+        assert self.processor
+        kind, placeholder = next(iter(self.processor.placeholders.items()))
+        call = {"id": "1", "type": "function", "function": {"name": "look", "arguments": {}}}
+        result = {"role": "tool", "tool_call_id": "1", "name": "look", "content": f"{_MEDIUM}{kind}{_MEDIUM}"}
+        with suppress(TemplateError, TypeError):
+            turn = [_QUESTION, {"role": "assistant", "content": "", "tool_calls": [call]}, result]
+            return placeholder in render(self.tokenizer, turn)
+        return False
+
+    @cached_property
     def _around_a_reply(self) -> list[str]:
         return self._render(_TURN, asks=False).split(_REPLY)
 
     def _parse(
         self, prompt_ids: Sequence[int], sampled: Sequence[int], tools: Sequence[Json]
     ) -> tuple[str, list[Json]] | None:
-        parsed = parse_response(self.tokenizer, list(sampled), prefix=list(prompt_ids), tools=list(tools))
+        parsed = parse_response(self.tokenizer, list(sampled), prefix=vocabulary_ids(prompt_ids), tools=list(tools))
         functions = [call.get("function") for call in parsed.get("tool_calls") or ()]
         if not (functions and all(map(_is_call, functions))):
             return None
@@ -212,7 +263,11 @@ class Chat:
         return (f"<think>\n{thought}\n</think>\n\n" if thought else "") + parsed["content"], functions
 
     def _render(self, messages: Sequence[Json], tools: Sequence[Json] = (), asks: bool = True) -> str:
+        if self._media(messages) and self._knows_tools and not self._shows_tools_media:
+            messages = with_media_after_tools(messages)
         messages, options = [_for_template(message) for message in messages], dict(self.prompt.template_options)
+        for message in messages if self.processor else ():
+            message["content"] = cast(Processor, self.processor).without_placeholders(message["content"])
         if tools or any(message["role"] == "tool" or "tool_calls" in message for message in messages):
             if self._knows_tools:
                 options["tools"] = list(tools) or None
@@ -224,7 +279,20 @@ class Chat:
             messages = list(map(_with_thinking_apart, messages))
         return render(self.tokenizer, messages, asks, **options)
 
-    def _encode(self, text: str) -> list[int]:
+    def _media(self, messages: Sequence[Json]) -> list[Part]:
+        """A model that cannot take them is never shown the text alone."""
+        parts = [
+            part for each in messages if isinstance(each.get("content"), list) for part in media_in(each["content"])
+        ]
+        for part in parts:
+            if not (self.processor and part["type"] in self.processor.placeholders):
+                advice = "If it is one, it needs its processor's files, and the recipe needs environment.media."
+                raise JobFailure(f"{cannot_take('this model', part['type'])} {advice}")
+        return parts
+
+    def _encode(self, text: str, parts: Sequence[Part] = ()) -> list[int]:
+        if parts and self.processor:
+            return self.processor.encode(text, parts, self.prompt.processor_options)
         return self.tokenizer.encode(text, add_special_tokens=False)
 
 
@@ -232,7 +300,12 @@ def _for_template(message: Json) -> dict[str, Any]:
     """Templates want `content` as one text, and a call's arguments as an object."""
     content = message.get("content") or ""
     if not isinstance(content, str):
-        content = "\n".join(part.get("text", "") for part in content)
+        content = "".join(
+            "".join(f"{_MEDIUM}{part['type']}{_MEDIUM}" for part in run)
+            if are_media
+            else "\n".join(part.get("text", "") for part in run)
+            for are_media, run in groupby(content, is_media)
+        )
     role = "system" if message["role"] == "developer" else message["role"]
     shaped = {**message, "role": role, "content": content}
     if calls := shaped.pop("tool_calls", None):

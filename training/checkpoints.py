@@ -23,6 +23,7 @@ from recipes.compile import BASELINE_PATH
 from recipes.definition import Recipe
 from runs.protocol.manifest import Conditions, ReplayRecord, Stage
 from training.adapters import InPlaceLora, continue_from, lora_config
+from training.encoder import freeze_encoders
 from training.packing import MicroBatch
 from training.policy import Policy
 from training.reporter import Event
@@ -141,6 +142,9 @@ class StepwiseTrainer(Trainer):
     def __init__(self, policy: Policy, recipe: Recipe, **options: Any) -> None:
         self.policy_model, self._is_full = policy.model, recipe.trainer.method == "full"
         self._dtypes = {name: parameter.dtype for name, parameter in policy.model.named_parameters()}
+        self.encoder = policy.encoder
+        if self._is_full and recipe.media:
+            freeze_encoders(policy.model)
         lora = None if self._is_full else lora_config(recipe, policy.model)
         super().__init__(model=policy.model, processing_class=policy.tokenizer, peft_config=lora, **options)
         self.remove_callback(PrinterCallback)

@@ -13,6 +13,7 @@ from environments.host.client import solve
 from environments.splits import SCORING_SEED, distinct_tasks, split_of
 from recipes.compile import MAX_SEED
 from recipes.definition import DATASET_NAME, WARM_START_FOLDER, Example, WarmStart, is_taught, to_imitate
+from runs.protocol.media import described
 from runs.protocol.text import loosely
 from runs.protocol.vocabulary import Outcome
 from training.chat import Chat
@@ -190,8 +191,7 @@ def _questions(example: Example) -> list[str]:
 
 
 def _text(message: dict[str, Any]) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+    return described(message.get("content") or "")
 
 
 def _task_of(example: Example) -> Task:

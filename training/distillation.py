@@ -16,6 +16,7 @@ from transformers import AutoConfig, AutoTokenizer
 from trl import DistillationConfig, DistillationTrainer
 
 from recipes.definition import Recipe
+from recipes.modalities import NO_MEDIA_IN_DISTILLATION
 from runs.protocol.manifest import MANIFEST_PATH, JobManifest
 from training.checkpoints import StepwiseTrainer
 from training.packing import MicroBatch, gradient_checkpointing, micro_batch_tokens, micro_batches
@@ -83,6 +84,8 @@ class Distiller(StepwiseTrainer, DistillationTrainer):
             each for each in self._collect(self.model, self.state.global_step + 1) if not (masked and each.cut_off)
         ]
         rows = [row for each in rollouts for row in each.rows if any(row.loss_mask)]
+        if any(min(row.token_ids) < 0 for row in rows):
+            raise JobFailure(NO_MEDIA_IN_DISTILLATION)
         if rows:
             self._metrics["train"]["logprob_gap"].append(self._gap(rows[0]))
         return self.add_gradient(rows)

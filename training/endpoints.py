@@ -3,11 +3,12 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+from environments import media
 from environments.episodes import Message, Reply, Tool
 from recipes.definition import Prompt
 from runs.protocol.endpoints import CONCURRENCY, ChatFailed, ChatReply, ChatRequest, chat
+from runs.protocol.media import with_media_after_tools
 from runs.protocol.text import digest_of
 from training.episodes import Conversation, NoReply
 from training.rollouts import Group, Rollout
@@ -26,12 +27,12 @@ class EndpointPolicy:
     bought: dict[str, ChatReply] | None = None
 
     def conversation(self, messages: list[Message], tools: list[Tool], group: Group) -> Conversation:
-        opening: list[Any] = messages
         request = ChatRequest(
-            messages=opening, tools=tools, max_tokens=self.prompt.max_new_tokens, temperature=group.temperature
+            messages=[], tools=tools, max_tokens=self.prompt.max_new_tokens, temperature=group.temperature
         )
         self.served.append([])
-        return _Conversation(self.model, request, self.served[-1], self.bought)
+        (conversation := _Conversation(self.model, request, self.served[-1], self.bought)).hear(messages)
+        return conversation
 
 
 @dataclass
@@ -46,7 +47,7 @@ class _Conversation:
     async def reply(self, seed: str) -> Reply:
         try:
             said = await asyncio.get_running_loop().run_in_executor(_requests, self._ask, seed)
-        except ChatFailed as failure:
+        except (ChatFailed, media.MediaError) as failure:
             raise NoReply(str(failure)) from None
         self.replies.append(said)
         reply = Reply(said.text, said.truncated, said.tool_calls)
@@ -55,13 +56,17 @@ class _Conversation:
 
     def _ask(self, seed: str) -> ChatReply:
         if self.bought is None:
-            return chat(self.model, self.request)
+            return chat(self.model, self._with_files())
         if (key := digest_of([seed, self.request.model_dump(mode="json")])) not in self.bought:
-            self.bought[key] = chat(self.model, self.request)
+            self.bought[key] = chat(self.model, self._with_files())
         return self.bought[key]
 
+    def _with_files(self) -> ChatRequest:
+        messages = [each | {"content": media.inline(each["content"])} for each in self.request.messages]
+        return self.request.model_copy(update={"messages": messages})
+
     def hear(self, messages: list[Message]) -> None:
-        self.request.messages += map(dict, messages)
+        self.request.messages += map(dict, with_media_after_tools(messages))
 
     def add_to(self, rollout: Rollout) -> Rollout:
         return replace(rollout, served=self.replies)

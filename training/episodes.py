@@ -13,8 +13,10 @@ from environments.episodes import Judgement, Message, Reply, Tool, Turn
 from environments.graders.grade import with_system_prompt
 from environments.host.client import HostedEnvironment, HostedEpisode
 from recipes.definition import DEFAULT_TURNS, Prompt
+from runs.protocol.media import text_in
 from runs.protocol.vocabulary import Outcome
 from training.chat import Chat, Json
+from training.processor import UnusableMedia
 from training.rollouts import Group, Rollout, Row
 from training.samplers.base import Decoding
 from training.workers import RolloutWorkers
@@ -93,7 +95,7 @@ class _TokenConversation:
         self.versions.append(said.version)
         message = self.policy.chat.read(prompt, said.token_ids, self.tools)
         self.calls = calls = message.get("tool_calls", [])
-        return Reply(message["content"], said.finish_reason == "length", calls, said.token_ids)
+        return Reply(text_in(message["content"]), said.finish_reason == "length", calls, said.token_ids)
 
     def hear(self, messages: list[Message]) -> None:
         self.row.add_given(self.policy.chat.bridge_ids(self.row.completion_ids, messages, self.calls))
@@ -164,10 +166,10 @@ class EpisodeDriver:
             live = _LiveEpisode(episode := await self._start(group), began)
             if not episode.judgement:
                 live.messages = with_system_prompt(episode.messages, self.policy.prompt.system)
-                live.conversation = self.policy.conversation(list(live.messages), episode.tools, group)
                 try:
+                    live.conversation = self.policy.conversation(list(live.messages), episode.tools, group)
                     await self._converse(live, live.conversation, group, number, attempt)
-                except NoReply as error:
+                except (NoReply, UnusableMedia) as error:
                     await self._call(self.environment.stop, [episode], str(error))
                     episode.judgement = Judgement(Outcome.ERROR, None, None, str(error))
         live.ended = time.monotonic()

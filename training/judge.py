@@ -17,11 +17,14 @@ from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 from transformers import AutoTokenizer, GenerationConfig
 
+from environments import media
 from recipes.definition import Prompt
 from runs.protocol.endpoints import ChatRequest
 from training.chat import Chat
 from training.download import MODEL_FILES
 from training.policy import load_model
+from training.processor import UnusableMedia, load_processor
+from training.workspace import JobFailure
 
 NO_THINKING = {"enable_thinking": False}
 # With free whitespace, a small model may write nothing else.
@@ -41,8 +44,9 @@ class LocalJudge:
         device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
         self._tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", trust_remote_code=False)
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-        self._model = load_model(Path(folder), dtype=dtype).to(device)
-        self._chat = Chat(self._tokenizer, Prompt(system="", max_new_tokens=1, template_options=NO_THINKING))
+        self._model = load_model(Path(folder), with_encoders=True, dtype=dtype).to(device)
+        processor = load_processor(Path(folder), self._model.config, self._tokenizer)
+        self._chat = Chat(self._tokenizer, Prompt(system="", max_new_tokens=1, template_options=NO_THINKING), processor)
         # Without the penalties and the sampling that the model suggests.
         ends = {"eos_token_id": self._tokenizer.eos_token_id, "pad_token_id": self._tokenizer.pad_token_id}
         self._model.generation_config = GenerationConfig(do_sample=False, **ends)
@@ -52,19 +56,32 @@ class LocalJudge:
 
     def answer(self, requests: list[ChatRequest]) -> list[dict[str, Any] | str]:
         """A reply for each, or the sentence that says why there is none."""
-        prompts = {index: self._chat.prompt_ids(each.messages) for index, each in enumerate(requests)}
-        fitting = {
-            index: ids for index, ids in prompts.items() if len(ids) + requests[index].max_tokens <= self._context
-        }
-        said = self._generate(list(fitting.values()), [requests[index] for index in fitting]) if fitting else []
-        replies = dict(zip(fitting, said, strict=True))
-        too_long = f"tokens to read, and its own reply, do not fit its context of {self._context:,}."
-        return [replies.get(index, f"{len(ids):,} {too_long}") for index, ids in prompts.items()]
+        replies: dict[int, dict[str, Any] | str] = {}
+        texts: dict[int, list[int]] = {}
+        for index, request in enumerate(requests):
+            messages = [each | {"content": _stored(each["content"])} for each in request.messages]
+            try:
+                ids = self._chat.prompt_ids(messages)
+            except (JobFailure, UnusableMedia) as error:
+                replies[index] = str(error)
+                continue
+            if len(ids) + request.max_tokens > self._context:
+                too_long = f"tokens to read, and its own reply, do not fit its context of {self._context:,}."
+                replies[index] = f"{len(ids):,} {too_long}"
+            elif min(ids) < 0:
+                inputs = self._chat.stock_inputs(messages).to(self._model.dtype)
+                [replies[index]] = self._generate(inputs, [request])
+            else:
+                texts[index] = ids
+        if texts:
+            batch = self._tokenizer.pad({"input_ids": list(texts.values())}, return_tensors="pt")
+            replies |= zip(texts, self._generate(batch, [requests[index] for index in texts]), strict=True)
+        return [reply for _, reply in sorted(replies.items())]
 
-    def _generate(self, prompts: list[list[int]], requests: list[ChatRequest]) -> list[dict[str, Any]]:
+    def _generate(self, batch: Any, requests: list[ChatRequest]) -> list[dict[str, Any]]:
         grammars = (LLMatcher.grammar_from_json_schema(each.reply_schema or {}, SEPARATORS) for each in requests)
         matchers = [LLMatcher(self._vocabulary, grammar, log_level=0) for grammar in grammars]
-        batch = self._tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(self._model.device)
+        batch = batch.to(self._model.device)
         start, end = batch["input_ids"].shape[1], self._tokenizer.eos_token_id
 
         def constrain(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
@@ -80,6 +97,10 @@ class LocalJudge:
             {"text": self._tokenizer.decode(ids, skip_special_tokens=True), "truncated": end not in ids}
             for ids in written
         ]
+
+
+def _stored(content: Any) -> Any:
+    return content if isinstance(content, str) else media.content_of(content)
 
 
 def main(name: str) -> None:

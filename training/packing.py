@@ -18,6 +18,7 @@ from trl.kernels.chunked_logprob import ChunkedLogProbFunction
 
 from recipes import memory
 from recipes.memory import CHECKPOINTING_FACTOR, MICRO_BATCH_TOKENS
+from training.encoder import Encoder, model_inputs
 from training.rollouts import Row
 
 ROOT = -1
@@ -148,7 +149,12 @@ AttentionInterface.register("sdpa", _attention)
 
 
 def packed_logprobs(
-    model: PreTrainedModel, input_ids: Tensor, present: Tensor, scored: Tensor, temperature: float
+    model: PreTrainedModel,
+    input_ids: Tensor,
+    present: Tensor,
+    scored: Tensor,
+    temperature: float,
+    encoder: Encoder | None = None,
 ) -> Tensor:
     """Log-probabilities with gradients, from one forward pass over the distinct prefixes of a batch.
 
@@ -163,9 +169,9 @@ def packed_logprobs(
         predictors += [path[target - 1] for target in targets]
     device = input_ids.device
     dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else model.dtype
-    hidden_states = model.base_model(
-        input_ids=torch.tensor([tree.tokens], device=device),
-        position_ids=torch.tensor([tree.positions], device=device),
+    inputs = model_inputs(encoder, torch.tensor([tree.tokens], device=device), tree.parents)
+    hidden_states = model.get_decoder()(
+        **{"position_ids": torch.tensor([tree.positions], device=device)} | inputs,
         blocks=Blocks(tree, dtype, device),
         # An attention that ignored the blocks would fail on this, and not mix the sequences.
         attention_mask=torch.empty((0, 0, 0, 0), device=device),

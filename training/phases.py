@@ -21,7 +21,9 @@ from training.download import model_digest
 from training.hardware import Hardware, claim_hardware
 from training.harnesses import open_harness_drivers
 from training.loop import run_training
+from training.merge import is_for_encoders
 from training.policy import Policy, load_policy
+from training.processor import UnusableMedia
 from training.qualification import qualification_checks
 from training.rivals import run_rivals
 from training.samplers.base import Sampler
@@ -31,6 +33,7 @@ from training.scoring import run_baseline, run_candidate, run_evaluation
 from training.session import BaseSession, Session
 from training.task_plan import TaskPlan, earlier_stages
 from training.teacher import collect
+from training.weights import is_adapter
 from training.workspace import SCRATCH, JobFailure, Workspace, input_folder, sha256_of, write_output
 
 logger = logging.getLogger(__name__)
@@ -58,6 +61,8 @@ def run_phases(
         logger.exception("Out of memory.")
         sentence = f"The GPU ran out of memory for {request.recipe.model.id}. Use a larger one or a smaller recipe."
         raise JobFailure(sentence) from error
+    except UnusableMedia as error:
+        raise JobFailure(str(error)) from error
     except TemplateError as error:
         raise JobFailure(f"The model's chat template refused a conversation: {str(error).rstrip('.')}.") from error
 
@@ -76,7 +81,8 @@ def _run(
         _prepare_teachers(request, workspace, tasks, folder, hardware)
         # With its own GPUs for sampling and a sharded model for training, nothing computes with this copy.
         is_idle = hardware.processes > 1 and bool(hardware.sampling_gpus)
-        policy = load_policy(folder, hardware, request.tuned_recipe.trainer.method, on_host=is_idle)
+        method, with_encoders = request.tuned_recipe.trainer.method, _with_encoders(request, workspace)
+        policy = load_policy(folder, hardware, method, is_idle, with_encoders)
         sampler = opened.enter_context(closing(_sampler(request, workspace.candidate, workspace.outputs, policy)))
         logger.info("Loaded %s on %s. Sampler: %s.", model.id, policy.hardware, sampler.name)
         session = opened.enter_context(closing(Session(request, workspace, tasks, policy, sampler)))
@@ -107,6 +113,12 @@ def _run(
         if request.qualification:
             write_output(workspace.outputs, QUALIFICATION_PATH, _report(session, history, seconds))
     shutil.rmtree(workspace.outputs / SCRATCH)
+
+
+def _with_encoders(request: JobRequest, workspace: Workspace) -> bool:
+    """An adapter fits the model only as it was loaded for that adapter's training."""
+    start = input_folder("adapter") / "adapter" if request.recipe.model.adapter else workspace.candidate
+    return is_for_encoders(start) if start and is_adapter(start) else bool(request.recipe.media)
 
 
 def _prepare_teachers(

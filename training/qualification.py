@@ -20,7 +20,7 @@ from recipes.memory import longest_sequence
 from runs.protocol.vocabulary import Outcome
 from training.adapters import lora_config, weights_under
 from training.loop import open_rollout_trainer
-from training.policy import load_model
+from training.policy import load_like
 from training.rollouts import Rollout, Row
 from training.session import Session
 from training.workspace import SCRATCH, JobFailure
@@ -138,7 +138,7 @@ def _moves(session: Session) -> Iterator[Tensor]:
     if session.recipe.trainer.method == "full":
         # Evaluation has left the saved weights in the policy's model.
         model = session.policy.model
-        first = load_model(session.start_adapter or session.policy.folder, dtype=model.dtype)
+        first = load_like(model, session.start_adapter or session.policy.folder)
         return (now.cpu().float() - then for now, then in zip(model.parameters(), first.parameters(), strict=True))
     weights = load_file(session.workspace.outputs / session.recipe.trainer.weights_path)
     start = weights_under(lora_config(session.recipe), session.start_adapter) if session.start_adapter else {}

@@ -173,7 +173,7 @@ class Session(BaseSession):
         self.policy, self.sampler, hardware = policy, sampler, policy.hardware
         self.batch = BATCH[hardware.device] * hardware.processes
         # `chat` and `driver` are the first environment's.
-        self.chats = {name: Chat(policy.tokenizer, recipe.prompt) for name, recipe in self.recipes.items()}
+        self.chats = {name: policy.chat(recipe.prompt) for name, recipe in self.recipes.items()}
         self.episodes = {name: self._open_driver(tasks.environments[name], chat) for name, chat in self.chats.items()}
         self.chat, self.driver = next(zip(self.chats.values(), self.episodes.values(), strict=True))
         # The folder of an adapter that training continues.
@@ -188,6 +188,7 @@ class Session(BaseSession):
             },
             "sampler": self.sampler.name,
             "chat_format": self.chat.format,
+            **({"modalities": list(policy.encoder.processor.placeholders)} if policy.encoder else {}),
         }
 
     def token_policy(self, chat: Chat) -> TokenPolicy:

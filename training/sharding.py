@@ -105,15 +105,18 @@ def open_trainer(kind: type[AnyTrainer], policy: Policy, recipe: Recipe, **optio
     if policy.hardware.processes == 1:
         return kind(policy, recipe, **options)
     # A twin is handed its rollouts and its weights.
-    arguments = (kind, recipe, options | {name: None for name in ("collect", "start") if name in options})
+    has_encoders = policy.model.config.get_text_config() is not policy.model.config
+    arguments = (has_encoders, kind, recipe, options | {name: None for name in ("collect", "start") if name in options})
     leader = type(kind.__name__, (_Leader, kind), {})(policy, recipe, **options)
     _from_rank_0(("open", arguments))
     leader.lead(_open_twin(policy.folder, policy.hardware, *arguments))
     return leader
 
 
-def _open_twin(folder: Path, hardware: Hardware, kind: type, recipe: Recipe, options: dict[str, Any]) -> "_Twin":
-    policy = load_policy(folder, hardware, recipe.trainer.method, on_host=True)
+def _open_twin(
+    folder: Path, hardware: Hardware, has_encoders: bool, kind: type, recipe: Recipe, options: dict[str, Any]
+) -> "_Twin":
+    policy = load_policy(folder, hardware, recipe.trainer.method, on_host=True, with_encoders=has_encoders)
     return type(kind.__name__, (_Twin, kind), {})(policy, recipe, **options)
 
 

@@ -14,10 +14,11 @@ import heldout
 from recipes.compile import CANDIDATE_INPUT
 from recipes.side_by_side import TURNS, Answer, ChatJob, Question, Side, SideReply
 from runs.protocol.endpoints import gateway
-from training.chat import Chat
 from training.download import download_model, model_digest, take_token
 from training.hardware import claim_hardware
-from training.policy import Policy, load_model, load_policy
+from training.merge import is_for_encoders
+from training.policy import Policy, load_like, load_policy
+from training.processor import UnusableMedia
 from training.samplers.base import Decoding, PromptTooLong, Sampler
 from training.samplers.generate import GenerateSampler
 from training.weights import is_adapter
@@ -29,27 +30,30 @@ def load_sides(job: ChatJob) -> tuple[Policy, dict[Side, Sampler]]:
     folder, weights = download_model(job.model, take_token()), input_folder(CANDIDATE_INPUT)
     if model_digest(job.model, folder, None) != job.model_digest:
         raise JobFailure(f"The files of {job.model.id} have changed since the run trained on them.")
-    policy = load_policy(folder, hardware := claim_hardware(), job.method)
-    base = GenerateSampler(policy.model, policy.context)
+    policy = load_policy(folder, hardware := claim_hardware(), job.method, with_encoders=is_for_encoders(weights))
+    base = GenerateSampler(policy.model, policy.context, policy.encoder)
     if is_adapter(weights):
         # The two share the base model's weights.
-        trained = GenerateSampler(policy.model, policy.context)
+        trained = GenerateSampler(policy.model, policy.context, policy.encoder)
         trained.load_weights(PeftModel.from_pretrained(policy.model, str(weights), torch_device=hardware.device), 1)
     else:
-        trained = GenerateSampler(load_model(weights, dtype=hardware.dtype).to(hardware.device), policy.context)
+        whole = policy.with_model(weights, load_like(policy.model, weights).to(hardware.device))
+        trained = GenerateSampler(whole.model, policy.context, whole.encoder)
     print(f"Loaded {job.model.id} and the trained weights on {hardware}.")
     return policy, {"base": base, "trained": trained}
 
 
 def reply_to(question: Question, side: Side, job: ChatJob, policy: Policy, sampler: Sampler) -> SideReply:
     """Both sides draw the same random numbers, as they do when they are scored."""
-    chat, began = Chat(policy.tokenizer, job.prompts[question.environment]), time.monotonic()
+    chat, began = policy.chat(job.prompts[question.environment]), time.monotonic()
     decoding = Decoding(chat.prompt.max_new_tokens, job.temperature, policy.stop_ids, 1, chat.stop_text)
     try:
         prompt = chat.prompt_ids(chat.opening(question.messages[side]))  # type: ignore[arg-type]
         said = sampler.submit(prompt, decoding, question.turn).result()
     except PromptTooLong as error:
         return SideReply(error=f"{error} Start a new conversation.")
+    except (UnusableMedia, JobFailure) as error:
+        return SideReply(error=str(error))
     except TemplateError as error:
         return SideReply(error=f"The model's chat template refused the conversation: {str(error).rstrip('.')}.")
     return SideReply(

@@ -23,7 +23,6 @@ from recipes.definition import THINKING_SWITCH, WARM_START_FOLDER, Example, Prom
 from runs.protocol.endpoints import CONCURRENCY, ChatReply
 from runs.protocol.manifest import RolloutCounts, TeacherRecord
 from runs.protocol.vocabulary import Outcome
-from training.chat import Chat
 from training.endpoints import EndpointPolicy
 from training.episodes import EpisodeDriver, EpisodePolicy, TokenPolicy
 from training.hardware import Hardware
@@ -117,9 +116,9 @@ def require_same_files(earlier: TeacherRecord, now: TeacherRecord) -> None:
         raise JobFailure(f"The files of the teacher {now.model} have changed. Launch the recipe afresh.")
 
 
-def load_teacher(folder: Path, hardware: Hardware, on_host: bool = False) -> Policy:
+def load_teacher(folder: Path, hardware: Hardware, on_host: bool = False, with_encoders: bool = False) -> Policy:
     try:
-        return load_policy(folder, hardware, on_host=on_host)
+        return load_policy(folder, hardware, on_host=on_host, with_encoders=with_encoders)
     except JobFailure as failure:
         raise JobFailure(str(failure).replace("The model", "The teacher", 1)) from failure
 
@@ -131,9 +130,10 @@ def _open_session(
     with ExitStack() as opened:
         policy_for: Callable[[Prompt], EpisodePolicy]
         if folder := workspace.teachers["warm_start"].folder:
-            policy = load_teacher(folder, hardware, on_host=uses_vllm(hardware.device))
+            policy = load_teacher(folder, hardware, uses_vllm(hardware.device), bool(request.recipe.media))
             plain = request.recipe.trainer.model_copy(update={"method": "lora", "lora_rank": 1})
-            recipe = request.tuned_recipe.model_copy(update={"trainer": plain, "distillation": None})
+            unsized = request.recipe.prompt.model_copy(update={"processor_options": {}})
+            recipe = request.tuned_recipe.model_copy(update={"trainer": plain, "distillation": None, "prompt": unsized})
             sampler = opened.enter_context(closing(open_sampler(policy, recipe, workspace.outputs)))
             session = opened.enter_context(closing(BaseSession(request, workspace, tasks, sampler)))
             session.batch, context = BATCH[hardware.device], min(policy.context, sampler.context)
@@ -142,8 +142,10 @@ def _open_session(
             options = {} if THINKING_SWITCH in str(template) else {THINKING_SWITCH: False}
 
             def policy_for(prompt: Prompt) -> EpisodePolicy:
-                own = prompt.model_copy(update={"template_options": options | prompt.template_options})
-                return TokenPolicy(Chat(policy.tokenizer, own), session.workers, policy.stop_ids, context)
+                # The processor's options are the student's.
+                changes = {"template_options": options | prompt.template_options, "processor_options": {}}
+                own = prompt.model_copy(update=changes)
+                return TokenPolicy(policy.chat(own), session.workers, policy.stop_ids, context)
         else:
             session = opened.enter_context(closing(BaseSession(request, workspace, tasks)))
             session.batch = CONCURRENCY

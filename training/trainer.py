@@ -18,6 +18,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from recipes.definition import Recipe
 from training.checkpoints import StepwiseTrainer
+from training.encoder import model_inputs
 from training.hardware import Hardware
 from training.packing import MicroBatch, gradient_checkpointing, micro_batch_tokens, micro_batches, packed_logprobs
 from training.policy import Policy, why_not_packable
@@ -206,12 +207,18 @@ class RolloutTrainer(StepwiseTrainer, GRPOTrainer):
         ids, present, scored = batch.tensors(self.processing_class.pad_token_id, self.args.device)
         with self.accelerator.autocast():
             if self._packed:
-                return packed_logprobs(model, ids, present, scored, self.temperature)[scored], torch.empty(0)
+                return packed_logprobs(model, ids, present, scored, self.temperature, self.encoder)[
+                    scored
+                ], torch.empty(0)
             options = {"output_router_logits": True} if self._has_router_loss else {}
             with model.base_model.register_forward_hook(lambda *call: routers.extend(call[2].get("router_logits", ()))):
                 labels = ids.masked_fill(~scored, -100)
                 output = model(
-                    input_ids=ids, attention_mask=present.long(), labels=labels, fused_lm_head=True, **options
+                    **model_inputs(self.encoder, ids),
+                    attention_mask=present.long(),
+                    labels=labels,
+                    fused_lm_head=True,
+                    **options,
                 )
         routing = sum(self._routing(logits[present.flatten()]) for logits in routers) if routers else torch.empty(0)
         return output.log_probs[scored[:, 1:]], routing

@@ -24,6 +24,7 @@ from training import checkpoints
 from training.adapters import sampling_with
 from training.checkpoints import Checkpoint, Checkpointing, SavedBaseline, StepwiseTrainer
 from training.demonstrations import gather_examples, inherited_examples, rows_of
+from training.encoder import model_inputs
 from training.packing import MicroBatch, gradient_checkpointing, micro_batch_tokens, micro_batches, packed_logprobs
 from training.policy import Policy, why_not_packable
 from training.reporter import Event, PhaseReporter
@@ -85,6 +86,8 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
 
     def __init__(self, policy: Policy, recipe: Recipe, rows: Sequence[Row], config: SFTConfig) -> None:
         self._packed = why_not_packable(policy.model.config) is None
+        # The dataset has only their numbers, by which images and sounds are found while the rows live.
+        self._rows = rows
         super().__init__(policy, recipe, args=config, train_dataset=labelled(rows))
 
     def training_step(self, model: PeftModel, inputs: dict[str, Tensor], num_items_in_batch: object = None) -> Tensor:
@@ -116,10 +119,11 @@ class RowTrainer(StepwiseTrainer, SFTTrainer):
         self, model: PeftModel, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Tensor:
         if not self._packed:
+            inputs = inputs | model_inputs(self.encoder, inputs["input_ids"])
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         present, scored = inputs["attention_mask"] > 0, inputs["labels"] != IGNORED
         with self.accelerator.autocast():
-            logprobs = packed_logprobs(self.policy_model, inputs["input_ids"], present, scored, temperature=1)
+            logprobs = packed_logprobs(self.policy_model, inputs["input_ids"], present, scored, 1, self.encoder)
         return -logprobs.sum() / num_items_in_batch
 
 

@@ -9,11 +9,12 @@ from peft import PeftConfig, PeftModel
 from peft.utils import SAFETENSORS_WEIGHTS_NAME
 from peft.utils.integrations import dequantize_module_weight
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.utils import GENERATION_CONFIG_NAME
 
 from recipes.definition import Model
-from training.policy import OWN_CODE_ONLY, Policy, load_model
+from training.merge import copy_processor, model_class
+from training.policy import OWN_CODE_ONLY, Policy, load_like
 
 
 def is_adapter(folder: Path) -> bool:
@@ -43,7 +44,7 @@ def save_whole(policy: Policy, folder: Path) -> None:
     config = deepcopy(model.config)
     vars(config).pop("quantization_config", None)
     with torch.device("meta"):
-        plain = AutoModelForCausalLM.from_config(config, dtype=dtype, **OWN_CODE_ONLY)
+        plain = model_class(config, with_encoders=True).from_config(config, dtype=dtype, **OWN_CODE_ONLY)
     own, names = model.state_dict(keep_vars=True), list(plain.state_dict())
     # By identity, so that tied weights stay one tensor.
     saved: dict[int, Tensor] = {}
@@ -53,10 +54,12 @@ def save_whole(policy: Policy, folder: Path) -> None:
         saved.setdefault(id(own[name]), weight.to("cpu", dtype if weight.dim() > 1 else weight.dtype))
     plain.save_pretrained(folder, state_dict={name: saved[id(own[name])] for name in names}, max_shard_size=2**60)
     policy.tokenizer.save_pretrained(folder, save_jinja_files=False)
+    if config.get_text_config() is not config:
+        copy_processor(policy.folder, folder)
     if (policy.folder / GENERATION_CONFIG_NAME).is_file():
         shutil.copyfile(policy.folder / GENERATION_CONFIG_NAME, folder / GENERATION_CONFIG_NAME)
 
 
 def load_whole(model: PreTrainedModel, folder: Path) -> None:
     """By way of a second model, because some architectures name their weights differently on disk."""
-    model.load_state_dict(load_model(folder, dtype=model.dtype).state_dict())
+    model.load_state_dict(load_like(model, folder).state_dict())

@@ -43,6 +43,8 @@ FIRST_WAIT, LONGEST_WAIT = 0.5, 60
 TRIES, RATE_LIMITED_TRIES = 6, 8
 # What a chat template may add to a request's own bytes, each of which is at most one token.
 TEMPLATE_TOKENS = 256
+# Some servers bill a large image as nearly this many. Sound is allowed 100 tokens a second at the lowest rate.
+IMAGE_TOKENS, AUDIO_BYTES_PER_TOKEN = 50_000, 25
 MAX_TOKEN_COUNT = 2**31
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 
@@ -64,8 +66,14 @@ class _Server:
     excess: tuple[int, int] | None = None
 
     def bound(self, request: ChatRequest) -> tuple[int, int]:
-        texts = [request.messages, request.tools, request.reply_schema]
-        prompt = len(json.dumps(texts, ensure_ascii=False).encode()) + TEMPLATE_TOKENS
+        prompt = _size([request.messages, request.tools, request.reply_schema]) + TEMPLATE_TOKENS
+        # A file's bytes say little about its tokens: a photo has millions, and a blank page a few hundred.
+        for part in (
+            part for each in request.messages if isinstance(each.get("content"), list) for part in each["content"]
+        ):
+            if part.get("type") in ("image_url", "input_audio"):
+                size = _size(part)
+                prompt += (IMAGE_TOKENS if part["type"] == "image_url" else size // AUDIO_BYTES_PER_TOKEN) - size
         more = self.excess or (0, 0)
         return prompt + more[0], request.max_tokens + more[1]
 
@@ -216,6 +224,10 @@ class MeteredChat:
         except OUTAGES:
             self._books.submit(lambda: connection.close())
             raise
+
+
+def _size(value: object) -> int:
+    return len(json.dumps(value, ensure_ascii=False).encode())
 
 
 def _connect(team: Team, spec: EndpointSpec) -> _Server:

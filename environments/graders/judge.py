@@ -3,16 +3,19 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, StrictBool, TypeAdapter, ValidationError
 
+from environments import media
 from environments.episodes import Judgement, Reply, Task
 from environments.graders.grade import Grade, Submission, numbered
 from environments.graders.reading import without_thinking
 from environments.graders.spec import GraderSpec, JudgePart
 from environments.host.client import HostedEpisode
 from runs.protocol.endpoints import Chat, ChatFailed, ChatRequest
+from runs.protocol.media import described, mark_of, media_in
 from runs.protocol.text import storable_text
 from runs.protocol.vocabulary import Outcome
 
@@ -125,8 +128,14 @@ def _request(part: JudgePart, messages: Sequence[Any], expected: str) -> ChatReq
     opinion = _object({"reason": {"type": "string", "maxLength": REASON_CHARACTERS}, "met": {"type": "boolean"}})
     # A server reads a chat template's own marks wherever they stand, and each begins like this.
     text = json.dumps(work, ensure_ascii=False, indent=1).replace("<|", "<\\u007c").replace("<｜", "<\\uff5c")
+    # Each image or sound follows once, after the mark that stands for it in the JSON.
+    files = {mark_of(each): each for each in media_in([message.get("content") for message in messages])}
+    try:
+        content = media.inline(media.content_of([text, *chain.from_iterable(files.items())]))
+    except media.MediaError as error:
+        raise ChatFailed(f"{error}.") from None
     return ChatRequest(
-        messages=[{"role": "system", "content": instructions}, {"role": "user", "content": storable_text(text)}],
+        messages=[{"role": "system", "content": instructions}, {"role": "user", "content": content}],
         max_tokens=part.max_tokens,
         reply_schema=_object(dict.fromkeys(criteria, opinion)),
     )
@@ -139,5 +148,7 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
 def _shown(message: Mapping[str, Any]) -> dict[str, Any]:
     """Without a reply's thinking, which a reward should leave free, and without what its turn was paid."""
     shown = {name: message[name] for name in ("role", "content", "tool_calls") if name in message}
+    if isinstance(message.get("content"), list):
+        shown["content"] = described(message["content"])
     is_reply = message.get("role") == "assistant" and isinstance(message.get("content"), str)
     return shown | {"content": without_thinking(message["content"])} if is_reply else shown

@@ -180,6 +180,7 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
     refuse_all(
         [
             *_size_problems(recipe),
+            *(Refused(sentence, "model.id") for sentence in [facts.why_not_for(recipe.media)] if sentence),
             *_harness_problems(recipe),
             *_training_problems(recipe, model),
             *teaching_problems(recipe),

@@ -32,6 +32,7 @@ from recipes.definition import (
     input_type,
     settings_of,
 )
+from recipes.modalities import Modality
 from recipes.queries.recipes import name_of
 from runs.protocol.fields import Label
 from runs.protocol.manifest import ValidationPlan
@@ -71,6 +72,10 @@ class EnvironmentChoice(Body):
     name: Annotated[Label | None, Field(description="Which of the adapter's environments.")] = None
     level: Annotated[Label | None, Field(description="A difficulty, whose settings `settings` adds to.")] = None
     settings: Table | None = None
+    media: Annotated[
+        list[Modality] | None,
+        Field(max_length=2, description="What it shows besides text, if its adapter cannot tell."),
+    ] = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -213,4 +218,5 @@ def _model(model: Model) -> dict[str, Any]:
 def _environment(source: TaskSource) -> dict[str, Any]:
     if adapter_named(source.adapter).reads_task_sets and "sha256" in source.settings:
         return {"task_set": source.settings["sha256"]}
-    return {"adapter": source.adapter, "name": source.name, "settings": source.settings}
+    media = {"media": list(source.media)} if source.media else {}
+    return {"adapter": source.adapter, "name": source.name, "settings": source.settings, **media}

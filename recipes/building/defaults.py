@@ -87,6 +87,8 @@ def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
     shipped = tasks.shipped
     start = choices_of(shipped or quickstart())
     choices = {name: start[name] for name in ("model", "grader", "harnesses", *TABLES) if name in start}
+    if not shipped and "image" in tasks.media:
+        choices["model"] = choices_of(next(each for each in all_recipes() if "image" in each.media))["model"]
     choices["trainer"]["open"] = list(LABELS)
     del choices["trainer"]["learning_rate"]
     if not shipped or shipped.id == QUICKSTART:
@@ -163,14 +165,21 @@ def _default_prompt(tasks: ChosenTasks, grader: GraderSpec, model: ModelFacts, g
     limit = given.get("max_new_tokens") or _limit(tasks, training, model, options, given.get("max_episode_tokens"))
     system = _system(tasks, grader, rows, reasons=limit >= MIN_TOKENS_TO_REASON and not given.get("brevity"))
     system = " ".join(filter(None, (system, _labels(grader, rows))))
-    return Prompt(**{"system": system, "max_new_tokens": limit, "template_options": options, "brevity": False, **given})
+    derived = {"system": system, "max_new_tokens": limit, "template_options": options, "brevity": False}
+    return Prompt(**{**derived, "processor_options": _processor_options(model), **given})
+
+
+def _processor_options(model: ModelFacts) -> dict[Any, Any]:
+    """A shipped recipe's, for its own model. Another model's processor would read them in another way."""
+    return next((each.prompt.processor_options for each in all_recipes() if each.model.id == model.name), {})
 
 
 def for_another_model(prompt: Prompt, model: ModelFacts) -> Prompt:
     """A recipe's prompt, for a model whose thinking its limit may not allow for."""
     options = model.thinking_off | prompt.template_options
     needed = _within(THINKING_TOKENS, model.context, 0) if model.thinks(options) else 0
-    return prompt.with_limit(max(prompt.max_new_tokens, needed)).model_copy(update={"template_options": options})
+    own = {"template_options": options, "processor_options": _processor_options(model)}
+    return prompt.with_limit(max(prompt.max_new_tokens, needed)).model_copy(update=own)
 
 
 def estimated_tokens(text: str) -> int:

@@ -47,6 +47,13 @@ class ChosenTasks:
         return shipped.environment.settings
 
     @property
+    def media(self) -> list[str]:
+        """With the default settings."""
+        if self.task_set:
+            return list(source_of(self.task_set).get("media", ()))
+        return self.declared.media(self.name, self.settings)
+
+    @property
     def levels(self) -> dict[str, dict[str, Any]]:
         return {} if self.task_set else self.declared.levels(self.name)
 
@@ -73,6 +80,12 @@ def chosen_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:
 
 
 def task_source(tasks: ChosenTasks, choice: EnvironmentChoice) -> TaskSource:
+    source = _source(tasks, choice)
+    media = {*source.media, *(choice.media or ()), *tasks.declared.media(source.name, source.settings)}
+    return source.model_copy(update={"media": sorted(media)})
+
+
+def _source(tasks: ChosenTasks, choice: EnvironmentChoice) -> TaskSource:
     if tasks.task_set:
         return TaskSource(**source_of(tasks.task_set))
     if not tasks.name and tasks.adapter in adapter_names():

@@ -94,7 +94,8 @@ def _member(team: Team, choices: RecipeChoices, chosen: ChosenMember, name: str,
     choice, tasks = chosen.choice, chosen.tasks
     source, weight = task_source(tasks, choice), choice.weight if isinstance(choice, MixChoice) else None
     # A guard's tasks are of another kind, so it takes only what belongs to the model.
-    shared = choices.prompt.model_dump(exclude_none=True, include=None if weight else {"template_options"})
+    of_the_model = {"template_options", "processor_options"}
+    shared = choices.prompt.model_dump(exclude_none=True, include=None if weight else of_the_model)
     grader = pinned_judges(team, _grader(choice.grader or (choices.grader if weight else None), chosen))
     files_used_by(team, grader)
     prompt = prompt_for(tasks, source, grader, model, shared | choice.prompt.model_dump(exclude_none=True))

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from recipes.definition import FOLDER_PREFIX, Distillation, Model, Recipe, Teaching
 from recipes.hub import facts_of, pinned_model, vocabulary_of
+from recipes.modalities import NO_MEDIA_IN_DISTILLATION
 from recipes.queries.endpoints import pinned_endpoint
 from runs.models import Worker
 from runs.protocol.endpoints import endpoint_name
@@ -60,8 +61,13 @@ def teaching_problems(recipe: Recipe) -> Iterator[Refused]:
     if recipe.harnesses and "warm_start" in recipe.teachers:
         sentence = "A teacher cannot play tasks in a harness. Learn from their solutions, or from a run's attempts."
         yield Refused(sentence, "warm_start.source")
+    teacher = recipe.warm_start and recipe.warm_start.local_teacher
+    if recipe.media and teacher and (unable := facts_of(teacher, recipe.team).why_not_for(recipe.media)):
+        yield Refused(unable, "warm_start.teacher")
     if recipe.distillation is None:
         return
+    if recipe.media:
+        yield Refused(NO_MEDIA_IN_DISTILLATION, "distillation.teacher")
     if not recipe.trainable:
         yield Refused("This recipe is for evaluation only, so it takes no teacher.", "distillation.teacher")
     if recipe.runtime.gpus > 1:

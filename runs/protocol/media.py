@@ -1,7 +1,8 @@
 """Content parts. An image or a sound is a part that names a stored file by its hash."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any, TypeGuard
 
 from heldout.media import KINDS
@@ -38,6 +39,17 @@ def text_in(content: Content | None) -> str:
     if not isinstance(content, list):
         return content or ""
     return "\n".join(part["text"] for part in content if part["type"] == "text")
+
+
+def with_media_after_tools(messages: Iterable[Any]) -> list[Any]:
+    """Many APIs and chat templates take only text from a tool, so its images and sounds follow as the user's."""
+    moved: list[Any] = []
+    for are_results, run in groupby(messages, lambda message: message["role"] == "tool"):
+        own = list(run)
+        if parts := media_in([each["content"] for each in own]) if are_results else []:
+            own = [*({**each, "content": text_in(each["content"])} for each in own), {"role": "user", "content": parts}]
+        moved += own
+    return moved
 
 
 def mark_of(part: Part) -> str:

@@ -32,7 +32,7 @@ class Finished:
 
     def events(self, kind, phase):
         events = [parse_event(line) for line in (self.folder / "events").read_bytes().splitlines()]
-        return [event for event in events if (event.kind, event.phase) == (kind, phase)]
+        return [event for event in events if event.kind == kind and event.phase == phase]
 
     def attempts(self, phase):
         return self.events("task_completed", phase)

@@ -5,19 +5,18 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError, safe_open
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 from recipes.compile import ADAPTER_FILE, NotACheckpoint, is_loaded, kind_of
 from recipes.definition import Model, Recipe
 from runs.evidence.wording import some_of
 from runs.protocol.manifest import CandidateRecord
-from training.policy import OWN_CODE_ONLY, Policy
+from training.policy import Policy, load_like
 from training.samplers.base import Completion, Decoding, Sampler, Weights
 from training.samplers.choice import open_sampler
 from training.samplers.continuous import is_batchable
@@ -53,6 +52,9 @@ class CandidateSampler(Sampler):
         with self._reading():
             if self._config:
                 self._current.load_weights(self._adapted(self._config), 1)
+                if isinstance(self._current, GenerateSampler):
+                    # The adapter may have changed the encoders too.
+                    self._current.encoder = self._policy.with_model(self._folder, self._policy.model).encoder
                 return
             self._current.close()
             # Only its configuration is still needed, and two models may not fit.
@@ -75,7 +77,7 @@ class CandidateSampler(Sampler):
 
     def _open(self, policy: Policy) -> Sampler:
         if not self._fast:
-            return GenerateSampler(policy.model, policy.context)
+            return GenerateSampler(policy.model, policy.context, policy.encoder)
         lora = {"method": "lora", "lora_rank": self._config.r if self._config else 1}
         trainer = self._recipe.trainer.model_copy(update=lora)
         return open_sampler(policy, self._recipe.model_copy(update={"trainer": trainer}), self._outputs)
@@ -126,7 +128,8 @@ class CandidateSampler(Sampler):
         if any(value != usual.get(name) for name, value in config.to_dict().items() if name not in _HARMLESS):
             return False
         head = model.get_output_embeddings()
-        linears = [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear) and layer is not head]
+        own = {layer for layer in model.get_decoder().modules() if isinstance(layer, nn.Linear) and layer is not head}
+        linears = [name for name, layer in model.named_modules() if layer in own]
         with safe_open(self._folder / ADAPTER_FILE, "pt") as weights:
             return set(weights.keys()) == {
                 f"base_model.model.{name}.lora_{half}.weight" for name in linears for half in "AB"
@@ -141,13 +144,14 @@ class CandidateSampler(Sampler):
 
     def _whole(self) -> Policy:
         hardware = self._policy.hardware
-        model, loaded = AutoModelForCausalLM.from_pretrained(
-            self._folder, dtype=hardware.dtype, use_safetensors=True, output_loading_info=True, **OWN_CODE_ONLY
-        )
+        model, loaded = load_like(self._policy.model, self._folder, output_loading_info=True)
         _require_a_fit(list(loaded["missing_keys"]))
         if model.get_input_embeddings().num_embeddings < len(self._policy.tokenizer):
             raise NotACheckpoint("has a smaller vocabulary than its base")
-        return replace(self._policy, folder=self._folder, model=model.to(hardware.device))
+        whole = self._policy.with_model(self._folder, model.to(hardware.device))
+        if self._recipe.media and not whole.encoder:
+            raise NotACheckpoint("takes text only, and these tasks have images or audio")
+        return whole
 
 
 def record_of(candidate: Model, folder: Path) -> CandidateRecord:

@@ -45,10 +45,10 @@ def open_sampler(policy: Policy, recipe: Recipe, outputs: Path) -> Sampler:
     if uses_vllm(policy.hardware.device):
         return VllmSampler(policy, recipe, outputs / SCRATCH / "vllm")
     if policy.hardware.device == "cpu" and is_written_out(policy.model.config):
-        return TreeSampler(policy.model, policy.context)
+        return TreeSampler(policy.model, policy.context, policy.encoder)
     if policy.hardware.device == "cuda" and is_batchable(policy.model.config):
         return ContinuousSampler(policy.model, policy.context, cache_share(policy, recipe))
-    return GenerateSampler(policy.model, policy.context)
+    return GenerateSampler(policy.model, policy.context, policy.encoder)
 
 
 def cache_share(policy: Policy, recipe: Recipe) -> float:

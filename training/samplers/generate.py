@@ -8,6 +8,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from peft import PeftModel
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import Cache, PreTrainedModel, cache_utils
 
+from training.encoder import Encoder, model_inputs
 from training.samplers.base import Request, Sampler, Weights, alike, cache_budget
 from training.samplers.draw import draw
 
@@ -50,8 +52,11 @@ class GenerateSampler(CopyingSampler):
 
     name = "generate"
 
-    def __init__(self, base: PreTrainedModel, context: int) -> None:
+    def __init__(self, base: PreTrainedModel, context: int, encoder: Encoder | None = None) -> None:
         super().__init__(base, context)
+        self.encoder = encoder
+        # How far a request's positions are from its length. On a grid, an image has fewer positions than tokens.
+        self._shifts: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
         self._running: list[Request] = []
         # The tokens that each has in the cache.
         self._lengths: list[int] = []
@@ -75,8 +80,8 @@ class GenerateSampler(CopyingSampler):
             self._budget = cache_budget(self._device.type)
         caches = [self._cache] if self._running else []
         while (first := self._next_waiting()) and self._room_for(first, caches, most):
-            tokens = torch.tensor([first.prompt], device=self._device)
-            output = self._model(input_ids=tokens, use_cache=True, logits_to_keep=1)
+            inputs = model_inputs(self.encoder, torch.tensor([first.prompt], device=self._device))
+            output = self._model(**inputs, use_cache=True, logits_to_keep=1)
             # Its name depends on the model and on transformers' version.
             self._cache_name, cache = next(each for each in output.items() if isinstance(each[1], Cache))
             group = [self._admit()]
@@ -86,6 +91,8 @@ class GenerateSampler(CopyingSampler):
                     break
                 group.append(self._admit())
                 self._running.append(other)
+            if "position_ids" in inputs:
+                self._shifts |= dict.fromkeys(group, int(inputs["position_ids"].max()) + 1 - len(first.prompt))
             draw(output.logits[:, -1].float(), [group])
             # A prompt-tuning adapter adds tokens of its own.
             self._lengths += [max(_tokens_in(cache), len(first.prompt))] * len(group)
@@ -116,6 +123,8 @@ class GenerateSampler(CopyingSampler):
             positions = torch.tensor(self._lengths, device=self._device)[:, None]
             seen = torch.arange(longest, -1, -1, device=self._device) <= positions
             inputs |= {"position_ids": positions, "attention_mask": seen.long()}
+        if any(shifts := [self._shifts.get(each, 0) for each in self._running]):
+            inputs["position_ids"] = torch.tensor([self._lengths, shifts], device=self._device).sum(0)[:, None]
         self._lengths = [length + 1 for length in self._lengths]
         model = self._model.get_base_model() if isinstance(self._model, PeftModel) else self._model
         return model(**inputs, **{self._cache_name: self._cache}, use_cache=True).logits[:, -1].float()

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from training.encoder import Encoder
 from training.weights import dense_weight
 
 # Half the spacing of float16's smallest numbers. bfloat16 weights lose no more than this in float16.
@@ -35,6 +36,9 @@ _PROJECTED = (
 
 def is_written_out(config: PreTrainedConfig) -> bool:
     """The tests compare each of these with stock code."""
+    if config.model_type in ("idefics3", "qwen2_audio"):
+        # They only put their features in the place of some embeddings.
+        config = config.get_text_config()
     layers = set(getattr(config, "layer_types", None) or ())
     # These change with the longest row of a batch.
     fixed_rotation = (getattr(config, "rope_parameters", None) or {}).get("rope_type") not in ("dynamic", "longrope")
@@ -136,9 +140,10 @@ class _Layer:
 class SamplingModel:
     _embedding: Tensor
 
-    def __init__(self, base: PreTrainedModel, dtype: torch.dtype) -> None:
-        self.dtype, self._rotary, self._key_heads = dtype, base.base_model.rotary_emb, base.config.num_key_value_heads
-        self.sharing = base.config.num_attention_heads // self._key_heads
+    def __init__(self, base: PreTrainedModel, dtype: torch.dtype, encoder: Encoder | None = None) -> None:
+        config, self._encoder = base.config.get_text_config(), encoder
+        self.dtype, self._rotary, self._key_heads = dtype, base.get_decoder().rotary_emb, config.num_key_value_heads
+        self.sharing = config.num_attention_heads // self._key_heads
         self._take(base)
 
     def load_whole(self, model: PreTrainedModel) -> None:
@@ -147,7 +152,7 @@ class SamplingModel:
 
     @torch.no_grad()
     def _take(self, model: PreTrainedModel) -> None:
-        backbone = model.base_model
+        backbone = model.get_decoder()
         # The old ones go first, so that both are never held.
         self._layers = []
         self._layers = [_Layer(layer, self.dtype) for layer in backbone.layers]
@@ -157,14 +162,19 @@ class SamplingModel:
         self._head = Projection([model.get_output_embeddings()], self.dtype)
 
     def load_lora(self, model: PeftModel) -> None:
-        for layer, adapted in zip(self._layers, model.get_base_model().base_model.layers, strict=True):
+        for layer, adapted in zip(self._layers, model.get_base_model().get_decoder().layers, strict=True):
             layer.load_lora(adapted)
 
     def cache_shape(self, tokens: int) -> tuple[int, ...]:
         return len(self._layers), 2, self._key_heads, tokens, self._layers[0].width
 
     def hidden_states(self, tokens: list[int], positions: list[int], attend: Attend) -> Tensor:
-        hidden = self._embedding[torch.tensor(tokens)]
+        if self._encoder and (media := [token for token in tokens if token < 0]):
+            ids = torch.tensor(tokens)
+            hidden = self._embedding[ids.clamp(min=0)]
+            hidden[ids < 0] = self._encoder.states(media)[:, 0].to(self.dtype)
+        else:
+            hidden = self._embedding[torch.tensor(tokens)]
         cos, sin = (each[0, :, None] for each in self._rotary(hidden, torch.tensor([positions])))
         # Rolling a vector by half its width then completes the rotation.
         sin[..., : sin.size(-1) // 2].neg_()

@@ -7,6 +7,7 @@ from collections import defaultdict
 from peft import PeftModel
 from transformers import PreTrainedModel
 
+from training.encoder import Encoder
 from training.samplers.base import Request, Sampler, Weights, alike, cache_budget
 from training.samplers.cache import SHARED_TOKENS, Batch, PrefixCache
 from training.samplers.draw import draw
@@ -22,10 +23,10 @@ OMP_PAUSE_SOFT = 1
 class TreeSampler(Sampler):
     name = "tree"
 
-    def __init__(self, base: PreTrainedModel, context: int) -> None:
+    def __init__(self, base: PreTrainedModel, context: int, encoder: Encoder | None = None) -> None:
         """Made from the base model before PEFT wraps it."""
         super().__init__(context)
-        self._model = SamplingModel(base, base.dtype)
+        self._model = SamplingModel(base, base.dtype, encoder)
         self._prefixes, self._batch = PrefixCache(self._model), Batch(self._model)
         self._token_bytes = math.prod(self._model.cache_shape(1)) * base.dtype.itemsize
         self._budget = 0

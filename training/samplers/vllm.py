@@ -1,6 +1,8 @@
 """Sampling by a vLLM server, which is handed each version of the weights as files."""
 
 import asyncio
+import base64
+import json
 import logging
 import math
 import shutil
@@ -16,10 +18,14 @@ import torch
 from packaging.version import Version
 from peft import PeftModel
 
+from environments import media
+from heldout.media import media_type
 from recipes.definition import Recipe, Trainer
 from recipes.memory import Machine, Shape, Workload, longest_sequence
 from recipes.runtime import VLLM_LORA_RANKS, vllm_python, vllm_version
+from runs.protocol.media import Part
 from training.policy import Policy
+from training.processor import vocabulary_ids
 from training.samplers.base import Request, Sampler, Weights
 from training.samplers.vllm_server import VllmServer
 from training.weights import save_whole
@@ -103,18 +109,40 @@ class VllmSampler(Sampler):
     async def _sample(self, request: Request, served: _Served) -> None:
         if request.future.done():
             return
-        asking = asyncio.create_task(self.server.post("/v1/completions", _body(request, served)))
+        asking = asyncio.create_task(self._ask(request, served))
         request.future.add_done_callback(lambda _: asking.done() or self._loop.call_soon_threadsafe(asking.cancel))
         await asyncio.wait([asking])
         if asking.cancelled():
             return
-        [choice] = asking.result().json()["choices"]
+        choice = asking.result()
         # A server that is shutting down answers with what it has, which must not be graded as a cut-off reply.
         if choice["finish_reason"] not in ("stop", "length"):
             raise SamplerFailure(f"vLLM broke off a reply, giving the reason {choice['finish_reason']!r}.")
-        request.token_ids, request.logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
+        request.token_ids, request.logprobs = choice["token_ids"], choice["logprobs"]
         request.version = served.version
         request.finish()
+
+    async def _ask(self, request: Request, served: _Served) -> dict[str, Any]:
+        weights, decoding = (
+            {"model": served.model, "cache_salt": served.label, "return_token_ids": True},
+            _decoding(request),
+        )
+        if not (self._policy.encoder and min(request.prompt) < 0):
+            answer = await self.server.post("/v1/completions", weights | decoding | {"prompt": request.prompt})
+            [choice] = answer.json()["choices"]
+            return choice | {"logprobs": choice["logprobs"] and choice["logprobs"]["token_logprobs"]}
+        # The only route that takes both tokens and files. It runs the processor and the encoder once for each file.
+        processor = self._policy.encoder.processor
+        prompt = processor.without_strays(request.prompt)
+        ids, parts = processor.collapsed(prompt)
+        body = {"token_ids": ids, "content_parts": list(map(_content_part, parts)), "sampling_params": decoding}
+        answer = (await self.server.post("/inference/v1/generate", weights | body)).json()
+        if answer["prompt_token_ids"] != vocabulary_ids(prompt):
+            sizes = f"{len(answer['prompt_token_ids']):,} tokens against {len(prompt):,}"
+            advice = "Give all environments the same prompt.processor_options, or set HELDOUT_SAMPLER=in-process."
+            raise SamplerFailure(f"vLLM made another prompt of a task's media than the trainer: {sizes}. {advice}")
+        [choice] = answer["choices"]
+        return choice | {"logprobs": [each["logprob"] for each in (choice["logprobs"] or {}).get("content") or ()]}
 
     def _load(self, model: Weights, version: int) -> None:
         label = f"weights-{next(self._labels)}"
@@ -143,11 +171,13 @@ class VllmSampler(Sampler):
             shutil.rmtree(self._folder / served.label)
 
 
-def _body(request: Request, served: _Served) -> dict[str, Any]:
+def _content_part(part: Part) -> dict[str, str]:
+    data = media.read(part)
+    return {"type": f"{part['type']}_url", "url": f"data:{media_type(data)};base64,{base64.b64encode(data).decode()}"}
+
+
+def _decoding(request: Request) -> dict[str, Any]:
     return {
-        "model": served.model,
-        "cache_salt": served.label,
-        "prompt": request.prompt,
         "max_tokens": request.decoding.max_new_tokens,
         "temperature": request.decoding.temperature,
         "top_p": request.decoding.top_p,
@@ -157,7 +187,6 @@ def _body(request: Request, served: _Served) -> dict[str, Any]:
         "stop_token_ids": sorted(request.decoding.stop_ids),
         "stop": [request.decoding.stop_text.text] if request.decoding.stop_text else [],
         "logprobs": 0,
-        "return_token_ids": True,
     }
 
 
@@ -179,6 +208,9 @@ def server_arguments(policy: Policy, recipe: Recipe) -> list[str]:
         "--disable-log-stats",
         "--disable-uvicorn-access-log",
     ]
+    if policy.encoder:
+        options = json.dumps(recipe.prompt.processor_options)
+        arguments += ["--enable-scale-out", f"--mm-processor-kwargs={options}", '--limit-mm-per-prompt={"video": 0}']
     if hardware.device != "cuda":
         return [*arguments, "--enforce-eager"]
     if not (gpus := len(hardware.sampling_gpus)):

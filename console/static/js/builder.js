@@ -1,6 +1,6 @@
 // A copied recipe's revision, learning rate and room for replies are those of its model. When another is chosen, the
 // ones that were not edited are emptied, so that they follow the new model.
-const OF_THE_MODEL = ["model__revision", "trainer__learning_rate", "prompt__template_options"];
+const OF_THE_MODEL = ["model__revision", "trainer__learning_rate", "prompt__template_options", "prompt__processor_options"];
 const CHOOSE_THE_MODEL = ["model_source", "model__id", "model__folder", "model__run"];
 
 document.addEventListener("input", ({ target: { name, form } }) => {

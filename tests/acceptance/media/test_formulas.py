@@ -1,0 +1,20 @@
+"""The shipped vision recipe at full size, on the real model. Run with `-s` to see its figures."""
+
+import pytest
+
+RECIPE, HOUR = "formulas-256m", 3600
+pytestmark = pytest.mark.timeout(2 * HOUR)
+
+
+def test_smolvlm_learns_to_read_formulas(consoles):
+    """The recipe's settings were not chosen on held-out tasks: docs/reference/vision-and-audio-models.md says how."""
+    stack = consoles.make().start()
+    api = stack.api
+    qualification = api.post(f"recipes/{RECIPE}/qualify/").json()
+    api.comparison(qualification, HOUR)
+    print(api.log(qualification))
+    run = api.launch(recipe=RECIPE, settings={"seed": 1})
+    comparison, run = api.comparison(run, HOUR), api.run(run)
+    print(api.log(run), comparison, sep="\n")
+    assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 100)
+    consoles.destroy(stack)
