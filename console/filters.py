@@ -52,6 +52,8 @@ AUDIT_VERBS = {
     "recipe.archive": "archived the recipe",
     "task_set.create": "imported the task set",
     "task_set.delete": "deleted the task set",
+    "package.create": "installed the package",
+    "package.delete": "deleted the package",
     "grader_file.create": "uploaded the grader",
     "grader_file.delete": "deleted the grader",
     "upload.delete": "deleted the upload",

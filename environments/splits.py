@@ -1,6 +1,6 @@
 """A task's content alone decides its split, so no seed or task count can move a held-out task into training."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -40,6 +40,20 @@ def with_given_split(task: Task, given: Split | None) -> Task:
     if given is Split.TRAINING and (own := split_of(task, validating=True)) is not Split.HELD_OUT:
         given = own
     return replace(task, split=given)
+
+
+def with_own_split(training: Sequence[Task], held_out: Sequence[Task]) -> list[Task]:
+    """For a source with two sets. A task that both have is split by content, and so are all if one set is empty.
+
+    So an evaluation set that is only the training set under another name is never taken at its word.
+    """
+    if not (training and held_out):
+        return [*training, *held_out]
+    trained, kept = ({text_key(task.text) for task in tasks} for tasks in (training, held_out))
+    return [
+        *(task if text_key(task.text) in kept else with_given_split(task, Split.TRAINING) for task in training),
+        *(replace(task, split=Split.HELD_OUT) for task in held_out if text_key(task.text) not in trained),
+    ]
 
 
 def scored_tasks(environment: TaskStream, split: Split, count: int, *, without: Container[str] = ()) -> list[Task]:

@@ -19,6 +19,7 @@ from environments.adapters.hosts import AddressRefused, check_settings
 from environments.adapters.registry import BUILT_IN, ENTRY_POINTS, adapter_named, built_in_adapters
 from environments.graders.spec import GraderSpec, MathPart, PythonPart, TestsPart
 from environments.host import process
+from environments.packages.archive import package_in
 from recipes.definition import TaskSource
 from runs.protocol.text import digest_of
 from runs.runtimes.environment import find_gpus, nvidia_smi
@@ -57,6 +58,8 @@ JOB_SOURCES = (
     "environments/harnesses/data/*.toml",
     "environments/host/*.py",
     "environments/media.py",
+    "environments/packages/archive.py",
+    "environments/packages/store.py",
     "environments/task_sets/stored.py",
     "environments/splits.py",
     "runs/evidence/record.py",
@@ -142,8 +145,10 @@ def unmet_need(source: TaskSource, grader: GraderSpec, labels: Mapping[str, str]
     if adapter_label(adapter.name) not in labels:
         if adapter.libraries:
             return f"No online worker has {adapter.libraries[0]}. Install the `{adapter.name}` extra on one."
-        if adapter.name not in BUILT_IN:
+        if adapter.name not in BUILT_IN and not package_in(source.settings):
             return f"No online worker has the adapter {adapter.name}. Install its package on one."
+    if (adapter.package or package_in(source.settings)) and SANDBOX_LABEL not in labels:
+        return "A package runs only in a sandbox, and no online worker has one. Install bubblewrap on one."
     if _executes_code(source, grader) and SANDBOX_LABEL not in labels:
         return "Its grading executes code, and no online worker has a sandbox. Install bubblewrap on one."
     try:

@@ -110,7 +110,8 @@ class _TokenConversation:
 class _LiveEpisode:
     episode: HostedEpisode
     began: float
-    conversation: Conversation | None = None
+    # More than one where the environment has written its prompt anew.
+    conversations: list[Conversation] = field(default_factory=list)
     # As the model met them, with the recipe's system prompt, and with the reward of each reply that had one.
     messages: list[Message] = field(default_factory=list)
     # A reply to a question, which waits to be judged with the rest of its group.
@@ -127,7 +128,12 @@ class _LiveEpisode:
         last_reply = episode.replies[-1] if episode.replies else None
         details: dict[str, Any] = {"tools": episode.tools, "episode": episode, "seconds": self.ended - self.began}
         rollout = Rollout(episode.task, 0, episode.ending, [], self.messages, last_reply, **details)
-        return self.conversation.add_to(rollout) if self.conversation else rollout
+        parts = [conversation.add_to(rollout) for conversation in self.conversations]
+        if len(parts) < 2:
+            return next(iter(parts), rollout)
+        versions = [part.policy_version for part in parts if part.policy_version is not None]
+        rows, served = [row for part in parts for row in part.rows], [each for part in parts for each in part.served]
+        return replace(rollout, rows=rows, served=served, policy_version=min(versions, default=None))
 
 
 class EpisodeDriver:
@@ -167,8 +173,8 @@ class EpisodeDriver:
             if not episode.judgement:
                 live.messages = with_system_prompt(episode.messages, self.policy.prompt.system)
                 try:
-                    live.conversation = self.policy.conversation(list(live.messages), episode.tools, group)
-                    await self._converse(live, live.conversation, group, number, attempt)
+                    live.conversations.append(self.policy.conversation(list(live.messages), episode.tools, group))
+                    await self._converse(live, live.conversations[0], group, number, attempt)
                 except (NoReply, UnusableMedia) as error:
                     await self._call(self.environment.stop, [episode], str(error))
                     episode.judgement = Judgement(Outcome.ERROR, None, None, str(error))
@@ -193,6 +199,7 @@ class EpisodeDriver:
         self, live: _LiveEpisode, conversation: Conversation, group: Group, number: int, attempt: int
     ) -> None:
         episode, reason = live.episode, f"The episode had not ended after {self.max_turns} turns."
+        tools = episode.tools
         for turn in range(self.max_turns):
             if conversation.no_room:
                 reason = conversation.no_room
@@ -206,7 +213,12 @@ class EpisodeDriver:
             live.record(reply, response)
             if isinstance(response, Judgement):
                 return
-            conversation.hear(response.messages)
+            if response.fresh:
+                tools = tools if response.tools is None else response.tools
+                opening = with_system_prompt(response.messages, self.policy.prompt.system)
+                live.conversations.append(conversation := self.policy.conversation(opening, tools, group))
+            else:
+                conversation.hear(response.messages)
         await self._call(self.environment.stop, [episode], reason)
 
     async def _call(self, method: Callable[..., T], *arguments: Any) -> T:

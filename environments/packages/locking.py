@@ -76,12 +76,31 @@ def lock(
             version, entries = work.resolve([*wanted, *more], needed)
         own = [entry["name"] for entry in entries if "directory" in entry]
         wheels: dict[str, bytes] = {}
-        entries = [entry if entry.get("wheels") else work.build(entry, version, wheels) for entry in entries]
+        entries = [entry if _is_pinned(entry) else work.build(entry, version, wheels) for entry in entries]
     text = tomlkit.dumps({"lock-version": "1.0", "created-by": "heldout", "packages": entries})
     _write(archive, {LOCK: text.encode(), PYTHON_FILE: version.encode(), **wheels, **files})
+    return _locked(archive, version, entries, own)
+
+
+def repack(folder: Path, archive: Path) -> Locked:
+    """From a package's own file, unpacked. It has the same hash again."""
+    files = {name.removeprefix(f"{FILES}/"): path for name, path in _files_in(folder.resolve()).items()}
+    _write(archive, {**files})
+    try:
+        return _locked(archive, files[PYTHON_FILE].read_text(), tomllib.loads(files[LOCK].read_text())["packages"], [])
+    except (ValueError, KeyError, TypeError):
+        raise EnvironmentFailure(f"The package's {LOCK} is damaged.") from None
+
+
+def _locked(archive: Path, python: str, entries: list[Entry], own: list[str]) -> Locked:
     with archive.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    return Locked(sha256, version, {entry["name"]: entry["version"] for entry in entries}, own)
+    return Locked(sha256, python, {str(entry["name"]): str(entry["version"]) for entry in entries}, own)
+
+
+def _is_pinned(entry: Entry) -> bool:
+    """Not every index gives hashes."""
+    return bool(entry.get("wheels")) and all(wheel.get("hashes") for wheel in entry["wheels"])
 
 
 @dataclass(frozen=True)
@@ -134,7 +153,7 @@ class _Work:
         if vcs := entry.get("vcs"):
             url, parts = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}", {"subdirectory": vcs.get("subdirectory")}
         else:
-            file = entry.get("sdist") or entry["archive"]
+            file = entry.get("sdist") or entry.get("archive") or entry["wheels"][0]
             url = file.get("url") or (self.folder / file["path"]).as_uri()
             parts = {"sha256": file.get("hashes", {}).get("sha256"), "subdirectory": file.get("subdirectory")}
         return f"{url}#{'&'.join(f'{key}={value}' for key, value in parts.items() if value)}".rstrip("#")

@@ -35,6 +35,8 @@ SOURCES = [
 ]
 # Written last, so that a build which broke off does not count. Its time is that of the last use.
 READY = "ready"
+# In a cache.
+STORE_FOLDER = "heldout-packages"
 UNUSED_DAYS = 30
 MAX_UNPACKED_MB = 20_000
 QUOTED_CHARACTERS = 1500
@@ -46,7 +48,7 @@ class StepFailed(EnvironmentFailure):
 
 
 def _default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "heldout-packages"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / STORE_FOLDER
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,11 @@ class Store:
                 self._forget_unused()
                 self._sync(folder, python / f"bin/python{version}")
         return Installed(folder, python, self.proxy)
+
+    def remove(self, sha256: str) -> None:
+        """Only for one that no host can be using."""
+        (self.folder / sha256 / READY).unlink(missing_ok=True)
+        shutil.rmtree(self.folder / sha256, ignore_errors=True)
 
     def run(self, command: Sequence[str | Path], failure: str, *, folder: Path, readable: Iterable[Path] = ()) -> str:
         """In a sandbox that can write to `folder` alone, and download through the proxy. Returns what it printed."""
@@ -147,6 +154,12 @@ class Installed:
     @property
     def python(self) -> Path:
         return self.folder / "venv/bin/python"
+
+    def run(self, arguments: Sequence[str], failure: str) -> str:
+        """Its Python, which can download through the proxy. Returns what it printed."""
+        with bubblewrap.ProxyPort(self.proxy) as port:
+            command = self.confined(port.before([str(self.python), "-P", *arguments]))
+            return _run(command, failure, env=inherited(RUN_VARIABLE), pass_fds=[port.fileno()])
 
     def confined(
         self,

@@ -35,6 +35,8 @@ _LOG = re.compile(r"^_log/|\.(log|out|err)$|tfevents")
 def why_not_resumable(run: Run) -> str | None:
     if run.kind not in (RunKind.MANAGED, RunKind.CUSTOM):
         return "Only a run that a worker executed can be resumed."
+    if run.installs_package:
+        return "An install is not resumed. Install the package again."
     if run.checks_tasks:
         return "A check of tasks is not resumed. Import them again."
     if run.specification.chat_with:

@@ -177,9 +177,15 @@ class Run(models.Model):
         return self.kind == RunKind.CUSTOM and "rollout_runtime" in (self.spec or {})
 
     @property
+    def installs_package(self) -> bool:
+        """No launch body can give a command a `job`."""
+        return self.kind == RunKind.CUSTOM and "install" in (self.spec or {}).get("job", {})
+
+    @property
     def is_users_command(self) -> bool:
-        """And not Heldout's own check of tasks or chat. No launch body can ask for `chat_with` either."""
-        return self.kind == RunKind.CUSTOM and not self.checks_tasks and "chat_with" not in (self.spec or {})
+        """And not Heldout's own check, install or chat. No launch body can ask for `chat_with` either."""
+        is_own = self.checks_tasks or self.installs_package or "chat_with" in (self.spec or {})
+        return self.kind == RunKind.CUSTOM and not is_own
 
     @property
     def pruned(self) -> list[str]:
