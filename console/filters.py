@@ -265,6 +265,7 @@ class CatalogFilter:
     def _rank(self, row: Listing) -> tuple[int, int, str]:
         name = _words(f"{row.entry.name} {row.entry.family}")
         in_name = sum((word in name) + any(word in part for part in name) for word in self._words)
+        in_name += name == self._words
         return -in_name, list(CatalogStatus).index(row.status), row.entry.name.casefold()
 
 

@@ -15,6 +15,10 @@ from tests.support.runs import QUICKSTART
 PACKAGES = ("console", "workers", "training", "recipes", "environments", "runs", "teams")
 # Outside training, the only code that may import what the plain install lacks.
 NEED_AN_EXTRA = {
+    "environments/adapters/browsergym/adapter.py": {"browsergym", "gymnasium"},
+    "environments/adapters/gem/adapter.py": {"gem"},
+    "environments/adapters/nemo_gym/servers.py": {"nemo_gym", "omegaconf"},
+    "environments/adapters/skyrl_gym/adapter.py": {"datasets", "omegaconf", "skyrl_gym"},
     "environments/adapters/miniwob/browser.py": {"playwright"},
     "environments/adapters/reasoning_gym/examples.py": {"reasoning_gym"},
     "environments/adapters/textarena/adapter.py": {"textarena"},
