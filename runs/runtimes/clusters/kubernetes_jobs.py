@@ -177,7 +177,9 @@ class Pod:
             is_lost = disruption["reason"] in LOST_NODE
             return Cause(State.NODE_FAILED if is_lost else State.PREEMPTED, _words(disruption))
         if self.status.get("reason") == "DeadlineExceeded":
-            return Cause(State.TIMED_OUT, _words(self.status))
+            if self.started_at:
+                return Cause(State.TIMED_OUT, _words(self.status))
+            return Cause(State.EXITED, f"a pod did not start before its deadline. {self.waits_for}".strip())
         if self.status["phase"] != "Failed" or self.deleted_at:
             return None
         if self.status.get("reason"):

@@ -121,6 +121,8 @@ def test_each_way_to_end_is_told_apart(adapter, kubernetes):
 
     hasty = Adapter(kubernetes, start_seconds=4)
     assert hasty.wait(hasty.submit(UNTIL_ENDED, seconds=1)).state == State.TIMED_OUT
+    unpulled = hasty.wait(Adapter(kubernetes, start_seconds=4, image=MISSING_IMAGE).submit("true", seconds=1))
+    assert (unpulled.state, unpulled.started_at) == (State.EXITED, None) and "ImagePullBackOff" in unpulled.reason
 
     for script in (UNTIL_ENDED, UNTIL_ENDED.replace("exit 0", "")):
         kubernetes.preempt(job := adapter.start(nodes=1, script=script))
