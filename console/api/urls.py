@@ -157,6 +157,7 @@ urlpatterns = [
     # Workers
     path("workers/", workers.Workers.as_view(), name="workers"),
     path("workers/<uuid:worker_id>/", workers.WorkerDetail.as_view(), name="worker"),
+    path("clusters/", workers.Clusters.as_view(), name="clusters"),
     path("quotas/", quotas.Quotas.as_view(), name="quotas"),
     path("quotas/<uuid:team_id>/", quotas.QuotaDetail.as_view(), name="quota"),
     path("harnesses/", workers.Harnesses.as_view(), name="harnesses"),

@@ -1,4 +1,4 @@
-"""Workers, and the harnesses that are installed on them."""
+"""Workers and clusters, and the harnesses that are installed on them."""
 
 from typing import Any
 from uuid import UUID
@@ -15,7 +15,7 @@ from console.api.base import ApiView, ListView, MoneyField
 from recipes.queries.availability import known_harnesses
 from runs.actions.workers import set_draining
 from runs.models import Worker
-from runs.queries.workers import workers_with_load
+from runs.queries.workers import clusters_with_use, workers_with_load
 from teams.models import Role
 from teams.validation import Body, validated
 
@@ -35,6 +35,27 @@ class WorkerSerializer(serializers.Serializer):
     labels = serializers.DictField(child=serializers.CharField())
 
 
+class ClusterSerializer(serializers.Serializer):
+    id = serializers.UUIDField(help_text="It is drained as the worker with this id.")
+    name = serializers.CharField()
+    scheduler = serializers.ChoiceField(["slurm", "kubernetes"], source="cluster.scheduler")
+    online = serializers.BooleanField(help_text="A worker serves it, and its scheduler answers.")
+    problem = serializers.CharField(allow_null=True, help_text="Why its scheduler does not answer.")
+    draining = serializers.BooleanField()
+    gpu_type = serializers.CharField(source="cluster.gpu_type", allow_null=True)
+    gpus_per_node = serializers.IntegerField(source="cluster.gpus_per_node")
+    max_nodes = serializers.IntegerField(source="cluster.max_nodes", help_text="For one run.")
+    max_jobs = serializers.IntegerField(source="slots")
+    price_per_gpu_hour = MoneyField(source="price_per_hour")
+    running_runs = serializers.IntegerField()
+    running_gpus = serializers.IntegerField()
+    cost_per_hour = MoneyField(help_text="Of the running runs.")
+    waiting_runs = serializers.IntegerField(help_text="In the scheduler's queue.")
+    waiting_gpus = serializers.IntegerField()
+    waiting_since = serializers.DateTimeField(allow_null=True, help_text="When the oldest of those was launched.")
+    unsubmitted_runs = serializers.IntegerField(help_text="Held back by a quota, a qualification or `max_jobs`.")
+
+
 class Drain(Body):
     draining: StrictBool
 
@@ -46,7 +67,17 @@ class Workers(ListView):
     serializer_class = WorkerSerializer
 
     def get_queryset(self) -> QuerySet[Worker]:
-        return workers_with_load().order_by("created_at")
+        return workers_with_load().filter(cluster__isnull=True).order_by("created_at")
+
+
+class Clusters(ListView):
+    """The operator's clusters, with what all teams' runs use of them. Jobs that are not Heldout's are not counted."""
+
+    queryset = Worker.objects.none()
+    serializer_class = ClusterSerializer
+
+    def get_queryset(self) -> QuerySet[Worker]:
+        return clusters_with_use().order_by("name")
 
 
 class WorkerDetail(ApiView):

@@ -15,7 +15,7 @@ from recipes.actions.launch import qualify
 from recipes.actions.team_recipes import save_recipe
 from recipes.building.choices import MAX_FILE_BYTES, read_recipe_file
 from recipes.definition import Recipe
-from recipes.queries.availability import availability_of
+from recipes.queries.availability import default_availability
 from recipes.queries.recipes import get_recipe, name_of, recipes_of
 from teams.models import Role
 from teams.refusals import Refused
@@ -69,9 +69,9 @@ def remove(request: MemberRequest, recipe_id: str) -> HttpResponse:
 
 def _saved(request: MemberRequest, recipe: Recipe, is_new: bool) -> HttpResponse:
     messages.success(request, f"Saved as {recipe.id}." if is_new else f"{recipe.id} is the same, so nothing changed.")
-    if "qualify" in request.POST and not availability_of(recipe).available:
+    if "qualify" in request.POST and not (availability := default_availability(recipe)).available:
         try:
-            qualify(request.member, recipe)
+            qualify(request.member, recipe, {"cluster": availability.cluster})
         except Refused as refusal:
             messages.warning(request, refusal.message)
     return redirect("recipe", recipe.id)

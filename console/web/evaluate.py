@@ -11,7 +11,7 @@ from django.views.decorators.http import require_http_methods
 
 from console.web.access import MemberRequest, member_required
 from console.web.fields import CountField, NumberField, text_field
-from console.web.launching import Body, LimitedForm, form_key, initial_body, run_or_404, submit_launch, without_blanks
+from console.web.launching import Body, PlacedForm, form_key, initial_body, run_or_404, submit_launch, without_blanks
 from environments.queries import task_sets_of
 from recipes.compile import is_loaded
 from recipes.queries.recipes import older_versions_of, recipes_of
@@ -63,7 +63,7 @@ def _id(text: str) -> str:
         raise forms.ValidationError(f"“{text[:50]}” is not a whole id.") from None
 
 
-class EvaluateForm(LimitedForm):
+class EvaluateForm(PlacedForm):
     candidate = PlaceField(
         required=False,
         help_text="OWNER/NAME on the hub, run:ID/PATH or folder:NAME, for an adapter or a model. Or endpoint:NAME.",

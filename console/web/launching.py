@@ -10,17 +10,19 @@ from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 
+from console.templatetags.figures import money
 from console.web.access import MemberRequest
-from console.web.fields import DurationField, ListField, MoneyField, text_field
+from console.web.fields import CountField, DurationField, ListField, MoneyField, text_field
 from environments.catalog import find_entry
 from recipes.actions.launch import launch
 from recipes.queries.drafts import get_draft, launch_body
 from recipes.queries.preview import CHANGED_SHARE, Preview, allowance_of, preview
 from recipes.queries.sweeps import part_in_sweep
-from runs.models import Run
+from runs.models import Run, Worker
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import RunKind
 from runs.queries.access import get_run
+from runs.queries.workers import clusters_with_use
 from teams.models import Membership
 from teams.refusals import Conflict, Refused
 
@@ -85,6 +87,39 @@ class LimitedForm(LaunchForm):
         return super().body() | self.values("spending_limit", "time_limit")
 
 
+class PlacedForm(LimitedForm):
+    """For runs that may go to a cluster. Its template includes plans/placement.html."""
+
+    nodes = CountField(required=False, min_value=1, initial=1, help_text="Each has the run's GPUs, and each is billed.")
+
+    def __init__(self, member: Membership, *args: Any, **kwargs: Any) -> None:
+        super().__init__(member, *args, **kwargs)
+        self.clusters = list(clusters_with_use())
+        offered = {each.name: _cluster_label(each) for each in self.clusters}
+        # A clone may name one that is gone. The launch then says so, and does not go elsewhere.
+        if named := self.data.get("cluster") if self.is_bound else self.initial.get("cluster"):
+            offered.setdefault(named, named)
+        self.offers_clusters = bool(offered)
+        choices = [("", "A worker"), *offered.items()]
+        self.fields["cluster"] = forms.ChoiceField(label="Runs on", required=False, choices=choices)
+
+    def full_clean(self) -> None:
+        # The page hides it then, so what it holds must not count.
+        self.fields["nodes"].disabled = self.is_bound and not self.data.get("cluster")
+        super().full_clean()
+        self.fields["nodes"].disabled = False
+
+    def body(self) -> Body:
+        names = ("cluster", "nodes") if (self.cleaned_data["nodes"] or 1) > 1 else ("cluster",)
+        return super().body() | (self.values(*names) if self.cleaned_data["cluster"] else {})
+
+
+def _cluster_label(cluster: Worker) -> str:
+    definition, price = cluster.definition, money(cluster.price_per_hour)
+    offer = f"{definition.gpu_type or 'GPUs'}, {price} a GPU-hour" if cluster.gpus else f"{price} a node-hour"
+    return f"{cluster.name}: {offer}" + ("" if getattr(cluster, "online", False) else " (offline)")
+
+
 def form_key(request: MemberRequest) -> str:
     return request.POST.get(FORM_KEY) or uuid4().hex
 
@@ -135,7 +170,8 @@ def form_preview(request: MemberRequest, form: LaunchForm) -> dict[str, Any]:
 def preview_context(result: Preview, body: Body) -> dict[str, Any]:
     """The context of plans/estimate.html."""
     problems = [blocker.message for blocker in result.blockers]
-    return {"preview": result, "problems": problems, "body": body, "allowance": allowance_of(result.reserves)}
+    allowance = allowance_of(result.reserves, body.get("cluster"), body.get("gpus") or 0, body.get("nodes") or 1)
+    return {"preview": result, "problems": problems, "body": body, "allowance": allowance}
 
 
 def api_call(request: MemberRequest, body: Body, route: str = "runs/") -> str:

@@ -32,7 +32,7 @@ from console.web.fields import (
 from console.web.launching import (
     Body,
     LaunchForm,
-    LimitedForm,
+    PlacedForm,
     form_key,
     form_preview,
     initial_body,
@@ -45,6 +45,7 @@ from recipes.queries.recipes import recipe_of
 from runs.actions.storage import store_upload
 from runs.models import Output, Upload
 from runs.protocol.vocabulary import Runtime
+from runs.queries.clusters import clusters
 from runs.queries.spending import may_use_process
 from runs.queries.workers import online_workers
 from teams.models import Membership, Role
@@ -64,7 +65,7 @@ _EXECUTION_FIELDS = ("setup_command", "runtime", "gpus", "memory_mb", "disk_mb",
 def _source_choices(member: Membership, named: list[str]) -> Choices:
     """What an input can come from. The sources that a form already `named` stay, however old they are."""
     with_outputs = member.team.runs.filter(Exists(Output.objects.filter(run=OuterRef("pk"))), ingested_at__isnull=False)
-    folders = {f"folder:{name}" for worker in online_workers() for name in worker.folders}
+    folders = {f"folder:{name}" for worker in (*online_workers(), *clusters()) for name in worker.folders}
     folders |= {source for source in named if source.startswith("folder:")}
     choices: Choices = [
         (NEW_FILE, "Upload a file"),
@@ -190,7 +191,7 @@ class ExternalForm(ReportedForm):
         return {"external": True, **self.values("idle_timeout"), **super().body()}
 
 
-class CommandForm(ReportedForm, LimitedForm):
+class CommandForm(ReportedForm, PlacedForm):
     data: QueryDict
 
     command = CommandField(
@@ -293,7 +294,8 @@ class CommandForm(ReportedForm, LimitedForm):
     def body(self) -> Body:
         rows = self.inputs if self.inputs.is_bound else []
         parts = {"code": self._code(), "inputs": [source for row in rows if (source := row.body())]}
-        image = self.values("image") if self.cleaned_data["runtime"] in (Runtime.DOCKER, "") else {}
+        runtime = self.cleaned_data["runtime"]
+        image = self.values("image") if runtime == Runtime.DOCKER or not (runtime or self.offers_clusters) else {}
         return self.values("command") | without_blanks(parts) | self.values(*_EXECUTION_FIELDS) | image | super().body()
 
     def _code(self) -> Body:
@@ -302,9 +304,15 @@ class CommandForm(ReportedForm, LimitedForm):
         return self.values("git_url", "git_ref") if self.cleaned_data["code"] == "git" else {}
 
     def _offer_runtimes(self) -> None:
-        allowed = may_use_process(self.member)
-        choices = [(name, label) for name, label in _RUNTIMES.items() if allowed or name != Runtime.PROCESS]
-        help_text = "A plain process can read whatever the worker can." if allowed else ""
+        on_hosts = may_use_process(self.member)
+        allowed = on_hosts or any(may_use_process(self.member, each.name) for each in self.clusters)
+        choices: Choices = [(name, label) for name, label in _RUNTIMES.items() if allowed or name != Runtime.PROCESS]
+        if self.offers_clusters:
+            # A member gets a sandbox on a worker, and a plain process in a pod.
+            choices.insert(0, ("", "The default where it runs"))
+        if self.initial.get("image") or not self.offers_clusters:
+            self.initial.setdefault("runtime", default_runtime(self.member, self.initial.get("image")))
+        help_text = "A plain process can read whatever the worker can." if on_hosts else ""
         self.fields["runtime"] = forms.ChoiceField(required=False, choices=choices, help_text=help_text)
 
     def _offer_secrets(self) -> None:
@@ -331,7 +339,7 @@ def _initial(member: Membership, start: Body) -> Body:
     start = without_blanks(start)
     code = without_blanks(start.get("code", {}))
     defaults = {"gpus": 0, "grace_seconds": 30, "spending_limit": member.team.default_spending_limit}
-    initial = {**defaults, "runtime": default_runtime(member, start.get("image")), **start, **code}
+    initial = {**defaults, **start, **code}
     if "upload" in code:
         return initial | {"code": "upload", "upload": f"upload:{code['upload']}"}
     return initial | {"code": "git" if code else "none"}

@@ -9,12 +9,12 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from console.web.access import MemberRequest, member_required
 from console.web.fields import CountField, NumbersField, WordsField
-from console.web.launching import MODES, Body, LimitedForm, form_key, form_preview, initial_body, submit_launch
+from console.web.launching import MODES, Body, PlacedForm, form_key, form_preview, initial_body, submit_launch
 from recipes.actions.launch import qualify
 from recipes.compile import MAX_SEED, default_mode, largest_task_count
 from recipes.definition import LABELS, MAX_STEPS, Recipe, SettingValue, Trainer, setting_text
 from recipes.plans.plan import default_estimate
-from recipes.queries.availability import availability_of
+from recipes.queries.availability import availability_on_clusters, default_availability
 from recipes.queries.catalog import entry_of
 from recipes.queries.preview import CHANGED_SHARE
 from recipes.queries.recipes import get_recipe, recipes_of, task_set_of, versions_of
@@ -28,7 +28,7 @@ _TRAINING_ONLY = ("steps", "seeds", "random_rewards", "changed_share", "validati
 LISTED_VERSIONS = 20
 
 
-class RecipeForm(LimitedForm):
+class RecipeForm(PlacedForm):
     mode = forms.ChoiceField(choices=MODES, widget=forms.RadioSelect)
     tasks = CountField(label="Held-out tasks", required=False, min_value=1)
     steps = CountField(label="Training steps", required=False, min_value=1, max_value=MAX_STEPS)
@@ -123,7 +123,7 @@ def _initial(member: Membership, recipe: Recipe, start: Body) -> Body:
 @member_required()
 @require_GET
 def recipes(request: MemberRequest) -> HttpResponse:
-    states = [(recipe, availability_of(recipe)) for recipe in recipes_of(request.member.team)]
+    states = [(recipe, default_availability(recipe)) for recipe in recipes_of(request.member.team)]
     rows = [(recipe, state, default_estimate(recipe, state)) for recipe, state in states]
     context = {"rows": rows, "qualifying": any(state.qualifying for _, state in states)}
     return render(request, "plans/recipes.html", context)
@@ -133,17 +133,19 @@ def recipes(request: MemberRequest) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 def recipe(request: MemberRequest, recipe_id: str) -> HttpResponse:
     chosen = get_recipe(request.member, recipe_id)
+    availability = default_availability(chosen)
     if request.method == "POST":
         require_role(request.member, Role.MEMBER)
         form = previewed = RecipeForm(request.member, chosen, request.POST)
         answer = submit_launch(request, form)
     else:
-        form = RecipeForm(request.member, chosen, start=initial_body(request))
+        form = RecipeForm(request.member, chosen, start={"cluster": availability.cluster} | initial_body(request))
         previewed, answer = RecipeForm(request.member, chosen, {field.name: field.value() for field in form}), 200
     if not isinstance(answer, int):
         return answer
-    context = {"recipe": chosen, "availability": availability_of(chosen), "entry": entry_of(chosen), "form": form}
+    context = {"recipe": chosen, "availability": availability, "entry": entry_of(chosen), "form": form}
     context["versions"] = versions_of(request.member.team, chosen.id)[:LISTED_VERSIONS] if chosen.team else []
+    context["elsewhere"] = [each for each in availability_on_clusters(chosen) if each.cluster != availability.cluster]
     context["task_set"] = task_set_of(request.member.team, chosen)
     context |= {"form_key": form_key(request), **form_preview(request, previewed)}
     return render(request, "plans/recipe.html", context, status=answer)
@@ -159,4 +161,5 @@ def recipe_preview(request: MemberRequest, recipe_id: str) -> HttpResponse:
 @member_required(Role.MEMBER)
 @require_POST
 def recipe_qualify(request: MemberRequest, recipe_id: str) -> HttpResponse:
-    return redirect("run", run_id=qualify(request.member, get_recipe(request.member, recipe_id)).id)
+    placement = {"cluster": request.POST.get("cluster") or None}
+    return redirect("run", run_id=qualify(request.member, get_recipe(request.member, recipe_id), placement).id)

@@ -14,7 +14,7 @@ from recipes.models import ManagedRun, Qualification
 from recipes.runtime import TRAINING_LABEL, unmet_need
 from runs.models import Run, Worker
 from runs.protocol.vocabulary import Runtime, Status
-from runs.queries.clusters import find_cluster, unknown_cluster
+from runs.queries.clusters import clusters, find_cluster, unknown_cluster
 from runs.queries.workers import HOW_TO_OFFER, online_workers, workers_with_load
 
 
@@ -82,6 +82,19 @@ def availability_on(recipe: Recipe, cluster: str | None, nodes: int = 1) -> Avai
     elif not (found := availability_of(recipe, online)).workers:
         found = Availability(f"The cluster {cluster} is its only worker here. {found.reason}")
     return replace(found, cluster=cluster, nodes=nodes)
+
+
+def default_availability(recipe: Recipe) -> Availability:
+    """What a page offers first: the hosts, or if none of them could run it, a cluster that could."""
+    on_hosts = availability_of(recipe)
+    if on_hosts.workers:
+        return on_hosts
+    return max(availability_on_clusters(recipe), key=lambda each: (each.available, each.launchable), default=on_hosts)
+
+
+def availability_on_clusters(recipe: Recipe) -> list[Availability]:
+    """On each that could run it."""
+    return [found for each in clusters() if (found := availability_on(recipe, each.name)).workers]
 
 
 def _capable(recipe: Recipe, workers: list[Worker]) -> list[Worker]:

@@ -88,13 +88,15 @@ def _effect(member: Membership, plan: Plan, changed_share: float) -> DetectableE
 
 @dataclass(frozen=True)
 class Allowance:
-    """How long the planned limit lasts on the most expensive worker that is online."""
+    """How long the planned limit lasts on the cluster, or else on the most expensive worker that is online."""
 
     seconds: float
     price_per_hour: Decimal
 
 
-def allowance_of(limit: Decimal | None) -> Allowance | None:
-    price = max((worker.price_per_hour for worker in online_workers()), default=Decimal(0))
-    seconds = limit and seconds_bought(limit, price)
+def allowance_of(limit: Decimal | None, cluster: str | None, gpus: int, nodes: int) -> Allowance | None:
+    if not limit:
+        return None
+    price = max((worker.price_for(gpus, nodes) for worker in online_workers(cluster)), default=Decimal(0))
+    seconds = seconds_bought(limit, price)
     return Allowance(float(seconds), price) if seconds else None

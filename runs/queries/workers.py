@@ -4,13 +4,26 @@ from datetime import timedelta
 from decimal import Decimal
 
 from django.conf import settings
-from django.db.models import BooleanField, Count, ExpressionWrapper, Q, QuerySet
+from django.db.models import (
+    Aggregate,
+    BooleanField,
+    Count,
+    ExpressionWrapper,
+    Min,
+    OuterRef,
+    Q,
+    QuerySet,
+    Subquery,
+    Sum,
+    Value,
+)
+from django.db.models.fields.json import KT
 from django.db.models.functions import Coalesce, Now
 
 from runs.models import Run, Worker
 from runs.protocol.spec import RunSpec, cost_of, money_text, seconds_bought
 from runs.protocol.vocabulary import Runtime, Status
-from runs.queries.quotas import quota_wait
+from runs.queries.quotas import gpu_count, quota_wait
 from teams.refusals import Refused
 
 HOW_TO_OFFER = {
@@ -35,6 +48,33 @@ def workers_with_load() -> QuerySet[Worker]:
         online=Coalesce(ExpressionWrapper(_is_online(), BooleanField()), False),
         busy_slots=Count("runs", filter=Q(runs__released_at=None)),
     ).order_by("-online", "name")
+
+
+def clusters_with_use() -> QuerySet[Worker]:
+    """Each with `online`, and what all teams' runs hold and ask for there."""
+    held = Run.objects.filter(released_at=None, worker=OuterRef("pk"))
+    running, waiting = held.exclude(status=Status.QUEUED), held.filter(status=Status.QUEUED)
+    queued = Run.objects.filter(status=Status.QUEUED, concluded_at=None, worker=None)
+    unsubmitted = queued.alias(cluster=KT("spec__cluster")).filter(cluster=OuterRef("name"))
+    return (
+        Worker.objects.filter(cluster__isnull=False)
+        .annotate(
+            online=Coalesce(ExpressionWrapper(_is_online(), BooleanField()), False),
+            running_runs=_over(running, Count("id")),
+            running_gpus=_over(running, Sum(gpu_count(), default=0)),
+            cost_per_hour=_over(running, Sum("price_per_hour", default=0)),
+            waiting_runs=_over(waiting, Count("id")),
+            waiting_gpus=_over(waiting, Sum(gpu_count(), default=0)),
+            waiting_since=_over(waiting, Min("created_at")),
+            unsubmitted_runs=_over(unsubmitted, Count("id")),
+        )
+        .order_by("-online", "name")
+    )
+
+
+def _over(runs: QuerySet[Run], total: Aggregate) -> Subquery:
+    """Grouping by a constant gives one row, also for no runs."""
+    return Subquery(runs.annotate(all=Value(1)).values("all").annotate(total=total).values("total"))
 
 
 def queue(cluster: str | None) -> QuerySet[Run]:

@@ -188,7 +188,7 @@ RUN_API = [
     put("api:output-file", MEMBER, b"weights", {"path": "new.bin"}, EXTERNAL),
     delete("api:output-file", MEMBER, None, {"path": "$path"}, EXTERNAL),
     post("api:uploads", MEMBER, b"rows", {"name": "data.csv"}),
-    get("api:quotas"),
+    *map(get, ("api:clusters", "api:quotas")),
     patch("api:quota", OWNER, {"gpus": 8}, expect=HIDDEN),
     patch("api:worker", OWNER, {"draining": True}, expect=OPERATOR_ONLY),
 ]

@@ -11,6 +11,10 @@ from heldout.reporting import to_json
 
 
 class Capacity(Requests):
+    def clusters(self) -> list[Json]:
+        """With their prices, and what runs and waits on each."""
+        return list(self.rows("clusters/"))
+
     def quotas(self) -> list[Json]:
         """With what is in use. Owners of the operator's team get every team's."""
         return list(self.rows("quotas/"))

@@ -1,4 +1,4 @@
-"""`quota`: list and set the teams' quotas."""
+"""`clusters` and `quota`: where runs can go, and how much a team may use."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ LIMITS = ("monthly_spending", "gpus", "runs")
 
 
 def register(commands: Commands) -> None:
+    add_command(commands, "clusters", clusters, "list the clusters, with what runs and waits on each")
+
     group = commands.add_parser("quota", help="list and set the teams' quotas", allow_abbrev=False)
     actions = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
     add_command(actions, "ls", ls, "list quotas and their use; the operator sees every team's")
@@ -29,6 +31,28 @@ def amount(text: str) -> str | None:
 
 def count(text: str) -> int | None:
     return None if text == "none" else 0 if text == "0" else positive(text)
+
+
+def clusters(args: argparse.Namespace) -> int:
+    found = connect().clusters()
+    rows = [
+        (
+            each["name"],
+            each["scheduler"],
+            "offline" if not each["online"] else "draining" if each["draining"] else "online",
+            f"{each['gpus_per_node']} x {each['gpu_type'] or 'GPU'}" if each["gpus_per_node"] else "no GPU",
+            each["max_nodes"],
+            f"${each['price_per_gpu_hour']}",
+            each["running_runs"],
+            each["running_gpus"],
+            each["waiting_runs"] + each["unsubmitted_runs"],
+        )
+        for each in found
+    ]
+    heading = ("NAME", "SCHEDULER", "STATE", "NODE", "MAX NODES", "GPU-HOUR", "RUNNING", "GPUS", "QUEUED")
+    problems = [f"{each['name']}: {each['problem']}" for each in found if each["problem"]]
+    print_result(args, found, *table([heading, *rows]), *problems)
+    return Exit.OK
 
 
 def ls(args: argparse.Namespace) -> int:

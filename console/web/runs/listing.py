@@ -210,7 +210,9 @@ def home(request: MemberRequest) -> HttpResponse:
     unfinished = unfinished_runs(request.member)
     executing = [run for run in unfinished if run.status in EXECUTING]
     recent = list(runs.exclude(status__in=UNFINISHED).order_by("-created_at")[:SHOWN_RUNS])
-    workers = [worker for worker in workers_with_load() if getattr(worker, "online", False)]
+    workers = [
+        worker for worker in workers_with_load().filter(cluster__isnull=True) if getattr(worker, "online", False)
+    ]
     context = {
         "unfinished": [RunRow(run) for run in unfinished[:SHOWN_RUNS]],
         "more_unfinished": max(len(unfinished) - SHOWN_RUNS, 0),

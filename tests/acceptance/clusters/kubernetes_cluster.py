@@ -95,6 +95,9 @@ class KubernetesCluster:
 
     # What the lifecycle tests ask of any cluster.
 
+    def reach(self, url):
+        return url
+
     def jobs(self):
         """Those that are waiting or have a process."""
         live = [job for job in self.get(JOBS)["items"] if not {"Complete", "Failed"} & _conditions(job)]

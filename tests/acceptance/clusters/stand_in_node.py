@@ -28,7 +28,7 @@ CAPACITY = {"cpu": "64", "memory": "256Gi", "pods": "110", "nvidia.com/gpu": "2"
 MISSING_IMAGE = "missing.invalid/image"
 IMAGE = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys", sys.base_prefix, sys.prefix, ROOT]
 IMAGE_ENV = {
-    "PATH": f"{Path(sys.executable).parent}:/opt/deploy:/usr/local/bin:/usr/bin:/bin",
+    "PATH": f"{Path(sys.executable).parent}:/opt/deploy:/opt/driver:/usr/local/bin:/usr/bin:/bin",
     "HOME": "/home/heldout",
     "LANG": "C.UTF-8",
     "PYTHONUNBUFFERED": "1",
@@ -208,6 +208,8 @@ class RunningPod:
         words += ["--perms", "1777", "--tmpfs", "/tmp", "--perms", "0777", "--tmpfs", "/home/heldout"]
         mounts = [("--ro-bind-try", path, path) for path in IMAGE]
         mounts += [("--ro-bind", ROOT / "deploy", "/opt/deploy"), ("--ro-bind", passwd, "/etc/passwd")]
+        if gpus := int(container["resources"].get("limits", {}).get("nvidia.com/gpu", 0)):
+            mounts.append(("--ro-bind", self._driver(gpus), "/opt/driver/nvidia-smi"))
         for mount in sorted(container.get("volumeMounts", []), key=lambda each: each["mountPath"]):
             mounts.append(("--ro-bind" if mount.get("readOnly") else "--bind", self._source(mount), mount["mountPath"]))
         for option, source, target in mounts:
@@ -219,6 +221,14 @@ class RunningPod:
             re.sub(r"\$\$|\$\((\w+)\)", lambda m: env.get(m[1], m[0]) if m[1] else "$", word) for word in command
         ]
         return [*map(str, words), "--no-new-privs", "--bounding-set=-all", "--inh-caps=-all", *expanded], env
+
+    def _driver(self, gpus):
+        """A scripted nvidia-smi, which lists as many GPUs as the pod was given."""
+        cards = "".join(f"{index}, GPU-{index}, {GPU_TYPE}, 81920\n" for index in range(gpus))
+        script = self.folder / "nvidia-smi"
+        script.write_text(f'#!/bin/sh\ncase "$1" in --query-gpu=index,uuid,name,*) printf "{cards}";; esac\n')
+        script.chmod(0o755)
+        return script
 
     def _variables(self, container):
         env = IMAGE_ENV | {"HOSTNAME": self.meta["name"]}
