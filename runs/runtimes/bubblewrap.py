@@ -82,7 +82,7 @@ def options(
         flags += ["--hostname", "sandbox", "--clearenv"]
     if all(mount.target != "/tmp" for mount in below):
         flags += ["--tmpfs", "/tmp"]
-    flags += [*_binds(below), *_read_only_system(private)]
+    flags += [*_binds(below), *_read_only_system(private, nesting == "inner")]
     if network:
         flags += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
     if gpu_ids:
@@ -182,12 +182,16 @@ def _binds(mounts: Iterable[Mount]) -> list[str]:
     return [word for path, at, writable in mounts for word in ("--bind" if writable else "--ro-bind", str(path), at)]
 
 
-def _read_only_system(private: Path | None) -> list[str]:
+def _read_only_system(private: Path | None, is_inner: bool) -> list[str]:
     """Without the console's data, which may lie under /usr or in this Python. A job's variables say where it is.
 
     So do a worker's own, for what it hosts outside any job.
     """
     paths, data = system_paths(), private or os.environ.get(PRIVATE_VARIABLE) or os.environ.get("HELDOUT_DATA_DIR")
     is_shown = data and Path(data).is_dir() and any(map(Path(data).is_relative_to, paths))
+    if is_inner:
+        # The outer sandbox has chosen these already. A file that the host has replaced since, as any `apt install`
+        # does to ld.so.cache, can no longer be mounted by itself.
+        paths = ["/etc", *(path for path in paths if not path.startswith("/etc/"))]
     hiding = ["--tmpfs", str(data)] if is_shown else []
     return [*(word for path in paths for word in ("--ro-bind-try", path, path)), *hiding]
