@@ -5,10 +5,12 @@ import time
 
 import pytest
 
+from environments import media
 from environments.adapters.miniwob.adapter import SOLVERS
 from environments.adapters.registry import open_environment
 from environments.episodes import EnvironmentFailure, Reply
 from environments.host.client import HostedEnvironment
+from environments.splits import split_of
 from tests.adapters.playing import assert_script_passes_and_silence_fails, first, played, results
 
 # The page gives up after 10 seconds.
@@ -81,6 +83,18 @@ def test_each_scripted_player_passes_on_a_page_that_repeats(monkeypatch):
                 episode.close()
     finally:
         environment.close()
+
+
+def test_a_page_is_played_from_screenshots_and_keeps_its_split(buttons):
+    with HostedEnvironment("miniwob", "click-button.screenshots") as seen:
+        tasks = first(seen, 12)
+        assert list(map(split_of, tasks)) == list(map(split_of, first(buttons, 12)))
+        assert_script_passes_and_silence_fails(seen, tasks[:2])
+        episode = played(seen, tasks[0], "click(x=150, y=5)", "click 160 5", "click 5")
+    opening, after_a_miss, outside = (message["content"] for message in episode.messages[::2])
+    assert media.open_image(opening[0]).size == (160, 210) and "[4]" not in opening[1]["text"]
+    assert [part["type"] for part in after_a_miss] == ["image"] and "outside the screen" in outside
+    assert results([episode]) == [("failed", 0.0)]
 
 
 def test_a_missing_browser_or_page_is_named(monkeypatch):

@@ -7,7 +7,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from environments.adapters import screens
 from environments.adapters.base import Options, refuse_grader, seeded_tasks
+from environments.adapters.miniwob import SCREENSHOTS
 from environments.adapters.miniwob.browser import (
     CHROMIUM_VARIABLE,
     TIMEOUT_SECONDS,
@@ -16,6 +18,7 @@ from environments.adapters.miniwob.browser import (
     chromium_files,
     find_chromium,
 )
+from environments.adapters.screens import ALLOWED_MISTAKES, KEYS, LONGEST_TEXT, NO_ACTION, key_named, unquoted
 from environments.episodes import (
     Environment,
     EnvironmentFailure,
@@ -31,13 +34,11 @@ from environments.episodes import (
 )
 from environments.graders import Grader
 from environments.graders.reading import without_thinking
+from environments.splits import split_of
+from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome
 
 ACTIONS = "Reply with one action: click NUMBER, type NUMBER TEXT, select NUMBER OPTION or press KEY."
-KEYS = ("Enter", "Tab", "Backspace", "Escape", "Space", "ArrowUp", "ArrowDown", "ArrowLeft", "ArrowRight")
-LONGEST_TEXT = 1000
-# As in TextArena: the second invalid action in a row ends the episode.
-ALLOWED_MISTAKES = 1
 
 _ON_ELEMENT = re.compile(r"\b(click|type|select)\s+(?:on\s+)?\[?([0-9]{1,9})\b\]?[ \t]*(.*)", re.IGNORECASE)
 _PRESS = re.compile(rf"\bpress\s+({'|'.join(KEYS)})\b", re.IGNORECASE)
@@ -48,59 +49,82 @@ OPEN_TABS = 8
 
 
 class PageEpisode(Episode):
+    actions = ACTIONS
+
     def __init__(self, browser: Browser, page: Page) -> None:
-        self._browser, self._page = browser, page
+        self._browser, self.page = browser, page
         self._mistakes = 0
         self._healthy = True
 
     def start(self) -> list[Message]:
-        return [Message(role="user", content=f"{self._page.instruction}\n\n{self._page.text}\n\n{ACTIONS}")]
+        return [Message(role="user", content=_opening(self.page))]
 
     def step(self, reply: Reply) -> Turn | Judgement:
         self._healthy = False
         mistake = self._act(without_thinking(reply.text))
-        self._page.read()
+        self.page.read()
         self._healthy = True
-        if self._page.reward is not None:
-            return _judgement(self._page.reward)
+        if self.page.reward is not None:
+            return _judgement(self.page.reward)
         self._mistakes = self._mistakes + 1 if mistake else 0
         if self._mistakes > ALLOWED_MISTAKES:
             return Judgement(Outcome.FAILED, 0.0, None, f"Two actions in a row were invalid. {mistake}")
-        return Turn([Message(role="user", content=f"{mistake} {ACTIONS}" if mistake else self._page.text)])
+        return Turn([Message(role="user", content=f"{mistake} {self.actions}") if mistake else self._observation()])
 
     def close(self) -> None:
         if self._healthy:
-            self._browser.release(self._page.tab)
+            self._browser.release(self.page.tab)
         else:
-            self._page.tab.close()
+            self._browser.wait(self.page.tab.close())
+
+    def _observation(self) -> Message:
+        return Message(role="user", content=self.page.text)
 
     def _act(self, text: str) -> str | None:
         """What was wrong with the action, if anything. A reply that begins with a number is a click."""
         if action := _ON_ELEMENT.search(text):
-            return self._act_on(action[1].lower(), int(action[2]), _unquoted(action[3].strip()))
+            return self._act_on(action[1].lower(), int(action[2]), unquoted(action[3].strip()))
         if press := _PRESS.search(text):
-            self._page.press(next(key for key in KEYS if key.lower() == press[1].lower()))
+            self.page.press(key_named(press[1]))
             return None
         if number := _NUMBER_FIRST.match(text):
             return self._act_on("click", int(number[1]), "")
-        return "That is not an action."
+        return NO_ACTION
 
     def _act_on(self, verb: str, ref: int, text: str) -> str | None:
-        if ref not in dict(self._page.elements):
+        if ref not in dict(self.page.elements):
             return f"The page has no element {ref}."
         if verb == "select":
-            return None if self._page.select(ref, text) else f"Element {ref} has no such option."
+            return None if self.page.select(ref, text) else f"Element {ref} has no such option."
         if verb == "click":
-            self._page.click(ref)
+            self.page.click(ref)
         elif 0 < len(text) <= LONGEST_TEXT:
-            self._page.type(ref, text)
+            self.page.type(ref, text)
         else:
             return f"Type from 1 to {LONGEST_TEXT} characters."
         return None
 
 
-def _unquoted(text: str) -> str:
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
+class ScreenshotEpisode(PageEpisode):
+    actions = screens.instructions(Page.size)
+
+    @property
+    def prompt(self) -> str:
+        return f"{self.page.instruction}\n\n{self.actions}"
+
+    def start(self) -> list[Message]:
+        self.page.move_mouse_away()
+        return [screens.shown(self.page, self.prompt)]
+
+    def _observation(self) -> Message:
+        return screens.shown(self.page)
+
+    def _act(self, text: str) -> str | None:
+        return screens.act(self.page, text)
+
+
+def _opening(page: Page) -> str:
+    return f"{page.instruction}\n\n{page.text}\n\n{ACTIONS}"
 
 
 def _judgement(reward: float) -> Judgement:
@@ -119,7 +143,8 @@ class MiniWoB(Environment):
         program = find_chromium()
         return Traits(
             # Many pages have timers, or show the date. Those with a scripted player have been seen to repeat.
-            deterministic=name in SOLVERS,
+            deterministic=name.removesuffix(SCREENSHOTS) in SOLVERS,
+            concurrency=OPEN_TABS,
             capacity=OPEN_TABS,
             timeout_seconds=2 * TIMEOUT_SECONDS,
             readable=(program, *chromium_files(program)) if program else (),
@@ -128,7 +153,8 @@ class MiniWoB(Environment):
 
     def __init__(self, name: str, settings: dict[str, Any], grader: Grader | None) -> None:
         refuse_grader(grader, "A MiniWoB++ page")
-        self._name, self._url = name, _page_file(name).as_uri()
+        self._name, self._sees = name.removesuffix(SCREENSHOTS), name.endswith(SCREENSHOTS)
+        self._url = _page_file(self._name).as_uri()
         self._browser = Browser()
 
     def tasks(self, seed: int) -> Iterator[Task]:
@@ -138,7 +164,11 @@ class MiniWoB(Environment):
         return self._episode(task.data["seed"])
 
     def solution(self, task: Task) -> Player | None:
-        actions = winning_actions(self._name, task.prompt)
+        if self._sees:
+            with closing(self.episode(task)) as episode:
+                actions = _on_screen(episode.page, winning_actions(self._name, _opening(episode.page)))
+        else:
+            actions = winning_actions(self._name, task.prompt)
         return script(*actions) if actions else None
 
     def close(self) -> None:
@@ -146,11 +176,16 @@ class MiniWoB(Environment):
 
     def _task(self, seed: int) -> Task:
         with closing(self._episode(seed)) as episode:
-            return Task(episode.start()[0]["content"], "", data={"seed": seed})
+            task = Task(_opening(episode.page), "", data={"seed": seed})
+        if not isinstance(episode, ScreenshotEpisode):
+            return task
+        # Pixels depend on the worker's fonts, so the page's text tells tasks apart. Read or seen, a page has one split.
+        state, split = f"page {digest_of(task.prompt)[:16]}", split_of(task, validating=True)
+        return Task(episode.prompt, "", data=task.data, state=state, split=split)
 
     def _episode(self, seed: int) -> PageEpisode:
         tab = self._browser.open(self._url, reusable=self._name in SOLVERS)
-        return PageEpisode(self._browser, Page(tab, seed))
+        return (ScreenshotEpisode if self._sees else PageEpisode)(self._browser, Page(self._browser, tab, seed))
 
 
 def _page_file(name: str) -> Path:
@@ -165,6 +200,16 @@ def _page_file(name: str) -> Path:
 def winning_actions(name: str, opening: str) -> list[str]:
     """Empty when no way to pass is known."""
     return SOLVERS[name](opening) if name in SOLVERS else []
+
+
+def _on_screen(page: Page, actions: list[str]) -> list[str]:
+    """The same with the mouse. Empty for a drop-down list, whose options no screenshot shows."""
+    moves = []
+    for verb, ref, *text in (action.split(" ", 2) for action in actions):
+        if verb == "select":
+            return []
+        moves += ["click {} {}".format(*page.middle(int(ref))), *(f"type {each}" for each in text)]
+    return moves
 
 
 def _numbers(opening: str, description: str) -> list[str]:

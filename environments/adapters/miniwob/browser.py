@@ -1,9 +1,11 @@
-"""Chromium, and a MiniWoB++ page in one of its tabs, read as numbered lines of text."""
+"""Chromium, and a MiniWoB++ page in one of its tabs, read as numbered lines of text or as a screenshot."""
 
+import asyncio
 import json
 import os
 import shutil
-from collections.abc import Iterator
+import threading
+from collections.abc import Coroutine, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -30,40 +32,51 @@ def chromium_files(program: str) -> tuple[str, ...]:
 
 
 class Browser:
-    """It starts when first needed, and again after a crash."""
+    """It starts when first needed, and again after a crash. Any thread may use it."""
 
     def __init__(self) -> None:
-        from playwright.sync_api import sync_playwright
+        from playwright.async_api import async_playwright
 
         self._program = find_chromium()
         if self._program is None:
             raise EnvironmentFailure(f"MiniWoB++ needs Chromium. Put it on PATH, or name it in {CHROMIUM_VARIABLE}.")
-        self._playwright = sync_playwright().start()
+        # Playwright belongs to one thread.
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._playwright = self.wait(async_playwright().start())
         self._context: Any = None
+        self._taking = threading.Lock()
         # A new tab costs much more than loading a page in an old one.
         self._idle: list[Any] = []
 
+    def wait(self, call: Coroutine[Any, Any, Any]) -> Any:
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
     def open(self, url: str, *, reusable: bool) -> Any:
         """Loading takes most of an episode's time. A page that is `reusable` starts afresh without it."""
-        if self._context is None or not self._context.browser.is_connected():
-            self._launch()
-        tab = self._idle.pop() if self._idle else self._context.new_page()
+        with self._taking:
+            if self._context is None or not self._context.browser.is_connected():
+                self._context, self._idle = self.wait(self._launch()), []
+            tab = self._idle.pop() if self._idle else None
+        tab = tab or self.wait(self._context.new_page())
         if not (reusable and tab.url == url):
-            tab.goto(url)
+            self.wait(tab.goto(url))
         return tab
 
     def release(self, tab: Any) -> None:
         self._idle.append(tab)
 
     def close(self) -> None:
-        self._playwright.stop()
+        self.wait(self._playwright.stop())
+        self._loop.call_soon_threadsafe(self._loop.stop)
 
-    def _launch(self) -> None:
+    async def _launch(self) -> Any:
         milliseconds = TIMEOUT_SECONDS * 1000
-        browser = self._playwright.chromium.launch(executable_path=self._program, args=FLAGS, timeout=milliseconds)
-        self._context = browser.new_context(offline=True, locale="en-US", timezone_id="UTC")
-        self._context.set_default_timeout(milliseconds)
-        self._idle = []
+        chromium = self._playwright.chromium
+        browser = await chromium.launch(executable_path=self._program, args=FLAGS, timeout=milliseconds)
+        context = await browser.new_context(offline=True, locale="en-US", timezone_id="UTC")
+        context.set_default_timeout(milliseconds)
+        return context
 
 
 # The page's clock would end the episode while the model thinks. Some pages set a limit of their own, so the timer is
@@ -103,17 +116,24 @@ CHOOSE = """([ref, text]) => {
     list.dispatchEvent(new Event("change", {bubbles: true}));
     return true;
 }"""
+MIDDLE = """ref => {
+    const box = core.previousDOMInfo[ref].getBoundingClientRect();
+    return [box.left + box.width / 2, box.top + box.height / 2].map(Math.floor);
+}"""
 
 
 class Page:
-    def __init__(self, tab: Any, seed: int) -> None:
-        self.tab = tab
-        if not tab.evaluate(BEGIN, seed):
-            tab.wait_for_function("WOB_TASK_READY")
+    # The part of the tab that holds the task, as in the library's own screenshots.
+    size = 160, 210
+
+    def __init__(self, browser: Browser, tab: Any, seed: int) -> None:
+        self.tab, self._wait = tab, browser.wait
+        if not self._evaluate(BEGIN, seed):
+            self._wait(tab.wait_for_function("WOB_TASK_READY"))
         self.read()
 
     def read(self) -> None:
-        seen = json.loads(self.tab.evaluate(READ))
+        seen = json.loads(self._evaluate(READ))
         # From -1 to 1 and not scaled by time. None until the page has ended the episode.
         self.reward: float | None = seen.get("reward")
         self.instruction: str = seen.get("instruction", "")
@@ -124,18 +144,37 @@ class Page:
         return "\n".join(f"[{ref}] {description}" for ref, description in self.elements)
 
     def click(self, ref: int) -> None:
-        self.tab.evaluate("ref => core.elementClick(ref)", ref)
+        self._evaluate("ref => core.elementClick(ref)", ref)
 
     def type(self, ref: int, text: str) -> None:
         """Over what the field holds."""
-        self.tab.evaluate("ref => { core.elementClick(ref); core.previousDOMInfo[ref].select?.(); }", ref)
-        self.tab.keyboard.type(text)
+        self._evaluate("ref => { core.elementClick(ref); core.previousDOMInfo[ref].select?.(); }", ref)
+        self.write(text)
 
     def select(self, ref: int, text: str) -> bool:
-        return self.tab.evaluate(CHOOSE, [ref, text])
+        return self._evaluate(CHOOSE, [ref, text])
 
     def press(self, key: str) -> None:
-        self.tab.keyboard.press(key)
+        self._wait(self.tab.keyboard.press(key))
+
+    def write(self, text: str) -> None:
+        self._wait(self.tab.keyboard.type(text))
+
+    def click_at(self, x: int, y: int) -> None:
+        self._wait(self.tab.mouse.click(x, y))
+
+    def move_mouse_away(self) -> None:
+        self._wait(self.tab.mouse.move(2 * self.size[0], 2 * self.size[1]))
+
+    def middle(self, ref: int) -> list[int]:
+        return self._evaluate(MIDDLE, ref)
+
+    def screenshot(self) -> bytes:
+        clip = {"x": 0, "y": 0, "width": self.size[0], "height": self.size[1]}
+        return self._wait(self.tab.screenshot(clip=clip, animations="disabled"))
+
+    def _evaluate(self, function: str, argument: Any = None) -> Any:
+        return self._wait(self.tab.evaluate(function, argument))
 
 
 def _elements(element: dict[str, Any]) -> Iterator[tuple[int, str]]:
