@@ -8,7 +8,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -113,6 +113,7 @@ def _adapter_labels(libraries: dict[str, str]) -> dict[str, str]:
     """The version of each adapter that not every worker has."""
     versions = {entry.name: entry.dist.version for entry in metadata.entry_points(group=ENTRY_POINTS) if entry.dist}
     versions |= {adapter: libraries[name] for adapter, name in ADAPTER_LIBRARIES.items() if name in libraries}
+    versions |= {each.name: "built in" for each in built_in_adapters() if each.programs and each.has_programs()}
     return {adapter_label(adapter): version for adapter, version in versions.items()}
 
 
@@ -139,16 +140,24 @@ def processor_name() -> str:
     return platform.machine()
 
 
-def unmet_need(source: TaskSource, grader: GraderSpec, labels: Mapping[str, str]) -> str | None:
-    """Why a worker with these labels cannot host the environment."""
+def unmet_need(
+    source: TaskSource, grader: GraderSpec, labels: Mapping[str, str], folders: Collection[str]
+) -> str | None:
+    """Why a worker with these labels and input folders cannot host the environment."""
     adapter = adapter_named(source.adapter)
     if adapter_label(adapter.name) not in labels:
         if adapter.libraries:
             return f"No online worker has {adapter.libraries[0]}. Install the `{adapter.name}` extra on one."
+        if adapter.programs:
+            return f"No online worker has {' and '.join(adapter.programs)}. Install them on one, and restart it."
         if adapter.name not in BUILT_IN and not package_in(source.settings):
             return f"No online worker has the adapter {adapter.name}. Install its package on one."
     if (adapter.package or package_in(source.settings)) and SANDBOX_LABEL not in labels:
         return "A package runs only in a sandbox, and no online worker has one. Install bubblewrap on one."
+    if adapter.folder and adapter.folder not in folders:
+        return f"No online worker offers its data. Add {adapter.folder}=/path to HELDOUT_INPUT_FOLDERS on one."
+    if adapter.needs_sandbox and SANDBOX_LABEL not in labels:
+        return "Its episodes need a sandbox, and no online worker has one. Install bubblewrap on one."
     if _executes_code(source, grader) and SANDBOX_LABEL not in labels:
         return "Its grading executes code, and no online worker has a sandbox. Install bubblewrap on one."
     try:

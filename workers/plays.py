@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.db import connection
 from django.db.models import QuerySet
 
 from environments import media
+from environments.adapters.registry import adapter_named
 from environments.episodes import EnvironmentFailure, Split, Task
 from environments.graders.judge import Judge
 from environments.host.client import HostedEnvironment, HostedEpisode
@@ -98,6 +100,8 @@ class _PlayThread(threading.Thread):
         source, grader = self._setup.source, self._setup.grader.model_dump(mode="json")
         for item in self._setup.inputs:
             fetch_files(item.files, inputs / item.name, threading.Event())
+        if folder := adapter_named(source.adapter).folder:
+            (inputs / folder).symlink_to(Path(settings.INPUT_FOLDERS[folder]).resolve())
         tokenize = tokenizer_of(self._setup.model, self._team)
         hosted = HostedEnvironment(
             source.adapter, source.name, source.settings, grader, inputs=inputs, system_prompt=self._setup.system_prompt

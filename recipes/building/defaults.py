@@ -103,6 +103,9 @@ def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
         scored = held_out if source["evaluation_only"] else source["qualification_tasks"]
         choices["defaults"]["tasks"] = max(1, min(choices["defaults"]["tasks"], held_out))
         choices["qualification"]["tasks"] = max(1, min(choices["qualification"]["tasks"], scored))
+    elif tasks.name in tasks.declared.names and (most := tasks.declared.source(tasks.name, {}).get("held_out_tasks")):
+        # A benchmark's score is of all its tasks.
+        choices["defaults"]["tasks"] = most
     if tasks.task_set and tasks.declared.judge == "grader":
         grader = suggested_grader(tasks.task_set)
         choices["grader"] = grader and grader.model_dump(mode="json", exclude_none=True)

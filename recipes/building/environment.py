@@ -35,6 +35,9 @@ class ChosenTasks:
     def shipped(self) -> Recipe | None:
         """The shipped recipe that comes closest, from which defaults are taken."""
         alike = [recipe for recipe in portable_recipes() if recipe.environment.adapter == self.adapter]
+        if media := self.declared.media(self.name, {}):
+            # A page that is seen needs another model than one that is read.
+            alike = [recipe for recipe in alike if recipe.environment.media == media]
         same = [recipe for recipe in alike if recipe.environment.name == self.name and not self.task_set]
         return next(iter([*same, *alike] if self.declared.shares_defaults else same), None)
 

@@ -111,7 +111,10 @@ def _capable_but_for_gpus(recipe: Recipe, workers: list[Worker]) -> list[Worker]
 
 
 def _unmet(recipe: Recipe, worker: Worker) -> str | None:
-    needs = (unmet_need(each.environment, each.grader, worker.labels) for each in recipe.by_environment().values())
+    needs = (
+        unmet_need(each.environment, each.grader, worker.labels, worker.folders)
+        for each in recipe.by_environment().values()
+    )
     return next(filter(None, needs), None)
 
 

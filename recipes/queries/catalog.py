@@ -119,7 +119,7 @@ def _missing(entry: Entry, workers: list[Worker]) -> list[str]:
     if family and family.unsound:
         missing.append("Tasks and a scorer that pass the environment check.")
     source = TaskSource(adapter=adapter.name, name=entry.family, label=entry.name)
-    unmet = [unmet_need(source, ENVIRONMENT_GRADER, worker.labels) for worker in workers]
+    unmet = [unmet_need(source, ENVIRONMENT_GRADER, worker.labels, worker.folders) for worker in workers]
     if not workers:
         missing.append(f"An online worker that has {entry.project.name} and the train extra.")
     elif all(unmet):

@@ -88,7 +88,7 @@ def worker_for(setup: PlaySetup) -> Worker:
     workers = list(taking.annotate(hosting=hosting).order_by("hosting"))
     if not workers:
         raise Conflict("Playing needs an online worker with the `train` extra, and none is taking work.")
-    unmet = {worker: unmet_need(setup.source, setup.grader, worker.labels) for worker in workers}
+    unmet = {worker: unmet_need(setup.source, setup.grader, worker.labels, worker.folders) for worker in workers}
     worker = next((worker for worker in workers if not unmet[worker]), None)
     if worker is None:
         raise Conflict(str(unmet[workers[0]]))

@@ -6,6 +6,7 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import Http404
 
+from environments.adapters.registry import adapter_named
 from environments.models import TaskSet
 from recipes.definition import Recipe, all_recipes, find_recipe
 from recipes.models import TeamRecipe
@@ -69,7 +70,9 @@ def name_of(recipe_id: str) -> str:
 
 def inputs_of(recipe: Recipe) -> list[Input]:
     """What a job of the recipe finds under `$HELDOUT_INPUTS`."""
-    inputs = [Input(name=name, folder=folder, origin=f"folder {folder}") for name, folder in recipe.folders.items()]
+    data = (adapter_named(each.environment.adapter).folder for each in recipe.by_environment().values())
+    folders = recipe.folders | {folder: folder for folder in data if folder}
+    inputs = [Input(name=name, folder=folder, origin=f"folder {folder}") for name, folder in folders.items()]
     if recipe.team and recipe.inputs:
         name, _, version = recipe.id.partition("@")
         stored = TeamRecipe.objects.get(team=UUID(recipe.team), name=name, version=int(version)).inputs

@@ -121,7 +121,7 @@ def test_bad_choices_are_refused_by_field_and_store_nothing(client):
         ({"model": {"folder": "../etc"}}, "model.folder"),
         ({"model": {"id": "a/b", "folder": "tiny"}}, "model"),
         ({"model": {"id": "a/b", "trust_remote_code": True}}, "model.trust_remote_code"),
-        ({"environment": {"catalog": "officeqa"}}, "environment.catalog"),
+        ({"environment": {"catalog": "fineenvs.watercolour"}}, "environment.catalog"),
         ({"environment": GYM | {"settings": {"min_term": 2}}}, "environment.settings"),
         ({"environment": GYM | {"level": "heroic"}}, "environment.level"),
         ({"environment": server | {"settings": {"url": "http://127.0.0.1:9"}}}, "environment.settings.url"),

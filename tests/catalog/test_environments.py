@@ -105,7 +105,10 @@ def test_each_count_is_what_choosing_that_value_gives(api, viewer):
 
 def test_values_of_one_filter_widen_and_blank_ones_are_ignored(api, viewer):
     client = api(viewer)
-    assert ids(client, "project=officeqa&project=AppWorld") == ["appworld", "officeqa"]
+    assert {each.partition(".")[0] for each in ids(client, "project=officeqa&project=AppWorld")} == {
+        "appworld",
+        "officeqa",
+    }
     assert len(ids(client, "q=&task=&project=&category=&goal=&status=")) == len(all_entries())
     assert len(ids(client, "project=Reasoning Gym")) == 105
 

@@ -164,7 +164,10 @@ def test_what_cannot_be_played_says_why(api, member, owner, monkeypatch):
     assert "needs an online worker" in refusal(recipe=QUICKSTART)
     make_worker()
     assert "kept out" in refusal(environment="reasoning-gym.game_of_life_halting")
-    assert "no adapter" in refusal(environment="appworld")
+    assert "no adapter" in refusal(environment="fineenvs.watercolour")
+    assert "officeqa=/path" in refusal(environment="officeqa.pro")
+    assert "Xvfb and xdotool" in refusal(environment="desktop.errands")
+    assert "need a sandbox" in refusal(environment="notebook.tables")
     assert "`textarena` extra" in refusal(environment="textarena.2048")
     assert "an agent in a sandbox" in refusal(environment="harbor")
 
