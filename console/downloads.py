@@ -3,6 +3,7 @@
 They carry what a job or a user wrote, so a browser must save or show them, and never run them.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from posixpath import basename, normpath
@@ -10,6 +11,8 @@ from posixpath import basename, normpath
 from django.core.files.storage import default_storage
 from django.db.models import QuerySet
 from django.http import FileResponse, HttpRequest, HttpResponse, JsonResponse, StreamingHttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils.text import slugify
 from zipstream import ZipStream
@@ -31,7 +34,7 @@ from runs.actions.storage import BLOCK_BYTES
 from runs.evidence.bundle.attestation import pem_of
 from runs.evidence.bundle.layout import in_blocks, output_files, table_blocks
 from runs.evidence.report import POLICY
-from runs.models import Attempt, Output, Run
+from runs.models import Attempt, Media, MediaUse, Output, Run
 from runs.queries.access import get_attempt
 from runs.queries.logs import read_log, require_log
 from runs.queries.results import csv_blocks, result_values
@@ -42,6 +45,7 @@ from teams.refusals import Conflict, Refused
 
 ZIP, CSV, JSON_LINES, PEM = "application/zip", "text/csv", "application/jsonl", "application/x-pem-file"
 MARKDOWN = "text/markdown"
+_RANGE = re.compile(r"bytes=(?:([0-9]{1,19})-([0-9]{0,19})|-([0-9]{1,19}))")
 
 
 def output_response(member: Membership, output: Output) -> FileResponse:
@@ -53,6 +57,33 @@ def output_response(member: Membership, output: Output) -> FileResponse:
     name = "".join(each if each.isprintable() else "_" for each in output.path.rpartition("/")[2])
     response = FileResponse(stored, as_attachment=True, filename=name, content_type="application/octet-stream")
     response["ETag"] = f'"{output.sha256}"'
+    return response
+
+
+def byte_range(header: str, size: int) -> tuple[int, int] | None:
+    """The start and end of one range, which may be empty. None if the header asks for no such thing."""
+    if not (asked := _RANGE.fullmatch(header)):
+        return None
+    first, last, tail = asked.groups()
+    return max(size - int(tail), 0) if tail else int(first), min(int(last) + 1, size) if last else size
+
+
+def media_response(member: Membership, sha256: str, asked: str) -> HttpResponse:
+    """Its type was read from its bytes when it was stored. A browser seeks in audio only where ranges are answered."""
+    file = get_object_or_404(Media, team=member.team, sha256=sha256)
+    start, end = part if (part := byte_range(asked, file.size)) else (0, file.size)
+    if start >= end:
+        return HttpResponse(status=416, headers={"Content-Range": f"bytes */{file.size}"})
+    try:
+        with default_storage.open(file.key) as stored:
+            stored.seek(start)
+            response = HttpResponse(stored.read(end - start), file.media_type, 206 if part else 200)
+    except FileNotFoundError:
+        raise _lost(file) from None
+    if part:
+        response["Content-Range"] = f"bytes {start}-{end - 1}/{file.size}"
+    response["Accept-Ranges"], response["Cache-Control"] = "bytes", "private, max-age=3600"
+    response["Content-Disposition"] = f'inline; filename="{file.path}"'
     return response
 
 
@@ -77,10 +108,20 @@ def draft_response(draft: Draft) -> JsonResponse:
     return JsonResponse(exported(draft), headers=headers, json_dumps_params={"indent": 2, "ensure_ascii": False})
 
 
-def stored_response(row: TaskSet | GraderFile) -> FileResponse:
+def stored_response(row: TaskSet | GraderFile) -> HttpResponseBase:
     suffix = PurePosixPath(row.path).suffix
     name = f"{slugify(row.name.removesuffix(suffix).removesuffix('.py'))[:60] or row.sha256[:12]}{suffix}"
+    if isinstance(row, TaskSet) and row.media:
+        return _download(_with_media(row), ZIP, f"{name.removesuffix(suffix)}.zip")
     return FileResponse(open_stored(row), as_attachment=True, filename=name, content_type="application/octet-stream")
+
+
+def _with_media(task_set: TaskSet) -> Iterator[bytes]:
+    archive, named = ZipStream(), MediaUse.objects.filter(owner=task_set.id).values("sha256")
+    archive.add(_stored_blocks(task_set.key), task_set.path)
+    for file in Media.objects.filter(team=task_set.team_id, sha256__in=named).order_by("sha256"):
+        archive.add(_stored_blocks(file.key), f"media/{file.path}")
+    return iter(archive)
 
 
 def bundle_response(run: Run, outputs: str | None) -> StreamingHttpResponse:
@@ -182,5 +223,5 @@ def _attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
-def _lost(output: Output) -> Conflict:
+def _lost(output: Output | Media) -> Conflict:
     return Conflict(f"{output.path} was stored, but the storage no longer has it.")

@@ -2,10 +2,11 @@
 
 import io
 import re
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
-from typing import Annotated, Any, TypeVar
+from typing import IO, Annotated, Any, TypeVar
 from uuid import UUID
 
 from django.core.files.storage import default_storage
@@ -13,6 +14,7 @@ from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 from pydantic import Field, StringConstraints
 
+from environments import media
 from environments.episodes import Split
 from environments.graders.uploads import MAX_GRADER_MIB, TOO_LARGE, BadUpload, reward_file, stored_name
 from environments.hub import TIMEOUT_SECONDS, about_access, team_token
@@ -20,11 +22,15 @@ from environments.models import GraderFile, TaskSet
 from environments.task_sets.dataset_files import chosen_files
 from environments.task_sets.importing import Imported, import_tasks
 from environments.task_sets.options import Options, Report
-from environments.task_sets.readers.formats import Source, check_sizes
+from environments.task_sets.readers.archives import Source, check_sizes
 from environments.task_sets.stored import TASKS_FILE
 from environments.task_sets.table import MAX_FILES, PREVIEW_ROWS, Unreadable
+from heldout.files import TABLE_FILE
+from runs.actions.media import keep_media
 from runs.actions.storage import Readable, store, store_upload
+from runs.evidence.excerpts import excerpt_uri
 from runs.models import Upload
+from runs.protocol.media import media_in
 from runs.protocol.text import storable_text
 from teams.access import require_role
 from teams.actions.audit import record
@@ -35,6 +41,7 @@ from teams.validation import Body, validated
 StoredRow = TypeVar("StoredRow", TaskSet, GraderFile)
 
 MAX_NAME = 200
+PREVIEWED_FILES = 20
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300)]
 
@@ -76,16 +83,21 @@ def upload_task_files(member: Membership, files: Sequence[UploadedFile]) -> list
     if not files:
         raise Refused("Choose a file.", "files")
     with _refusing(TooLarge, "files"):
-        check_sizes([file.size or 0 for file in files])
+        check_sizes([(file.name or "", file.size or 0) for file in files])
     return [TaskFile(upload=store_upload(member, file.name or "tasks", file).id) for file in files]
 
 
 def preview_tasks(member: Membership, body: object) -> Report:
     """Reads the first rows and stores nothing."""
     request = validated(NewTaskSet, body)
-    return _read(request, uploads_for(member, request.files), PREVIEW_ROWS).report
+    with media.own_folder():
+        report = _read(request, uploads_for(member, request.files), PREVIEW_ROWS).report
+        parts = media_in(report.sample)[:PREVIEWED_FILES]
+        report.previews.update((part["sha256"], excerpt_uri(media.read(part))) for part in parts)
+    return report
 
 
+@media.own_folder()
 def create_task_set(member: Membership, body: object) -> tuple[TaskSet, bool]:
     """The set, and whether it is new."""
     request = validated(NewTaskSet, body)
@@ -95,16 +107,18 @@ def create_task_set(member: Membership, body: object) -> tuple[TaskSet, bool]:
     if report.error:
         field = f"options.{report.option}" if report.option else "files"
         raise Refused(report.error, field, also=[Refused(each, "files") for each in report.bad_rows.examples[1:]])
-    task_set, created = _store_task_set(
-        member,
-        request.name or default_name(uploads),
-        TASKS_FILE,
-        io.BytesIO(imported.content),
-        origin=", ".join(upload.path for upload in uploads),
-        splits=report.splits,
-        evaluation_only=report.evaluation_only,
-        report=report.model_dump(mode="json", exclude={"sample"}),
-    )
+    with transaction.atomic():
+        task_set, created = _store_task_set(
+            member,
+            request.name or default_name(uploads),
+            TASKS_FILE,
+            io.BytesIO(imported.content),
+            origin=", ".join(upload.path for upload in uploads),
+            splits=report.splits,
+            evaluation_only=report.evaluation_only,
+            report=report.model_dump(mode="json", exclude={"sample"}),
+        )
+        keep_media(member.team_id, imported.media, media.read_file, owner=task_set.id)
     # The same tasks may have been kept with a grader that suits them less. Saved recipes have their own copy.
     if task_set.report.get("grader") != report.grader:
         task_set.report["grader"] = report.grader
@@ -125,13 +139,13 @@ def uploads_for(member: Membership, files: Sequence[TaskFile]) -> list[Upload]:
             raise Refused(f"{member.team.name} has no upload {file.upload}.", f"files.{index}.upload")
     uploads = [found[file.upload] for file in files]
     with _refusing(TooLarge, "files"):
-        check_sizes([upload.size for upload in uploads])
+        check_sizes([(upload.path, upload.size) for upload in uploads])
     return uploads
 
 
 def default_name(uploads: Sequence[Upload]) -> str:
     """A dataset's files are named owner/name@commit/path."""
-    path = uploads[0].path
+    path = next((each.path for each in uploads if TABLE_FILE.search(each.path)), uploads[0].path)
     dataset, is_dataset, _ = path.partition("@") if "/" in path else ("", "", "")
     return (dataset if is_dataset else path.rpartition("/")[2].removesuffix(".gz").rsplit(".", 1)[0] or path)[:MAX_NAME]
 
@@ -145,14 +159,15 @@ def _refusing(kind: type[Refused], field: str) -> Iterator[None]:
 
 
 def _read(request: TaskFiles, uploads: list[Upload], most_rows: int | None) -> Imported:
-    sources = [Source(each.path, _content(each), file.split) for each, file in zip(uploads, request.files, strict=True)]
-    return import_tasks(sources, request.options, most_rows)
+    with ExitStack() as stack:
+        files = zip(uploads, request.files, strict=True)
+        sources = [Source(each.path, stack.enter_context(_open(each)), file.split) for each, file in files]
+        return import_tasks(sources, request.options, most_rows)
 
 
-def _content(upload: Upload) -> bytes:
+def _open(upload: Upload) -> IO[bytes]:
     try:
-        with default_storage.open(upload.key) as file:
-            return file.read()
+        return default_storage.open(upload.key)
     except FileNotFoundError:
         raise Conflict(f"The storage no longer has {upload.path}. Upload it again.", "files") from None
 
@@ -188,29 +203,29 @@ def fetch_dataset(member: Membership, body: object) -> list[TaskFile]:
     fetched, commit = [], found.sha or ""
     for path, split in files.items():
         with _refusing(TooLarge, "dataset"):
-            check_sizes([sizes[each] for each in files])
-        with _hub_errors(name, request.revision, token):
-            content = _download(name, commit, path, token)
-        sizes[path] = len(content)
-        upload = store_upload(member, f"{name}@{commit[:12]}/{path}", io.BytesIO(content))
+            check_sizes([(each, sizes[each]) for each in files])
+        with tempfile.TemporaryFile() as copy:
+            with _hub_errors(name, request.revision, token):
+                _download(name, commit, path, token, copy)
+            sizes[path] = copy.tell()
+            copy.seek(0)
+            upload = store_upload(member, f"{name}@{commit[:12]}/{path}", copy)
         fetched.append(TaskFile(upload=upload.id, split=split))
     return fetched
 
 
-def _download(name: str, commit: str, path: str, token: str | None) -> bytes:
+def _download(name: str, commit: str, path: str, token: str | None, copy: IO[bytes]) -> None:
     """Not through the hub's cache, which every team would share."""
     from huggingface_hub import get_session, hf_hub_url
     from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
     url, headers = hf_hub_url(name, path, repo_type="dataset", revision=commit), build_hf_headers(token=token or False)
-    content = bytearray()
     with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response:
         hf_raise_for_status(response)
         for block in response.iter_bytes():
-            content += block
+            copy.write(block)
             with _refusing(TooLarge, "dataset"):
-                check_sizes([len(content)])
-    return bytes(content)
+                check_sizes([(path, copy.tell())])
 
 
 @contextmanager

@@ -70,7 +70,10 @@ class Task:
     def text(self) -> str:
         """The text that identifies the task. Evidence keeps it, and the leak check compares it."""
         text = self.prompt
-        if self.opening != [Message(role="user", content=self.prompt)]:
+        first, *others = self.opening
+        if isinstance(first["content"], list) and first["role"] == "user" and not others:
+            text = described(first["content"])
+        elif self.opening != [Message(role="user", content=self.prompt)]:
             text = "\n\n".join(f"{message['role']}: {described(message['content'])}" for message in self.opening)
         if self.state:
             text += f"\n\n[Hidden from the model: {self.state}]"

@@ -17,7 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from heldout.media import MAX_MEDIA_BYTES, inline_media, media_type
+from heldout.media import MAX_MEDIA_BYTES, MAX_PIXELS, inline_media, inlined
 from heldout.reporting import emit_media
 from runs.protocol.media import Content, Part, is_media, media_in
 from runs.protocol.text import storable_text
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 FOLDER_VARIABLE = "HELDOUT_MEDIA"
 MEDIA_INPUT = "media"
-MAX_PIXELS = 64_000_000
 MAX_SECONDS = 600
 MAX_RATE = 48_000
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -113,10 +112,9 @@ def inline(content: Content) -> Content:
 
 
 def _inline(part: Part) -> Part:
-    encoded = base64.b64encode(data := read(part)).decode()
     if part["type"] == "audio":
-        return {"type": "input_audio", "input_audio": {"data": encoded, "format": "wav"}}
-    return {"type": "image_url", "image_url": {"url": f"data:{media_type(data)};base64,{encoded}"}}
+        return {"type": "input_audio", "input_audio": {"data": base64.b64encode(read(part)).decode(), "format": "wav"}}
+    return {"type": "image_url", "image_url": {"url": inlined(read(part))}}
 
 
 def report(trace: Any) -> None:

@@ -44,6 +44,11 @@ class TaskSet(Stored):
         constraints = [models.UniqueConstraint(fields=["team", "sha256"], name="one_task_set_per_content")]
 
     @property
+    def media(self) -> list[str]:
+        """Which of `image` and `audio` its tasks have."""
+        return sorted(self.report.get("media", ()))
+
+    @property
     def label(self) -> str:
         """Tells it from others of the same name."""
         return f"{self.name} ({self.tasks:,} tasks, {self.created_at:%d %b %Y}, {self.sha256[:12]})"

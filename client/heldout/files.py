@@ -9,13 +9,20 @@ import os
 import posixpath
 import re
 import stat
+import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
 
 BLOCK_BYTES = 1024 * 1024
+
+_AUDIO = "wav|flac|mp3|ogg|opus|m4a|aac|aiff?"
+AUDIO_FILE = re.compile(rf"\.(?:{_AUDIO})$", re.IGNORECASE)
+# Some of these cannot be read, which an import then says.
+MEDIA_FILE = re.compile(rf"\.(?:png|jpe?g|jfif|webp|gif|bmp|tiff?|avif|hei[cf]|{_AUDIO})$", re.IGNORECASE)
+TABLE_FILE = re.compile(r"\.(?:csv|tsv|jsonl|ndjson|json|parquet|xlsx)(?:\.gz)?$", re.IGNORECASE)
 
 # Where the console puts the files of a save that the job did not finish.
 UNFINISHED_FOLDER = "_unfinished/"
@@ -165,3 +172,20 @@ def written_by(pid: int) -> Iterator[tuple[int, int]]:
                 if link.lstat().st_mode & stat.S_IWUSR:
                     status = link.stat()
                     yield status.st_dev, status.st_ino
+
+
+@contextmanager
+def task_file(path: Path) -> Iterator[Path]:
+    """The file itself, or a zip of a folder's tables, images and audio. The same files give the same zip."""
+    if not path.is_dir():
+        yield path
+        return
+    name = path.resolve().name or "files"
+    inside = sorted(each.relative_to(path) for each in path.rglob("*") if each.is_file())
+    with tempfile.TemporaryDirectory() as scratch:
+        with zipfile.ZipFile(packed := Path(scratch, f"{name}.zip"), "w") as archive:
+            for each in inside:
+                is_hidden = any(step.startswith(".") for step in each.parts)
+                if not is_hidden and (MEDIA_FILE.search(each.name) or TABLE_FILE.search(each.name)):
+                    archive.writestr(zipfile.ZipInfo(f"{name}/{each.as_posix()}"), (path / each).read_bytes())
+        yield packed

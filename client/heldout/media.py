@@ -16,6 +16,7 @@ from heldout.protocol import TRACE_FIELDS
 
 KINDS = ("image", "audio")
 MAX_MEDIA_BYTES = 64 * 1024 * 1024
+MAX_PIXELS = 64_000_000
 # In base64, with the event around it, a chunk stays below the size of an event.
 CHUNK_BYTES = 512 * 1024
 
@@ -35,9 +36,20 @@ _SIGNATURES = {
 }
 
 
+def file_name(sha256: str, kind: str) -> str:
+    """`kind` is its media type."""
+    extension = {"audio/mpeg": "mp3", "audio/mp4": "m4a"}.get(kind, kind.partition("/")[2])
+    return f"{sha256}.{extension}"
+
+
 def media_type(data: bytes) -> str | None:
     """By the first bytes, whatever the sender called it."""
     return next((name for name, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+
+
+def kind_of_part(value: Any) -> str | None:
+    """`image` or `audio`, under any API's name for it."""
+    return _PART_KINDS.get(str(value.get("type"))) if isinstance(value, Mapping) else None
 
 
 def inline_media(value: Any) -> tuple[str, bytes] | None:
@@ -47,11 +59,9 @@ def inline_media(value: Any) -> tuple[str, bytes] | None:
         return _decoded(found[1], value[found.end() :]) if found else None
     if not isinstance(value, Mapping):
         return ("image", _png(value)) if hasattr(value, "getbands") and hasattr(value, "save") else None
-    name = value.get("type")
-    kind = _PART_KINDS.get(name) if isinstance(name, str) else None
-    if kind is None:
+    if not (kind := kind_of_part(value)):
         return None
-    holder = next((value[key] for key in (name, f"{kind}_url", "source") if value.get(key) is not None), value)
+    holder = next((value[key] for key in (value["type"], f"{kind}_url", "source") if value.get(key) is not None), value)
     if isinstance(holder, Mapping):
         if isinstance(data := holder.get("data"), str):
             return inline_media(data) or _decoded(kind, data)
@@ -88,6 +98,18 @@ def detached(value: Any, files: dict[str, bytes], *, only_objects: bool = False)
     if isinstance(value, (list, tuple)):
         return [detached(item, files, only_objects=only_objects) for item in value]
     return value
+
+
+def inlined(value: Any) -> Any:
+    """A copy in which Pillow's images, and the bytes of an image or a sound, are data URIs."""
+    if isinstance(value, Mapping):
+        return {key: inlined(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(inlined, value))
+    found = None if isinstance(value, str) else inline_media(value)
+    data = found[1] if found else value
+    kind = media_type(data) if isinstance(data, bytes) else None
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}" if kind else value
 
 
 def without_media(event: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, bytes]]:

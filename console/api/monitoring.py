@@ -1,7 +1,6 @@
 """A run's metrics, steps, health and log."""
 
 import math
-import re
 from typing import Any
 
 from django.db.models import QuerySet
@@ -17,7 +16,7 @@ from console.api.base import AnyNumberField, ListView
 from console.api.problems import problem
 from console.api.requests import whole_number
 from console.api.runs import FlagSerializer, RunView, TallySerializer
-from console.downloads import log_response
+from console.downloads import byte_range, log_response
 from runs.models import MetricPoint, MetricSeries, StepTally
 from runs.protocol.text import json_number
 from runs.protocol.vocabulary import Phase
@@ -26,8 +25,6 @@ from runs.queries.logs import search_log
 from runs.queries.metrics import CHART_POINTS, thinned_series
 from runs.queries.metrics import Points as ThinnedPoints
 from teams.refusals import Refused
-
-_RANGE = re.compile(r"bytes=(?:([0-9]{1,19})-([0-9]{0,19})|-([0-9]{1,19}))")
 
 
 class PointSerializer(serializers.Serializer):
@@ -145,12 +142,10 @@ class Logs(RunView):
     def get(self, request: Request, **path: Any) -> HttpResponseBase:
         """The log as the job wrote it. To follow, ask again from X-Log-Size until X-Log-Complete is true."""
         size = self.run.log_size
-        asked = _RANGE.fullmatch(request.headers.get("Range", ""))
+        asked = byte_range(request.headers.get("Range", ""), size)
         if asked is None:
             return self._part(min(whole_number(request, "offset", 0), size), size)
-        first, last, tail = asked.groups()
-        start = max(size - int(tail), 0) if tail else int(first)
-        end = min(int(last) + 1, size) if last else size
+        start, end = asked
         if start >= end:
             return problem(
                 416, [Refused(f"The log holds {size} bytes.", "Range")], {"Content-Range": f"bytes */{size}"}

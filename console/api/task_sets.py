@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
-from django.http import FileResponse
+from django.http.response import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -30,6 +30,7 @@ class TaskSetSerializer(serializers.Serializer):
     size = serializers.IntegerField()
     tasks = serializers.IntegerField()
     splits = serializers.DictField(child=serializers.IntegerField())
+    media = serializers.ListField(child=serializers.CharField(), help_text="Which of `image` and `audio` it has.")
     evaluation_only = serializers.BooleanField()
     report = serializers.DictField(help_text="What the import found.")
     created_by = serializers.CharField()
@@ -121,6 +122,6 @@ class Tasks(TaskSetView):
 
 class TaskSetFile(TaskSetView):
     @extend_schema(responses=BINARY_RESPONSE)
-    def get(self, request: Request, **path: Any) -> FileResponse:
-        """The set as it is stored."""
+    def get(self, request: Request, **path: Any) -> HttpResponseBase:
+        """The set as it is stored. With images or audio it is a zip, which can be imported again."""
         return stored_response(self.task_set)

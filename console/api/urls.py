@@ -17,6 +17,7 @@ from console.api import (
     findings,
     graders,
     harbor,
+    media,
     monitoring,
     outputs,
     quotas,
@@ -132,6 +133,7 @@ urlpatterns = [
     path("plays/<uuid:play_id>/", catalog.PlayDetail.as_view(), name="play"),
     path("plays/<uuid:play_id>/moves/", catalog.Moves.as_view(), name="play-moves"),
     # Task sets
+    re_path(r"^media/(?P<sha256>[0-9a-f]{64})/$", media.MediaFile.as_view(), name="media"),
     path("task-sets/", task_sets.TaskSets.as_view(), name="task-sets"),
     path("task-sets/preview/", task_sets.Preview.as_view(), name="preview-tasks"),
     path("task-sets/dataset/", task_sets.Dataset.as_view(), name="fetch-dataset"),

@@ -16,12 +16,15 @@ from lucide.templatetags.lucide import lucide
 from console.templatetags.figures import known, number, words
 from console.web.charts import Chart
 from runs.models.attempt import Tally
+from runs.protocol.conversation import with_short_marks, without_marks
+from runs.protocol.media import Part
 from runs.queries.spending import Spending
 from teams.queries import memberships_of
 
 register = template.Library()
 Context = dict[str, Any]
 _NOTICE_ICONS = {"good": "circle-check", "warn": "triangle-alert", "bad": "circle-alert"}
+_SMALL_MEDIA = 4
 _NAVIGATION = (
     (
         ("home", "Home", "house"),
@@ -183,6 +186,26 @@ def pager(previous_url: str | None, next_url: str | None, previous_label: str = 
 @register.inclusion_tag("components/code.html")
 def code(text: str, label: str = "to the clipboard") -> Context:
     return {"text": text, "label": label}
+
+
+@register.inclusion_tag("components/media.html")
+def media(parts: list[Part] | None, small: bool = False, previews: dict[str, str] | None = None) -> Context:
+    """`previews` stand in for files that are not stored yet."""
+    shown = (parts or [])[: _SMALL_MEDIA if small else None]
+    files = [
+        (part["type"], previews.get(part["sha256"]) if previews else reverse("media", args=[part["sha256"]]))
+        for part in shown
+    ]
+    return {"files": files, "small": small, "more": len(parts or []) - len(shown)}
+
+
+@register.filter
+def beside(text: str, parts: list[Part] | None) -> str:
+    """A task's text, with no marks for the images and audio that are shown with it."""
+    return without_marks(text) if parts else with_short_marks(text)
+
+
+register.filter(with_short_marks)
 
 
 @register.inclusion_tag("components/chart.html")

@@ -30,6 +30,7 @@ from runs.models import Attempt, Run
 from runs.queries.access import get_run
 from runs.queries.changes import Changes, KeptChanges, changes_in
 from runs.queries.looks import named_earlier_runs, other_scorings
+from runs.queries.media import task_media
 from runs.queries.texts import exchanges_of, with_texts
 from teams.models import Role
 from teams.refusals import Conflict, Refused
@@ -54,6 +55,7 @@ def changes_context(
         changes.after.run, list(changes.after.run.attempts.filter(seq__in=[row.after.seq for row in rows]))
     )
     tasks = {each.seq: each.distinct_task for each in listed}
+    shown = task_media(changes.after.run, tasks)
 
     def link(to: Kind, first: int) -> str:
         return url_with(request, **{"tasks": to, "from": first or None}) + "#changes"
@@ -63,7 +65,10 @@ def changes_context(
         "after": changes.after.run,
         "kind": kind,
         "tabs": [Chip(label, link(each, 0), counts[each], each == kind) for each, label in labels.items()],
-        "rows": [(row, tasks.get(row.after.seq), before.get(row.before.seq), after.get(row.after.seq)) for row in rows],
+        "rows": [
+            (row, tasks.get(seq := row.after.seq), shown.get(seq), before.get(row.before.seq), after.get(seq))
+            for row in rows
+        ],
         "previous_url": link(kind, max(start - CHANGES_ON_A_PAGE, 0)) if start else None,
         "next_url": link(kind, start + CHANGES_ON_A_PAGE) if start + CHANGES_ON_A_PAGE < counts[kind] else None,
     }

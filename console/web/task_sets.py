@@ -6,7 +6,8 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import messages
-from django.http import FileResponse, HttpResponse
+from django.http import HttpResponse
+from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
@@ -35,7 +36,7 @@ from environments.splits import HELD_OUT_PERCENT
 from environments.task_sets.choices import FORMS
 from environments.task_sets.options import Options, Report
 from environments.task_sets.stored import TASKS_FILE
-from environments.task_sets.table import MAX_FILES_MIB, MAX_ROWS
+from environments.task_sets.table import MAX_BULK_MIB, MAX_FILES_MIB, MAX_ROWS
 from teams.models import Role
 from teams.refusals import Refused
 from teams.validation import validated
@@ -68,6 +69,8 @@ class OptionsForm(forms.Form):
     prompt = _select("Prompt", "Text, or chat messages.")
     more = _select("Followed by", "A second column of the prompt.")
     last = _select("And then by")
+    media = _columns("Images or audio")
+    instruction = forms.CharField(required=False, help_text="Ends every task's prompt, such as “Transcribe this.”")
     answer = _select("Answer")
     split = _select("Split column")
     split_by_content = forms.BooleanField(label="Ignore the given split", required=False)
@@ -100,13 +103,15 @@ class OptionsForm(forms.Form):
         "prompt",
         "more",
         "last",
+        "media",
+        "instruction",
         "answer",
         "split",
         "split_by_content",
         "evaluation_only",
         "skip_bad_rows",
     )
-    LISTS = ("aliases", "choices", "distractors", "tests")
+    LISTS = ("media", "aliases", "choices", "distractors", "tests")
 
     def options(self) -> dict[str, Any]:
         """From the valid fields only, so that one mistake does not prevent the preview."""
@@ -128,7 +133,11 @@ class OptionsForm(forms.Form):
             guess = getattr(found, name)
             guess = " + ".join(guess) if isinstance(guess, list) else "none" if guess == "" else guess
             automatic = AUTOMATIC if self.data.get(name) or not guess else ("", f"Automatic: {guess}")
-            self.fields[name].widget.choices = [automatic, *columns, *[(NONE, "None")] * (name != "prompt")]
+            self.fields[name].widget.choices = [
+                automatic,
+                *columns,
+                *[(NONE, "None")] * (name != "prompt" or bool(found.media)),
+            ]
         for name in ("more", "last"):
             self.fields[name].widget.choices = [("", "Nothing"), *columns]
         self.fields["sheet"].widget.choices = [AUTOMATIC, *((name, name) for name in report.sheets)]
@@ -175,7 +184,7 @@ def _tasks_context(request: MemberRequest, found: TaskSet) -> dict[str, Any]:
 
 @member_required()
 @require_GET
-def download(request: MemberRequest, task_set_id: UUID) -> FileResponse:
+def download(request: MemberRequest, task_set_id: UUID) -> HttpResponseBase:
     return stored_response(get_task_set(request.member.team, task_set_id))
 
 
@@ -245,6 +254,7 @@ def _valid_options(form: OptionsForm) -> dict[str, Any]:
 
 def _first_step(request: MemberRequest, form: DatasetForm, problem: str = "", status: int = 200) -> HttpResponse:
     context = {"form": form, "problem": problem, "most_mib": MAX_FILES_MIB, "most_rows": MAX_ROWS}
+    context["most_bulk_gib"] = MAX_BULK_MIB // 1024
     return render(request, "task_sets/new.html", context, status=status)
 
 

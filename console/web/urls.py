@@ -12,6 +12,7 @@ from console.web import (
     evidence,
     graders,
     harbor,
+    media,
     new_run,
     overlay,
     quotas,
@@ -125,6 +126,7 @@ urlpatterns = [
     path("try/<uuid:play_id>/", catalog.play_page, name="play"),
     path("try/<uuid:play_id>/leave/", catalog.leave, name="leave-play"),
     # Task sets
+    re_path(r"^media/(?P<sha256>[0-9a-f]{64})/$", media.media_file, name="media"),
     path("tasks/", task_sets.task_sets, name="task-sets"),
     path("tasks/new/", task_sets.new, name="new-task-set"),
     path("tasks/new/dataset/", task_sets.dataset, name="fetch-dataset"),

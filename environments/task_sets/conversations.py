@@ -7,6 +7,7 @@ from typing import Any
 
 from environments.episodes import Message
 from environments.task_sets.table import BadRow, clean, quoted, structure_in, text_of
+from heldout.media import kind_of_part
 
 ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
 ROLES |= dict.fromkeys(("assistant", "gpt", "model"), "assistant")
@@ -56,8 +57,22 @@ def last_reply(cell: Any) -> str:
     """Empty unless the cell is a conversation that ends with the assistant."""
     with suppress(BadRow):
         if (messages := conversation_in(cell)) and messages[-1]["role"] == "assistant":
-            return messages[-1]["content"]
+            return str(messages[-1]["content"])
     return ""
+
+
+def media_parts_in(cell: Any) -> list[dict[str, Any]]:
+    """Of a conversation. Its text has a mark such as <image> in the place of each."""
+    if not (is_conversation(cell) and isinstance(listed := structure_in(cell), list) and is_conversation(listed)):
+        return []
+    contents = (fields.get("content", fields.get("value")) for fields in map(_fields, listed))
+    return [part for content in contents if isinstance(content, list) for part in content if kind_of_part(part)]
+
+
+def _text_or_mark(part: Any) -> str:
+    if kind := kind_of_part(part):
+        return f"<{kind}>"
+    return str(part.get("text") or "") if isinstance(part, dict) else ""
 
 
 def _message(fields: dict[str, Any]) -> Message:
@@ -67,8 +82,8 @@ def _message(fields: dict[str, Any]) -> Message:
     if named not in ROLES:
         raise BadRow(f"has a message whose role is {quoted(named)}, and not system, user or assistant")
     content = fields.get("content", fields.get("value"))
-    if isinstance(content, list) and all(isinstance(part, dict) and part.get("text") for part in content):
-        content = "\n".join(str(part["text"]) for part in content)
+    if isinstance(content, list) and all(texts := list(map(_text_or_mark, content))):
+        content = "\n".join(texts)
     if not isinstance(content, str | int | float):
         raise BadRow(f"has a {ROLES[named]} message whose content is not text")
     return Message(role=ROLES[named], content=clean(str(content)))

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,9 +13,17 @@ from environments.task_sets.mapping import columns_in, completed, guessed
 from environments.task_sets.names import OFFICEQA
 from environments.task_sets.omissions import check_omissions
 from environments.task_sets.options import Options, Report
-from environments.task_sets.readers.formats import Source, SourceRow, rows_of
+from environments.task_sets.readers.archives import Attachments, Source, unpacked
+from environments.task_sets.readers.formats import SourceRow, rows_of
 from environments.task_sets.rows import RowReader
-from environments.task_sets.splitting import LEAST_TO_TRAIN, Candidate, assign_splits, check_conflicts, distinct
+from environments.task_sets.splitting import (
+    LEAST_TO_TRAIN,
+    Candidate,
+    assign_splits,
+    check_conflicts,
+    distinct,
+    split_keys,
+)
 from environments.task_sets.spreadsheets import doubtful_rows, uses_decimal_commas, with_point
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.suggestion import suggest_grader
@@ -28,11 +37,14 @@ from environments.task_sets.table import (
     most,
     quoted,
 )
+from runs.protocol.media import media_in
 
 LONG_ANSWER_WORDS = 25
 SAMPLE_TASKS = 10
 SAMPLE_CHARACTERS = 200_000
 FEW_HELD_OUT = 100
+# A preview follows each keystroke, so it decodes about this many pixels.
+PREVIEW_WORK = 50_000_000
 MAY_MEAN_MISSING = {"na", "n/a", "nan", "null", "tbd", "?"}
 
 
@@ -41,40 +53,48 @@ class Imported:
     report: Report
     # The file to store. It is of no use when the report has an error.
     content: bytes = b""
+    # The hashes of the images and audio to store with it, which are in `media.folder()`.
+    media: frozenset[str] = frozenset()
 
 
 def import_tasks(sources: Sequence[Source], options: Options, most_rows: int | None = None) -> Imported:
     """An error is not raised. It goes in the report, with all that was found until then."""
     report = Report(mapping=options)
     try:
-        rows = list(islice(rows_of(sources, options, report, most_rows), MAX_ROWS + 1))
-        if len(rows) > MAX_ROWS:
-            raise _too_large()
-        reader, delimiter = _reader(rows, report), rows[0].delimiter
-        candidates, remedy = _candidates(rows, reader, report, several_files=len(sources) > 1)
+        with ExitStack() as archives:
+            tables, files = unpacked(sources, archives)
+            rows = list(islice(rows_of(tables, options, report, most_rows), MAX_ROWS + 1))
+            if len(rows) > MAX_ROWS:
+                raise _too_large()
+            reader, delimiter = _reader(rows, files, report), rows[0].delimiter
+            candidates, remedy = _candidates(rows, reader, report, len(tables) > 1, is_preview=most_rows is not None)
         separator = _settle_answers(candidates, delimiter, report)
-        content = _finish(_with_splits(candidates, report), separator, report)
+        tasks = _with_splits(candidates, report)
+        hashes = _note_media(tasks, files, report)
+        content = _finish(tasks, separator, report)
         if report.bad_rows.count and not (options.skip_bad_rows and report.tasks):
             raise _for_bad_rows(report, remedy)
         check_conflicts(candidates, report)
     except Unreadable as error:
         report.error, report.option, report.sha256 = str(error), error.option, None
         return Imported(report)
-    return Imported(report, content)
+    return Imported(report, content, hashes)
 
 
-def _reader(rows: list[SourceRow], report: Report) -> RowReader:
+def _reader(rows: list[SourceRow], files: Attachments, report: Report) -> RowReader:
     options, readable = report.mapping, [row.cells for row in rows if not isinstance(row.cells, BadRow)]
     if not readable:
         raise Unreadable(f"{rows[0].place} {rows[0].cells}." if rows else "There are no rows of tasks.")
     columns = report.columns = columns_in(readable)
-    report.mapping = guessed(options, columns, readable)
+    report.mapping = guessed(options, columns, readable, files)
     if set(columns) >= OFFICEQA:
         report.mapping = report.mapping.model_copy(update={"evaluation_only": True})
         report.notes.append("These are OfficeQA's columns. It is a benchmark, so every task is held out.")
     report.mapping = completed(report.mapping, options, columns, readable)
     check_omissions(report.mapping, options, columns, readable, report.notes)
-    reader = RowReader(report.mapping, columns, readable)
+    reader = RowReader(report.mapping, columns, readable, files)
+    if reader.unseen and reader.unseen.left_out:
+        report.notes.append(f"The model is not given what is in {', '.join(reader.unseen.left_out)}.")
     if reader.prefill:
         report.notes.append(
             f"The conversations end with the start of the assistant's reply, such as {quoted(reader.prefill)}. "
@@ -84,13 +104,16 @@ def _reader(rows: list[SourceRow], report: Report) -> RowReader:
 
 
 def _candidates(
-    rows: list[SourceRow], reader: RowReader, report: Report, several_files: bool
+    rows: list[SourceRow], reader: RowReader, report: Report, several_files: bool, is_preview: bool
 ) -> tuple[list[Candidate], str | None]:
     """Also returns the option that would fix the first bad row. Empties `rows` to save memory."""
     candidates, remedies, size = [], [], 0
     doubts = doubtful_rows(rows, reader.mapping)
     rows.reverse()
     while rows:
+        if is_preview and reader.media.work > PREVIEW_WORK:
+            report.complete = False
+            break
         row = rows.pop()
         report.rows += 1
         try:
@@ -111,7 +134,7 @@ def _candidates(
 def _task(row: SourceRow, reader: RowReader, several_files: bool) -> tuple[StoredTask, int]:
     if isinstance(row.cells, BadRow):
         raise row.cells
-    task, mapping = reader.task(row.cells), reader.mapping
+    task, mapping = reader.task(row.cells, row.folder), reader.mapping
     if (length := len(str(task))) > MAX_TASK_CHARACTERS:
         raise BadRow(f"has {length:,} characters, and the limit is {MAX_TASK_CHARACTERS:,}")
     # A test file that was cut from a larger set may still have that set's split column.
@@ -131,7 +154,8 @@ def _settle_answers(candidates: list[Candidate], delimiter: str | None, report: 
         report.notes.append(f"{doubtful.place} has the answer {quoted(doubtful.task.answer)}, which was kept as text.")
     if whole := next((each for each in candidates if each.task.answer.startswith(('["', "['", '{"'))), None):
         report.notes.append(f"{whole.place} has the answer {quoted(whole.task.answer)}. A reply must give all of it.")
-    if most(each.task.answer.count(" ") > LONG_ANSWER_WORDS * (1 + each.task.answer.count(OR)) for each in candidates):
+    answers = (each.task.answer * (not each.media) for each in candidates)
+    if most(answer.count(" ") > LONG_ANSWER_WORDS * (1 + answer.count(OR)) for answer in answers):
         report.notes.append(
             "The answers are long texts, which hardly any reply will match. Grade with a Python function."
         )
@@ -170,10 +194,24 @@ def _with_splits(candidates: list[Candidate], report: Report) -> list[StoredTask
     if given <= {Split.HELD_OUT, Split.VALIDATION} and given and not report.mapping.evaluation_only:
         report.notes.append("No task is marked for training. To train on some of these, ignore the given split.")
     kept = distinct(candidates, report)
-    splits = assign_splits({each.family: each.task.split for each in kept}, report.mapping.held_out_percent)
-    for each in kept:
-        each.task.split = splits[each.family]
+    keyed = list(zip(split_keys(kept, report), kept, strict=True))
+    splits = assign_splits({key: each.task.split for key, each in keyed}, report.mapping.held_out_percent)
+    for key, each in keyed:
+        each.task.split = splits[key]
     return [each.task for each in kept]
+
+
+def _note_media(tasks: list[StoredTask], files: Attachments, report: Report) -> frozenset[str]:
+    parts = [media_in(task.messages) for task in tasks]
+    kinds = {part["sha256"]: part["type"] for each in parts for part in each}
+    report.media = dict(Counter(kinds.values()))
+    if files.count and tasks and not kinds and not report.mapping.text_only:
+        raise Unreadable("No column names the files that came with the table. Say which one does.", "media")
+    if kinds and (without := parts.count([])):
+        report.notes.append(f"Tasks with no image or sound, which are asked as text alone: {without:,}.")
+    if kinds and not any(task.prompt for task in tasks):
+        report.notes.append("The tasks have no words. Give an instruction here, or a system prompt in the recipe.")
+    return frozenset(kinds)
 
 
 def _finish(tasks: list[StoredTask], separator: str | None, report: Report) -> bytes:
@@ -184,7 +222,7 @@ def _finish(tasks: list[StoredTask], separator: str | None, report: Report) -> b
         report.notes.append(f"Training needs at least {LEAST_TO_TRAIN} tasks, so these can only be evaluated on.")
     elif tasks and report.complete and counts[Split.HELD_OUT] < FEW_HELD_OUT:
         report.notes.append(f"With {counts[Split.HELD_OUT]} held out, only a large change can get a verdict.")
-    if grader := suggest_grader(tasks, report.mapping, separator):
+    if grader := suggest_grader(tasks, report.mapping, separator, report.media):
         report.grader = grader.model_dump(mode="json")
     elif tasks:
         report.notes.append("The tasks have no expected answers, so a judge or a Python function must grade them.")

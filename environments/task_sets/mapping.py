@@ -8,9 +8,11 @@ from environments.task_sets import names
 from environments.task_sets.answers import list_meaning, listed_in, mark_in
 from environments.task_sets.choices import FORMS, column_series, form_of, readable_choices
 from environments.task_sets.conversations import is_conversation, last_reply
+from environments.task_sets.media_cells import media_columns
 from environments.task_sets.omissions import adds_to, holds_lists
 from environments.task_sets.options import Options
 from environments.task_sets.programs import test_columns, tools_column
+from environments.task_sets.readers.archives import Attachments
 from environments.task_sets.splitting import split_column
 from environments.task_sets.table import (
     MAX_COLUMNS,
@@ -43,7 +45,7 @@ def columns_in(rows: Iterable[Row]) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def guessed(options: Options, columns: list[str], rows: list[Row]) -> Options:
+def guessed(options: Options, columns: list[str], rows: list[Row], files: Attachments) -> Options:
     """The options with every column that could be found. One that could not stays None."""
     chosen = _given(options, columns)
     taken = {name for given in chosen.values() for name in names.columns_of(given)}
@@ -55,6 +57,7 @@ def guessed(options: Options, columns: list[str], rows: list[Row]) -> Options:
         taken = names.columns_of(chosen.setdefault(role, guess))
         free[:] = [column for column in free if column not in taken and column.partition(".")[0] not in taken]
 
+    settle("media", [] if options.text_only else media_columns(free, rows, files))
     settle("split", split_column(free, rows))
     settle("system", names.first(names.SYSTEM, free) or "")
     settle("choices", [] if chosen.get("distractors") else _choices(free, rows))
@@ -65,7 +68,9 @@ def guessed(options: Options, columns: list[str], rows: list[Row]) -> Options:
     if chosen["tests"]:
         settle("solution", names.first((*names.CODE, *names.SOLUTION), free) or "")
         settle("answer", "")
-    settle("prompt", _prompt(free, empty, rows))
+    if chosen["media"] and (said := _transcript(free)):
+        settle("answer", said)
+    settle("prompt", _prompt_beside_media(free, rows) if chosen["media"] else _prompt(free, empty, rows))
     settle("answer", _answer(free, empty, chosen, rows))
     is_open = chosen["answer"] and not (chosen["choices"] or chosen["distractors"])
     settle("aliases", [name for name in free if is_open and names.ALIAS.fullmatch(name)])
@@ -80,11 +85,12 @@ def guessed(options: Options, columns: list[str], rows: list[Row]) -> Options:
 def completed(mapping: Options, options: Options, columns: list[str], rows: list[Row]) -> Options:
     """Adds how the answers are written. Asks the user about a column that is missing or ambiguous."""
     there = f"The columns are {', '.join(columns[:30])}."
-    if not mapping.prompt:
+    if not (mapping.prompt or (mapping.media and mapping.prompt is not None)):
         raise Unreadable(f"No column is named like a prompt. Say which one holds it. {there}", "prompt")
     if mapping.answer is None:
         raise Unreadable(f"No column is named like an answer. Say which one holds it, or none. {there}", "answer")
-    for role, column in (("prompt", mapping.prompt[-1]), ("answer", mapping.answer)):
+    question = mapping.prompt[-1] if mapping.prompt else None
+    for role, column in (("prompt", question), ("answer", mapping.answer)):
         if getattr(options, role) is None and f"{column}__2" in columns:
             raise Unreadable(f"Two columns are named {column}. Choose {column} or {column}__2 as the {role}.", role)
     if not mapping.answer or mapping.distractors or mapping.tools:
@@ -96,7 +102,7 @@ def completed(mapping: Options, options: Options, columns: list[str], rows: list
     if mapping.answer_list or mapping.answer_after:
         return mapping
     answered = (row for row in rows if text_in(row, mapping.answer))
-    examples = [(cell(row, mapping.answer), text_in(row, mapping.prompt[-1])) for row in answered]
+    examples = [(cell(row, mapping.answer), text_in(row, question)) for row in answered]
     return mapping.model_copy(update={"answer_list": list_meaning(mapping.answer, examples)})
 
 
@@ -151,6 +157,16 @@ def _prompt(columns: list[str], empty: list[str], rows: list[Row]) -> list[str] 
     before = ["instruction"] * (main != "instruction") + [name for name in columns if name in names.CONTEXT]
     before = [name for name in before if name in columns and name != main and adds_to([main], name, rows)]
     return [*before, main, *["input"] * (main == "instruction" and "input" in columns)]
+
+
+def _transcript(columns: list[str]) -> str | None:
+    """Where nothing else is named like an answer, a column such as `text` is the answer and not the prompt."""
+    return None if _like(names.ANSWER, columns) else names.first(names.TRANSCRIPT, columns)
+
+
+def _prompt_beside_media(columns: list[str], rows: list[Row]) -> list[str] | None:
+    """A picture or a recording may be the whole question."""
+    return _prompt(columns, [], rows) if names.first(names.MESSAGES, columns) or _like(names.PROMPT, columns) else []
 
 
 def _answer(columns: list[str], empty: list[str], chosen: dict[str, Any], rows: list[Row]) -> str | None:

@@ -6,7 +6,10 @@ from collections.abc import Container, Iterable
 from environments.episodes import Split
 
 # The options that name columns.
-ROLES = ("prompt", "answer", "aliases", "system", "solution", "choices", "distractors", "tests", "tools", "split")
+ROLES = (
+    *("prompt", "media", "answer", "aliases", "system", "solution"),
+    *("choices", "distractors", "tests", "tools", "split"),
+)
 MESSAGES = ("messages", "conversations", "conversation", "chat")
 PROMPT = (
     *("prompt", "question", "problem", "instruction", "query", "input", "task", "prompts", "questions", "inputs"),
@@ -47,6 +50,13 @@ TESTS = ("test_list", "test", "tests", "test_code", "unit_tests", "test_cases")
 TEST_SETUP = ("test_imports", "test_setup_code")
 CODE = ("canonical_solution", "code")
 TOOLS = ("tools", "functions", "function", "apis", "available_tools", "tool_definitions", "tool_schemas")
+MEDIA = re.compile(
+    r"(?:decoded_|question_)?(?:image|img|picture|photo|screenshot|diagram|audio|video)s?"
+    r"(?:_?\d+|_(?:id|path|url|file|name|filename|bytes|base64|data)s?)?"
+)
+FILE_WORDS = {"file", "filename", "path", "name", "id", "clip", "recording", "scan", "page"}
+# Beside a picture or a recording, these say what is in it.
+TRANSCRIPT = ("transcription", "transcript", "text", "sentence", "caption", "latex", "formula", "bbox", "box")
 SPLIT = ("split", "set", "subset", "partition")
 
 # Words in the names of columns that a question may need, that give its answer away, and that only describe it.

@@ -7,14 +7,22 @@ from typing import Any
 
 from environments.task_sets import names
 from environments.task_sets.choices import readable_choices
-from environments.task_sets.conversations import before_calls
+from environments.task_sets.conversations import before_calls, media_parts_in
 from environments.task_sets.options import Options
-from environments.task_sets.table import BadRow, Row, Unreadable, cell, is_filled, most, quoted, structure_in, text_in
-
-_MEDIA_NAME = re.compile(
-    r"(?:decoded_|question_)?(?:image|img|picture|photo|screenshot|diagram|audio|video)s?"
-    r"(?:_?\d+|_(?:id|path|url|file|name|filename|bytes|base64|data)s?)?"
+from environments.task_sets.table import (
+    BadRow,
+    Embedded,
+    Row,
+    Unreadable,
+    cell,
+    is_filled,
+    leaves,
+    most,
+    quoted,
+    structure_in,
+    text_in,
 )
+
 _MEDIA_FILE = re.compile(r"\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg|wav|mp[34]|flac|ogg|webm)(?:\?\S*)?$", re.IGNORECASE)
 _EMBEDDED = re.compile(
     r"!\[[^][\n]{0,200}]\([^)\s]|<image[ _]?\d*>|<img\s[^<>]{0,200}src=|\\includegraphics|data:(?:image|audio)/\w+;"
@@ -33,7 +41,7 @@ _MEDIA = "an image, sound or video"
 
 
 class MediaCheck:
-    """Refuses a row that has media or tools, which a text task cannot carry."""
+    """Refuses a row that has media or tools which the model would not be given."""
 
     def __init__(self, mapping: Options, columns: list[str], rows: list[Row]) -> None:
         self._unused, self._has_tools = _unused(mapping, columns), bool(mapping.tools)
@@ -43,16 +51,25 @@ class MediaCheck:
         for name in self._unused:
             if name in names.TOOLS and any(isinstance(structure_in(each), list | dict) for each in _filled(rows, name)):
                 self._whole[name] = "tools"
-            elif _MEDIA_NAME.fullmatch(name) or most(map(_is_media, _filled(rows, name))):
+            elif names.MEDIA.fullmatch(name) or most(map(_is_media, _filled(rows, name))):
                 self._whole[name] = _MEDIA
 
-    def check(self, row: Row) -> None:
+        # Beside the columns that are shown, others hold a file's origin, a mask or a worked solution.
+        self.left_out = [name for name in self._unused if self._whole.get(name) == _MEDIA] if mapping.media else []
+        self._is_chosen = bool(mapping.media)
+
+    def check(self, row: Row, has_media: bool) -> None:
         found = {name: what for name, what in self._whole.items() if is_filled(cell(row, name))}
-        found |= {name: _MEDIA for name in self._unused if _is_media(structure_in(cell(row, name)))}
-        shown = {name: before_calls(cell(row, name)) if self._has_tools else cell(row, name) for name in self._question}
+        if has_media or self._is_chosen:
+            found = {name: what for name, what in found.items() if what != _MEDIA}
+        else:
+            found |= {name: _MEDIA for name in self._unused if _is_media(structure_in(cell(row, name)))}
+        asked = [] if has_media else [name for name in self._question if name not in self.left_out]
+        shown = {name: before_calls(cell(row, name)) if self._has_tools else cell(row, name) for name in asked}
         found |= {name: _MEDIA for name, value in shown.items() if _embeds_media(value)}
         for name, what in found.items():
-            raise BadRow(f"has {what} in the column {name}, and the model is given only text", "text_only")
+            advice = ". An image or a sound needs a column of its own, and its file beside the table" * (what == _MEDIA)
+            raise BadRow(f"has {what} in the column {name} that the model would not get{advice}", "text_only")
 
 
 def check_omissions(mapping: Options, options: Options, columns: list[str], rows: list[Row], notes: list[str]) -> None:
@@ -68,7 +85,7 @@ def check_omissions(mapping: Options, options: Options, columns: list[str], rows
     example = next(filter(None, (text_in(row, doubtful[0]) for row in rows)), "")
     others = f" So do {', '.join(doubtful[1:])}." * (len(doubtful) > 1)
     finding = f"The column {doubtful[0]} looks like part of the question, as in {quoted(example)}.{others}"
-    prompt = " + ".join(mapping.prompt or [])
+    prompt = " + ".join(mapping.prompt or mapping.media or [])
     if options.prompt is None:
         raise Unreadable(f"{finding} Choose all the columns of the prompt, or choose {prompt} alone.", "prompt")
     notes.append(f"{finding} The model sees only {prompt}.")
@@ -146,7 +163,7 @@ def _unused(mapping: Options, columns: list[str]) -> list[str]:
 
 
 def _is_about_something_else(column: str) -> bool:
-    is_unseen = column in names.TOOLS or _MEDIA_NAME.fullmatch(column)
+    is_unseen = column in names.TOOLS or names.MEDIA.fullmatch(column)
     return bool(is_unseen or names.is_metadata(column) or names.words(column) & names.ANSWER_PARTS)
 
 
@@ -187,17 +204,19 @@ def _has_words(value: Any) -> bool:
 
 def _embeds_media(value: Any) -> bool:
     """Whether a cell shows an image or a sound. A sentence that mentions a file does not."""
-    return any(isinstance(each, bytes) or (isinstance(each, str) and _shows_media(each)) for each in _leaves(value))
+    if media_parts_in(value):
+        return True
+    return any(isinstance(each, Embedded) or (isinstance(each, str) and shows_media(each)) for each in leaves(value))
 
 
-def _shows_media(text: str) -> bool:
+def shows_media(text: str) -> bool:
     is_file = len(text.split(maxsplit=1)) == 1 and "/" in text and _names_media(text.strip())
     return is_file or bool(_EMBEDDED.search(text) and _EMBEDDED.search(_CODE.sub("", text)))
 
 
 def _is_media(value: Any) -> bool:
     return any(
-        isinstance(each, bytes) or (isinstance(each, str) and _names_media(each.strip())) for each in _leaves(value)
+        isinstance(each, Embedded) or (isinstance(each, str) and _names_media(each.strip())) for each in leaves(value)
     )
 
 
@@ -210,13 +229,4 @@ def _filled(rows: list[Row], column: str) -> list[Any]:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    return (str(each) for each in _leaves(value) if isinstance(each, str | int | float))
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    waiting = [value]
-    while waiting:
-        if isinstance(value := waiting.pop(), list | dict):
-            waiting += reversed(value.values() if isinstance(value, dict) else value)
-        else:
-            yield value
+    return (str(each) for each in leaves(value) if isinstance(each, str | int | float))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
 from environments.splits import HELD_OUT_PERCENT
 from environments.task_sets.stored import StoredTask
@@ -28,6 +28,8 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     prompt: Columns | None = Field(None, description="Joined by blank lines. One column may hold chat messages.")
+    media: Columns | None = Field(None, description="Images or audio: file names, embedded files or data URIs.")
+    instruction: Annotated[str, Field(max_length=10_000)] | None = Field(None, description="Ends every task's prompt.")
     answer: Column | None = None
     answer_after: Column | None = Field(None, description="The answer is what follows this mark, such as ####.")
     answer_list: AnswerList | None = Field(None, description="Whether any item of a list passes, or only all of it.")
@@ -70,6 +72,7 @@ class Report(BaseModel):
     rows: int = 0
     tasks: int = 0
     splits: dict[str, int] = {}
+    media: dict[str, int] = Field({}, description="How many different files there are of `image` and of `audio`.")
     evaluation_only: bool = False
     sha256: str | None = Field(None, description="Of the tasks as they are stored, whatever file they came from.")
     columns: list[str] = []
@@ -82,6 +85,12 @@ class Report(BaseModel):
     overlap: Listing = Field(Listing(), description="Rows that were left out because they are also held out.")
     grader: dict[str, Any] | None = Field(None, description="One that fits the answers.")
     sample: list[dict[str, Any]] = Field([], description="The first tasks.")
+    _previews: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def previews(self) -> dict[str, str]:
+        """For the page: data URIs of the sample's files by their hashes, since a preview stores none."""
+        return self._previews
 
     @property
     def listings(self) -> dict[str, Listing]:

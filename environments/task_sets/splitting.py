@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from environments.task_sets import names
 from environments.task_sets.options import Report
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import Row, Unreadable, quoted, text_in
+from runs.protocol.media import mark_of, media_in
 from runs.protocol.text import loosely
 
 # One each to hold out, qualify on, validate on and train on.
@@ -86,11 +88,51 @@ class Candidate:
     # Both are hashes of the prompt. `family` ignores case, spacing and typography, and a family shares one split.
     identity: str
     family: str
+    # Its images and sounds, by content.
+    media: frozenset[str]
 
     @classmethod
     def of(cls, task: StoredTask, place: str) -> "Candidate":
         text = task.task().text
-        return cls(task, place, _hash(text), _hash(loosely(text)))
+        return cls(task, place, _hash(text), _hash(loosely(text)), frozenset(map(mark_of, media_in(task.messages))))
+
+
+def split_keys(candidates: list[Candidate], report: Report) -> list[str]:
+    """What decides each task's split. Questions about one picture or recording stay together.
+
+    A file that many of the tasks share, such as a map or an example, is part of the template.
+    """
+    uses = Counter(mark for each in candidates for mark in each.media)
+    own = [sorted(mark for mark in each.media if uses[mark] <= len(candidates) / LEAST_TO_TRAIN) for each in candidates]
+    given = {each.task.split for each in candidates}
+    if len(given) > 1:
+        held = {mark for each, marks in zip(candidates, own, strict=True) if _is_held_out(each) for mark in marks}
+        seen = sum(not _is_held_out(each) and not held.isdisjoint(each.media) for each in candidates)
+        if seen:
+            report.notes.append(f"In the given split, {seen:,} other tasks ask about a held-out task's image or sound.")
+        return [each.family for each in candidates]
+    # Tasks that are linked through their files take the least of those files.
+    leader: dict[str, str] = {}
+
+    def least(mark: str) -> str:
+        while leader.setdefault(mark, mark) != mark:
+            leader[mark] = leader[leader[mark]]
+            mark = leader[mark]
+        return mark
+
+    for marks in filter(None, own):
+        roots = set(map(least, marks))
+        leader |= dict.fromkeys(roots, min(roots))
+    keys = [_hash(least(marks[0])) if marks else each.family for each, marks in zip(candidates, own, strict=True)]
+    # Pairs drawn from one pool of pictures link them all.
+    if max(Counter(keys).values(), default=0) > max(len(keys) / LEAST_TO_TRAIN, 1) and any(own):
+        report.notes.append("The tasks share images or sounds so widely that some are on both sides of the split.")
+        return [each.family for each in candidates]
+    return keys
+
+
+def _is_held_out(candidate: Candidate) -> bool:
+    return candidate.task.split is Split.HELD_OUT
 
 
 def distinct(candidates: list[Candidate], report: Report) -> list[Candidate]:

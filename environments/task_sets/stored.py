@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from environments.episodes import Message, Split, Task, Tool
+from runs.protocol.media import Part, described, media_in
 from runs.protocol.text import canonical_json
 
 TASKS_INPUT = "tasks"
@@ -42,6 +43,15 @@ class StoredTask:
     def named_columns(self) -> list[tuple[str, Any]]:
         """For templates, where a column named "items" would hide the method."""
         return list(self.columns.items())
+
+    @property
+    def media(self) -> list[Part]:
+        return media_in(self.messages)
+
+    def described_messages(self) -> list[tuple[str, str]]:
+        """For templates: each role with its text, unless the prompt and the media say it all."""
+        several = self.messages if self.messages and len(self.messages) > 1 else []
+        return [(message["role"], described(message["content"])) for message in several]
 
     def line(self) -> bytes:
         return canonical_json(self.as_json()) + b"\n"

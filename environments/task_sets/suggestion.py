@@ -2,29 +2,37 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from itertools import takewhile
 from string import ascii_uppercase
 
 from environments.graders.choice import choice_in
 from environments.graders.numeric import expected_quantities
 from environments.graders.spec import (
+    CharacterErrorPart,
     ChoicePart,
+    EditDistancePart,
     ExactPart,
     GraderSpec,
     JsonPart,
     MathPart,
     NumericPart,
     Part,
+    PointPart,
     TestsPart,
     ToolCallPart,
+    WordErrorPart,
 )
 from environments.graders.structured import expected_calls, structure_of
+from environments.task_sets.names import TRANSCRIPT, words
 from environments.task_sets.options import Options
 from environments.task_sets.programs import are_tests
 from environments.task_sets.stored import StoredTask
 from environments.task_sets.table import most
 
 LONGEST_FORMULA = 300
+SENTENCE_WORDS = 5
+_BOX = re.compile(r"[\[(]?\d+(?:\.\d+)?(?:[ ,;]+\d+(?:\.\d+)?){3}[\])]?")
 _LETTER = re.compile(r"\(?([A-Z])\)?")
 _KEY = re.compile(r"(?:option |choice )?\(?([a-z])(?:\)?\.?|[).:] .+)", re.IGNORECASE)
 _LISTED = re.compile(r"(?:^|\s)\(?([A-Z])[).:] ")
@@ -36,9 +44,29 @@ _ASKS_FOR_A_NUMBER = re.compile(r"[\d$]|\b(?:how many|how much|find|compute|calc
 _ASKS_FOR_A_CODE = re.compile(r"\b(?:code|zip|pin|id|phone|binary|bits?|string|reversed?|zeros)\b", re.IGNORECASE)
 
 
-def suggest_grader(tasks: list[StoredTask], mapping: Options, separator: str | None) -> GraderSpec | None:
+def suggest_grader(
+    tasks: list[StoredTask], mapping: Options, separator: str | None, media: Collection[str] = ()
+) -> GraderSpec | None:
     answered = [task for task in tasks if task.answer]
-    return GraderSpec(kind="composed", parts=[_part(answered, mapping, separator)]) if answered else None
+    if not answered:
+        return None
+    part = _part(answered, mapping, separator)
+    return GraderSpec(kind="composed", parts=[_beside_media(part, answered, mapping, media) if media else part])
+
+
+def _beside_media(part: Part, tasks: list[StoredTask], mapping: Options, media: Collection[str]) -> Part:
+    """A transcript is seldom right to the letter, and a box is there to be pointed at."""
+    column = mapping.answer or ""
+    if "image" in media and words(column) & {"bbox", "box"} and all(_BOX.fullmatch(task.answer) for task in tasks):
+        boxes = [[float(each) for each in re.findall(r"[\d.]+", task.answer)] for task in tasks]
+        return PointPart(box="corners" if all(box[0] <= box[2] and box[1] <= box[3] for box in boxes) else "size")
+    is_text = isinstance(part, ExactPart | MathPart) and not part.separator
+    if not (is_text and (column in TRANSCRIPT or most(task.answer.count(" ") >= SENTENCE_WORDS for task in tasks))):
+        return part
+    if "audio" not in media:
+        return EditDistancePart(ignore_spaces=isinstance(part, MathPart))
+    has_words = most(task.answer.isascii() or " " in task.answer for task in tasks)
+    return WordErrorPart() if has_words else CharacterErrorPart(ignore_punctuation=True, ignore_spaces=True)
 
 
 def _part(tasks: list[StoredTask], mapping: Options, separator: str | None) -> Part:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
@@ -16,8 +16,9 @@ from environments.episodes import Split
 from runs.protocol.text import MAX_DEPTH, storable_text
 
 MEBIBYTE = 2**20
-# All the files of one import, together.
+# All the tables of one import, together; and all its files, with archives and Parquet that hold images or audio.
 MAX_FILES_MIB = 256
+MAX_BULK_MIB = 4096
 MAX_FILES = 100
 # What a compressed file may unpack to, and what the tasks may come to.
 MAX_UNPACKED_MIB = 512
@@ -52,6 +53,14 @@ class BadRow(Exception):
         self.option = option
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Embedded:
+    """Bytes in a cell. They wait on disk."""
+
+    size: int
+    read: Callable[[], bytes]
+
+
 # A reader gives a BadRow in place of the cells that it could not read.
 Cells = dict[str, Any] | BadRow
 
@@ -66,6 +75,8 @@ class Table:
     split: Split | None = None
     # Empty for a workbook, and None where the file is no spreadsheet.
     delimiter: str | None = None
+    # The bytes that its cells have held so far.
+    embedded: Callable[[], int] = int
     # Every sheet that could have been chosen.
     sheets: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -106,6 +117,15 @@ def single(value: Any) -> Any:
 
 def is_filled(value: Any) -> bool:
     return value not in (None, "", [], {}, "[]")
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    waiting = [value]
+    while waiting:
+        if isinstance(value := waiting.pop(), list | dict):
+            waiting += reversed(value.values() if isinstance(value, dict) else value)
+        else:
+            yield value
 
 
 def most(tests: Iterable[object]) -> bool:
@@ -154,7 +174,7 @@ def plain(value: Any, depth: int = 0) -> Any:
             return {storable_text(str(key)): plain(item, depth + 1) for key, item in value.items()}
         case list() | tuple():
             return [plain(item, depth + 1) for item in value]
-        case bytes():
+        case bytes() | Embedded():
             return None
         case datetime() if value.time() == time():
             return value.date().isoformat()

@@ -1,5 +1,7 @@
 """Deletes a run, recipe, task set, grader or upload for good."""
 
+from functools import partial
+
 from django.db import transaction
 from django.http import Http404
 
@@ -8,8 +10,9 @@ from recipes.definition import Recipe
 from recipes.models import ManagedRun
 from recipes.queries.dependents import Deletable, dependents_of, name_in_words, runs_of_recipe, warm_start_files
 from recipes.queries.recipes import versions_of
-from runs.actions.deletion import discard_file, discard_run
+from runs.actions.deletion import discard_file, discard_run, remove_unused_media
 from runs.actions.launch import lock_team
+from runs.actions.media import release_media
 from runs.models import Run, Upload
 from teams.access import require_role
 from teams.actions.audit import record
@@ -81,5 +84,7 @@ def _delete_recipe(member: Membership, recipe: Recipe) -> None:
 
 def _delete_file(member: Membership, file: TaskSet | GraderFile | Upload) -> None:
     record(member, _ACTIONS[type(file)], name_in_words(file), sha256=file.sha256)
+    release_media(file.pk)
     file.delete()
     discard_file(file.key)
+    transaction.on_commit(partial(remove_unused_media, member.team_id))

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 from uuid import UUID
 
@@ -55,6 +56,13 @@ def discard_file(key: str) -> None:
     transaction.on_commit(lambda: _remove(pending, REQUEST_SECONDS))
 
 
+def remove_unused_media(team_id: Any) -> None:
+    """The reconciler removes the files for which there is no time."""
+    deadline = time.monotonic() + REQUEST_SECONDS
+    for pending in takewhile(lambda _: time.monotonic() < deadline, discard_unused_media(team_id)):
+        _remove(pending, REQUEST_SECONDS)
+
+
 def finish_deletions() -> None:
     """Covers what is too large for a request, and whatever a crash or an absent storage interrupted."""
     for pending in PendingDeletion.objects.order_by("id"):
@@ -89,9 +97,7 @@ def _steps(run_id: UUID) -> Iterator[bool]:
     for key in _keys_under(f"runs/{run_id}"):
         default_storage.delete(key)
         yield True
-    for pending in discard_unused_media(Run.with_deleted.values_list("team", flat=True).get(pk=run_id)):
-        _remove(pending, math.inf)
-        yield True
+    remove_unused_media(Run.with_deleted.values_list("team", flat=True).get(pk=run_id))
 
 
 def _empty(run: Run) -> None:

@@ -10,9 +10,10 @@ from django.core.files.storage import default_storage
 from django.db import transaction
 from django.db.models import Exists, OuterRef
 
-from heldout.media import media_type
+from heldout.media import MAX_PIXELS, file_name, media_type
 from runs.actions.locks import advisory_lock
 from runs.actions.storage import store
+from runs.evidence.excerpts import can_be_shown
 from runs.models import Media, MediaUse, PendingDeletion
 from teams.models import Team
 from teams.refusals import Refused
@@ -42,7 +43,9 @@ def store_media(team_id: Any, hashes: Iterable[str], read: Callable[[str], bytes
         for sha256 in sorted(hashes):
             if not (kind := media_type(data := read(sha256))):
                 raise Refused("The file is not PNG, JPEG, GIF, WebP, WAV, FLAC, Ogg, MP3 or M4A.")
-            stored = store(f"teams/{team_id}/media", sha256, io.BytesIO(data), len(data))
+            if kind.startswith("image") and not can_be_shown(data):
+                raise Refused(f"The image is damaged, or has more than {MAX_PIXELS // 10**6} million pixels.")
+            stored = store(f"teams/{team_id}/media", file_name(sha256, kind), io.BytesIO(data), len(data))
             rows.append(Media(team_id=team_id, media_type=kind, **stored.model_dump()))
             if stored.sha256 != sha256:
                 raise Refused(f"The file {sha256[:12]} does not match its hash.")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,13 +17,17 @@ from runs.evidence.comparison import Comparison
 from runs.evidence.pairing import Kind, changed_pairs, changes_of
 from runs.evidence.record import Record
 from runs.evidence.sides import split_key
+from runs.protocol.conversation import without_marks
 from runs.protocol.vocabulary import Phase
 
 _MOST_POINTS = 400
 
 EXAMPLES = 10
+MEDIA_OF_AN_EXAMPLE = 2
 _TITLES = re.compile("(<title>|<h1>)[^<]*(?= · Heldout report</title>|</h1>)".encode())
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:; base-uri 'none'; form-action 'none'"
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,10 @@ def _curve_plot(curve: list[tuple[int, float]]) -> CurvePlot | None:
     return CurvePlot(points, first, last, lowest, highest)
 
 
-def render_report(record: Record, assessment: Assessment, rows: Rows, signer: str) -> bytes:
+def render_report(
+    record: Record, assessment: Assessment, rows: Rows, signer: str, excerpts: Callable[[int], list[str]]
+) -> bytes:
+    """`excerpts` gives data URIs of the images and audio in an attempt's task, by its `seq`."""
     page = _templates().get_template("report.html")
     return page.render(
         record=record,
@@ -79,6 +87,8 @@ def render_report(record: Record, assessment: Assessment, rows: Rows, signer: st
         signer=signer,
         wording=wording,
         policy=POLICY,
+        excerpts=excerpts,
+        without_marks=without_marks,
     ).encode()
 
 

@@ -1,14 +1,17 @@
 """Reads a trace as a conversation. A job may put any JSON in one, so whatever has no known shape is kept as JSON."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby, takewhile
 from typing import Any
 
 from runs.protocol.media import Part, is_media, mark_of, media_in
 
 # The fields of a trace that make up its conversation, in order.
 SPOKEN = ("input", "messages", "output", "verifier")
+_MARK = re.compile(r"(\[(?:image|audio) [0-9a-f]{6,32}\])")
 _REASONING = ("reasoning_content", "reasoning")
 
 
@@ -39,6 +42,12 @@ class TraceMessage:
     def is_reply(self) -> bool:
         return self.role in ("assistant", "output")
 
+    def pieces(self) -> list[str | list[Part]]:
+        """Its text and its media in their order, with neighbouring media together."""
+        by_mark = {mark_of(part): part for part in self.media}
+        runs = (list(run) for _, run in groupby(filter(str.strip, _MARK.split(self.text)), by_mark.__contains__))
+        return [[by_mark[mark] for mark in run] if run[0] in by_mark else "".join(run).strip("\n") for run in runs]
+
 
 def conversation_in(trace: dict[str, Any]) -> list[TraceMessage]:
     """An input or output that only repeats one of the messages is left out."""
@@ -50,6 +59,22 @@ def conversation_in(trace: dict[str, Any]) -> list[TraceMessage]:
         for message in part
         if name not in ("input", "output") or message.text not in texts
     ]
+
+
+def opening_media(trace: dict[str, Any]) -> list[Part]:
+    """What the model was shown before its first reply."""
+    opening = takewhile(lambda message: not message.is_reply, conversation_in(trace))
+    return list({part["sha256"]: part for message in opening for part in message.media}.values())
+
+
+def without_marks(text: str) -> str:
+    """For a text that is shown beside its images and audio."""
+    return _MARK.sub("", text).strip()
+
+
+def with_short_marks(text: str) -> str:
+    """For a list, where they only tell tasks apart."""
+    return _MARK.sub(lambda mark: f"{mark[1][:13]}]", text)
 
 
 def tools_in(trace: dict[str, Any]) -> list[dict[str, Any]]:

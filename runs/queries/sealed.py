@@ -10,12 +10,14 @@ from runs.evidence.assessment import Assessment, Harm
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import BadAttestation, read_attestation
 from runs.evidence.bundle.layout import Digest, digest_blocks, table_blocks
+from runs.evidence.excerpts import excerpt_uri
 from runs.evidence.record import Record, ResultLine
-from runs.evidence.report import render_report, shown_tasks
+from runs.evidence.report import MEDIA_OF_AN_EXAMPLE, render_report, shown_tasks
 from runs.models import Run
 from runs.protocol.spec import name_from_command
 from runs.protocol.vocabulary import Phase, RunKind
 from runs.queries.logs import read_log
+from runs.queries.media import media_key, read_media, task_media
 from runs.queries.results import metric_values, result_values, trace_values
 from runs.queries.texts import with_exchanges
 from teams.keys import derived_key
@@ -76,7 +78,7 @@ class Sealed:
         """Raises FileNotFoundError, perhaps part of the way through, if the file or a piece of it is gone."""
         if path in layout.DOCUMENTS:
             yield document_of(self.run, path)
-        elif path.startswith(layout.OUTPUTS):
+        elif path.startswith((layout.OUTPUTS, layout.MEDIA)):
             with default_storage.open(self._key(path)) as stored:
                 yield from iter(lambda: stored.read(BLOCK_BYTES), b"")
         else:
@@ -119,6 +121,8 @@ class Sealed:
         return any(self.run.attempts.filter(phase=phase).count() < sealed[phase] for phase in phases)
 
     def _key(self, file: str) -> str:
+        if sha256 := layout.media_hash(file):
+            return media_key(self.run.team_id, sha256)
         if (key := self._output_keys.get(self._output_paths.get(file, ""))) is None:
             raise FileNotFoundError(file)
         return key
@@ -138,7 +142,11 @@ def report_of(run: Run, record: Record, assessment: Assessment, signer: str) -> 
     def rows(phase: Phase) -> Iterator[ResultLine]:
         return map(ResultLine.model_validate, with_exchanges(run, result_values(shown.filter(phase=phase))))
 
-    return render_report(record, assessment, rows, signer)
+    def excerpts(seq: int) -> list[str]:
+        parts = task_media(run, [seq]).get(seq, [])[:MEDIA_OF_AN_EXAMPLE]
+        return list(filter(None, (excerpt_uri(read_media(run.team_id, part["sha256"])) for part in parts)))
+
+    return render_report(record, assessment, rows, signer, excerpts)
 
 
 def public_name(run: Run) -> str:

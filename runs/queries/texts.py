@@ -10,7 +10,7 @@ from django.db.models.fields.json import KT
 
 from runs.evidence.task_text import TaskText, prompts_in, shared_start
 from runs.models import Attempt, Run
-from runs.protocol.conversation import TraceMessage, as_text, conversation_in
+from runs.protocol.conversation import TraceMessage, as_text, conversation_in, with_short_marks
 from runs.protocol.events import Grading
 from runs.queries.results import BATCH, TRACE_BATCH, batches, trace_value
 
@@ -102,9 +102,9 @@ def with_texts(run: Run, attempts: list[Attempt]) -> list[Attempt]:
 
 def _tasks_of(run: Run, attempts: list[Attempt]) -> dict[int, Exchange]:
     graded = {each.seq: Exchange((each.grading or {}).get("task"), None) for each in attempts}
-    return graded | exchanges_of(
-        run, (each.seq for each in attempts if each.has_trace and not graded[each.seq].task), None
-    )
+    lacking = (each.seq for each in attempts if each.has_trace and not graded[each.seq].task)
+    found = graded | exchanges_of(run, lacking, None)
+    return {seq: each._replace(task=each.task and with_short_marks(each.task)) for seq, each in found.items()}
 
 
 def _shared_openings(tasks: list[str]) -> dict[str, int]:

@@ -3,6 +3,8 @@
 import base64
 import io
 import random
+import tarfile
+import zipfile
 
 import numpy as np
 import soundfile
@@ -44,3 +46,19 @@ def asking(*parts):
 
 def image_url(data):
     return {"type": "image_url", "image_url": {"url": data_uri(data)}}
+
+
+def zipped(files):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def tarred(files, mode="w:gz"):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode=mode) as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return file.getvalue()

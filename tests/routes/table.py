@@ -282,6 +282,7 @@ NOT_THEIR_UPLOAD = {OUTSIDER: 400}
 NO_SUCH_DATASET = dict.fromkeys((MEMBER, OWNER, OUTSIDER), 400)
 OWN_TASKS = [
     *map(get, ("task-sets", "task-set", "download-task-set", "grader-files", "download-grader")),
+    *map(get, ("media", "api:media")),
     *map(get, ("api:task-sets", "api:task-set", "api:set-tasks", "api:download-task-set")),
     *map(get, ("api:grader-files", "api:grader-file", "api:download-grader")),
     get("new-task-set", MEMBER),

@@ -33,6 +33,7 @@ from teams.actions.secrets import set_secret
 from teams.models import Role, User
 from tests.evidence.builders import managed_run, zipped
 from tests.harbor.builders import trial
+from tests.media.files import asking, image_url, png
 from tests.routes.calls import ANYONE, OUTSIDER, OWNER
 from tests.support import runs
 from tests.support.commands import ROOT
@@ -95,6 +96,7 @@ def _runs(owner):
         "seq": ended.attempts.filter(has_trace=True).earliest("seq").seq,
         "series_id": ended.metric_series.first().id,
         "path": "result.txt",
+        "sha256": ended.media_uses.get().sha256,
         "worker_id": str(worker.id),
         "recipe_id": runs.QUICKSTART,
         "entry_id": "officeqa",
@@ -113,7 +115,7 @@ def _recipes(owner):
 
 
 def _fill(run):
-    trace = dict.fromkeys(("input", "output", "message", "verifier"), TEXT)
+    trace = dict.fromkeys(("input", "output", "message", "verifier"), TEXT) | {"messages": asking(image_url(png()))}
     outcomes = {"baseline": "failed", "evaluation": "passed"}
     events = [
         runs.completion(phase, f"{TEXT}{task}", outcome, **trace)

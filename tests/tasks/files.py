@@ -6,7 +6,7 @@ import pyarrow.parquet
 
 from environments.task_sets.importing import import_tasks
 from environments.task_sets.options import Options
-from environments.task_sets.readers.formats import Source
+from environments.task_sets.readers.archives import Source
 from tests.support.untidy import delimited
 
 

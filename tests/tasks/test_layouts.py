@@ -16,7 +16,7 @@ from environments.graders.composed import open_grader
 from environments.graders.spec import GraderSpec
 from runs.protocol.vocabulary import Outcome
 from tests.support.untidy import delimited, workbook
-from tests.tasks.files import as_csv, json_lines, pairs_in, parquet, read, sums, tasks_in
+from tests.tasks.files import as_csv, json_lines, pairs_in, read, sums, tasks_in
 from tests.tasks.test_reading import quick
 
 CASES = {path.stem: {path.name: path.read_bytes()} for path in (Path(__file__).parent / "cases").iterdir()}
@@ -152,12 +152,6 @@ ASKED = {
     "a topic": ("question,topic\nA?,maths\n", "named like an answer", {"answer": ""}, 1),
     "last header": ("question,topic,\nA?,maths,1\nB?,art,2\n", "column_3", {"answer": "column_3"}, 2),
     "one image": (rows({"file": "a.JPG"}, question="A@?", answer=1), "Line 1 has an image", {"text_only": True}, 8),
-    "image bytes": (
-        parquet([{"question": "A?", "answer": "1", "scan": {"bytes": b"\x89PNG", "path": None}}]),
-        "in the column scan",
-        {"text_only": True},
-        1,
-    ),
     "a passage": (
         rows(setup=STORY, question="Left @?", answer=1),
         "column setup",

@@ -31,7 +31,7 @@ from workers.clusters.software import SOFTWARE_LABEL
 from workers.host import cache_folder, open_hosts, shares_models
 from workers.node.console import Upload
 from workers.outages import OUTAGES
-from workers.staging import read_stored, stored_files
+from workers.staging import may_read, read_stored
 
 OPERATIONS = ("briefing", "orders", "provenance", "log", "events", "outputs", "store_output", "remove_output", "finish")
 
@@ -69,7 +69,7 @@ class Reports:
         read_stored(self.own_key(key), consume)
 
     def own_key(self, key: str) -> str:
-        if not any(file.key == key for file in stored_files(self._run().specification)):
+        if not may_read(self._run().specification, key):
             raise Refused("The run has no such file.", "key")
         return key
 

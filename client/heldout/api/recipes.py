@@ -27,6 +27,7 @@ from heldout.api.types import (
 )
 from heldout.errors import HeldoutError
 from heldout.files import grader_content
+from heldout.media import inlined
 from heldout.reporting import to_json
 
 if TYPE_CHECKING:
@@ -43,13 +44,13 @@ class Recipes(Requests):
     def add_task_set(
         self, *sources: FilePath | Iterable[Json], name: str | None = None, **options: Unpack[TaskOptions]
     ) -> TaskSet:
-        """From files, or from rows such as `frame.to_dict("records")`. The same tasks give the same set again."""
+        """From files, folders or rows such as `frame.to_dict("records")`. The same tasks give the same set again."""
         files = [{"upload": self._upload_tasks(source)["id"]} for source in sources]
         return self.post("task-sets/", {"files": files, "name": name, "options": options})
 
     def _upload_tasks(self, source: FilePath | Iterable[Json]) -> Json:
         if isinstance(source, (str, os.PathLike)):
-            return self.upload(source)
+            return self.upload_task_file(source)
         lines = "".join(to_json(_without_gaps(row)) + "\n" for row in source)
         return self.send("POST", "uploads/", lines.encode(), "application/octet-stream", name="tasks.jsonl")
 
@@ -69,6 +70,10 @@ class Recipes(Requests):
 
     def tasks(self, task_set_id: str, *, split: Split | None = None, q: str | None = None) -> list[StoredTask]:
         return list(self.rows(f"task-sets/{task_set_id}/tasks/", split=split, q=q, limit=LARGEST_PAGE))
+
+    def save_media(self, sha256: str, to: FilePath) -> SavedFile:
+        """The image or sound that a part of a task or a transcript names."""
+        return self.download(f"media/{quote(sha256)}/", to, sha256=sha256)
 
     def upload_grader(self, path: FilePath, *others: FilePath) -> Json:
         """A file of reward functions, with the files beside it that it imports, and with `others`."""
@@ -150,4 +155,6 @@ def _without_gaps(row: Json) -> Json:
     """pandas gives NaN for an empty cell, which must not become an answer."""
     if not isinstance(row, Mapping):
         raise HeldoutError('Each task is a dictionary of its columns. For a DataFrame, give frame.to_dict("records").')
-    return {name: None if isinstance(value, float) and value != value else value for name, value in row.items()}
+    return {
+        name: None if isinstance(value, float) and value != value else inlined(value) for name, value in row.items()
+    }

@@ -18,6 +18,7 @@ from heldout.api.types import (
     SavedFile,
 )
 from heldout.errors import HeldoutError
+from heldout.files import task_file
 from heldout.reporting import to_json
 from heldout.transport import FileBody, Transport, blocks, decoded, find_connection
 
@@ -81,6 +82,11 @@ class Requests:
 
     def upload(self, path: FilePath) -> Json:
         return self.send("POST", "uploads/", Path(path), "application/octet-stream", name=Path(path).name)
+
+    def upload_task_file(self, path: FilePath) -> Json:
+        """A folder goes as a zip of its tables, images and audio."""
+        with task_file(Path(path)) as file:
+            return self.upload(file)
 
 
 def _address(path: str, query: Mapping[str, Any]) -> str:

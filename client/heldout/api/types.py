@@ -97,6 +97,8 @@ class TaskOptions(TypedDict, total=False):
     """What is left out is worked out from the files."""
 
     prompt: str | list[str]
+    media: str | list[str]
+    instruction: str
     answer: str
     answer_after: str
     answer_list: Literal["any", "whole"]
@@ -370,6 +372,7 @@ class TaskSet(TypedDict):
     size: int
     tasks: int
     splits: dict[Split, int]
+    media: list[Literal["image", "audio"]]
     evaluation_only: bool
     report: dict[str, Any]
     created_by: str

@@ -14,6 +14,8 @@ _COLUMN = {"metavar": "COLUMN"}
 _FLAG = {"action": "store_const", "const": True}
 OPTIONS: dict[str, Json] = {
     "prompt": {**_COLUMN, "action": "append", "help": "text or chat messages; repeat it to join columns"},
+    "media": {**_COLUMN, "action": "append", "help": "images or audio: file names, embedded files or data URIs"},
+    "instruction": {"metavar": "TEXT", "help": "ends every task's prompt, such as 'Transcribe this.'"},
     "answer": {**_COLUMN, "help": "'' for none"},
     "answer_after": {"metavar": "MARK", "help": "the answer is what follows this, such as '####'"},
     "answer_list": {"choices": ("any", "whole"), "help": "whether any item of a list passes, or only all of it"},
@@ -42,6 +44,7 @@ OPTIONS: dict[str, Json] = {
     "encoding": {"metavar": "NAME", "help": "such as cp1252"},
     "decimal_mark": {"choices": ("point", "comma"), "help": "of the answers"},
 }
+FILES_HELP = "a table, or a folder or archive of the images and audio that it names"
 LISTINGS = {
     "bad_rows": "Rows that cannot be tasks",
     "overlap": "Overlap with held-out tasks, left out",
@@ -54,7 +57,7 @@ def register(commands: Commands) -> Commands:
     group = commands.add_parser("tasks", help="check, upload and list the team's own tasks")
     inner = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
     parser = add_command(inner, "upload", upload, "import files, or a Hugging Face dataset, as a task set")
-    parser.add_argument("files", metavar="FILE", nargs="*", type=Path)
+    parser.add_argument("files", metavar="FILE", nargs="*", type=Path, help=FILES_HELP)
     parser.add_argument("--name", help="what the set is called")
     parser.add_argument("--dataset", metavar="OWNER/NAME", help="in place of files")
     parser.add_argument("--config", metavar="NAME", help="the dataset's configuration, or one of its files")
@@ -84,6 +87,7 @@ def report_lines(report: Json) -> Iterator[str]:
     yield f"Tasks     {report['tasks']:,} from {report['rows']:,} rows: {splits}{only}"
     for role in (
         "prompt",
+        "media",
         "answer",
         "aliases",
         "system",
@@ -96,6 +100,8 @@ def report_lines(report: Json) -> Iterator[str]:
     ):
         if columns := report["mapping"].get(role):
             yield f"{role.capitalize():<9} {columns if isinstance(columns, str) else ' + '.join(columns)}"
+    if counts := report.get("media"):
+        yield f"Files     {', '.join(f'{count:,} {kind}' for kind, count in counts.items())}"
     if report["grader"]:
         yield f"Grader    {report['grader']['description']}"
     yield from (f"Note      {note}" for note in report["notes"])
@@ -153,7 +159,7 @@ def upload_grader(args: argparse.Namespace) -> int:
 def _files(client: Client, args: argparse.Namespace) -> Json:
     if args.dataset:
         return client.post("task-sets/dataset/", given(args, "dataset", "config", "test_split", "revision"))
-    return {"files": [{"upload": client.upload(path)["id"]} for path in args.files]}
+    return {"files": [{"upload": client.upload_task_file(path)["id"]} for path in args.files]}
 
 
 def _flag(option: str) -> str:

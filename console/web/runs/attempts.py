@@ -18,6 +18,7 @@ from console.web.query_string import Chip, filtered, numbered_page_links, toggle
 from console.web.runs.layout import progress_poll, render_tab
 from runs.models import Attempt, Run
 from runs.protocol.conversation import Call, TraceMessage, as_text, conversation_in, tools_in
+from runs.protocol.media import Part
 from runs.protocol.vocabulary import CHECKPOINT_PHASES, Phase
 from runs.queries.access import get_attempt, get_run
 from runs.queries.texts import excerpts_of, said_in, with_texts
@@ -69,8 +70,11 @@ class Turn:
     tool: str | None
 
     @property
-    def passage(self) -> Passage | None:
-        return Passage(self.said.text) if self.said.text or not self.said.calls else None
+    def pieces(self) -> list[tuple[Passage | None, list[Part]]]:
+        """Each is a passage, or images and audio."""
+        if self.said.media:
+            return [(Passage(each), []) if isinstance(each, str) else (None, each) for each in self.said.pieces()]
+        return [(Passage(self.said.text), [])] if self.said.text or not self.said.calls else []
 
     @property
     def reasoning(self) -> Passage | None:

@@ -15,6 +15,7 @@ from runs.protocol.vocabulary import Phase
 from runs.queries.access import get_attempt, get_run
 from runs.queries.findings import findings_of
 from runs.queries.groups import Visit, part_curves, side_by_side, task_history, task_text
+from runs.queries.media import task_media
 from runs.queries.search import matcher
 from teams.refusals import Refused
 
@@ -58,6 +59,7 @@ def group(request: MemberRequest, run_id: UUID, seq: int) -> HttpResponse:
         "run": run,
         "attempt": attempt,
         "task": task_text(run, attempt),
+        "task_media": task_media(run, [seq]).get(seq),
         "group": shown,
         "members": [(each, Passage(each.reply or "")) for each in shown.members],
         "is_waiting": not run.is_finished and not all(each.attempt.outcome for each in shown.members),
@@ -77,7 +79,10 @@ def task(request: MemberRequest, run_id: UUID) -> HttpResponse:
         Chart("Pass rate by step", _lines(history.visits, "pass_rate"), unit="percent"),
     ]
     drawn = [chart for chart in charts if sum(len(line.points) for line in chart.series) > 1]
-    return render_live(request, "runs/task.html", {"run": run, "history": history, "charts": drawn})
+    shown = next(iter(task_media(run, [visit.seq for visit in history.visits[:1]]).values()), None)
+    return render_live(
+        request, "runs/task.html", {"run": run, "history": history, "charts": drawn, "task_media": shown}
+    )
 
 
 def _lines(visits: list[Visit], figure: str) -> list[Series]:

@@ -12,10 +12,10 @@ from itertools import islice
 from environments.episodes import Split
 from environments.task_sets.names import split_named
 from environments.task_sets.options import Options, Report
+from environments.task_sets.readers.archives import Source
 from environments.task_sets.readers.json_tables import read_json
 from environments.task_sets.readers.spreadsheets import read_delimited
 from environments.task_sets.table import (
-    MAX_FILES,
     MAX_FILES_MIB,
     MAX_UNPACKED_MIB,
     MEBIBYTE,
@@ -27,12 +27,14 @@ from environments.task_sets.table import (
 )
 
 FORMATS = "CSV, TSV, JSON Lines, JSON, Parquet or .xlsx"
+# A preview takes fewer rows where they hold more than this.
+PREVIEW_ROW_BYTES = 16 * 1024
 _OTHERS = {
     rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
     rb"%PDF": "a PDF document",
     rb"ARROW1|\xff\xff\xff\xff": "an Arrow file",
     rb"SQLite format": "a database",
-    rb"\x89PNG|\xff\xd8\xff": "an image",
+    rb"\x89PNG|\xff\xd8\xff": "an image, which needs a table beside it",
     rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf": "compressed with something other than gzip",
     rb"version https://git-lfs": "a Git LFS pointer, and not the data that it points to",
     rb"(?i)\s*<(?:!doctype|html|\?xml|table)": "a web page or XML",
@@ -42,13 +44,6 @@ _COMMENT = re.compile(r"^[ \t]*(?://|#)[^\r\n]*", re.MULTILINE)
 _JSON = re.compile(r"\s*(?:\{\s*[\"'}]|\[\s*[\[{\]\"])")
 
 
-@dataclass(frozen=True)
-class Source:
-    name: str
-    content: bytes
-    split: Split | None = None
-
-
 @dataclass(frozen=True, slots=True)
 class SourceRow:
     # Such as "Row 7 of test.csv".
@@ -56,15 +51,8 @@ class SourceRow:
     cells: Cells
     split: Split | None
     delimiter: str | None
-
-
-def check_sizes(sizes: Sequence[int]) -> None:
-    if len(sizes) > MAX_FILES:
-        raise Unreadable(f"A task set is made from at most {MAX_FILES} files, and these are {len(sizes):,}.")
-    if sum(sizes) > MAX_FILES_MIB * MEBIBYTE:
-        raise Unreadable(
-            f"This is {sum(sizes) / MEBIBYTE:,.0f} MiB. A task set is made from at most {MAX_FILES_MIB} MiB."
-        )
+    # Of its table, inside an archive.
+    folder: str
 
 
 def rows_of(sources: Sequence[Source], options: Options, report: Report, most: int | None) -> Iterator[SourceRow]:
@@ -72,12 +60,12 @@ def rows_of(sources: Sequence[Source], options: Options, report: Report, most: i
     for source, split in zip(sources, _splits(sources, options), strict=True):
         name = source.name if len(sources) > 1 else None
         try:
-            tables = _tables_in(source.content, options)
+            tables = _tables_in(source, options)
             for table in tables:
                 share = most and max(most // len(sources) // len(tables), 1)
                 # A name that tells a file's tables apart says more than the file's own.
                 given = (table.split or split) if len(tables) > 1 else (split or table.split)
-                yield from _table_rows(table, name, given, share)
+                yield from _table_rows(table, name, given, share, source.name.rpartition("/")[0])
                 report.complete &= next(table.rows, None) is None
                 report.sheets = table.sheets or report.sheets
                 notes = (f"{name}: {note}" if name else note for note in table.notes)
@@ -101,24 +89,32 @@ def _splits(sources: Sequence[Source], options: Options) -> list[Split | None]:
     return splits
 
 
-def _table_rows(table: Table, name: str | None, split: Split | None, most: int | None) -> Iterator[SourceRow]:
+def _table_rows(
+    table: Table, name: str | None, split: Split | None, most: int | None, folder: str
+) -> Iterator[SourceRow]:
     where = " in ".join(filter(None, (table.part and quoted(table.part), name)))
     for number, cells in islice(table.rows, most):
         if isinstance(cells, BadRow) or any(value not in (None, "") for value in cells.values()):
             place = f"{table.unit} {number:,}{' of ' * bool(where)}{where}"
-            yield SourceRow(place, cells, split, table.delimiter)
+            yield SourceRow(place, cells, split, table.delimiter, folder)
+        if most and table.embedded() > most * PREVIEW_ROW_BYTES:
+            return
 
 
-def _tables_in(content: bytes, options: Options) -> list[Table]:
+def _tables_in(source: Source, options: Options) -> list[Table]:
     """The bytes decide the format, because a file's name is often wrong."""
     notes: list[str] = []
+    is_parquet = source.open().read(4) == b"PAR1"
+    content = b"" if is_parquet else source.open().read(MAX_FILES_MIB * MEBIBYTE + 1)
+    if len(content) > MAX_FILES_MIB * MEBIBYTE:
+        raise Unreadable(f"A table has at most {MAX_FILES_MIB} MiB.")
     if content.startswith(b"\x1f\x8b"):
         content = _unpacked(content)
     # These two libraries take a third of a second each to import.
-    if content.startswith(b"PAR1"):
+    if is_parquet or content.startswith(b"PAR1"):
         from environments.task_sets.readers.parquet import read_parquet
 
-        return [read_parquet(content, notes)]
+        return [read_parquet(source.open() if is_parquet else io.BytesIO(content), notes)]
     if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         from environments.task_sets.readers.workbook import read_workbook
 

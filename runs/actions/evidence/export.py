@@ -121,8 +121,8 @@ class _Writer:
         self._written[path] = hasher.digest()
 
     def _file(self, path: str, content: bytes | Iterable[bytes]) -> Iterator[bytes]:
-        # Weights do not compress. Level 1 is quick, and too weak for a log to look like a zip bomb.
-        level = 0 if path.startswith(layout.OUTPUTS) else 1
+        # Weights and media do not compress. Level 1 is quick, and too weak for a log to look like a zip bomb.
+        level = 0 if path.startswith((layout.OUTPUTS, layout.MEDIA)) else 1
         self._zip.add(content, f"{bundle_name(self._sealed.run)}/{path}", compress_level=level)
         yield from self._zip.all_files()
 

@@ -17,6 +17,7 @@ from runs.actions.evidence.sealing import analyze_if_large, save_evidence
 from runs.actions.ingest.attempts import copy_results
 from runs.actions.ingest.metrics import outline_runs, store_metrics
 from runs.actions.ingest.rows import bulk_copy
+from runs.actions.media import keep_media
 from runs.actions.outputs import store_output
 from runs.actions.storage import BLOCK_BYTES, Readable, append_log
 from runs.evidence.assessment import Assessment
@@ -74,6 +75,7 @@ def _import(member: Membership, bundle: Bundle, regrader: Regrader) -> tuple[Run
             _load_rows(run, bundle, record)
             record_look(run)
             outline_runs(Run.objects.filter(pk=run.pk))
+            _keep_media(run, bundle)
             _keep_evidence(run, bundle, record, as_imported(assessment), findings)
             audit(member, "run.import", run.id, name=run.name, signer=run.evidence.signer)
             _keep_files(run, bundle, record)
@@ -100,6 +102,12 @@ def _keep_evidence(run: Run, bundle: Bundle, record: Record, assessment: Assessm
     for path in (*layout.RESULTS.values(), *layout.TRACES.values(), layout.METRICS):
         if path in sealed.expected() and sealed.read(path) != sealed.subjects[path]:
             raise InvalidFile(path, "is not written in the format's canonical form")
+
+
+def _keep_media(run: Run, bundle: Bundle) -> None:
+    """Before the evidence, whose report shows some."""
+    paths = {sha256: path for path in bundle.sizes if (sha256 := layout.media_hash(path))}
+    keep_media(run.team_id, paths, lambda sha256: bundle.document(paths[sha256]), run_id=run.id)
 
 
 def _keep_files(run: Run, bundle: Bundle, record: Record) -> None:

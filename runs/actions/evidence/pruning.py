@@ -1,4 +1,4 @@
-"""Retention. Only logs and traces go, on which no figure depends, and their signed hashes stay."""
+"""Retention. Only logs, traces and their media go, on which no figure depends, and their signed hashes stay."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -40,7 +40,7 @@ def runs_due(part: Part, days: int) -> QuerySet[Run]:
 def prune(run: Run, part: Part, *, dry_run: bool = False) -> Pruning:
     """A file that is not as it was sealed stays: calling it pruned would make damaged evidence look sound."""
     sealed = Sealed(run)
-    signed = {path: digest for path, digest in sealed.expected().items() if path in _paths(part) and digest.size}
+    signed = {path: digest for path, digest in sealed.expected().items() if _is_of(part, path) and digest.size}
     files = {path: digest.size for path, digest in signed.items()}
     if sealed.fault or (files and run.evidence.damage) or any(sealed.read(path) != signed[path] for path in signed):
         return Pruning(files, "its evidence is not as it was sealed")
@@ -51,6 +51,10 @@ def prune(run: Run, part: Part, *, dry_run: bool = False) -> Pruning:
 
 def _paths(part: Part) -> list[str]:
     return [layout.LOG] if part == "log" else list(layout.TRACES.values())
+
+
+def _is_of(part: Part, path: str) -> bool:
+    return path in _paths(part) or (part == "traces" and path.startswith(layout.MEDIA))
 
 
 @transaction.atomic
@@ -70,6 +74,8 @@ def _remove(run: Run, part: Part, files: dict[str, int]) -> None:
         record_training(run)
         Trace.objects.filter(attempt__run=run).delete()
         run.search_blocks.all().delete()
+        # The reconciler removes the files that nothing else uses.
+        run.media_uses.all().delete()
         run.attempts.filter(has_trace=True).update(has_trace=False)
     detail = {"name": run.name, "removed": part, "bytes": sum(files.values())}
     AuditEntry.objects.create(

@@ -15,6 +15,7 @@ from runs.actions.evidence.history import lock_sealing, record_looks, record_tra
 from runs.actions.ingest.attempts import copy_results
 from runs.actions.ingest.unstepped import check_unstepped
 from runs.actions.locks import lock_run
+from runs.actions.media import use_media
 from runs.evidence.assessment import Assessment, assess
 from runs.evidence.bundle import layout
 from runs.evidence.bundle.attestation import fingerprint, sign
@@ -22,10 +23,12 @@ from runs.evidence.bundle.layout import Digest, Hasher, digest_blocks, document_
 from runs.evidence.managed import Regrader
 from runs.evidence.record import Record, ResultLine
 from runs.models import Document, Evidence, Run, Trace
+from runs.protocol.media import media_in
 from runs.protocol.vocabulary import UNFINISHED, Phase, RunKind
 from runs.queries.access import ancestors
 from runs.queries.changes import change_documents
 from runs.queries.looks import earlier_looks
+from runs.queries.media import media_of
 from runs.queries.record import provenance_of, record_of
 from runs.queries.results import TRACE_BATCH, results_of
 from runs.queries.sealed import Sealed, report_of, signing_key, table_of
@@ -76,6 +79,8 @@ def _seal(run: Run, regrader: Regrader) -> None:
     }
     subjects = {path: digest_blocks([content]) for path, content in documents.items()} | _table_digests(run, hashed)
     subjects |= {output.file: Digest(output.sha256, output.size) for output in record.outputs}
+    media = media_of(run).order_by("pk").values_list("path", "sha256", "size")[: layout.MOST_MEDIA]
+    subjects |= {layout.MEDIA + name: Digest(sha256, size) for name, sha256, size in media}
     documents |= {layout.ATTESTATION: sign(subjects, key), Document.CURRENT_REPORT: documents[layout.REPORT]}
     save_evidence(run, record, assessment, documents, signer)
     _read_back(run, regrader)
@@ -172,3 +177,4 @@ def _copy(run: Run, ancestor: Run, results: list[ResultLine]) -> None:
     traced = run.attempts.filter(seq__in=contents)
     Trace.objects.bulk_create(Trace(attempt=attempt, content=contents[attempt.seq]) for attempt in traced)
     traced.update(has_trace=True)
+    use_media(run.team_id, {part["sha256"] for part in media_in(contents)}, run_id=run.id)

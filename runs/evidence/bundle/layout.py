@@ -16,6 +16,9 @@ REPORT = "data/report.html"
 METRICS = "data/metrics.jsonl"
 LOG = "data/logs/run.log"
 OUTPUTS = "data/outputs/"
+MEDIA = "data/media/"
+# With its outputs, a bundle must stay below the number of files that a verifier opens.
+MOST_MEDIA = 300_000
 RESULTS = {phase: f"data/results/{phase}.jsonl" for phase in Phase}
 TRACES = {phase: f"data/traces/{phase}.jsonl" for phase in Phase}
 DOCUMENTS = (RECORD, PROVENANCE, COMPARISON, REPORT)
@@ -30,6 +33,7 @@ Omission = Literal["left_out", "pruned"]
 # What file managers leave in a folder that they have opened or zipped.
 _LITTER = re.compile(r"(^|/)(__MACOSX/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$", re.DOTALL)
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9 ._+=@,()-]|[ .]\Z|^ |^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|\Z))", re.I | re.A)
+_MEDIA_FILE = re.compile(MEDIA + r"([0-9a-f]{64})\.[a-z0-9]{3,4}")
 _LONGEST_NAME = 200
 _BLOCK_BYTES = 256 * 1024
 
@@ -82,7 +86,15 @@ def in_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def may_omit(path: str, why: object) -> bool:
-    return path.startswith(OUTPUTS) if why == "left_out" else why == "pruned" and path in (LOG, *TRACES.values())
+    if why == "left_out":
+        return path.startswith(OUTPUTS)
+    return why == "pruned" and (path in (LOG, *TRACES.values()) or path.startswith(MEDIA))
+
+
+def media_hash(path: str) -> str | None:
+    """That by which traces name this file, if it is an image or a sound."""
+    found = _MEDIA_FILE.fullmatch(path)
+    return found[1] if found else None
 
 
 def is_litter(path: str) -> bool:

@@ -144,6 +144,8 @@ def _check_record(record: Record, subjects: dict[str, Digest]) -> None:
         raise InvalidFile(layout.RECORD, f"is of format version {record.format_version}; this verifier reads version 1")
     listed = {output.file: Digest(output.sha256, output.size) for output in record.outputs}
     others = {path: digest for path, digest in subjects.items() if path not in (*layout.REQUIRED, *layout.OPTIONAL)}
+    # A file under another's name would change what a trace shows.
+    others = {path: digest for path, digest in others.items() if layout.media_hash(path) != digest.sha256}
     if listed != others or len(listed) != len(record.outputs) or not all(f.startswith(layout.OUTPUTS) for f in listed):
         raise InvalidFile(layout.RECORD, "lists other outputs than those that were signed")
 
