@@ -85,7 +85,8 @@ def while_waiting(size: str, given: argparse.Namespace) -> str:
 def main() -> int:
     given, results, status = read_arguments(), [], 0
     for size in given.sizes:
-        for row in given.rows:
+        # The vision row has a model of its own, whose language model has the smaller size.
+        for row in (row for row in given.rows if row != "vision" or size == "135m"):
             print(f"{row}, {size}", flush=True)
             try:
                 result = while_waiting(size, given) if row == "waiting" else against_stock(row, size, given)

@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from peft import LoraConfig
 from trl import GRPOConfig, GRPOTrainer
 
+from environments import media
 from environments.episodes import Reply
+from runs.protocol.media import media_in, text_in
+from training.adapters import lora_config
 from training.rollouts import Group, Row
 from training.samplers.base import Completion, Decoding
 from training.session import Session
@@ -86,14 +88,24 @@ def train_stock(session: Session, sampler: StockSampler, rows: int) -> int:
         session.tasks.environment.step(episodes, replies)
         return [episode.ending.reward for episode in episodes]
 
-    prompts = [str(index) if has_turns else chat.opening(task.opening) for index, task in enumerate(tasks)]
-    rank, alpha = recipe.trainer.lora_rank, recipe.trainer.lora_alpha
+    prompts: list[Any] = [str(index) if has_turns else chat.opening(task.opening) for index, task in enumerate(tasks)]
+    columns: dict[str, Any] = {"prompt": prompts, "index": range(len(prompts))}
+    reader = session.policy.tokenizer
+    if chat.processor:
+        columns["prompt"] = [[each | {"content": text_in(each["content"])} for each in prompt] for prompt in prompts]
+        columns["image"] = [media.open_image(media_in(prompt)[0]) for prompt in prompts]
+        reader = chat.processor.stock
+        reader.tokenizer.padding_side = "left"
+        # It gets images of the same size, and its encoder is frozen too.
+        reader.image_processor = type(reader.image_processor)(
+            **reader.image_processor.to_dict() | recipe.prompt.processor_options
+        )
     GRPOTrainer(
         model=session.policy.model,
-        processing_class=session.policy.tokenizer,
+        processing_class=reader,
         args=_config(session, min(rows, recipe.trainer.attempts_per_step)),
-        peft_config=LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear", task_type="CAUSAL_LM"),
-        train_dataset=Dataset.from_dict({"prompt": prompts, "index": range(len(prompts))}),
+        peft_config=lora_config(recipe, session.policy.model),
+        train_dataset=Dataset.from_dict(columns),
         reward_funcs=reward,
         rollout_func=play if has_turns else None,
     ).train()

@@ -33,7 +33,7 @@ class Work:
                 "learning_rate": LOW_RATE,
             }
         changes = {
-            "model": find_recipe(SIZES[size]).model,
+            "model": recipe.model if recipe.media else find_recipe(SIZES[size]).model,
             "environment": self.source or recipe.environment,
             "prompt": recipe.prompt.model_copy(update=self.prompt),
             "trainer": recipe.trainer.model_copy(update=trainer),
@@ -56,6 +56,7 @@ ROWS = {
     "documents": Work(QUICKSTART, 2, (2, 8), 4, own_source("documents"), {"system": "Be brief.", "max_new_tokens": 48}),
     "multi-turn": Work("2048-135m", 2, (2, 8), 4),
     "harness": Work("harnesses-135m", 2, (2, 4), 4),
+    "vision": Work("formulas-256m", 2, (2, 8), 8),
 }
 
 

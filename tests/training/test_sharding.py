@@ -13,11 +13,14 @@ import torch
 from recipes.definition import WarmStart
 from tests.training import test_update
 from tests.training.families import family_policy
+from tests.training.multimodal import picture, save_media_model
+from tests.training.test_media import PROMPT, seeing_recipe, user
 from tests.training.test_update import MIXED, NO_CONTRAST
 from tests.training.tiny import CPU, END, tiny_recipe
 from training import packing, sharding
 from training.launch import RENDEZVOUS, Place
 from training.policy import load_policy
+from training.qualification import made_up_rollouts
 from training.rollouts import Row
 from training.sharding import joined, open_trainer
 from training.trainer import RolloutTrainer
@@ -138,3 +141,20 @@ def test_a_warm_start_is_shared_too(family, pair, tmp_path):
         trainers.append(open_trainer(RowTrainer, policy, recipe, rows=rows, config=config))
         trainers[-1].train()
     assert_same(*trainers)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_another_process_gets_the_pictures_with_the_rollouts(method, pair, tmp_path):
+    def trained(processes):
+        shutil.rmtree(pair, ignore_errors=True)
+        policy = load_policy(save_media_model("qwen3-vl", pair), replace(CPU, processes=processes), method)
+        prompts = [policy.chat(PROMPT).prompt_ids([user(picture(number // 2), "?")]) for number in range(8)]
+        rows = [Row(prompt, [9 + at, 10], [1, 1], [0.0, 0.0]) for at, prompt in enumerate(prompts)]
+        options = {"steps": 2, "collect": lambda *_: made_up_rollouts(rows), "seed": 0, "folder": tmp_path}
+        trainer = open_trainer(RolloutTrainer, policy, seeing_recipe(method=method), **options)
+        trainer.args.save_strategy = "no"
+        trainer.train()
+        return trainer
+
+    assert_same(trained(2), trained(1))

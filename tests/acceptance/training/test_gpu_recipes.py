@@ -7,13 +7,21 @@ from tests.support.harnesses import harness_folder_with
 from tests.training.conftest import one_thread  # noqa: F401
 from tests.training.families import family_policy
 from tests.training.jobs import request_for, run
+from tests.training.multimodal import save_media_model
 
 
 @pytest.mark.parametrize("recipe", [r for r in all_recipes() if r.runtime.device == "cuda"], ids=lambda r: r.id)
 def test_it_trains_and_its_environment_passes_the_check(recipe, tmp_path, monkeypatch):
     if recipe.harnesses:
         monkeypatch.setenv("HELDOUT_HARNESSES", str(harness_folder_with(tmp_path / "own", *recipe.harnesses.names)))
-    family_policy("qwen3", tmp_path / "inputs/model", max_position_embeddings=40960)
+    if recipe.media:
+        save_media_model("qwen3-vl", tmp_path / "inputs/model")
+        # Its patches are a quarter as wide as the real model's.
+        sizes = {name: pixels // 16 for name, pixels in recipe.prompt.processor_options["size"].items()}
+        prompt = recipe.prompt.model_copy(update={"processor_options": {"size": sizes}})
+        recipe = recipe.model_copy(update={"prompt": prompt})
+    else:
+        family_policy("qwen3", tmp_path / "inputs/model", max_position_embeddings=40960)
     changes = {
         "model": Model(id="tiny", folder="tiny"),
         "trainer": recipe.trainer.model_copy(update={"prompts_per_step": 1, "samples_per_prompt": 2}),
