@@ -61,6 +61,14 @@ def plan_candidate(member: Membership, launch: CandidateLaunch) -> Plan:
     facts = facts_of(base, member.team.id, [file for item in inputs for file in item.files])
     members = _members(named, facts, launch.settings)
     recipe = _for_evaluation(first, base, launch.settings).with_members(members)
+    if unable := facts.why_not_for(recipe.media):
+        raise Refused(unable, "candidate" if rival else "base")
+    # An adapter has no configuration of this kind, and takes what its base takes.
+    other = (
+        facts_of(candidate, member.team.id, [file for item in files for file in item.files]) if recipe.media else facts
+    )
+    if unable := other.why_not_for(recipe.media):
+        raise Refused(unable, "candidate")
     # Judges' endpoints are looked up in the recipe's team.
     recipe = recipe.model_copy(update={"team": next(filter(None, (each.team for each, _ in named)), None)})
     if base.endpoint and not any(grader.judges for grader in recipe.graders):

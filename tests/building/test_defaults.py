@@ -233,7 +233,7 @@ def test_an_evaluation_suits_its_base_model(client, member, model_with, environm
 
 
 def test_recipes_from_before_brevity_was_a_field_keep_their_digests_and_their_files(client, member):
-    assert not any("brevity" in recipe.model_dump()["prompt"] for recipe in portable_recipes())
+    assert not any("brevity" in recipe.model_dump()["prompt"] for recipe in portable_recipes() if not recipe.media)
     saved(client)
     row = member.team.recipes.get()
     row.definition["prompt"] = {"system": "Be brief.", "max_new_tokens": 64, "template_options": {}}

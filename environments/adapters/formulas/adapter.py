@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 QUESTION = "Write the formula in LaTeX."
 # Without those that look like another letter or a digit.
 LETTERS = (*"abcfhkmnpqrtxyz", r"\alpha", r"\beta", r"\theta", r"\pi", r"\lambda")
-DPI, MARGIN = 400, 32
+DPI, MARGIN, LONGEST_SIDE = 400, 32, 1024
 # The most that a wrong reply earns.
 NEAR_MISS = 0.5
 
@@ -56,6 +56,7 @@ def picture_of(latex: str) -> "Image":
 
     drawn = MathTextParser("agg").parse(f"${latex}$", DPI, FontProperties(size=12, math_fontfamily="cm"))
     ink = ImageOps.invert(Image.fromarray(np.asarray(drawn.image)))
+    ink.thumbnail((LONGEST_SIDE - 2 * MARGIN,) * 2)
     side = max(ink.size) + 2 * MARGIN
     page = Image.new("L", (side, side), "white")
     page.paste(ink, ((side - ink.width) // 2, (side - ink.height) // 2))
