@@ -21,19 +21,21 @@ def processor_use(stack: Stack, state: str, runs: int, seconds: float) -> list[R
     busy = psutil.cpu_percent(seconds)
     after, seconds = _seconds(parts, postgres), time.monotonic() - began
     used = {part: 1000 * (total - before[part]) / seconds for part, total in sorted(after.items())}
+    # A cluster's runs have theirs on its nodes.
+    watchers = [used.pop(_WATCHERS) / runs] if _WATCHERS in used else []
     return [
-        _figure(f"{state}: each run's {_WATCHERS}", "ms/s", used.pop(_WATCHERS) / runs),
-        *(_figure(f"{state}: {part}", "ms/s", share) for part, share in used.items()),
-        _figure(f"{state}: the machine, with jobs and pollers", "% busy", busy),
+        *(figure(f"{state}: each run's {_WATCHERS}", "ms/s", share) for share in watchers),
+        *(figure(f"{state}: {part}", "ms/s", share) for part, share in used.items()),
+        figure(f"{state}: the machine, with jobs and pollers", "% busy", busy),
     ]
 
 
 def memory_use(stack: Stack, runs: int) -> Result:
     resident = sum(process.memory_info().rss for process, part in _parts(stack).items() if part == _WATCHERS)
-    return _figure(f"Resident memory of each run's {_WATCHERS}", "MiB", resident / runs / 2**20)
+    return figure(f"Resident memory of each run's {_WATCHERS}", "MiB", resident / runs / 2**20)
 
 
-def _figure(work: str, unit: str, ours: float) -> Result:
+def figure(work: str, unit: str, ours: float) -> Result:
     return Result(work, unit, ours, against=None, baseline=None, ratio=None, target="none", met=None)
 
 

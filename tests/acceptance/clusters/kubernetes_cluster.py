@@ -19,7 +19,7 @@ import yaml
 from console.services.servers import Endpoint
 from scripts import install_packages
 from scripts.install_programs import TOOLS, conda_create
-from tests.acceptance.clusters.stand_in_node import GPU_TYPE, StandInNode
+from tests.acceptance.clusters.stand_in_node import GPU_TYPE, RunningPod, StandInNode
 from tests.support.commands import ROOT
 from tests.support.waiting import wait_until
 
@@ -40,8 +40,6 @@ CHART_VALUES = {
 
 
 def install():
-    if os.geteuid() != 0:
-        pytest.skip("The stand-in node needs root, to run pods as their own user.")
     if not find_spec("kubernetes"):
         install_packages.main(["kubernetes"])
     assert (PROGRAMS / "helm").exists() or conda_create(PROGRAMS.parent, *PACKAGES), "These tests need micromamba."
@@ -51,13 +49,15 @@ class KubernetesCluster:
     name = "kubernetes"
     worker_env = {}
 
-    def __init__(self, folder):
-        self.folder, self.processes, self.nodes = folder, {}, []
+    def __init__(self, folder, pod_class=RunningPod):
+        self.folder, self.pod_class, self.processes, self.nodes = folder, pod_class, {}, []
         self.certificate, self.shared = folder / "certificates" / "apiserver.crt", folder / "shared"
         self.port, self._token = Endpoint.free("127.0.0.1", 0).port, secrets.token_hex()
         self.url = f"https://127.0.0.1:{self.port}"
 
     def __enter__(self):
+        if self.pod_class.needs_root and os.geteuid() != 0:
+            pytest.skip("The stand-in node needs root, to run pods as their own user.")
         install()
         with contextlib.ExitStack() as undo:
             undo.callback(self.__exit__)

@@ -24,7 +24,7 @@ import psutil
 from tests.support.commands import ROOT
 
 GPU_TYPE = "Stand-in"
-CAPACITY = {"cpu": "64", "memory": "256Gi", "pods": "110", "nvidia.com/gpu": "2"}
+CAPACITY = {"cpu": "128", "memory": "256Gi", "pods": "110", "nvidia.com/gpu": "2"}
 MISSING_IMAGE = "missing.invalid/image"
 IMAGE = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys", sys.base_prefix, sys.prefix, ROOT]
 IMAGE_ENV = {
@@ -66,7 +66,7 @@ class StandInNode:
         self._thread.join()
 
     def _serve(self):
-        while not self._closed.wait(0.3):
+        while not self._closed.wait(self.cluster.pod_class.sync_seconds):
             with self._lock:
                 try:
                     if self.is_up:
@@ -89,11 +89,15 @@ class StandInNode:
             self.pods.pop(uid).kill()
         for uid, pod in bound.items():
             if uid not in self.pods:
-                self.pods[uid] = RunningPod(self.cluster, pod)
+                self.pods[uid] = self.cluster.pod_class(self.cluster, pod)
             self.pods[uid].sync(pod)
 
 
 class RunningPod:
+    # To run it as its own user.
+    needs_root = True
+    sync_seconds = 0.3
+
     def __init__(self, cluster, pod):
         self.cluster, self.meta, self.spec = cluster, pod["metadata"], pod["spec"]
         self.namespace = f"/api/v1/namespaces/{self.meta['namespace']}"
