@@ -124,12 +124,16 @@ def _outcome(run: Run, job: ClusterJob, reported: Ending | None) -> Ending:
     code, allowance = reported and reported.exit_code, allocation_limit(run)
     if run.stop_requested:
         return Ending(stopped=StopReason(run.stop_requested), exit_code=code)
-    if job.state == State.PREEMPTED:
+    # Slurm also puts a job back in the queue when one of its nodes has died.
+    if job.state == State.PREEMPTED and not (reported and reported.lost):
         return Ending(stopped=StopReason.PREEMPTED, exit_code=code)
     if job.state == State.TIMED_OUT or job.seconds >= allowance.seconds:
         return Ending(stopped=allowance.reason, exit_code=code)
     if job.state == State.NODE_FAILED:
-        return Ending(lost=f"A node of its job failed, of {job.nodes or 'those that it was given'}.", exit_code=code)
+        return Ending(
+            lost=f"The scheduler reports that a node of its job has failed. It had {job.nodes or 'none'}.",
+            exit_code=code,
+        )
     if job.state == State.CANCELLED and not job.cancelled:
         return Ending(failure=f"Its job, {job.job_id}, was cancelled at the scheduler.", exit_code=code)
     return reported or Ending(failure=f"Its job ended before the command was started. The scheduler says: {job.reason}")

@@ -116,6 +116,10 @@ def limit_problem(run: Run, worker: Worker, launch_limit: Decimal | None = None)
     if bought is None and run.time_limit is None:
         what = f"{'Cluster' if worker.cluster else 'Worker'} {worker.name}"
         return Refused(f"{what} is free, so money cannot stop a run there. Set a time limit.", "time_limit")
+    longest = min(seconds for seconds in (bought, run.time_limit) if seconds is not None)
+    if (hours := (worker.cluster or {}).get("max_job_hours")) and longest > hours * 3600:
+        sentence = f"These limits allow {longest / 3600:,.1f} hours, and a job on {worker.name} may last at most"
+        return Refused(f"{sentence} {hours:g} hours. Set a time limit within that.", "time_limit")
     if run.spending_limit and bought is not None and bought < needed:
         shares = (launch_limit or run.spending_limit) / run.spending_limit
         least = money_text(cost_of((needed + 1) * shares, price))

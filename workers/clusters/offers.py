@@ -12,6 +12,7 @@ from runs.models import Worker
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Runtime
 from runs.runtimes.clusters.definition import BadClusters, Cluster, read_clusters
+from runs.runtimes.clusters.registry import scheduler_of
 from workers.clusters.software import SOFTWARE_LABEL, software_versions
 from workers.clusters.watcher import Watcher, sees_folder
 
@@ -21,7 +22,11 @@ HOST_LABELS = ("device", "memory_mb", "dtype", "sampler", SANDBOX_LABEL, TRAININ
 
 class Clusters:
     def __init__(self, labels: dict[str, str], until: threading.Event) -> None:
-        self._watchers = [Watcher(_register(name, each, labels), each) for name, each in _definitions().items()]
+        try:
+            found = [(name, each, scheduler_of(name, each)) for name, each in _definitions().items()]
+        except BadClusters as error:
+            raise SystemExit(f"Error: HELDOUT_CLUSTERS: {error}") from None
+        self._watchers = [Watcher(register(name, each, labels), each, scheduler) for name, each, scheduler in found]
         self._threads = [threading.Thread(target=each.watch, args=[until], daemon=True) for each in self._watchers]
         for thread in self._threads:
             thread.start()
@@ -37,17 +42,14 @@ class Clusters:
 
 
 def _definitions() -> dict[str, Cluster]:
-    try:
-        definitions = read_clusters(Path(settings.CLUSTERS_FILE)) if settings.CLUSTERS_FILE else {}
-    except BadClusters as error:
-        raise SystemExit(f"Error: HELDOUT_CLUSTERS names the clusters' file, and {error}") from None
+    definitions = read_clusters(Path(settings.CLUSTERS_FILE)) if settings.CLUSTERS_FILE else {}
     for name, each in definitions.items():
         if sees_folder(each) and not each.folder.is_dir():
-            raise SystemExit(f"Error: The worker must see the folder of the cluster {name}, and {each.folder} is none.")
+            raise BadClusters(f"The worker must see the folder of the cluster {name}, and {each.folder} is none.")
     return definitions
 
 
-def _register(name: str, cluster: Cluster, labels: dict[str, str]) -> Worker:
+def register(name: str, cluster: Cluster, labels: dict[str, str]) -> Worker:
     gpu = {"name": cluster.gpu_type or "GPU", "memory_mb": cluster.gpu_memory_mb}
     return register_cluster(
         name,

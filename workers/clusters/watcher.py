@@ -27,8 +27,15 @@ from runs.protocol.vocabulary import Status
 from runs.queries.clusters import allocation_limit, open_jobs, token_of
 from runs.runtimes.clusters.definition import Cluster
 from runs.runtimes.clusters.exchange import TICKET_VARIABLE, Ticket
-from runs.runtimes.clusters.registry import scheduler_of
-from runs.runtimes.clusters.scheduler import NODE_ARGUMENTS, Allocation, Rejected, State, Submission, Unreachable
+from runs.runtimes.clusters.scheduler import (
+    NODE_ARGUMENTS,
+    Allocation,
+    Rejected,
+    Scheduler,
+    State,
+    Submission,
+    Unreachable,
+)
 from runs.runtimes.folder import Ending
 from workers.clusters.carrier import Carrier
 from workers.clusters.reports import Reports, run_folder
@@ -52,10 +59,10 @@ def sees_folder(cluster: Cluster) -> bool:
 class Watcher:
     """Several workers may have one for the same cluster. An advisory lock lets one of them work."""
 
-    def __init__(self, cluster: Worker, definition: Cluster) -> None:
+    def __init__(self, cluster: Worker, definition: Cluster, scheduler: Scheduler) -> None:
         self._cluster = cluster
         self._definition = definition
-        self._scheduler = scheduler_of(cluster.name, definition)
+        self._scheduler = scheduler
         self._carrier = Carrier()
         self._woken = threading.Event()
         self._is_leading = False
@@ -69,7 +76,7 @@ class Watcher:
     def watch(self, until: threading.Event) -> None:
         """Jobs go on after this returns, and end on time by themselves."""
         RetriedTask("carry cluster jobs' reports", self._carrier.carry).repeat(CARRY_SECONDS, until)
-        poll = RetriedTask(f"poll the cluster {self._cluster.name}", self._poll)
+        poll = RetriedTask(f"poll the cluster {self._cluster.name}", self.poll)
         while not until.is_set():
             if not poll.attempt():
                 self._carrier.keep(set())
@@ -80,7 +87,7 @@ class Watcher:
         if self._is_leading:
             RetriedTask("take the cluster offline", partial(go_offline, self._cluster)).attempt()
 
-    def _poll(self) -> None:
+    def poll(self) -> None:
         if not self._lead():
             self._carrier.keep(set())
             return

@@ -14,6 +14,7 @@ from typing import Any, cast
 from heldout.api import Client
 from heldout.capture.log import Log
 from heldout.here.feeds import EventFeed, Feed, LogFeed
+from runs.protocol.vocabulary import LIMIT_REASONS, StopReason
 from runs.runtimes.capture import EventsFile, tensorboard_files
 from runs.runtimes.clusters.exchange import Briefing, JobFolder, JobOrders, Ticket
 from runs.runtimes.folder import Ending, JobError
@@ -93,7 +94,7 @@ class Courier:
     def finish(self) -> None:
         """Delivers all that is left, reports the ending, and clears the folder."""
         self._orders = self._orders or self.folder.orders()
-        if self._orders is None or not self.folder.was_claimed():
+        if self._orders is None or not self.folder.started_ranks():
             self._console.call("finish")
             self.has_finished = True
             shutil.rmtree(self.folder.root, ignore_errors=True)
@@ -168,10 +169,14 @@ class Courier:
         seconds = max(
             ending.seconds if ending else node.last_alive() for node, ending in zip(nodes, endings, strict=True)
         )
-        if None in endings and not (cause and cause.stopped):
-            cause = Ending(lost=f"{self.folder.name_of(endings.index(None))} went silent before its job had ended.")
-        known = [ending for ending in endings if ending]
-        cause = cause or next((ending for ending in known if not ending.succeeded), known[0])
+        # One that was killed at the end of its scheduler's grace period had at least begun to stop.
+        ranks = self.folder.started_ranks() if cause else range(len(nodes))
+        silent = [rank for rank in ranks if rank < len(nodes) and not (endings[rank] or nodes[rank].stop_reason())]
+        if silent and not (cause and cause.stopped in (StopReason.USER, *LIMIT_REASONS)):
+            cause = Ending(lost=f"{self.folder.name_of(silent[0])} went silent before its job had ended.")
+        # With no cause on record, a node has failed to write it, or all have succeeded.
+        own = (ending or Ending(stopped=node.stop_reason()) for node, ending in zip(nodes, endings, strict=True))
+        cause = cause or next((ending for ending in own if not ending.succeeded), Ending())
         exit_code = endings[0].exit_code if cause.exit_code is None and endings[0] else cause.exit_code
         return cause.model_copy(update={"seconds": seconds, "exit_code": exit_code})
 

@@ -34,6 +34,8 @@ class BaseCluster(BaseModel):
     cpus_per_gpu: Annotated[int, Field(ge=1)] = 4
     memory_mb_per_gpu: Annotated[int, Field(ge=1)] | None = None
     max_nodes: Annotated[int, Field(ge=1)] = 1
+    # The longest job that the scheduler takes, such as a partition's MaxTime.
+    max_job_hours: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     # The most jobs that Heldout has with the scheduler at once, waiting or running.
     max_jobs: Annotated[int, Field(ge=1)] = 200
     # Holds runs' folders and caches. All nodes see it, and it outlives a job.

@@ -6,6 +6,7 @@ Whoever carries the job's reports also writes its orders: node 0 if it can reach
 import base64
 import hashlib
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from uuid import UUID, uuid4
@@ -17,6 +18,7 @@ from runs.protocol.vocabulary import StopReason
 from runs.runtimes.folder import Assignment, Ending, RunFolder, write_whole
 
 TICKET_VARIABLE = "HELDOUT_JOB"
+_CLAIM = re.compile(r"started-(\d+)-\w+")
 
 
 class Ticket(BaseModel):
@@ -88,8 +90,8 @@ class JobFolder:
             return False
         return True
 
-    def was_claimed(self) -> bool:
-        return any(self.root.glob("started-*"))
+    def started_ranks(self) -> list[int]:
+        return sorted({int(found[1]) for path in self.root.glob("*") if (found := _CLAIM.fullmatch(path.name))})
 
     def is_prepared(self) -> bool:
         """Whether node 0 has unpacked the code."""
