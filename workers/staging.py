@@ -13,7 +13,6 @@ from environments.media import MEDIA_INPUT
 from heldout.capture.log import MEBIBYTE
 from runs.protocol.media import media_in
 from runs.protocol.spec import RunSpec, StoredFile
-from runs.queries.media import media_key
 from runs.runtimes.archives import path_inside
 from runs.runtimes.folder import JobError, RunFolder
 
@@ -25,6 +24,9 @@ NAMED_BY = "#"
 
 
 def read_stored(key: str, consume: Callable[[Iterator[bytes]], None]) -> None:
+    # A cluster's node imports this module, and has no settings with which to load a model.
+    from runs.queries.media import media_key
+
     naming, _, sha256 = key.partition(NAMED_BY)
     with default_storage.open(media_key(naming.split("/")[1], sha256) if sha256 else key) as source:
         consume(iter(partial(source.read, MEBIBYTE), b""))
