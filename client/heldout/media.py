@@ -20,6 +20,9 @@ MAX_PIXELS = 64_000_000
 # In base64, with the event around it, a chunk stays below the size of an event.
 CHUNK_BYTES = 512 * 1024
 
+# How PNG, JPEG, WebP and WAV begin in base64, which some datasets and servers send with no "data:" before it.
+BASE64_STARTS = ("iVBORw0KGgo", "/9j/", "UklGR")
+
 _DATA_URI = re.compile(r"data:(image|audio)/[\w.+-]+(?:;[\w=.-]+)*;base64,")
 _PART_KINDS = {name: kind for kind in KINDS for name in (kind, f"{kind}_url", f"input_{kind}")}
 # Formats that browsers show or play, and that can hold no script.
@@ -47,6 +50,11 @@ def media_type(data: bytes) -> str | None:
     return next((name for name, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
 
 
+def may_hold_file(line: bytes | bytearray) -> bool:
+    """For a line of JSON. It is far quicker than parsing it."""
+    return b"base64" in line or b'"input_audio"' in line or b'"mimeType"' in line
+
+
 def kind_of_part(value: Any) -> str | None:
     """`image` or `audio`, under any API's name for it."""
     return _PART_KINDS.get(str(value.get("type"))) if isinstance(value, Mapping) else None
@@ -58,7 +66,7 @@ def inline_media(value: Any) -> tuple[str, bytes] | None:
         found = _DATA_URI.match(value)
         return _decoded(found[1], value[found.end() :]) if found else None
     if not isinstance(value, Mapping):
-        return ("image", _png(value)) if hasattr(value, "getbands") and hasattr(value, "save") else None
+        return ("image", _png(value)) if is_pillow_image(value) else None
     if not (kind := kind_of_part(value)):
         return None
     holder = next((value[key] for key in (value["type"], f"{kind}_url", "source") if value.get(key) is not None), value)
@@ -67,6 +75,10 @@ def inline_media(value: Any) -> tuple[str, bytes] | None:
             return inline_media(data) or _decoded(kind, data)
         holder = holder.get("url")
     return (kind, holder) if isinstance(holder, bytes) else inline_media(holder)
+
+
+def is_pillow_image(value: Any) -> bool:
+    return hasattr(value, "getbands") and hasattr(value, "save")
 
 
 def _decoded(kind: str, text: str) -> tuple[str, bytes] | None:
@@ -82,22 +94,17 @@ def _png(image: Any) -> bytes:
     return saved.getvalue()
 
 
-def detached(value: Any, files: dict[str, bytes], *, only_objects: bool = False) -> Any:
-    """A copy in which each image or sound is a part that names it. Its bytes go into `files`, by their hash.
-
-    With `only_objects`, what is JSON already stays as it is.
-    """
+def detached(value: Any, files: dict[str, bytes]) -> Any:
+    """A copy in which each image or sound is a part that names it. Its bytes go into `files`, by their hash."""
     if isinstance(value, str) and not value.startswith("data:"):
         return value
-    found = None if only_objects and isinstance(value, (str, Mapping)) else inline_media(value)
+    found = inline_media(value)
     if found and len(found[1]) <= MAX_MEDIA_BYTES and (kind := media_type(found[1])):
         files[sha256 := hashlib.sha256(found[1]).hexdigest()] = found[1]
         return {"type": kind.partition("/")[0], "sha256": sha256}
     if isinstance(value, Mapping):
-        return {key: detached(item, files, only_objects=only_objects) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [detached(item, files, only_objects=only_objects) for item in value]
-    return value
+        return {key: detached(item, files) for key, item in value.items()}
+    return [detached(item, files) for item in value] if isinstance(value, (list, tuple)) else value
 
 
 def inlined(value: Any) -> Any:

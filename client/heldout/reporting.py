@@ -18,7 +18,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from heldout.media import detached, media_events, without_media
+from heldout.media import is_pillow_image, media_events, without_media
 from heldout.protocol import PREFIXES
 
 if sys.platform != "win32":
@@ -126,7 +126,7 @@ def _appended(line: str) -> bool:
 
 def task_id(content: Any) -> str:
     """An id made from the task's content, so that it is the same in every phase, process and run."""
-    return hashlib.sha256(to_json(detached(content, {}, only_objects=True), sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(to_json(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Attempt:
@@ -225,6 +225,9 @@ def _simplified(value: Any) -> Any:
     value = _plain(value)
     if value is None or isinstance(value, (str, int, float)):
         return value
+    if is_pillow_image(value):
+        # Its own text has its address in memory, which would give the same task a new id each time.
+        return f"[image {hashlib.sha256(repr(value.size).encode() + value.convert('RGBA').tobytes()).hexdigest()[:32]}]"
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):

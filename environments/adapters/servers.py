@@ -28,6 +28,7 @@ from environments.episodes import (
 )
 from environments.graders.grade import CUT_OFF
 from environments.graders.reading import without_thinking
+from runs.protocol.media import Content, described, text_in
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome
 from runs.runtimes.environment import inherited
@@ -167,7 +168,7 @@ def _uses(types: dict[str, str | None]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Result:
-    text: str
+    content: Content
     reward: float | None = None
     done: bool = False
 
@@ -178,8 +179,9 @@ def as_tool(specification: dict[str, Any]) -> Tool:
     return {"type": "function", "function": function | {"parameters": parameters}}
 
 
-def text_of(blocks: list[dict[str, Any]]) -> str:
-    return "\n".join(block["text"] if "text" in block else f"[{block.get('type')} left out]" for block in blocks)
+def task_of(shown: Content, place: dict[str, Any], state: str) -> Task:
+    messages = [Message(role="user", content=shown)] if isinstance(shown, list) else None
+    return Task(text_in(shown), "", data=place, messages=messages, state=state)
 
 
 def only_parameter(schema: dict[str, Any]) -> str | None:
@@ -201,8 +203,8 @@ class ServerEpisode(Episode):
         """A mistake of the model's is a result. A failure of the server's is raised."""
         raise NotImplementedError
 
-    def begin(self, prompt: str, tools: list[Tool], answer_tool: str | None) -> list[Message]:
-        if prompt != self.task.prompt:
+    def begin(self, prompt: Content, tools: list[Tool], answer_tool: str | None) -> list[Message]:
+        if described(prompt) != described(self.task.opening[-1]["content"]):
             raise EnvironmentFailure("The server gave another task than before for the same seed or index.")
         self._tools = {tool["function"]["name"]: tool for tool in tools}
         if answer_tool:
@@ -225,7 +227,7 @@ class ServerEpisode(Episode):
         tool, parameter = self._answering
         answer = without_thinking(reply.text)
         result = self.call(tool, {parameter: answer})
-        return self._respond([(Message(role="user", content=result.text), result)], answer)
+        return self._respond([(Message(role="user", content=result.content), result)], answer)
 
     def stop(self, reason: str) -> Judgement:
         if not self._rewards:
@@ -236,7 +238,7 @@ class ServerEpisode(Episode):
         results = []
         for call in calls:
             result = self._checked_call(call["function"]["name"], call["function"]["arguments"])
-            results.append((Message(role="tool", content=result.text, tool_call_id=call["id"]), result))
+            results.append((Message(role="tool", content=result.content, tool_call_id=call["id"]), result))
             if result.done:
                 break
         return results

@@ -23,6 +23,7 @@ from environments.eval_logs.samples import (
     parsed,
     settings_in,
 )
+from heldout.media import inline_media
 from runs.protocol.conversation import conversation_in
 
 if sys.version_info >= (3, 14):
@@ -148,7 +149,8 @@ def _samples(header: _Header, samples: Iterable[_Sample]) -> Iterator[Sample]:
 
 def _sample(source: Source, sample: _Sample) -> Sample:
     given = [{"role": "user", "content": sample.input}] if isinstance(sample.input, str) else sample.input
-    given, messages = ([_message(each, sample.attachments) for each in part] for part in (given, sample.messages))
+    given = [_message(each, sample.attachments) for each in given]
+    messages = [_message(each, sample.attachments, with_media=True) for each in sample.messages]
     asked = [each for each in given if each.get("role") != "system"]
     targets = [sample.target] if isinstance(sample.target, str) else sample.target
     # Choices may be shuffled, which changes the target's letter.
@@ -186,19 +188,21 @@ def _count(*counts: float | None) -> int | None:
     return int(sum(known)) if known else None
 
 
-def _message(message: Json, attachments: dict[str, str]) -> Json:
+def _message(message: Json, attachments: dict[str, str], with_media: bool = False) -> Json:
     kept = _resolved(chat_message(message), attachments)
     if isinstance(parts := kept.get("content"), list) and all(isinstance(part, dict) for part in parts):
         if thoughts := [str(part.get("reasoning")) for part in parts if part.get("type") == "reasoning"]:
             kept["reasoning_content"] = "\n\n".join(thoughts)
-        kept["content"] = [_part(part) for part in parts if part.get("type") != "reasoning"]
+        kept["content"] = [_part(part, with_media) for part in parts if part.get("type") != "reasoning"]
     if isinstance(error := message.get("error"), dict):
         kept["error"] = error.get("message")
     return kept
 
 
-def _part(part: Json) -> Json:
-    """An image or a sound would take the transcript past its size limit, so only its hash is kept."""
+def _part(part: Json, with_media: bool) -> Json:
+    """A task's id and text have only the hash of a file. The transcript has the image or the sound."""
+    if with_media and inline_media(part):
+        return part
     if part.get("type") in ("image", "audio", "video", "document"):
         return {"type": "text", "text": f"[{part['type']} {content_id(part.get(part['type']))}]"}
     return {"type": "text", "text": part.get("text")} if part.get("type") == "text" else part

@@ -27,7 +27,7 @@ from environments.task_sets.table import (
     text_of,
 )
 from heldout.files import AUDIO_FILE, MEDIA_FILE
-from heldout.media import inline_media, media_type
+from heldout.media import BASE64_STARTS, inline_media, media_type
 from runs.protocol.media import Part, is_media
 
 SAMPLED_CELLS = 50
@@ -35,8 +35,6 @@ MAX_MEDIA_IN_A_TASK = 100
 # Compressed audio is stored at ten times its size or so.
 MAX_STORED_MIB = 4 * MAX_BULK_MIB
 _MARK = re.compile(r"<(?:image|audio)[ _]?(\d{0,3})>", re.IGNORECASE)
-# How PNG, JPEG, WebP and WAV begin in base64, which some benchmarks hold with no "data:" before it.
-_BASE64 = ("iVBORw0KGgo", "/9j/", "UklGR")
 _LONGEST_NAME = 1000
 _HOLDERS = ("bytes", "path", "url", "image", "audio", "image_url", "audio_url", "file_name", "sha256")
 
@@ -87,7 +85,7 @@ def _inner(value: Any) -> Any:
 
 def _is_embedded(value: Any) -> bool:
     if isinstance(value, str):
-        return value.startswith(("data:image/", "data:audio/")) or (value.startswith(_BASE64) and len(value) > 60)
+        return value.startswith(("data:image/", "data:audio/")) or (value.startswith(BASE64_STARTS) and len(value) > 60)
     return isinstance(value, Embedded) or (isinstance(value, dict) and not is_media(value))
 
 

@@ -45,6 +45,7 @@ from recipes.definition import (
     round_limit,
 )
 from recipes.hub import ModelFacts
+from runs.protocol.media import text_in
 from teams.refusals import Conflict
 
 TABLES = ("trainer", "runtime", "defaults", "qualification")
@@ -233,7 +234,7 @@ def _longest(texts: Iterable[str]) -> int:
 
 
 def _opening(row: StoredTask) -> str:
-    text = "\n".join(str(message.get("content")) for message in row.messages) if row.messages else row.prompt
+    text = "\n".join(text_in(message["content"]) for message in row.messages) if row.messages else row.prompt
     return f"{row.tools}\n{text}" if row.tools else text
 
 
@@ -268,7 +269,7 @@ def _system(tasks: ChosenTasks, grader: GraderSpec, rows: list[StoredTask], reas
 
 
 def _structure(grader: GraderSpec, rows: list[StoredTask]) -> str | None:
-    """What to ask for where the answer is JSON, code or a call."""
+    """What to ask for where the answer is JSON, code, a call, a point or a whole text."""
     kinds = {part.kind for part in grader.deciding}
     keys = [set(each) for row in rows if "json" in kinds and isinstance(each := structure_of(row.answer), dict)]
     if shared := sorted(set.intersection(*keys)) if keys else []:
@@ -277,6 +278,11 @@ def _structure(grader: GraderSpec, rows: list[StoredTask]) -> str | None:
         return "Reply with JSON only."
     if "tests" in kinds and not grader.answer:
         return "Reply with the complete Python code in a fenced code block."
+    if kinds & {"edit_distance", "wer", "cer"} and not grader.answer:
+        # All of the reply is compared.
+        return ANSWER_ONLY
+    if "point" in kinds and not grader.answer:
+        return "Reply with one point, as (x, y)."
     # The chat template, or the task itself, says how to call a tool.
     return "" if "tool_call" in kinds else None
 

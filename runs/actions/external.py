@@ -16,8 +16,9 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 from heldout.protocol import MAX_EVENT_BYTES
 from runs.actions.evidence.check import reassess_if_changed
 from runs.actions.ingest import IngestReport, ingest, ingest_locked, lock_open_run
-from runs.actions.ingest.batch import is_held_out_result, lock_run
+from runs.actions.ingest.batch import is_held_out_result
 from runs.actions.ingest.rows import row_id
+from runs.actions.locks import lock_run
 from runs.actions.outputs import Origin, masker_for, remove_output, settle_outputs, store_output
 from runs.actions.status import change_status
 from runs.actions.storage import Readable, append_log

@@ -3,9 +3,11 @@
 import asyncio
 import random
 
+import numpy as np
 from fastapi import FastAPI, WebSocket
 from fastapi.responses import RedirectResponse
 from fastmcp import FastMCP
+from fastmcp.utilities.types import Audio, Image
 from openenv.core.env_server import (
     Action,
     CallToolAction,
@@ -18,6 +20,7 @@ from openenv.core.env_server import (
 
 from examples.servers import openenv_sums
 from examples.servers.openenv_sums import Answer, Question, Sums
+from tests.media.files import encoded, picture, png, tone
 
 
 class Fickle(Sums):
@@ -78,6 +81,30 @@ class Toolbox(MCPEnvironment):
         return Observation()
 
 
+class Screen(Observation):
+    goal: str
+    screenshot: str | list[list[list[int]]]
+
+
+class Screens(Sums):
+    def reset(self, seed):
+        return Screen(goal="Look.", screenshot=encoded(png(seed)))
+
+    def step(self, action):
+        return Screen(goal="", screenshot=np.asarray(picture(1, (40, 32))).tolist())
+
+
+class Studio(Toolbox):
+    def __init__(self):
+        tools = FastMCP("studio")
+
+        @tools.tool
+        def record():
+            return ["Here.", Image(data=png(), format="png"), Audio(data=tone(), format="wav")]
+
+        MCPEnvironment.__init__(self, tools)
+
+
 app = FastAPI()
 # Under `/moved` only the WebSocket is redirected, and under `/gone` everything is.
 moved = FastAPI()
@@ -105,3 +132,5 @@ app.mount("/fickle", create_fastapi_app(Fickle, Answer, Question))
 app.mount("/listed", create_fastapi_app(Listed, Answer, Question))
 app.mount("/walk", create_fastapi_app(Walk, Move, Question, max_concurrent_envs=16))
 app.mount("/toolbox", create_fastapi_app(Toolbox, CallToolAction, CallToolObservation, max_concurrent_envs=4))
+app.mount("/screens", create_fastapi_app(Screens, Answer, Screen, max_concurrent_envs=4))
+app.mount("/studio", create_fastapi_app(Studio, CallToolAction, CallToolObservation, max_concurrent_envs=4))

@@ -4,6 +4,7 @@ from ors import ImageBlock, Server, TextBlock, ToolOutput, tool
 from pydantic import BaseModel
 
 from examples.servers.ors_sums import Sums
+from tests.media.files import encoded, png
 
 
 class Text(BaseModel):
@@ -46,7 +47,11 @@ class Pictures(Sums):
     _num_tasks_cache = {}
 
     def get_prompt(self):
-        return [ImageBlock(data="", mimeType="image/png")]
+        return [ImageBlock(data=encoded(png(self.task_spec["question"])), mimeType="image/png"), TextBlock(text="Sum?")]
+
+    @tool
+    def zoom(self) -> ToolOutput:
+        return ToolOutput(blocks=[ImageBlock(data=encoded(png(1, (200, 200))), mimeType="image/png")])
 
 
 app = Server([Sums, Workshop, Pictures]).app

@@ -8,12 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sse_starlette import ServerSentEvent
 
+from environments import media
 from environments.adapters.registry import open_environment
 from environments.adapters.servers import server_events
 from environments.episodes import EnvironmentFailure, Reply, Split
 from environments.host.client import HostedEnvironment
 from environments.splits import scored_tasks, training_tasks
 from tests.adapters.playing import assert_script_passes_and_silence_fails, calling, first, played, results
+from tests.media.files import png
 
 ADAPTER = "open_reward_standard"
 APP = "tests.adapters.ors_apps:app"
@@ -34,6 +36,15 @@ def test_a_scripted_player_passes_sums_and_a_silent_one_fails(server):
     options = {"url": server.url, "pass_at": 1, "answer_tool": "submit", "answer_field": "answer"}
     with HostedEnvironment(ADAPTER, "sums", options) as sums:
         assert_script_passes_and_silence_fails(sums, first(sums, 10))
+
+
+def test_a_prompt_and_a_tools_result_may_be_pictures(opened):
+    pictures = opened("pictures")
+    tasks = first(pictures, 2)
+    assert ([task.prompt for task in tasks], tasks[0].id != tasks[1].id) == (["Sum?"] * 2, True)
+    assert [part["type"] for part in tasks[0].opening[0]["content"]] == ["image", "text"]
+    [zoomed] = response(pictures, calling(("zoom", {}))).messages[0]["content"]
+    assert media.read(zoomed) == png(1, (200, 200))
 
 
 def test_the_servers_test_split_is_held_out_and_never_trained_on(opened):
@@ -85,7 +96,6 @@ def test_bad_arguments_are_told_to_the_model_and_a_reply_with_no_call_or_no_end_
     ("name", "options", "message"),
     [
         ("other", {}, "no environment other. It has: sums, workshop, pictures"),
-        ("pictures", {}, "has an image"),
         ("sums", {"splits": {"dev": "held_out"}}, "no split dev"),
         ("sums", {"hidden": ["secret"]}, "no hidden field secret"),
         ("workshop", {"answer_tool": "crash"}, "not a tool that takes one text"),

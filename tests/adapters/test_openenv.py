@@ -6,11 +6,13 @@ from contextlib import closing
 
 import pytest
 
+from environments import media
 from environments.adapters.registry import open_environment
 from environments.episodes import EnvironmentFailure, Reply, Split
 from environments.graders import GRADERS
 from environments.host.client import HostedEnvironment, play, repeat
 from tests.adapters.playing import assert_script_passes_and_silence_fails, calling, first, played, results
+from tests.media.files import picture, png, tone
 
 QUESTIONS = [{"prompt": "What is 84 divided by 2?", "expected": "42"}]
 APP = "tests.adapters.openenv_apps:app"
@@ -153,3 +155,16 @@ def test_a_server_that_dies_in_an_episode_is_an_error(hosted, server):
         server.kill()
         sums.step(episodes, adding(episodes))
     assert results(episodes) == [("error", None)] * 2
+
+
+def test_an_observation_may_hold_a_screenshot_in_base64_or_as_pixels(opened):
+    screens = opened("screens")
+    [task] = first(screens, 1)
+    words = [media.text("goal: Look."), media.text("screenshot:")]
+    assert task.opening[0]["content"] == [*words, media.image(png(task.data["seed"]))]
+    assert responses(screens, Reply("On."))[0].messages[0]["content"] == [media.image(picture(1, (40, 32)))]
+
+
+def test_an_mcp_tool_may_answer_with_an_image_and_a_sound(opened):
+    [turn] = responses(opened("studio", GRADERS["last_number"], questions=QUESTIONS), calling(("record", {})))
+    assert turn.messages[0]["content"] == [media.text("Here."), media.image(png()), media.audio(tone())]

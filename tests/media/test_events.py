@@ -5,10 +5,11 @@ import pytest
 from django.core.files.storage import default_storage
 
 import heldout
+from heldout.capture.lines import StreamSplitter
 from heldout.media import media_events
 from runs.actions.ingest import ingest
 from runs.models import Media, MediaChunk
-from tests.media.files import asking, encoded, image_url, picture, png, tone
+from tests.media.files import asking, data_uri, encoded, image_url, picture, png, tone
 from tests.support.runs import completion, external_run, finish
 
 LARGE = (700, 600)
@@ -54,6 +55,17 @@ def test_a_posted_event_keeps_its_trace_though_its_picture_is_large(api, owner):
     assert [(each["accepted"], each["duplicates"]) for each in answers] == [(1, 0), (0, 1)]
     assert (run.attempts.get().note, run.attempts.get().has_trace) == (None, True)
     assert list(stored(owner.team).values()) == [png(1, LARGE)]
+
+
+def test_a_printed_line_may_hold_a_picture_far_larger_than_an_event(owner):
+    data, lines = png(1, (1200, 1200)), []
+    printed = b"heldout.event " + json.dumps(completion("baseline", "a", input=data_uri(data))).encode() + b"\n"
+    splitter = StreamSplitter(pytest.fail, lines.append)
+    for start in range(0, len(printed), 2**16):
+        splitter.feed(printed[start : start + 2**16])
+    ingest((run := external_run(owner)).id, lines)
+    assert run.attempts.get().trace.content == {"input": {"type": "image", "sha256": sha256(data)}}
+    assert list(stored(owner.team).values()) == [data]
 
 
 def test_chunks_may_repeat_and_come_in_any_order(owner):

@@ -19,6 +19,7 @@ from heldout.api.types import (
 )
 from heldout.capture.lines import EventBuffer
 from heldout.errors import HeldoutError
+from heldout.media import inlined
 from heldout.reporting import event_line
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ def _batches(events: Iterable[Mapping[str, Any]]) -> Iterator[list[bytes]]:
     size = 0
     for event in events:
         buffer = EventBuffer()
-        buffer.add(event_line(event).encode())
+        buffer.add(event_line(inlined(event)).encode())
         lines.append(buffer.line() + b"\n")
         size += len(lines[-1])
         if size >= BATCH_BYTES or len(lines) == BATCH_EVENTS:

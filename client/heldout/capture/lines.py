@@ -7,9 +7,12 @@ import json
 import re
 from collections.abc import Callable
 
+from heldout.media import may_hold_file
 from heldout.protocol import MAX_EVENT_BYTES, PREFIXES
 
 MAX_LINE_BYTES = 4 * MAX_EVENT_BYTES
+# The console takes images and audio out of a line before it measures it. This fits in a request with others.
+MAX_LINE_BYTES_WITH_MEDIA = 48 * MAX_EVENT_BYTES
 MAX_FIELD_BYTES = MAX_EVENT_BYTES // 2
 EXCERPT_BYTES = 4096
 
@@ -113,6 +116,7 @@ class EventBuffer:
     def __init__(self) -> None:
         self._head = bytearray()
         self._fields: _SmallFields | None = None
+        self._most = MAX_LINE_BYTES
 
     @property
     def oversized(self) -> bool:
@@ -123,7 +127,9 @@ class EventBuffer:
             self._fields.scan(piece)
             return
         self._head += piece
-        if len(self._head) > MAX_LINE_BYTES:
+        if len(self._head) > self._most == MAX_LINE_BYTES and may_hold_file(self._head):
+            self._most = MAX_LINE_BYTES_WITH_MEDIA
+        if len(self._head) > self._most:
             self._fields = _SmallFields()
             self._fields.scan(bytes(self._head))
             del self._head[EXCERPT_BYTES:]

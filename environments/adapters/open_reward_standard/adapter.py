@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from environments.adapters.base import refuse_grader
+from environments.adapters.observations import content_of_blocks
 from environments.adapters.servers import (
     Listing,
     Result,
@@ -16,11 +17,12 @@ from environments.adapters.servers import (
     as_tool,
     hidden_state,
     server_events,
-    text_of,
+    task_of,
 )
 from environments.episodes import Environment, EnvironmentFailure, Message, Player, Task, Traits, script
 from environments.graders import Grader
 from environments.splits import with_given_split
+from runs.protocol.media import Content
 
 
 class StandardOptions(ServerOptions):
@@ -47,7 +49,7 @@ class OpenRewardStandard(Environment):
             with closing(Session(self._server, self._name)) as session:
                 prompt = session.open(place)
             state = hidden_state(self._specification(place), hidden) if hidden else ""
-            yield with_given_split(Task(prompt, "", data=place, state=state), split)
+            yield with_given_split(task_of(prompt, place, state), split)
 
     def episode(self, task: Task) -> ServerEpisode:
         return StandardEpisode(task, self._options, Session(self._server, self._name))
@@ -73,13 +75,10 @@ class Session:
         # The SDK answers with events, and the specification with JSON.
         self._id = dict(server_events(answer)).get("task_id") or json.loads(answer)["sid"]
 
-    def open(self, place: dict[str, Any]) -> str:
+    def open(self, place: dict[str, Any]) -> Content:
         """Returns the prompt."""
         self._server.ask("/create", {"env_name": self._name, **place}, session=self._id)
-        blocks = self.read("prompt")
-        if any(block.get("type") == "image" for block in blocks):
-            raise EnvironmentFailure("The task's prompt has an image, and Heldout's trainer takes text only.")
-        return text_of(blocks)
+        return content_of_blocks(self.read("prompt"))
 
     def read(self, route: str) -> Any:
         return self._server.ask(f"{_root(self._name)}/{route}", session=self._id)
@@ -111,7 +110,7 @@ class StandardEpisode(ServerEpisode):
         if not answer["ok"]:
             return Result(answer["error"])
         output = answer["output"]
-        return Result(text_of(output["blocks"]), output.get("reward"), bool(output.get("finished")))
+        return Result(content_of_blocks(output["blocks"]), output.get("reward"), bool(output.get("finished")))
 
     def close(self) -> None:
         self._session.close()

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from environments.adapters.base import Options, refuse_grader, seeded_tasks
 from environments.adapters.hosts import port_of
+from environments.adapters.observations import content_of_blocks, content_of_fields
 from environments.adapters.servers import (
     MAX_ANSWER_BYTES,
     Listing,
@@ -25,7 +26,7 @@ from environments.adapters.servers import (
     as_tool,
     hidden_state,
     only_parameter,
-    text_of,
+    task_of,
 )
 from environments.episodes import (
     Environment,
@@ -44,6 +45,7 @@ from environments.episodes import (
 )
 from environments.graders import Grader
 from environments.splits import with_given_split
+from runs.protocol.media import Content
 
 FULL = "CAPACITY_REACHED"
 RETRY_SECONDS = 0.25
@@ -172,15 +174,14 @@ class OpenEnvOptions(ServerOptions):
     def reset_arguments(self, place: dict[str, Any]) -> dict[str, Any]:
         return self.reset | self.unchecked_reset | place
 
-    def observed(self, answer: dict[str, Any]) -> str:
+    def observed(self, answer: dict[str, Any]) -> Content:
         observation = answer["observation"]
         if unknown := set(self.show) - observation.keys():
             raise EnvironmentFailure(f"An observation has no field {min(unknown)}. It has: {', '.join(observation)}.")
         names = self.show or [name for name in observation if name != "metadata"]
         fields = {name: observation[name] for name in names if observation[name] not in (None, "", [], {})}
         fields = fields or ({} if self.show else observation.get("metadata") or {})
-        lines = {name: _as_text(value) for name, value in fields.items()}
-        return "\n".join(text if len(lines) == 1 else f"{name}: {text}" for name, text in lines.items())
+        return content_of_fields(fields)
 
 
 class OpenEnvEpisode(ServerEpisode):
@@ -220,9 +221,9 @@ class OpenEnvEpisode(ServerEpisode):
             problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in rejection.error["errors"]]
             return Result(f"The action is not valid. {'; '.join(problems)}")
         is_tool_result = self._has_mcp and "tool_name" in answer["observation"]
-        text = self._tool_text(answer["observation"]) if is_tool_result else self._options.observed(answer)
+        shown = self._tool_result(answer["observation"]) if is_tool_result else self._options.observed(answer)
         # Where the recipe's grader judges, the server's pay for a tool call must not stand in for an answer.
-        return Result(text) if self._grader else Result(text, answer.get("reward"), bool(answer.get("done")))
+        return Result(shown) if self._grader else Result(shown, answer.get("reward"), bool(answer.get("done")))
 
     def close(self) -> None:
         self._session.close()
@@ -238,7 +239,7 @@ class OpenEnvEpisode(ServerEpisode):
         schema = self._action | {"properties": properties}
         return as_tool({"name": ACT, "description": schema.pop("description", None), "input_schema": schema})
 
-    def _tool_text(self, observation: dict[str, Any]) -> str:
+    def _tool_result(self, observation: dict[str, Any]) -> Content:
         if error := observation.get("error"):
             kind, message = error["error_type"], error["message"]
             # The library files a wrong type of argument under execution errors.
@@ -247,11 +248,8 @@ class OpenEnvEpisode(ServerEpisode):
                 return message
             raise EnvironmentFailure(f"The server's tool {observation['tool_name']} failed: {message:.500}")
         result = observation.get("result")
-        return text_of(result["content"]) if isinstance(result, dict) and "content" in result else _as_text(result)
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        has_blocks = isinstance(result, dict) and "content" in result
+        return content_of_blocks(result["content"]) if has_blocks else content_of_fields({"result": result})
 
 
 class OpenEnv(Environment):
@@ -299,7 +297,7 @@ class OpenEnv(Environment):
         with self._session() as session:
             prompt = options.observed(session.ask("reset", options.reset_arguments(place)))
             state = hidden_state(session.ask("state") | place, options.hidden) if options.hidden else ""
-        return with_given_split(Task(prompt, "", data=place, state=state), split)
+        return with_given_split(task_of(prompt, place, state), split)
 
     def _find_listing(self) -> Listing | None:
         try:

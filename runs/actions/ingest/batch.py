@@ -15,7 +15,7 @@ from runs.actions.ingest.attempts import AttemptWriter
 from runs.actions.ingest.media import MediaWriter
 from runs.actions.ingest.metrics import store_metrics, store_system_metrics
 from runs.actions.ingest.unstepped import EvaluationOrder
-from runs.actions.locks import lock_open_run, lock_run, require_open  # noqa: F401
+from runs.actions.locks import lock_open_run, require_open
 from runs.models import Rejection, Run
 from runs.protocol.events import Event, EventError, MediaEvent, TaskEvent
 from runs.protocol.parsing import may_be_held_out_result, parse_event

@@ -1,22 +1,17 @@
 """Stores the images and audio that a batch of events brings, and notes those that its traces name."""
 
-import re
 from functools import cached_property
 
 from django.conf import settings
 from django.db.models import Sum
 from django.db.models.functions import Length
 
-from heldout.media import without_media
+from heldout.media import may_hold_file, without_media
 from runs.actions.media import store_media, use_media
 from runs.models import MediaChunk, MediaTally, Run
 from runs.protocol.events import MediaEvent, TaskEvent
 from runs.protocol.media import media_in
 from teams.refusals import Refused
-
-# Few lines have media, and looking through a trace takes longer than storing it.
-_MAY_HAVE_MEDIA = (b'"sha256"', b"base64", b'"input_audio"', b'"mimeType"')
-_KIND = re.compile(rb"image|audio")
 
 
 class MediaWriter:
@@ -29,7 +24,8 @@ class MediaWriter:
 
     def detach(self, event: TaskEvent, line: bytes) -> bool:
         """Puts parts in the place of the files that the trace holds in base64. Returns whether there were any."""
-        if not (any(mark in line for mark in _MAY_HAVE_MEDIA) and _KIND.search(line)):
+        # Few lines have media, and looking through a trace takes longer than storing it.
+        if not ((b"image" in line or b"audio" in line) and (b'"sha256"' in line or may_hold_file(line))):
             return False
         trace, files = without_media(event.trace())
         for name, value in trace.items():
