@@ -35,6 +35,7 @@ from teams.models import Team
 from teams.refusals import Refused
 from workers.outages import RetriedTask
 from workers.staging import fetch_files
+from workers.storage import read_stored
 
 MOST_MINUTES = 5
 # Outside a run, a local judge has no slot and no GPU, and takes its memory from the runs.
@@ -84,7 +85,7 @@ class GraderChecks:
         team, deadline = check.member.team, time.monotonic() + MOST_MINUTES * 60
         samples, results = read_samples(job.lines, job.grader), []
         with tempfile.TemporaryDirectory(prefix="heldout-check-") as inputs:
-            fetch_files(job.files, Path(inputs, GRADER_INPUT), threading.Event())
+            fetch_files(job.files, Path(inputs, GRADER_INPUT), threading.Event(), read_stored)
             with (
                 trial_judges(
                     team, list({id(each.grader): each.grader for each in samples}.values()), account

@@ -33,6 +33,7 @@ from teams.refusals import Refused
 from workers.grader_checks import tokenizer_of, trial_judges
 from workers.outages import RetriedTask
 from workers.staging import fetch_files
+from workers.storage import read_stored
 
 IDLE_MINUTES = 10
 CLOSING_SECONDS = 5
@@ -99,7 +100,7 @@ class _PlayThread(threading.Thread):
     def _host(self, inputs: Path) -> HostedEnvironment:
         source, grader = self._setup.source, self._setup.grader.model_dump(mode="json")
         for item in self._setup.inputs:
-            fetch_files(item.files, inputs / item.name, threading.Event())
+            fetch_files(item.files, inputs / item.name, threading.Event(), read_stored)
         if folder := adapter_named(source.adapter).folder:
             (inputs / folder).symlink_to(Path(settings.INPUT_FOLDERS[folder]).resolve())
         tokenize = tokenizer_of(self._setup.model, self._team)

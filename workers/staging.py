@@ -1,16 +1,12 @@
-"""Copies stored files, such as a run's code, inputs and earlier outputs, into a folder on the worker."""
+"""Copies stored files, such as a run's code, inputs and earlier outputs, into a folder. It needs no database."""
 
 import hashlib
 import json
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
-from django.core.files.storage import default_storage
-
 from environments.media import MEDIA_INPUT
-from heldout.capture.log import MEBIBYTE
 from runs.protocol.media import media_in
 from runs.protocol.spec import RunSpec, StoredFile
 from runs.runtimes.archives import path_inside
@@ -21,15 +17,6 @@ Reader = Callable[[str, Callable[[Iterator[bytes]], None]], None]
 # An image or a sound is asked for by the key of a team's file that names it, this mark and its hash. A set may have a
 # million, which would not fit in every run's spec.
 NAMED_BY = "#"
-
-
-def read_stored(key: str, consume: Callable[[Iterator[bytes]], None]) -> None:
-    # A cluster's node imports this module, and has no settings with which to load a model.
-    from runs.queries.media import media_key
-
-    naming, _, sha256 = key.partition(NAMED_BY)
-    with default_storage.open(media_key(naming.split("/")[1], sha256) if sha256 else key) as source:
-        consume(iter(partial(source.read, MEBIBYTE), b""))
 
 
 def stored_files(spec: RunSpec) -> list[StoredFile]:
@@ -59,7 +46,7 @@ def _media_files(spec: RunSpec, folder: RunFolder) -> list[StoredFile]:
     return [StoredFile(path=sha256, key=key + NAMED_BY + sha256, sha256=sha256, size=0) for sha256, key in keys.items()]
 
 
-def stage(spec: RunSpec, folder: RunFolder, cancelled: threading.Event, read: Reader = read_stored) -> None:
+def stage(spec: RunSpec, folder: RunFolder, cancelled: threading.Event, read: Reader) -> None:
     if spec.code and spec.code.archive:
         _fetch(spec.code.archive, folder.archive, cancelled, read)
     places = [(folder.inputs / item.name, item.files) for item in spec.inputs if not item.folder]
@@ -69,7 +56,7 @@ def stage(spec: RunSpec, folder: RunFolder, cancelled: threading.Event, read: Re
         fetch_files(named, folder.inputs / MEDIA_INPUT, cancelled, read)
 
 
-def fetch_files(files: list[StoredFile], root: Path, cancelled: threading.Event, read: Reader = read_stored) -> None:
+def fetch_files(files: list[StoredFile], root: Path, cancelled: threading.Event, read: Reader) -> None:
     root.mkdir(exist_ok=True)
     for file in files:
         _fetch(file, path_inside(root, file.path, "An input"), cancelled, read)

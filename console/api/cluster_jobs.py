@@ -3,7 +3,6 @@
 from typing import Any
 from uuid import UUID
 
-from django.core.files.storage import default_storage
 from django.http import FileResponse, Http404
 from django.http.response import HttpResponseBase
 from drf_spectacular.utils import extend_schema
@@ -18,6 +17,7 @@ from runs.queries.clusters import job_with_token
 from teams.refusals import Refused
 from workers.clusters.reports import OPERATIONS, Reports
 from workers.node.console import Upload
+from workers.storage import open_stored
 
 
 @extend_schema(exclude=True)
@@ -46,6 +46,6 @@ def _body(request: Request, operation: str) -> Any:
 
 def _file(key: str) -> FileResponse:
     try:
-        return FileResponse(default_storage.open(key))
+        return FileResponse(open_stored(key))
     except FileNotFoundError:
         raise Refused("One of the run's files has been deleted from storage, so the job was not started.") from None

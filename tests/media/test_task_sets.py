@@ -19,6 +19,7 @@ from tests.media.files import data_uri, encoded, image_url, picture, png, saved,
 from tests.support.untidy import delimited, workbook
 from tests.tasks.files import json_lines, parquet, read, tasks_in, uploaded
 from workers.staging import may_read, stage
+from workers.storage import read_stored
 
 SETS, ASK, EIGHT = "/api/v1/task-sets/", "What is it?", range(8)
 FILES = {f"pics/{n}.png": png(n) for n in EIGHT}
@@ -210,7 +211,12 @@ def test_a_job_gets_the_files_that_its_tasks_name(api, member, temporary_storage
     api(member).post(SETS, body_of(api(member)))
     task_set, folder = member.team.task_sets.get(), RunFolder(tmp_path)
     folder.inputs.mkdir()
-    stage(spec := RunSpec(command=[], inputs=[input_of(task_set)], job={"recipe": {}}), folder, threading.Event())
+    stage(
+        spec := RunSpec(command=[], inputs=[input_of(task_set)], job={"recipe": {}}),
+        folder,
+        threading.Event(),
+        read_stored,
+    )
     monkeypatch.setenv("HELDOUT_INPUTS", str(folder.inputs))
     parts = media_in(list(map(json.loads, (folder.inputs / "tasks/tasks.jsonl").read_bytes().splitlines())))
     assert list(map(media.read, parts)) == list(FILES.values())

@@ -16,6 +16,7 @@ from runs.models import Run
 from tests.support import runs
 from tests.training import jobs
 from workers.staging import stage
+from workers.storage import read_stored
 
 LIMIT = {"spending_limit": "10"}
 
@@ -58,7 +59,7 @@ def launched(client, **body):
 def staged(run, root):
     place = SimpleNamespace(inputs=root / f"inputs-{run.id}", resume=root / f"resume-{run.id}")
     place.inputs.mkdir()
-    stage(run.specification, place, threading.Event())
+    stage(run.specification, place, threading.Event(), read_stored)
     for item in (item for item in run.specification.inputs if item.folder in settings.INPUT_FOLDERS):
         (place.inputs / item.name).symlink_to(settings.INPUT_FOLDERS[item.folder])
     return place

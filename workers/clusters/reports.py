@@ -31,7 +31,8 @@ from workers.clusters.software import SOFTWARE_LABEL
 from workers.host import cache_folder, open_hosts, shares_models
 from workers.node.console import Upload
 from workers.outages import OUTAGES
-from workers.staging import may_read, read_stored
+from workers.staging import may_read
+from workers.storage import read_stored
 
 OPERATIONS = ("briefing", "orders", "provenance", "log", "events", "outputs", "store_output", "remove_output", "finish")
 

@@ -31,6 +31,7 @@ from workers.host import deadline_of
 from workers.made_files import made_files
 from workers.outages import RetriedTask, allow_long_transaction, beat_seconds, guard_connections
 from workers.staging import stage
+from workers.storage import read_stored
 from workers.supervisor.link import KeeperLink
 from workers.supervisor.outputs import NO_ROOM, FileFacts, Outputs, Readable
 from workers.supervisor.spools import Spools
@@ -149,7 +150,7 @@ class Supervisor:
             return
         try:
             secrets = _secrets_of(self._assignment)
-            stage(self._assignment.spec, self._folder, self._exited)
+            stage(self._assignment.spec, self._folder, self._exited, read_stored)
             secrets |= self._open_gateway() if self._assignment.spec.needs_gateway else {}
         except (JobError, Refused) as error:
             self._link.order(failure=str(error))
