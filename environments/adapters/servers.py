@@ -55,6 +55,13 @@ class ServerOptions(Options):
     # What each of the server's splits is for, where their types do not say it. Others are not used.
     splits: dict[str, Literal["training", "held_out", "by_content"]] | None = None
     deterministic: bool = False
+    # Leaves images and audio out of the answers to the model's calls, for a model that cannot take them.
+    text_only: bool = False
+
+    def answered(self, content: Content) -> Content:
+        if isinstance(content, str) or not self.text_only:
+            return content
+        return "\n".join(part.get("text", f"[{part['type']} left out]") for part in content)
 
     def traits(self) -> Traits:
         try:
@@ -227,7 +234,7 @@ class ServerEpisode(Episode):
         tool, parameter = self._answering
         answer = without_thinking(reply.text)
         result = self.call(tool, {parameter: answer})
-        return self._respond([(Message(role="user", content=result.content), result)], answer)
+        return self._respond([(Message(role="user", content=self._options.answered(result.content)), result)], answer)
 
     def stop(self, reason: str) -> Judgement:
         if not self._rewards:
@@ -238,7 +245,9 @@ class ServerEpisode(Episode):
         results = []
         for call in calls:
             result = self._checked_call(call["function"]["name"], call["function"]["arguments"])
-            results.append((Message(role="tool", content=result.content, tool_call_id=call["id"]), result))
+            results.append(
+                (Message(role="tool", content=self._options.answered(result.content), tool_call_id=call["id"]), result)
+            )
             if result.done:
                 break
         return results

@@ -45,6 +45,8 @@ def test_a_prompt_and_a_tools_result_may_be_pictures(opened):
     assert [part["type"] for part in tasks[0].opening[0]["content"]] == ["image", "text"]
     [zoomed] = response(pictures, calling(("zoom", {}))).messages[0]["content"]
     assert media.read(zoomed) == png(1, (200, 200))
+    [blind] = response(opened("pictures", text_only=True), calling(("zoom", {}))).messages
+    assert blind["content"] == "[image left out]"
 
 
 def test_the_servers_test_split_is_held_out_and_never_trained_on(opened):
