@@ -9,6 +9,7 @@ import pytest
 import tomlkit
 
 from console.services.servers import Endpoint
+from tests.acceptance.clusters.kubernetes_cluster import KubernetesCluster
 from tests.acceptance.clusters.slurm_cluster import SlurmCluster
 from tests.support.jobs import processes_of
 from tests.support.stack import Stack
@@ -16,13 +17,13 @@ from tests.support.waiting import wait_until
 
 NAME = "lab"
 # The scheduler, and whether its nodes can reach the console.
-KINDS = {"slurm": (SlurmCluster, True), "slurm-files": (SlurmCluster, False)}
+KINDS = {"slurm": (SlurmCluster, True), "slurm-files": (SlurmCluster, False), "kubernetes": (KubernetesCluster, True)}
 
 
 @dataclass
 class Site:
     stack: Stack
-    cluster: SlurmCluster
+    cluster: SlurmCluster | KubernetesCluster
     reaches_console: bool
 
     @property
@@ -56,6 +57,8 @@ def open_site(consoles, kind, env=None, **more):
     with tempfile.TemporaryDirectory(prefix="heldout-") as folder, scheduler(Path(folder)) as cluster:
         url, file = f"http://127.0.0.1:{Endpoint.free('127.0.0.1', 0).port}", Path(folder, "clusters.toml")
         definition = cluster.definition | more | ({"console_url": cluster.reach(url)} if reaches_console else {})
+        if kind == "kubernetes":
+            definition["input_folders"] = cluster.copies_of(more.get("input_folders", {}))
         file.write_text(tomlkit.dumps({NAME: definition}))
         settings = {"HELDOUT_CLUSTERS": str(file), "HELDOUT_LEASE_SECONDS": "12"}
         stack = consoles.make(env=settings | cluster.worker_env | (env or {}))

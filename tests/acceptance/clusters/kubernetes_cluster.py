@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import secrets
+import shutil
 import ssl
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import pytest
 import yaml
 
 from console.services.servers import Endpoint
+from runs.runtimes.environment import CERTIFICATES, DOWNLOADS, inherited
 from scripts import install_packages
 from scripts.install_programs import TOOLS, conda_create
 from tests.acceptance.clusters.stand_in_node import GPU_TYPE, RunningPod, StandInNode
@@ -91,6 +93,8 @@ class KubernetesCluster:
             "max_nodes": 2,
             "price_per_gpu_hour": "3.60",
             "start_seconds": 120,
+            # A pod has no copy of a model until it has downloaded one into its team's cache.
+            "env": inherited(*CERTIFICATES, *DOWNLOADS),
         }
 
     # What the lifecycle tests ask of any cluster.
@@ -176,6 +180,13 @@ class KubernetesCluster:
         if claimed_in:
             claim = {"accessModes": [mode], "resources": {"requests": size}, "volumeName": folder.name}
             self.post(f"/api/v1/namespaces/{claimed_in}/persistentvolumeclaims", name | {"spec": claim})
+
+    def copies_of(self, folders):
+        """On the volume, which is all that a pod can mount."""
+        copies = {name: shutil.copytree(path, self.shared / "inputs" / name) for name, path in folders.items()}
+        for copy in copies.values():
+            subprocess.run(["chmod", "-R", "a+rX", copy], check=True)
+        return {name: str(copy) for name, copy in copies.items()}
 
     def helm(self, *words, values=None):
         command = [PROGRAMS / "helm", "--kubeconfig", self.folder / "admin.kubeconfig", *words]
