@@ -51,10 +51,11 @@ def keep(folder: RunFolder, files: set[Path] | None) -> None:
         keep_only(kept.root, {kept.root / file.relative_to(folder.root) for file in files})
 
 
-def poll(worker: Worker, jobs: Path) -> None:
+def poll(worker: Worker, jobs: Path, root: Path | None = None) -> None:
     """Stores what has been asked for. A folder goes when its time is up, or its row or its run has been deleted."""
     _remove_undelivered_of_deleted_runs()
-    folders = [RunFolder(path) for path in root_folder().iterdir() if _is_run_id(path.name.lstrip("."))]
+    root = root or root_folder()
+    folders = [RunFolder(path) for path in root.iterdir() if _is_run_id(path.name.lstrip("."))]
     ids = [folder.root.name for folder in folders if not folder.root.name.startswith(".")]
     asked = ~Q(requested=[])
     wanted = (Q(run_id__in=ids) & (asked | Q(kept_until__gt=timezone.now()))) | (Q(run__worker=worker) & asked)
@@ -69,7 +70,7 @@ def poll(worker: Worker, jobs: Path) -> None:
             finally:
                 os.close(lock)
     for run_id, patterns in requests.items():
-        if patterns and not (jobs / run_id).exists() and not (root_folder() / run_id).exists():
+        if patterns and not (jobs / run_id).exists() and not (root / run_id).exists():
             finish_request(UUID(run_id), patterns, None, f"Worker {worker.name} no longer has the files.")
 
 

@@ -62,5 +62,5 @@ def unstored_of(run: Run) -> Unstored:
         expired=row.kept_until <= timezone.now() and not row.requested,
         storing=bool(row.requested),
         problem=row.problem,
-        worker_online=online_workers().filter(runs=run).exists(),
+        worker_online=online_workers(run.specification.cluster if run.spec else None).filter(runs=run).exists(),
     )

@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from runs.actions.clusters import MAX_REASON_CHARACTERS, keep_alive
 from runs.actions.external import Piece, unseen_part
-from runs.actions.ingest import ingest_locked, lock_open_run
+from runs.actions.ingest import ingest, lock_open_run
 from runs.actions.outputs import Origin, remove_output, store_output
 from runs.actions.storage import append_log
 from runs.actions.workers import record_provenance
@@ -33,6 +33,7 @@ from workers.node.console import Upload
 from workers.outages import OUTAGES
 from workers.staging import may_read
 from workers.storage import read_stored
+from workers.supervisor.spools import store_leading
 
 OPERATIONS = ("briefing", "orders", "provenance", "log", "events", "outputs", "store_output", "remove_output", "finish")
 
@@ -119,8 +120,9 @@ class Reports:
     def _events(self, body: bytes, query: JobQuery) -> dict[str, Any]:
         run, piece = lock_open_run(self._run_id), Piece(body, "", query.spool, query.offset)
         with unseen_part(run, piece) as fresh:
-            if fresh:
-                ingest_locked(run, fresh.removesuffix(b"\n").split(b"\n"))
+            lines = fresh.removesuffix(b"\n").split(b"\n") if fresh else []
+            while lines:
+                del lines[: store_leading(self._run_id, lines, lambda items, _: ingest(self._run_id, items))]
         return {"position": piece.position}
 
     def _outputs(self, *_: object) -> dict[str, Any]:

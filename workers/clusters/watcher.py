@@ -26,7 +26,7 @@ from runs.models import ClusterJob, Run, Worker
 from runs.protocol.vocabulary import Status
 from runs.queries.clusters import allocation_limit, open_jobs, token_of
 from runs.runtimes.clusters.definition import Cluster
-from runs.runtimes.clusters.exchange import TICKET_VARIABLE, Ticket
+from runs.runtimes.clusters.exchange import TICKET_VARIABLE, JobFolder, Ticket
 from runs.runtimes.clusters.scheduler import (
     NODE_ARGUMENTS,
     Allocation,
@@ -38,6 +38,7 @@ from runs.runtimes.clusters.scheduler import (
 )
 from runs.runtimes.folder import Ending
 from workers.clusters.carrier import Carrier
+from workers.clusters.remains import serve_requests, shelve
 from workers.clusters.reports import Reports, run_folder
 from workers.host import cache_folder
 from workers.node.courier import SILENCE_SECONDS, Courier
@@ -76,6 +77,7 @@ class Watcher:
     def watch(self, until: threading.Event) -> None:
         """Jobs go on after this returns, and end on time by themselves."""
         RetriedTask("carry cluster jobs' reports", self._carrier.carry).repeat(CARRY_SECONDS, until)
+        RetriedTask("store or remove unstored files", self._serve_unstored).repeat(beat_seconds(POLL_SECONDS), until)
         poll = RetriedTask(f"poll the cluster {self._cluster.name}", self.poll)
         while not until.is_set():
             if not poll.attempt():
@@ -107,6 +109,10 @@ class Watcher:
             own, collecting = by_name.pop(job.name, []), by_name.pop(job.name + COLLECT, [])
             self._attempt(f"follow the job {job.name}", partial(self._advance, job, own, collecting))
         self._clear_away([allocation for named in by_name.values() for allocation in named])
+
+    def _serve_unstored(self) -> None:
+        if self._is_leading and sees_folder(self._definition):
+            serve_requests(self._cluster, self._definition.folder)
 
     def _lead(self) -> bool:
         """The lock lasts as long as the connection."""
@@ -175,6 +181,8 @@ class Watcher:
     def _close(self, job: ClusterJob, run: Run, collecting: list[Allocation]) -> None:
         if job.delivered or not run.started_at:
             self._lingering.pop(job.run_id, None)
+            if sees_folder(self._definition):
+                shelve(run, JobFolder(self._ticket(job), token_of(job.run_id)), self._definition.folder)
             end_cluster_run(job)
         elif sees_folder(self._definition):
             self._carrier.finish(job.run_id, partial(self._courier, job), self.wake)
@@ -217,6 +225,7 @@ class Watcher:
             console_url=self._definition.console_url,
             seconds=COLLECT_SECONDS if collect else allocation_limit(job.run).seconds,
             collect=collect,
+            worker_sees_folder=sees_folder(self._definition),
         )
 
     def _courier(self, job: ClusterJob) -> Courier:

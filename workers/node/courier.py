@@ -7,6 +7,7 @@ import shutil
 import threading
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, cast
@@ -16,14 +17,14 @@ from heldout.capture.log import Log
 from heldout.here.feeds import EventFeed, Feed, LogFeed
 from runs.protocol.vocabulary import LIMIT_REASONS, StopReason
 from runs.runtimes.capture import EventsFile, tensorboard_files
-from runs.runtimes.clusters.exchange import Briefing, JobFolder, JobOrders, Ticket
+from runs.runtimes.clusters.exchange import Briefing, JobFolder, JobOrders, Remains, Ticket
 from runs.runtimes.folder import Ending, JobError
 from runs.runtimes.masking import Masker
 from teams.refusals import Conflict, Refused
 from workers.made_files import keep_only, made_files
 from workers.node.console import Console, Upload
 from workers.staging import stage
-from workers.supervisor.outputs import FileFacts, Outputs, Readable
+from workers.supervisor.outputs import NOT_DECLARED, FileFacts, Outputs, Readable
 
 ORDERS_SECONDS = 3
 # After the grace period, a node that has still not left is taken to be dead.
@@ -37,6 +38,7 @@ class Courier:
     def __init__(self, ticket: Ticket, token: str, job_id: str, console: Console) -> None:
         self.folder = JobFolder(ticket, token)
         self._job_id = job_id
+        self._is_seen = ticket.worker_sees_folder
         self._console = console
         self._run_id = str(ticket.run_id)
         self._orders = self.folder.orders()
@@ -92,32 +94,48 @@ class Courier:
         return is_overdue or self.folder.have_all_exited()
 
     def finish(self) -> None:
-        """Delivers all that is left, reports the ending, and clears the folder."""
-        self._orders = self._orders or self.folder.orders()
-        if self._orders is None or not self.folder.started_ranks():
-            self._console.call("finish")
-            self.has_finished = True
-            shutil.rmtree(self.folder.root, ignore_errors=True)
-            return
-        briefing, lead, ending = self._orders.briefing, self.folder.lead, self._ending()
+        """Delivers all that is left, clears the folder, and reports the ending."""
+        folder = self.folder
+        self._orders = self._orders or folder.orders()
+        remains = folder.remains()
+        if remains is None and self._orders and folder.started_ranks():
+            folder.leave(remains := self._deliver_the_rest(self._orders.briefing))
+        kept = {folder.lead.root / path for path, _ in remains.kept} if remains else set()
+        keep_only(folder.root, {*kept, folder.remains_file})
+        self._console.call("finish", remains.ending.model_dump_json().encode() if remains else b"")
+        self.has_finished = True
+        if not kept:
+            shutil.rmtree(folder.root, ignore_errors=True)
+
+    def _deliver_the_rest(self, briefing: Briefing) -> Remains:
+        nodes, lead, ending = self.folder.nodes, self.folder.lead, self._ending()
         masker, outputs = Masker(briefing.secrets.values()), self._outputs_of(briefing)
-        for node in (node for node in self.folder.nodes if not node.ending()):
-            EventsFile(node, masker).drain()
-            tensorboard_files(node, masker).read()
+        for node in nodes:
+            if not node.ending():
+                EventsFile(node, masker).drain()
+                tensorboard_files(node, masker).read()
+            node.regain_access()
         self._send_the_rest()
-        lead.regain_access()
         outputs.collect(succeeded=ending.succeeded)
-        kept = set(outputs.left_out())
+        kept: dict[Path, str] = {}
         # A recipe declares all that is worth keeping. Without a provenance, the command never started.
         if briefing.software is None and lead.provenance.exists():
-            kept |= {file for node in self.folder.nodes for file in made_files(node)} - outputs.stored()
-        self._note([*outputs.notes(), *_whereabouts(kept, self.folder.root)], briefing)
+            self._gather_made_files()
+            kept = dict.fromkeys(set(made_files(lead)) - outputs.stored(), NOT_DECLARED)
+        kept |= outputs.left_out()
+        self._note([*outputs.notes(), *([] if self._is_seen else _whereabouts(kept, lead.root))], briefing)
         self._send_the_rest()
-        self._console.call("finish", ending.model_dump_json().encode())
-        self.has_finished = True
-        for node in self.folder.nodes:
-            node.regain_access()
-        keep_only(self.folder.root, kept) if kept else shutil.rmtree(self.folder.root, ignore_errors=True)
+        return Remains(ending, [(str(file.relative_to(lead.root)), reason) for file, reason in kept.items()])
+
+    def _gather_made_files(self) -> None:
+        """What the other nodes made in their own homes and temporary folders moves to node 0's."""
+        for node in self.folder.nodes[1:]:
+            for file in list(made_files(node)):
+                kind, *inner = file.relative_to(node.root).parts
+                target = self.folder.lead.root.joinpath(kind, node.root.name, *inner)
+                with suppress(OSError):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    file.rename(target)
 
     def _brief(self) -> bool:
         """False until the worker has seen the allocation."""

@@ -26,6 +26,7 @@ NAMED_IN_A_NOTE = 5
 PAUSE_PER_SECOND_OF_STORING = 50
 RETRY_SECONDS = 60
 NOT_A_FILE = "links and special files are never followed"
+NOT_DECLARED = "no declared output matches it"
 NO_ROOM = "the console's storage had no room"
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from collections.abc import Callable
 from uuid import UUID
 
 from psycopg.errors import FeatureNotSupported, UndefinedColumn, UndefinedTable
@@ -90,7 +91,7 @@ class Spools:
             size *= 4
         *lines, unfinished = data.split(b"\n", BATCH_LINES)
         if lines:
-            self._store(lines)
+            store_leading(self._run_id, lines, self._store_at)
         elif last and unfinished:
             self._store_at([unfinished], len(unfinished))
         else:
@@ -98,21 +99,25 @@ class Spools:
         self._folder.events.discard_before(self._events_at)
         return True
 
-    def _store(self, lines: list[bytes]) -> None:
-        """A batch that fails for its content is halved, so that one event can never block those behind it."""
-        size = sum(map(len, lines)) + len(lines)
-        try:
-            self._store_at(list(lines), size)
-        except (*OUTAGES, Conflict):
-            raise
-        except Exception as error:
-            if isinstance(error.__cause__, _OTHER_SCHEMA):
-                raise
-            if len(lines) > 1:
-                self._store(lines[: len(lines) // 2])
-                return
-            logger.exception("An event of run %s could not be stored.", self._run_id)
-            self._store_at([EventError(f"The event could not be stored ({type(error).__name__}).", lines[0])], size)
-
     def _store_at(self, items: list[object], size: int) -> None:
         self._events_at = deliver_events(self._run_id, items, self._events_at, self._events_at + size)
+
+
+def store_leading(run_id: UUID, lines: list[bytes], store: Callable[[list[object], int], object]) -> int:
+    """Stores the first lines and says how many. `store` also gets their size in the spool.
+
+    A batch that fails for its content is halved, so that one event can never block those behind it.
+    """
+    size = sum(map(len, lines)) + len(lines)
+    try:
+        store(list(lines), size)
+    except (*OUTAGES, Conflict):
+        raise
+    except Exception as error:
+        if isinstance(error.__cause__, _OTHER_SCHEMA):
+            raise
+        if len(lines) > 1:
+            return store_leading(run_id, lines[: len(lines) // 2], store)
+        logger.exception("An event of run %s could not be stored.", run_id)
+        store([EventError(f"The event could not be stored ({type(error).__name__}).", lines[0])], size)
+    return len(lines)

@@ -33,7 +33,7 @@ from workers.outages import RetriedTask, allow_long_transaction, beat_seconds, g
 from workers.staging import stage
 from workers.storage import read_stored
 from workers.supervisor.link import KeeperLink
-from workers.supervisor.outputs import NO_ROOM, FileFacts, Outputs, Readable
+from workers.supervisor.outputs import NO_ROOM, NOT_DECLARED, FileFacts, Outputs, Readable
 from workers.supervisor.spools import Spools
 
 BEAT_SECONDS = 1
@@ -42,7 +42,6 @@ SPOOL_POLL_SECONDS = 0.25
 # The keeper does not wake us for all of its own notes in the log.
 QUIET_SECONDS = 2
 STOP_NOTICE_SECONDS = 10
-NOT_DECLARED = "no declared output matches it"
 logger = logging.getLogger(__name__)
 
 

@@ -5,10 +5,12 @@ Whoever carries the job's reports also writes its orders: node 0 if it can reach
 
 import base64
 import hashlib
+import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from cryptography.fernet import Fernet, InvalidToken
@@ -32,6 +34,8 @@ class Ticket(BaseModel):
     seconds: float
     # The run's job has ended, and this one only delivers what that left.
     collect: bool = False
+    # It then takes charge of the files that are not stored.
+    worker_sees_folder: bool = False
 
 
 class Briefing(BaseModel):
@@ -56,6 +60,14 @@ class JobOrders(BaseModel):
     stop: StopReason | None = None
 
 
+class Remains(NamedTuple):
+    """Written once all else is delivered, and before the folder is cleared."""
+
+    ending: Ending
+    # The files that were not stored, by their paths in node 0's folder, each with the reason.
+    kept: list[tuple[str, str]]
+
+
 class JobFolder:
     def __init__(self, ticket: Ticket, token: str) -> None:
         self.root = ticket.folder
@@ -63,6 +75,7 @@ class JobFolder:
         self.lead = self.nodes[0]
         # Node 0's address and port.
         self.rendezvous = self.root / "rendezvous"
+        self.remains_file = self.root / "remains"
         self._orders = self.root / "orders"
         self._cause = self.root / "cause"
         # The orders hold the run's secrets, and a cluster's disks are backed up and read by many.
@@ -116,6 +129,15 @@ class JobFolder:
     def cause(self) -> Ending | None:
         text = self._read(self._cause)
         return Ending.model_validate_json(text) if text else None
+
+    def leave(self, remains: Remains) -> None:
+        write_whole(self.remains_file, json.dumps([remains.ending.model_dump(), remains.kept]))
+
+    def remains(self) -> Remains | None:
+        if not (text := self._read(self.remains_file)):
+            return None
+        ending, kept = json.loads(text)
+        return Remains(Ending(**ending), kept)
 
     def mark_exited(self, rank: int) -> None:
         (self.root / f"exited-{rank}").mkdir()

@@ -7,6 +7,7 @@ import pytest
 from tests.acceptance.clusters.conftest import open_site, tidied
 from tests.acceptance.clusters.test_lifecycle import IDLE, READY, ready
 from tests.support.jobs import SAVES, outputs_of
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -104,6 +105,16 @@ def test_a_job_of_higher_priority_preempts_a_run(site):
     assert (run["status"], run["reason"]) == ("stopped", "preempted")
     assert list(outputs_of(site.api, run)) == ["checkpoint"]
     site.assert_clean()
+
+
+def test_files_that_no_output_declares_are_kept_until_they_are_asked_for(site):
+    run = site.ended(site.launch(command='echo $NODE_RANK >"$HOME/notes"; echo weights >model.pt', nodes=2))
+    site.assert_clean()
+
+    assert site.stack.heldout("store", run["id"]).returncode == 0
+
+    wait_until(lambda: outputs_of(site.api, run).keys() == {"model.pt", "_home/notes", "_home/node-1/notes"})
+    wait_until(lambda: not list(site.cluster.shared.glob("unstored/*")), what="the stored files to go")
 
 
 def test_a_member_runs_in_a_sandbox_that_shows_no_other_run(consoles):
