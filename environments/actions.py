@@ -18,7 +18,8 @@ from environments import media
 from environments.episodes import Split
 from environments.graders.uploads import MAX_GRADER_MIB, TOO_LARGE, BadUpload, reward_file, stored_name
 from environments.hub import TIMEOUT_SECONDS, about_access, team_token
-from environments.models import GraderFile, TaskSet
+from environments.models import GraderFile, Package, TaskSet
+from environments.packages.request import ARCHIVE_PATH
 from environments.task_sets.dataset_files import chosen_files
 from environments.task_sets.importing import Imported, import_tasks
 from environments.task_sets.options import Options, Report
@@ -38,7 +39,7 @@ from teams.models import Membership, Role
 from teams.refusals import Conflict, Refused, TooLarge
 from teams.validation import Body, validated
 
-StoredRow = TypeVar("StoredRow", TaskSet, GraderFile)
+StoredRow = TypeVar("StoredRow", TaskSet, GraderFile, Package)
 
 MAX_NAME = 200
 PREVIEWED_FILES = 20
@@ -250,6 +251,10 @@ def _hub_errors(name: str, revision: str | None, token: str | None) -> Iterator[
             raise Refused(f"The hub refused to give {name}. {about_access(token)}", "dataset") from None
         cause = f"HTTP {status}" if status else type(error).__name__
         raise Conflict(f"The hub did not give {name} ({cause}). Try again, or upload its files.", "dataset") from None
+
+
+def store_package(member: Membership, name: str, source: Readable, **fields: Any) -> Package:
+    return _store_once(member, Package, ARCHIVE_PATH, source, "package.create", fields | {"name": name[:MAX_NAME]})[0]
 
 
 def store_grader_file(

@@ -187,6 +187,16 @@ class TaskStream(Protocol):
         """The same stream for the same seed. It may repeat tasks and need not end."""
 
 
+@dataclass(frozen=True)
+class Survey:
+    """What an adapter finds in a package that has just been installed."""
+
+    # The environments that it can open, if it can list them.
+    names: list[str] = field(default_factory=list)
+    # What they need and their authors did not declare. The package is then made again, with these.
+    requirements: list[str] = field(default_factory=list)
+
+
 class Environment:
     """An adapter. It is made in the host process as `Adapter(name, settings, grader)`.
 
@@ -197,6 +207,11 @@ class Environment:
     def declare(cls, name: str, settings: dict[str, Any]) -> Traits:
         """Called outside the sandbox, so neither this nor importing the adapter may load its library."""
         return Traits()
+
+    @classmethod
+    def survey(cls) -> Survey:
+        """Called once, in a package's sandbox."""
+        return Survey()
 
     def refine(self, declared: Traits) -> Traits:
         """For what is known only once it is open, such as a server's capacity. The sandbox cannot change now."""

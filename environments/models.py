@@ -21,6 +21,25 @@ class GraderFile(Stored):
         constraints = [models.UniqueConstraint(fields=["team", "sha256"], name="one_grader_file_per_content")]
 
 
+class Package(Stored):
+    """The lock of a Python environment, with the team's code. It never changes, and a recipe names it by its hash."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    team = models.ForeignKey(Team, models.PROTECT, related_name="packages")
+    name = models.CharField(max_length=200)
+    # The requirements and the source that it was made from.
+    origin = models.TextField()
+    # These three are as `PackageContents` has them.
+    python = models.CharField(max_length=10)
+    distributions = models.JSONField()
+    environments = models.JSONField()
+    created_by = models.CharField(max_length=150)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "sha256"], name="one_package_per_content")]
+
+
 class TaskSet(Stored):
     """A team's own tasks, as one file that never changes. A recipe names it by its hash."""
 

@@ -16,11 +16,13 @@ import psutil
 from django.conf import settings
 from django.db import transaction
 
+from environments.packages.store import STORE_FOLDER, Store
 from runs.actions.workers import claim_run, record_ending, record_exit
 from runs.models import Run, Worker
 from runs.protocol.spec import KILL_MARGIN_SECONDS, seconds_bought
 from runs.protocol.vocabulary import RunKind, Runtime, StopReason
 from runs.runtimes import processes
+from runs.runtimes.egress import Proxy
 from runs.runtimes.folder import Assignment, Deadline, Ending, RunFolder, is_locked
 from runs.runtimes.registry import end_orphaned_job
 
@@ -175,6 +177,11 @@ def cache_folder(root: Path, run: Run) -> Path:
     So each team has its own, and what its sandboxes write is never loaded outside one.
     """
     return root / "caches" / f"{run.team_id}{'-process' * (run.specification.runtime == Runtime.PROCESS)}"
+
+
+def package_store(team_id: UUID) -> Store:
+    """The one that the team's managed jobs use on this host."""
+    return Store(settings.DATA_DIR / "caches" / f"{team_id}-process" / STORE_FOLDER, Proxy(open_hosts(), _stores()))
 
 
 def shares_models(run: Run) -> bool:

@@ -31,6 +31,7 @@ from runs.protocol.text import storable
 from runs.runtimes.folder import JobError
 from teams.refusals import Refused
 from workers.grader_checks import tokenizer_of, trial_judges
+from workers.host import package_store
 from workers.outages import RetriedTask
 from workers.staging import fetch_files
 from workers.storage import read_stored
@@ -105,7 +106,13 @@ class _PlayThread(threading.Thread):
             (inputs / folder).symlink_to(Path(settings.INPUT_FOLDERS[folder]).resolve())
         tokenize = tokenizer_of(self._setup.model, self._team)
         hosted = HostedEnvironment(
-            source.adapter, source.name, source.settings, grader, inputs=inputs, system_prompt=self._setup.system_prompt
+            source.adapter,
+            source.name,
+            source.settings,
+            grader,
+            inputs=inputs,
+            system_prompt=self._setup.system_prompt,
+            store=package_store(self._team.id),
         )
         hosted.tokenize = tokenize
         return hosted

@@ -11,6 +11,7 @@ from console.web.access import MemberRequest
 from console.web.launching import Body
 from environments.adapters.registry import BUILT_IN, adapter_names, built_in_adapters
 from environments.catalog import adapter_of, all_entries, family_of, find_entry
+from environments.packages.queries import adapters_served, environment_id, listed_environment, listed_ids
 from environments.queries import find_task_set, task_sets_of
 from recipes.actions.team_recipes import RESERVED
 from recipes.building.choices import EnvironmentChoice, choices_of
@@ -43,6 +44,8 @@ def chosen_value(tasks: ChosenTasks) -> str:
     """Its value among `task_choices`."""
     if tasks.task_set:
         return str(tasks.task_set.id)
+    if tasks.package and not tasks.entry and tasks.name in tasks.package.environments[tasks.adapter]:
+        return environment_id(tasks.adapter, tasks.name)
     return tasks.entry.id if tasks.entry else tasks.adapter
 
 
@@ -85,6 +88,7 @@ def builder_start(request: MemberRequest) -> Start | None:
 
 def task_choices(team: Team) -> list[tuple[str, list[tuple[str, str]]]]:
     groups = {"Your task sets": [(str(each.id), each.label) for each in task_sets_of(team).defer("report")]}
+    groups["Your packages"] = [(each, each.replace(".", ": ", 1)) for each in listed_ids(team)]
     for adapter in built_in_adapters():
         if adapter.offer:
             group, label = adapter.offer
@@ -98,9 +102,9 @@ def task_choices(team: Team) -> list[tuple[str, list[tuple[str, str]]]]:
 
 
 def environment_named(team: Team, named: str) -> dict[str, Any]:
-    if find_entry(named):
+    if find_entry(named) or listed_environment(team, named):
         return {"catalog": named}
-    if named in adapter_names():
+    if named in adapter_names() or named in adapters_served(team):
         return {"adapter": named}
     if task_set := find_task_set(team, named):
         return {"task_set": str(task_set.id)}

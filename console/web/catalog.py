@@ -13,7 +13,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from console.filters import CATALOG_FACETS, CatalogFilter, Choice
 from console.web.access import MemberRequest, member_required, render_live
 from console.web.runs.attempts import turns_of
-from environments.catalog import Entry
+from environments.catalog import Entry, find_entry
 from environments.catalog.entries import labels
 from recipes.actions.drafts import set_saved
 from recipes.actions.plays import close_play, make_move, open_play
@@ -128,4 +128,8 @@ def _tool(function: dict[str, Any], sent: QueryDict) -> dict[str, Any]:
 
 
 def _origin(play: Play) -> str:
-    return reverse("recipe", args=[play.recipe]) if play.recipe else reverse("environment", args=[play.environment])
+    if play.recipe:
+        return reverse("recipe", args=[play.recipe])
+    return (
+        reverse("environment", args=[play.environment]) if find_entry(play.environment or "") else reverse("packages")
+    )

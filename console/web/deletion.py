@@ -20,6 +20,7 @@ _KINDS = {
     "recipe_id": ("recipe", "recipes", "recipe"),
     "task_set_id": ("task set", "task-sets", "task-set"),
     "grader_id": ("grader", "grader-files", None),
+    "package_id": ("package", "packages", "package"),
     "upload_id": ("upload", "uploads", None),
 }
 

@@ -10,6 +10,7 @@ from django.db.models.functions import Now
 from pydantic import ValidationError
 
 from recipes.actions.harbor import keep_checked_tasks
+from recipes.actions.packages import keep_package
 from recipes.actions.sweeps import advance_sweep
 from recipes.compile import QUALIFICATION_PATH, QualificationCheck, QualificationReport
 from recipes.models import ManagedRun, Qualification, Sweep
@@ -73,6 +74,8 @@ def conclude(run_id: UUID | str) -> None:
             _settle_qualification(managed)
         elif (run := Run.objects.get(pk=run_id)).checks_tasks:
             keep_checked_tasks(run)
+        elif run.installs_package:
+            keep_package(run)
     for sweep_id in Sweep.objects.filter(parts__run__id=run_id).values_list("id", flat=True):
         advance_sweep(sweep_id)
 

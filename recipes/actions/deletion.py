@@ -1,11 +1,11 @@
-"""Deletes a run, recipe, task set, grader or upload for good."""
+"""Deletes a run, recipe, task set, grader, package or upload for good."""
 
 from functools import partial
 
 from django.db import transaction
 from django.http import Http404
 
-from environments.models import GraderFile, TaskSet
+from environments.models import GraderFile, Package, TaskSet
 from recipes.definition import Recipe
 from recipes.models import ManagedRun
 from recipes.queries.dependents import Deletable, dependents_of, name_in_words, runs_of_recipe, warm_start_files
@@ -19,7 +19,12 @@ from teams.actions.audit import record
 from teams.models import Membership, Role
 from teams.refusals import Conflict
 
-_ACTIONS = {TaskSet: "task_set.delete", GraderFile: "grader_file.delete", Upload: "upload.delete"}
+_ACTIONS = {
+    TaskSet: "task_set.delete",
+    GraderFile: "grader_file.delete",
+    Package: "package.delete",
+    Upload: "upload.delete",
+}
 
 
 @transaction.atomic
@@ -82,7 +87,7 @@ def _delete_recipe(member: Membership, recipe: Recipe) -> None:
     versions_of(member.team, recipe.id).delete()
 
 
-def _delete_file(member: Membership, file: TaskSet | GraderFile | Upload) -> None:
+def _delete_file(member: Membership, file: TaskSet | GraderFile | Package | Upload) -> None:
     record(member, _ACTIONS[type(file)], name_in_words(file), sha256=file.sha256)
     release_media(file.pk)
     file.delete()

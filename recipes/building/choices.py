@@ -72,6 +72,9 @@ class EnvironmentChoice(Body):
     name: Annotated[Label | None, Field(description="Which of the adapter's environments.")] = None
     level: Annotated[Label | None, Field(description="A difficulty, whose settings `settings` adds to.")] = None
     settings: Table | None = None
+    package: Annotated[
+        Label | None, Field(description="The name, id or hash of one of the team's. By default, the newest that fits.")
+    ] = None
     media: Annotated[
         list[Modality] | None,
         Field(max_length=2, description="What it shows besides text, if its adapter cannot tell."),

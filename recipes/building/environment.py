@@ -1,6 +1,6 @@
 """Turns a team's choice of tasks into a recipe's environment. No environment's library runs here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from environments.adapters.base import Adapter
@@ -8,7 +8,9 @@ from environments.adapters.hosts import AddressRefused, check_settings
 from environments.adapters.registry import adapter_class, adapter_named, adapter_names, source_problem
 from environments.catalog import Entry, adapter_of, find_entry
 from environments.episodes import EnvironmentFailure
-from environments.models import TaskSet
+from environments.models import Package, TaskSet
+from environments.packages.archive import PACKAGE_SETTING, package_in
+from environments.packages.queries import find_package, how_to_install, listed_environment, package_for
 from environments.queries import find_task_set, source_of
 from recipes.building.choices import EnvironmentChoice
 from recipes.definition import Recipe, TaskSource, all_recipes, portable_recipes
@@ -22,6 +24,7 @@ class ChosenTasks:
     adapter: str
     name: str
     task_set: TaskSet | None = None
+    package: Package | None = None
 
     @property
     def declared(self) -> Adapter:
@@ -57,11 +60,40 @@ class ChosenTasks:
         return self.declared.media(self.name, self.settings)
 
     @property
+    def pin(self) -> dict[str, str]:
+        """The setting that names its package."""
+        return {PACKAGE_SETTING: self.package.sha256} if self.package else {}
+
+    @property
     def levels(self) -> dict[str, dict[str, Any]]:
         return {} if self.task_set else self.declared.levels(self.name)
 
 
 def chosen_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:
+    tasks = _named_tasks(team, choice)
+    return replace(tasks, package=_package(team, tasks, choice))
+
+
+def _package(team: Team, tasks: ChosenTasks, choice: EnvironmentChoice) -> Package | None:
+    settings, library = choice.settings or {}, tasks.declared.package
+    if named := choice.package or (settings.get(PACKAGE_SETTING) if library else package_in(settings)):
+        package = find_package(team, str(named))
+        if package is None:
+            raise Refused(f"The team has no package {named!r}. Install it first.", "environment.package")
+        if tasks.adapter not in package.environments:
+            served = ", ".join(package.environments)
+            raise Refused(f"{package.name} is for {served}, and not for {tasks.adapter}.", "environment.package")
+        return package
+    if not library and tasks.adapter in adapter_names():
+        return None
+    package = package_for(team, tasks.adapter, tasks.name)
+    if library and package is None:
+        sentence = f"The team has no package with {library}. Make one with {how_to_install(tasks.declared)}."
+        raise Refused(sentence, "environment.package")
+    return package
+
+
+def _named_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:
     if choice.task_set:
         task_set = find_task_set(team, choice.task_set)
         if task_set is None:
@@ -70,6 +102,8 @@ def chosen_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:
     adapter, name = choice.adapter, choice.name
     if choice.catalog:
         entry = find_entry(choice.catalog)
+        if entry is None and (listed := listed_environment(team, choice.catalog)):
+            return ChosenTasks(*listed)
         if entry is None:
             raise Refused(f"The catalog has no environment {choice.catalog!r}.", "environment.catalog")
         if (declared := adapter_of(entry)) is None:
@@ -85,15 +119,17 @@ def chosen_tasks(team: Team, choice: EnvironmentChoice) -> ChosenTasks:
 def task_source(tasks: ChosenTasks, choice: EnvironmentChoice) -> TaskSource:
     source = _source(tasks, choice)
     media = {*source.media, *(choice.media or ()), *tasks.declared.media(source.name, source.settings)}
-    return source.model_copy(update={"media": sorted(media)})
+    return source.model_copy(update={"media": sorted(media), "settings": source.settings | tasks.pin})
 
 
 def _source(tasks: ChosenTasks, choice: EnvironmentChoice) -> TaskSource:
     if tasks.task_set:
         return TaskSource(**source_of(tasks.task_set))
-    if not tasks.name and tasks.adapter in adapter_names():
+    if not tasks.name and (tasks.package or tasks.adapter in adapter_names()):
         raise Refused(f"Name the environment that {tasks.adapter} is to open.", "environment.name")
     settings = _settings(tasks, choice)
+    if tasks.package:
+        settings = {name: value for name, value in settings.items() if name != PACKAGE_SETTING}
     _check(tasks, settings)
     for source in (recipe.environment for recipe in all_recipes()):
         # Its tasks have been counted.
@@ -118,7 +154,7 @@ def _settings(tasks: ChosenTasks, choice: EnvironmentChoice) -> dict[str, Any]:
 
 def _check(tasks: ChosenTasks, settings: dict[str, Any]) -> None:
     """What only the environment's library can judge is left to the qualification."""
-    if problem := source_problem(tasks.adapter, tasks.name, settings):
+    if problem := source_problem(tasks.adapter, tasks.name, settings | tasks.pin):
         raise Refused(problem, "environment.settings")
     try:
         check_settings(settings)

@@ -9,6 +9,7 @@ from typing import Any
 
 from environments.adapters.registry import adapter_named
 from environments.graders.spec import GraderSpec, describe, is_generated
+from environments.packages.queries import package_inputs
 from environments.queries import files_used_by, find_task_set, grader_inputs, input_of
 from environments.task_sets.stored import TASKS_INPUT, further_input
 from recipes.building.choices import GuardChoice, MixChoice, RecipeChoices
@@ -139,7 +140,7 @@ def evaluation_of(attempts: int | None, temperature: float | None, field: str) -
 
 
 def scoring_inputs(team: Team, members: Sequence[MixMember]) -> list[Input]:
-    """The task sets and Python graders of a recipe's environments."""
+    """The task sets, packages and Python graders of a recipe's environments."""
     inputs: dict[str, Input] = {}
     for index, member in enumerate(members):
         source = member.environment
@@ -150,4 +151,4 @@ def scoring_inputs(team: Team, members: Sequence[MixMember]) -> list[Input]:
         for item in grader_inputs(team, member.grader):
             files = {file.path: file for file in (*inputs.get(item.name, item).files, *item.files)}
             inputs[item.name] = item.model_copy(update={"files": list(files.values())})
-    return list(inputs.values())
+    return [*inputs.values(), *package_inputs(team, [member.environment.settings for member in members])]

@@ -8,7 +8,8 @@ from typing import Any, Literal
 from django.db.models import Q, QuerySet
 from django.shortcuts import get_object_or_404
 
-from environments.models import GraderFile, TaskSet
+from environments.models import GraderFile, Package, TaskSet
+from environments.packages.store import UNUSED_DAYS
 from recipes.definition import WARM_START_FOLDER, Recipe
 from recipes.models import ManagedRun, TeamRecipe
 from recipes.queries.recipes import get_recipe, name_of, versions_of
@@ -19,7 +20,7 @@ from runs.protocol.vocabulary import Status
 from runs.queries.access import get_run
 from teams.models import Membership, Team
 
-Deletable = Run | Recipe | TaskSet | GraderFile | Upload
+Deletable = Run | Recipe | TaskSet | GraderFile | Package | Upload
 LISTED_RUNS = 20
 
 
@@ -51,7 +52,7 @@ def get_deletable(member: Membership, **path: Any) -> Deletable:
         return get_run(member, value)
     if name == "recipe_id":
         return get_recipe(member, value)
-    model: Any = {"task_set_id": TaskSet, "grader_id": GraderFile, "upload_id": Upload}[name]
+    model: Any = {"task_set_id": TaskSet, "grader_id": GraderFile, "package_id": Package, "upload_id": Upload}[name]
     return get_object_or_404(model, team=member.team, pk=value)
 
 
@@ -151,12 +152,15 @@ def _notes_on_run(run: Run) -> Iterator[str]:
         yield f"A copy of its passed attempts stays in the warm start of {some_of(names)}."
 
 
-def _notes_on_file(file: TaskSet | GraderFile | Upload) -> Iterator[str]:
+def _notes_on_file(file: TaskSet | GraderFile | Package | Upload) -> Iterator[str]:
     if isinstance(file, TaskSet):
         yield "Runs keep the tasks that they were given, in their attempts, until they are deleted too."
         if "run" in file.report and (check := file.team.runs.filter(pk=file.report["run"]).first()):
             yield f"A copy stays among the outputs of the run that checked it: {check.name}, {check.id}."
         if uploads := [path for path in file.team.uploads.values_list("path", flat=True) if path in file.origin]:
             yield f"The uploads that it was made from stay until they are deleted too: {some_of(set(uploads))}."
+    elif isinstance(file, Package):
+        yield "A copy stays among the outputs of the run that installed it, until that is deleted too."
+        yield f"A worker keeps its Python environment until it builds another, {UNUSED_DAYS} days after the last use."
     elif isinstance(file, Upload) and (sets := file.team.task_sets.filter(origin__contains=file.path)):
         yield f"Task sets that were made from it have their own copy: {some_of([each.name for each in sets])}."

@@ -6,6 +6,8 @@ from django.shortcuts import get_object_or_404
 
 from environments.adapters.registry import adapter_named
 from environments.graders.spec import GraderSpec
+from environments.packages.archive import PACKAGES_INPUT
+from environments.packages.queries import package_inputs
 from recipes.building.choices import EnvironmentChoice
 from recipes.building.defaults import default_choices
 from recipes.building.environment import chosen_tasks, task_source
@@ -19,7 +21,7 @@ from teams.models import Membership
 from teams.refusals import Conflict, Refused, TooOften
 
 PLAYS_PER_WORKER = 8
-ENVIRONMENT_INPUTS = ("tasks", "grader")
+ENVIRONMENT_INPUTS = (PACKAGES_INPUT, "tasks", "grader")
 ANSWER_SECONDS = 3
 NEEDS_A_HARNESS = "These tasks are worked by an agent in a sandbox, so they cannot be played here."
 
@@ -79,7 +81,8 @@ def _catalog_setup(member: Membership, entry_id: str | None) -> PlaySetup:
         source = task_source(tasks, choice)
     except Refused as refusal:
         raise Refused(refusal.message, "environment") from None
-    return PlaySetup(source=source, grader=GraderSpec.model_validate(default_choices(tasks)["grader"]))
+    grader = GraderSpec.model_validate(default_choices(tasks)["grader"])
+    return PlaySetup(source=source, grader=grader, inputs=package_inputs(member.team, [source.settings]))
 
 
 def worker_for(setup: PlaySetup) -> Worker:

@@ -261,6 +261,14 @@ TEAM_API = [
 
 HARBOR = [
     *map(get, ("trajectory", "trajectories", "api:trajectory", "api:trajectories")),
+    *map(get, ("packages", "package", "download-package", "api:packages", "api:package", "api:download-package")),
+    get("api:package-dependents"),
+    *(get(name, at={"run_id": "package_install"}) for name in ("package-install", "api:package-install")),
+    get("new-package", MEMBER),
+    post("new-package", MEMBER, {"requirements": "gem-llm"} | LIMIT),
+    post("api:package-installs", MEMBER, {"requirements": ["gem-llm"]} | LIMIT),
+    *(call("delete-package", MEMBER) for call in (get, post)),
+    delete("api:package", MEMBER),
     get("harbor-check", at={"run_id": "harbor_check"}),
     get("api:harbor-check", at={"run_id": "harbor_check"}),
     get("new-harbor-tasks", MEMBER),

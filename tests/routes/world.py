@@ -7,13 +7,14 @@ from urllib.parse import urlsplit
 
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from environments.actions import create_task_set, store_grader_file
+from environments.actions import create_task_set, store_grader_file, store_package
 from environments.check.replies import grade_samples, read_samples
 from recipes.actions.chats import ask, start_chat, store_answer
 from recipes.actions.drafts import create_draft
 from recipes.actions.endpoints import create_endpoint
 from recipes.actions.harbor import import_tasks
 from recipes.actions.launch import launch
+from recipes.actions.packages import install_package
 from recipes.actions.team_recipes import save_recipe
 from recipes.models import GraderCheck, Play
 from recipes.queries.plays import setup_for, worker_for
@@ -141,6 +142,7 @@ def _evidence(caller, run_id):
 
 def _own_tasks(owner):
     tasks = f"question,answer,{TEXT}\n{TEXT},{TEXT},{TEXT}\n{TEXT}2,{TEXT}2,\n".encode()
+    contents = {"python": "3.12", "distributions": {TEXT: TEXT}, "environments": {TEXT: [TEXT], "other": []}}
     source = f"def {PRIVATE}(completions): ...".encode()
     files = [{"upload": str(store_upload(owner, TEXT, io.BytesIO(tasks)).id)}]
     return {
@@ -150,6 +152,10 @@ def _own_tasks(owner):
         "tasks_file": lambda: SimpleUploadedFile("tasks.csv", tasks),
         "task_set_id": str(create_task_set(owner, {"files": files, "name": TEXT})[0].id),
         "grader_id": str(store_grader_file(owner, TEXT, io.BytesIO(source)).id),
+        "package_id": str(store_package(owner, TEXT, io.BytesIO(source), origin=TEXT, **contents).id),
+        "package_install": str(
+            install_package(owner, {"requirements": ["a"], "name": TEXT, "spending_limit": "50"}).id
+        ),
         "grader_source": b"def reward(completions): ...",
         "grader_file": lambda: SimpleUploadedFile("reward.py", source),
     }

@@ -4,7 +4,21 @@ from __future__ import annotations
 
 import argparse
 
-from heldout.cli import capacity, endpoints, eval_logs, files, harbor, launch, recipes, run, runs, sync, tasks, tokens
+from heldout.cli import (
+    capacity,
+    endpoints,
+    eval_logs,
+    files,
+    harbor,
+    launch,
+    packages,
+    recipes,
+    run,
+    runs,
+    sync,
+    tasks,
+    tokens,
+)
 from heldout.cli.base import Commands
 
 
@@ -18,5 +32,6 @@ def main() -> int:
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     register(group)
     tasks.register(group)
+    packages.register(group)
     args = parser.parse_args()
     return args.handler(args)
