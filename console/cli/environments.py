@@ -1,12 +1,15 @@
-"""`heldout environments` and `heldout harness`, which check environments and agent programs with no console."""
+"""`heldout environments` and `heldout harness`. Their checks need no console."""
 
 import argparse
+import hashlib
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from console.cli.options import count
 from console.services.folder import ServiceError
+from environments.packages.archive import PACKAGE_SETTING
+from heldout.cli import packages
 from heldout.cli.base import Commands, add_command, print_json, show, table
 from heldout.errors import HeldoutError
 
@@ -15,13 +18,15 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    group = commands.add_parser("environments", help="check an environment, with no server")
+    group = commands.add_parser("environments", help=f"{packages.HELP}, or check one with no server")
     actions = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    packages.add_actions(actions)
     parser = add_command(actions, "check", run_check, "try right, junk and constant answers on an environment")
     parser.epilog = "Exit status: 0 sound, 1 not sound, 2 it could not be checked."
     parser.add_argument("adapter", metavar="ADAPTER", help="such as reasoning_gym")
     parser.add_argument("name", metavar="NAME", help="the environment's name in that adapter, such as chain_sum")
     parser.add_argument("--settings", metavar="JSON", type=_json_object, help="as in a recipe")
+    parser.add_argument("--package", metavar="FILE", type=Path, help="a package's file, as its page downloads it")
     parser.add_argument("--grader", metavar="JSON", type=_json_object, help="as in a recipe (default: its own)")
     parser.add_argument("--inputs", metavar="D", type=Path, help="the folder that a job would have as $HELDOUT_INPUTS")
     parser.add_argument("--tasks", metavar="N", type=count, default=50, help="how many to play (default: 50)")
@@ -60,6 +65,8 @@ def run_check(args: argparse.Namespace) -> int:
     try:
         grader = args.grader and validated(GraderSpec, args.grader).model_dump(mode="json")
         inputs = args.inputs and args.inputs.resolve()
+        if args.package:
+            args.settings = (args.settings or {}) | {PACKAGE_SETTING: _built(args.package)}
         with HostedEnvironment(args.adapter, args.name, args.settings, grader, inputs=inputs) as hosted:
             report = check_environment(hosted, sample=args.tasks, max_turns=args.max_turns)
     except Refused as refusal:
@@ -73,6 +80,18 @@ def run_check(args: argparse.Namespace) -> int:
         show(*(f"{each.result:<8}{each.name}. {each.detail}" for each in report.findings))
         show("", f"NOT SOUND. {problem}" if problem else "Sound.")
     return 1 if problem else 0
+
+
+def _built(archive: Path) -> str:
+    from environments.packages.store import Store
+
+    try:
+        with archive.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise HeldoutError(f"{archive} could not be read: {error.strerror}.") from None
+    Store().unpacked(archive, sha256)
+    return sha256
 
 
 def _json_object(text: str) -> dict[str, Any]:

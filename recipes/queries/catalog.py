@@ -9,6 +9,7 @@ from environments.adapters.registry import BUILT_IN, adapter_named
 from environments.catalog import Entry, adapter_of, all_entries, family_of, find_entry
 from environments.check.findings import NAMES, Family, Finding
 from environments.graders.spec import GraderSpec
+from environments.packages.queries import adapters_served, how_to_install
 from recipes.compile import QualificationCheck
 from recipes.definition import Recipe, TaskSource
 from recipes.models import SavedEnvironment
@@ -90,10 +91,10 @@ def listings(member: Membership) -> list[Listing]:
     workers = [worker for worker in online if TRAINING_LABEL in worker.labels]
     entries = [(entry_of(recipe), recipe) for recipe in recipes_of(member.team)]
     recipes = [(entry, recipe, availability_of(recipe, online)) for entry, recipe in entries if entry]
-    rows = []
+    rows, served = [], adapters_served(member.team)
     for entry in all_entries():
         own = [(recipe, availability) for used, recipe, availability in recipes if used is entry]
-        rows.append(Listing(entry, _missing(entry, workers), own, entry.id in saved))
+        rows.append(Listing(entry, _missing(entry, workers, served), own, entry.id in saved))
     return rows
 
 
@@ -112,10 +113,12 @@ def entry_of(recipe: Recipe) -> Entry | None:
     return find_entry(f"{project}.{source.name}") or (find_entry(project) if unlisted else None)
 
 
-def _missing(entry: Entry, workers: list[Worker]) -> list[str]:
+def _missing(entry: Entry, workers: list[Worker], served: set[str]) -> list[str]:
     missing, adapter, family = [*entry.project.missing, *entry.missing], adapter_of(entry), family_of(entry)
     if adapter is None:
         return missing or [f"An adapter for {entry.project.name}."]
+    if adapter.package and adapter.name not in served:
+        missing.append(f"A package with {adapter.package}. Make one with {how_to_install(adapter)}.")
     if family and family.unsound:
         missing.append("Tasks and a scorer that pass the environment check.")
     source = TaskSource(adapter=adapter.name, name=entry.family, label=entry.name)
