@@ -38,7 +38,7 @@ def _naming_media(spec: RunSpec) -> dict[StoredFile, str]:
 
 
 def _media_files(spec: RunSpec, folder: RunFolder) -> list[StoredFile]:
-    keys = {}
+    keys: dict[str, str] = {}
     for file, name in _naming_media(spec).items():
         with path_inside(folder.inputs / name, file.path, "An input").open("rb") as lines:
             for line in (line for line in lines if b'"sha256"' in line):

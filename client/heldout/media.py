@@ -24,6 +24,7 @@ CHUNK_BYTES = 512 * 1024
 BASE64_STARTS = ("iVBORw0KGgo", "/9j/", "UklGR")
 
 _DATA_URI = re.compile(r"data:(image|audio)/[\w.+-]+(?:;[\w=.-]+)*;base64,")
+_BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]*=*\s*")
 _PART_KINDS = {name: kind for kind in KINDS for name in (kind, f"{kind}_url", f"input_{kind}")}
 # Formats that browsers show or play, and that can hold no script.
 _SIGNATURES = {
@@ -82,8 +83,9 @@ def is_pillow_image(value: Any) -> bool:
 
 
 def _decoded(kind: str, text: str) -> tuple[str, bytes] | None:
+    """None if words follow, which decoding would swallow."""
     try:
-        return kind, base64.b64decode(text + "==")
+        return (kind, base64.b64decode(text + "==")) if _BASE64.fullmatch(text) else None
     except ValueError:
         return None
 

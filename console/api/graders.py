@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
-from django.http import FileResponse
+from django.http.response import HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -69,7 +69,7 @@ class GraderFileDetail(DeleteView, GraderFileView):
 
 class GraderSource(GraderFileView):
     @extend_schema(responses=BINARY_RESPONSE)
-    def get(self, request: Request, **path: Any) -> FileResponse:
+    def get(self, request: Request, **path: Any) -> HttpResponseBase:
         return stored_response(self.file)
 
 

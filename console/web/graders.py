@@ -3,7 +3,8 @@
 from uuid import UUID
 
 from django.contrib import messages
-from django.http import FileResponse, Http404, HttpResponse
+from django.http import Http404, HttpResponse
+from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_POST
 
@@ -49,7 +50,7 @@ def upload(request: MemberRequest) -> HttpResponse:
 
 @member_required()
 @require_GET
-def download_grader(request: MemberRequest, grader_id: UUID) -> FileResponse:
+def download_grader(request: MemberRequest, grader_id: UUID) -> HttpResponseBase:
     return stored_response(get_grader_file(request.member.team, grader_id))
 
 

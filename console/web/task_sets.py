@@ -69,7 +69,7 @@ class OptionsForm(forms.Form):
     prompt = _select("Prompt", "Text, or chat messages.")
     more = _select("Followed by", "A second column of the prompt.")
     last = _select("And then by")
-    media = _columns("Images or audio")
+    media = _columns("Images or audio")  # type: ignore[assignment]
     instruction = forms.CharField(required=False, help_text="Ends every task's prompt, such as “Transcribe this.”")
     answer = _select("Answer")
     split = _select("Split column")

@@ -1,6 +1,5 @@
 """Reads what a server shows the model: text, and images and audio in the forms that servers send them."""
 
-import base64
 import json
 import math
 from typing import Any
@@ -47,7 +46,7 @@ def _with_frames(fields: dict[str, Any]) -> dict[str, Any]:
     """OpenEnv's Atari sends its `screen` flat, beside a `screen_shape`."""
     framed = dict(fields)
     for name, flat in fields.items():
-        shape = fields.get(f"{name}_shape")
+        shape = fields.get(f"{name}_shape") or []
         is_frame = isinstance(shape, list) and len(shape) == 3 and all(type(side) is int for side in shape)
         if is_frame and isinstance(flat, list) and len(flat) == math.prod(shape):
             import numpy as np
@@ -75,15 +74,9 @@ def _without_media(value: Any, found: list[Part]) -> Any:
 
 def _media_part(value: Any) -> Part | None:
     if isinstance(value, str) and value.startswith(BASE64_STARTS):
-        try:
-            data = base64.b64decode(value + "==")
-        except ValueError:
-            return None
-        inline = (kind.partition("/")[0], data) if (kind := media_type(data)) else None
-    else:
-        inline = inline_media(value) if isinstance(value, str | dict) else None
-    if inline:
-        return media.image(inline[1]) if inline[0] == "image" else media.audio(inline[1])
+        value = {"type": "image", "data": value}
+    if isinstance(value, str | dict) and (inline := inline_media(value)) and (kind := media_type(inline[1])):
+        return media.image(inline[1]) if kind.startswith("image") else media.audio(inline[1])
     return None if (pixels := _pixels(value)) is None else media.image(pixels)
 
 

@@ -15,12 +15,12 @@ Files = dict[str, str]
 _UNSCORED = re.compile(r"unsupervised|unlabell?ed|corpus|few_?shot|prompts?", re.IGNORECASE)
 _SHARD = re.compile(r"-\d{5}\b.*|[-_.]?(?<!\d)\d{0,3}\.[a-z]+(?:\.gz)?$", re.IGNORECASE)
 _DATA = re.compile(r"(?!\.).*\.(?:csv|tsv|jsonl|ndjson|json|parquet|xlsx)(?:\.gz)?", re.IGNORECASE)
-_NOT_DATA = re.compile(r"(?:.*/)?(?:dataset_infos?|dataset_dict|config|state)\.json")
+NOT_DATA = re.compile(r"(?:.*/)?(?:dataset_infos?|dataset_dict|config|state)\.json")
 
 
 def chosen_files(paths: list[str], card: Any, config: str | None, test_split: str | None) -> dict[str, Split | None]:
     """`card` is the `configs` of the dataset's card. `config` names one of those, a folder or a file."""
-    data = sorted(path for path in paths if _DATA.fullmatch(path) and not _NOT_DATA.fullmatch(path))
+    data = sorted(path for path in paths if _DATA.fullmatch(path) and not NOT_DATA.fullmatch(path))
     if not data and any(path.endswith(".py") for path in paths):
         advice = "If the hub has converted it, use the revision refs/convert/parquet."
         raise Unreadable(f"The dataset is a script, and Heldout runs none. {advice}")

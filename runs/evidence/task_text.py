@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from runs.protocol.conversation import conversation_in
+from runs.protocol.conversation import conversation_in, has_marks
 from runs.protocol.text import loosely
 
 # Where an `input` that is a row of a dataset has its question.
@@ -43,7 +43,11 @@ def prompts_in(given: Any, messages: Any) -> tuple[str, ...]:
         # Beside other fields, such as a passage or a seed, the whole row is the task.
         if len(fields) == 1 and given.keys() <= {*fields, "id", "task_id", "index", "split", "answer", "solution"}:
             given = given[fields[0]]
-    return tuple(dict.fromkeys([*_prompts("input", given, -1), *_prompts("messages", messages, 0)]))
+    asked, said = _prompts("input", given, -1), _prompts("messages", messages, 0)
+    # Without its picture, a question would pass for that of every other picture.
+    if said and has_marks(said[0]) and not any(map(has_marks, asked)):
+        asked = []
+    return tuple(dict.fromkeys([*asked, *said]))
 
 
 def _prompts(field: str, value: Any, question: int) -> list[str]:

@@ -67,6 +67,10 @@ def opening_media(trace: dict[str, Any]) -> list[Part]:
     return list({part["sha256"]: part for message in opening for part in message.media}.values())
 
 
+def has_marks(text: str) -> bool:
+    return bool(_MARK.search(text))
+
+
 def without_marks(text: str) -> str:
     """For a text that is shown beside its images and audio."""
     return _MARK.sub("", text).strip()

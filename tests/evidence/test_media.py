@@ -17,14 +17,15 @@ PICTURE = f"data/media/{hashlib.sha256(png(0)).hexdigest()}.png"
 
 
 def shown(phase, n, outcome="passed", **fields):
-    return completion(phase, f"{phase == 'training'}{n}", outcome, messages=asking(image_url(png(n))), **fields)
+    trace = {"input": "What is this?", "messages": asking(image_url(png(n)))}
+    return completion(phase, f"{phase == 'training'}{n}", outcome, **trace | fields)
 
 
 @pytest.fixture
 def run(owner, temporary_storage):
     """Eight pictures with one question, all fixed. Training saw a ninth, and heard a sound."""
     events = [shown("baseline", n, "failed") for n in range(8)]
-    events += [shown("training", 8, step=1, input=data_uri(tone())), *(shown("evaluation", n) for n in range(8))]
+    events += [shown("training", 8, step=1, verifier=data_uri(tone())), *(shown("evaluation", n) for n in range(8))]
     return reported_run(owner, events)
 
 

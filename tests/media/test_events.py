@@ -3,13 +3,14 @@ import json
 
 import pytest
 from django.core.files.storage import default_storage
+from PIL import Image
 
 import heldout
 from heldout.capture.lines import StreamSplitter
 from heldout.media import media_events
 from runs.actions.ingest import ingest
 from runs.models import Media, MediaChunk
-from tests.media.files import asking, data_uri, encoded, image_url, picture, png, tone
+from tests.media.files import asking, data_uri, encoded, image_url, picture, png, saved, tone
 from tests.support.runs import completion, external_run, finish
 
 LARGE = (700, 600)
@@ -89,6 +90,15 @@ def test_a_bad_file_is_rejected_and_costs_no_verdict(owner, event, cause):
     run.refresh_from_db()
     assert cause in rejected["error"]
     assert (stored(owner.team), run.results_lost, run.attempts.count()) == ({}, 0, 1)
+
+
+def test_an_attempt_says_that_its_picture_was_refused_and_keeps_its_words(owner):
+    run, words = external_run(owner), data_uri(png()) + " is my answer"
+    huge = data_uri(saved(Image.new("1", (8001, 8000))))
+    assert not ingest(run.id, [completion("baseline", "a", input=huge, output=words)]).rejected
+    attempt = run.attempts.get()
+    assert (attempt.outcome, attempt.trace.content["output"], stored(owner.team)) == ("passed", words, {})
+    assert "more than 64 million pixels" in attempt.note
 
 
 def test_media_must_fit_in_the_disk_quota(owner, settings):

@@ -26,6 +26,7 @@ from runs.actions.storage import store_upload
 from runs.queries.search import BLOCK
 from teams.actions.credentials import create_token
 from tests.evidence.builders import exported, files_of, managed_run, reported_run
+from tests.media.files import data_uri, png
 from tests.support.live_api import LiveApi
 from tests.support.runs import completion, external_run, queued_run
 from tests.support.waiting import wait_until
@@ -66,6 +67,7 @@ def resealed(folder, **changes):
 def test_a_restored_console_gives_back_runs_whose_evidence_verifies(heldout, api, owner, new_stack, verify, tmp_path):
     events = [
         completion("baseline", "a", reward=0.1 + 0.2, input=AWKWARD, output={"numbers": [1, 1.0, 1e-7]}),
+        completion("baseline", "b", input=data_uri(png())),
         {"kind": "metric", "step": 1, "values": {"loss": float("nan"), "tiny": 5e-324}},
     ]
     runs = [managed_run(owner, tasks=20), reported_run(owner, events, outputs={"é": b"\0\xff", "empty": b""})]

@@ -248,8 +248,9 @@ class OpenEnvEpisode(ServerEpisode):
                 return message
             raise EnvironmentFailure(f"The server's tool {observation['tool_name']} failed: {message:.500}")
         result = observation.get("result")
-        has_blocks = isinstance(result, dict) and "content" in result
-        return content_of_blocks(result["content"]) if has_blocks else content_of_fields({"result": result})
+        if isinstance(result, dict) and "content" in result:
+            return content_of_blocks(result["content"])
+        return content_of_fields({"result": result})
 
 
 class OpenEnv(Environment):

@@ -17,6 +17,7 @@ from itertools import islice
 from typing import IO
 
 from environments.episodes import Split
+from environments.task_sets.dataset_files import NOT_DATA
 from environments.task_sets.table import (
     MAX_BULK_MIB,
     MAX_FILES,
@@ -132,7 +133,7 @@ def unpacked(sources: Sequence[Source], stack: ExitStack) -> tuple[list[Source],
     for source in sources:
         if (inside := _members_of(source, stack)) is not None:
             members += inside
-            packed += [(each, source.split) for each in inside if TABLE_FILE.search(each.path)]
+            packed += [(each, source.split) for each in inside if _is_table(each.path)]
         elif len(sources) > 1 and (MEDIA_FILE.search(source.name) or _is_media(source)):
             members.append(Member(source.name, source.open().seek(0, io.SEEK_END), source.open))
         else:
@@ -143,6 +144,10 @@ def unpacked(sources: Sequence[Source], stack: ExitStack) -> tuple[list[Source],
         check_sizes([(member.path, member.size) for member, _ in packed])
         tables = [Source(member.path, member.read(), split) for member, split in packed]
     return tables, Attachments([each for each in members if MEDIA_FILE.search(each.path) or "." not in each.path])
+
+
+def _is_table(path: str) -> bool:
+    return bool(TABLE_FILE.search(path)) and not NOT_DATA.fullmatch(path)
 
 
 def _is_media(source: Source) -> bool:

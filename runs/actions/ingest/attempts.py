@@ -75,6 +75,11 @@ class AttemptWriter:
             self._changed[key] = attempt
         return True
 
+    def note(self, event: TaskEvent, sentence: str) -> None:
+        key = self._ids[event.identity()]
+        if attempt := self._new.get(key) or self._changed.get(key):
+            _note(attempt, sentence)
+
     def save(self) -> None:
         if self._new:
             bulk_copy(Attempt, self._new.values())

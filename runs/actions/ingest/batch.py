@@ -123,13 +123,20 @@ def _store(run: Run, events: Parsed, items: Sequence[object], report: IngestRepo
             order.note(event, is_new=is_new)
             if run.batch_refused and is_new and is_held_out_result(event):
                 run.batch_refused = False
+    _store_media(media, attempts, events, report)
     if attempts:
         attempts.save()
         order.save()
+
+
+def _store_media(media: MediaWriter, attempts: AttemptWriter | None, events: Parsed, report: IngestReport) -> None:
     chunks = {index: event for index, event in events.items() if event.kind == "media"}
     refused = media.save(chunks)
     report.accepted += len(chunks) - len(refused)
     report.rejected += [{"index": index, "error": cause} for index, cause in refused.items()]
+    if attempts:
+        for event, sentence in media.losses():
+            attempts.note(event, sentence)
 
 
 def is_held_out_result(event: Event | MediaEvent) -> bool:

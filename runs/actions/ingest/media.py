@@ -1,5 +1,6 @@
 """Stores the images and audio that a batch of events brings, and notes those that its traces name."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from django.conf import settings
@@ -21,6 +22,8 @@ class MediaWriter:
         self._run = run
         self._named: set[str] = set()
         self._files: dict[str, bytes] = {}
+        self._holders: list[tuple[TaskEvent, set[str]]] = []
+        self._causes: dict[str, str] = {}
 
     def detach(self, event: TaskEvent, line: bytes) -> bool:
         """Puts parts in the place of the files that the trace holds in base64. Returns whether there were any."""
@@ -32,10 +35,11 @@ class MediaWriter:
             setattr(event, name, value)
         self._named |= {part["sha256"] for part in media_in(trace)}
         self._files |= files
+        self._holders.append((event, set(files)))
         return bool(files)
 
     def save(self, chunks: dict[int, MediaEvent]) -> dict[int, str]:
-        """Returns why a chunk was refused, by its index. A result stands without its picture."""
+        """Returns why a chunk was refused, by its index."""
         if not (named := self._named | {chunk.sha256 for chunk in chunks.values()}):
             return {}
         missing, refused = use_media(self._run.team_id, named, run_id=self._run.id), {}
@@ -50,8 +54,16 @@ class MediaWriter:
                 self._check_room(len(self._files[sha256]))
                 self._spend(store_media(self._run.team_id, [sha256], self._files.__getitem__))
             except Refused as error:
-                refused |= {index: str(error) for index, chunk in chunks.items() if chunk.sha256 == sha256}
-        return refused
+                self._causes[sha256] = str(error)
+        return refused | {
+            index: self._causes[each.sha256] for index, each in chunks.items() if each.sha256 in self._causes
+        }
+
+    def losses(self) -> Iterator[tuple[TaskEvent, str]]:
+        """After `save`: the events that held a file which was refused, each with a sentence. Their results stand."""
+        for event, held in self._holders:
+            for sha256 in held & self._causes.keys():
+                yield event, f"An image or a sound was not stored. {self._causes[sha256]}"
 
     def _add(self, chunk: MediaEvent) -> None:
         """Chunks may come in any order, and more than once."""
