@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, StrictBool, StrictInt
 
-from environments.harnesses.offer import required_labels
+from environments.harnesses.offer import required_labels, sandbox_fields
 from recipes.definition import (
     MAX_STEPS,
     MAX_TOKENS,
@@ -24,7 +24,7 @@ from recipes.definition import (
 from runs.protocol.endpoints import EndpointSpec
 from runs.protocol.manifest import MANIFEST_PATH, ValidationPlan
 from runs.protocol.spec import WORKER_PYTHON, Input, RunSpec
-from runs.protocol.vocabulary import Phase, Runtime
+from runs.protocol.vocabulary import Phase
 
 Mode = Literal["train_and_compare", "evaluate"]
 SweepRole = Literal["baseline", "arm", "winner"]
@@ -164,12 +164,12 @@ def compile_job(request: JobRequest, inputs: Sequence[Input] = (), secrets: Sequ
     return RunSpec(
         command=JOB_COMMAND,
         env=JOB_ENVIRONMENT,
-        secrets=list(secrets),
+        secrets=[*secrets, *(plan.secrets if plan else ())],
         inputs=list(inputs),
         outputs=outputs,
         grace_seconds=runtime.grace_seconds,
         requires=({"device": "cuda"} if runtime.device == "cuda" else {}) | (required_labels(plan) if plan else {}),
-        rollout_runtime=Runtime(plan.sandbox) if plan else None,
+        **(sandbox_fields(plan.sandbox) if plan else {}),
         job=request.model_dump(mode="json"),
     )
 

@@ -8,10 +8,11 @@ from typing import cast
 
 from environments.adapters.harbor.adapter import harbor_task
 from environments.episodes import Message, Reply, Task
+from environments.harbor.network import is_allowed
 from environments.harnesses import capture
 from environments.harnesses.definition import HarnessError, HarnessPlan, misfit
 from environments.harnesses.engine import Answer, Call, RolloutSpec, TooLong
-from environments.harnesses.install import Installed, installed
+from environments.harnesses.install import Installed, harbor_receipt, installed
 from environments.harnesses.launch import Window
 from environments.harnesses.runner import RolloutRunner, open_runner
 from environments.harnesses.sandbox import SandboxError
@@ -117,8 +118,14 @@ def _fitting(program: Installed, window: Window) -> Installed:
 
 
 def _provenance(plan: HarnessPlan, programs: dict[str, Installed]) -> dict[str, object]:
-    sandbox = {"kind": plan.sandbox, "network": "none", "limits": plan.limits.model_dump()}
-    if plan.image:
+    sandbox = {
+        "kind": plan.sandbox,
+        "network": "declared" if is_allowed() else "none",
+        "limits": plan.limits.model_dump(),
+    }
+    if plan.sandbox != "bubblewrap" and (receipt := harbor_receipt()):
+        sandbox["harbor"] = receipt.packages["harbor"]
+    if plan.sandbox == "docker" and plan.image:
         from runs.runtimes.container import pulled_image
 
         sandbox["image"] = {"name": plan.image, "id": pulled_image(plan.image, SandboxError)["id"]}

@@ -18,6 +18,7 @@ from environments.harnesses.offer import advertised
 from recipes.runtime import worker_labels
 from runs.actions.launch import WAKE_TASK, queue_of
 from runs.actions.workers import change_offer, go_offline, heartbeat, register_worker
+from runs.runtimes.cloud import BadPrices
 from runs.runtimes.environment import find_gpus
 from runs.runtimes.folder import try_lock
 from runs.runtimes.registry import available_runtimes
@@ -112,7 +113,10 @@ def _input_folders() -> list[str]:
 
 
 def _with_harnesses(labels: dict[str, str]) -> dict[str, object]:
-    harnesses, qualified = advertised()
+    try:
+        harnesses, qualified = advertised()
+    except BadPrices as error:
+        raise SystemExit(f"Error: {error}") from None
     return {"harnesses": harnesses, "labels": labels | qualified}
 
 

@@ -45,6 +45,7 @@ def register(commands: Commands) -> None:
     install = actions.add_parser("install", help="install harnesses at their pinned versions, and check them")
     install.add_argument("names", metavar="NAME", nargs="+", help="a harness, or a .toml file that defines a new one")
     install.add_argument("--no-check", action="store_true", help="only install")
+    install.add_argument("--harbor", action="store_true", help="also Harbor's library, for Docker and cloud sandboxes")
     install.set_defaults(action=_install_harnesses)
     check = actions.add_parser("check", help="have harnesses solve a task in a sandbox, against a scripted policy")
     check.add_argument("names", metavar="NAME", nargs="+")
@@ -106,10 +107,11 @@ def _json_object(text: str) -> dict[str, Any]:
 
 def _run_harness_action(args: argparse.Namespace) -> int:
     from environments.harnesses.definition import HarnessError
+    from environments.harnesses.sandbox import SandboxError
 
     try:
         return int(args.action(args))
-    except (HarnessError, OSError) as error:
+    except (HarnessError, SandboxError, OSError) as error:
         raise ServiceError(str(error)) from None
 
 
@@ -131,7 +133,7 @@ def _list_harnesses(args: argparse.Namespace) -> int:
 
 
 def _install_harnesses(args: argparse.Namespace) -> int:
-    from environments.harnesses.install import add_definition, harness_named, install
+    from environments.harnesses.install import add_definition, harness_named, install, install_harbor
 
     harnesses = [add_definition(Path(name)) if name.endswith(".toml") else harness_named(name) for name in args.names]
     programs = []
@@ -139,6 +141,9 @@ def _install_harnesses(args: argparse.Namespace) -> int:
         package = harness.package
         print(f"Installing {harness.name}: {package.name} {package.version}. {harness.note}".rstrip(), flush=True)
         programs.append(install(harness))
+    if args.harbor or args.image:
+        print("Installing Harbor's library.", flush=True)
+        install_harbor()
     return 0 if args.no_check else _check_all(programs, args.image)
 
 

@@ -25,7 +25,7 @@ from console.web.fields import (
 )
 from console.web.launching import Body, without_blanks
 from environments.graders.spec import MAX_PARTS, AnswerPlace, Part
-from environments.harnesses.definition import HarnessPlan, SandboxLimits
+from environments.harnesses.definition import CLOUD_TITLES, HarnessPlan, SandboxLimits
 from environments.queries import grader_files_of
 from recipes.building.build import trained_runs
 from recipes.building.teachers import offered_folders
@@ -130,7 +130,9 @@ class RecipeFields(forms.Form):
     validates = forms.BooleanField(label="Validate during training, on tasks that are set apart for it", required=False)
     distils = forms.BooleanField(label="Distil a local teacher, in place of GRPO", required=False)
     warm_start__source = choice_field("Learn first from", WARM_STARTS, widget=forms.RadioSelect)
-    harnesses__sandbox = choice_field("Sandbox", [("bubblewrap", "bubblewrap"), ("docker", "Docker")])
+    harnesses__sandbox = choice_field(
+        "Sandbox", [("bubblewrap", "bubblewrap"), ("docker", "Docker"), *CLOUD_TITLES.items()]
+    )
     harnesses__image = text_field("Image", help_text="For tasks that name none.", max_length=256)
 
     def __init__(self, data: Any) -> None:
@@ -318,7 +320,7 @@ class BuilderForm(RecipeFields):
             "warm_start__run": values.get("warm_start__source") != "run",
             "warm_start__teacher": values.get("warm_start__source") != "teacher",
             "distillation__": not values.get("distils"),
-            "harnesses__image": values.get("harnesses__sandbox") != "docker",
+            "harnesses__image": values.get("harnesses__sandbox") == "bubblewrap",
         }
         for name in self._under(hidden):
             self.errors.pop(name, None)

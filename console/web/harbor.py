@@ -16,6 +16,7 @@ from console.web.fields import CountField, text_field
 from console.web.launching import Body, LimitedForm, form_key, launch_key, without_blanks
 from console.web.query_string import numbered_page_links
 from console.web.runs.layout import can_change
+from environments.harnesses.definition import CLOUD_TITLES
 from environments.queries import get_check, report_of, task_set_of
 from environments.splits import HELD_OUT_PERCENT
 from recipes.actions.conclude import seal_if_due
@@ -28,6 +29,7 @@ from teams.refusals import Refused
 
 ARCHIVES = {"accept": ".zip,.tar,.gz,.tgz,.xz,.bz2"}
 SANDBOXES = [("bubblewrap", "Bubblewrap: the worker's own programs"), ("docker", "Docker: each task's image")]
+SANDBOXES += [(name, f"{title}: in the cloud, billed by the second") for name, title in CLOUD_TITLES.items()]
 PHASES = [("baseline", "Baseline: an untrained model"), ("evaluation", "Evaluation: a trained model")]
 TASKS_ON_A_PAGE = 100
 
@@ -35,7 +37,10 @@ TASKS_ON_A_PAGE = 100
 class TasksForm(LimitedForm):
     tags = None  # type: ignore[assignment]
     upload = forms.FileField(
-        label="Archive", required=False, widget=forms.FileInput(ARCHIVES), help_text="A zip or tar of task folders."
+        label="Archive",
+        required=False,
+        widget=forms.FileInput(ARCHIVES),
+        help_text="A zip or tar of task folders, or of SWE-smith's files.",
     )
     git_url = text_field("Or a git URL", "https://host/team/tasks.git", max_length=2000)
     git_ref = text_field("Branch, tag or commit")
@@ -43,6 +48,9 @@ class TasksForm(LimitedForm):
     private = forms.BooleanField(required=False, label="The repository is private: use the secret GIT_TOKEN")
     sandbox = forms.ChoiceField(choices=SANDBOXES, initial="bubblewrap", widget=forms.RadioSelect)
     image = text_field("Docker image", help_text="For tasks that name none.")
+    secrets = text_field(
+        "Secrets", help_text="The names of the team's secrets that tasks may read, with spaces between."
+    )
     held_out_percent = CountField(label="Held out, in percent", required=False, initial=HELD_OUT_PERCENT)
     evaluation_only = forms.BooleanField(required=False, label="For evaluation only: hold out every task")
 
@@ -56,7 +64,8 @@ class TasksForm(LimitedForm):
         if file:
             source = {"upload": str(store_upload(self.member, file.name, file).id)}
         names = ("name", "path", "private", "sandbox", "image", "held_out_percent", "evaluation_only")
-        return {"source": source, **self.values(*names, "spending_limit", "time_limit")}
+        secrets = self.cleaned_data["secrets"].replace(",", " ").split()
+        return {"source": source, "secrets": secrets, **self.values(*names, "spending_limit", "time_limit")}
 
 
 class JobForm(forms.Form):

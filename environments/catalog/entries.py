@@ -62,6 +62,8 @@ class Entry(_Part):
     # Heldout's own graders that read and pass the reference answers of generated tasks.
     graders: list[str] = []
     evaluation_only: bool = False
+    # Its tasks are in images.
+    needs_docker: bool = False
     licence: Text
     access: Text
     missing: list[Text] = []

@@ -3,13 +3,18 @@
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import heldout
 from environments.episodes import Split
 from environments.harbor.folders import read_task, task_folders
+from environments.harbor.network import is_allowed
+from environments.harbor.swe_smith import instances_in
 from environments.harbor.task import (
     MAX_TASKS,
     REPORT_PATH,
@@ -23,38 +28,42 @@ from environments.harbor.task import (
     Unsupported,
     write_set,
 )
-from environments.harbor.trial import flaw_of
-from environments.harnesses.sandbox import SandboxSpec
+from environments.harbor.trials import Trials, open_trials, proven
+from environments.harnesses.sandbox import SandboxError, SandboxSpec
 from environments.task_sets.splitting import assign_splits
 from runs.protocol.text import storable_text
-
-NO_BUILDING = (
-    "Its image must be built, which happens outside a sandbox and so is for owners of the operator's team only. "
-    "Push the image to a registry, and name it as docker_image in task.toml."
-)
 
 
 @dataclass
 class _Candidate:
-    folder: Path
-    root: Path
+    name: str
+    # Tasks are read again when they are stored, since a set need not fit in memory.
+    read: Callable[[], HarborTask]
     entry: Entry | None = None
     reason: str | None = None
+    keeps_processes: bool = False
 
-    @property
-    def name(self) -> str:
-        return storable_text(self.folder.relative_to(self.root).as_posix() if self.folder != self.root else "task")
+    def task(self, settings: CheckJob) -> HarborTask:
+        task = self.read()
+        # Heldout can place a task's files itself, where Harbor would have to build an image for them.
+        is_placed = not (task.needs or task.steps or task.build) and (
+            not task.image or ("environment/Dockerfile" in task.folder and not settings.may_build)
+        )
+        found = {
+            "folder": {} if settings.sandbox == "bubblewrap" or is_placed else task.folder,
+            "networked": task.networked and is_allowed(),
+            "may_build": settings.may_build,
+            "keeps_processes": self.keeps_processes,
+        }
+        return task.model_copy(update=found)
 
-    def read(self) -> HarborTask:
-        return read_task(self.folder, self.root, self.name)
-
-    def check(self, spec: SandboxSpec, may_build: bool) -> None:
+    def check(self, trials: Trials, settings: CheckJob) -> None:
         try:
-            task = self.read()
-            if spec.kind == "docker" and task.build and not (task.image or may_build):
-                raise Unsupported(NO_BUILDING)
-            self.reason = flaw_of(task, spec)
-            self.entry = None if self.reason else Entry(digest=task.content_digest, instruction=task.instruction)
+            task = proven(
+                self.task(settings), SandboxSpec(settings.sandbox, settings.limits, image=settings.image), trials
+            )
+            self.keeps_processes = task.keeps_processes
+            self.entry = Entry(digest=task.content_digest, instruction=task.instruction)
         except Unsupported as error:
             self.reason = storable_text(str(error))
         except (OSError, ValueError, RecursionError) as error:
@@ -72,9 +81,8 @@ class _Candidate:
 def check_folders(root: Path, settings: CheckJob, into: Path, threads: int = 1) -> Report:
     """Writes the set and the report. Raises Unsupported if there is nothing to check."""
     candidates = _candidates(root, settings.path)
-    spec = SandboxSpec(settings.sandbox, settings.limits, image=settings.image)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda candidate: candidate.check(spec, settings.may_build), candidates))
+    with open_trials(settings.sandbox, settings.secrets) as trials, ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda candidate: candidate.check(trials, settings), candidates))
     kept: dict[str, _Candidate] = {}
     entries = []
     for candidate in candidates:
@@ -85,8 +93,8 @@ def check_folders(root: Path, settings: CheckJob, into: Path, threads: int = 1) 
         else:
             candidate.entry, candidate.reason = None, f"It has the same instruction and files as {first.name}."
     _split(entries, settings)
-    sandbox = settings.model_dump_json(include={"sandbox", "image", "evaluation_only"})
-    write_set(into / TASKS_PATH, entries, (candidate.read() for candidate in kept.values()), sandbox)
+    sandbox = settings.model_dump_json(include={"sandbox", "image", "secrets", "evaluation_only"})
+    write_set(into / TASKS_PATH, entries, (candidate.task(settings) for candidate in kept.values()), sandbox)
     report = Report(tasks=[candidate.checked() for candidate in candidates])
     (into / REPORT_PATH).write_text(report.model_dump_json(indent=2), "utf-8")
     return report
@@ -94,14 +102,20 @@ def check_folders(root: Path, settings: CheckJob, into: Path, threads: int = 1) 
 
 def _candidates(root: Path, path: str | None) -> list[_Candidate]:
     start = root / (path or "")
-    if not (start.is_dir() and start.resolve().is_relative_to(root.resolve())):
+    if not (start.exists() and start.resolve().is_relative_to(root.resolve())):
         raise Unsupported(f"There is no folder {path}.")
-    folders = list(task_folders(start))
-    if not folders:
-        raise Unsupported("No folder has a task.toml, so there is no Harbor task here.")
-    if len(folders) > MAX_TASKS:
-        raise Unsupported(f"There are {len(folders):,} tasks, and a set holds {MAX_TASKS:,}. Choose some with a path.")
-    return [_Candidate(folder, root) for folder in folders]
+    names = {
+        folder: folder.relative_to(root).as_posix() if folder != root else "task" for folder in task_folders(start)
+    }
+    readers: list[tuple[str, Callable[[], HarborTask]]] = [
+        (name, partial(read_task, folder, root, storable_text(name))) for folder, name in names.items()
+    ]
+    found = readers or list(islice(instances_in(start, root), MAX_TASKS + 1))
+    if not found:
+        raise Unsupported("No folder has a task.toml and no file has SWE-smith instances, so there is no task here.")
+    if len(found) > MAX_TASKS:
+        raise Unsupported(f"There are more than the {MAX_TASKS:,} tasks that a set holds. Choose some with a path.")
+    return [_Candidate(storable_text(name), read) for name, read in found]
 
 
 def _split(entries: list[Entry], settings: CheckSettings) -> None:
@@ -120,7 +134,7 @@ def main() -> None:
         path.rename(root / path.name)
     try:
         report = check_folders(root, settings, work, int(os.environ["HELDOUT_THREADS"]))
-    except Unsupported as error:
+    except (Unsupported, SandboxError) as error:
         heldout.fail(str(error))
         sys.exit(1)
     print(f"{len(report.used):,} of {len(report.tasks):,} tasks can be used.")

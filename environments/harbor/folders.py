@@ -1,195 +1,36 @@
 """Finds and reads Harbor task folders. Nothing in them is run."""
 
-import json
 import os
 import posixpath
 import re
-import shlex
 import stat
-import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
-
-from environments.harbor.task import SOLUTION_SCRIPT, TEST_SCRIPT, WORKDIR, File, Files, HarborTask, Script, Unsupported
+from environments.harbor.configuration import Configuration, Section, StepTable, read_configuration
+from environments.harbor.dockerfile import Image, read_dockerfile
+from environments.harbor.task import (
+    SOLUTION_SCRIPT,
+    TEST_SCRIPT,
+    WORKDIR,
+    File,
+    Files,
+    HarborTask,
+    Script,
+    Step,
+    Unsupported,
+)
 from heldout.capture.log import MEBIBYTE
 from runs.protocol.text import storable_text
 
-MAX_SECONDS = 86_400
-_TEMPLATE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
-
-_IGNORED = {"CMD", "EXPOSE", "LABEL", "MAINTAINER"}
-_HEREDOC = re.compile(r"""<<-?(["']?)([A-Za-z_]\w*)\1.*?\n\t*\2$""", re.DOTALL | re.MULTILINE)
-
 MAX_TASK_MIB = 256
+_PARTS = ("task.toml", "instruction.md", ".harborignore", "environment", "tests", "solution", "steps")
 _COMPOSE = ("docker-compose.yaml", "docker-compose.yml")
 _LITTER = re.compile(r"\.git|__MACOSX|__pycache__|\.DS_Store|\._.*|Thumbs\.db")
+_TEXT = re.compile(r"task\.toml|(steps/[^/]+/)?instruction\.md")
+_SCRIPT = re.compile(r"(steps/[^/]+/)?(tests|solution)/.*\.sh|steps/[^/]+/workdir/setup\.sh")
 # Benchmarks begin an instruction with such lines, and Harbor keeps them from the agent.
 _CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)+", re.IGNORECASE)
-
-
-class _Section(BaseModel):
-    timeout_sec: Annotated[float, Field(gt=0)] = 600
-    env: dict[str, str] = {}
-    user: str | int | None = None
-    network_mode: str | None = None
-
-    @property
-    def seconds(self) -> float:
-        return min(self.timeout_sec, MAX_SECONDS)
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return {name: _resolved(value) for name, value in self.env.items()}
-
-
-class _Verifier(_Section):
-    environment_mode: str | None = None
-    environment: Any = None
-    collect: Any = None
-
-
-class _Environment(_Section):
-    docker_image: str | None = None
-    workdir: str | None = None
-    os: str = "linux"
-    gpus: int | None = None
-    tpu: Any = None
-    mcp_servers: Any = None
-    skills_dir: Any = None
-    healthcheck: Any = None
-
-
-class Configuration(BaseModel):
-    """A task.toml: the settings that are used, and those that ask for what a sandbox does not have."""
-
-    agent: _Section = _Section()
-    verifier: _Verifier = _Verifier()
-    solution: _Section = _Section()
-    environment: _Environment = _Environment()
-    steps: Any = None
-
-    def needs(self) -> Iterator[str]:
-        environment, verifier = self.environment, self.verifier
-        asked = {
-            "several steps": self.steps,
-            "an operating system other than Linux": environment.os.lower() != "linux",
-            "a GPU or TPU": environment.gpus or environment.tpu,
-            "MCP servers": environment.mcp_servers,
-            "agent skills": environment.skills_dir,
-            "a running service (a healthcheck)": environment.healthcheck,
-            "a separate verifier": verifier.environment_mode == "separate" or verifier.environment or verifier.collect,
-            "a user other than root": {self.agent.user, verifier.user} - {None, "root", 0, "0"},
-            "allowed hosts": "allowlist" in (environment.network_mode, self.agent.network_mode, verifier.network_mode),
-        }
-        yield from (need for need, is_asked in asked.items() if is_asked)
-        for value in (*environment.env.values(), *verifier.env.values(), *self.solution.env.values()):
-            if (template := _TEMPLATE.fullmatch(value)) and template[2] is None:
-                yield f"the host's variable {template[1]}"
-
-
-def _read_configuration(text: str) -> Configuration:
-    try:
-        return Configuration.model_validate(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Unsupported(f"Its task.toml is not TOML: {error}.") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise Unsupported(f"In its task.toml, {'.'.join(map(str, first['loc']))} is wrong: {first['msg']}.") from None
-
-
-def _resolved(value: str) -> str:
-    """A task gets a template's default, and never one of the worker's variables."""
-    template = _TEMPLATE.fullmatch(value)
-    return template[2] if template else value
-
-
-class _NeedsBuilding(Exception):
-    pass
-
-
-@dataclass
-class Image:
-    base: str | None = None
-    workdir: str | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    files: Files = field(default_factory=dict)
-    needs_building: bool = False
-
-
-def read_dockerfile(text: str, context: Files) -> Image:
-    """A Dockerfile that only places files needs no build, and so no Docker."""
-    image, instructions = Image(needs_building=".dockerignore" in context), _instructions(text)
-    last_stage = max((index for index, (name, _) in enumerate(instructions) if name == "FROM"), default=None)
-    if last_stage is None:
-        raise Unsupported("Its Dockerfile has no FROM line.")
-    image.needs_building |= last_stage > 0
-    _refuse_unsupported(dict(instructions[last_stage:]))
-    for name, argument in instructions[last_stage:]:
-        try:
-            _apply(image, name, argument, context)
-        except (_NeedsBuilding, ValueError):
-            image.needs_building = True
-    return image
-
-
-def _instructions(text: str) -> list[tuple[str, str]]:
-    lines = [line for line in _HEREDOC.sub("<<", text).splitlines() if line.strip() and line.strip()[0] != "#"]
-    joined = re.sub(r"\\[ \t]*\n", " ", "\n".join(lines))
-    return [(name.upper(), rest.strip()) for name, rest in re.findall(r"^[ \t]*(\S+)(.*)$", joined, re.MULTILINE)]
-
-
-def _refuse_unsupported(last: dict[str, str]) -> None:
-    if last.get("ENTRYPOINT", "[]") != "[]":
-        raise Unsupported("Its Dockerfile has an ENTRYPOINT, and a sandbox keeps no service running.")
-    if last.get("USER", "root").partition(":")[0] not in ("root", "0"):
-        raise Unsupported("Its Dockerfile changes the USER, and a sandbox has one user.")
-
-
-def _apply(image: Image, name: str, argument: str, context: Files) -> None:
-    if name in _IGNORED:
-        return
-    if "$" in argument or "<<" in argument or argument.startswith("--"):
-        raise _NeedsBuilding
-    words = [str(word) for word in json.loads(argument)] if argument.startswith("[") else shlex.split(argument)
-    if name == "FROM" and words:
-        image.base = words[0]
-    elif name == "WORKDIR" and words:
-        image.workdir = _absolute(image.workdir, " ".join(words))
-    elif name == "ENV" and words:
-        image.env |= dict(word.split("=", 1) for word in words) if "=" in words[0] else {words[0]: " ".join(words[1:])}
-    elif name == "COPY" and len(words) > 1:
-        _copy(image, words[:-1], words[-1], context)
-    else:
-        raise _NeedsBuilding
-
-
-def _absolute(workdir: str | None, path: str) -> str:
-    return "/" + posixpath.normpath(posixpath.join(workdir or "/", path)).lstrip("/")
-
-
-def _copy(image: Image, sources: list[str], destination: str, context: Files) -> None:
-    target = _absolute(image.workdir, destination)
-    folders = (WORKDIR, "/tmp", image.workdir or "/", *image.files)
-    is_folder = destination.endswith("/") or any(
-        each.startswith(f"{target}/") or (each == target and each not in image.files) for each in folders
-    )
-    for source in sources:
-        pattern = [part for part in _absolute("/", source).split("/") if part]
-        found = {path: path.split("/") for path in context if _begins_with(path.split("/"), pattern)}
-        if not found:
-            raise Unsupported(f"Its Dockerfile copies {source}, which is not in the environment folder.")
-        for path, parts in found.items():
-            inner = parts[len(pattern) :] or (parts[-1:] if is_folder else [])
-            image.files[posixpath.join(target, *inner)] = context[path]
-
-
-def _begins_with(parts: list[str], pattern: list[str]) -> bool:
-    return len(parts) >= len(pattern) and all(map(fnmatchcase, parts, pattern))
 
 
 def task_folders(root: Path) -> Iterator[Path]:
@@ -203,29 +44,94 @@ def task_folders(root: Path) -> Iterator[Path]:
 
 def read_task(folder: Path, root: Path, name: str) -> HarborTask:
     """Raises Unsupported. Links are followed only within `root`."""
-    reader = _Reader(folder, root)
-    configuration = _read_configuration(reader.text("task.toml"))
-    context = reader.files("environment")
-    needs = [*configuration.needs(), *(["several containers (Docker Compose)"] if context.keys() & _COMPOSE else [])]
-    if needs:
-        raise Unsupported(f"It needs what Heldout does not support: {', '.join(dict.fromkeys(needs))}.")
-    if not (instruction := _CANARY.sub("", reader.text("instruction.md")).strip()):
-        raise Unsupported("Its instruction.md is empty.")
-    environment, verifier = configuration.environment, configuration.verifier
-    tests, solution = reader.scripts("tests", TEST_SCRIPT), reader.scripts("solution", SOLUTION_SCRIPT)
-    image = _image(reader, context, configuration)
-    placed = Image() if image.needs_building else image
+    if (folder / "trajectory.json").exists():
+        raise Unsupported("It begins from a trajectory.json, which no harness here can load.")
+    return task_from(_Reader(folder, root).parts(), name)
+
+
+def task_from(files: Files, name: str) -> HarborTask:
+    """From the files of a task folder. The task is `networked` if it declares a network."""
+    files = {path: _tidied(path, file) for path, file in files.items()}
+    configuration, context = read_configuration(_text(files, "task.toml")), _under(files, "environment")
+    environment, image = configuration.environment, _image(files, context, configuration)
+    steps = [_step(files, configuration, table) for table in configuration.steps]
+    first = steps[0] if steps else _step(files, configuration, None)
+    composed = bool(context.keys() & _COMPOSE)
+    needs = [*configuration.needs(), *["several containers (Docker Compose)"] * composed, *image.needs]
+    if environment.docker_image and "Dockerfile" not in context and steps:
+        needs.append("its own image")
+    built = image.needs_building or composed
+    placed = Image() if built else image
     return HarborTask(
         name=name,
-        instruction=instruction,
+        instruction="\n\n".join(step.instruction for step in steps or [first]),
         workdir=_workdir(configuration, image.workdir),
         files=placed.files,
         env=placed.env | environment.variables,
         image=environment.docker_image or placed.base,
-        build=context if image.needs_building else {},
-        tests=Script(files=tests, env=verifier.variables, seconds=verifier.seconds),
-        solution=Script(files=solution, env=configuration.solution.variables, seconds=configuration.agent.seconds),
+        build=context if built else {},
+        tests=Script(files={}) if steps else first.tests,
+        solution=Script(files={}) if steps else first.solution,
+        steps=steps,
+        last_step_counts=configuration.multi_step_reward_strategy == "final",
+        mcp_servers=environment.mcp_servers,
+        skills_dir=environment.skills_dir,
+        needs=list(dict.fromkeys(needs)),
+        folder=files,
+        networked=configuration.declares_network,
     )
+
+
+def _step(files: Files, configuration: Configuration, table: StepTable | None) -> Step:
+    """With no table, the only step of a task that declares none."""
+    place, own = (f"steps/{table.name}/", table) if table else ("", StepTable(name=""))
+    if not (instruction := _CANARY.sub("", _text(files, f"{place}instruction.md")).strip()):
+        raise Unsupported(f"Its {place}instruction.md is empty.")
+    tests = _under(files, "tests") | _under(files, f"{place}tests")
+    solution = _under(files, f"{place}solution") or _under(files, "solution")
+    # A verifier's own image may hold its tests.
+    if TEST_SCRIPT not in tests and not (configuration.verifier.environment or own.verifier.environment):
+        raise Unsupported(f"It has no {place}tests/{TEST_SCRIPT}, so it cannot be checked.")
+    if SOLUTION_SCRIPT not in solution:
+        raise Unsupported(f"It has no {place}solution/{SOLUTION_SCRIPT}, so it cannot be checked.")
+
+    def script(contents: Files, section: Section, env: dict[str, str]) -> Script:
+        hosts = configuration.environment.hosts if section.hosts is None else section.hosts
+        return Script(files=contents, env=env, seconds=section.seconds, hosts=hosts or [])
+
+    verifier, agent = configuration.verifier.under(own.verifier), configuration.agent.under(own.agent)
+    return Step(
+        instruction=instruction,
+        tests=script(tests, verifier, verifier.variables),
+        solution=script(solution, agent, configuration.solution.variables),
+        files=_under(files, f"{place}workdir"),
+        healthcheck=own.healthcheck.get("command"),
+        min_rewards=own.min_reward if isinstance(own.min_reward, dict) else {"reward": own.min_reward},
+    )
+
+
+def _under(files: Files, folder: str) -> Files:
+    return {path.removeprefix(f"{folder}/"): file for path, file in files.items() if path.startswith(f"{folder}/")}
+
+
+def _tidied(path: str, file: File) -> File:
+    """Git on Windows ends lines with CRLF, which no shell takes, and an editor there may add a byte order mark."""
+    is_script = bool(_SCRIPT.fullmatch(path))
+    if not (is_script or _TEXT.fullmatch(path)):
+        return file
+    return File(content=file.content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"), executable=is_script)
+
+
+def _text(files: Files, path: str) -> str:
+    if path not in files:
+        raise Unsupported(f"It has no {path}.")
+    try:
+        text = files[path].content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Unsupported(f"Its {path} is not UTF-8 text.") from None
+    if "\0" in text:
+        raise Unsupported(f"Its {path} is not UTF-8 text.")
+    return text
 
 
 def _workdir(configuration: Configuration, of_the_image: str | None = None) -> str:
@@ -233,9 +139,9 @@ def _workdir(configuration: Configuration, of_the_image: str | None = None) -> s
     return "/" + workdir.lstrip("/")
 
 
-def _image(reader: "_Reader", context: Files, configuration: Configuration) -> Image:
+def _image(files: Files, context: Files, configuration: Configuration) -> Image:
     if "Dockerfile" in context:
-        return read_dockerfile(reader.text("environment/Dockerfile"), context)
+        return read_dockerfile(_text(files, "environment/Dockerfile"), context)
     # As in Harbor: with nothing to build, the folder's files go into the working directory.
     return Image(files={posixpath.join(_workdir(configuration), path): file for path, file in context.items()})
 
@@ -245,27 +151,14 @@ class _Reader:
         self._folder, self._root = folder, root.resolve()
         self._room = MAX_TASK_MIB * MEBIBYTE
 
-    def text(self, name: str) -> str:
-        try:
-            text = self._file(self._folder / name).content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise Unsupported(f"Its {name} is not UTF-8 text.") from None
-        if "\0" in text:
-            raise Unsupported(f"Its {name} is not UTF-8 text.")
-        return text.replace("\r\n", "\n")
-
-    def scripts(self, folder: str, entry: str) -> Files:
-        files = self.files(folder)
-        if entry not in files:
-            raise Unsupported(f"It has no {folder}/{entry}, so it cannot be checked.")
-        # Git on Windows ends lines with CRLF, which no shell takes.
-        for path in [path for path in files if path.endswith(".sh")]:
-            content = files[path].content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-            files[path] = File(content=content, executable=True)
+    def parts(self) -> Files:
+        files: Files = {}
+        for name in _PARTS:
+            if (path := self._folder / name).is_dir():
+                files.update(self._walk(path, f"{name}/", ()))
+            elif os.path.lexists(path):
+                files[name] = self._file(path)
         return files
-
-    def files(self, name: str) -> Files:
-        return dict(self._walk(self._folder / name, "", ())) if (self._folder / name).is_dir() else {}
 
     def _walk(self, folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[str, File]]:
         if (real := self._inside(folder)) in above:

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from environments.harbor.atif import Json, Trajectory, Transcript
-from environments.harbor.trial import NoReward, reward_of
+from environments.harbor.verdicts import NoReward, reward_of
 from heldout.capture.log import MEBIBYTE
 from runs.protocol.text import storable
 from runs.protocol.vocabulary import HELD_OUT_PHASES, Outcome, Phase, phase_in

@@ -4,12 +4,12 @@ import zipfile
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt, TypeAdapter, model_validator
 
 from environments.episodes import Split, Task
-from environments.harnesses.definition import Frozen, SandboxKind, SandboxLimits
+from environments.harnesses.definition import Frozen, SandboxKind, SandboxLimits, Secrets, check_sandbox
 from environments.splits import HELD_OUT_PERCENT
 from runs.protocol.fields import inner_path
 from runs.protocol.text import digest_of
@@ -48,6 +48,30 @@ class Script(_Part):
     files: Files
     env: dict[str, str] = {}
     seconds: float = 600
+    # The network that it declares: names, *.domains and address ranges, or * for any public host.
+    hosts: list[str] = []
+
+    @property
+    def command(self) -> str | None:
+        """A solution as one shell command, for a warm start. None if it needs files of its own."""
+        if self.files.keys() != {SOLUTION_SCRIPT}:
+            return None
+        script = self.files[SOLUTION_SCRIPT].content.decode(errors="replace")
+        return (script.partition("\n")[2] if script.startswith("#!") else script).strip()
+
+
+class Step(_Part):
+    """One instruction and its tests. The steps of a task share a sandbox, and each has a new conversation."""
+
+    instruction: str
+    tests: Script
+    # Its hosts are the agent's too.
+    solution: Script
+    # These go into the working directory first, and a setup.sh among them is run.
+    files: Files = {}
+    healthcheck: str | None = None
+    # With less, the later steps are not played.
+    min_rewards: dict[str, float] = {}
 
 
 class HarborTask(_Part):
@@ -65,21 +89,41 @@ class HarborTask(_Part):
     build: Files = {}
     tests: Script
     solution: Script
+    # If it has any, they take the place of its own tests and solution, and the instruction is all of theirs.
+    steps: list[Step] = []
+    last_step_counts: bool = False
+    mcp_servers: list[dict[str, Any]] = []
+    skills_dir: str | None = None
+    # What it needs that bubblewrap lacks.
+    needs: list[str] = []
+    # As it was published, for Harbor's library. Without it, Harbor is given a folder made from the fields above.
+    folder: Files = {}
+    # A build and a Compose file act outside any sandbox, so they are for the operator's own imports.
+    may_build: bool = False
+    # It declares a network, and was checked with it. Every rollout then has the same.
+    networked: bool = False
+    # Its solution leaves a process running, such as a server for the tests. So the agent's are not ended either.
+    keeps_processes: bool = False
 
     @cached_property
     def content_digest(self) -> str:
         """Covers only what the agent sees, so that a renamed or regraded copy of a task stays in the same split."""
         met = {"instruction", "workdir", "files", "build", "env"}
         # An image under a task's own files is only its base. With no files, the image is what holds the task.
-        return digest_of(self.model_dump(mode="json", include=met if self.files else {*met, "image"}))
+        seen = self.model_dump(mode="json", include=met if self.files else {*met, "image"})
+        if self.steps:
+            seen["steps"] = [step.model_dump(mode="json", include={"files"}) for step in self.steps]
+        return digest_of(seen)
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return self.steps or [Step(instruction=self.instruction, tests=self.tests, solution=self.solution)]
 
     @property
     def command(self) -> str | None:
-        """The solution as one shell command, for a warm start. None if it needs files of its own."""
-        if self.solution.files.keys() != {SOLUTION_SCRIPT}:
-            return None
-        script = self.solution.files[SOLUTION_SCRIPT].content.decode(errors="replace")
-        return (script.partition("\n")[2] if script.startswith("#!") else script).strip()
+        """The solution of its first step, if each step's is one shell command."""
+        commands = [step.solution.command for step in self.all_steps]
+        return commands[0] if all(commands) else None
 
 
 class Entry(BaseModel):
@@ -123,15 +167,15 @@ class CheckSettings(Frozen):
         Annotated[str, AfterValidator(inner_path)] | None, Field(description="The folder to look in. By default, all.")
     ] = None
     sandbox: SandboxKind = "bubblewrap"
-    image: Annotated[str | None, Field(max_length=256, description="With Docker: for tasks that name none.")] = None
+    image: Annotated[str | None, Field(max_length=256, description="For tasks that name none.")] = None
+    secrets: Secrets = []
     limits: SandboxLimits = SandboxLimits()
     held_out_percent: Annotated[StrictInt, Field(ge=1, le=90)] = HELD_OUT_PERCENT
     evaluation_only: Annotated[StrictBool, Field(description="Hold out every task, and never train on one.")] = False
 
     @model_validator(mode="after")
-    def _image_is_for_docker(self) -> Self:
-        if self.image and self.sandbox != "docker":
-            raise ValueError("takes an image only if its sandbox is docker")
+    def _fits_its_sandbox(self) -> Self:
+        check_sandbox(self.sandbox, self.image, self.secrets)
         return self
 
 

@@ -1,52 +1,40 @@
-"""A rollout's sandbox in bubblewrap or in Docker."""
+"""A rollout's sandbox in bubblewrap. Files last from one command to the next, and processes do not."""
 
 import itertools
 import os
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 import psutil
 
+from environments.harbor.network import task_proxy
 from environments.harnesses.definition import SandboxLimits
-from environments.harnesses.sandbox import Command, Sandbox, SandboxError, SandboxSpec, over_disk, private_folder
+from environments.harnesses.sandbox import INBOX, Command, Sandbox, SandboxError, SandboxSpec, over_disk, private_folder
 from heldout.capture.log import MEBIBYTE
 from runs.runtimes import bubblewrap, processes
+from runs.runtimes.environment import CERTIFICATES, inherited
 from runs.runtimes.files import disk_usage
 from runs.runtimes.job import Mount
 from runs.runtimes.process import uses_more_memory
 
 # The worker's Python comes last, for tasks that need one on a host that has no other.
 PATH = f"/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:{Path(sys.executable).parent}"
-# The host's, or the sandbox's own. A task cannot have them.
-RESERVED = {
-    "/",
-    "/etc",
-    "/proc",
-    "/dev",
-    "/heldout",
-    *(f"/{PurePosixPath(path).parts[1]}" for path in bubblewrap.SYSTEM),
-}
+# The host's, or the sandbox's own. A task cannot write there.
+RESERVED = {"/proc", "/dev", "/heldout", *(f"/{PurePosixPath(path).parts[1]}" for path in bubblewrap.SYSTEM)}
 # The shell clears away orphans while it waits. When it exits, the kernel ends all the others before bubblewrap returns.
 _BUBBLEWRAP_PROCESS = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
-# It lasts as long as our connection to its input, so a crash here ends the container. `wait` clears away orphans.
-_CONTAINER_PROCESS = ["/bin/sh", "-c", "exec 3<&0; while :; do cat <&3 >/dev/null & wait $! && exit; done"]
-# The engine walks the container's files for this.
-DISK_CHECK_SECONDS = 5
-OUTPUT_SECONDS = 60
 _sandboxes = itertools.count()
 
 
 @contextmanager
-def open_sandbox(spec: SandboxSpec) -> Iterator[Sandbox]:
-    kind = DockerSandbox if spec.kind == "docker" else BubblewrapSandbox
-    with private_folder() as folder, closing(kind(spec, Path(folder))) as sandbox:
-        yield sandbox
+def open_sandbox(spec: SandboxSpec) -> Iterator["BubblewrapSandbox"]:
+    with private_folder() as folder:
+        yield BubblewrapSandbox(spec, Path(folder))
 
 
 def top_folder(path: str) -> str:
@@ -54,19 +42,20 @@ def top_folder(path: str) -> str:
 
 
 def _bound_folders(spec: SandboxSpec) -> list[str]:
-    """The writable top folders, and within them each folder on the way to something of the host's.
+    """/tmp, and each folder on the way to something of the host's.
 
     Bubblewrap would follow a link that one command had put there, but a mount point cannot be swapped for one.
     """
-    tops = set(map(top_folder, spec.writable))
-    ways = {
-        str(parent) for path in (*bubblewrap.system_paths(), *spec.mounts) for parent in PurePosixPath(path).parents
-    }
-    return sorted(tops | {path for path in ways if top_folder(path) in tops})
+    mounted = (*bubblewrap.system_paths(), INBOX, *spec.mounts)
+    ways = {str(parent) for path in mounted for parent in PurePosixPath(path).parents}
+    return sorted({"/tmp", *ways} - {"/"})
 
 
 class BubblewrapSandbox(Sandbox):
     """Each command gets namespaces of its own, over the same folders."""
+
+    # Those that the next commands may reach, through the filtering proxy.
+    hosts: Sequence[str] = ()
 
     def __init__(self, spec: SandboxSpec, folder: Path) -> None:
         super().__init__(spec, folder)
@@ -79,38 +68,48 @@ class BubblewrapSandbox(Sandbox):
         cores, first = sorted(os.sched_getaffinity(0)), next(_sandboxes) * spec.limits.cpus
         self._cores = {cores[(first + each) % len(cores)] for each in range(spec.limits.cpus)}
 
-    def close(self) -> None:
-        """No process outlasts its command, so there are only the files, which `open_sandbox` removes."""
-
     def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command:
+        hosts, connected = self.hosts, ExitStack()
+        ports = [connected.enter_context(bubblewrap.ProxyPort(task_proxy(lambda: hosts)))] if hosts else []
+        network = bubblewrap.PROXY_VARIABLES | inherited(*CERTIFICATES) if hosts else {}
         options = bubblewrap.options(
             self.spec.workdir,
+            root=self._files,
             below=[Mount(self._files / path[1:], path, writable=True) for path in self._bound],
             above=self.read_only,
-            variables={"PATH": PATH} | env,
+            variables={"PATH": PATH, "USER": "agent"} | network | env,
             anonymous=True,
         )
-        command = bubblewrap.command(options, [*_BUBBLEWRAP_PROCESS, *words])
+        command = bubblewrap.command(options, [*_BUBBLEWRAP_PROCESS, *(ports[0].before(words) if ports else words)])
         marker = {name: value for name, value in os.environ.items() if name == processes.RUN_VARIABLE}
         # A child starts on the cores of the thread that made it.
         ours = os.sched_getaffinity(0)
         os.sched_setaffinity(0, self._cores)
         try:
             child = subprocess.Popen(
-                command, env=marker, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                command,
+                env=marker,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                pass_fds=[port.fileno() for port in ports],
             )
         except OSError as error:
+            connected.close()
             raise SandboxError(f"Bubblewrap could not be started: {error.strerror}.") from None
         finally:
             os.sched_setaffinity(0, ours)
-        return _BubblewrapCommand(child, self.spec.limits, self._files)
+        return _BubblewrapCommand(child, self.spec.limits, self._files, connected)
 
 
 class _BubblewrapCommand(Command):
     """Bubblewrap sets no limits, so usage is polled."""
 
-    def __init__(self, child: subprocess.Popen[bytes], limits: SandboxLimits, files: Path) -> None:
-        self._child, self._limits, self._files = child, limits, files
+    def __init__(
+        self, child: subprocess.Popen[bytes], limits: SandboxLimits, files: Path, connected: ExitStack
+    ) -> None:
+        self._child, self._limits, self._files, self._connected = child, limits, files, connected
         self._process = psutil.Process(child.pid)
 
     def wait(self, seconds: float) -> int | None:
@@ -136,6 +135,7 @@ class _BubblewrapCommand(Command):
             processes.send(self._members(), signal.SIGKILL)
             with suppress(subprocess.TimeoutExpired):
                 self._child.wait(0.1)
+        self._connected.close()
 
     def _members(self) -> list[psutil.Process]:
         if self._child.returncode is None:
@@ -149,65 +149,3 @@ def _threads(process: psutil.Process) -> int:
         return process.num_threads()
     except psutil.Error:
         return 0
-
-
-class DockerSandbox(Sandbox):
-    """One container, in which each command is executed."""
-
-    def __init__(self, spec: SandboxSpec, folder: Path) -> None:
-        # Loading the Docker SDK would be billed to every run.
-        from runs.runtimes.container import Container, pulled_image
-
-        super().__init__(spec, folder)
-        if not spec.image:
-            raise SandboxError("A Docker sandbox needs an image.")
-        self.container = Container(
-            pulled_image(spec.image, SandboxError)["id"],
-            _CONTAINER_PROCESS,
-            SandboxError,
-            run_id=os.environ.get(processes.RUN_VARIABLE),
-            # Tasks are written for root. It has no capability, and can write nowhere on the host.
-            user="0:0",
-            mounts=self.read_only,
-            memory_mb=spec.limits.memory_mb,
-            processes=spec.limits.processes,
-            cpus=spec.limits.cpus,
-            hostname="sandbox",
-            tied=True,
-        )
-        with ExitStack() as on_failure:
-            on_failure.callback(self.close)
-            self.container.start()
-            self.container.run(["mkdir", "-p", *spec.writable])
-            on_failure.pop_all()
-
-    def close(self) -> None:
-        self.container.remove()
-
-    def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command:
-        return _DockerCommand(self, words, env, output)
-
-
-class _DockerCommand(Command):
-    def __init__(self, sandbox: DockerSandbox, words: list[str], env: dict[str, str], output: BinaryIO) -> None:
-        self._container, self._limits, self._checked = sandbox.container, sandbox.spec.limits, time.monotonic()
-        self._id, self._copying = self._container.spawn(words, env, sandbox.spec.workdir, output)
-
-    def wait(self, seconds: float) -> int | None:
-        self._copying.join(seconds)
-        code = self._container.exit_code(self._id)
-        if code is None and not self._copying.is_alive():
-            time.sleep(seconds / 10)
-        return code
-
-    def exceeded_limit(self) -> str | None:
-        """The kernel enforces the other limits."""
-        if time.monotonic() - self._checked < DISK_CHECK_SECONDS:
-            return None
-        self._checked = time.monotonic()
-        return over_disk(self._limits) if self._container.written_bytes() > self._limits.disk_mb * MEBIBYTE else None
-
-    def end(self) -> None:
-        # The signal reaches every process of the container but the first.
-        self._container.run(["/bin/sh", "-c", "kill -KILL -1"])
-        self._copying.join(OUTPUT_SECONDS)

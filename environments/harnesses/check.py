@@ -34,7 +34,7 @@ def scripted_answer(call: Call, reply: Json) -> Answer:
 def _reply(call: Call) -> Json:
     shell = call.trial.program.harness.shell
     turn = sum(message["role"] == "assistant" for message in call.messages)
-    commands = [call.trial.task.command, shell.last_command]
+    commands = [call.trial.task.all_steps[call.step].solution.command, shell.last_command]
     offered = any(tool.get("function", {}).get("name") == shell.tool for tool in call.tools)
     if offered and turn < len(commands) and (command := commands[turn]):
         return shell_call(shell, command, turn)

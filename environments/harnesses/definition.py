@@ -11,7 +11,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 
 from runs.protocol.text import digest_of
 
-SandboxKind = Literal["bubblewrap", "docker"]
+SandboxKind = Literal["bubblewrap", "docker", "e2b", "daytona", "modal"]
+CLOUD_TITLES = {"e2b": "E2B", "daytona": "Daytona", "modal": "Modal"}
 HarnessName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,63}$")]
 MAX_HARNESSES = 16
 
@@ -33,6 +34,19 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 Harnesses = Annotated[list[HarnessName], Field(max_length=MAX_HARNESSES), AfterValidator(_distinct)]
+
+# They become variables of a process on the worker, where a name such as LD_PRELOAD would run a team's code.
+Secrets = Annotated[
+    list[Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]{0,100}_(KEY|TOKEN|SECRET|PASSWORD)$")]],
+    Field(max_length=20, description="The team's secrets that tasks may read as ${NAME}."),
+]
+
+
+def check_sandbox(sandbox: SandboxKind, image: str | None, secrets: list[str]) -> None:
+    if sandbox == "bubblewrap" and (image or secrets):
+        raise ValueError(f"takes no {'image' if image else 'secrets'} if its sandbox is bubblewrap")
+    if taken := [name for name in secrets if name.startswith(("HELDOUT_", f"{sandbox.upper()}_"))]:
+        raise ValueError(f"cannot give tasks {taken[0]}, which is a setting of the worker's")
 
 
 class Frozen(BaseModel):
@@ -57,14 +71,14 @@ class HarnessPlan(Frozen):
     training: Harnesses = []
     evaluation: Annotated[Harnesses, Field(min_length=1)]
     sandbox: SandboxKind = "bubblewrap"
-    image: Annotated[str | None, Field(max_length=256, description="With Docker: for tasks that name none.")] = None
+    image: Annotated[str | None, Field(max_length=256, description="For tasks that name none.")] = None
+    secrets: Secrets = Field(default=[], exclude_if=lambda names: not names)
     limits: SandboxLimits = SandboxLimits()
     concurrency: Annotated[int, Field(ge=1, le=256, title="Sandboxes at a time")] = 8
 
     @model_validator(mode="after")
-    def _image_is_for_docker(self) -> Self:
-        if (self.sandbox == "docker") != bool(self.image):
-            raise ValueError("needs an image if its sandbox is docker, and none otherwise")
+    def _fits_its_sandbox(self) -> Self:
+        check_sandbox(self.sandbox, self.image, self.secrets)
         return self
 
     @property
@@ -112,11 +126,13 @@ class Harness(Frozen):
     # By their path in the home folder.
     files: dict[Annotated[str, Field(pattern=r"^\.?\w[\w.-]*(/\.?\w[\w.-]*)*$")], str] = {}
     shell: Shell
+    # More words for a task that has MCP servers, which ${mcp_config} lists. Without them, the instruction does.
+    mcp_arguments: list[str] = []
 
     @property
     def digest(self) -> str:
-        """Covers all that can change a rollout."""
-        return digest_of(self.model_dump(mode="json", exclude={"title", "note", "prompt_tokens"}))
+        """Covers all that can change the result of its check."""
+        return digest_of(self.model_dump(mode="json", exclude={"title", "note", "prompt_tokens", "mcp_arguments"}))
 
 
 def misfit(title: str, prompt_tokens: int | None, reply_tokens: int, context: int) -> str | None:

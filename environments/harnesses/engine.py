@@ -27,6 +27,8 @@ class Call:
     trial: RolloutSpec
     messages: list[Json]
     tools: list[Json]
+    # Of the task's steps, from 0.
+    step: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Connection:
 
     trial: RolloutSpec
     policy: Policy
+    step: int = 0
     # Why the policy could not answer, if it could not.
     outage: str | None = None
     too_long: str | None = None
@@ -67,7 +70,7 @@ class Connection:
     async def ask(self, messages: list[Json], tools: list[Json]) -> Answer:
         seconds, since = self._waited
         self._waited = seconds, since or time.monotonic()
-        self._calls.add(call := asyncio.create_task(self.policy(Call(self.trial, messages, tools))))
+        self._calls.add(call := asyncio.create_task(self.policy(Call(self.trial, messages, tools, self.step))))
         try:
             return await call
         except TooLong as error:

@@ -23,11 +23,13 @@ from environments.harnesses.definition import (
     shipped_harnesses,
 )
 from runs.protocol.text import digest_of
-from runs.runtimes.environment import harness_folder
+from runs.runtimes.environment import HARBOR_VERSION, harbor_folder, harness_folder
 from runs.runtimes.folder import write_whole
 
 # Written last, so that an install which broke off does not count.
 RECEIPT = "receipt.json"
+# Harbor sets them no upper bound, and cannot import Daytona 2.
+CLOUD_LIBRARIES = ("e2b==2.68.0", "daytona==0.245.0", "modal==1.7.1", "dockerfile-parse==2.0.1")
 logger = logging.getLogger(__name__)
 
 QUOTED_CHARACTERS = 3000
@@ -104,9 +106,13 @@ def harness_named(name: str) -> Harness:
 
 
 def installation_of(harness: Harness) -> Installed | None:
-    folder = program_folder(harness.package)
+    receipt = _receipt(folder := program_folder(harness.package))
+    return Installed(harness, folder, receipt) if receipt else None
+
+
+def _receipt(folder: Path) -> Receipt | None:
     try:
-        return Installed(harness, folder, Receipt.model_validate_json((folder / RECEIPT).read_bytes()))
+        return Receipt.model_validate_json((folder / RECEIPT).read_bytes())
     except (OSError, ValueError):
         return None
 
@@ -128,15 +134,29 @@ def add_definition(path: Path) -> Harness:
 
 def install(harness: Harness) -> Installed:
     """Installs the package beside a Node or Python of its own, unless it is there. None of its code is run."""
-    folder, package = program_folder(harness.package), harness.package
+    _install(harness.package, program_folder(harness.package))
+    return installed(harness.name)
+
+
+def install_harbor() -> None:
+    """Harbor's library, which runs tasks in Docker and in the cloud. It needs a newer Python than Heldout does."""
+    package = Package(manager="pip", name="harbor", version=HARBOR_VERSION, runtime="3.12")
+    # The modules of ours that run there need psutil.
+    _install(package, harbor_folder(), *CLOUD_LIBRARIES, "psutil")
+
+
+def harbor_receipt() -> Receipt | None:
+    return _receipt(harbor_folder())
+
+
+def _install(package: Package, folder: Path, *others: str) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (folder.parent / f"{folder.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not installation_of(harness):
+        if not _receipt(folder):
             shutil.rmtree(folder, ignore_errors=True)
-            receipt = _with_npm(package, folder) if package.manager == "npm" else _with_pip(package, folder)
+            receipt = _with_npm(package, folder) if package.manager == "npm" else _with_pip(package, folder, *others)
             write_whole(folder / RECEIPT, receipt.model_dump_json())
-    return installed(harness.name)
 
 
 def _with_npm(package: Package, folder: Path) -> Receipt:
@@ -148,11 +168,11 @@ def _with_npm(package: Package, folder: Path) -> Receipt:
     return Receipt(runtime=f"Node {version}", packages=packages)
 
 
-def _with_pip(package: Package, folder: Path) -> Receipt:
+def _with_pip(package: Package, folder: Path, *others: str) -> Receipt:
     version = _runtime("python", package.runtime, folder)
     pip, python = [sys.executable, "-m", "uv", "--system-certs", "pip"], ["--python", folder / "bin/python"]
     # A sandbox cannot write bytecode, and compiling at every start takes most of a minute.
-    _run(folder, *pip, "install", *python, "--compile-bytecode", f"{package.name}=={package.version}")
+    _run(folder, *pip, "install", *python, "--compile-bytecode", f"{package.name}=={package.version}", *others)
     listed = json.loads(_run(folder, *pip, "list", *python, "--format=json"))
     return Receipt(runtime=f"Python {version}", packages={entry["name"]: entry["version"] for entry in listed})
 

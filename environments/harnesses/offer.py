@@ -5,7 +5,9 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from environments.harnesses.definition import Api, Harness, HarnessPlan, SandboxKind
-from environments.harnesses.install import Check, installation_of, known_harnesses
+from environments.harnesses.install import Check, harbor_receipt, installation_of, known_harnesses
+from runs.protocol.vocabulary import Runtime
+from runs.runtimes.cloud import PROVIDERS, offered_providers
 
 QUALIFIED = "qualified"
 
@@ -44,12 +46,31 @@ def label_of(name: str, sandbox: SandboxKind) -> str:
     return f"harness {name} in {sandbox}"
 
 
+def sandbox_labels(sandbox: SandboxKind) -> dict[str, str]:
+    return {} if sandbox == "bubblewrap" else {f"harness library, Harbor, for {sandbox}": QUALIFIED}
+
+
+def sandbox_fields(sandbox: SandboxKind) -> dict[str, Any]:
+    """Of a `RunSpec`. For a sandbox in the cloud, the worker has only Harbor's process."""
+    if sandbox in PROVIDERS:
+        return {"rollout_runtime": Runtime.PROCESS, "cloud_sandbox": sandbox}
+    return {"rollout_runtime": Runtime(sandbox)}
+
+
 def required_labels(plan: HarnessPlan) -> dict[str, str]:
-    return {label_of(name, plan.sandbox): QUALIFIED for name in plan.names}
+    return {label_of(name, plan.sandbox): QUALIFIED for name in plan.names} | sandbox_labels(plan.sandbox)
 
 
 def advertised() -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """The installed harnesses, and a worker's label for each sandbox in which one has passed its check."""
-    offers = [offer for offer in local_offers() if offer.runtime]
+    """The installed harnesses, and a worker's label for each sandbox in which one has passed its check.
+
+    A check in the cloud would cost money outside any run, so there one in a local sandbox counts.
+    """
+    offers, has_harbor = [offer for offer in local_offers() if offer.runtime], bool(harbor_receipt())
+    clouds = [kind for kind in get_args(SandboxKind) if kind in offered_providers() and has_harbor]
     passed = [(offer.name, kind) for offer in offers for kind, check in offer.checks.items() if check.passed]
-    return [offer.model_dump(mode="json") for offer in offers], {label_of(*each): QUALIFIED for each in passed}
+    labels = {label_of(name, each): QUALIFIED for name, kind in passed for each in (kind, *clouds)}
+    by_harbor: list[SandboxKind] = ["docker", *clouds] if has_harbor else []
+    for kind in by_harbor:
+        labels |= sandbox_labels(kind)
+    return [offer.model_dump(mode="json") for offer in offers], labels

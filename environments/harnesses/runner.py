@@ -1,15 +1,18 @@
 """Plays rollouts: each is one harness on one task, in a sandbox of its own, with the policy behind the proxy."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from environments.episodes import Judgement
-from environments.harbor.trial import task_sandbox, verify, with_output
+from environments.harbor.trials import Trials, open_trials
+from environments.harbor.verdicts import with_output
 from environments.harnesses.capture import Capture, capture_of
 from environments.harnesses.definition import HarnessPlan
 from environments.harnesses.engine import Connection, Policy, RolloutSpec
@@ -21,6 +24,7 @@ from environments.harnesses.sandbox import (
     Sandbox,
     SandboxError,
     SandboxSpec,
+    Turn,
     over_time,
     private_folder,
 )
@@ -39,8 +43,8 @@ class RolloutResult:
 class RolloutRunner:
     """Up to `plan.concurrency` rollouts run at once, and none waits for another."""
 
-    def __init__(self, plan: HarnessPlan, window: Window, proxy: Proxy) -> None:
-        self.plan, self.window, self.proxy = plan, window, proxy
+    def __init__(self, plan: HarnessPlan, window: Window, proxy: Proxy, trials: Trials) -> None:
+        self.plan, self.window, self.proxy, self.trials = plan, window, proxy, trials
         self._pool = ThreadPoolExecutor(plan.concurrency)
         self._unfinished: dict[Future[RolloutResult], _Rollout] = {}
 
@@ -70,17 +74,19 @@ def open_runner(plan: HarnessPlan, window: Window) -> Iterator[RolloutRunner]:
     with (
         private_folder() as folder,
         open_proxy(Path(folder) / "policy") as proxy,
-        closing(RolloutRunner(plan, window, proxy)) as runner,
+        open_trials(plan.sandbox, plan.secrets) as trials,
+        closing(RolloutRunner(plan, window, proxy, trials)) as runner,
     ):
         yield runner
 
 
 class _Rollout:
     def __init__(self, runner: RolloutRunner, connection: Connection) -> None:
-        self._runner, self._connection, self._is_interrupted = runner, connection, False
+        self._runner, self._connection, self._interrupted = runner, connection, threading.Event()
         self._task, self._program = connection.trial.task, connection.trial.program
         self._limits = runner.plan.limits
-        self._sandbox: Sandbox | None = None
+        self._finished: Finished | None = None
+        self._seconds_left = float(self._limits.seconds)
         self._capture = Capture()
 
     def play(self) -> RolloutResult:
@@ -95,33 +101,32 @@ class _Rollout:
         return RolloutResult(judgement, self._capture, time.monotonic() - began)
 
     def interrupt(self) -> None:
-        self._is_interrupted = True
-        if self._sandbox:
-            self._sandbox.interrupt()
+        self._interrupted.set()
 
     def _play(self) -> Judgement:
         runner, plan = self._runner, self._runner.plan
-        self._stop_if_asked()
-        mounts = mounts_for(self._program, runner.proxy.folder)
-        spec = SandboxSpec(plan.sandbox, plan.limits, image=plan.image, mounts=mounts)
-        with task_sandbox(self._task, spec) as self._sandbox:
-            self._stop_if_asked()
-            with runner.proxy.recording(self._connection, self._limits.turns) as recording:
-                finished = self._run(self._sandbox, recording)
-                self._capture = capture_of(recording.export())
-            if problem := self._problem(recording, finished):
-                return _error(problem)
-            judgement = verify(self._task, self._sandbox)
-        ending = f"The harness was ended at {finished.limit}. " if finished.limit else ""
-        return replace(judgement, reason=ending + judgement.reason)
-
-    def _stop_if_asked(self) -> None:
-        if self._is_interrupted:
+        if self._interrupted.is_set():
             raise SandboxError(INTERRUPTED)
+        mounts = mounts_for(self._program, runner.proxy.folder)
+        spec = SandboxSpec(plan.sandbox, plan.limits, image=plan.image, mounts=mounts, interrupted=self._interrupted)
+        with runner.proxy.recording(self._connection, self._limits.turns) as recording:
+            judgement = runner.trials.play(self._task, spec, partial(self._take_turn, recording)).judgement
+        limit = self._finished and self._finished.limit
+        return replace(judgement, reason=(f"The harness was ended at {limit}. " if limit else "") + judgement.reason)
 
-    def _run(self, sandbox: Sandbox, recording: Recording) -> Finished:
+    def _take_turn(self, recording: Recording, sandbox: Sandbox, turn: Turn) -> None:
+        """The limits are for all of a task's steps together."""
+        self._connection.step = turn.step
+        self._finished = finished = self._run(sandbox, turn, recording)
+        self._capture = capture_of(recording.export())
+        if problem := self._problem(recording, finished):
+            raise SandboxError(problem)
+
+    def _run(self, sandbox: Sandbox, turn: Turn, recording: Recording) -> Finished:
         connection, limits, window = self._connection, self._limits, self._runner.window
-        deadline = connection.clock() + limits.seconds
+        # Each step has a conversation, and so a context, of its own.
+        connection.too_long = None
+        deadline = connection.clock() + self._seconds_left
 
         def watch() -> str | None:
             if connection.outage:
@@ -134,11 +139,10 @@ class _Rollout:
             return over_time(limits.seconds) if connection.clock() > deadline else None
 
         try:
-            finished = run_harness(
-                self._program, sandbox, self._task.instruction, self._task.env, recording.key, window, watch
-            )
+            finished = run_harness(self._program, sandbox, turn, recording.key, window, watch)
         finally:
             connection.close()
+        self._seconds_left = deadline - connection.clock()
         return replace(finished, limit=finished.limit or watch())
 
     def _problem(self, recording: Recording, finished: Finished) -> str | None:
@@ -149,7 +153,7 @@ class _Rollout:
             if self._connection.too_long:
                 return f"The harness's first prompt does not fit. {self._connection.too_long}"
             ending = f"was ended at {finished.limit}" if finished.limit else f"exited with code {finished.exit_code}"
-            return with_output(f"The harness {ending} before it had called the model.", finished)
+            return with_output(f"The harness {ending} before it had called the model.", finished.output)
         if self._capture.faults:
             return f"The proxy's record is unsound: {self._capture.faults[0]}"
         return None

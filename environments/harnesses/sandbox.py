@@ -1,4 +1,4 @@
-"""The sandbox of one rollout. Files last from one command to the next, and processes do not."""
+"""The sandbox of one rollout, as a harness meets it: files go in, and commands run within limits."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from environments.harnesses.definition import SandboxKind, SandboxLimits
 from heldout.capture.log import MEBIBYTE
@@ -19,7 +19,7 @@ from runs.runtimes.job import Mount
 HOME = "/home/agent"
 # Where a sandbox sees what is being handed to it.
 INBOX = "/heldout/inbox"
-WRITABLE = ("/tmp", "/home", "/app", "/workspace", "/logs", "/tests", "/solution")
+WRITABLE = ("/tmp", "/home", "/app", "/workspace", "/logs", "/tests", "/solution", "/root", "/opt", "/var/tmp")
 KEPT_OUTPUT_BYTES = 64 * 1024
 INTERRUPTED = "The rollout was interrupted."
 COPY_SECONDS = 300
@@ -40,12 +40,14 @@ class SandboxSpec:
     kind: SandboxKind = "bubblewrap"
     limits: SandboxLimits = field(default_factory=SandboxLimits)
     workdir: str = "/app"
-    # Docker's. Bubblewrap has the host's programs.
+    # For tasks that name none. Bubblewrap has the host's programs.
     image: str | None = None
-    # Folders to write in, besides the working directory and WRITABLE.
+    # Folders to make, besides the working directory and WRITABLE.
     folders: Sequence[str] = ()
     # Paths of the host, by where the sandbox sees them. They are read-only.
     mounts: Mapping[str, Path] = field(default_factory=dict)
+    # Setting it interrupts the sandbox, also while it is starting.
+    interrupted: threading.Event | None = None
 
     @property
     def writable(self) -> list[str]:
@@ -60,6 +62,18 @@ class Finished:
     output: str
     # As in "its time limit of 60 s".
     limit: str | None = None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What an agent is given for one step of a task."""
+
+    step: int
+    instruction: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    # As in task.toml.
+    mcp_servers: Sequence[Mapping[str, Any]] = ()
+    skills_dir: str | None = None
 
 
 class Command(ABC):
@@ -79,11 +93,15 @@ class Command(ABC):
 
 
 class Sandbox(ABC):
-    """It has no network, an empty home, and no variable of ours. Use it from one thread, but for `interrupt`."""
+    """It has no variable of ours. Use it from one thread, but for `interrupt`."""
+
+    home = HOME
+    # On another machine, where its mounts are copies and no socket of ours can be reached.
+    is_remote = False
 
     def __init__(self, spec: SandboxSpec, folder: Path) -> None:
         self.spec, self.folder, self.inbox = spec, folder, folder / "inbox"
-        self._interrupted = threading.Event()
+        self._interrupted = spec.interrupted or threading.Event()
         self.inbox.mkdir()
 
     def run(
@@ -126,9 +144,6 @@ class Sandbox(ABC):
         return [Mount(source, target) for target, source in {INBOX: self.inbox, **self.spec.mounts}.items()]
 
     @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
     def _start(self, words: list[str], env: dict[str, str], output: BinaryIO) -> Command: ...
 
     def _receive(self) -> None:
@@ -152,7 +167,7 @@ class Sandbox(ABC):
             raise SandboxError(INTERRUPTED)
         words = ["sh", "-c", command] if isinstance(command, str) else list(command)
         deadline, checked = time.monotonic() + seconds, time.monotonic()
-        running = self._start(words, {"HOME": HOME, "USER": "agent", "LANG": "C.UTF-8", **env}, output)
+        running = self._start(words, {"HOME": self.home, "LANG": "C.UTF-8", **env}, output)
         try:
             while (code := running.wait(WATCH_SECONDS)) is None and not self._interrupted.is_set():
                 limit = over_time(seconds) if time.monotonic() > deadline else watch and watch()

@@ -10,6 +10,7 @@ from environments.actions import save_task_set
 from environments.adapters.harbor import ADAPTER
 from environments.episodes import Split
 from environments.harbor.task import REPORT_PATH, TASKS_PATH, CheckSettings
+from environments.harnesses.offer import sandbox_fields, sandbox_labels
 from environments.queries import report_of
 from recipes.actions.launch import launch_once
 from recipes.plans.custom import code_of
@@ -18,7 +19,7 @@ from recipes.requests import CodeSource, Limits
 from runs.models import Run
 from runs.protocol.fields import Label
 from runs.protocol.spec import WORKER_PYTHON, Code, RunSpec
-from runs.protocol.vocabulary import RunKind, Runtime
+from runs.protocol.vocabulary import RunKind
 from runs.queries.spending import may_use_process
 from runs.runtimes.code import TOKEN_SECRET
 from teams.access import require_role
@@ -50,7 +51,7 @@ def keep_checked_tasks(run: Run) -> None:
         return
     asked, stored = TasksImport.model_validate(run.request), run.outputs.get(path=TASKS_PATH)
     commit = (run.provenance.get("code") or {}).get("commit")
-    found = asked.model_dump(mode="json", include={"sandbox", "image", "limits"})
+    found = asked.model_dump(mode="json", include={"sandbox", "image", "secrets", "limits"})
     found |= {"run": str(run.id), "left_out": len(report.left_out)}
     splits = Counter(str(task.split) for task in report.used)
     with default_storage.open(stored.key) as content:
@@ -73,10 +74,11 @@ def _plan(member: Membership, asked: TasksImport) -> Plan:
     spec = RunSpec(
         command=COMMAND,
         code=code,
-        secrets=[TOKEN_SECRET] if asked.private else [],
+        secrets=[*asked.secrets, *([TOKEN_SECRET] if asked.private else [])],
         outputs=[REPORT_PATH, TASKS_PATH],
         grace_seconds=GRACE_SECONDS,
-        rollout_runtime=Runtime(asked.sandbox),
+        requires=sandbox_labels(asked.sandbox),
+        **sandbox_fields(asked.sandbox),
         job=asked.model_dump(mode="json", include=set(CheckSettings.model_fields)) | {"may_build": trusted},
     )
     name = asked.name or _origin(code).rstrip("/").rpartition("/")[2].partition(".")[0][:200] or "Harbor tasks"

@@ -179,7 +179,7 @@ def build(member: Membership, choices: RecipeChoices) -> Built:
         evaluation=evaluation_of(choices.evaluation.attempts, choices.evaluation.temperature, "evaluation"),
         warm_start=warm_start,
         distillation=choices.distillation and pinned_distillation(team, choices.distillation, model.model),
-        harnesses=choices.harnesses or defaults.get("harnesses"),
+        harnesses=_with_secrets(choices.harnesses or defaults.get("harnesses"), tasks.task_set),
         team=str(team.id),
         inputs={item.name: digest_of({file.path: file.sha256 for file in item.files}) for item in inputs},
         **_tables(choices, defaults, model),
@@ -230,12 +230,24 @@ def _size_problems(recipe: Recipe) -> Iterator[Refused]:
                 yield Refused(f"{source.label} has too few tasks to set any apart for validation.", "validation.tasks")
 
 
+def _with_secrets(plan: Any, task_set: TaskSet | None) -> Any:
+    """Tasks get the secrets that they were checked with."""
+    secrets = task_set and task_set.report.get("secrets")
+    return (
+        dict(plan) | {"secrets": secrets}
+        if plan and secrets and dict(plan).get("sandbox") not in (None, "bubblewrap")
+        else plan
+    )
+
+
 def _harness_problems(recipe: Recipe) -> Iterator[Refused]:
     plan, needs_harness = recipe.harnesses, adapter_named(recipe.environment.adapter).needs_harness
     if needs_harness and plan is None:
         yield Refused("Harbor tasks are played by a harness, so choose at least one.", "harnesses.evaluation")
     if plan and not needs_harness:
         yield Refused("Harnesses play Harbor tasks, and this environment has none.", "harnesses")
+    if plan and plan.sandbox != "bubblewrap" and not (plan.image or "sha256" in recipe.environment.settings):
+        yield Refused("Generated tasks name no image, so give one.", "harnesses.image")
     yield from (Refused(sentence, "harnesses") for sentence in harness_blockers(recipe))
 
 

@@ -112,9 +112,7 @@ def default_choices(tasks: ChosenTasks) -> dict[str, Any]:
         choices["grader"] = grader and grader.model_dump(mode="json", exclude_none=True)
     if tasks.task_set and tasks.declared.needs_harness:
         checked = tasks.task_set.report
-        # A plan in Docker needs an image, and the check may have had none.
-        names = ("limits", "sandbox", "image") if checked["image"] else ("limits",)
-        choices["harnesses"] |= {name: checked[name] for name in names}
+        choices["harnesses"] |= {name: checked[name] for name in ("limits", "sandbox", "image") if checked[name]}
     return choices
 
 

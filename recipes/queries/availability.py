@@ -6,8 +6,8 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from environments.harnesses.definition import API_TITLES, HarnessPlan, misfit, shipped_harnesses
-from environments.harnesses.offer import Offer, label_of, offer_of
+from environments.harnesses.definition import API_TITLES, HarnessPlan, SandboxKind, misfit, shipped_harnesses
+from environments.harnesses.offer import Offer, label_of, offer_of, sandbox_fields, sandbox_labels
 from recipes.definition import Recipe
 from recipes.hub import facts_of
 from recipes.models import ManagedRun, Qualification
@@ -16,6 +16,9 @@ from runs.models import Run, Worker
 from runs.protocol.vocabulary import Runtime, Status
 from runs.queries.clusters import clusters, find_cluster, unknown_cluster
 from runs.queries.workers import HOW_TO_OFFER, online_workers, workers_with_load
+from runs.runtimes.cloud import PRICES_VARIABLE, PROVIDERS
+
+_ADD_HARBOR = "It needs Harbor's library, which `heldout harness install NAME --harbor` adds."
 
 
 @dataclass(frozen=True)
@@ -226,17 +229,32 @@ def harness_blockers(recipe: Recipe) -> list[str]:
 
 
 def _has_harnesses(worker: Worker, plan: HarnessPlan | None) -> bool:
-    return plan is None or (plan.sandbox in worker.runtimes and not _unqualified(worker, plan))
+    return plan is None or (_has_sandbox(worker, plan.sandbox) and not _unqualified(worker, plan))
+
+
+def _has_sandbox(worker: Worker, sandbox: SandboxKind) -> bool:
+    has_harbor = sandbox_labels(sandbox).keys() <= worker.labels.keys()
+    return has_harbor and sandbox_fields(sandbox)["rollout_runtime"] in worker.runtimes
+
+
+def sandbox_obstacle(sandbox: SandboxKind, workers: list[Worker]) -> str | None:
+    if any(_has_sandbox(worker, sandbox) for worker in workers):
+        return None
+    opening = f"No online worker offers the {sandbox} sandbox."
+    if sandbox in PROVIDERS:
+        return f"{opening} The operator sets {PROVIDERS[sandbox]} and {PRICES_VARIABLE} on one. {_ADD_HARBOR}"
+    is_offered = any(sandbox in worker.runtimes for worker in workers)
+    return f"{opening} {_ADD_HARBOR if is_offered else HOW_TO_OFFER[Runtime(sandbox)]}"
 
 
 def _harness_obstacle(plan: HarnessPlan | None, workers: list[Worker]) -> str | None:
     if plan is None or any(_has_harnesses(worker, plan) for worker in workers):
         return None
-    able = [worker for worker in workers if plan.sandbox in worker.runtimes]
-    if not able:
-        return f"No online worker offers the {plan.sandbox} sandbox. {HOW_TO_OFFER[Runtime(plan.sandbox)]}"
+    if obstacle := sandbox_obstacle(plan.sandbox, workers):
+        return obstacle
+    able = [worker for worker in workers if _has_sandbox(worker, plan.sandbox)]
     nearest = min(able, key=lambda worker: len(_unqualified(worker, plan)))
-    options = f" --image {plan.image}" if plan.image else ""
+    options = f" --image {plan.image or 'IMAGE'}" if plan.sandbox == "docker" else ""
     command = f"heldout harness install {' '.join(_unqualified(nearest, plan))}{options}"
     return f"No online worker has all its harnesses qualified in {plan.sandbox}. On {nearest.name}, run `{command}`."
 

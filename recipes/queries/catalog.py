@@ -13,7 +13,7 @@ from environments.packages.queries import adapters_served, how_to_install
 from recipes.compile import QualificationCheck
 from recipes.definition import Recipe, TaskSource
 from recipes.models import SavedEnvironment
-from recipes.queries.availability import Availability, availability_of
+from recipes.queries.availability import Availability, availability_of, sandbox_obstacle
 from recipes.queries.recipes import recipes_of
 from recipes.runtime import TRAINING_LABEL, unmet_need
 from runs.models import Worker
@@ -127,6 +127,8 @@ def _missing(entry: Entry, workers: list[Worker], served: set[str]) -> list[str]
         missing.append(f"An online worker that has {entry.project.name} and the train extra.")
     elif all(unmet):
         missing.append(str(unmet[0]))
+    if entry.needs_docker and (obstacle := sandbox_obstacle("docker", workers)):
+        missing.append(obstacle)
     return missing
 
 

@@ -209,8 +209,12 @@ class PendingDeletion(models.Model):
     run = models.OneToOneField(Run, models.CASCADE, null=True, related_name="+")
 
 
+# With a provider's name, in place of an endpoint's, which cannot hold a colon.
+SANDBOX_CHARGE = "sandboxes:"
+
+
 class Charge(models.Model):
-    """What one run cost in one calendar month (UTC), in its worker's time or in one endpoint's tokens."""
+    """What one run cost in one calendar month (UTC), in its worker's time, an endpoint's tokens or cloud sandboxes."""
 
     run = models.ForeignKey(Run, models.CASCADE, null=True, related_name="charges", db_index=False)
     # In place of a run, for the tokens of Try it and grader checks.

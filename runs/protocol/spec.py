@@ -80,6 +80,8 @@ class RunSpec(_Part):
     job: dict[str, Any] = {}
     # The kind of the sandboxes that the job opens itself. They are ended with it.
     rollout_runtime: Runtime | None = Field(default=None, exclude_if=lambda value: value is None)
+    # The provider, if they are in the cloud. The job pays for each through its supervisor.
+    cloud_sandbox: str | None = Field(default=None, exclude_if=lambda value: value is None)
     # Those that the job may chat with, through its supervisor.
     endpoints: list[EndpointSpec] = Field(default=[], exclude_if=lambda value: not value)
     # The run whose models the job holds. It gets what is said to them through its supervisor.
@@ -95,7 +97,7 @@ class RunSpec(_Part):
 
     @property
     def needs_gateway(self) -> bool:
-        return bool(self.endpoints or self.chat_with)
+        return bool(self.endpoints or self.chat_with or self.cloud_sandbox)
 
 
 def cost_of(seconds: float | Decimal, price_per_hour: Decimal) -> Decimal:

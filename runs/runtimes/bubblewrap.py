@@ -59,6 +59,7 @@ def command(flags: Sequence[str], words: Sequence[str]) -> list[str]:
 def options(
     workdir: str,
     *,
+    root: Path | None = None,
     below: Sequence[Mount] = (),
     above: Iterable[Mount] = (),
     variables: Mapping[str, str] | None = None,
@@ -73,9 +74,11 @@ def options(
 
     `below` is mounted before the host's programs and `above` after them. With `init`, bubblewrap is the first process
     and collects the orphans. With `anonymous`, the command sees neither the host's name nor bubblewrap's variables.
-    An `inner` sandbox can start inside an `outer` one, where the kernel allows it no /proc.
+    An `inner` sandbox can start inside an `outer` one, where the kernel allows it no /proc. With `root`, a
+    folder, all else can be written too; `below` must then have every folder on the way to a mount.
     """
-    flags = [*ISOLATION, *(() if init else ["--as-pid-1"]), *(() if nesting == "inner" else PROC), "--dev", "/dev"]
+    flags = ["--bind", str(root), "/"] if root else []
+    flags += [*ISOLATION, *(() if init else ["--as-pid-1"]), *(() if nesting == "inner" else PROC), "--dev", "/dev"]
     if nesting == "outer" and os.geteuid() == 0:
         flags += NOT_ROOT
     if anonymous:
@@ -92,7 +95,7 @@ def options(
     flags += _binds(above)
     for name, value in (variables or {}).items():
         flags += ["--setenv", name, value]
-    return [*flags, "--chdir", workdir, "--remount-ro", "/"]
+    return [*flags, "--chdir", workdir, *(() if root else ["--remount-ro", "/"])]
 
 
 def is_available() -> bool:

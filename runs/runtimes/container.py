@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import Any
 from uuid import UUID
 
 import docker
@@ -15,19 +15,16 @@ from docker.errors import APIError, DockerException, ImageNotFound
 from docker.types import DeviceRequest, LogConfig
 
 from heldout.capture.log import Log
-from runs.runtimes.environment import PROXIES, inherited, job_environment
+from runs.runtimes.environment import PROXIES, RUN_LABEL, TRIAL_LABEL, inherited, job_environment
 from runs.runtimes.folder import JobError
 from runs.runtimes.job import Job, Layout, Mount, under_first_process
 from runs.runtimes.processes import marked, signal_at_exit
 
-RUN_LABEL = "heldout.run"
 MAX_PROCESSES = 16_384
 # Data loaders and NCCL need far more than Docker's 64 MB. It is used only as needed, and counts as memory.
 SHARED_MEMORY = "16g"
 ENGINE_SECONDS = 60
-BUILD_SECONDS = 1800
 RETRY_SECONDS = 0.5
-CPU_PERIOD = 100_000
 ENGINE_ERRORS = (DockerException, OSError)
 NO_ANSWER = "Docker stopped answering"
 logger = logging.getLogger(__name__)
@@ -70,6 +67,11 @@ def remove_containers(run_id: UUID) -> None:
     with suppress(*ENGINE_ERRORS), closing(_connect()) as engine:
         for container in engine.api.containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):
             engine.api.remove_container(container["Id"], force=True, v=True)
+        # Those of a Compose task.
+        for network in engine.api.networks(filters={"label": f"{RUN_LABEL}={run_id}"}):
+            engine.api.remove_network(network["Id"])
+        for volume in engine.api.volumes(filters={"label": f"{RUN_LABEL}={run_id}"})["Volumes"] or ():
+            engine.api.remove_volume(volume["Name"])
 
 
 def pulled_image(name: str, failure: Failure, log: Log | None = None) -> dict[str, str]:
@@ -85,16 +87,16 @@ def pulled_image(name: str, failure: Failure, log: Log | None = None) -> dict[st
     return {"name": name, "id": image.id, "digest": digest}
 
 
-def build_image(tag: str, context: BinaryIO, failure: Failure) -> None:
-    """From a tar file, unless the engine has the tag already."""
-    with _engine("Its image could not be built", failure, BUILD_SECONDS) as engine:
-        if not engine.images.list(name=tag):
-            network = os.environ.get("HELDOUT_DOCKER_NETWORK", "none")
-            engine.images.build(fileobj=context, custom_context=True, tag=tag, forcerm=True, network_mode=network)
+def written_bytes(trial: str) -> int:
+    """By all the containers of one of Harbor's trials."""
+    with suppress(*ENGINE_ERRORS), closing(_connect()) as engine:
+        containers = engine.api.containers(size=True, filters={"label": f"{TRIAL_LABEL}={trial}"})
+        return sum(each.get("SizeRw", 0) for each in containers)
+    return 0
 
 
 class Container:
-    """It has no capability and can gain none. With `tied`, its input ends when this process does."""
+    """It has no capability and can gain none."""
 
     def __init__(
         self,
@@ -107,16 +109,13 @@ class Container:
         mounts: Iterable[Mount],
         memory_mb: int | None,
         processes: int,
-        cpus: int | None = None,
         gpu_ids: Sequence[str] = (),
         shared_memory: str | None = None,
         network: str = "none",
-        hostname: str | None = None,
         workdir: str | None = None,
         variables: Mapping[str, str] | None = None,
-        tied: bool = False,
     ) -> None:
-        self._failure, self._tied = failure, tied
+        self._failure = failure
         memory = f"{memory_mb}m" if memory_mb else None
         with _explained("The container could not be created", failure), ExitStack() as opened:
             self._api = opened.enter_context(closing(_connect())).api
@@ -130,23 +129,18 @@ class Container:
                 mem_limit=memory,
                 memswap_limit=memory,
                 pids_limit=processes,
-                cpu_period=cpus and CPU_PERIOD,
-                cpu_quota=cpus and cpus * CPU_PERIOD,
                 shm_size=shared_memory,
                 device_requests=[DeviceRequest(device_ids=list(gpu_ids), capabilities=[["gpu"]])] if gpu_ids else [],
-                auto_remove=tied,
             )
             self._id = self._api.create_container(
                 image_id,
                 entrypoint=entrypoint,
                 user=user,
-                hostname=hostname,
                 working_dir=workdir,
                 environment=variables,
                 labels={RUN_LABEL: str(run_id)} if run_id else {},
                 host_config=host,
-                stdin_open=tied,
-                detach=not tied,
+                detach=True,
                 # The SDK would add the worker's proxies, with their passwords.
                 use_config_proxy=network != "none",
             )["Id"]
@@ -160,31 +154,12 @@ class Container:
     def start(self) -> int:
         """The id of its first process, on the engine's host."""
         with _explained("The container could not be started", self._failure):
-            if self._tied:
-                self._opened.enter_context(closing(self._api.attach_socket(self._id, {"stdin": 1, "stream": 1})))
             self._api.start(self._id)
             return int(self._api.inspect_container(self._id)["State"]["Pid"])
 
     def wait(self) -> int:
         with _explained(NO_ANSWER, self._failure):
             return int(self._api.wait(self._id)["StatusCode"])
-
-    def run(self, words: list[str]) -> None:
-        with _explained(NO_ANSWER, self._failure):
-            self._api.exec_start(self._api.exec_create(self._id, words))
-
-    def spawn(
-        self, words: list[str], variables: dict[str, str], workdir: str, output: BinaryIO
-    ) -> tuple[str, threading.Thread]:
-        """The command's id for `exit_code`, and the thread that copies what it prints."""
-        with _explained("Docker could not run a command", self._failure):
-            command = self._api.exec_create(self._id, words, environment=variables, workdir=workdir)["Id"]
-            return command, _copying_to_file(self._api.exec_start(command, stream=True), output)
-
-    def exit_code(self, command: str) -> int | None:
-        with _explained(NO_ANSWER, self._failure):
-            state = self._api.exec_inspect(command)
-        return None if state["Running"] else state["ExitCode"]
 
     def terminate(self) -> None:
         with suppress(*ENGINE_ERRORS):
@@ -199,14 +174,6 @@ class Container:
         with suppress(*ENGINE_ERRORS):
             return sum(each.get("SizeRw", 0) for each in self._api.containers(size=True, filters={"id": self._id}))
         return 0
-
-    def remove(self) -> None:
-        with self._opened:
-            with suppress(*ENGINE_ERRORS):
-                self._api.remove_container(self._id, force=True, v=True)
-            # If the engine had begun to remove it, the request above was refused.
-            with suppress(*ENGINE_ERRORS):
-                self._api.wait(self._id, ENGINE_SECONDS, condition="removed")
 
 
 class ContainerJob(Job):
@@ -281,24 +248,12 @@ def _copying(frames: Iterator[tuple[bytes | None, bytes | None]], stdout: int, s
     return thread
 
 
-def _copying_to_file(chunks: Any, output: BinaryIO) -> threading.Thread:
-    def copy() -> None:
-        # The caller may close the file first, which is a ValueError here.
-        with suppress(*ENGINE_ERRORS, ValueError), closing(chunks):
-            for chunk in chunks:
-                output.write(chunk)
-                output.flush()
-
-    (thread := threading.Thread(target=copy, daemon=True)).start()
-    return thread
-
-
 @contextmanager
-def _engine(what: str, failure: Failure, seconds: int = ENGINE_SECONDS) -> Iterator[docker.DockerClient]:
+def _engine(what: str, failure: Failure) -> Iterator[docker.DockerClient]:
     if not os.environ.get("DOCKER_HOST"):
         raise failure("Docker is used only where DOCKER_HOST names an engine.")
     with _explained("Docker could not be reached", failure):
-        engine = _connect(seconds)
+        engine = _connect()
     with _explained(what, failure), closing(engine):
         yield engine
 

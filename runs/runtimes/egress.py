@@ -5,7 +5,7 @@ import ipaddress
 import os
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -53,6 +53,8 @@ class Proxy:
     def __init__(self, open_hosts: Sequence[str], closed_hosts: Sequence[str]) -> None:
         self._open = open_hosts
         self._closed = [urlsplit(f"//{host}") for host in closed_hosts]
+        # A task may narrow what its sandbox reaches.
+        self.is_declared: Callable[[str], bool] = lambda host: True
         self._places = threading.Semaphore(MAX_CONNECTIONS)
 
     def serve(self, listener: socket.socket) -> None:
@@ -79,6 +81,8 @@ class Proxy:
         tunnel = method == "CONNECT"
         url = urlsplit(f"//{target}" if tunnel else target)
         host, port = url.hostname or "", url.port or 80
+        if not self.is_declared(host):
+            raise _Closed(f"{host}, which its task does not declare")
         upstream = None if proxy_bypass(host) else getproxies().get("https" if tunnel else "http")
         addresses = self._allowed_addresses(host, port, must_resolve=not upstream)
         headers = [header for header in headers if not header.lower().startswith(_HOP_HEADERS)]

@@ -10,6 +10,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import heldout
+from runs.protocol.spec import RunSpec
 from runs.protocol.vocabulary import Runtime
 from runs.runtimes.folder import Assignment, JobError, RunFolder
 from runs.runtimes.processes import RUN_VARIABLE
@@ -29,6 +31,11 @@ INDEX = ("UV_DEFAULT_INDEX", "PIP_INDEX_URL")
 ROLLOUTS_VARIABLE = "HELDOUT_ROLLOUTS"
 # The console's data folder, which those sandboxes must not show.
 PRIVATE_VARIABLE = "HELDOUT_PRIVATE"
+# Whether tasks get the network that they declare.
+TASK_NETWORK_VARIABLE = "HELDOUT_TASK_NETWORK"
+HARBOR_VERSION = "0.25.0"
+# On a run's containers, networks and volumes, and on those of one of its trials.
+RUN_LABEL, TRIAL_LABEL = "heldout.run", "heldout.trial"
 DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     "DO_NOT_TRACK": "1",
@@ -68,14 +75,25 @@ def harness_folder() -> Path:
     return Path(os.environ.get("HELDOUT_HARNESSES") or data / "heldout/harnesses").resolve()
 
 
-def rollout_variables(runtime: Runtime | None, folder: RunFolder) -> dict[str, str]:
-    """For a job that opens sandboxes of that kind."""
-    engine = inherited("DOCKER_*", "HELDOUT_DOCKER_NETWORK") if runtime == Runtime.DOCKER else {}
-    return (
-        {"HELDOUT_HARNESSES": str(harness_folder()), ROLLOUTS_VARIABLE: str(folder.temporary), **engine}
-        if runtime
-        else {}
-    )
+def harbor_folder() -> Path:
+    return (harness_folder() / "programs").resolve() / f"harbor-{HARBOR_VERSION}"
+
+
+def harbor_command(module: str, *arguments: str) -> list[str]:
+    """Runs a module of ours in Harbor's Python. Ours come last, since they may lie among another Python's libraries."""
+    ours = [str(Path(__file__).parents[2]), str(Path(heldout.__file__).parents[1])]
+    start = f"import runpy, sys; sys.path += {ours!r}; runpy.run_module({module!r}, run_name='__main__')"
+    return [str(harbor_folder() / "bin/python"), "-I", "-c", start, *arguments]
+
+
+def rollout_variables(spec: RunSpec, folder: RunFolder) -> dict[str, str]:
+    """For a job that opens sandboxes."""
+    if not spec.rollout_runtime:
+        return {}
+    engine = ("DOCKER_*", "HELDOUT_DOCKER_NETWORK") if spec.rollout_runtime == Runtime.DOCKER else ()
+    provider = [f"{spec.cloud_sandbox.upper()}_*"] if spec.cloud_sandbox else []
+    places = {"HELDOUT_HARNESSES": str(harness_folder()), ROLLOUTS_VARIABLE: str(folder.temporary)}
+    return places | inherited(TASK_NETWORK_VARIABLE, *engine, *provider)
 
 
 def job_environment(

@@ -59,7 +59,7 @@ class ProcessJob(Job):
     def start(self, stdout: int, stderr: int) -> None:
         models = worker_model_cache() if self.assignment.shares_models else {}
         base = host_variables(str(self.folder.programs)) | inherited(*PROXIES, *SAMPLER, *ENVIRONMENTS) | models
-        base |= vllm_variables() | rollout_variables(self.spec.rollout_runtime, self.folder)
+        base |= vllm_variables() | rollout_variables(self.spec, self.folder)
         base |= inherited(*INDEX) | hosts_variables(self.assignment)
         base[PRIVATE_VARIABLE] = str(self.assignment.private)
         environment = job_environment(self.assignment, self.folder, self.secrets, base)

@@ -5,7 +5,7 @@ The Docker SDK is imported only where it is used, because loading it would be bi
 
 from heldout.capture.log import Log
 from runs.protocol.vocabulary import Runtime
-from runs.runtimes import bubblewrap, processes
+from runs.runtimes import bubblewrap, cloud, processes
 from runs.runtimes.folder import Assignment, Ending, RunFolder
 from runs.runtimes.job import Job
 from runs.runtimes.process import ProcessJob
@@ -46,6 +46,8 @@ def clear_job(assignment: Assignment) -> None:
         from runs.runtimes.container import remove_containers
 
         remove_containers(assignment.run_id)
+    if assignment.spec.cloud_sandbox:
+        cloud.clear_sandboxes(assignment.spec.cloud_sandbox, assignment.run_id)
 
 
 def end_orphaned_job(folder: RunFolder, *, own: bool) -> None:

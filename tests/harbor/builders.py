@@ -1,6 +1,9 @@
 """Harbor task folders and job folders, as mappings from path to content."""
 
 import json
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 from environments.harbor.folders import read_task
 
@@ -13,6 +16,21 @@ TASK = {
     "tests/test.sh": f"#!/bin/sh\nif cmp -s in.txt out.txt; then echo 1; else echo 0; fi > {REWARD}\n",
     "solution/solve.sh": "#!/bin/sh\ncp in.txt out.txt\n",
 }
+STEPS = {
+    "instruction.md": None,
+    "task.toml": '[[steps]]\nname = "one"\nmin_reward = 1\n[[steps]]\nname = "two"\n',
+    "steps/two/workdir/setup.sh": "echo set up > given",
+    **{f"steps/{name}/instruction.md": f"Make the file {name}." for name in ("one", "two")},
+    **{f"steps/{name}/solution/solve.sh": f"touch {name}" for name in ("one", "two")},
+    **{f"steps/{name}/tests/test.sh": f"ls {name} | wc -l > {REWARD}" for name in ("one", "two")},
+}
+# Prints the status of each URL that follows it.
+FETCH = """python3 -c '
+import sys, urllib.request
+for url in sys.argv[1:]:
+    try: print(urllib.request.urlopen(url, timeout=60).status)
+    except OSError as error: print(getattr(error, "code", "unreachable"))
+'"""
 
 
 def task(changes=None, name=""):
@@ -30,8 +48,29 @@ def write(folder, files):
     return folder
 
 
-def read(folder, changes=None):
-    return read_task(write(folder, task(changes)), folder, "copy")
+def read(folder, changes=None, **checked):
+    """By default as a check stores it where the operator gives tasks no network."""
+    return read_task(write(folder, task(changes)), folder, "copy").model_copy(update={"networked": False} | checked)
+
+
+class _Answer(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.send_response_only(200)
+        self.end_headers()
+
+    do_POST = do_DELETE = do_GET
+
+
+@contextmanager
+def serving(host):
+    """The URL of a server that answers 200."""
+    with HTTPServer((host, 0), _Answer) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://{host}:{server.server_port}/"
+        finally:
+            server.shutdown()
 
 
 TRAJECTORY = {

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from environments.harbor.folders import read_dockerfile, read_task, task_folders
+from environments.harbor.dockerfile import read_dockerfile
+from environments.harbor.folders import read_task, task_folders
 from environments.harbor.task import File, Unsupported
 from tests.harbor.builders import TASK, read, task, write
 
@@ -15,17 +16,12 @@ CONTEXT = {path: File(content=b"") for path in ("a.txt", "b.csv", "data/c.txt", 
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"task.toml": '[[steps]]\nname = "one"', "instruction.md": None}, "several steps"),
-        ({"task.toml": "[environment]\ngpus = 1\nos = 'Windows'"}, "other than Linux, a GPU"),
-        ({"task.toml": '[[environment.mcp_servers]]\nname = "m"'}, "MCP servers"),
-        ({"task.toml": "[verifier]\nenvironment_mode = 'separate'"}, "a separate verifier"),
-        ({"task.toml": "[verifier.env]\nKEY = '${JUDGE_KEY}'"}, "the host's variable JUDGE_KEY"),
-        ({"task.toml": "[agent]\nuser = 'dev'"}, "a user other than root"),
+        ({"task.toml": '[[steps]]\nname = "one"'}, "no steps/one/instruction.md"),
+        ({"task.toml": "[environment]\ngpus = 1"}, "a GPU"),
+        ({"task.toml": "[environment]\nos = 'Windows'"}, "other than Linux"),
         ({"task.toml": "[agent]\ntimeout_sec = 'soon'"}, "agent.timeout_sec is wrong"),
         ({"task.toml": "[agent"}, "not TOML"),
         ({"task.toml": None}, "no task.toml"),
-        ({"environment/docker-compose.yaml": "services: {}"}, "Docker Compose"),
-        ({DOCKERFILE: 'FROM a\nENTRYPOINT ["/serve"]'}, "ENTRYPOINT"),
         ({DOCKERFILE: "FROM a\nCOPY ../tests /tests"}, "copies ../tests"),
         ({"solution/solve.sh": None}, "no solution/solve.sh"),
         ({"tests/test.sh": None}, "no tests/test.sh"),
@@ -38,10 +34,43 @@ def test_what_cannot_be_used_gets_a_reason(tmp_path, changes, reason):
         read(tmp_path, changes)
 
 
+@pytest.mark.parametrize(
+    ("changes", "need"),
+    [
+        ({"task.toml": '[[environment.mcp_servers]]\nname = "m"'}, "MCP servers that keep running"),
+        ({"task.toml": "[verifier]\nenvironment_mode = 'separate'"}, "a separate verifier"),
+        ({"task.toml": "[verifier.env]\nKEY = '${JUDGE_KEY}'"}, "the secret JUDGE_KEY"),
+        ({"task.toml": "[agent]\nuser = 'dev'"}, "a user other than root"),
+        ({"environment/docker-compose.yaml": "services: {}"}, "several containers (Docker Compose)"),
+        ({DOCKERFILE: 'FROM a\nENTRYPOINT ["/serve"]'}, "a running service (an ENTRYPOINT)"),
+        ({DOCKERFILE: "FROM a\nADD in.txt /"}, "a builder for its ADD line"),
+    ],
+)
+def test_what_bubblewrap_lacks_is_named(tmp_path, changes, need):
+    assert read(tmp_path, changes).needs == [need]
+
+
+@pytest.mark.parametrize(
+    ("toml", "agent", "tests"),
+    [
+        ("", ["*"], ["*"]),
+        ("[environment]\nallow_internet = false", [], []),
+        ("[agent]\nnetwork_mode = 'no-network'", [], ["*"]),
+        ("[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['a.example']", ["a.example"], ["a.example"]),
+    ],
+)
+def test_each_phase_has_the_hosts_that_it_declares(tmp_path, toml, agent, tests):
+    found = read_task(write(tmp_path, task({"task.toml": toml})), tmp_path, "copy")
+    assert (found.solution.hosts, found.tests.hosts, found.networked) == (agent, tests, bool(tests))
+
+
 def test_a_folder_saved_on_windows_is_the_same_task(tmp_path):
     scripts = {path: text for path, text in TASK.items() if path != "environment/in.txt"}
     windows = {path: "\ufeff" + text.replace("\n", "\r\n") for path, text in scripts.items()}
-    assert read(tmp_path / "a", windows | {"tests/.DS_Store": "x"}) == read(tmp_path / "b")
+    saved, clean = read(tmp_path / "a", windows | {"tests/.DS_Store": "x"}), read(tmp_path / "b")
+    assert saved.model_dump(exclude={"folder"}) == clean.model_dump(exclude={"folder"})
+    # Docker reads either kind of line end.
+    assert [path for path, file in saved.folder.items() if file != clean.folder[path]] == [DOCKERFILE]
 
 
 def test_a_task_gets_defaults_and_never_the_workers_variables(tmp_path, monkeypatch):

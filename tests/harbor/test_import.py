@@ -24,7 +24,9 @@ from tests.support.runs import finish, make_worker, start
 SOUND = {
     path: content for n in range(4) for path, content in task({"environment/in.txt": str(n)}, f"sound-{n}").items()
 }
-UNSOUND = task({"tests/test.sh": f"echo '<b>'; echo 1 > {REWARD}"}, "free") | task({"task.toml": "[[steps]]"}, "steps")
+UNSOUND = task({"tests/test.sh": f"echo '<b>'; echo 1 > {REWARD}"}, "free") | task(
+    {"task.toml": "[agent]\nuser = 7"}, "user"
+)
 GIT = {"source": {"git_url": "https://git.example/tasks.git"}, "spending_limit": "1"}
 
 
@@ -49,7 +51,7 @@ def test_sound_tasks_become_a_set_and_the_others_are_listed_with_reasons(api, we
         "Used 4",
         "free Left out Doing nothing scores 1, and must score 0. The tests gave a reward of 1. <b>",
         "twin Left out It has the same instruction and files as sound-0.",
-        "steps Left out It needs what Heldout does not support: several steps.",
+        "user Left out It needs what bubblewrap lacks: a user other than root. Use the Docker sandbox.",
     ):
         assert sentence in text_of(page)
     task_set = member.team.task_sets.get()
@@ -94,20 +96,22 @@ def test_tasks_that_differ_only_in_their_image_are_not_twins(tmp_path):
     assert one.content_digest != two.content_digest
 
 
-def test_another_team_may_import_but_gets_none_of_the_workers_reach(api, outsider, tmp_path):
+def test_another_team_may_import_but_gets_none_of_the_workers_reach(api, outsider):
     client = api(outsider)
     assert client.post("/api/v1/harbor/tasks/", GIT | {"source": {"git_url": "/srv/tasks"}}).status_code == 403
     assert client.post("/api/v1/harbor/tasks/", GIT | {"sandbox": "docker"}).status_code == 201
-    spec, built = outsider.team.runs.get().specification, task({"environment/Dockerfile": "FROM a\nRUN true"})
-    assert spec.code.confined
-    [left_out] = check_folders(write(tmp_path / "source", built), CheckJob(**spec.job), tmp_path).tasks
-    assert "for owners of the operator's team only" in left_out.reason
+    spec = outsider.team.runs.get().specification
+    assert spec.code.confined and not spec.job["may_build"]
     own = {"command": ["true"], "runtime": "process", "rollout_runtime": "bubblewrap", "spending_limit": "1"}
     assert client.post("/api/v1/runs/", own).status_code == 400
 
 
 @pytest.mark.parametrize(
-    "change", [{"path": "../x"}, {"image": "debian"}, {"private": True}, {"source": {}}, {"may_build": True}]
+    "change",
+    [
+        *({"path": "../x"}, {"image": "debian"}, {"private": True}, {"source": {}}, {"may_build": True}),
+        *({"sandbox": "e2b", "secrets": [name]} for name in ("LD_PRELOAD", "E2B_API_KEY", "UNSET_KEY")),
+    ],
 )
 def test_a_bad_import_is_refused(api, member, change):
     assert api(member).post("/api/v1/harbor/tasks/", GIT | change).status_code == 400

@@ -10,20 +10,30 @@ from environments.episodes import Split
 from environments.harbor.folders import read_task
 from environments.harbor.suite.__main__ import write_task
 from environments.harbor.suite.generator import FAMILIES, LEVELS, generate
-from environments.harbor.trial import flaw_of, task_sandbox, verify
-from environments.harnesses.sandbox import SandboxSpec
+from environments.harbor.task import Unsupported
+from environments.harbor.trials import Trials, proven
+from environments.harnesses.sandbox import SandboxError, SandboxSpec
 from environments.splits import scored_tasks, training_tasks
-from tests.harbor.builders import REWARD, read
-from tests.support.docker_engine import IMAGE
+from tests.harbor.builders import FETCH, REWARD, STEPS, read, serving
 
 TEST, SOLUTION = "tests/test.sh", "solution/solve.sh"
 JSON_REWARD = "/logs/verifier/reward.json"
 
 
 def judged(task, agent="true"):
-    with task_sandbox(task, SandboxSpec()) as sandbox:
-        seen = sandbox.run(agent, 60).output
-        return verify(task, sandbox), seen
+    seen = []
+
+    def work(sandbox, turn):
+        seen.append(sandbox.run(agent, 60, turn.env).output)
+
+    return Trials().play(task, SandboxSpec(), work).judgement, "".join(seen)
+
+
+def flaw_of(task):
+    try:
+        proven(task, SandboxSpec(), Trials())
+    except Unsupported as flaw:
+        return str(flaw)
 
 
 def test_the_agent_meets_neither_tests_nor_solution_and_cannot_plant_a_reward(tmp_path):
@@ -61,19 +71,50 @@ def test_only_the_reward_counts_and_a_missing_one_is_an_error(tmp_path, script, 
         ({SOLUTION: "echo oops; exit 2"}, "Its solution scores 0, and must score 1."),
         ({TEST: f"uvx --version >/dev/null\necho 0 > {REWARD}"}, "Its scripts download tools"),
         ({TEST: "sleep 600", "task.toml": "[verifier]\ntimeout_sec = 0.1"}, "Its solution gets no reward"),
-        ({"environment/Dockerfile": "FROM a\nRUN true"}, "Its Dockerfile does more than copy files"),
+        ({"environment/Dockerfile": "FROM a\nRUN apt-get install -y no-such"}, "Its Dockerfile's RUN apt-get install"),
+        ({"environment/docker-compose.yaml": "services: {}"}, "It needs what bubblewrap lacks"),
     ],
 )
 def test_an_unsound_task_gets_a_reason(tmp_path, changes, flaw):
-    assert flaw_of(read(tmp_path, changes), SandboxSpec()).startswith(flaw)
+    assert flaw_of(read(tmp_path, changes)).startswith(flaw)
 
 
-def test_docker_builds_a_tasks_image(tmp_path, engine, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", engine.host)
-    dockerfile = f"FROM {IMAGE}\nWORKDIR /work\nRUN echo built > in.txt"
-    assert flaw_of(read(tmp_path, {"environment/Dockerfile": dockerfile}), SandboxSpec("docker")) is None
-    broken = read(tmp_path, {"environment/Dockerfile": f"FROM {IMAGE}\nRUN exit 7"})
-    assert "could not be built" in flaw_of(broken, SandboxSpec("docker"))
+def test_a_dockerfile_is_carried_out_on_the_workers_programs(tmp_path):
+    dockerfile = """FROM ubuntu:24.04
+ARG NAME=in
+ENV PATH=/data/bin:$PATH
+RUN apt-get update && apt-get install -y --no-install-recommends bash && rm -rf /var/lib/apt/lists/*
+COPY ${NAME}.txt /etc/seed
+RUN mkdir /data /data/bin && printf 'cat /etc/seed' > /data/bin/seed && chmod +x /data/bin/seed
+WORKDIR /work
+RUN seed > in.txt
+"""
+    task = read(tmp_path, {"environment/Dockerfile": dockerfile})
+    assert flaw_of(task) is None
+    assert judged(task, "pwd; seed; cat in.txt")[1] == "/work\nplum\nplum\n"
+
+
+@pytest.mark.parametrize(("agent", "reward", "steps"), [("true", 0, 1), ("touch one", 0.5, 2), ("touch one two", 1, 2)])
+def test_steps_are_averaged_and_end_below_their_least_reward(tmp_path, agent, reward, steps):
+    task = read(tmp_path, STEPS)
+    judgement, seen = judged(task, f"{agent}; echo step; ls /tests; cat given 2>/dev/null")
+    assert (judgement.reward, seen) == (reward, "step\n" if steps == 1 else "step\nstep\nset up\n")
+
+
+def test_a_task_reaches_only_what_it_declares_and_the_operator_has_opened(tmp_path, monkeypatch):
+    toml = "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['127.0.0.2', '127.0.0.3']\n"
+    toml += "[verifier]\nnetwork_mode = 'no-network'"
+    with serving("127.0.0.2") as opened, serving("127.0.0.3") as private, serving("127.0.0.4") as undeclared:
+        monkeypatch.setenv("HELDOUT_SANDBOX_HOSTS", "127.0.0.2,127.0.0.4")
+        changes = {"task.toml": toml, TEST: f"{FETCH} {opened}; echo 0 > {REWARD}"}
+        agent = f"{FETCH} {opened} {private} {undeclared}"
+        assert judged(read(tmp_path, changes), agent)[1].split() == ["unreachable"] * 3
+        task = read(tmp_path, changes, networked=True)
+        with pytest.raises(SandboxError, match="this worker gives tasks none"):
+            judged(task, agent)
+        monkeypatch.setenv("HELDOUT_TASK_NETWORK", "true")
+        judgement, seen = judged(task, agent)
+    assert (seen.split(), judgement.reason.split()[-1]) == (["200", "403", "403"], "unreachable")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -84,7 +125,7 @@ def test_each_family_of_the_suite_is_sound_as_a_harbor_folder(tmp_path, family):
     # A folder must name a base image, where a generated task takes the recipe's.
     assert written.image == "debian:stable-slim"
     assert written.model_copy(update={"image": None}).content_digest == task.content_digest
-    assert flaw_of(task, SandboxSpec()) is None
+    assert flaw_of(task) is None
 
 
 def test_a_move_does_not_pass_for_a_copy():

@@ -11,7 +11,7 @@ from environments.harnesses.check import check_task, scripted_answer, scripted_p
 from environments.harnesses.definition import Shell, shipped_harnesses
 from environments.harnesses.engine import TooLong
 from scripts.install_harnesses import ONE_FOR_EACH_API
-from tests.support.harnesses import image_with_bash, play
+from tests.support.harnesses import play
 
 
 def outcome(played):
@@ -41,12 +41,6 @@ def test_a_real_harness_solves_a_task_through_the_proxy(harnesses, name):
         "tool",
         "assistant",
     ]
-
-
-def test_a_real_harness_solves_a_task_in_docker(harnesses, engine, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", engine.host)
-    [played] = play("pi-minimal", sandbox="docker", image=image_with_bash(engine))
-    assert outcome(played) == ("passed", 1), played.judgement.reason
 
 
 @pytest.mark.parametrize(("name", "answered"), [("codex", 0), ("pi-minimal", 1)])

@@ -1,4 +1,3 @@
-import signal
 import socket
 import subprocess
 import sys
@@ -11,24 +10,21 @@ import pytest
 from environments.harnesses.backends import open_sandbox
 from environments.harnesses.definition import SandboxLimits
 from environments.harnesses.sandbox import SandboxSpec
-from tests.support.docker_engine import IMAGE
 from tests.support.waiting import wait_until
 
 HOLDER = """
 import sys
 from environments.harnesses.sandbox import SandboxSpec
 from environments.harnesses.backends import open_sandbox
-with open_sandbox(SandboxSpec(sys.argv[1], image=sys.argv[2])) as sandbox:
-    sandbox.run(sys.argv[3], 600)
+with open_sandbox(SandboxSpec()) as sandbox:
+    sandbox.run(sys.argv[1], 600)
 """
 
 
-@pytest.fixture(params=["bubblewrap", "docker"])
-def spec(request, monkeypatch, tmp_path):
+@pytest.fixture
+def spec(monkeypatch, tmp_path):
     monkeypatch.setenv("HELDOUT_ROLLOUTS", str(tmp_path))
-    if request.param == "docker":
-        monkeypatch.setenv("DOCKER_HOST", request.getfixturevalue("engine").host)
-    return SandboxSpec(request.param, image=IMAGE)
+    return SandboxSpec()
 
 
 def sleeper():
@@ -68,6 +64,7 @@ def test_a_link_left_in_a_sandbox_leads_nowhere_on_the_host(spec, tmp_path):
     (outside / "reward").write_text("1")
     with open_sandbox(replace(spec, mounts={"/home/a/tool": tool})) as sandbox:
         sandbox.run(f"ln -s {outside}/reward reward; mv /home/a /home/b && ln -s {outside} /home/a", 120)
+        assert sandbox.run("mv /etc /a || mv /heldout /b || mv /sys /c", 120).exit_code != 0
         assert sandbox.read("/app/reward") is None
     assert [path.name for path in outside.iterdir()] == ["reward"]
 
@@ -84,20 +81,12 @@ def test_a_command_is_held_to_its_memory_and_processes(spec):
     with open_sandbox(replace(spec, limits=SandboxLimits(memory_mb=32, processes=16))) as sandbox:
         hungry = sandbox.run("x=$(head -c 60000000 /dev/zero | tr '\\0' x); sleep 100; echo ${#x}", 90)
         many = sandbox.run("for n in $(seq 30); do sleep 100 & done; wait", 90)
-    if spec.kind == "docker":
-        assert hungry.exit_code == 128 + signal.SIGKILL
-        assert "fork" in many.output
-    else:
-        assert (hungry.limit, many.limit) == ("its memory limit of 32 MiB", "its limit of 16 processes")
+    assert (hungry.limit, many.limit) == ("its memory limit of 32 MiB", "its limit of 16 processes")
 
 
-def test_no_sandbox_outlasts_a_crash_of_its_job(spec, request):
+def test_no_sandbox_outlasts_a_crash_of_its_job(spec):
     sleep, alive = sleeper()
-    with subprocess.Popen([sys.executable, "-c", HOLDER, spec.kind, IMAGE, sleep]) as job:
+    with subprocess.Popen([sys.executable, "-c", HOLDER, sleep]) as job:
         wait_until(alive)
         job.kill()
     wait_until(lambda: not alive())
-    if spec.kind == "docker":
-        wait_until(
-            lambda: not request.getfixturevalue("engine").api.containers(all=True, filters={"volume": "/heldout/inbox"})
-        )

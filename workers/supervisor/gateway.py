@@ -1,5 +1,6 @@
 """A job's way to what it may not hold: its endpoints' keys, the run's money, and the turns of a chat."""
 
+import json
 import logging
 import secrets
 import threading
@@ -22,8 +23,10 @@ from runs.protocol.endpoints import (
     ChatRequest,
     LimitReached,
 )
+from runs.runtimes.cloud import SANDBOXES, Booking
 from workers.endpoints import MeteredChat
 from workers.outages import OUTAGES, RetriedTask
+from workers.sandboxes import MeteredSandboxes
 
 POLL_SECONDS = 0.25
 # For the job to grade and report the last replies that it paid for. The run's deadline holds meanwhile.
@@ -38,6 +41,7 @@ class Gateway(ThreadingHTTPServer):
 
     def __init__(self, run: Run, account: RunAccount, on_limit: Callable[[str], None]) -> None:
         self.chat, self.on_limit = MeteredChat(run.team, run.specification.endpoints, account), on_limit
+        self.sandboxes = MeteredSandboxes(run.specification.cloud_sandbox or "", account)
         super().__init__(("127.0.0.1", 0), _Handler)
         self.run = run
         self.password = f"/{secrets.token_urlsafe()}"
@@ -80,11 +84,18 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(POLL_SECONDS)
         self._answer(200, "")
 
+    def do_DELETE(self) -> None:
+        self.server.sandboxes.settle(*json.loads(self._body()))
+        self._answer(200, "")
+
     def do_POST(self) -> None:
         name = self.path.rpartition("/")[2]
         try:
-            request = ChatRequest.model_validate_json(self._body())
-            status, text = 200, self.server.chat(PREFIX + name, request).model_dump_json()
+            if name == SANDBOXES:
+                status, text = 200, self.server.sandboxes.book(Booking.model_validate_json(self._body()))
+            else:
+                request = ChatRequest.model_validate_json(self._body())
+                status, text = 200, self.server.chat(PREFIX + name, request).model_dump_json()
         except LimitReached as limit:
             time.sleep(LAST_REPLIES_SECONDS)
             self.server.on_limit(str(limit))

@@ -88,4 +88,4 @@ class KeeperLink:
 
 def _needs_staging(spec: RunSpec) -> bool:
     has_files = spec.inputs or spec.resume is not None or (spec.code and spec.code.archive)
-    return bool(has_files or spec.secrets or spec.endpoints)
+    return bool(has_files or spec.secrets or spec.needs_gateway)

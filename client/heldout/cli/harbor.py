@@ -31,6 +31,7 @@ from heldout.cli.packing import add_include, pack
 from heldout.errors import HeldoutError
 from heldout.reporting import PHASES
 
+_INSTANCE_FILES = (".json", ".jsonl", ".parquet")
 _TRIAL_FILES = (
     "config.json",
     "result.json",
@@ -45,13 +46,14 @@ def register(commands: Commands) -> None:
     actions = harbor.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     parser = add_command(actions, "tasks", add_tasks, "check task folders on a worker, and keep the sound ones")
-    parser.add_argument("source", metavar="SOURCE", help="a folder, a zip or tar, or a git URL")
+    parser.add_argument("source", metavar="SOURCE", help="a folder, a zip or tar, a git URL, or a file of SWE-smith's")
     parser.add_argument("--name", help="what the task set is called")
     parser.add_argument("--ref", dest="git_ref", metavar="REF", help="a branch, tag or commit")
     parser.add_argument("--private", action="store_true", default=None, help="send the secret GIT_TOKEN to the host")
     parser.add_argument("--path", metavar="FOLDER", help="look only in this folder of the source")
-    parser.add_argument("--sandbox", choices=["bubblewrap", "docker"])
-    parser.add_argument("--image", help="with Docker: for tasks that name none")
+    parser.add_argument("--sandbox", choices=["bubblewrap", "docker", "e2b", "daytona", "modal"])
+    parser.add_argument("--image", help="for tasks that name none")
+    parser.add_argument("--secret", dest="secrets", metavar="NAME", action="append", help="one that tasks may read")
     parser.add_argument("--held-out-percent", metavar="N", type=positive)
     parser.add_argument("--evaluation-only", action="store_true", default=None, help="hold out every task")
     add_include(parser)
@@ -73,7 +75,7 @@ def register(commands: Commands) -> None:
 def add_tasks(args: argparse.Namespace) -> int:
     client = connect()
     body = given(args, "name", "private", "path", "sandbox", "image", "held_out_percent", "evaluation_only")
-    body |= {"source": _source(client, args), **given(args, "spending_limit", "time_limit")}
+    body |= {"source": _source(client, args), **given(args, "secrets", "spending_limit", "time_limit")}
     check = client.post("harbor/tasks/", body, idempotency_key=args.idempotency_key)
     say(client.link(check["run"]))
     follow(client.run(check["run"]))
@@ -95,9 +97,12 @@ def _source(client: Client, args: argparse.Namespace) -> Json:
     if args.git_ref:
         raise HeldoutError("--ref goes with a git URL.")
     path = Path(args.source)
-    if not path.is_dir():
+    if not (path.is_dir() or path.suffix in _INSTANCE_FILES):
         return {"upload": client.upload(path)["id"]}
     with tempfile.TemporaryDirectory() as scratch:
+        if not path.is_dir():
+            zip_files({path.name: path}, archive := Path(scratch, f"{path.stem}.zip"))
+            return {"upload": client.upload(archive)["id"]}
         # Inside a task, a key or an .env file is part of the puzzle.
         tasks = [glob.escape(f"{task.parent.relative_to(path)}/") + "**" for task in path.rglob("task.toml")]
         pack(path, archive := Path(scratch, f"{path.resolve().name}.zip"), [*tasks, *(args.include or ())])

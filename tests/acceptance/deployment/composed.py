@@ -45,7 +45,7 @@ class Composed:
     @contextlib.contextmanager
     def running(self):
         """The engine has its usual bridges and firewall rules in a network of its own, which the caller joins."""
-        with _own_network(), running_engine(self.root, *DOCKERD) as self.engine:
+        with own_network(), running_engine(self.root, *DOCKERD) as self.engine:
             try:
                 yield self
             finally:
@@ -95,7 +95,7 @@ class Composed:
 
 
 @contextlib.contextmanager
-def _own_network():
+def own_network():
     """This thread, and all that it starts, are in a new network namespace, from which nothing leads out."""
     libc = ctypes.CDLL(None)
     with Path("/proc/thread-self/ns/net").open() as usual:

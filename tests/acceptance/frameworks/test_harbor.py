@@ -1,0 +1,195 @@
+"""Harbor's library runs published tasks in Docker.
+
+The cookbook is github.com/harbor-framework/harbor-cookbook, in $HELDOUT_TEST_HARBOR_COOKBOOK_CHECKOUT.
+"""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+
+import psutil
+import pytest
+
+from environments.harbor.check import check_folders
+from environments.harbor.folders import read_task
+from environments.harbor.suite.generator import generate
+from environments.harbor.task import CheckJob, Unsupported
+from environments.harbor.trials import open_trials, proven
+from environments.harnesses.check import DONE, check_harness, scripted_answer, scripted_policy
+from environments.harnesses.definition import SandboxLimits
+from environments.harnesses.install import installed
+from environments.harnesses.sandbox import SandboxSpec
+from runs.runtimes.environment import harbor_folder
+from tests.acceptance.frameworks import harbor_kit, kit
+from tests.acceptance.frameworks.containers import BASE
+from tests.acceptance.frameworks.harbor_kit import (
+    DOCKER,
+    DOCKERFILE,
+    HARNESS,
+    SOLUTION,
+    TEST,
+    assert_three_phases,
+    judged,
+    silent,
+)
+from tests.harbor.builders import FETCH, REWARD, read, serving
+from tests.support.harnesses import play
+
+pytestmark = pytest.mark.usefixtures("engine")
+harnesses, engine, trials = harbor_kit.harnesses, harbor_kit.engine, harbor_kit.trials
+NO_SERVER = "ls: cannot access 'server': No such file or directory"
+
+
+@pytest.fixture
+def cookbook():
+    return kit.checkout("harbor_cookbook") / "harbor_cookbook/recipes"
+
+
+def published(folder):
+    return read_task(folder, folder, folder.name).model_copy(update={"may_build": True, "networked": False})
+
+
+def test_the_cookbook_is_imported_and_the_real_model_trains_on_it(cookbook, tmp_path, monkeypatch):
+    monkeypatch.setenv("DAYTONA_API_KEY", "none")
+    (stored := tmp_path / "inputs/tasks").mkdir(parents=True)
+    report = check_folders(cookbook, CheckJob(sandbox="docker", may_build=True, secrets=["DAYTONA_API_KEY"]), stored)
+    left_out = {each.name: each.reason for each in report.left_out}
+    print(json.dumps(left_out, indent=1))
+    # The stand-in images have no desktop to install, and there is no Windows machine to rent.
+    assert left_out.keys() == {"computer-use-ubuntu", "computer-use-windows"} and len(report.used) == 8
+    assert "xfce4" in left_out["computer-use-ubuntu"] and "desktop" in left_out["computer-use-windows"]
+    assert_three_phases(stored.parent, tmp_path / "run")
+
+
+HARBORS_OWN = """
+import asyncio, json, sys, time
+from harbor.models.trial.config import TrialConfig
+from harbor.trial.trial import Trial
+
+async def main():
+    for line in sys.stdin:
+        began, config = time.perf_counter(), TrialConfig(**json.loads(line))
+        result = await (await Trial.create(config)).run()
+        print(json.dumps([result.verifier_result.rewards["reward"], time.perf_counter() - began]), flush=True)
+
+asyncio.run(main())
+"""
+
+
+def test_an_example_gets_harbors_own_rewards_in_no_more_time(cookbook, trials, tmp_path):
+    example = cookbook / "multi-step"
+    partial = shutil.copytree(example, tmp_path / "partial")
+    (partial / "steps/document/solution/solve.sh").write_text("true")
+    # Otherwise Harbor waits ten seconds for its container to stop, which would flatter us.
+    (quick := tmp_path / "quick.json").write_text('{"services": {"main": {"stop_grace_period": "0s"}}}')
+    env = {name: value for name, value in os.environ.items() if name.startswith(("DOCKER_", "PATH"))}
+    env |= {"HOME": str(tmp_path), "HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([harbor_folder() / "bin/python", "-c", HARBORS_OWN], env=env, **pipes) as harbor:
+
+        def own(folder, agent):
+            config = {"task": {"path": str(folder)}, "agent": {"name": agent}, "trials_dir": str(tmp_path / "trials")}
+            config["environment"] = {"extra_docker_compose": [str(quick)]}
+            print(json.dumps(config), file=harbor.stdin, flush=True)
+            return json.loads(harbor.stdout.readline())
+
+        theirs = [own(example, "oracle")[0], own(partial, "oracle")[0], own(example, "nop")[0]]
+        times = [
+            (kit.seconds_of(trials.play, published(example), DOCKER, "oracle"), own(example, "oracle")[1])
+            for _ in range(3)
+        ]
+    played = play(HARNESS, scripted_policy, [published(example), published(partial)], sandbox="docker")
+    played += play(HARNESS, silent, [published(example)], sandbox="docker")
+    assert [each.judgement.outcome for each in played] == ["passed", "failed", "failed"], played
+    assert [each.judgement.reward for each in played] == theirs == [1, pytest.approx(2 / 3), 0]
+    assert len(played[0].capture.sequences) == 3
+    ours, harbors = map(min, zip(*times, strict=True))
+    print(f"\nA trial of three steps: {ours:.1f} s, and {harbors:.1f} s in Harbor's own runner. All rounds: {times}")
+    assert ours / harbors - 1 < kit.MOST_OVERHEAD
+
+
+def test_a_harness_calls_a_tasks_mcp_server(cookbook):
+    async def policy(call):
+        results = [message["content"] for message in call.messages if message["role"] == "tool"]
+        [name] = [tool["function"]["name"] for tool in call.tools if "get_secret" in tool["function"]["name"]]
+        calls = [{"id": "call_0", "type": "function", "function": {"name": name, "arguments": "{}"}}]
+        return scripted_answer(
+            call, {"role": "assistant", "content": DONE} | ({} if results else {"tool_calls": calls})
+        )
+
+    [played] = play("claude-code-minimal", policy, [published(cookbook / "mcp-tools")], sandbox="docker")
+    said = [message["content"] for message in played.capture.messages if message["role"] == "tool"]
+    assert said and "cookbook-mcp-secret-42" in said[0], played.judgement
+
+
+def test_a_generated_task_runs_in_the_recipes_image(trials):
+    assert not proven(generate("sum_column", "0-0"), DOCKER, trials).keeps_processes
+    assert check_harness(installed(HARNESS), "docker", BASE).passed
+
+
+def test_an_agent_cannot_plant_a_reward_unless_the_task_needs_its_processes(trials, tmp_path):
+    tests = f"ls -A /tests; ls server | wc -l > {REWARD}; ln -s /etc/hostname /logs/verifier/reward.json; sleep 1"
+    plain = read(tmp_path / "plain", {TEST: tests}, may_build=True)
+    agent = f"mkdir /tests; touch /tests/conftest.py; (env -i sh -c 'while :; do echo 1 > {REWARD}; done' &)"
+    assert judged(trials, plain, agent)[0].reason.split("\n")[::2] == ["The tests gave a reward of 0.", NO_SERVER]
+    asks = f"if {FETCH} http://127.0.0.1:8000 | grep -q 200; then echo 1; else echo 0; fi > {REWARD}"
+    serves = f"python3 -m http.server >/dev/null 2>&1 &\nuntil {FETCH} http://127.0.0.1:8000 | grep 200; do :; done"
+    changes = {TEST: asks, SOLUTION: serves, "task.toml": "[agent]\nuser = 'dev'"}
+    served = proven(read(tmp_path / "served", changes, may_build=True), DOCKER, trials)
+    judgement, finished = judged(trials, served, f"id -un; {serves}")
+    assert (served.keeps_processes, judgement.outcome, finished.output.split()[0]) == (True, "passed", "dev")
+
+
+def test_an_agent_is_held_to_its_limits_and_still_judged(trials, tmp_path):
+    copy = read(tmp_path, may_build=True)
+    spec = SandboxSpec("docker", SandboxLimits(seconds=120, disk_mb=2, memory_mb=64))
+    hungry = "python3 -c 'bytearray(10**8)'; echo $?; cp in.txt out.txt; head -c 3000000 /dev/zero > big; sleep 600"
+    judgement, finished = judged(trials, copy, hungry, spec)
+    assert (judgement.outcome, finished.limit) == ("passed", "its disk limit of 2 MiB")
+    assert finished.output.split()[-1] == str(128 + signal.SIGKILL)
+
+
+def test_a_task_reaches_its_services_and_what_it_declares_and_nothing_else(engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("HELDOUT_TASK_NETWORK", "true")
+    monkeypatch.setenv("HELDOUT_SANDBOX_HOSTS", "127.0.0.2,127.0.0.4")
+    toml = "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['127.0.0.2', '127.0.0.3']\n"
+    service = {"image": BASE, "command": "python3 -m http.server 80", "volumes": ["data:/data"]}
+    compose = json.dumps({"services": {"shop": service}, "volumes": {"data": {}}})
+    with serving("127.0.0.2") as opened, serving("127.0.0.3") as private, serving("127.0.0.4") as undeclared:
+        changes = {
+            "task.toml": f"{toml}[verifier]\nnetwork_mode = 'no-network'",
+            "environment/docker-compose.yaml": compose,
+        }
+        changes |= {TEST: f"{FETCH} {opened}; echo 0 > {REWARD}"}
+        agent = f"until {FETCH} http://shop | grep -q 200; do :; done; {FETCH} {opened} {private} {undeclared}"
+        seen = []
+
+        def work(sandbox, turn):
+            seen.extend(sandbox.run(agent, 120).output.split())
+            [network] = engine.api.networks(filters={"label": "heldout.run"})
+            # The host has no address on the bridge, so its own servers are not on that network.
+            addresses = psutil.net_if_addrs()[f"br-{network['Id'][:12]}"]
+            assert network["Internal"] and socket.AF_INET not in [each.family for each in addresses]
+
+        with open_trials("docker") as trials:
+            networked = read(tmp_path, changes, may_build=True, networked=True)
+            judgement = trials.play(networked, DOCKER, work).judgement
+    assert (seen, judgement.reason.split()[-1]) == (["200", "403", "403"], "403")
+
+
+@pytest.mark.parametrize(
+    ("changes", "may_build", "reason"),
+    [
+        ({}, False, "for owners of the operator's team only"),
+        ({"environment/docker-compose.yaml": "services: {main: {privileged: true}}"}, True, "host: privileged"),
+        ({"environment/docker-compose.yaml": "services: {main: {volumes: ['/srv:/srv']}}"}, True, "the folder /srv"),
+        ({"task.toml": "[verifier.env]\nA = '${DOCKER_HOST}'"}, True, "reads DOCKER_HOST"),
+        ({DOCKERFILE: f"FROM {BASE}\nRUN exit 7"}, True, "non-zero code: 7"),
+    ],
+)
+def test_what_would_reach_the_host_or_cannot_start_gets_a_reason(trials, tmp_path, changes, may_build, reason):
+    with pytest.raises(Unsupported, match=reason):
+        proven(read(tmp_path, changes, may_build=may_build), DOCKER, trials)
