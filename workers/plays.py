@@ -28,6 +28,7 @@ from runs.actions.media import keep_media, release_media
 from runs.models import Worker
 from runs.protocol.media import media_in
 from runs.protocol.text import storable
+from runs.queries.media import read_media
 from runs.runtimes.folder import JobError
 from teams.refusals import Refused
 from workers.grader_checks import tokenizer_of, trial_judges
@@ -128,6 +129,10 @@ class _PlayThread(threading.Thread):
                 state = storable(session.answer(Move.model_validate(play.move)))
                 hashes = {part["sha256"] for part in media_in(state["messages"])}
                 keep_media(self._team.id, hashes, media.read_file, owner=self._id)
+                # A task set's files are not staged for a play, and a judge is shown them.
+                for path in (media.folder() / sha256 for sha256 in hashes if self._setup.grader.judges):
+                    if not path.exists():
+                        path.write_bytes(read_media(self._team.id, path.name))
                 _open(self._id).update(status=PlayStatus.READY, move=None, **state)
                 last_move = time.monotonic()
             self.woken.wait(IDLE_MINUTES * 60)
