@@ -297,7 +297,8 @@ class Connection:
             if self._host.lost and self._is_heard:
                 self._launch()
             if not self._is_heard:
-                answer, self._is_heard = self._host.wait(self._opened, OPENING_SECONDS), True
+                seconds = max(OPENING_SECONDS, self._declared.timeout_seconds)
+                answer, self._is_heard = self._host.wait(self._opened, seconds), True
                 if "error" in answer:
                     self._host.end(timeout=0)
                     raise EnvironmentFailure(answer["error"])

@@ -12,7 +12,7 @@ import heldout
 from environments.adapters.registry import built_in_adapters
 from environments.episodes import EnvironmentFailure, Survey
 from environments.packages.archive import LOCK, PYTHON_FILE
-from environments.packages.locking import Locked, adapters_for, lock, repack
+from environments.packages.locking import Locked, adapters_for, is_project, lock, repack
 from environments.packages.request import ARCHIVE_PATH, REPORT_PATH, PackageReport, PackageSettings
 from environments.packages.store import Store
 from runs.protocol.text import storable
@@ -24,7 +24,7 @@ def make_package(settings: PackageSettings, source: Path | None, archive: Path, 
     """Raises `EnvironmentFailure` with the cause."""
     requirements, indexes = settings.expanded()
     folder = source and _chosen_folder(source, settings.path)
-    if folder and (folder / LOCK).is_file() and (folder / PYTHON_FILE).is_file() and not requirements:
+    if folder and _is_package(folder) and not requirements:
         locked = repack(folder, archive)
         return _report(locked, _survey(locked, archive, store))
     locked = lock(requirements, archive, store, folder=folder, python=settings.python, indexes=indexes)
@@ -35,6 +35,11 @@ def make_package(settings: PackageSettings, source: Path | None, archive: Path, 
         locked = lock([*requirements, *more], archive, store, folder=folder, python=settings.python, indexes=indexes)
         found = _survey(locked, archive, store)
     return _report(locked, found)
+
+
+def _is_package(folder: Path) -> bool:
+    """A project may have files of these names too."""
+    return (folder / PYTHON_FILE).is_file() and (folder / LOCK).is_file() and not is_project(folder)
 
 
 def _chosen_folder(source: Path, path: str | None) -> Path:

@@ -1,22 +1,18 @@
 """A taskset of verifiers' current interface, played by one of its harnesses."""
 
-import hashlib
-import sys
 from contextlib import AsyncExitStack
 from itertools import islice
-from pathlib import Path
-from tempfile import gettempdir
 from typing import Any
 
 from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.agent import agent_config_fields
 from verifiers.v1.configs.client import EvalClientConfig
-from verifiers.v1.runtimes.subprocess import SubprocessRuntime
 from verifiers.v1.utils import loaders
 
 from environments.adapters.model_calls import begin, judged
 from environments.adapters.samples import Sample, Samples, question_in
 from environments.adapters.verifiers import VerifiersOptions
+from environments.adapters.verifiers.scripts import run_scripts_here
 from environments.episodes import EnvironmentFailure, Judgement
 
 CLOSING_SECONDS = 5
@@ -34,7 +30,7 @@ class TasksetEnvironment:
             held_out = self._samples(loaders.load_taskset(other))
         self.samples = Samples(options, self._samples(self._env.taskset), held_out)
         self._client = EvalClientConfig(base_url=url, api_key_var="NO_KEY")
-        SubprocessRuntime.prepare_uv_script = _in_this_python
+        run_scripts_here()
         self._serving = AsyncExitStack()
         begin(self._serving.enter_async_context(self._env.serving())).result()
 
@@ -76,12 +72,3 @@ def _sample(task: Any) -> Sample:
     data = task.data.model_dump(mode="json", exclude={"idx", "id", "name"})
     answer = data.get("answer")
     return Sample(task, question_in(data["prompt"]), answer if isinstance(answer, str) else "", data)
-
-
-async def _in_this_python(_runtime: object, script: str | bytes, *_: object, **__: object) -> list[str]:
-    """The library would have uv download each script's dependencies, unpinned. The package's own serve instead."""
-    source = script.encode() if isinstance(script, str) else script
-    path = Path(gettempdir(), f"script_{hashlib.sha256(source).hexdigest()}.py")
-    if not path.exists():
-        path.write_bytes(source)
-    return [sys.executable, "-P", str(path)]
