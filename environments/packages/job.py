@@ -22,7 +22,7 @@ MAX_LISTED = 2000
 
 def make_package(settings: PackageSettings, source: Path | None, archive: Path, store: Store) -> PackageReport:
     """Raises `EnvironmentFailure` with the cause."""
-    requirements, indexes = settings.expanded()
+    requirements, indexes = settings.requirements, settings.indexes
     folder = source and _chosen_folder(source, settings.path)
     if folder and _is_package(folder) and not requirements:
         locked = repack(folder, archive)

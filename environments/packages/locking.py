@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from environments.adapters.base import Adapter
 from environments.adapters.registry import built_in_adapters
 from environments.episodes import EnvironmentFailure
 from environments.packages.archive import FILES, LOCK, PYTHON_FILE, WHEELS
+from environments.packages.request import on_the_hub
 from environments.packages.store import NO_SANDBOX, OWN_PYTHON, StepFailed, Store
 from runs.runtimes import bubblewrap
 
@@ -59,8 +60,12 @@ def lock(
     if not bubblewrap.is_available():
         raise EnvironmentFailure(NO_SANDBOX)
     with tempfile.TemporaryDirectory(dir=archive.parent, ignore_cleanup_errors=True) as name:
-        work = _Work(Path(name).resolve(), store, [word for url in indexes for word in ("--index", url)])
-        wanted = [*requirements, *HOST_REQUIREMENTS]
+        work = _Work(Path(name).resolve(), store, [])
+        hub = {text: found for text in requirements if (found := on_the_hub(text))}
+        wanted = [work.only_from(*hub[text], python) if text in hub else text for text in requirements]
+        wanted += HOST_REQUIREMENTS
+        urls = [*indexes, *(index for _, index in hub.values())]
+        work = replace(work, options=[word for url in urls for word in ("--index", url)])
         files: dict[str, Path] = {}
         if folder and is_project(folder):
             wanted.append(shutil.copytree(folder, work.folder / "project", symlinks=True).as_uri())
@@ -107,7 +112,8 @@ def _is_pinned(entry: Entry) -> bool:
 class _Work:
     folder: Path
     store: Store
-    index_options: list[str]
+    # Further ones for resolving.
+    options: list[str]
 
     def resolve(self, requirements: list[str], python: str | None) -> tuple[str, list[Entry]]:
         """With the first Python for which there is a solution."""
@@ -120,6 +126,11 @@ class _Work:
                 if "python" not in str(failure).partition("\n")[2].lower():
                     break
         raise failures[-1] if len(failures) < len(versions) else failures[0]
+
+    def only_from(self, requirement: str, index: str, python: str | None) -> str:
+        """By its address. By its name, a stranger's package on the usual index could stand in for it."""
+        _, [entry] = replace(self, options=["--no-deps", "--default-index", index]).resolve([requirement], python)
+        return f"{entry['name']} @ {self._source(entry)}"
 
     def build(self, entry: Entry, version: str, wheels: dict[str, bytes]) -> Entry:
         """Adds its wheel to `wheels`, so that no worker builds it again, or needs its repository."""
@@ -142,7 +153,7 @@ class _Work:
             listed.write("\n".join(requirements))
             listed.flush()
             options = ["--no-config", "--no-sources", "--format", LOCK, "--python", self._python(version)]
-            command = ["uv", "pip", "compile", *options, *self.index_options, listed.name]
+            command = ["uv", "pip", "compile", *options, *self.options, listed.name]
             printed = self._run(command, f"The requirements could not be resolved for Python {version}", version)
         return list(tomllib.loads(printed)["packages"])
 
@@ -153,7 +164,7 @@ class _Work:
         if vcs := entry.get("vcs"):
             url, parts = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}", {"subdirectory": vcs.get("subdirectory")}
         else:
-            file = entry.get("sdist") or entry.get("archive") or entry["wheels"][0]
+            file = entry["wheels"][0] if entry.get("wheels") else entry.get("sdist") or entry["archive"]
             url = file.get("url") or (self.folder / file["path"]).as_uri()
             parts = {"sha256": file.get("hashes", {}).get("sha256"), "subdirectory": file.get("subdirectory")}
         return f"{url}#{'&'.join(f'{key}={value}' for key, value in parts.items() if value)}".rstrip("#")

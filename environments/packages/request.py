@@ -51,15 +51,13 @@ class PackageSettings(BaseModel):
         default=[], max_length=10, description="Package indexes to look in before the usual one."
     )
 
-    def expanded(self) -> tuple[list[str], list[str]]:
-        """The requirements and the indexes, with the Hub's names written out."""
-        requirements, indexes = [], list(self.indexes)
-        for text in self.requirements:
-            if hub := HUB_ID.fullmatch(text):
-                indexes.append(HUB_INDEX.format(owner=hub["owner"]))
-                text = hub["name"] + (f"=={hub['version']}" if hub["version"] not in (None, "latest") else "")
-            requirements.append(text)
-        return requirements, indexes
+
+def on_the_hub(text: str) -> tuple[str, str] | None:
+    """The requirement and the index that `owner/name` stands for."""
+    if not (hub := HUB_ID.fullmatch(text)):
+        return None
+    version = f"=={hub['version']}" if hub["version"] not in (None, "latest") else ""
+    return hub["name"] + version, HUB_INDEX.format(owner=hub["owner"])
 
 
 def name_in(requirement: str) -> str:
