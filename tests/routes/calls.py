@@ -11,7 +11,7 @@ RANKS = [ANYONE, VIEWER, MEMBER, OWNER]
 OUTSIDER = "outsider"
 # An address with one of these names something of the team's.
 TEAM_PARAMETERS = {"run_id", "sweep_id", "draft_id", "play_id", "member_id", "invitation_id", "token_id", "webhook_id"}
-TEAM_PARAMETERS |= {"task_set_id", "grader_id", "check_id", "view_id", "endpoint_name", "sha256"}
+TEAM_PARAMETERS |= {"task_set_id", "grader_id", "package_id", "check_id", "view_id", "endpoint_name", "sha256"}
 
 
 @dataclass(frozen=True)
