@@ -23,7 +23,7 @@ from recipes.actions.conclude import checked, seal_if_due
 from recipes.building.choices import Format, recipe_text
 from recipes.definition import Recipe
 from recipes.models import Draft
-from recipes.queries.datasets import examples_of
+from recipes.queries.datasets import examples_of, with_files
 from recipes.queries.drafts import exported, title_of
 from recipes.queries.trained import checkpoints_of, get_trained, outputs_in, trained_by
 from recipes.regrade import regrader
@@ -150,7 +150,9 @@ def _is_true(name: str, text: str) -> bool:
 
 
 def dataset_response(run: Run) -> StreamingHttpResponse:
-    return _download(in_blocks(each.line() for each in examples_of(run)), JSON_LINES, f"dataset-{run.id}.jsonl")
+    return _download(
+        in_blocks(each.line() for each in with_files(run, examples_of(run))), JSON_LINES, f"dataset-{run.id}.jsonl"
+    )
 
 
 def card_response(run: Run) -> StreamingHttpResponse:

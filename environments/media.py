@@ -10,7 +10,7 @@ import io
 import os
 import tempfile
 import wave
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -106,15 +106,33 @@ def open_audio(part: Part, rate: int) -> "np.ndarray":
     return _resampled(samples, own_rate, rate)
 
 
-def inline(content: Content) -> Content:
+def inline(content: Content, read: Callable[[Part], bytes] = read) -> Content:
     """As OpenAI's API takes it."""
-    return content if isinstance(content, str) else [_inline(part) if is_media(part) else part for part in content]
+    return (
+        content
+        if isinstance(content, str)
+        else [_inline(part, read(part)) if is_media(part) else part for part in content]
+    )
 
 
-def _inline(part: Part) -> Part:
+def inline_messages(messages: Iterable[Any], read: Callable[[Part], bytes] = read) -> list[Any]:
+    """With their files in them, for another machine or a later run."""
+    return [each | {"content": inline(each["content"], read)} if _has_parts(each) else each for each in messages]
+
+
+def stored_messages(messages: Iterable[Any]) -> list[Any]:
+    """The reverse of `inline_messages`."""
+    return [each | {"content": content_of(each["content"])} if _has_parts(each) else each for each in messages]
+
+
+def _has_parts(message: Any) -> bool:
+    return isinstance(message.get("content"), list)
+
+
+def _inline(part: Part, data: bytes) -> Part:
     if part["type"] == "audio":
-        return {"type": "input_audio", "input_audio": {"data": base64.b64encode(read(part)).decode(), "format": "wav"}}
-    return {"type": "image_url", "image_url": {"url": inlined(read(part))}}
+        return {"type": "input_audio", "input_audio": {"data": base64.b64encode(data).decode(), "format": "wav"}}
+    return {"type": "image_url", "image_url": {"url": inlined(data)}}
 
 
 def report(trace: Any) -> None:

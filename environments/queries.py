@@ -93,6 +93,7 @@ def source_of(task_set: TaskSet) -> dict[str, Any]:
         "validation_tasks": task_set.splits.get("validation", 0),
         "qualification_tasks": task_set.splits.get("qualification", 0),
         "evaluation_only": task_set.evaluation_only,
+        "media": task_set.media,
     }
 
 

@@ -547,6 +547,9 @@ class Example(BaseModel):
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] | None = None
 
+    def with_messages(self, messages: list[Any]) -> Self:
+        return self.model_copy(update={"messages": messages})
+
     def line(self) -> bytes:
         return self.model_dump_json(exclude_none=True).encode() + b"\n"
 

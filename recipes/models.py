@@ -208,6 +208,8 @@ class ChatTurn(models.Model):
     conversation = models.UUIDField()
     environment = models.TextField()
     message = models.TextField()
+    # The parts that name the images and sounds which came with it.
+    media = models.JSONField(default=list)
     # Each a `recipes.side_by_side.SideReply`, stored in this order.
     base = models.JSONField(null=True)
     trained = models.JSONField(null=True)

@@ -1,6 +1,6 @@
 """What the console and a chat's job agree on. The job imports this, so it needs no Django."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from recipes.definition import FrozenModel, Model, Prompt
 
@@ -25,8 +25,8 @@ class ChatJob(FrozenModel):
 class Question(FrozenModel):
     turn: int
     environment: str
-    # Each side continues from its own earlier replies.
-    messages: dict[Side, list[dict[str, str]]]
+    # Each side continues from its own earlier replies. Images and audio are in base64.
+    messages: dict[Side, list[dict[str, Any]]]
 
 
 class SideReply(FrozenModel):

@@ -7,6 +7,7 @@ from itertools import chain, filterfalse, pairwise
 from pathlib import Path
 from typing import Any, cast
 
+from environments import media
 from environments.episodes import Message, Split, Task
 from environments.harnesses.check import scripted_policy
 from environments.host.client import solve
@@ -29,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 def gather_examples(session: Session, plan: WarmStart) -> list[Example]:
     if plan.teacher:
-        found = Collected.read(session.workspace.outputs).examples
+        found = list(map(_with_stored_files, Collected.read(session.workspace.outputs).examples))
     else:
         found = _stored(session, plan) if plan.run else _solved(session, plan)
     room = max(
@@ -61,7 +62,11 @@ def inherited_examples(session: Session, plan: WarmStart, path: Path) -> list[Ex
 
 def read_examples(path: Path) -> list[Example]:
     with path.open("rb") as lines:
-        return [Example.model_validate_json(line) for line in lines]
+        return [_with_stored_files(Example.model_validate_json(line)) for line in lines]
+
+
+def _with_stored_files(example: Example) -> Example:
+    return example.with_messages(media.stored_messages(example.messages))
 
 
 def rows_of(chat: Chat, example: Example) -> list[Row]:

@@ -100,7 +100,8 @@ class Encoder:
         return torch.stack([states[medium][index] for medium, index in found])
 
     def features(self, medium: Medium) -> Features:
-        with self._lock:
+        # Whichever of the sampler and the trainer asks first, the arithmetic is the same.
+        with self._lock, torch.autocast(torch.device(self._device).type, enabled=False):
             if medium.key not in self._cache:
                 self._cache[medium.key] = self._encode(medium)
             return self._cache[medium.key]
@@ -111,9 +112,7 @@ class Encoder:
         inputs = self.processor.inputs([medium.part], medium.options).to(device=self._device, dtype=model.dtype)
         places = inputs["input_ids"][0] == medium.token_id
         try:
-            # Whichever of the sampler and the trainer asks first, the arithmetic is the same.
-            with torch.autocast(places.device.type, enabled=False):
-                model(**inputs, use_cache=False)
+            model(**inputs, use_cache=False)
         except _HandedOver as reached:
             [given] = reached.args
         states = torch.stack([given["inputs_embeds"][0, places], *(given.get("deepstack_visual_embeds") or ())], dim=1)

@@ -62,8 +62,7 @@ class _Conversation:
         return self.bought[key]
 
     def _with_files(self) -> ChatRequest:
-        messages = [each | {"content": media.inline(each["content"])} for each in self.request.messages]
-        return self.request.model_copy(update={"messages": messages})
+        return self.request.model_copy(update={"messages": media.inline_messages(self.request.messages)})
 
     def hear(self, messages: list[Message]) -> None:
         self.request.messages += map(dict, with_media_after_tools(messages))

@@ -59,7 +59,7 @@ class LocalJudge:
         replies: dict[int, dict[str, Any] | str] = {}
         texts: dict[int, list[int]] = {}
         for index, request in enumerate(requests):
-            messages = [each | {"content": _stored(each["content"])} for each in request.messages]
+            messages = media.stored_messages(request.messages)
             try:
                 ids = self._chat.prompt_ids(messages)
             except (JobFailure, UnusableMedia) as error:
@@ -97,10 +97,6 @@ class LocalJudge:
             {"text": self._tokenizer.decode(ids, skip_special_tokens=True), "truncated": end not in ids}
             for ids in written
         ]
-
-
-def _stored(content: Any) -> Any:
-    return content if isinstance(content, str) else media.content_of(content)
 
 
 def main(name: str) -> None:

@@ -11,6 +11,7 @@ from jinja2 import TemplateError
 from peft import PeftModel
 
 import heldout
+from environments import media
 from recipes.compile import CANDIDATE_INPUT
 from recipes.side_by_side import TURNS, Answer, ChatJob, Question, Side, SideReply
 from runs.protocol.endpoints import gateway
@@ -48,11 +49,11 @@ def reply_to(question: Question, side: Side, job: ChatJob, policy: Policy, sampl
     chat, began = policy.chat(job.prompts[question.environment]), time.monotonic()
     decoding = Decoding(chat.prompt.max_new_tokens, job.temperature, policy.stop_ids, 1, chat.stop_text)
     try:
-        prompt = chat.prompt_ids(chat.opening(question.messages[side]))  # type: ignore[arg-type]
+        prompt = chat.prompt_ids(chat.opening(media.stored_messages(question.messages[side])))
         said = sampler.submit(prompt, decoding, question.turn).result()
     except PromptTooLong as error:
         return SideReply(error=f"{error} Start a new conversation.")
-    except (UnusableMedia, JobFailure) as error:
+    except (UnusableMedia, JobFailure, media.MediaError) as error:
         return SideReply(error=str(error))
     except TemplateError as error:
         return SideReply(error=f"The model's chat template refused the conversation: {str(error).rstrip('.')}.")

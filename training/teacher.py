@@ -17,6 +17,7 @@ import torch
 from pydantic import BaseModel, ValidationError
 from transformers import AutoTokenizer
 
+from environments import media
 from environments.episodes import Task
 from recipes.compile import MAX_SEED, JobRequest
 from recipes.definition import THINKING_SWITCH, WARM_START_FOLDER, Example, Prompt, WarmStart, to_imitate
@@ -214,7 +215,8 @@ class _Collector:
         judgement, episode = rollout.judgement, rollout.episode
         attempt = Attempt(task_id=task.id, outcome=judgement.outcome, reason=judgement.reason or "")
         if judgement.outcome is Outcome.PASSED and episode and episode.replies and not rollout.cut_off:
-            messages, tools = to_imitate(rollout.messages, len(episode.replies)), rollout.tools or None
+            messages = media.inline_messages(to_imitate(rollout.messages, len(episode.replies)))
+            tools = rollout.tools or None
             attempt.example = Example(
                 task_id=task.id, task=task.text, environment=task.environment, messages=messages, tools=tools
             )

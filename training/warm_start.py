@@ -17,6 +17,7 @@ from transformers import TrainerControl, TrainerState, TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
 import heldout
+from environments import media
 from recipes.definition import DATASET_NAME, WARM_START_FOLDER, Example, Recipe, WarmStart
 from runs.protocol.manifest import ResultRow, SavedAdapter, Stage, WarmStartRecord
 from runs.protocol.vocabulary import Outcome, Phase
@@ -189,7 +190,8 @@ def _earlier(session: Session) -> Path | None:
 def _save_dataset(session: Session, examples: list[Example]) -> None:
     draft = session.workspace.outputs / SCRATCH / DATASET_NAME
     with draft.open("wb") as file:
-        file.writelines(example.line() for example in examples)
+        # With their files, which a run that resumes this one could not always make again.
+        file.writelines(each.with_messages(media.inline_messages(each.messages)).line() for each in examples)
     publish(draft, session.workspace.outputs / WARM_START_FOLDER / DATASET_NAME)
 
 

@@ -31,6 +31,7 @@ class ChatTurnSerializer(serializers.Serializer):
     chat = serializers.UUIDField(source="chat_id", allow_null=True, help_text="The run that holds the models.")
     environment = serializers.CharField(allow_blank=True)
     message = serializers.CharField()
+    media = serializers.ListField(child=serializers.DictField(), help_text="Parts that name its images and sounds.")
     status = serializers.CharField(help_text="`waiting`, `answered`, or `unanswered` if a side will never reply.")
     base = SideReplySerializer(allow_null=True)
     trained = SideReplySerializer(allow_null=True)

@@ -4,14 +4,19 @@ A run of its own holds the two models, so it is limited, billed, stopped and cle
 to the trained run, so they outlast that one.
 """
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 from uuid import UUID, uuid4
 
+from django.core.files.base import ContentFile, File
+from django.core.files.storage import default_storage
 from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import Field, StrictInt
 
+from environments import media
 from environments.hub import TOKEN_SECRET
+from heldout.media import MAX_MEDIA_BYTES, media_type
 from recipes.actions.launch import launch_once
 from recipes.compile import CANDIDATE_INPUT, JOB_ENVIRONMENT, is_loaded
 from recipes.models import Chat, ChatTurn
@@ -22,11 +27,14 @@ from recipes.queries.trained import Trained, get_trained, outputs_in
 from recipes.requests import MAX_REPLY_CHARACTERS, Limits
 from recipes.side_by_side import SIDES, Answer, ChatJob, Question
 from runs.actions.launch import lock_team
+from runs.actions.media import keep_media
 from runs.actions.outputs import masker_for
 from runs.models import Run
+from runs.protocol.media import Part
 from runs.protocol.spec import WORKER_PYTHON, Input, RunSpec
 from runs.protocol.text import storable, storable_text
 from runs.protocol.vocabulary import RunKind, Status
+from runs.queries.media import read_media
 from teams.access import require_role
 from teams.models import Membership, Role
 from teams.refusals import Conflict, Refused
@@ -34,7 +42,7 @@ from teams.validation import Body, validated
 
 COMMAND = [WORKER_PYTHON, "-I", "-u", "-m", "training.side_by_side"]
 IDLE_SECONDS, MAX_IDLE_SECONDS = 300, 3600
-MAX_TURNS = 200
+MAX_TURNS, MAX_FILES = 200, 8
 
 
 class NewChat(Limits):
@@ -47,6 +55,7 @@ class NewTurn(Body):
     message: Annotated[str, Field(min_length=1, max_length=MAX_REPLY_CHARACTERS)]
     conversation: UUID | None = Field(None, description="An earlier turn's. By default, a new one begins.")
     environment: str | None = Field(None, description="In a mix, whose prompt settings a new conversation has.")
+    files: list[UUID] = Field([], max_length=MAX_FILES, description="Uploads of images or audio, shown before it.")
 
 
 def open_chats(run: Run) -> QuerySet[Chat]:
@@ -114,7 +123,7 @@ def _plan(member: Membership, trained: Trained, request: NewChat) -> Plan:
 
 
 @transaction.atomic
-def ask(member: Membership, run: Run, body: object) -> ChatTurn:
+def ask(member: Membership, run: Run, body: object, attached: Sequence[File] = ()) -> ChatTurn:
     """Never starts a chat, or a script that kept asking would spend one limit after another."""
     require_role(member, Role.MEMBER)
     request = validated(NewTurn, body)
@@ -136,8 +145,45 @@ def ask(member: Membership, run: Run, body: object) -> ChatTurn:
         environment=request.environment or names[0],
         # Viewers read conversations too.
         message=masker_for(run.team_id).sentence(storable_text(request.message)),
+        media=_kept(run, [*attached, *(_uploaded(member, each) for each in request.files)]),
         created_by=member.user,
     )
+
+
+def _uploaded(member: Membership, upload_id: UUID) -> File:
+    if (upload := member.team.uploads.filter(pk=upload_id).first()) is None:
+        raise Refused(f"The team has no upload {upload_id}.", "files")
+    with default_storage.open(upload.key) as stored:
+        return ContentFile(stored.read(MAX_MEDIA_BYTES + 1), upload.path)
+
+
+def modalities_in(trained: Trained) -> list[str]:
+    """What its model took besides text."""
+    return list(trained.manifest.provenance.get("modalities", ()))
+
+
+def _kept(run: Run, files: Sequence[File]) -> list[Part]:
+    if len(files) > MAX_FILES:
+        raise Refused(f"A message has at most {MAX_FILES} files.", "files")
+    kinds, plain = modalities_in(get_trained(run)) if files else [], list[tuple[Part, bytes]]()
+    for file in files:
+        if not kinds:
+            raise Refused("This run's model takes only text.", "files")
+        if len(data := file.read(MAX_MEDIA_BYTES + 1)) > MAX_MEDIA_BYTES:
+            raise Refused(f"{file.name} is larger than the limit of {MAX_MEDIA_BYTES >> 20} MiB.", "files")
+        is_audio = "image" not in kinds or ("audio" in kinds and str(media_type(data)).startswith("audio"))
+        try:
+            plain.append(media.plain_audio(data) if is_audio else media.plain_image(data))
+        except media.MediaError as error:
+            raise Refused(f"{file.name} {error.cause}.", "files") from None
+    if by_hash := {part["sha256"]: data for part, data in plain}:
+        keep_media(run.team_id, by_hash, by_hash.__getitem__, run_id=run.id)
+    return [part for part, _ in plain]
+
+
+def _asked(turn: ChatTurn) -> dict[str, Any]:
+    content = [*turn.media, media.text(turn.message)] if turn.media else turn.message
+    return {"role": "user", "content": media.inline(content, lambda part: read_media(turn.run.team_id, part["sha256"]))}
 
 
 @transaction.atomic
@@ -153,12 +199,12 @@ def next_question(chat_id: UUID, *, close: bool) -> Question | None:
     # A turn that one side could not answer is left out for both, so that they are always asked the same.
     before = turn.run.chat_turns.filter(conversation=turn.conversation, id__lt=turn.id).order_by("id")
     whole = [each for each in before if each.status == "answered"]
-    messages: dict[str, list[dict[str, str]]] = {side: [] for side in SIDES}
+    messages: dict[str, list[dict[str, Any]]] = {side: [] for side in SIDES}
     for side, own in messages.items():
         for each in whole:
-            own.append({"role": "user", "content": each.message})
+            own.append(_asked(each))
             own.append({"role": "assistant", "content": getattr(each, side)["text"]})
-        own.append({"role": "user", "content": turn.message})
+        own.append(_asked(turn))
     return Question.model_validate({"turn": turn.id, "environment": turn.environment, "messages": messages})
 
 

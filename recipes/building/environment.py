@@ -55,9 +55,7 @@ class ChosenTasks:
     @property
     def media(self) -> list[str]:
         """With the default settings."""
-        if self.task_set:
-            return list(source_of(self.task_set).get("media", ()))
-        return self.declared.media(self.name, self.settings)
+        return self.task_set.media if self.task_set else self.declared.media(self.name, self.settings)
 
     @property
     def pin(self) -> dict[str, str]:

@@ -1,16 +1,19 @@
 """A run's passed training attempts, as conversations for supervised training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from django.db.models import QuerySet
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from environments import media
 from recipes.definition import Example, to_imitate
 from runs.models import Attempt, Run
+from runs.protocol.media import SHA256, media_in
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome, Phase
 from runs.queries.access import ancestors
+from runs.queries.media import read_media
 from runs.queries.results import TRACE_BATCH, in_order
 from teams.refusals import Conflict
 
@@ -30,11 +33,16 @@ class _Part(BaseModel):
     text: str
 
 
+class _File(BaseModel):
+    type: Literal["image", "audio"]
+    sha256: str = Field(pattern=f"^{SHA256}$")
+
+
 class _Message(BaseModel):
     """A custom run may put any JSON in a trace, and only this much can be trained on."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Part] | None = None
+    content: str | list[_Part | _File] | None = None
     tool_calls: list[_Call] | None = None
 
 
@@ -59,6 +67,14 @@ def examples_of(run: Run) -> Iterator[Example]:
     if reason := why_no_dataset(run):
         raise Conflict(reason)
     return _distinct([*ancestors(run), run])
+
+
+def with_files(run: Run, examples: Iterable[Example]) -> Iterator[Example]:
+    """In base64, as OpenAI's API takes them. An example whose file never arrived is left out."""
+    for example in examples:
+        files = {part["sha256"]: read_media(run.team_id, part["sha256"]) for part in media_in(example.messages)}
+        if all(files.values()):
+            yield example.with_messages(media.inline_messages(example.messages, lambda part: files[part["sha256"]]))  # noqa: B023
 
 
 def _distinct(lineage: list[Run]) -> Iterator[Example]:

@@ -21,7 +21,7 @@ from tests.training.multimodal import MEDIA_FAMILIES, media_policy, picture, sav
 from tests.training.test_update import assert_same_training, trained
 from tests.training.tiny import CPU, randomise_adapter, tiny_policy, tiny_recipe
 from training.adapters import lora_config
-from training.demonstrations import rows_of
+from training.demonstrations import read_examples, rows_of
 from training.encoder import Encoder, model_inputs
 from training.merge import merge
 from training.packing import MicroBatch, packed_logprobs
@@ -122,6 +122,14 @@ def test_the_sampler_and_the_update_compute_what_the_stock_model_does(name, tmp_
     short, parts = policy.encoder.processor.collapsed(prompts[2])
     assert parts == media_in(conversations[2])
     assert policy.tokenizer.decode(short) == policy.chat(PROMPT)._render(conversations[2])
+
+
+def test_features_are_the_same_under_the_trainers_autocast(tmp_path):
+    policies = [media_policy("qwen2-audio", tmp_path) for _ in range(2)]
+    tokens = [token for token in policies[0].chat(PROMPT).prompt_ids([user(tone(440))]) if token < 0]
+    with torch.autocast("cpu"):
+        trainers = policies[0].encoder.states(tokens)
+    assert trainers.equal(policies[1].encoder.states(tokens))
 
 
 def seeing_recipe(**trainer):
@@ -265,6 +273,7 @@ def screens(tmp_path, monkeypatch):
     return request
 
 
+@pytest.mark.slow(but_first=1)
 @pytest.mark.parametrize(("name", "method"), [("smolvlm", "lora"), ("qwen3-vl", "qlora"), ("qwen3.5", "full")])
 def test_a_job_trains_on_pictures_in_prompts_and_observations(name, method, screens, tiny_hub, tmp_path):
     shutil.rmtree(tiny_hub)
@@ -277,6 +286,16 @@ def test_a_job_trains_on_pictures_in_prompts_and_observations(name, method, scre
     if method == "full":
         base, saved = (load_file(folder / "model.safetensors") for folder in (tiny_hub, done.outputs / "model"))
         assert {key for key in base if base[key].equal(saved[key])} == {key for key in base if "visual" in key}
+
+
+@pytest.mark.slow
+def test_a_warm_starts_dataset_holds_its_pictures_for_a_run_that_resumes_it(screens, tiny_hub, tmp_path, monkeypatch):
+    shutil.rmtree(tiny_hub)
+    chat = media_policy("smolvlm", tiny_hub).chat(PROMPT)
+    done = run(tmp_path / "run", screens())
+    monkeypatch.setenv(media.FOLDER_VARIABLE, str(tmp_path / "run"))
+    first, _ = read_examples(done.outputs / "warm_start/dataset.jsonl")
+    assert len(chat.processor.collapsed(rows_of(chat, first)[0].token_ids)[1]) == 2
 
 
 def test_a_job_fails_rather_than_show_a_text_model_the_text_alone(screens, tiny_hub, tmp_path):

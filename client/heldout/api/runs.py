@@ -105,10 +105,18 @@ class Runs(Requests):
         """
         return self.post(f"runs/{run_id}/chat/", limits)
 
-    def chat(self, run_id: str, message: str, conversation: str | None = None, environment: str | None = None) -> Json:
+    def chat(
+        self,
+        run_id: str,
+        message: str,
+        conversation: str | None = None,
+        environment: str | None = None,
+        files: Iterable[str | Path] = (),
+    ) -> Json:
         """Waits for the `base` and the `trained` reply. Pass the answer's `conversation` to go on."""
         route = f"runs/{run_id}/chat/turns/"
-        turn = self.post(route, {"message": message, "conversation": conversation, "environment": environment})
+        body = {"message": message, "conversation": conversation, "environment": environment}
+        turn = self.post(route, {**body, "files": [self.upload(path)["id"] for path in files]})
         while turn["status"] == "waiting":
             time.sleep(POLL_SECONDS)
             turn = self.get(f"{route}{turn['id']}/")

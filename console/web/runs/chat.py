@@ -15,8 +15,9 @@ from console.web.access import MemberRequest, local_url, member_required
 from console.web.editing import add_refusal, form_for, status_of
 from console.web.fields import DurationField, MoneyField
 from console.web.runs.layout import render_tab
-from recipes.actions.chats import IDLE_SECONDS, ask, conversation_of, job_of, open_chats, start_chat
+from recipes.actions.chats import IDLE_SECONDS, ask, conversation_of, job_of, modalities_in, open_chats, start_chat
 from recipes.actions.conclude import checked, conclude_if_quick
+from recipes.modalities import NOUNS
 from recipes.models import ChatTurn
 from recipes.queries.trained import trained_by
 from runs.actions.status import request_stop
@@ -32,6 +33,8 @@ LISTED_CONVERSATIONS = 50
 
 class MessageForm(forms.Form):
     message = forms.CharField(widget=forms.Textarea(attrs={"rows": 3, "autofocus": True}))
+    # The view reads the files themselves.
+    files = forms.Field(required=False, label="Images or audio", widget=forms.FileInput)
     environment = forms.CharField(required=False, label="Prompt settings of", widget=forms.Select)
     # The page has these only while no chat is under way, so nothing is spent that it did not show.
     spending_limit = MoneyField(required=False, help_text="In US dollars, for the worker's time.")
@@ -61,9 +64,11 @@ def chat(request: MemberRequest, run_id: UUID) -> HttpResponse:
 def _send(request: MemberRequest, run: Run, values: dict[str, Any], conversation: str | None) -> ChatTurn:
     given = {name: value for name, value in values.items() if value not in (None, "")}
     if "spending_limit" in request.POST:
-        start_chat(request.member, run, {name: given[name] for name in given.keys() - {"message", "environment"}})
+        start_chat(
+            request.member, run, {name: given[name] for name in given.keys() - {"message", "environment", "files"}}
+        )
     message = {"message": values["message"].replace("\r\n", "\n"), "environment": given.get("environment")}
-    return ask(request.member, run, message | {"conversation": conversation or None})
+    return ask(request.member, run, message | {"conversation": conversation or None}, request.FILES.getlist("files"))
 
 
 def _context(request: MemberRequest, run: Run, form: MessageForm, turns: list[ChatTurn]) -> dict[str, Any]:
@@ -72,6 +77,9 @@ def _context(request: MemberRequest, run: Run, form: MessageForm, turns: list[Ch
         return {}
     job, current = job_of(trained), open_chats(run).first()
     form.fields["environment"].widget.choices = [(name, name) for name in job.prompts]
+    kinds = modalities_in(trained)
+    form.fields["files"].label = " or ".join(NOUNS[kind] for kind in kinds).capitalize()
+    form.fields["files"].widget.attrs |= {"multiple": True, "accept": ",".join(f"{kind}/*" for kind in kinds)}
     firsts = run.chat_turns.values("conversation").annotate(first=Min("id")).values("first")
     is_waiting = any(turn.status == "waiting" for turn in turns)
     latest = run.chats.order_by("run__created_at").last()
@@ -79,6 +87,7 @@ def _context(request: MemberRequest, run: Run, form: MessageForm, turns: list[Ch
     return {
         "trained": trained,
         "job": job,
+        "takes_files": bool(kinds),
         "prompts": {turns[0].environment: job.prompts[turns[0].environment]} if turns else job.prompts,
         "turns": [(turn, [("Base", turn.base), ("Trained", turn.trained)]) for turn in turns],
         "conversations": run.chat_turns.filter(id__in=firsts).order_by("-id")[:LISTED_CONVERSATIONS],

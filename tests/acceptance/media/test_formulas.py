@@ -7,14 +7,14 @@ pytestmark = pytest.mark.timeout(2 * HOUR)
 
 
 def test_smolvlm_learns_to_read_formulas(consoles):
-    """The recipe's settings were not chosen on held-out tasks: docs/reference/vision-and-audio-models.md says how."""
+    """The recipe's settings were not chosen on held-out tasks: docs/reference/vision-and-audio.md says how."""
     stack = consoles.make().start()
     api = stack.api
     qualification = api.post(f"recipes/{RECIPE}/qualify/").json()
     api.comparison(qualification, HOUR)
     print(api.log(qualification))
-    run = api.launch(recipe=RECIPE, settings={"seed": 1})
+    run = api.launch(recipe=RECIPE, settings={"seed": 2})
     comparison, run = api.comparison(run, HOUR), api.run(run)
     print(api.log(run), comparison, sep="\n")
-    assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 100)
+    assert (comparison["verdict"], comparison["trust"], comparison["pairs"]) == ("improved", "verified", 200)
     consoles.destroy(stack)
