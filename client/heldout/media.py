@@ -38,6 +38,7 @@ _SIGNATURES = {
     "audio/mpeg": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
     "audio/mp4": rb"....ftypM4A",
 }
+MEDIA_TYPES = tuple(_SIGNATURES)
 
 
 def file_name(sha256: str, kind: str) -> str:
