@@ -157,7 +157,14 @@ class KubernetesCluster:
 
     def leftovers(self):
         paths = (JOBS, PODS, f"/api/v1/namespaces/{NAMESPACE}/secrets")
-        return [each["metadata"]["name"] for path in paths for each in self.get(path)["items"]]
+        # Kubernetes lists a deleted pod for as long as its node is dead.
+        dead = [node.name for node in self.nodes if not node.is_up]
+        return [
+            each["metadata"]["name"]
+            for path in paths
+            for each in self.get(path)["items"]
+            if not ("deletionTimestamp" in each["metadata"] and each.get("spec", {}).get("nodeName") in dead)
+        ]
 
     def logs(self):
         return "\n".join(
