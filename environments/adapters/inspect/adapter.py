@@ -24,7 +24,8 @@ class Inspect(Environment):
             needs_network=options.network,
             concurrency=CALLS_AT_ONCE,
             timeout_seconds=options.timeout_seconds,
-            variables={"INSPECT_DISPLAY": "none"},
+            # A cache of replies that lasted would answer for a later model.
+            variables={"INSPECT_DISPLAY": "none", "INSPECT_CACHE_DIR": "/tmp/inspect-cache"},
         )
 
     @classmethod

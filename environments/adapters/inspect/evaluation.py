@@ -98,6 +98,8 @@ class Evaluation(SampleSource):
         self._context: asyncio.Future[Context] = asyncio.Future()
         own_setup = task.setup if isinstance(task.setup, list) else [task.setup] if task.setup else []
         changed = task_with(task, dataset=self, setup=[self._marker(), *own_setup], model=None, early_stopping=None)
+        # A reply waits for its batch and for the trainer, which must not cost it its score.
+        changed = task_with(changed, time_limit=None, working_limit=None)
         limits = dict.fromkeys(("max_samples", "max_connections", "max_sandboxes"), UNLIMITED)
         unlogged = {"log_dir": mkdtemp(), "log_samples": False, "log_realtime": False, "score_display": False}
         running = eval_async(
