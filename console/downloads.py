@@ -17,7 +17,7 @@ from django.urls import reverse
 from django.utils.text import slugify
 from zipstream import ZipStream
 
-from environments.models import GraderFile, TaskSet
+from environments.models import GraderFile, Package, TaskSet
 from environments.queries import open_stored, trajectories, zipped
 from recipes.actions.conclude import checked, seal_if_due
 from recipes.building.choices import Format, recipe_text
@@ -108,7 +108,7 @@ def draft_response(draft: Draft) -> JsonResponse:
     return JsonResponse(exported(draft), headers=headers, json_dumps_params={"indent": 2, "ensure_ascii": False})
 
 
-def stored_response(row: TaskSet | GraderFile) -> HttpResponseBase:
+def stored_response(row: TaskSet | GraderFile | Package) -> HttpResponseBase:
     suffix = PurePosixPath(row.path).suffix
     name = f"{slugify(row.name.removesuffix(suffix).removesuffix('.py'))[:60] or row.sha256[:12]}{suffix}"
     if isinstance(row, TaskSet) and row.media:

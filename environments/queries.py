@@ -18,7 +18,7 @@ from environments.graders.spec import GraderSpec, PythonPart
 from environments.harbor.atif import trajectory_of
 from environments.harbor.task import REPORT_PATH, TASKS_PATH, Report
 from environments.harnesses.definition import HarnessPlan
-from environments.models import GraderFile, TaskSet
+from environments.models import GraderFile, Package, TaskSet
 from environments.task_sets.stored import TASKS_FILE, TASKS_INPUT, StoredTask
 from runs.models import Attempt, Run
 from runs.protocol.conversation import SPOKEN
@@ -150,7 +150,7 @@ class TaskPage:
     next_cursor: int | None
 
 
-def open_stored(row: TaskSet | GraderFile) -> IO[bytes]:
+def open_stored(row: TaskSet | GraderFile | Package) -> IO[bytes]:
     try:
         return default_storage.open(row.key)
     except FileNotFoundError:

@@ -4,7 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
-from django.http import FileResponse
+from django.http import HttpResponseBase
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -68,7 +68,7 @@ class PackageDetail(DeleteView):
 
 class PackageFile(ApiView):
     @extend_schema(responses=BINARY_RESPONSE)
-    def get(self, request: Request, **path: Any) -> FileResponse:
+    def get(self, request: Request, **path: Any) -> HttpResponseBase:
         """Installing this file on another console gives a package with the same hash."""
         return stored_response(get_package(self.member.team, path["package_id"]))
 

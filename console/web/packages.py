@@ -4,7 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
-from django.http import FileResponse, HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods
 
@@ -102,7 +102,7 @@ def package(request: MemberRequest, package_id: UUID) -> HttpResponse:
 
 @require_GET
 @member_required()
-def download(request: MemberRequest, package_id: UUID) -> FileResponse:
+def download(request: MemberRequest, package_id: UUID) -> HttpResponseBase:
     return stored_response(get_package(request.member.team, package_id))
 
 

@@ -184,7 +184,7 @@ def is_project(folder: Path) -> bool:
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
-    files = {}
+    files: dict[str, Path] = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in (".git", ".venv", "__pycache__")]
         # A link must not bring in a file of the worker's.

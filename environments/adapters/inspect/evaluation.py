@@ -125,7 +125,7 @@ class Evaluation(SampleSource):
         if sample.error:
             cause = SELF_GRADED if "learn to grade itself" in sample.error.message else sample.error.message[:1500]
             raise EnvironmentFailure(f"The sample failed. {cause}")
-        scores = {}
+        scores: dict[str, Any] = {}
         for name, score in (sample.scores or {}).items():
             values = score.value if isinstance(score.value, dict) else {"": score.value}
             scores |= {f"{name}.{key}".rstrip("."): (value, score) for key, value in values.items()}

@@ -52,7 +52,8 @@ class ClassicEnvironment:
         logging.getLogger("verifiers").addHandler(_Watcher(logging.ERROR))
 
     async def play(self, row: dict[str, Any], model: str) -> Judgement:
-        _raised.set(raised := [])
+        raised: list[BaseException] = []
+        _raised.set(raised)
         output = await self._env.run_rollout(copy.deepcopy(row), self._client, model, {})
         if (error := output.get("error")) and error["error"] not in MODELS_FAULTS:
             raise EnvironmentFailure(f"The environment failed: {error.get('error_chain_repr') or error}")
