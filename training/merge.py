@@ -5,11 +5,12 @@ import json
 import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from peft import PeftModel
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MULTIMODAL_LM_MAPPING,
@@ -43,10 +44,10 @@ def model_class(config: PreTrainedConfig, with_encoders: bool) -> Any:
 
 def is_for_encoders(folder: Path) -> bool:
     """Whether these trained weights come from a model that was loaded with its encoders."""
-    if not (adapter := folder / "adapter_model.safetensors").is_file():
-        return True
-    with safe_open(adapter, "pt") as weights:
+    # Whole weights have their own configuration, and loading gives the better message about a damaged adapter.
+    with suppress(OSError, SafetensorError), safe_open(folder / "adapter_model.safetensors", "pt") as weights:
         return not any(".model.model.layers." in name for name in weights.keys())  # noqa: SIM118 - it is no dict.
+    return True
 
 
 def copy_processor(base: Path | str, target: Path, revision: str | None = None) -> None:

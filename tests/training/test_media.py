@@ -5,13 +5,13 @@ import shutil
 import pytest
 import torch
 from datasets import Dataset
-from peft import get_peft_model
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from trl import GRPOTrainer
 
 from environments import media
 from environments.episodes import Judgement, Task
-from recipes.definition import Example, Prompt, TaskSource, WarmStart
+from recipes.definition import Example, Model, Prompt, TaskSource, WarmStart
 from recipes.modalities import FAMILIES
 from runs.protocol.media import media_in
 from runs.protocol.vocabulary import Outcome
@@ -29,6 +29,7 @@ from training.policy import load_policy, why_not_packable
 from training.processor import UnusableMedia, vocabulary_ids
 from training.rollouts import Rollout, Row
 from training.samplers.base import Decoding
+from training.samplers.candidate import CandidateSampler
 from training.samplers.choice import open_sampler
 from training.trainer import RolloutTrainer, grpo_config
 from training.warm_start import RowTrainer, sft_config
@@ -220,6 +221,23 @@ def test_whole_and_merged_models_keep_their_encoder_and_processor(name, tmp_path
         saved = load_policy(tmp_path / folder, CPU, with_encoders=True)
         assert torch.allclose(stock_logprobs(saved.model, stock_inputs(saved, messages), [9, 10]), expected, atol=1e-4)
     assert not torch.allclose(before, after, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["adapter", "model"])
+def test_a_candidate_that_changed_its_encoder_is_scored_with_its_own_features(kind, tmp_path):
+    policy, other = (media_policy("smolvlm", tmp_path / "base") for _ in range(2))
+    messages, folder = [user(picture(0), "?")], tmp_path / "candidate"
+    changed = randomise_adapter(get_peft_model(other.model, LoraConfig(target_modules=["fc1"])), size=0.5)
+    (changed if kind == "adapter" else changed.merge_and_unload()).save_pretrained(folder)
+    sampler = CandidateSampler(policy, seeing_recipe(), tmp_path, Model(id="theirs", folder="theirs"), folder)
+    prompt, greedy = policy.chat(PROMPT).prompt_ids(messages), Decoding(1, 0, frozenset())
+    [before] = sampler.sample([prompt], greedy)
+    sampler.switch()
+    [after] = sampler.sample([prompt], greedy)
+    sampler.close()
+    expected = stock_logprobs(other.model, stock_inputs(other, messages), after.token_ids).tolist()
+    assert after.logprobs == pytest.approx(expected, abs=1e-4)
+    assert before.logprobs != pytest.approx(expected, abs=1e-3)
 
 
 SCREENS = """
