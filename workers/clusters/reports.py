@@ -16,11 +16,11 @@ from runs.actions.external import Piece, unseen_part
 from runs.actions.ingest import ingest, lock_open_run
 from runs.actions.outputs import Origin, remove_output, store_output
 from runs.actions.storage import append_log
-from runs.actions.workers import record_provenance
+from runs.actions.workers import lease_end, record_provenance
 from runs.models import ClusterJob, Output, Run, Worker
 from runs.protocol.spec import CLUSTER_MARGIN_SECONDS, KILL_MARGIN_SECONDS
 from runs.protocol.text import storable
-from runs.protocol.vocabulary import RunKind, StopReason
+from runs.protocol.vocabulary import RunKind, Status, StopReason
 from runs.queries.clusters import allocation_limit
 from runs.runtimes.clusters.exchange import Briefing
 from runs.runtimes.folder import Assignment, Ending
@@ -101,6 +101,10 @@ class Reports:
         return briefing.model_dump(mode="json")
 
     def _orders(self, _: bytes, query: JobQuery) -> dict[str, Any]:
+        # Most requests are these, and while the worker renews the lease they need no lock and no write.
+        renewed = Run.objects.filter(pk=self._run_id, lease_expires_at__gt=lease_end(-settings.LEASE_SECONDS / 2))
+        if not query.stopping and renewed.filter(status=Status.RUNNING, stop_requested=None).exists():
+            return {"stop": None}
         run = keep_alive(self._job, query.stopping)
         return {"stop": StopReason.USER if run.stop_requested == StopReason.USER else None}
 
