@@ -88,7 +88,6 @@ class KubernetesCluster:
             "folder": str(self.shared),
             "python": sys.executable,
             "gpu_type": GPU_TYPE,
-            "gpus_per_node": 2,
             "cpus_per_gpu": 1,
             "max_nodes": 2,
             "price_per_gpu_hour": "3.60",

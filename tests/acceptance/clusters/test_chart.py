@@ -72,7 +72,7 @@ def test_the_installed_console_submits_a_run_that_outlasts_an_upgrade(kubernetes
     values = CHART_VALUES | {
         "publicUrl": f"http://localhost:{port}",
         "apiServer": kubernetes.url,
-        "clusters": {"own": cluster | {"console_url": url, "pod": {"priority": 0}}},
+        "clusters": {"own": cluster | {"console_url": url, "gpus_per_node": 2, "pod": {"priority": 0}}},
         "web": {"address": "127.0.0.1", "port": port},
         "env": {"HELDOUT_WEB_PROCESSES": "1"},
         "ingress": {"enabled": True, "className": "nginx", "tlsSecret": "certificate"},
