@@ -24,13 +24,15 @@ Json = dict[str, Any]
 CUT_OFF = "The reply was cut off at the token limit."
 PREFILLED = "The environment writes the start of the model's reply itself, which Heldout does not support."
 
+_making_loop = threading.Lock()
+
 
 class NoMoreTurns(Exception):
     """The model gives no further reply. The library's loop is to end, and to score what it has."""
 
 
 @cache
-def event_loop() -> asyncio.AbstractEventLoop:
+def _event_loop() -> asyncio.AbstractEventLoop:
     """The one on which the library runs all of its episodes."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
@@ -38,7 +40,9 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 
 def begin(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, event_loop())
+    # The first episodes start side by side, and `cache` alone would give each a loop.
+    with _making_loop:
+        return asyncio.run_coroutine_threadsafe(work, _event_loop())
 
 
 @dataclass(frozen=True)
