@@ -56,6 +56,9 @@ class Library:
                 while not isinstance(message := channel.receive(WATCH_SECONDS), Ended):
                     if spec.interrupted and spec.interrupted.is_set():
                         raise SandboxError(INTERRUPTED)
+                    # An agent that was ended at the limit is still judged, so the task's scripts have as much again.
+                    if sandbox.has_written(2 * spec.limits.disk_mb):
+                        raise SandboxError(f"The task's scripts wrote more than twice {over_disk(spec.limits)}.")
                     if isinstance(message, Started) and callable(agent):
                         sandbox.home = message.home
                         instruction = task.all_steps[message.step].instruction
@@ -156,6 +159,16 @@ class _HarborSandbox(Sandbox):
     def __init__(self, spec: SandboxSpec, folder: Path, channel: _Channel, name: str) -> None:
         super().__init__(spec, folder)
         self.channel, self.name, self.is_remote = channel, name, spec.kind != "docker"
+        self._measured = time.monotonic()
+
+    def has_written(self, megabytes: int) -> bool:
+        if self.is_remote or time.monotonic() - self._measured < DISK_CHECK_SECONDS:
+            return False
+        # Loading the Docker SDK would be billed to every run.
+        from runs.runtimes.container import written_bytes
+
+        self._measured = time.monotonic()
+        return written_bytes(self.name) > megabytes * MEBIBYTE
 
     def _receive(self) -> None:
         """Each command takes a round trip, so the next one fetches the files itself."""
@@ -169,7 +182,7 @@ class _HarborSandbox(Sandbox):
 
 class _HarborCommand(Command):
     def __init__(self, sandbox: _HarborSandbox, output: BinaryIO) -> None:
-        self._sandbox, self._output, self._checked = sandbox, output, time.monotonic()
+        self._sandbox, self._output = sandbox, output
         self._is_running = True
 
     def wait(self, seconds: float) -> int | None:
@@ -188,13 +201,8 @@ class _HarborCommand(Command):
 
     def exceeded_limit(self) -> str | None:
         """The kernel, or the provider, enforces the other limits."""
-        if self._sandbox.is_remote or time.monotonic() - self._checked < DISK_CHECK_SECONDS:
-            return None
-        # Loading the Docker SDK would be billed to every run.
-        from runs.runtimes.container import written_bytes
-
-        self._checked, limits = time.monotonic(), self._sandbox.spec.limits
-        return over_disk(limits) if written_bytes(self._sandbox.name) > limits.disk_mb * MEBIBYTE else None
+        limits = self._sandbox.spec.limits
+        return over_disk(limits) if self._sandbox.has_written(limits.disk_mb) else None
 
     def end(self) -> None:
         if self._is_running:
@@ -221,9 +229,7 @@ def _request(task: HarborTask, sandbox: _HarborSandbox, agent: Agent, folder: Pa
         mounts={mount.target: mount.source for mount in sandbox.read_only},
         policy=policy and policy / SOCKET_NAME,
         workdir=None if task.folder else task.workdir,
-        # A stored task with no folder was built only if the operator had imported it.
-        may_build=task.may_build or not task.folder,
-        **task.model_dump(include={"networked", "keeps_processes"}),
+        **task.model_dump(include={"may_build", "networked", "keeps_processes"}),
         **spec.limits.model_dump(include={"seconds", "cpus", "memory_mb", "processes"}),
     )
 

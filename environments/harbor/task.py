@@ -98,8 +98,8 @@ class HarborTask(_Part):
     needs: list[str] = []
     # As it was published, for Harbor's library. Without it, Harbor is given a folder made from the fields above.
     folder: Files = {}
-    # A build and a Compose file act outside any sandbox, so they are for the operator's own imports.
-    may_build: bool = False
+    # A build and a Compose file act outside any sandbox, so the check allows them only to the operator.
+    may_build: bool = True
     # It declares a network, and was checked with it. Every rollout then has the same.
     networked: bool = False
     # Its solution leaves a process running, such as a server for the tests. So the agent's are not ended either.

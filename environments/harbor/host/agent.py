@@ -25,7 +25,7 @@ _LAUNCH = f"""
 [ ! -d {INBOX}/item ] || cp -RPf {INBOX}/item/. / || exit
 "$@" >{SCRATCH}/output 2>&1 </dev/null & echo $! >{SCRATCH}/pid
 wait $! 2>/dev/null; code=$?
-tail -c {KEPT_OUTPUT_BYTES} {SCRATCH}/output; printf '\\n%s' "$mark"; exit $code
+tail -c {KEPT_OUTPUT_BYTES} {SCRATCH}/output; printf %s "$mark"; exit $code
 """
 # What an agent has left are the new processes with no parent but the first. Those of the first's own session are the
 # task's services. Killing one makes orphans of its children, so the search is repeated.

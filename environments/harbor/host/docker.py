@@ -20,6 +20,7 @@ from environments.harbor.network import ANY_HOST, task_proxy
 from runs.runtimes.environment import PROXIES, RUN_LABEL, TRIAL_LABEL
 
 REPOSITORY = "heldout-task"
+KEPT_BYTES = 256 * 1024
 PROXY, PROXY_PORT = "heldout-proxy", 3128
 # The proxy's service only opens a port on the task's networks, and hands us the socket. So its image is empty.
 _OPEN_PORT = f"""
@@ -78,6 +79,9 @@ class Docker(Confined, DockerEnvironment):
         labels = {RUN_LABEL: self.session.settings.run_id, TRIAL_LABEL: request.name}
         networks = list(model.get("networks", ["default"] * self._has_proxy))
         services = {name: self._confined(name, model) for name in model["services"]}
+        # A separate verifier's session has another ending.
+        if request.agent == "harness" and self.session_id.endswith("__env"):
+            services["main"]["volumes"] = _read_only(request.mounts)
         if not networks:
             services["main"] |= {"network_mode": "none", "dns": []}
         if self._has_proxy:
@@ -144,14 +148,11 @@ class Docker(Confined, DockerEnvironment):
         self._handover.listen()
         self._handover.setblocking(False)
         system = [path for path in (sys.base_prefix, "/lib", "/lib64", "/usr/lib") if Path(path).exists()]
-        mounts = {"/heldout": str(shared)} | {path: path for path in system}
         return {
             "image": PROXY,
             "pull_policy": "never",
             "entrypoint": [sys.executable, "-I", "-S", "-c", _OPEN_PORT],
-            "volumes": [
-                {"type": "bind", "source": path, "target": at, "read_only": True} for at, path in mounts.items()
-            ],
+            "volumes": _read_only({"/heldout": shared} | {path: Path(path) for path in system}),
             "networks": networks,
             "dns": ["127.0.0.1"],
             "cap_drop": ["ALL"],
@@ -182,6 +183,27 @@ class Docker(Confined, DockerEnvironment):
             self._ready.add(self.environment_id)
         return done
 
+    @staticmethod
+    async def _collect_buffered_output(
+        process: Any, *, timeout_sec: int | None, stdin_data: bytes | None = None
+    ) -> Any:
+        """Harbor's own keeps all that a task's command prints, however much that is."""
+        if stdin_data is not None:
+            process.stdin.write(stdin_data)
+            process.stdin.close()
+        kept = b""
+        try:
+            async with asyncio.timeout(timeout_sec or None):
+                while chunk := await process.stdout.read(KEPT_BYTES):
+                    kept = (kept + chunk)[-KEPT_BYTES:]
+                code = await process.wait()
+        except TimeoutError:
+            raise RuntimeError(f"A command timed out after {timeout_sec} seconds.") from None
+        finally:
+            # A container that a cancelled command went on to start would come after the others were taken down.
+            await DockerEnvironment._terminate_process(process)
+        return ExecResult(stdout=kept.decode(errors="replace") or None, return_code=code)
+
     async def exec(self, command: str, *args: Any, **options: Any) -> Any:
         return await super().exec(_WITHOUT_OWN_HOSTS * self._has_proxy + command, *args, **options)
 
@@ -198,6 +220,10 @@ class Docker(Confined, DockerEnvironment):
     @asynccontextmanager
     async def reaching_policy(self) -> AsyncIterator[None]:
         yield
+
+
+def _read_only(mounts: dict[str, Path]) -> list[dict[str, Any]]:
+    return [{"type": "bind", "source": str(path), "target": at, "read_only": True} for at, path in mounts.items()]
 
 
 def _hosts(policy: Any) -> list[str]:

@@ -35,14 +35,7 @@ async def run_trial(session: Session) -> Ended:
         return Ended(failure=str(refusal))
     environment: dict[str, Any] = {"override_cpus": request.cpus, "override_memory_mb": request.memory_mb}
     if sandbox == "docker":
-        mounts = [
-            {"type": "bind", "source": str(path), "target": at, "read_only": True}
-            for at, path in request.mounts.items()
-        ]
-        environment |= {
-            "import_path": f"{_PACKAGE}.docker:Docker",
-            "mounts": mounts if request.agent == "harness" else None,
-        }
+        environment["import_path"] = f"{_PACKAGE}.docker:Docker"
         # An engine refuses more cores than it has.
         environment["override_cpus"] = min(request.cpus, os.cpu_count() or math.inf)
     else:

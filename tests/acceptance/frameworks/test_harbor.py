@@ -8,15 +8,17 @@ import os
 import shutil
 import signal
 import socket
+import statistics
 import subprocess
 
 import psutil
 import pytest
 
+from environments.episodes import Split
 from environments.harbor.check import check_folders
 from environments.harbor.folders import read_task
 from environments.harbor.suite.generator import generate
-from environments.harbor.task import CheckJob, Unsupported
+from environments.harbor.task import TASKS_PATH, CheckJob, Entry, Unsupported, write_set
 from environments.harbor.trials import open_trials, proven
 from environments.harnesses.check import DONE, check_harness, scripted_answer, scripted_policy
 from environments.harnesses.definition import SandboxLimits
@@ -40,6 +42,10 @@ from tests.support.harnesses import play
 
 pytestmark = pytest.mark.usefixtures("engine")
 harnesses, engine, trials = harbor_kit.harnesses, harbor_kit.engine, harbor_kit.trials
+RUNNING = ["simple-task", "multi-reward", "multi-step", "skills", "dns-blacklisting"]
+RUNNING += ["multi-container", "mcp-tools", "simulated-user"]
+# The stand-in images have no desktop to install, and the other's server needs Daytona's library and a Windows machine.
+OUT_OF_REACH = {"computer-use-ubuntu": "Unable to locate package xfce4", "computer-use-windows": "-desktop-1 exited"}
 NO_SERVER = "ls: cannot access 'server': No such file or directory"
 
 
@@ -52,15 +58,33 @@ def published(folder):
     return read_task(folder, folder, folder.name).model_copy(update={"may_build": True, "networked": False})
 
 
-def test_the_cookbook_is_imported_and_the_real_model_trains_on_it(cookbook, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", RUNNING)
+def test_a_task_of_the_cookbook_passes_its_check(cookbook, trials, name):
+    assert not proven(published(cookbook / name), DOCKER, trials).keeps_processes
+
+
+@pytest.mark.parametrize("name", OUT_OF_REACH)
+def test_the_others_are_accepted_and_lack_only_what_is_out_of_reach(cookbook, name, tmp_path, monkeypatch):
+    assert sorted(path.parent.name for path in cookbook.glob("*/task.toml")) == sorted([*RUNNING, *OUT_OF_REACH])
     monkeypatch.setenv("DAYTONA_API_KEY", "none")
+    settings = CheckJob(path=name, sandbox="docker", may_build=True, secrets=["DAYTONA_API_KEY"])
+    [left_out] = check_folders(cookbook, settings, tmp_path).left_out
+    assert OUT_OF_REACH[name] in left_out.reason
+
+
+def test_the_real_model_trains_on_tasks_of_the_cookbook(cookbook, tmp_path):
+    tasks = dict(
+        zip(
+            Split,
+            (published(cookbook / name) for name in ("simple-task", "skills", "multi-reward", "dns-blacklisting")),
+            strict=True,
+        )
+    )
+    entries = [
+        Entry(digest=each.content_digest, instruction=each.instruction, split=split) for split, each in tasks.items()
+    ]
     (stored := tmp_path / "inputs/tasks").mkdir(parents=True)
-    report = check_folders(cookbook, CheckJob(sandbox="docker", may_build=True, secrets=["DAYTONA_API_KEY"]), stored)
-    left_out = {each.name: each.reason for each in report.left_out}
-    print(json.dumps(left_out, indent=1))
-    # The stand-in images have no desktop to install, and there is no Windows machine to rent.
-    assert left_out.keys() == {"computer-use-ubuntu", "computer-use-windows"} and len(report.used) == 8
-    assert "xfce4" in left_out["computer-use-ubuntu"] and "desktop" in left_out["computer-use-windows"]
+    write_set(stored / TASKS_PATH, entries, tasks.values(), "docker")
     assert_three_phases(stored.parent, tmp_path / "run")
 
 
@@ -77,6 +101,13 @@ async def main():
 
 asyncio.run(main())
 """
+
+
+def spent(processes, function, *arguments):
+    """Seconds of CPU, in those processes and the Docker commands that they run, and seconds by the clock."""
+    before = sum(sum(each.cpu_times()[:4]) for each in processes)
+    seconds = kit.seconds_of(function, *arguments)
+    return sum(sum(each.cpu_times()[:4]) for each in processes) - before, seconds
 
 
 def test_an_example_gets_harbors_own_rewards_in_no_more_time(cookbook, trials, tmp_path):
@@ -97,8 +128,12 @@ def test_an_example_gets_harbors_own_rewards_in_no_more_time(cookbook, trials, t
             return json.loads(harbor.stdout.readline())
 
         theirs = [own(example, "oracle")[0], own(partial, "oracle")[0], own(example, "nop")[0]]
-        times = [
-            (kit.seconds_of(trials.play, published(example), DOCKER, "oracle"), own(example, "oracle")[1])
+        [ours] = [each for each in psutil.Process().children() if "harbor.host" in " ".join(each.cmdline())]
+        rounds = [
+            (
+                *spent([ours, psutil.Process()], trials.play, published(example), DOCKER, "oracle"),
+                *spent([psutil.Process(harbor.pid)], own, example, "oracle"),
+            )
             for _ in range(3)
         ]
     played = play(HARNESS, scripted_policy, [published(example), published(partial)], sandbox="docker")
@@ -106,9 +141,10 @@ def test_an_example_gets_harbors_own_rewards_in_no_more_time(cookbook, trials, t
     assert [each.judgement.outcome for each in played] == ["passed", "failed", "failed"], played
     assert [each.judgement.reward for each in played] == theirs == [1, pytest.approx(2 / 3), 0]
     assert len(played[0].capture.sequences) == 3
-    ours, harbors = map(min, zip(*times, strict=True))
-    print(f"\nA trial of three steps: {ours:.1f} s, and {harbors:.1f} s in Harbor's own runner. All rounds: {times}")
-    assert ours / harbors - 1 < kit.MOST_OVERHEAD
+    our_cpu, our_wall, their_cpu, their_wall = map(statistics.median, zip(*rounds, strict=True))
+    print(f"\nA trial of three steps takes {our_cpu:.2f} s of CPU, and {their_cpu:.2f} s in Harbor's own runner.")
+    print(f"By the clock, it takes {our_wall:.1f} s and {their_wall:.1f} s. All rounds: {rounds}")
+    assert our_cpu / their_cpu - 1 < kit.MOST_OVERHEAD
 
 
 def test_a_harness_calls_a_tasks_mcp_server(cookbook):
@@ -150,6 +186,8 @@ def test_an_agent_is_held_to_its_limits_and_still_judged(trials, tmp_path):
     judgement, finished = judged(trials, copy, hungry, spec)
     assert (judgement.outcome, finished.limit) == ("passed", "its disk limit of 2 MiB")
     assert finished.output.split()[-1] == str(128 + signal.SIGKILL)
+    with pytest.raises(Unsupported, match="more than twice its disk limit"):
+        proven(read(tmp_path, {SOLUTION: "head -c 5000000 /dev/zero > big; sleep 600"}), spec, trials)
 
 
 def test_a_task_reaches_its_services_and_what_it_declares_and_nothing_else(engine, tmp_path, monkeypatch):

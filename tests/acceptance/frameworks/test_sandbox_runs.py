@@ -2,8 +2,12 @@
 
 import json
 import os
+import subprocess
 import time
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from urllib.parse import unquote
 
 import psutil
 import pytest
@@ -11,6 +15,7 @@ import pytest
 from environments.harbor.suite.generator import generate
 from environments.harbor.trials import open_trials
 from environments.harnesses.sandbox import SandboxError, SandboxSpec
+from runs.runtimes.environment import harbor_command
 from tests.acceptance.frameworks import harbor_kit
 from tests.acceptance.frameworks.containers import BASE
 from tests.acceptance.frameworks.e2b_stand_in import E2B
@@ -113,3 +118,60 @@ def test_a_harness_in_the_cloud_reaches_the_model_through_the_worker(e2b, monkey
         [played] = play(HARNESS, sandbox="e2b", image=BASE)
     assert (played.judgement.outcome, played.capture.sequences[0].replies) == ("passed", 2), played.judgement
     assert not e2b.running
+
+
+class NoRoom(BaseHTTPRequestHandler):
+    """Daytona's API, as far as a refusal to make a sandbox."""
+
+    def do_POST(self):
+        self.server.asked.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.answer(403, {"message": "No room."})
+
+    def do_GET(self):
+        self.server.asked.append(unquote(self.path))
+        self.answer(200, {"items": [], "nextCursor": None})
+
+    def answer(self, status, content):
+        self.send_response_only(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(content).encode())
+
+
+def test_daytona_is_asked_for_a_sandbox_that_expires_and_can_be_found_again(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), NoRoom) as daytona, serving("127.0.0.1") as gateway:
+        daytona.asked = []
+        Thread(target=daytona.serve_forever, daemon=True).start()
+        variables = {"DAYTONA_API_KEY": "key", "DAYTONA_API_URL": f"http://127.0.0.1:{daytona.server_port}"}
+        for name, value in (variables | {"HELDOUT_GATEWAY": gateway, "HELDOUT_RUN_ID": "the-run"}).items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(SandboxError, match="No room"), open_trials("daytona") as trials:
+            trials.play(generate("copy_file", "0-0"), SandboxSpec("daytona", image=BASE), "nop")
+        daytona.shutdown()
+    made, listed = next(each for each in daytona.asked if isinstance(each, dict)), daytona.asked[-1]
+    assert (made["ttlMinutes"], made["networkBlockAll"], made["cpu"], made["memory"]) == (40, True, 2, 2)
+    assert made["labels"]["heldout-run"] == "the-run" and made["labels"]["harbor.session_id"] in listed
+
+
+MODAL = """
+import json, pathlib, sys, types
+from harbor.models.task.config import EnvironmentConfig
+from harbor.models.trial.paths import TrialPaths
+from environments.harbor.host import cloud, session
+
+Fields, here = types.SimpleNamespace, pathlib.Path.cwd()
+session.current.set(Fields(request=Fields(seconds=600), settings=Fields(run_id="the-run")))
+options = {"trial_paths": TrialPaths(here), "task_env_config": EnvironmentConfig(docker_image="debian")}
+made = cloud.Modal(here, "task", session_id="trial", override_cpus=2, override_memory_mb=64, **options)
+size = [made._cpu_config(), made._memory_config()]
+print(json.dumps([made._sandbox_timeout, made._sandbox_labels()["heldout-run"], *size]))
+"""
+
+
+def test_modals_environment_is_made_with_a_timeout_a_tag_and_no_room_to_burst(tmp_path):
+    """Its API has no stand-in here, so nothing is started."""
+    (tmp_path / "making.py").write_text(MODAL)
+    python, *options, start = harbor_command("making")
+    words = [python, *options, f"import sys; sys.path.append('.'); {start}"]
+    done = subprocess.run(words, cwd=tmp_path, env={"HOME": str(tmp_path)}, capture_output=True, text=True)
+    assert json.loads(done.stdout or "null") == [2400, "the-run", [2, 2], [64, 64]], done.stderr

@@ -97,7 +97,7 @@ def test_swe_smith_instances_are_imported_by_any_team_and_the_real_model_trains_
     rows = [*instances, instances[0] | {"instance_id": "unworded", "problem_statement": ""}]
     write(tmp_path / "source", {"train.jsonl": "\n".join(map(json.dumps, rows)).encode()})
     (stored := tmp_path / "inputs/tasks").mkdir(parents=True)
-    report = check_folders(tmp_path / "source", CheckJob(sandbox="docker"), stored)
+    report = check_folders(tmp_path / "source", CheckJob(sandbox="docker"), stored, threads=2)
     assert [each.name for each in report.left_out] == ["unworded"], report
     assert read_stored_task(stored / TASKS_PATH, read_entries(stored / TASKS_PATH)[0].digest).command
     assert_three_phases(stored.parent, tmp_path / "run")
