@@ -118,7 +118,7 @@ def _missing(entry: Entry, workers: list[Worker], served: set[str]) -> list[str]
     if adapter is None:
         return missing or [f"An adapter for {entry.project.name}."]
     if adapter.package and adapter.name not in served:
-        missing.append(f"A package with {adapter.package}. Make one with {how_to_install(adapter)}.")
+        missing.append(f"A package with {adapter.package}. Run {how_to_install(adapter)} to make one.")
     if family and family.unsound:
         missing.append("Tasks and a scorer that pass the environment check.")
     source = TaskSource(adapter=adapter.name, name=entry.family, label=entry.name)
