@@ -6,10 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from environments.adapters.base import Options
+from environments.adapters.model_calls import CUT_OFF
 from environments.episodes import Episode, Judgement, Message, Reply, Traits, Turn
 from runs.protocol.vocabulary import Outcome
-
-CUT_OFF = "The last reply was cut off at the token limit."
 
 EntryPoint = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 
@@ -17,31 +16,17 @@ EntryPoint = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 class GymOptions(Options):
     # The total reward that passes. Without it, an environment whose rule is not known gives scores only.
     pass_at: float | None = None
-    deterministic: bool = False
+    deterministic: bool | None = None
     network: bool = False
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 300
 
     def traits(self, *, known_to_repeat: bool = False, **others: Any) -> Traits:
         return Traits(
-            deterministic=self.deterministic or known_to_repeat,
+            deterministic=known_to_repeat if self.deterministic is None else self.deterministic,
             needs_network=self.network,
             timeout_seconds=self.timeout_seconds,
             **others,
         )
-
-
-def reaches(reward: float, mark: float | None) -> bool | None:
-    return None if mark is None else reward >= mark or math.isclose(reward, mark)
-
-
-def judgement(reward: float, passed: bool | None, cut_short: str | None, last: Turn | None = None) -> Judgement:
-    """The reward is the library's even where the model was `cut_short`.
-
-    Some libraries pay less than 0 for a wrong answer. Were a cut-off reply paid 0, rambling would beat trying.
-    """
-    outcome = Outcome.SCORED if passed is None else Outcome.PASSED if passed and not cut_short else Outcome.FAILED
-    reason = cut_short or "The environment ended the episode."
-    return Judgement(outcome, reward, None, f"{reason} It paid {reward:g}.", last)
 
 
 class SteppedEpisode(Episode):
@@ -69,7 +54,12 @@ class SteppedEpisode(Episode):
         return self.end(reason, None)
 
     def end(self, cut_short: str | None, last: Turn | None) -> Judgement:
-        total = math.fsum(self._rewards)
-        return judgement(
-            total, self.has_won() if self._pass_at is None else reaches(total, self._pass_at), cut_short, last
-        )
+        """The reward is the library's even where the model was `cut_short`.
+
+        Some libraries pay less than 0 for a wrong answer. Were a cut-off reply paid 0, rambling would beat trying.
+        """
+        total, mark = math.fsum(self._rewards), self._pass_at
+        won = self.has_won() if mark is None else total >= mark or math.isclose(total, mark)
+        outcome = Outcome.SCORED if won is None else Outcome.PASSED if won and not cut_short else Outcome.FAILED
+        reason = cut_short or "The environment ended the episode."
+        return Judgement(outcome, total, None, f"{reason} It paid {total:g}.", last)

@@ -10,7 +10,7 @@ from unittest.mock import patch
 from environments.adapters.base import refuse_grader, seeded_tasks
 from environments.adapters.gem import GemOptions, is_benchmark, slug
 from environments.adapters.gem.games import GAME_SECRETS, winning_replies
-from environments.adapters.gyms import SteppedEpisode, reaches
+from environments.adapters.gyms import SteppedEpisode
 from environments.episodes import Environment, EnvironmentFailure, Message, Player, Split, Task, Traits, script
 from runs.protocol.text import digest_of
 
@@ -117,7 +117,7 @@ class GemEpisode(SteppedEpisode):
         observation, reward = self._last
         if self._owner.module.startswith(GAMES):
             return observation.startswith(WIN)
-        return reaches(reward, 1) if self._owner.module.startswith(SHIPPED) else None
+        return reward >= 1 if self._owner.module.startswith(SHIPPED) else None
 
     def close(self) -> None:
         self._owner.give_back(self.env)

@@ -3,37 +3,32 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from queue import SimpleQueue
-from threading import Thread
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from environments.adapters.base import refuse_grader
-from environments.adapters.gyms import CUT_OFF, judgement, reaches
+from environments.adapters.model_calls import LoopEpisode, judged
 from environments.adapters.nemo_gym import NemoGymOptions
 from environments.adapters.rows import Row, Rows, field_of, filled, package_file
 from environments.episodes import (
     Environment,
     EnvironmentFailure,
-    Episode,
     Judgement,
     Message,
     Player,
     Reply,
     Task,
-    Tool,
     ToolCall,
     Traits,
-    Turn,
     script,
 )
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Outcome
 
 if TYPE_CHECKING:
-    from environments.adapters.nemo_gym.servers import Servers
     from environments.graders import Grader
 
-# Each holds two sockets and two threads.
+# Each holds two sockets.
 OPEN_EPISODES = 256
 THREADS = 32
 # The settings of servers that come with NeMo Gym, and have been seen to pay 1 or 0 and to repeat.
@@ -74,8 +69,8 @@ class NemoGym(Environment):
     def tasks(self, seed: int) -> Iterator[Task]:
         return self._rows.tasks(seed)
 
-    def episode(self, task: Task) -> "Rollout":
-        return Rollout(self._servers, self._rows.row(task), self._options.pass_at)
+    def episode(self, task: Task) -> LoopEpisode:
+        return LoopEpisode(partial(self._play, self._rows.row(task)))
 
     def solution(self, task: Task) -> Player | None:
         if self._options.reference is None:
@@ -86,64 +81,12 @@ class NemoGym(Environment):
         call = ToolCall(id="call_1", type="function", function={"name": tool, "arguments": text})
         return script(Reply("", tool_calls=[call]), "Done.")
 
-
-class Rollout(Episode):
-    def __init__(self, servers: "Servers", row: Row, pass_at: float | None) -> None:
-        self._servers, self._row, self._pass_at = servers, row, pass_at
-        self._asked: SimpleQueue[Any] = SimpleQueue()
-        self._replies: SimpleQueue[Reply | None] = SimpleQueue()
-
-    def start(self) -> list[Message]:
-        Thread(target=self._run, daemon=True).start()
-        asked = self._next()
-        if isinstance(asked, dict):
-            raise EnvironmentFailure("The agent ended the episode without asking the model.")
-        messages, self._tools = asked
-        return messages
-
-    def tools(self) -> list[Tool]:
-        return self._tools
-
-    def step(self, reply: Reply) -> Turn | Judgement:
-        self._replies.put(reply)
-        asked = self._next()
-        if isinstance(asked, dict):
-            return self._judgement(asked, CUT_OFF if reply.truncated else None)
-        messages = asked[0]
-        last = max(place for place, each in enumerate(messages) if each["role"] == "assistant")
-        return Turn(messages[last + 1 :])
-
-    def stop(self, reason: str) -> Judgement:
-        while True:
-            self._replies.put(Reply("", truncated=True))
-            if isinstance(asked := self._next(), dict):
-                return self._judgement(asked, reason)
-
-    def close(self) -> None:
-        self._replies.put(None)
-
-    def _next(self) -> Any:
-        if isinstance(asked := self._asked.get(), Exception):
-            raise asked
-        return asked
-
-    def _run(self) -> None:
-        def ask(messages: list[Message], tools: list[Tool]) -> Reply:
-            self._asked.put((messages, tools))
-            if (reply := self._replies.get()) is None:
-                raise EnvironmentFailure("The episode was closed.")
-            return reply
-
-        try:
-            self._asked.put(self._servers.run(self._row, ask))
-        except Exception as error:
-            self._asked.put(error)
-
-    def _judgement(self, result: Row, cut_short: str | None) -> Judgement:
+    async def _play(self, row: Row, episode: LoopEpisode) -> Judgement:
+        result = await self._servers.run(row, episode)
         if result.get("mask_sample") or result.get("verification_skipped"):
             cause = result.get("failure_reason") or result.get("failure_kind") or "It was masked, or not verified."
             return Judgement(Outcome.ERROR, None, None, f"NeMo Gym says that the reward is no measurement. {cause}")
-        return judgement(result["reward"], reaches(result["reward"], self._pass_at), cut_short)
+        return judged(result["reward"], self._options.pass_at, f"The resources server paid {result['reward']:g}.")
 
 
 def _read(name: str) -> Sequence[Row]:

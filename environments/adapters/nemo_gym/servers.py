@@ -1,22 +1,19 @@
 """NeMo Gym's own agent and resources servers, on the sandbox's loopback, with Heldout in place of the model server."""
 
-import json
+import asyncio
 import multiprocessing
 import os
 import runpy
 import socket
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable
-from contextlib import closing
-from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import aiohttp
+from aiohttp import web
 from nemo_gym import _resolve_under_cwd_or_install as resolve_path
 from nemo_gym.config_types import ConfigError
 from nemo_gym.global_config import (
@@ -27,17 +24,18 @@ from nemo_gym.global_config import (
 )
 from nemo_gym.openai_utils import NeMoGymChatCompletion, NeMoGymResponseCreateParamsNonStreaming
 from nemo_gym.responses_converter import ResponsesConverter
+from nemo_gym.server_utils import SimpleServer
 from omegaconf import OmegaConf
 
+from environments.adapters.model_calls import LoopEpisode, NoMoreTurns, begin, completion_of
 from environments.adapters.nemo_gym import NemoGymOptions
-from environments.episodes import EnvironmentFailure, Message, Reply, Tool
+from environments.episodes import EnvironmentFailure, Reply
+from environments.host.wire import MAX_LINE_BYTES
 
 LOOPBACK = "127.0.0.1"
 AGENTS, RESOURCES, MODELS = "responses_api_agents", "resources_servers", "responses_api_models"
 POLL_SECONDS = 0.02
 NO_OTHER_MODEL = "Heldout plays only the policy. It has no model for a judge or a simulated user."
-
-Ask = Callable[[list[Message], list[Tool]], Reply]
 
 
 class Servers:
@@ -48,12 +46,16 @@ class Servers:
         if len(chosen) != 1 or chosen[0] not in agents:
             raise EnvironmentFailure(f"Set agent to one of the configuration's agents: {', '.join(agents) or 'none'}.")
         self._agent = agents[chosen[0]]
-        self._model = ModelServer()
+        self._episodes: dict[str, LoopEpisode] = {}
+        listener = socket.create_server((LOOPBACK, 0))
         for model in self._of_kind(MODELS).values():
-            model.update(host=LOOPBACK, port=self._model.server_port)
+            model.update(host=LOOPBACK, port=listener.getsockname()[1])
+        # A server that does not say would start a Ray cluster. Ray starts by itself if that server does use it.
+        SimpleServer.ray_enabled = False
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         started = {each: self._start(each) for each in (*self._of_kind(RESOURCES), *chosen)}
         # Only now, since a process with threads cannot be forked safely.
-        threading.Thread(target=self._model.serve_forever, daemon=True).start()
+        begin(self._serve_model(listener)).result()
         for each, (process, log) in started.items():
             self._await(each, process, log)
 
@@ -62,21 +64,43 @@ class Servers:
         named = (each["jsonl_fpath"] for each in self._agent.get("datasets") or () if each["type"] == kind)
         return [path for path in named if resolve_path(path).is_file()]
 
-    def run(self, row: dict[str, Any], ask: Ask) -> dict[str, Any]:
+    async def run(self, row: dict[str, Any], episode: LoopEpisode) -> dict[str, Any]:
         """One rollout. The agent passes `user` on to the model, and so tells whose request it is."""
         key = uuid4().hex
         body = row | {"responses_create_params": row["responses_create_params"] | {"user": key}}
-        self._model.askers[key] = ask
+        self._episodes[key] = episode
         try:
-            with closing(HTTPConnection(LOOPBACK, self._agent["port"])) as connection:
-                connection.request("POST", "/run", json.dumps(body).encode(), {"Content-Type": "application/json"})
-                response = connection.getresponse()
-                content = response.read().decode(errors="replace")
+            url = f"http://{LOOPBACK}:{self._agent['port']}/run"
+            async with aiohttp.request("POST", url, json=body, timeout=aiohttp.ClientTimeout()) as response:
+                if not response.ok:
+                    raise EnvironmentFailure(f"NeMo Gym's agent failed: {await response.text():.1000}")
+                return await response.json()
         finally:
-            del self._model.askers[key]
-        if response.status != 200:
-            raise EnvironmentFailure(f"NeMo Gym's agent answered {response.status}: {content:.1000}")
-        return json.loads(content)
+            del self._episodes[key]
+
+    async def _serve_model(self, listener: socket.socket) -> None:
+        app = web.Application(client_max_size=MAX_LINE_BYTES)
+        app.router.add_post("/{path:.*}", self._respond)
+        await (runner := web.AppRunner(app, access_log=None)).setup()
+        await web.SockSite(runner, listener, backlog=1024).start()
+
+    async def _respond(self, request: Any) -> Any:
+        """In the Responses API. NeMo Gym's own converter turns that into chat messages, and a reply back."""
+        body = await request.json()
+        if (episode := self._episodes.get(body.get("user"))) is None:
+            return web.json_response(NO_OTHER_MODEL, status=400)
+        converter = ResponsesConverter(return_token_id_information=False)
+        try:
+            asked = NeMoGymResponseCreateParamsNonStreaming.model_validate(body | {"model": "policy"})
+            chat = converter.responses_to_chat_completion_create_params(asked)
+            reply = await asyncio.wrap_future(episode.ask(chat.model_dump(exclude_unset=True)))
+        except NoMoreTurns:
+            # As NeMo Gym's own model server answers when the context is full. The agent then verifies what it has.
+            reply = Reply("", truncated=True)
+        except (ValueError, NotImplementedError) as error:
+            return web.json_response(str(error), status=400)
+        response = converter.chat_completion_to_response(asked, NeMoGymChatCompletion(**completion_of(reply)))
+        return web.json_response(text=response.model_dump_json())
 
     def _of_kind(self, kind: str) -> dict[str, dict[str, Any]]:
         servers = {name: each for name, each in self._config.items() if isinstance(each, dict) and kind in each}
@@ -128,52 +152,3 @@ def _configuration(name: str, options: NemoGymOptions) -> Any:
     except ConfigError as error:
         raise EnvironmentFailure(f"NeMo Gym refuses the configuration: {error}") from error
     return OmegaConf.to_container(parsed, resolve=True)
-
-
-class ModelServer(ThreadingHTTPServer):
-    """Speaks the Responses API. NeMo Gym's own converter turns that into chat messages, and a reply back."""
-
-    request_queue_size = 1024
-
-    def __init__(self) -> None:
-        super().__init__((LOOPBACK, 0), _Handler)
-        self.askers: dict[str, Ask] = {}
-        self._converter = ResponsesConverter(return_token_id_information=False)
-
-    def answer(self, body: dict[str, Any]) -> str:
-        if (ask := self.askers.get(body.get("user", ""))) is None:
-            raise EnvironmentFailure(NO_OTHER_MODEL)
-        request = NeMoGymResponseCreateParamsNonStreaming.model_validate(body | {"model": "policy"})
-        chat = self._converter.responses_to_chat_completion_create_params(request).model_dump(exclude_unset=True)
-        reply = ask(list(map(_message, chat["messages"])), chat.get("tools", []))
-        reason = "length" if reply.truncated else "tool_calls" if reply.tool_calls else "stop"
-        choice = {"index": 0, "finish_reason": reason, "message": reply.message}
-        completion = NeMoGymChatCompletion(id="", object="chat.completion", created=0, model="policy", choices=[choice])
-        return self._converter.chat_completion_to_response(request, completion).model_dump_json()
-
-
-def _message(message: dict[str, Any]) -> Any:
-    """Few chat templates know the role `developer`."""
-    content = message.get("content") or ""
-    if isinstance(content, list) and all(part["type"] == "text" for part in content):
-        content = "\n".join(part["text"] for part in content)
-    return message | {"role": "system" if message["role"] == "developer" else message["role"], "content": content}
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: ModelServer
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        try:
-            status, content = 200, self.server.answer(json.loads(body)).encode()
-        except Exception as error:
-            # The agent would retry a dropped connection for ever.
-            status, content = 400, json.dumps(str(error)).encode()
-        self.send_response_only(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)

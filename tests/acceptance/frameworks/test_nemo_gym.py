@@ -73,8 +73,6 @@ from nemo_gym.base_resources_server import BaseVerifyRequest, BaseVerifyResponse
 from nemo_gym.judge import JudgeError
 
 class Judged(SimpleResourcesServer):
-    ray_enabled = False
-
     async def verify(self, body: BaseVerifyRequest) -> BaseVerifyResponse:
         if body.response.output_text == "judge":
             answer = await self.server_client.post("policy_model", "/v1/responses", json={"input": "Is it good?"})
