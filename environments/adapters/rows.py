@@ -13,9 +13,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from environments.adapters.base import Adapter
 from environments.adapters.gyms import GymOptions
 from environments.episodes import EnvironmentFailure, Message, Split, Task
-from environments.splits import with_given_split
+from environments.splits import with_own_split
 from runs.evidence.task_text import text_key
 from runs.protocol.text import digest_of
 
@@ -34,13 +35,19 @@ class RowOptions(GymOptions):
     reference: str | None = None
 
 
+class RowAdapter(Adapter):
+    def source(self, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+        fields = {"adapter": self.name, "name": name, "label": f"{self.project}: {name}", "settings": settings}
+        return fields | {"evaluation_only": True} if settings.get("val_data") and not settings.get("train_data") else {}
+
+
 def package_file(name: str) -> Path:
     """In the installed folder, or among the files of an installed distribution. The package's hash covers both."""
     for folder in (Path(os.environ["HELDOUT_PACKAGE"]), Path(sysconfig.get_path("purelib"))):
         if (path := folder / name).is_file() and path.resolve().is_relative_to(folder.resolve()):
             return path
     raise EnvironmentFailure(
-        f"The package has no file {name}. Install the folder that holds it, and give the path in it."
+        f"The package has no file {name}. Install the folder that holds it. What its .gitignore lists is left out."
     )
 
 
@@ -62,10 +69,7 @@ def filled(template: str, row: Row) -> str:
 
 
 class Rows:
-    """The validation files are held out. A task that the training files have too is split by content instead.
-
-    So is everything where there is no validation file, or where it is the training file under another name.
-    """
+    """The validation files are held out, but for the tasks that the training files have too."""
 
     def __init__(
         self, options: RowOptions, read: Callable[[str], Sequence[Row]], opening: Callable[[Row], list[Message]]
@@ -83,15 +87,11 @@ class Rows:
     @cached_property
     def _tasks(self) -> list[Task]:
         training, held_out = self._distinct(self._options.train_data), self._distinct(self._options.val_data)
-        return [
-            *(
-                task if key in held_out or not held_out else with_given_split(task, Split.TRAINING)
-                for key, task in training.items()
-            ),
-            *(replace(task, split=Split.HELD_OUT) for key, task in held_out.items() if key not in training),
-        ]
+        if not training:
+            return [replace(task, split=Split.HELD_OUT) for task in held_out]
+        return with_own_split(training, held_out)
 
-    def _distinct(self, names: list[str]) -> dict[Any, Task]:
+    def _distinct(self, names: list[str]) -> list[Task]:
         tasks: dict[Any, Task] = {}
         for name in names:
             if not len(self._files[name]):
@@ -102,7 +102,7 @@ class Rows:
                 except EnvironmentFailure as failure:
                     raise EnvironmentFailure(f"{name}, row {index + 1:,}: {failure}") from None
                 tasks.setdefault(text_key(task.text), task)
-        return tasks
+        return list(tasks.values())
 
     def _task(self, row: Row, place: dict[str, Any]) -> Task:
         messages, hidden = self._opening(row), self._options.hidden

@@ -1,11 +1,15 @@
 """What needs no library of the four gyms. tests/acceptance/frameworks has the rest."""
 
+import io
+
 import pytest
 
+from environments.actions import store_package
 from environments.adapters.gyms import SteppedEpisode
 from environments.adapters.rows import RowOptions, Rows, filled
 from environments.episodes import EnvironmentFailure, Reply, Split
 from environments.splits import scored_tasks, split_of, training_tasks
+from recipes.queries.recipes import recipe_of
 from runs.protocol.vocabulary import Outcome
 
 
@@ -66,3 +70,20 @@ class Paying(SteppedEpisode):
 def test_the_reward_is_the_librarys_and_no_pass_mark_is_guessed(pass_at, reply, outcome):
     judgement = Paying(pass_at).step(reply)
     assert (judgement.outcome, judgement.reward) == (outcome, float(reply.text))
+
+
+@pytest.mark.parametrize(
+    ("environment", "trains"),
+    [
+        ({"catalog": "gem.game-sudoku-v0-easy"}, True),
+        ({"adapter": "gem", "name": "eval:MATH500"}, False),
+        ({"adapter": "skyrl_gym", "name": "aime", "settings": {"train_data": "a.json", "val_data": "b.json"}}, True),
+        ({"adapter": "skyrl_gym", "name": "aime", "settings": {"val_data": "b.json"}}, False),
+    ],
+)
+def test_a_benchmark_cannot_be_trained_on(api, member, environment, trains):
+    contents = {"python": "3.12", "distributions": {}, "environments": {"gem": [], "skyrl_gym": []}}
+    store_package(member, "gyms", io.BytesIO(b"1"), origin="gyms", **contents)
+    saved = api(member).post("/api/v1/recipes/", {"id": "gym", "environment": environment})
+    assert saved.status_code == 201, saved.text
+    assert recipe_of(member.team, saved.json()["id"]).environment.evaluation_only is not trains

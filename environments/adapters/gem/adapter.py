@@ -11,7 +11,7 @@ from environments.adapters.base import refuse_grader, seeded_tasks
 from environments.adapters.gem import GemOptions, is_benchmark, slug
 from environments.adapters.gem.games import GAME_SECRETS, winning_replies
 from environments.adapters.gyms import SteppedEpisode
-from environments.episodes import Environment, EnvironmentFailure, Message, Player, Split, Task, Traits, script
+from environments.episodes import Environment, EnvironmentFailure, Message, Player, Split, Survey, Task, Traits, script
 from runs.protocol.text import digest_of
 
 if TYPE_CHECKING:
@@ -29,6 +29,12 @@ class Gem(Environment):
         # The graders of maths and code have time limits, and a tool runs whatever it is given.
         repeats = slug(name).startswith(("game-", "rg-")) and not (options.wrappers or options.entry_point)
         return options.traits(known_to_repeat=repeats, executes_replies=True)
+
+    @classmethod
+    def survey(cls) -> Survey:
+        from gem.envs.registration import ENV_REGISTRY
+
+        return Survey(list(ENV_REGISTRY))
 
     def __init__(self, name: str, settings: dict[str, Any], grader: "Grader | None") -> None:
         import gem

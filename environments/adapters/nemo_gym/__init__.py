@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from environments.adapters.base import Adapter
-from environments.adapters.rows import RowOptions
+from environments.adapters.rows import RowAdapter, RowOptions
 
 
 class NemoGymOptions(RowOptions):
@@ -16,7 +15,7 @@ class NemoGymOptions(RowOptions):
     reference_tool: str | None = None
 
 
-ADAPTER = Adapter(
+ADAPTER = RowAdapter(
     name="nemo_gym",
     environment="environments.adapters.nemo_gym.adapter:NemoGym",
     package="nemo-gym",

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from environments.adapters.base import refuse_grader
@@ -17,6 +18,7 @@ from environments.episodes import (
     Message,
     Player,
     Reply,
+    Survey,
     Task,
     ToolCall,
     Traits,
@@ -50,20 +52,20 @@ class NemoGym(Environment):
     def declare(cls, name: str, settings: dict[str, Any]) -> Traits:
         return _options(name, settings).traits(executes_replies=True, concurrency=THREADS, capacity=OPEN_EPISODES)
 
+    @classmethod
+    def survey(cls) -> Survey:
+        return Survey(_own_servers() or list(SHIPPED))
+
     def __init__(self, name: str, settings: dict[str, Any], grader: "Grader | None") -> None:
         refuse_grader(grader, "A NeMo Gym resources server")
         # The package's own servers and data then come before NeMo Gym's. It is read on import.
-        os.environ["NEMO_GYM_EXTRA_ROOTS"] = os.environ["HELDOUT_PACKAGE"]
+        os.environ["NEMO_GYM_EXTRA_ROOTS"] = str(_package())
         from environments.adapters.nemo_gym.servers import Servers
 
         options = _options(name, settings)
         self._servers = servers = Servers(name, options)
         if not (options.train_data or options.val_data):
-            files = {"train_data": servers.datasets("train"), "val_data": servers.datasets("validation")}
-            files = files if any(files.values()) else {"train_data": servers.datasets("example")[:1]}
-            if not any(files.values()):
-                raise EnvironmentFailure("None of the configuration's data sets is in the package. Set train_data.")
-            options = options.model_copy(update=files)
+            options = options.model_copy(update=_configured_data(name, servers.datasets))
         self._options, self._rows = options, Rows(options, _read, _opening)
 
     def tasks(self, seed: int) -> Iterator[Task]:
@@ -87,6 +89,25 @@ class NemoGym(Environment):
             cause = result.get("failure_reason") or result.get("failure_kind") or "It was masked, or not verified."
             return Judgement(Outcome.ERROR, None, None, f"NeMo Gym says that the reward is no measurement. {cause}")
         return judged(result["reward"], self._options.pass_at, f"The resources server paid {result['reward']:g}.")
+
+
+def _configured_data(name: str, datasets: Callable[[str], list[str]]) -> dict[str, list[str]]:
+    """NeMo Gym's own servers come without their data, but for an example. A team's must have what it names."""
+    files = {"train_data": datasets("train"), "val_data": datasets("validation")}
+    paths = [path for each in files.values() for path in each]
+    if paths and (name in _own_servers() or any((_package() / path).exists() for path in paths)):
+        return files
+    if not datasets("example"):
+        raise EnvironmentFailure("The configuration names no data that is in the package. Set train_data.")
+    return {"train_data": datasets("example")[:1]}
+
+
+def _package() -> Path:
+    return Path(os.environ["HELDOUT_PACKAGE"])
+
+
+def _own_servers() -> list[str]:
+    return sorted(path.parent.name for path in _package().glob("resources_servers/*/configs"))
 
 
 def _read(name: str) -> Sequence[Row]:

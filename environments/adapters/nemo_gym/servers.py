@@ -60,9 +60,7 @@ class Servers:
             self._await(each, process, log)
 
     def datasets(self, kind: str) -> list[str]:
-        """The files of that type which the configuration names, and which are here."""
-        named = (each["jsonl_fpath"] for each in self._agent.get("datasets") or () if each["type"] == kind)
-        return [path for path in named if resolve_path(path).is_file()]
+        return [each["jsonl_fpath"] for each in self._agent.get("datasets") or () if each["type"] == kind]
 
     async def run(self, row: dict[str, Any], episode: LoopEpisode) -> dict[str, Any]:
         """One rollout. The agent passes `user` on to the model, and so tells whose request it is."""

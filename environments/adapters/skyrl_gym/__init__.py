@@ -4,9 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from environments.adapters.base import Adapter
 from environments.adapters.gyms import EntryPoint
-from environments.adapters.rows import RowOptions
+from environments.adapters.rows import RowAdapter, RowOptions
 
 
 class SkyRLOptions(RowOptions):
@@ -23,7 +22,7 @@ class SkyRLOptions(RowOptions):
         return self
 
 
-ADAPTER = Adapter(
+ADAPTER = RowAdapter(
     name="skyrl_gym",
     environment="environments.adapters.skyrl_gym.adapter:SkyRLGym",
     package="skyrl-gym",
