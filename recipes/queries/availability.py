@@ -172,7 +172,8 @@ def _on_runtime(recipe: Recipe, runtime_digest: str, workers: tuple[Worker, ...]
         changed = "runtime" if earlier.managed.recipe_digest == recipe.digest else "recipe"
         reason = f"The {changed} has changed since it qualified. The next launch qualifies it again first."
         return Availability(reason, workers, earlier, stale=True)
-    return Availability("It has not qualified yet: a small real run of it must first pass on a worker.", workers)
+    place = f"the cluster {workers[0].name}" if workers[0].cluster else "a worker"
+    return Availability(f"It has not qualified yet: a small real run of it must first pass on {place}.", workers)
 
 
 def _records(runs: QuerySet[ManagedRun]) -> QuerySet[Qualification]:

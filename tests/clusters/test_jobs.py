@@ -8,6 +8,7 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
+from recipes.actions.endpoints import create_endpoint
 from recipes.actions.launch import launch, qualify
 from recipes.models import Qualification
 from recipes.queries.recipes import recipe_of
@@ -169,7 +170,7 @@ def test_the_scheduler_says_why_a_job_was_ended(lab, run, state, reported, statu
     assert (ended.status, ended.reason, successor_of(ended)) == (status, reason, None)
 
 
-def test_a_preempted_recipe_goes_on_until_too_little_of_its_limit_is_left(lab, recipe_run):
+def test_a_preempted_recipe_goes_on_until_too_little_of_its_limit_is_left(lab, recipe_run, client, owner):
     lab.holds(recipe_run, 300)
     assert report(recipe_run, "store_output", b"weights", path="checkpoints/step-2/adapter").status_code == 200
     first = lab.ends(recipe_run, 300, State.PREEMPTED, stopped="preempted")
@@ -178,6 +179,8 @@ def test_a_preempted_recipe_goes_on_until_too_little_of_its_limit_is_left(lab, r
     assert (second.spending_limit, second.parent, second.specification.nodes) == (Decimal("0.4"), first, 2)
     assert [file.path for file in second.specification.resume] == ["checkpoints/step-2/adapter"]
     assert spending_of(first.team).committed == 1
+    client.force_login(owner.user)
+    assert f'<a href="/runs/{second.id}/">It goes on in a new run' in client.get(f"/runs/{first.id}/").text
     assert successor_of(lab.ends(second, 170, State.PREEMPTED, stopped="preempted")) is None
 
 
@@ -220,6 +223,18 @@ def test_what_a_cluster_could_never_run_is_refused(lab, owner, body, field, word
 
     assert refusal.value.field == field
     assert words in refusal.value.message
+
+
+def test_a_run_that_would_call_an_endpoint_is_refused(lab, owner, monkeypatch):
+    monkeypatch.setenv("HELDOUT_ENDPOINT_HOSTS", "127.0.0.1:9")
+    prices = {"input_price": "1", "output_price": "1"}
+    create_endpoint(owner, {"name": "api", "url": "http://127.0.0.1:9/v1", "model": "m", **prices})
+    sides = {"candidate": "endpoint:api", "base": "endpoint:api", "environment": QUICKSTART}
+
+    with pytest.raises(Refused) as refusal:
+        launch(owner, sides | {"cluster": "lab", "spending_limit": "1.00"})
+
+    assert any("so it cannot call api" in problem.message for problem in refusal.value.problems)
 
 
 def test_a_member_gets_no_plain_process_and_a_submitted_limit_is_final(lab, run, owner, member):

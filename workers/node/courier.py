@@ -228,7 +228,7 @@ class _RemoteOutputs:
         try:
             self._console.call("store_output", Upload(source, facts.size), **query)
         except Refused as refusal:
-            if refusal.status != HTTPStatus.INSUFFICIENT_STORAGE:
+            if refusal.status not in (HTTPStatus.INSUFFICIENT_STORAGE, HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
                 raise
             return False
         return True

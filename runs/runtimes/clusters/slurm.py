@@ -35,7 +35,7 @@ ENDED = {
     "CANCELLED": State.CANCELLED,
 }
 # After any of these, the controller may have taken the job all the same, or may take it later.
-NO_ANSWER = re.compile(r"timed out|unable to contact|connect|zero bytes|temporarily|try again", re.IGNORECASE)
+NO_ANSWER = re.compile(r"timed out|unable to contact|connect|zero bytes|temporarily|try again|MaxSubmit", re.IGNORECASE)
 
 
 class Slurm:

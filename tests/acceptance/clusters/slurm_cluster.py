@@ -49,10 +49,11 @@ SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
+GresTypes=gpu
 ReturnToService=2
 SlurmdTimeout=20
-NodeName=node1 NodeAddr={node1} CPUs=2
-NodeName=node2 NodeAddr={node2} CPUs=2
+NodeName=node1 NodeAddr={node1} CPUs=2 Gres=gpu:scripted:2
+NodeName=node2 NodeAddr={node2} CPUs=2 Gres=gpu:scripted:2
 PartitionName=training Nodes=ALL Default=YES MaxTime=2-0
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
@@ -125,10 +126,13 @@ class SlurmCluster:
     def kill_node(self, rank):
         self._end(list(NODES)[rank])
 
-    def restore(self):
+    def start_nodes(self):
         for name in NODES.keys() - self._running.keys():
-            daemon = [UNPACKED / "usr/sbin/slurmd-wlm", "-D", "-N", name, "-d", UNPACKED / "usr/sbin/slurmstepd-wlm"]
+            daemon = [self.programs / "slurmd", "-D", "-N", name, "-d", self.programs / "slurmstepd"]
             self._start_host(name, daemon)
+
+    def restore(self):
+        self.start_nodes()
         self.unblock()
         wait_until(lambda: self.slurm("sinfo", "-h", "-p", "training", "-o", "%D %T") == "2 idle\n", what=self.logs)
 
@@ -162,8 +166,17 @@ class SlurmCluster:
     def _configure(self):
         for name in ("shared", "bin", "state", "munge"):
             (self.folder / name).mkdir(mode=0o755)
+        # A daemon looks at its own name, and under Debian's it ignores GPUs.
+        for daemon in ("slurmctld", "slurmd", "slurmstepd"):
+            (self.programs / daemon).symlink_to(UNPACKED / f"usr/sbin/{daemon}-wlm")
         places = {"folder": self.folder, "plugins": LIBRARIES / "slurm-wlm", "controller": CONTROLLER}
         (self.folder / "slurm.conf").write_text(CONFIGURATION.format(**places, **NODES))
+        # Slurm hands out GPUs by their device files, and never opens them.
+        for number, device in enumerate(("/dev/null", "/dev/zero")):
+            (self.folder / f"gpu{number}").symlink_to(device)
+        (self.folder / "gres.conf").write_text(
+            f"Name=gpu Type=scripted File={self.folder}/gpu[0-1] Flags=nvidia_gpu_env\n"
+        )
         (self.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         names = {"localhost": "127.0.0.1", "controller": CONTROLLER, **NODES}
         (self.folder / "hosts").write_text("".join(f"{address} {name}\n" for name, address in names.items()))
@@ -190,7 +203,7 @@ class SlurmCluster:
             "munged", UNPACKED / "usr/sbin/munged", "--foreground", "--force", f"--socket={munge}/socket", *files
         )
         wait_until((munge / "socket").exists, what=self.logs)
-        self._start_host("controller", [UNPACKED / "usr/sbin/slurmctld-wlm", "-D"])
+        self._start_host("controller", [self.programs / "slurmctld", "-D"])
         ping = [self.programs / "scontrol", "ping"]
         wait_until(lambda: b"is UP" in subprocess.run(ping, capture_output=True).stdout, what=self.logs)
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.acceptance.clusters.conftest import open_site, tidied
 from tests.acceptance.clusters.test_lifecycle import IDLE, READY, ready
+from tests.runtimes.test_gpus import CARDS, LISTING
 from tests.support.jobs import SAVES, outputs_of
 from tests.support.waiting import wait_until
 
@@ -115,6 +116,21 @@ def test_files_that_no_output_declares_are_kept_until_they_are_asked_for(site):
 
     wait_until(lambda: outputs_of(site.api, run).keys() == {"model.pt", "_home/notes", "_home/node-1/notes"})
     wait_until(lambda: not list(site.cluster.shared.glob("unstored/*")), what="the stored files to go")
+
+
+def test_runs_that_share_nodes_get_and_pay_for_gpus_of_their_own(consoles, tmp_path):
+    (tmp_path / "nvidia-smi").write_text(f'#!/bin/sh\n[ "$1" = --list-gpus ] && echo "{LISTING}" || echo "{CARDS}"\n')
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    with open_site(consoles, "slurm", gpu_type="scripted", gpus_per_node=2, setup=f"PATH={tmp_path}:$PATH") as site:
+        runs = [ready(site, f'echo "GPU $CUDA_VISIBLE_DEVICES."; {READY}; {IDLE}', gpus=1) for _ in range(2)]
+
+        assert [site.api.log(run).count(f"GPU {number}.") for number, run in enumerate(runs)] == [2, 2]
+        assert site.api.run(runs[0])["price_per_hour"] == "7.20"
+        both = site.launch(command="echo GPUs $CUDA_VISIBLE_DEVICES", gpus=2)
+        site.api.wait(both, lambda now: now["waiting_for"].endswith(": Resources."))
+        for run in runs:
+            site.api.stop(run)
+        assert "GPUs 0,1" in site.api.log(site.ended(both))
 
 
 def test_a_member_runs_in_a_sandbox_that_shows_no_other_run(consoles):

@@ -1,11 +1,12 @@
-"""Recipes on a cluster: across two nodes to a verified comparison, through a pre-emption, and as a sweep."""
+"""Recipes on Slurm: across two nodes to a verified comparison, through a pre-emption, and as a sweep."""
 
 import json
+import re
 from decimal import Decimal
 
 import pytest
 
-from tests.acceptance.clusters.conftest import KINDS, NAME, open_site, tidied
+from tests.acceptance.clusters.conftest import NAME, open_site, tidied
 from tests.building.own import SMALL, save_tiny_model
 from tests.building.test_jobs import GRADER
 from tests.support.waiting import wait_until
@@ -35,12 +36,11 @@ REAL = {
 }
 
 
-@pytest.fixture(scope="module", params=[kind for kind, (_, reaches_console) in KINDS.items() if reaches_console])
-def training_site(request, consoles, tmp_path_factory):
+@pytest.fixture(scope="module")
+def training_site(consoles, tmp_path_factory):
     tiny = str(save_tiny_model(tmp_path_factory.mktemp("tiny")))
-    with open_site(
-        consoles, request.param, {"HELDOUT_INPUT_FOLDERS": f"tiny={tiny}"}, input_folders={"tiny": tiny}
-    ) as site:
+    env = {"HELDOUT_INPUT_FOLDERS": f"tiny={tiny}"}
+    with open_site(consoles, "slurm", env, input_folders={"tiny": tiny}) as site:
         yield site
 
 
@@ -98,6 +98,23 @@ def test_a_preempted_recipe_resumes_by_itself_within_what_is_left(site, tiny):
     assert second["time_limit"] < 2000
     assert 2 <= manifest["provenance"]["resumed_after_step"] < steps
     assert manifest["provenance"]["hardware"]["processes"] == 2
+    site.assert_clean()
+
+
+def test_a_recipe_that_loses_a_node_resumes_by_itself_and_the_command_follows_it(site, tiny):
+    options = ("--cluster", NAME, "--nodes", "2", "--steps", "60", "--spending-limit", "5", "--follow")
+    command = site.stack.foreground("launch", tiny, *options)
+    first = command.wait_for(lambda: re.search(r"/runs/([\w-]+)/", command.output))[1]
+    site.api.wait_for_log(first, "Saved a checkpoint after step 2", HOUR)
+
+    site.cluster.kill_node(1)
+
+    first = site.ended(first)
+    assert (first["status"], first["reason"]) == ("lost", "Node 2 of 2 went silent before its job had ended.")
+    site.cluster.start_nodes()
+    _, manifest = verified(site, first["resumed_as"])
+    assert manifest["provenance"]["resumed_after_step"] >= 2
+    assert command.wait(HOUR) == 0, command.output
     site.assert_clean()
 
 
