@@ -27,4 +27,5 @@ def test_the_declarations_load_no_adapter_and_no_library():
     program = "import sys, environments.adapters.registry as r; r.built_in_adapters(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     for adapter in built_in_adapters():
-        assert not loaded & {adapter.environment.partition(":")[0], adapter.name, *adapter.libraries}
+        names = {adapter.name, adapter.package.replace("-", "_"), *adapter.libraries} - sys.stdlib_module_names
+        assert not loaded & {adapter.environment.partition(":")[0], *names}
