@@ -62,10 +62,8 @@ def test_a_recipe_gets_a_model_that_sees_and_only_that_models_own_image_size(cli
     assert (recipe["model"]["id"], recipe["environment"]["media"]) == (shipped.model.id, ["image"])
     assert recipe["prompt"]["processor_options"] == shipped.prompt.processor_options
     assert not saved(client, environment=FORMULAS, model={"folder": "seeing"})["prompt"].get("processor_options")
-    assert (
-        "processor_options"
-        in saved(client, 400, environment=FORMULAS, prompt={"processor_options": {"trust_remote_code": True}})["detail"]
-    )
+    unsafe = {"processor_options": {"trust_remote_code": True}}
+    assert "must be 'size'" in saved(client, 400, environment=FORMULAS, prompt=unsafe)["detail"]
 
 
 def test_a_recipe_can_say_what_its_environment_shows(client, folders):

@@ -34,7 +34,7 @@ LISTED_CONVERSATIONS = 50
 class MessageForm(forms.Form):
     message = forms.CharField(widget=forms.Textarea(attrs={"rows": 3, "autofocus": True}))
     # The view reads the files themselves.
-    files = forms.Field(required=False, label="Images or audio", widget=forms.FileInput)
+    files: Any = forms.Field(required=False, widget=forms.FileInput)
     environment = forms.CharField(required=False, label="Prompt settings of", widget=forms.Select)
     # The page has these only while no chat is under way, so nothing is spent that it did not show.
     spending_limit = MoneyField(required=False, help_text="In US dollars, for the worker's time.")
