@@ -150,7 +150,9 @@ def folder() -> Path:
         return own
     if FOLDER_VARIABLE not in os.environ:
         os.environ[FOLDER_VARIABLE] = _temporary().name
-    return Path(os.environ[FOLDER_VARIABLE])
+    # A worker outlives the host's cleaning of /tmp.
+    (shared := Path(os.environ[FOLDER_VARIABLE])).mkdir(mode=0o700, exist_ok=True)
+    return shared
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from environments.media import MEDIA_INPUT
+from environments.task_sets.stored import TASKS_FILE
 from runs.protocol.media import media_in
 from runs.protocol.spec import RunSpec, StoredFile
 from runs.runtimes.archives import path_inside
@@ -14,7 +15,7 @@ from runs.runtimes.folder import JobError, RunFolder
 
 # Hands the blocks of the stored file with this key to a function.
 Reader = Callable[[str, Callable[[Iterator[bytes]], None]], None]
-# An image or a sound is asked for by the key of a team's file that names it, this mark and its hash. A set may have a
+# An image or a sound is asked for by the key of the task set that names it, this mark and its hash. A set may have a
 # million, which would not fit in every run's spec.
 NAMED_BY = "#"
 
@@ -30,11 +31,9 @@ def may_read(spec: RunSpec, key: str) -> bool:
 
 
 def _naming_media(spec: RunSpec) -> dict[StoredFile, str]:
-    """A recipe's task sets and examples, each with its input."""
+    """A recipe's task sets, each with its input."""
     files = {file: item.name for item in spec.inputs if spec.job for file in item.files}
-    return {
-        file: name for file, name in files.items() if file.key.startswith("teams/") and file.path.endswith(".jsonl")
-    }
+    return {file: name for file, name in files.items() if file.path == TASKS_FILE}
 
 
 def _media_files(spec: RunSpec, folder: RunFolder) -> list[StoredFile]:

@@ -3,7 +3,6 @@
 The model and the warm start's dataset are pinned now, so that nothing which happens later can change the recipe.
 """
 
-import json
 import tempfile
 from collections import deque
 from collections.abc import Iterator
@@ -36,11 +35,9 @@ from recipes.hub import facts_of, pinned_model
 from recipes.queries.availability import harness_blockers
 from recipes.queries.datasets import examples_of
 from recipes.queries.trained import ended_run, trained_by, why_not_continued
-from runs.actions.media import use_media
 from runs.actions.storage import store_upload
 from runs.models import Run
 from runs.protocol.manifest import MANIFEST_PATH, ValidationPlan
-from runs.protocol.media import media_in
 from runs.protocol.spec import Input
 from runs.protocol.text import digest_of
 from runs.protocol.vocabulary import Status
@@ -81,11 +78,7 @@ def _pin_warm_start(member: Membership, warm_start: WarmStart, method: str) -> t
     with tempfile.TemporaryFile() as file:
         file.writelines(lines)
         file.seek(0)
-        upload = store_upload(member, DATASET_NAME, file)
-    # They must outlast the run.
-    parts = (part for line in lines if b'"sha256"' in line for part in media_in(json.loads(line)))
-    use_media(member.team_id, {part["sha256"] for part in parts}, owner=upload.id)
-    stored = upload.as_stored_file()
+        stored = store_upload(member, DATASET_NAME, file).as_stored_file()
     pinned = warm_start.model_copy(update={"run": str(run.id), "sha256": stored.sha256})
     return pinned, Input(name=WARM_START_FOLDER, files=[stored], origin=f"run {run.id}")
 

@@ -9,13 +9,16 @@ from PIL import Image
 from environments import media
 from environments.queries import input_of
 from environments.task_sets import importing
+from heldout.api import Client
 from heldout.files import task_file
 from heldout.media import inlined
 from runs.models import Media
 from runs.protocol.media import media_in
 from runs.protocol.spec import RunSpec
 from runs.runtimes.folder import RunFolder
+from teams.actions.credentials import create_token
 from tests.media.files import data_uri, encoded, image_url, picture, png, saved, tarred, tone, zipped
+from tests.support.commands import HELDOUT, run_command, shell_environment
 from tests.support.untidy import delimited, workbook
 from tests.tasks.files import json_lines, parquet, read, tasks_in, uploaded
 from workers.staging import may_read, stage
@@ -222,3 +225,18 @@ def test_a_job_gets_the_files_that_its_tasks_name(api, member, temporary_storage
     assert list(map(media.read, parts)) == list(FILES.values())
     assert may_read(spec, f"{task_set.key}#{parts[0]['sha256']}")
     assert not may_read(spec, f"teams/another/environments/a#{parts[0]['sha256']}")
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_command_and_the_client_send_a_folder(live_server, member, temporary_storage, tmp_path):
+    (tmp_path / "pics").mkdir()
+    for name, content in (FILES | {"quiz.csv": table().encode()}).items():
+        (tmp_path / name).write_bytes(content)
+    token = create_token(member, "test")[1]
+    env = shell_environment(tmp_path, HELDOUT_URL=live_server.url, HELDOUT_TOKEN=token)
+    sent = run_command(HELDOUT, "tasks", "upload", tmp_path / "quiz.csv", tmp_path / "pics", env=env)
+    client = Client(live_server.url, token)
+    assert client.add_task_set(tmp_path)["id"] == sent.stdout.strip(), sent.stderr
+    [part] = media_in(client.tasks(client.add_task_set(asked(image=picture))["id"])[0])
+    client.save_media(part["sha256"], tmp_path / "first.png")
+    assert (tmp_path / "first.png").read_bytes() == png(0)
