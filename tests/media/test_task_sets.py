@@ -111,8 +111,8 @@ def test_a_folder_is_packed_with_nothing_but_its_tables_and_media(tmp_path):
 
 
 def test_each_table_of_an_archive_names_the_files_beside_it():
-    files = {f"{split}/metadata.csv": table("{}.png") for split in ("train", "test")}
-    files |= {f"{split}/{n}.png": png(n + at) for at, split in ((0, "train"), (8, "test")) for n in EIGHT}
+    files = {f"training_data/{split}/metadata.csv": table("{}.png") for split in ("train", "test")}
+    files |= {f"training_data/{split}/{n}.png": png(n + at) for at, split in ((0, "train"), (8, "test")) for n in EIGHT}
     held_out = [task for task in tasks_in({"all.zip": zipped(files)}) if task["split"] == "held_out"]
     assert [media.read(media_in(task)[0]) for task in held_out] == [png(n + 8) for n in EIGHT]
 
@@ -229,14 +229,14 @@ def test_a_job_gets_the_files_that_its_tasks_name(api, member, temporary_storage
 
 @pytest.mark.django_db(transaction=True)
 def test_the_command_and_the_client_send_a_folder(live_server, member, temporary_storage, tmp_path):
-    (tmp_path / "pics").mkdir()
+    (folder := tmp_path / "quiz").joinpath("pics").mkdir(parents=True)
     for name, content in (FILES | {"quiz.csv": table().encode()}).items():
-        (tmp_path / name).write_bytes(content)
+        (folder / name).write_bytes(content)
     token = create_token(member, "test")[1]
     env = shell_environment(tmp_path, HELDOUT_URL=live_server.url, HELDOUT_TOKEN=token)
-    sent = run_command(HELDOUT, "tasks", "upload", tmp_path / "quiz.csv", tmp_path / "pics", env=env)
+    sent = run_command(HELDOUT, "tasks", "upload", folder / "quiz.csv", folder / "pics", env=env)
     client = Client(live_server.url, token)
-    assert client.add_task_set(tmp_path)["id"] == sent.stdout.strip(), sent.stderr
+    assert client.add_task_set(folder)["id"] == sent.stdout.strip(), sent.stderr
     [part] = media_in(client.tasks(client.add_task_set(asked(image=picture))["id"])[0])
     client.save_media(part["sha256"], tmp_path / "first.png")
     assert (tmp_path / "first.png").read_bytes() == png(0)

@@ -79,7 +79,7 @@ def _splits(sources: Sequence[Source], options: Options) -> list[Split | None]:
     if options.split_by_content or options.evaluation_only:
         return [source.split for source in sources]
     # A dataset's file is named owner/name@commit/path, and only the path is about the file.
-    splits = [source.split or split_named(re.sub(r".*@[0-9a-f]+/", "", source.name)) for source in sources]
+    splits = [source.split or _split_of(re.sub(r".*@[0-9a-f]+/", "", source.name)) for source in sources]
     if None in splits and {Split.HELD_OUT, Split.VALIDATION} & set(splits):
         unnamed = quoted(sources[splits.index(None)].name)
         advice = "Put train, validation or test in its name, or split by content."
@@ -87,6 +87,11 @@ def _splits(sources: Sequence[Source], options: Options) -> list[Split | None]:
             f"The other files' names give their splits, and {unnamed} does not. {advice}", "split_by_content"
         )
     return splits
+
+
+def _split_of(path: str) -> Split | None:
+    """The innermost name decides, so that training_data/test.csv is held out."""
+    return next(filter(None, map(split_named, reversed(path.split("/")))), None)
 
 
 def _table_rows(
