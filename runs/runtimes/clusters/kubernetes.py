@@ -25,7 +25,7 @@ from runs.runtimes.clusters.scheduler import TOKEN_VARIABLE, Allocation, Rejecte
 REQUEST_SECONDS = 30
 NOT_FOUND, EXISTS = 404, 409
 REFUSED = (400, 403, NOT_FOUND, 413, 422)
-MERGE = {"_content_type": "application/merge-patch+json"}
+MERGE: Json = {"_content_type": "application/merge-patch+json"}
 
 
 class Kubernetes:
@@ -84,7 +84,7 @@ class Kubernetes:
 
     def _jobs(self) -> list[Job]:
         """The pods are read last, so that a Job counts none that they do not show yet."""
-        ours = {"label_selector": f"{CLUSTER_LABEL}={self._name}"}
+        ours: Json = {"label_selector": f"{CLUSTER_LABEL}={self._name}"}
         jobs = self._call(client.BatchV1Api(self._client).list_namespaced_job, **ours)["items"]
         pods = defaultdict(list)
         for pod in self._call(client.CoreV1Api(self._client).list_namespaced_pod, **ours)["items"]:

@@ -155,7 +155,7 @@ class Pod:
             _state(self.status.get(key)) for key in ("initContainerStatuses", "containerStatuses")
         )
         self.exit: Json = self._run.get("terminated", {})
-        self.started_at = _time(self._run.get("running", self.exit).get("startedAt"))
+        self.started_at = _time((self._run.get("running") or self.exit).get("startedAt"))
         self.gave_up = self._gather.get("terminated", {}).get("exitCode") == gather.TRY_AGAIN
 
     @property
@@ -168,7 +168,7 @@ class Pod:
     def waits_for(self) -> str:
         if unplaced := _condition(self.status, "PodScheduled", "False"):
             return str(unplaced.get("message") or unplaced["reason"])
-        waiting = self._gather.get("waiting") or self._run.get("waiting", {})
+        waiting: Json = self._gather.get("waiting") or self._run.get("waiting") or {}
         return _words(waiting) if waiting.get("reason") != "PodInitializing" else ""
 
     @property

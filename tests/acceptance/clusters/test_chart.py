@@ -88,6 +88,8 @@ def test_the_installed_console_submits_a_run_that_outlasts_an_upgrade(kubernetes
     script = "echo started; env | grep -c DATABASE_URL; until [ -e go ]; do sleep 0.1; done; touch rank-$NODE_RANK"
     run = api.launch(command=script, cluster="own", nodes=2, gpus=1, outputs=["rank-*"], spending_limit="5")
     api.wait_for_log(run, "started")
+    [_, listed] = web.execute("heldout", "clusters").stdout.splitlines()
+    assert listed.split()[:3] == ["own", "kubernetes", "online"] and listed.split()[-3:] == ["1", "2", "0"]
 
     values["env"] |= {"HELDOUT_LOG_FORMAT": "json"}
     upgraded = kubernetes.helm("upgrade", "--namespace=console", "lab", values=values)
