@@ -9,7 +9,7 @@ from environments import media
 from environments.adapters.miniwob.adapter import SOLVERS
 from environments.adapters.registry import open_environment
 from environments.episodes import EnvironmentFailure, Reply
-from environments.host.client import HostedEnvironment
+from environments.host.client import HostedEnvironment, solve
 from environments.splits import split_of
 from tests.adapters.playing import assert_script_passes_and_silence_fails, first, played, results
 
@@ -83,6 +83,12 @@ def test_each_scripted_player_passes_on_a_page_that_repeats(monkeypatch):
                 episode.close()
     finally:
         environment.close()
+
+
+def test_pages_are_typed_into_at_once_and_each_gets_its_own_keys():
+    with HostedEnvironment("miniwob", "login-user") as pages:
+        assert pages.traits.concurrency > 1
+        assert results(solve(pages, first(pages, 3))) == [("passed", 1.0)] * 3
 
 
 def test_a_page_is_played_from_screenshots_and_keeps_its_split(buttons):

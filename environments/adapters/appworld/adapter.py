@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from environments.adapters.appworld import ADAPTER, OUTPUT_CHARACTERS, AppWorldSettings
+from environments.adapters.appworld import ADAPTER, OUTPUT_CHARACTERS, TEST_SETS, AppWorldSettings
 from environments.adapters.appworld.sandboxes import SECONDS, Sandboxes
 from environments.adapters.base import refuse_grader
 from environments.adapters.sandboxed import ProgramEnded
@@ -21,6 +21,7 @@ from environments.episodes import (
     Player,
     Reply,
     Split,
+    Survey,
     Task,
     Traits,
     Turn,
@@ -97,6 +98,10 @@ class AppWorld(Environment):
         return Traits(
             deterministic=True, executes_replies=True, concurrency=worlds, capacity=worlds, timeout_seconds=seconds
         )
+
+    @classmethod
+    def survey(cls) -> Survey:
+        return Survey(names=list(TEST_SETS))
 
     def __init__(self, name: str, settings: dict[str, Any], grader: Any) -> None:
         refuse_grader(grader, "AppWorld")

@@ -34,7 +34,8 @@ def main() -> None:
         Path(name).write_text(text, encoding="utf-8")
     options = {"colors": "nocolor", "xmode": "Minimal", "cache_size": 0}
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}, InteractiveShell=options))
-    shell.system = shell.system_raw
+    # The default opens a terminal for each `!command`, and so ends its lines with "\r\n".
+    shell.system = shell.system_raw  # type: ignore[method-assign]
     os.environ["MPLBACKEND"] = "agg"
 
     def interrupt(*_: object) -> None:

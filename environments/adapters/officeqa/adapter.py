@@ -124,8 +124,9 @@ class OfficeQA(Environment):
     def episode(self, task: Task) -> DocumentsEpisode:
         return DocumentsEpisode(task, self._corpus, self._tolerance)
 
-    def solution(self, task: Task) -> Player:
-        return script(f"{OPENING}{task.expected}{CLOSING}")
+    def solution(self, task: Task) -> Player | None:
+        """The rule fails a reference that is long or has several lines, though a shorter form of it may pass."""
+        return script(f"{OPENING}{task.expected}{CLOSING}") if is_right(task.expected, task.expected, 0) else None
 
 
 def _questions(path: Path) -> list[dict[str, str]]:

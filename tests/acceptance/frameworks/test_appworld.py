@@ -9,8 +9,11 @@ from environments.check import check_environment
 from environments.episodes import Split
 from environments.host.client import recite
 from environments.splits import split_of
+from runs.protocol.text import digest_of
 from tests.acceptance.frameworks import kit
+from tests.support.waiting import wait_until
 
+LIBRARY, HOUR = "appworld==0.1.3.post1", 3600
 DATA = kit.INPUTS / "appworld"
 MAKER = Path(__file__).with_name("appworld_data.py")
 # What `appworld install` does, on a copy, since the package is read-only.
@@ -62,10 +65,12 @@ SCRIPTS = [
 
 @pytest.fixture(scope="module")
 def package():
-    package = kit.install("appworld==0.1.3.post1")
-    kit.run_in(package, MAKE, str(MAKER), readable=[MAKER])
-    shutil.rmtree(DATA, ignore_errors=True)
-    shutil.move(package.installed.folder / "cache/made", DATA / "data")
+    package = kit.install(LIBRARY)
+    if not (made := DATA / digest_of([LIBRARY, MAKER.read_text()])).exists():
+        kit.run_in(package, MAKE, str(MAKER), readable=[MAKER])
+        shutil.rmtree(DATA, ignore_errors=True)
+        shutil.move(package.installed.folder / "cache/made", DATA / "data")
+        made.touch()
     return package
 
 
@@ -92,25 +97,31 @@ def test_its_own_solutions_pass_a_silent_player_fails_and_its_sets_are_kept(worl
     assert "1 of its 3 tests passed" in silent.ending.reason
 
 
-def test_outputs_and_rewards_are_the_librarys_own_and_take_as_long(package, world):
-    tasks = list(world.tasks(0))[: len(SCRIPTS)]
-    given = {
-        "data": str(DATA / "data"),
-        "episodes": [(task.data["id"], each) for task, each in zip(tasks, SCRIPTS, strict=True)],
-    }
-    episodes, runs = scripted(world, tasks, SCRIPTS), []
+def in_its_own_runner(package, tasks, scripts):
+    """Each episode's outputs and reward, and the seconds of all."""
+    episodes = [(task.data["id"], script) for task, script in zip(tasks, scripts, strict=True)]
+    return kit.run_in(package, OWN_RUNNER, {"data": str(DATA / "data"), "episodes": episodes}, readable=[DATA])
 
-    def theirs():
-        played, seconds = kit.run_in(package, OWN_RUNNER, given, readable=[DATA])
-        runs.append(played)
-        return seconds
 
-    theirs()
-    kit.assert_same_rewards(episodes, [reward for _, reward in runs[0]])
+def test_outputs_and_rewards_are_the_librarys_own(package, world):
+    # One task throughout, so that an episode which is judged on an earlier one's databases shows.
+    tasks = kit.first_tasks(world, 1) * len(SCRIPTS)
+    episodes, (theirs, _) = scripted(world, tasks, SCRIPTS), in_its_own_runner(package, tasks, SCRIPTS)
+    kit.assert_same_rewards(episodes, [reward for _, reward in theirs])
     shown = [[message["content"] for message in each.messages[2::2]] for each in episodes]
-    assert shown == [outputs for outputs, _ in runs[0]]
-    replies = sum(map(len, SCRIPTS))
-    kit.assert_overhead("AppWorld", lambda: kit.seconds_of(scripted, world, tasks, SCRIPTS), theirs, replies, rounds=2)
+    assert shown == [outputs for outputs, _ in theirs]
+
+
+def test_an_episode_of_twenty_turns_takes_little_longer(package, world):
+    """The fork and the separate evaluation cost the same for any episode, so a short one is slowed by more."""
+    tasks, scripts = kit.first_tasks(world, 4), [[DOCS, LOG_IN, *[READ] * 16, PIN, ANSWER]] * 4
+    kit.assert_overhead(
+        "AppWorld",
+        lambda: kit.seconds_of(scripted, world, tasks, scripts),
+        lambda: in_its_own_runner(package, tasks, scripts)[1],
+        sum(map(len, scripts)),
+        rounds=2,
+    )
 
 
 def test_code_sees_no_answer_and_harms_no_later_episode(world):
@@ -121,6 +132,23 @@ def test_code_sees_no_answer_and_harms_no_later_episode(world):
     looked, aborted, later = scripted(world, [task] * 3, scripts)
     assert looked.messages[2]["content"].strip() == "True False False"
     assert [str(each.ending.outcome) for each in (looked, aborted, later)] == ["failed", "failed", "passed"]
+
+
+@pytest.mark.timeout(HOUR)
+def test_a_console_installs_it_and_lets_one_try_it(package, new_stack):
+    stack = new_stack(env={"HELDOUT_INPUT_FOLDERS": f"appworld={DATA}"}).start()
+    api, entry = stack.api, "appworld.test_normal"
+    token = {"HELDOUT_URL": stack.url, "HELDOUT_TOKEN": api.headers["Authorization"].split()[1]}
+    assert api.read(f"environments/{entry}/")["status"] == "reference"
+    done = stack.heldout("environments", "install", LIBRARY, "--spending-limit", "5", env=token, timeout=HOUR)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert api.read(f"environments/{entry}/")["status"] == "runnable"
+
+    play = f"plays/{api.post('plays/', json={'environment': entry}).json()['id']}/"
+    wait_until(lambda: api.read(play)["status"] != "working", HOUR)
+    assert api.post(f"{play}moves/", json={"reference": True}).ok, api.read(play)
+    wait_until(lambda: api.read(play)["status"] != "working", HOUR)
+    assert api.read(play)["judgement"]["outcome"] == "passed"
 
 
 def test_the_check_finds_it_sound_with_two_worlds_at_once(package):

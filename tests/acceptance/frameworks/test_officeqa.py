@@ -5,12 +5,14 @@ from collections import Counter
 from random import Random
 
 import pytest
+from playwright.sync_api import expect
 
 from environments.adapters.officeqa.scoring import final_answer, is_right
 from environments.check import check_environment
 from environments.host.client import HostedEnvironment
 from tests.acceptance.frameworks import kit
 from tests.adapters.test_officeqa import researcher
+from tests.support.browser import screenshot
 from tests.support.officeqa import write_officeqa
 
 NUMBERS = (
@@ -28,6 +30,7 @@ TAGS = ("{}",) * 4 + (
     "{}" + " and so on" * 24,
 )
 PAIRS = 100_000
+HOUR = 3600
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +80,31 @@ def test_players_get_the_published_scorers_rewards(inputs, score_answer):
     kit.assert_same_rewards(
         episodes, [score_answer(each.task.expected, each.replies[-1].text, 0.01) for each in episodes]
     )
+
+
+@pytest.mark.timeout(HOUR)
+def test_a_console_lets_one_try_it_and_scores_the_real_model_but_never_trains(new_stack, browse_stack, inputs):
+    stack = new_stack(env={"HELDOUT_INPUT_FOLDERS": f"officeqa={inputs / 'officeqa'}"}).start()
+    page, api = browse_stack(stack, "/catalog/officeqa.pro/"), stack.api
+    screenshot(page, "officeqa-entry")
+    page.get_by_role("button", name="Try it").click()
+    page.get_by_label("Arguments of search").fill('{"query": "Mint 1942"}', timeout=1000 * HOUR)
+    page.get_by_role("button", name="Call search").click()
+    expect(page.locator(".transcript")).to_contain_text("treasury_bulletin_1942_01", timeout=60_000)
+    screenshot(page, "officeqa-try-it")
+
+    sizes = {"defaults": {"tasks": 2}, "qualification": {"tasks": 2}, "prompt": {"max_new_tokens": 48, "max_turns": 2}}
+    recipe = api.post("recipes/", json={"id": "office", "environment": {"catalog": "officeqa.pro"}, **sizes}).json()[
+        "id"
+    ]
+    qualifying = api.post(f"recipes/{recipe}/qualify/").json()
+    api.comparison(qualifying, HOUR)
+    assert api.read(f"recipes/{recipe}/")["available"], api.log(qualifying)[-3000:]
+    assert api.post("runs/", json={"recipe": recipe, "mode": "train_and_compare"}).status_code == 400
+    run = api.launch(recipe=recipe, mode="evaluate")
+    comparison, run = api.comparison(run, HOUR), api.run(run)
+    assert (run["status"], comparison["trust"]) == ("succeeded", "verified"), api.log(run)[-3000:]
+    assert [(each["attempts"], each["errors"]) for each in run["phases"].values() if each["attempts"]] == [(2, 0)]
 
 
 def _value(task):

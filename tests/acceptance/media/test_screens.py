@@ -10,6 +10,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 from environments import media
 from environments.check import check_environment
@@ -18,9 +19,10 @@ from environments.host.client import HostedEnvironment, recite
 from runs.protocol.media import media_in
 from scripts.steps import apt_install
 from tests.acceptance.frameworks import kit
+from tests.support.browser import screenshot
 
 PACKAGES = {"Xvfb": "xvfb", "xdotool": "xdotool", "tesseract": "tesseract-ocr"}
-ZOOM = 3
+ZOOM, HOUR = 3, 3600
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +33,9 @@ def desktop():
         yield hosted
 
 
-def words_on(screenshot):
+def words_on(picture):
     """Each word that Tesseract reads, with its middle."""
-    pixels = np.asarray(media.open_image(screenshot))
+    pixels = np.asarray(media.open_image(picture))
     # Text is black on grey. Among the dark colours around it, Tesseract would take buttons for pictures.
     image = Image.fromarray(np.where(pixels[..., 0] == pixels[..., 2], pixels[..., 1], 255).astype("uint8"))
     image = image.resize((ZOOM * image.width, ZOOM * image.height)).point(lambda level: 255 * (level > 110))
@@ -108,3 +110,26 @@ def test_a_page_is_solved_by_its_pixels_and_repeats(page):
         report = check_environment(hosted, list(islice(hosted.tasks(0), 6)), counting_seconds=0)
     findings = {each.key: each.result for each in report.findings}
     assert [findings[key] for key in ("right", "junk", "deterministic")] == ["passed"] * 3, report
+
+
+@pytest.mark.timeout(HOUR)
+@pytest.mark.parametrize("entry", ["desktop.errands", "miniwob.click-button.screenshots"])
+def test_it_can_be_tried_and_smolvlm_completes_all_three_phases(desktop, stack, browse_stack, entry):
+    page, api = browse_stack(stack, f"/catalog/{entry}/"), stack.api
+    page.get_by_role("button", name="Try it").click()
+    page.get_by_label("Your reply").fill("click 58 20", timeout=1000 * HOUR)
+    page.keyboard.press("Enter")
+    expect(page.locator(".transcript img")).to_have_count(2, timeout=60_000)
+    screenshot(page, f"try-{entry}")
+
+    sizes = {
+        "prompt": {"max_new_tokens": 12, "max_turns": 2},
+        "trainer": {"prompts_per_step": 1, "samples_per_prompt": 2},
+        "qualification": {"tasks": 2, "steps": 1},
+    }
+    saved = api.post("recipes/", json={"id": entry.partition(".")[0], "environment": {"catalog": entry}, **sizes})
+    run = api.post(f"recipes/{saved.json()['id']}/qualify/").json()
+    comparison, run = api.comparison(run, HOUR), api.run(run)
+    print(api.log(run)[-3000:])
+    assert (run["status"], comparison["trust"]) == ("succeeded", "verified")
+    assert [bool(each["attempts"] and not each["errors"]) for each in run["phases"].values()] == [True] * 3
