@@ -17,7 +17,7 @@ PACKAGES = ("console", "workers", "training", "recipes", "environments", "runs",
 NEED_AN_EXTRA = {
     "environments/adapters/browsergym/adapter.py": {"browsergym", "gymnasium"},
     "environments/adapters/gem/adapter.py": {"gem"},
-    "environments/adapters/nemo_gym/servers.py": {"nemo_gym", "omegaconf"},
+    "environments/adapters/nemo_gym/servers.py": {"aiohttp", "nemo_gym", "omegaconf"},
     "environments/adapters/skyrl_gym/adapter.py": {"datasets", "omegaconf", "skyrl_gym"},
     "environments/adapters/miniwob/browser.py": {"playwright"},
     "environments/adapters/reasoning_gym/examples.py": {"reasoning_gym"},

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 # Minesweeper lays its mines at the first move, and 2048 its tiles at every move, so the seed is their secret.
-GAME_SECRETS = {
+GAME_SECRETS: dict[str, tuple[str, ...]] = {
     "GuessTheNumberEnv": ("game_number",),
     "MastermindEnv": ("game_code",),
     "WordleEnv": ("secret_word",),

@@ -56,7 +56,7 @@ class SkyRLGym(Environment):
         return self._rows.tasks(seed)
 
     def episode(self, task: Task) -> "SkyRLEpisode":
-        extras = self._rows.row(task) | {"max_turns": self._options.max_turns}
+        extras: Row = self._rows.row(task) | {"max_turns": self._options.max_turns}
         prompt = extras.pop("prompt")
         extras.pop("env_class", None)
         pass_at = 1 if self._options.pass_at is None and self._name in SHIPPED else self._options.pass_at
