@@ -65,7 +65,7 @@ def listed_environment(team: Team, environment_id: str) -> tuple[str, str] | Non
 
 
 def how_to_install(adapter: Adapter) -> str:
-    return f"`heldout environments install {adapter.package}`"
+    return f"`heldout environments install {adapter.package} --spending-limit 1`"
 
 
 def package_inputs(team: Team, settings: Iterable[Mapping[str, Any]]) -> list[Input]:
