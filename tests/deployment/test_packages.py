@@ -15,18 +15,30 @@ from tests.support.runs import QUICKSTART
 PACKAGES = ("console", "workers", "training", "recipes", "environments", "runs", "teams")
 # Outside training, the only code that may import what the plain install lacks.
 NEED_AN_EXTRA = {
+    "environments/adapters/appworld/world.py": {"appworld"},
     "environments/adapters/browsergym/adapter.py": {"browsergym", "gymnasium"},
+    "environments/adapters/formulas/adapter.py": {"matplotlib"},
     "environments/adapters/gem/adapter.py": {"gem"},
-    "environments/adapters/nemo_gym/servers.py": {"aiohttp", "nemo_gym", "omegaconf"},
-    "environments/adapters/skyrl_gym/adapter.py": {"datasets", "omegaconf", "skyrl_gym"},
+    "environments/adapters/inspect/evaluation.py": {"inspect_ai"},
+    "environments/adapters/inspect/tasks.py": {"inspect_ai"},
     "environments/adapters/miniwob/browser.py": {"playwright"},
+    "environments/adapters/nemo_gym/servers.py": {"aiohttp", "nemo_gym", "omegaconf"},
     "environments/adapters/reasoning_gym/examples.py": {"reasoning_gym"},
+    "environments/adapters/skyrl_gym/adapter.py": {"datasets", "omegaconf", "skyrl_gym"},
     "environments/adapters/textarena/adapter.py": {"textarena"},
+    "environments/adapters/verifiers/classic.py": {"verifiers"},
+    "environments/adapters/verifiers/scripts.py": {"verifiers"},
+    "environments/adapters/verifiers/taskset.py": {"verifiers"},
     "environments/eval_logs/inspect_ai.py": {"compression"},
     "environments/graders/programs/equivalence.py": {"math_verify", "sympy"},
+    "environments/harbor/host/agent.py": {"harbor"},
+    "environments/harbor/host/cloud.py": {"harbor"},
+    "environments/harbor/host/docker.py": {"harbor"},
+    "environments/harbor/host/trial.py": {"harbor"},
     "environments/harnesses/proxy.py": {"uvicorn"},
     "heldout/trl.py": {"transformers"},
     "recipes/tokenizing.py": {"tokenizers"},
+    "runs/runtimes/cloud.py": {"daytona", "e2b", "modal"},
     "runs/runtimes/clusters/kubernetes.py": {"kubernetes"},
 }
 
