@@ -171,12 +171,14 @@ def assignment_of(run: Run, worker: Worker, claimed_at: float) -> Assignment:
     )
 
 
-def cache_folder(root: Path, run: Run) -> Path:
+def cache_folder(root: Path, run: Run, *, isolated: bool = False) -> Path:
     """A cache can hold code, such as compiled kernels, and a job can write to it.
 
-    So each team has its own, and what its sandboxes write is never loaded outside one.
+    So each team has its own, and what its sandboxes write is never loaded outside one. Where jobs are `isolated`, any
+    member may run a plain process, so a command counts as sandboxed and cannot change what a recipe loads.
     """
-    return root / "caches" / f"{run.team_id}{'-process' * (run.specification.runtime == Runtime.PROCESS)}"
+    is_trusted = run.specification.runtime == Runtime.PROCESS and not (isolated and run.is_users_command)
+    return root / "caches" / f"{run.team_id}{'-process' * is_trusted}"
 
 
 def package_store(team_id: UUID) -> Store:

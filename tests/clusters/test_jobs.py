@@ -1,8 +1,10 @@
 """A cluster's promises, with a scripted scheduler. tests/acceptance/clusters checks them on real ones."""
 
+import errno
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from django.test import Client
@@ -19,22 +21,25 @@ from runs.models import ClusterJob, Run
 from runs.queries.clusters import successor_of, token_of
 from runs.queries.spending import spending_of
 from runs.queries.workers import waiting_for
-from runs.runtimes.clusters.definition import SlurmCluster
+from runs.runtimes.clusters.definition import KubernetesCluster, SlurmCluster
+from runs.runtimes.clusters.exchange import TICKET_VARIABLE, Ticket
 from runs.runtimes.clusters.scheduler import Allocation, State, Unreachable
 from runs.runtimes.folder import Ending
 from teams.refusals import Conflict, Refused
 from tests.support.runs import QUICKSTART, SPEEDS, finish, make_worker, queued_run
 from workers.clusters.offers import register
+from workers.clusters.reports import Reports
 from workers.clusters.watcher import Watcher
+from workers.node.courier import Courier
 
 
 class Lab:
     """A scheduler that does as it is told, and the watcher that asks it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, kind=SlurmCluster, scheduler="slurm", **more):
         # A second of one GPU costs a tenth of a cent.
         prices = {"price_per_gpu_hour": "3.60", "max_job_hours": 24}
-        definition = SlurmCluster(scheduler="slurm", folder=folder, gpus_per_node=4, max_nodes=2, **prices)
+        definition = kind(scheduler=scheduler, folder=folder, gpus_per_node=4, max_nodes=2, **prices, **more)
         self.watcher = Watcher(register("lab", definition, {"training": "runtime-1"}), definition, self)
         self.jobs, self.submissions, self.loses_answers = {}, [], False
         self.watcher.poll()
@@ -246,3 +251,59 @@ def test_a_member_gets_no_plain_process_and_a_submitted_limit_is_final(lab, run,
     assert lab.submissions[0].seconds == 500
     with pytest.raises(Conflict, match="scheduler has this run's deadline"):
         raise_limits(owner, run, spending_limit=Decimal(3))
+
+
+def test_a_members_pod_cannot_write_the_cache_that_recipes_load(db, tmp_path, owner, member):
+    pods = {"namespace": "runs", "image": "heldout", "volume_claim": "runs", "console_url": "http://127.0.0.1:9"}
+    lab = Lab(tmp_path, KubernetesCluster, "kubernetes", kubeconfig=tmp_path / "unread", **pods)
+    runs = [queued_run(member, cluster="lab"), qualify(owner, recipe_of(owner.team, QUICKSTART), {"cluster": "lab"})]
+
+    briefings = [report(lab.holds(run, 1), "briefing", job_id=str(job)).json() for job, run in enumerate(runs, 1)]
+
+    command, recipe = (briefing["assignment"]["cache"] for briefing in briefings)
+    assert [briefing["assignment"]["spec"]["runtime"] for briefing in briefings] == ["process", "process"]
+    assert [each.folders[1] for each in lab.submissions] == [command, recipe]
+    assert command != recipe
+
+
+def courier_of(lab, run):
+    ticket = Ticket.model_validate_json(lab.submissions[0].env[TICKET_VARIABLE])
+    return Courier(ticket, token_of(run.id), "1", Reports(ClusterJob.objects.get(run=run)))
+
+
+@pytest.fixture
+def saved(lab, owner):
+    """A run whose job has ended, with a checkpoint that is still in the cluster's folder."""
+    run = lab.holds(queued_run(owner, cluster="lab", outputs=["model.pt"]), 5)
+    courier = courier_of(lab, run)
+    courier.report()
+    lead = courier.folder.lead
+    courier.folder.claim("1", 0)
+    lead.provenance.write_text("{}")
+    (lead.work / "model.pt").write_text("weights")
+    lead.end(Ending(seconds=5, exit_code=0))
+    return lab.holds(run, 5, State.EXITED)
+
+
+def test_a_read_that_fails_on_the_shared_folder_loses_nothing(lab, saved, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    with monkeypatch.context() as broken:
+        broken.setattr(Path, "read_bytes", fail)
+        courier = courier_of(lab, saved)
+        with pytest.raises(OSError, match="Stale"):
+            courier.finish()
+    courier.finish()
+
+    assert (lab.now(saved).status, saved.outputs.get().path) == ("succeeded", "model.pt")
+
+
+def test_a_job_keeps_its_files_if_the_secret_key_has_changed(lab, saved, settings):
+    settings.SECRET_KEY = "another"
+
+    courier_of(lab, saved).finish()
+
+    ended = lab.now(saved)
+    assert "secret key has changed" in ended.reason
+    assert [file["path"] for file in ended.unstored.files] == ["model.pt"]

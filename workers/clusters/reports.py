@@ -175,7 +175,7 @@ def _assignment_of(run: Run, cluster: Worker) -> Assignment:
         gpu_ids=[],
         threads=definition.cpus_per_gpu * max(spec.gpus, 1),
         folders={item.name: definition.input_folders[item.folder] for item in spec.inputs if item.folder},
-        cache=cache_folder(definition.folder, run),
+        cache=cache_folder(definition.folder, run, isolated=definition.isolates_jobs),
         private=definition.folder,
         # An isolated job has no home that outlives it, and keeps its models in its team's cache.
         shares_models=shares_models(run) and not definition.isolates_jobs,

@@ -235,6 +235,7 @@ class Watcher:
         definition, spec, ticket = self._definition, job.run.specification, self._ticket(job, collect=collect)
         shares = max(spec.gpus, 1)
         share_of_memory = definition.memory_mb_per_gpu and definition.memory_mb_per_gpu * shares
+        cache = cache_folder(definition.folder, job.run, isolated=definition.isolates_jobs)
         return Submission(
             name=job.name + COLLECT * collect,
             run_id=job.run_id,
@@ -247,5 +248,5 @@ class Watcher:
             memory_mb=None if collect else share_of_memory,
             seconds=math.ceil(ticket.seconds),
             grace_seconds=spec.grace_seconds,
-            folders=[str(ticket.folder), str(cache_folder(definition.folder, job.run))],
+            folders=[str(ticket.folder), str(cache)],
         )

@@ -79,7 +79,8 @@ def main() -> None:
         if ticket.collect:
             reporter.finish(ticket.seconds)
             return
-    if not job.claim(job_id, rank):
+    # The courier of a second job for this run would otherwise follow the first one's orders, and stage over its files.
+    if ((orders := job.orders()) and orders.briefing.job_id != job_id) or not job.claim(job_id, rank):
         return
     if reporter:
         reporter.start()

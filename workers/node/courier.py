@@ -30,6 +30,10 @@ ORDERS_SECONDS = 3
 # After the grace period, a node that has still not left is taken to be dead.
 SILENCE_SECONDS = 15
 TAKEN_AWAY = "The console no longer takes this job's reports, so it was killed."
+NO_ORDERS = (
+    "Its job's orders can no longer be read, as when the console's secret key has changed. "
+    "The files that it made are kept on the cluster."
+)
 
 
 class Courier:
@@ -96,10 +100,12 @@ class Courier:
     def finish(self) -> None:
         """Delivers all that is left, clears the folder, and reports the ending."""
         folder = self.folder
-        self._orders = self._orders or folder.orders()
+        self._orders = self._orders or folder.orders(strict=True)
         remains = folder.remains()
         if remains is None and self._orders and folder.started_ranks():
             folder.leave(remains := self._deliver_the_rest(self._orders.briefing))
+        elif remains is None and folder.lead.provenance.exists():
+            folder.leave(remains := self._keep_everything())
         kept = {folder.lead.root / path for path, _ in remains.kept} if remains else set()
         keep_only(folder.root, {*kept, folder.remains_file})
         self._console.call("finish", remains.ending.model_dump_json().encode() if remains else b"")
@@ -126,6 +132,14 @@ class Courier:
         self._note([*outputs.notes(), *([] if self._is_seen else _whereabouts(kept, lead.root))], briefing)
         self._send_the_rest()
         return Remains(ending, [(str(file.relative_to(lead.root)), reason) for file, reason in kept.items()])
+
+    def _keep_everything(self) -> Remains:
+        """The command has run, but only its orders could say which files are its outputs."""
+        lead = self.folder.lead
+        self._send_the_rest()
+        self._gather_made_files()
+        kept = [(str(file.relative_to(lead.root)), "the job's orders could not be read") for file in made_files(lead)]
+        return Remains(Ending(failure=NO_ORDERS, seconds=self._ending().seconds), kept)
 
     def _gather_made_files(self) -> None:
         """What the other nodes made in their own homes and temporary folders moves to node 0's."""

@@ -113,9 +113,9 @@ class JobFolder:
     def order(self, orders: JobOrders) -> None:
         write_whole(self._orders, self._cipher.encrypt(orders.model_dump_json().encode()).decode())
 
-    def orders(self) -> JobOrders | None:
+    def orders(self, *, strict: bool = False) -> JobOrders | None:
         with suppress(InvalidToken):
-            if text := self._read(self._orders):
+            if text := self._read(self._orders, strict=strict):
                 return JobOrders.model_validate_json(self._cipher.decrypt(text))
         return None
 
@@ -134,7 +134,7 @@ class JobFolder:
         write_whole(self.remains_file, json.dumps([remains.ending.model_dump(), remains.kept]))
 
     def remains(self) -> Remains | None:
-        if not (text := self._read(self.remains_file)):
+        if not (text := self._read(self.remains_file, strict=True)):
             return None
         ending, kept = json.loads(text)
         return Remains(Ending(**ending), kept)
@@ -145,9 +145,12 @@ class JobFolder:
     def have_all_exited(self) -> bool:
         return {f"exited-{rank}" for rank in range(len(self.nodes))} <= {path.name for path in self.root.iterdir()}
 
-    def _read(self, path: Path) -> bytes | None:
-        """Listing the folder makes an NFS client drop what it remembers of the files in it."""
-        with suppress(OSError):
+    def _read(self, path: Path, *, strict: bool = False) -> bytes | None:
+        """Listing the folder makes an NFS client drop what it remembers of the files in it.
+
+        Whoever polls can take a failed read for no news. Whoever clears the folder must be `strict`.
+        """
+        with suppress(FileNotFoundError if strict else OSError):
             if path in path.parent.iterdir():
                 return path.read_bytes()
         return None
