@@ -67,6 +67,8 @@ class Docker(Confined, DockerEnvironment):
         return [*super()._docker_compose_paths, *filter(None, [self._overrides])]
 
     async def open(self, is_composed: bool) -> None:
+        # Harbor builds one image of a name at a time, and every task's folder has the same name here.
+        self.environment_name = self.environment_id
         self._opened = ExitStack()
         self._folder = Path(self._opened.enter_context(tempfile.TemporaryDirectory()))
         self._has_proxy = any(map(_hosts, (self.network_policy, *self._phase_network_policies)))
@@ -123,6 +125,8 @@ class Docker(Confined, DockerEnvironment):
         if "network_mode" not in service:
             # An older engine would pass on the names that it does not know, even from a closed network.
             confined["dns"] = ["127.0.0.1"]
+        if own_name := service.get("container_name"):
+            confined["networks"] = {network: {"aliases": [own_name]} for network in service.get("networks", ())}
         if service.get("build"):
             network = self.session.settings.build_network
             tag = f"{REPOSITORY}:{self.environment_id}-{name}"

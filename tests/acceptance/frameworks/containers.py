@@ -6,6 +6,7 @@ task's `apt-get install`, `pip install` and `uvx` succeed with no network, for w
 
 import contextlib
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -23,7 +24,8 @@ BASE = "ubuntu:24.04"
 PACKAGES = (
     "base-files bash coreutils curl apt dpkg python3 dash grep sed findutils tar gzip mawk git diffutils libc-bin"
 )
-WHEELS = ["pytest==8.4.1", "pytest-json-ctrf==0.3.5", "flask", "fastmcp", "anthropic", "mcp"]
+# The solution of the cookbook's mcp-tools asks for any mcp, and imports a name that version 2 has dropped.
+WHEELS = ["pytest==8.4.1", "pytest-json-ctrf==0.3.5", "flask", "fastmcp", "anthropic", "mcp<2"]
 _UNNEEDED = re.compile(r"/usr/share/(doc|man|locale|info)/|/(__pycache__|test)/")
 _SETTINGS = {
     "etc/passwd": "root:x:0:0::/root:/bin/bash\n_apt:x:42:65534::/:/bin/false\ndev:x:1000:1000::/home/dev:/bin/bash\n",
@@ -46,10 +48,10 @@ def closed_engine():
     (plugins := FOLDER / "config/cli-plugins").mkdir(parents=True, exist_ok=True)
     if not (plugins / "docker-compose").exists():
         (plugins / "docker-compose").symlink_to(shutil.which("docker-compose"))
-    (FOLDER / "engine").mkdir(exist_ok=True)
-    with own_network(), running_engine(FOLDER / "engine", *DOCKERD) as engine:
+    (root := Path(os.environ.get("HELDOUT_TEST_ENGINE", FOLDER), "harbor")).mkdir(parents=True, exist_ok=True)
+    with own_network(), running_engine(root, *DOCKERD) as engine:
         if not engine.images.list(BASE):
-            _make_images(engine)
+            _make_images(engine, root)
         # The engine's own builder. Compose refuses conda-forge's Buildx, which does not know its version.
         engine.variables = {"DOCKER_HOST": engine.host, "DOCKER_CONFIG": str(plugins.parent), "DOCKER_BUILDKIT": "0"}
         yield engine
@@ -63,8 +65,8 @@ def build(engine, tag, dockerfile, files=None):
     engine.images.build(fileobj=data, custom_context=True, tag=tag, rm=True, network_mode="none")
 
 
-def _make_images(engine):
-    archive, programs = FOLDER / "base.tar", Path(sys.executable).parent
+def _make_images(engine, root):
+    archive, programs = root / "base.tar", Path(sys.executable).parent
     with tarfile.open(archive, "w") as tar:
         for path in sorted({"/bin", "/sbin", "/lib", "/lib64", *_debian_files(), "/var/lib/dpkg/status"}):
             tar.add(path, recursive=False)

@@ -194,7 +194,7 @@ def test_a_task_reaches_its_services_and_what_it_declares_and_nothing_else(engin
     monkeypatch.setenv("HELDOUT_TASK_NETWORK", "true")
     monkeypatch.setenv("HELDOUT_SANDBOX_HOSTS", "127.0.0.2,127.0.0.4")
     toml = "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['127.0.0.2', '127.0.0.3']\n"
-    service = {"image": BASE, "command": "python3 -m http.server 80", "volumes": ["data:/data"]}
+    service = {"image": BASE, "command": "python3 -m http.server 80", "volumes": ["data:/data"], "container_name": "till"}
     compose = json.dumps({"services": {"shop": service}, "volumes": {"data": {}}})
     with serving("127.0.0.2") as opened, serving("127.0.0.3") as private, serving("127.0.0.4") as undeclared:
         changes = {
@@ -202,7 +202,7 @@ def test_a_task_reaches_its_services_and_what_it_declares_and_nothing_else(engin
             "environment/docker-compose.yaml": compose,
         }
         changes |= {TEST: f"{FETCH} {opened}; echo 0 > {REWARD}"}
-        agent = f"until {FETCH} http://shop | grep -q 200; do :; done; {FETCH} {opened} {private} {undeclared}"
+        agent = f"until {FETCH} http://shop | grep -q 200; do :; done; {FETCH} http://till {opened} {private} {undeclared}"
         seen = []
 
         def work(sandbox, turn):
@@ -215,7 +215,7 @@ def test_a_task_reaches_its_services_and_what_it_declares_and_nothing_else(engin
         with open_trials("docker") as trials:
             networked = read(tmp_path, changes, may_build=True, networked=True)
             judgement = trials.play(networked, DOCKER, work).judgement
-    assert (seen, judgement.reason.split()[-1]) == (["200", "403", "403"], "403")
+    assert (seen, judgement.reason.split()[-1]) == (["200", "200", "403", "403"], "403")
 
 
 @pytest.mark.parametrize(
