@@ -5,10 +5,12 @@ from decimal import Decimal
 import pytest
 
 from recipes.actions.endpoints import RunAccount
+from recipes.compile import JobRequest, Settings, compile_job
+from recipes.queries.recipes import recipe_of
 from runs.protocol.endpoints import LimitReached
 from runs.runtimes.cloud import BadPrices, Booking, offered_providers
 from tests.building.own import saved
-from tests.harbor.test_import import GIT
+from tests.harbor.test_import import GIT, SOUND, checked
 from tests.pages.reading import text_of
 from tests.support.runs import make_worker, start
 from workers.sandboxes import MeteredSandboxes
@@ -48,3 +50,16 @@ def test_a_recipe_in_the_cloud_needs_an_image_and_a_worker_that_offers_it(api, m
     assert "name no image" in saved(api(member), 400, environment=suite, harnesses=plan)["detail"]
     built = saved(api(member), environment=suite, harnesses=plan | {"image": "debian"})
     assert "sets E2B_API_KEY and HELDOUT_SANDBOX_PRICES" in str(built)
+
+
+def test_a_recipe_takes_the_sandbox_and_secrets_that_its_tasks_were_checked_with(api, member, tmp_path):
+    make_worker()
+    api(member).post("/api/v1/harbor/tasks/", GIT)
+    checked(member.team.runs.get(), tmp_path, SOUND)
+    task_set = member.team.task_sets.get()
+    task_set.report |= {"sandbox": "e2b", "secrets": ["JUDGE_KEY"]}
+    task_set.save()
+    built = saved(api(member), environment={"task_set": "tasks"})
+    recipe = recipe_of(member.team, built["id"])
+    spec = compile_job(JobRequest(recipe=recipe, mode="evaluate", settings=Settings(tasks=1, steps=1)))
+    assert (spec.cloud_sandbox, spec.secrets, spec.needs_gateway) == ("e2b", ["JUDGE_KEY"], True)

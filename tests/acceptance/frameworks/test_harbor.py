@@ -43,9 +43,15 @@ from tests.support.harnesses import play
 pytestmark = pytest.mark.usefixtures("engine")
 harnesses, engine, trials = harbor_kit.harnesses, harbor_kit.engine, harbor_kit.trials
 RUNNING = ["simple-task", "multi-reward", "multi-step", "skills", "dns-blacklisting"]
-RUNNING += ["multi-container", "mcp-tools", "simulated-user"]
-# The stand-in images have no desktop to install, and the other's server needs Daytona's library and a Windows machine.
-OUT_OF_REACH = {"computer-use-ubuntu": "Unable to locate package xfce4", "computer-use-windows": "-desktop-1 exited"}
+RUNNING += ["multi-container", "mcp-tools"]
+OUT_OF_REACH = {
+    # The stand-in images have no desktop to install.
+    "computer-use-ubuntu": "Unable to locate package xfce4",
+    # Its server needs Daytona's library, and a Windows machine there.
+    "computer-use-windows": "-desktop-1 exited",
+    # It needs BuildKit, and this engine's Compose has only the old builder.
+    "simulated-user": "When using COPY with more than one source file",
+}
 NO_SERVER = "ls: cannot access 'server': No such file or directory"
 
 
