@@ -95,15 +95,15 @@ def test_the_real_model_trains_on_tasks_of_the_cookbook(cookbook, tmp_path):
 
 
 HARBORS_OWN = """
-import asyncio, json, sys, time
+import asyncio, json, sys
 from harbor.models.trial.config import TrialConfig
 from harbor.trial.trial import Trial
 
 async def main():
     for line in sys.stdin:
-        began, config = time.perf_counter(), TrialConfig(**json.loads(line))
+        config = TrialConfig(**json.loads(line))
         result = await (await Trial.create(config)).run()
-        print(json.dumps([result.verifier_result.rewards["reward"], time.perf_counter() - began]), flush=True)
+        print(result.verifier_result.rewards["reward"], flush=True)
 
 asyncio.run(main())
 """
@@ -116,10 +116,9 @@ def spent(processes, function, *arguments):
     return sum(sum(each.cpu_times()[:4]) for each in processes) - before, seconds
 
 
-def test_an_example_gets_harbors_own_rewards_in_no_more_time(cookbook, trials, tmp_path):
-    example = cookbook / "multi-step"
-    partial = shutil.copytree(example, tmp_path / "partial")
-    (partial / "steps/document/solution/solve.sh").write_text("true")
+@pytest.fixture
+def harbors_own(tmp_path):
+    """`harbors_own(folder, agent)` is the reward from Harbor's own runner, whose process is `harbors_own.process`."""
     # Otherwise Harbor waits ten seconds for its container to stop, which would flatter us.
     (quick := tmp_path / "quick.json").write_text('{"services": {"main": {"stop_grace_period": "0s"}}}')
     env = {name: value for name, value in os.environ.items() if name.startswith(("DOCKER_", "PATH"))}
@@ -131,23 +130,36 @@ def test_an_example_gets_harbors_own_rewards_in_no_more_time(cookbook, trials, t
             config = {"task": {"path": str(folder)}, "agent": {"name": agent}, "trials_dir": str(tmp_path / "trials")}
             config["environment"] = {"extra_docker_compose": [str(quick)]}
             print(json.dumps(config), file=harbor.stdin, flush=True)
-            return json.loads(harbor.stdout.readline())
+            return float(harbor.stdout.readline())
 
-        theirs = [own(example, "oracle")[0], own(partial, "oracle")[0], own(example, "nop")[0]]
-        [ours] = [each for each in psutil.Process().children() if "harbor.host" in " ".join(each.cmdline())]
-        rounds = [
-            (
-                *spent([ours, psutil.Process()], trials.play, published(example), DOCKER, "oracle"),
-                *spent([psutil.Process(harbor.pid)], own, example, "oracle"),
-            )
-            for _ in range(3)
-        ]
+        own.process = psutil.Process(harbor.pid)
+        yield own
+
+
+def test_an_example_gets_harbors_own_rewards(cookbook, harbors_own, tmp_path):
+    example = cookbook / "multi-step"
+    partial = shutil.copytree(example, tmp_path / "partial")
+    (partial / "steps/document/solution/solve.sh").write_text("true")
+    theirs = [harbors_own(example, "oracle"), harbors_own(partial, "oracle"), harbors_own(example, "nop")]
     played = play(HARNESS, scripted_policy, [published(example), published(partial)], sandbox="docker")
     played += play(HARNESS, silent, [published(example)], sandbox="docker")
     assert [each.judgement.outcome for each in played] == ["passed", "failed", "failed"], played
     assert [each.judgement.reward for each in played] == theirs == [1, pytest.approx(2 / 3), 0]
     assert len(played[0].capture.sequences) == 3
-    our_cpu, our_wall, their_cpu, their_wall = map(statistics.median, zip(*rounds, strict=True))
+
+
+def test_a_trial_has_little_overhead_beside_harbors_own_runner(cookbook, trials, harbors_own):
+    example = cookbook / "multi-step"
+    [host] = [each for each in psutil.Process().children() if "harbor.host" in " ".join(each.cmdline())]
+    rounds = [
+        (
+            *spent([host, psutil.Process()], trials.play, published(example), DOCKER, "oracle"),
+            *spent([harbors_own.process], harbors_own, example, "oracle"),
+        )
+        for _ in range(3)
+    ]
+    # The first round loads the libraries and builds the image.
+    our_cpu, our_wall, their_cpu, their_wall = map(statistics.mean, zip(*rounds[1:], strict=True))
     print(f"\nA trial of three steps takes {our_cpu:.2f} s of CPU, and {their_cpu:.2f} s in Harbor's own runner.")
     print(f"By the clock, it takes {our_wall:.1f} s and {their_wall:.1f} s. All rounds: {rounds}")
     assert our_cpu / their_cpu - 1 < kit.MOST_OVERHEAD
@@ -200,7 +212,12 @@ def test_a_task_reaches_its_services_and_what_it_declares_and_nothing_else(engin
     monkeypatch.setenv("HELDOUT_TASK_NETWORK", "true")
     monkeypatch.setenv("HELDOUT_SANDBOX_HOSTS", "127.0.0.2,127.0.0.4")
     toml = "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['127.0.0.2', '127.0.0.3']\n"
-    service = {"image": BASE, "command": "python3 -m http.server 80", "volumes": ["data:/data"], "container_name": "till"}
+    service = {
+        "image": BASE,
+        "command": "python3 -m http.server 80",
+        "volumes": ["data:/data"],
+        "container_name": "till",
+    }
     compose = json.dumps({"services": {"shop": service}, "volumes": {"data": {}}})
     with serving("127.0.0.2") as opened, serving("127.0.0.3") as private, serving("127.0.0.4") as undeclared:
         changes = {
@@ -208,7 +225,9 @@ def test_a_task_reaches_its_services_and_what_it_declares_and_nothing_else(engin
             "environment/docker-compose.yaml": compose,
         }
         changes |= {TEST: f"{FETCH} {opened}; echo 0 > {REWARD}"}
-        agent = f"until {FETCH} http://shop | grep -q 200; do :; done; {FETCH} http://till {opened} {private} {undeclared}"
+        agent = (
+            f"until {FETCH} http://shop | grep -q 200; do :; done; {FETCH} http://till {opened} {private} {undeclared}"
+        )
         seen = []
 
         def work(sandbox, turn):
