@@ -37,6 +37,14 @@ NOT_AN_IMAGE = "is not an image that can be read. Save it as PNG, JPEG, WebP, GI
 NOT_AUDIO = "is not audio that can be read. Save it as WAV, FLAC, MP3 or Ogg"
 # With no other metadata, a file shows the same everywhere, and does not tell where a photo was taken.
 _HARMLESS = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi", "progressive", "progression", "interlace"}
+# By EXIF orientation, in Pillow's names.
+_TURNS = dict(
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+)
+# soundfile seeks after each read, which garbles an MP3. The longest of those fits in one read of this many samples.
+_BLOCK_SAMPLES = 2 * MAX_SECONDS * MAX_RATE
 
 _own_folder: ContextVar[Path | None] = ContextVar("media", default=None)
 
@@ -199,6 +207,9 @@ def plain_image(source: Any) -> tuple[Part, bytes]:
         raise MediaError(f"has more than the limit of {MAX_PIXELS // 10**6} million pixels") from None
     except (OSError, ValueError, SyntaxError, EOFError):
         raise MediaError(NOT_AN_IMAGE) from None
+    if opened.mode in ("I", "F"):
+        # Converting clips them, to a page that is all white or all black.
+        raise MediaError("has signed or 32-bit pixels, which do not say what is white. Save it with 8 or 16 bits")
     is_plain = opened.format in ("PNG", "JPEG") and opened.mode in ("RGB", "L") and opened.info.keys() <= _HARMLESS
     if data is None or not is_plain:
         saved = io.BytesIO()
@@ -212,9 +223,12 @@ def plain_image(source: Any) -> tuple[Part, bytes]:
 
 def _as_shown(opened: "Image") -> "Image":
     import PIL.Image
-    from PIL import ImageCms, ImageOps
+    from PIL import ExifTags, ImageCms
 
-    upright = ImageOps.exif_transpose(opened)
+    # `exif_transpose` also writes the other tags back, and fails on one that a camera gave the wrong type.
+    opened.load()
+    turn = _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation, 1))
+    upright = opened.transpose(PIL.Image.Transpose[turn]) if turn else opened
     if upright.mode.startswith("I;16"):
         # Converting would clip all but the darkest greys to white.
         upright = upright.convert("I").point(lambda value: value / 256).convert("L")
@@ -254,8 +268,12 @@ def _samples(data: bytes) -> "tuple[np.ndarray, int]":
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as file:
             _check_length(file.frames, file.samplerate)
-            blocks = file.blocks(2**16, dtype="float32", always_2d=True)
-            return np.concatenate([block.mean(axis=1) for block in blocks]), file.samplerate
+            # Not `blocks`, which pads with stale memory where the header promises more than there is, as MP3s do.
+            blocks = []
+            while len(block := file.read(_BLOCK_SAMPLES // file.channels, dtype="float32", always_2d=True)):
+                blocks.append(block.mean(axis=1))
+            _check_length(sum(map(len, blocks)), file.samplerate)
+            return np.concatenate(blocks), file.samplerate
     except soundfile.SoundFileError:
         raise MediaError(NOT_AUDIO) from None
 

@@ -116,7 +116,10 @@ class MediaReader:
         ]
         if len(items) > MAX_MEDIA_IN_A_TASK:
             raise BadRow(f"has {len(items):,} images or sounds, and the limit is {MAX_MEDIA_IN_A_TASK}")
-        return [self._part(item, where, folder) for where, item in items]
+        parts = [(self._part(item, where, folder), _is_embedded(item)) for where, item in items]
+        # A dataset may have one picture both as a file and as its bytes. Any other repeat is part of the question.
+        embedded = [] if own else [part for part, is_embedded in parts if is_embedded]
+        return [part for part, is_embedded in parts if is_embedded or part not in embedded]
 
     def _part(self, item: Any, where: str, folder: str) -> Part:
         if _is_embedded(item):
@@ -164,9 +167,7 @@ def with_media(messages: list[Message], parts: list[Part]) -> list[Message]:
     numbered = [int(number) for number in marks if number]
     if max(numbered, default=0) > len(parts) or 0 in numbered or len(marks) - len(numbered) not in (0, len(parts)):
         raise BadRow(f"has {len(marks):,} marks such as <image>, which do not fit its {len(parts):,} files")
-    # A dataset may have the same picture twice, as a file and as its bytes.
-    placed = {part["sha256"] for at, part in enumerate(parts, 1) if at in numbered or len(marks) > len(numbered)}
-    first = list({part["sha256"]: part for part in parts if part["sha256"] not in placed}.values())
+    first = [part for at, part in enumerate(parts, 1) if at not in numbered and len(marks) == len(numbered)]
     in_order, shown = iter(parts), []
     for message in messages:
         content, first = (first, []) if message["role"] == "user" else ([], first)

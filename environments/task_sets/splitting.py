@@ -104,13 +104,13 @@ def split_keys(candidates: list[Candidate], report: Report) -> list[str]:
     """
     uses = Counter(mark for each in candidates for mark in each.media)
     own = [sorted(mark for mark in each.media if uses[mark] <= len(candidates) / LEAST_TO_TRAIN) for each in candidates]
-    given = {each.task.split for each in candidates}
-    if len(given) > 1:
-        held = {mark for each, marks in zip(candidates, own, strict=True) if _is_held_out(each) for mark in marks}
-        seen = sum(not _is_held_out(each) and not held.isdisjoint(each.media) for each in candidates)
-        if seen:
-            report.notes.append(f"In the given split, {seen:,} other tasks ask about a held-out task's image or sound.")
-        return [each.family for each in candidates]
+    held = {mark for each, marks in zip(candidates, own, strict=True) if _is_held_out(each) for mark in marks}
+    if seen := sum(not _is_held_out(each) and not held.isdisjoint(each.media) for each in candidates):
+        report.notes.append(f"In the given split, {seen:,} other tasks ask about a held-out task's image or sound.")
+    # The splits that were not given are taken from the training tasks.
+    own = [
+        marks if each.task.split in (Split.TRAINING, None) else [] for each, marks in zip(candidates, own, strict=True)
+    ]
     # Tasks that are linked through their files take the least of those files.
     leader: dict[str, str] = {}
 

@@ -1,8 +1,10 @@
 import io
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+import soundfile
+from PIL import Image, ImageCms, ImageOps
 
 from environments import media
 from tests.media.files import data_uri, encoded, image_url, picture, png, saved, tone
@@ -24,6 +26,12 @@ def turned(kind, **options):
     return saved(flag().rotate(90, expand=True), kind, exif=exif, **options)
 
 
+def turned_with_a_mistyped_tag():
+    tags = struct.pack("<HHI4s", 0x0112, 3, 1, b"\6") + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    return saved(flag().rotate(90, expand=True), "JPEG", exif=exif)
+
+
 def cut_out(mode):
     image = flag().convert("RGBA")
     image.paste((0, 0, 0, 0), (32, 0, 64, 32))
@@ -34,6 +42,8 @@ PHOTOS = {
     "turned JPEG": (lambda: turned("JPEG"), RED, BLUE),
     "turned WebP": (lambda: turned("WEBP", quality=95), RED, BLUE),
     "turned PNG": (lambda: turned("PNG"), RED, BLUE),
+    "turned TIFF": (lambda: turned("TIFF"), RED, BLUE),
+    "turned, with a mistyped tag": (turned_with_a_mistyped_tag, RED, BLUE),
     "CMYK": (lambda: saved(flag().convert("CMYK"), "JPEG"), RED, BLUE),
     "transparent": (lambda: cut_out("RGBA"), RED, WHITE),
     "transparent palette": (lambda: cut_out("P"), RED, WHITE),
@@ -60,6 +70,22 @@ def test_a_photo_is_stored_as_a_person_sees_it_and_without_its_metadata(name):
     )
 
 
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(picture(), exif=exif)
+    assert media.image(data) == media.image(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+
+
+@pytest.mark.parametrize("share", [1, 0.5], ids=["whole", "shorter than its header says"])
+def test_an_mp3_keeps_its_sound_and_gains_none(share):
+    data = tone(seconds=10, kind="MP3")
+    data = data[: int(len(data) * share)]
+    decoded, rate = soundfile.read(io.BytesIO(data))
+    np.testing.assert_allclose(media.open_audio(media.audio(data), rate), decoded, atol=1e-3)
+
+
 def test_the_same_pixels_have_the_same_content_however_they_were_saved():
     forms = [png(), saved(picture(), "BMP"), saved(picture(), "WEBP", lossless=True), saved(picture().convert("RGBA"))]
     contents = {media.image(each)["content"] for each in [*forms, picture(), np.asarray(picture())]}
@@ -80,6 +106,7 @@ def test_the_same_sound_is_one_file_and_is_read_at_any_rate():
     ("make", "cause"),
     [
         (lambda: media.image(saved(Image.new("1", (8001, 8000)))), "limit of 64 million pixels"),
+        (lambda: media.image(saved(Image.new("F", (8, 8), 0.5), "TIFF")), "32-bit pixels"),
         (lambda: media.image(png()[:200]), "not an image"),
         (lambda: media.image(b'<svg xmlns="http://www.w3.org/2000/svg"/>'), "not an image"),
         (lambda: media.audio(tone(seconds=601, rate=1000)), "lasts 601 seconds, and the limit is 600"),

@@ -71,6 +71,10 @@ SAME = {
     "numbered marks": {
         "t": parquet(rows(question=lambda _: f"<image 1> {ASK}", image_1=png, image_2=lambda _: None)),
     },
+    "as a file and as its bytes": {
+        "t": parquet(asked(image=lambda n: f"pics/{n}.png", decoded_image=png)),
+        "p.zip": zipped(FILES),
+    },
     "data URIs": {"t": json_lines(asked(image=lambda n: data_uri(png(n))))},
     "bare base64": {"t": json_lines(asked(image=lambda n: encoded(png(n))))},
     "the client's rows": {"t": json_lines(inlined(asked(image=picture)))},
@@ -147,8 +151,19 @@ def test_a_held_out_picture_is_not_trained_on_though_it_was_saved_again():
     assert (report.overlap.count, report.splits["held_out"], report.tasks) == (8, 8, 8)
 
 
-def test_questions_about_one_picture_share_a_split():
-    records = [{"image": png(n), "question": f"Part {part}?", "answer": "a"} for n in range(20) for part in range(3)]
+def test_a_pair_of_equal_pictures_is_shown_as_two():
+    tasks = tasks_in(parquet(asked(image_1=png, image_2=lambda n: png(n + 8 * (n % 2)))))
+    assert [len(media_in(task)) for task in tasks] == [2] * 8
+
+
+@pytest.mark.parametrize("has_a_test_split", [False, True])
+def test_questions_about_one_picture_share_a_split(has_a_test_split):
+    records = [
+        {"image": png(n), "question": f"Part {part}?", "answer": "a"}
+        | ({"split": "test" if n < 4 else "train"} if has_a_test_split else {})
+        for n in range(20)
+        for part in range(3)
+    ]
     splits = defaultdict(set)
     for task in tasks_in(parquet(records)):
         splits[media_in(task)[0]["sha256"]].add(task["split"])
