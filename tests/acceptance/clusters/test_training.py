@@ -37,10 +37,10 @@ REAL = {
 
 
 @pytest.fixture(scope="module")
-def training_site(consoles, tmp_path_factory):
+def training_site(request, consoles, tmp_path_factory):
     tiny = str(save_tiny_model(tmp_path_factory.mktemp("tiny")))
     env = {"HELDOUT_INPUT_FOLDERS": f"tiny={tiny}"}
-    with open_site(consoles, "slurm", env, input_folders={"tiny": tiny}) as site:
+    with open_site(consoles, getattr(request, "param", "slurm"), env, input_folders={"tiny": tiny}) as site:
         yield site
 
 
@@ -84,6 +84,7 @@ def test_the_135m_model_trains_across_two_nodes_to_a_verified_comparison(site):
     site.assert_clean()
 
 
+@pytest.mark.parametrize("training_site", ["slurm", "kubernetes"], indirect=True)
 def test_a_preempted_recipe_resumes_by_itself_within_what_is_left(site, tiny):
     steps = 60
     first = site.launch(recipe=tiny, nodes=2, settings={"steps": steps}, spending_limit="5", time_limit=2000)
