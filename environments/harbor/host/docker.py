@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import socket
 import sys
 import tempfile
@@ -40,6 +41,10 @@ _WITHOUT_OWN_HOSTS = (
 _ON_THE_HOST = ("privileged", "devices", "device_cgroup_rules", "gpus", "security_opt", "use_api_socket", "provider")
 _NAMESPACES = ("network_mode", "pid", "ipc", "uts", "userns_mode", "cgroup")
 _HARMLESS = {"NET_ADMIN", "NET_RAW", "NET_BIND_SERVICE", "SYS_PTRACE", "SYS_NICE", "IPC_LOCK"}
+# What Docker's own commands, and the programs that they start, would act on.
+_OF_THE_HOST = re.compile(
+    r"(LD|DOCKER|COMPOSE|BUILDX|BUILDKIT|GIT|SSH|SSL|XDG|OTEL)_.*|.*_PROXY|GCONV_PATH|BASH_ENV", re.I
+)
 
 
 class Docker(Confined, DockerEnvironment):
@@ -65,6 +70,21 @@ class Docker(Confined, DockerEnvironment):
     @property
     def _docker_compose_paths(self) -> list[Path]:
         return [*super()._docker_compose_paths, *filter(None, [self._overrides])]
+
+    def _compose_env_vars(self, include_os_env: bool = True) -> dict[str, str]:
+        """Harbor runs `docker` on the host with the task's variables, so that its PATH would choose the program.
+
+        Only a Compose file of the task's own needs them, or a `.env` beside it.
+        """
+        ours = (dict(os.environ) if include_os_env else {}) | self._compose_infra_env_vars()
+        if not self._uses_compose:
+            return ours | {"COMPOSE_DISABLE_ENV_FILE": "true"}
+        given = super()._compose_env_vars(include_os_env=False)
+        return {name: value for name, value in given.items() if not _OF_THE_HOST.fullmatch(name)} | ours
+
+    def _startup_env(self) -> dict[str, str]:
+        """They go in a Compose file, where `$NAME` would be the worker's variable."""
+        return {name: value.replace("$", "$$") for name, value in super()._startup_env().items()}
 
     async def open(self, is_composed: bool) -> None:
         # Harbor builds one image of a name at a time, and every task's folder has the same name here.

@@ -197,6 +197,14 @@ def test_an_agent_cannot_plant_a_reward_unless_the_task_needs_its_processes(tria
     assert (served.keeps_processes, judgement.outcome, finished.output.split()[0]) == (True, "passed", "dev")
 
 
+@pytest.mark.parametrize("compose", [None, "services: {}"])
+def test_a_tasks_variables_are_its_containers_and_not_those_of_docker_on_the_host(trials, tmp_path, compose):
+    toml = "[environment.env]\nDOCKER_HOST = 'none'\nPRICE = '$HOME'"
+    task = read(tmp_path, {"task.toml": toml, "environment/docker-compose.yaml": compose}, may_build=True)
+    _, finished = judged(trials, task, "tr '\\0' '\\n' < /proc/1/environ")
+    assert {"DOCKER_HOST=none", "PRICE=$HOME"} <= set(finished.output.split())
+
+
 def test_an_agent_is_held_to_its_limits_and_still_judged(trials, tmp_path):
     copy = read(tmp_path, may_build=True)
     spec = SandboxSpec("docker", SandboxLimits(seconds=120, disk_mb=2, memory_mb=64))
