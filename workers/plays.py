@@ -5,6 +5,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -131,8 +132,9 @@ class _PlayThread(threading.Thread):
                 keep_media(self._team.id, hashes, media.read_file, owner=self._id)
                 # A task set's files are not staged for a play, and a judge is shown them.
                 for path in (media.folder() / sha256 for sha256 in hashes if self._setup.grader.judges):
-                    if not path.exists():
-                        path.write_bytes(read_media(self._team.id, path.name))
+                    # A package can write to the folder, and a link of its making must not be followed.
+                    with suppress(FileExistsError), path.open("xb") as file:
+                        file.write(read_media(self._team.id, path.name))
                 _open(self._id).update(status=PlayStatus.READY, move=None, **state)
                 last_move = time.monotonic()
             self.woken.wait(IDLE_MINUTES * 60)
