@@ -48,21 +48,22 @@ class Sample:
 
 
 class Samples:
-    """A task is its question. Only where several share one does it include what tells them apart."""
+    """A task is its question. Only where several of one set share one does it include what tells them apart."""
 
     def __init__(self, options: SampleOptions, training: Iterable[Sample], held_out: Iterable[Sample] = ()) -> None:
         self._options = options
         sides = list(training), list(held_out)
         if not any(sides):
             raise EnvironmentFailure("The environment has no tasks.")
-        secrets: dict[Any, set[str]] = defaultdict(set)
-        for sample in (*sides[0], *sides[1]):
-            secrets[text_key(sample.question)].add(_secret(sample))
+        if options.evaluation_only and sides[1]:
+            sides = [], sides[1]
+        # An evaluation set may repeat a training question with its answer in another form, or with its own labels.
+        shared = _shared_questions(sides[0]) | _shared_questions(sides[1])
         self._by_id: dict[str, Sample] = {}
         tasks: tuple[list[Task], list[Task]] = [], []
         for side, samples in zip(tasks, sides, strict=True):
             for sample in samples:
-                is_shared = len(secrets[text_key(sample.question)]) > 1 or not sample.question
+                is_shared = text_key(sample.question) in shared or not sample.question
                 side.append(task := Task(sample.question, sample.answer, state=_secret(sample) if is_shared else ""))
                 self._by_id.setdefault(task.id, sample)
         if options.evaluation_only:
@@ -97,6 +98,13 @@ def _text(content: Any) -> str:
         return content or ""
     parts = ({key: value for key, value in part.items() if value is not None} for part in content)
     return "\n".join(part.get("text", "") if part["type"] == "text" else f"[{_digest(part)}]" for part in parts)
+
+
+def _shared_questions(samples: Iterable[Sample]) -> set[int]:
+    secrets: dict[int, set[str]] = defaultdict(set)
+    for sample in samples:
+        secrets[text_key(sample.question)].add(_secret(sample))
+    return {question for question, found in secrets.items() if len(found) > 1}
 
 
 def _secret(sample: Sample) -> str:

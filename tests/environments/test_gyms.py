@@ -41,6 +41,21 @@ def test_a_validation_file_that_repeats_the_training_file_decides_nothing(wordin
     assert not set(scored_tasks(rows, Split.HELD_OUT, 10)) & set(training_tasks(rows, 1, 200))
 
 
+def test_a_new_system_prompt_does_not_make_a_training_question_held_out():
+    def splits(validation):
+        files = {"train": [("Think.", f"{number}?") for number in range(40)], "validation": validation}
+        options = RowOptions.read({"train_data": "train", "val_data": "validation"})
+        rows = Rows(
+            options,
+            files.get,
+            lambda row: [{"role": r, "content": c} for r, c in zip(("system", "user"), row, strict=True)],
+        )
+        return sorted((task.prompt, split_of(task)) for task in rows.tasks(0))
+
+    same, reworded = ([(system, f"{number}?") for number in range(20, 50)] for system in ("Think.", "Be brief."))
+    assert splits(reworded) == splits(same) and len(splits(same)) == 50
+
+
 def test_rows_with_one_prompt_are_one_task_unless_a_field_tells_them_apart():
     train = questions(range(10), "Guess the number.")
     assert len(list(rows_of(train, []).tasks(0))) == 1

@@ -90,3 +90,17 @@ def test_no_question_is_both_held_out_and_trained_on_whatever_the_library_calls_
 
     assert all(splits(evaluation)[each] is Split.HELD_OUT for each in set(evaluation) - set(training))
     assert splits(training) == splits([])
+
+
+def test_a_training_question_is_not_held_out_for_having_another_answer_or_label_there():
+    def tasks(answer, held_out_answer, **options):
+        sides = (answer, "train"), (held_out_answer, "test")
+        sets = [
+            [Sample(side, f"Question {each}?", said, {"split": side}) for each in range(40)] for said, side in sides
+        ]
+        samples = Samples(SampleOptions(**options), *sets)
+        return [(task.prompt, split_of(task), samples.of(task).own) for task in samples.tasks(0)]
+
+    assert len(tasks("1", "1")) == 40
+    assert tasks("It is 1.", "1") == tasks("", "") == tasks("1", "1")
+    assert {each[1:] for each in tasks("It is 1.", "1", evaluation_only=True)} == {(Split.HELD_OUT, "test")}

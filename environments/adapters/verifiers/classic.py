@@ -21,7 +21,7 @@ from environments.episodes import EnvironmentFailure, Judgement
 
 # What the model itself can cause. The library scores such an episode, and so does Heldout.
 MODELS_FAULTS = ("EmptyModelResponseError", "OverlongPromptError", "ToolError", "ToolParseError", "ToolCallError")
-OUTAGES = (OSError, httpx.HTTPError, openai.OpenAIError)
+OUTAGES = (OSError, ImportError, httpx.HTTPError, openai.OpenAIError)
 NO_LIMIT_SECONDS = 7 * 86400
 
 _raised: ContextVar[list[BaseException]] = ContextVar("raised")
@@ -58,7 +58,7 @@ class ClassicEnvironment:
         if (error := output.get("error")) and error["error"] not in MODELS_FAULTS:
             raise EnvironmentFailure(f"The environment failed: {error.get('error_chain_repr') or error}")
         # An unreachable judge is no wrong answer. A function that cannot read a reply is how many say that it is one.
-        if outage := next((each for error in raised for each in _causes(error) if isinstance(each, OUTAGES)), None):
+        if outage := next((each for error in raised for each in _causes(error) if _is_outage(each)), None):
             raise EnvironmentFailure(f"A reward function failed: {outage!r:.500}")
         scores = ", ".join(f"{name} {value:g}" for name, value in output["metrics"].items())
         notes = [f"The episode ended with {error['error']}."] if error else []
@@ -75,6 +75,11 @@ def _sample(row: dict[str, Any]) -> Sample:
     text = answer if isinstance(answer, str) else "" if answer is None else json.dumps(answer)
     rest = {name: value for name, value in plain.items() if name not in ("example_id", "prompt")}
     return Sample(row, question_in(plain["prompt"]), text, rest)
+
+
+def _is_outage(error: BaseException) -> bool:
+    """NLTK raises a plain `LookupError` for data that it could not download."""
+    return isinstance(error, OUTAGES) or type(error) is LookupError
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
