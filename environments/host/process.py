@@ -94,7 +94,13 @@ class HostProcess:
     """Any number of threads may be in `call` at once. Each waits for its own answer only."""
 
     def __init__(
-        self, traits: Traits, *, confine: bool, inputs: Path | None = None, package: Installed | None = None
+        self,
+        traits: Traits,
+        *,
+        confine: bool,
+        inputs: Path | None = None,
+        package: Installed | None = None,
+        media_folder: Path | None = None,
     ) -> None:
         self._socket, theirs = socket.socketpair()
         self._numbers = count()
@@ -108,20 +114,21 @@ class HostProcess:
         command = [python, "-P", "-m", "environments.host.server", str(theirs.fileno())]
         readable: list[str | Path] = [*traits.readable, *_with_linked(inputs)]
         variables = traits.variables | ({"HELDOUT_INPUTS": str(inputs)} if inputs else {})
-        shared = media.folder()
-        variables[media.FOLDER_VARIABLE] = str(shared)
+        # Only an open environment has one. A worker's own would be common to all the teams whose code it checks.
+        shared = [media_folder] if media_folder else []
+        variables |= {media.FOLDER_VARIABLE: str(media_folder)} if media_folder else {}
         nests = traits.executes_replies
         # A package never shares the host's network.
         self._port = bubblewrap.ProxyPort(package.proxy) if package else None
         if package and self._port:
             command = self._port.before(command)
-            command = package.confined(command, readable=readable, writable=[shared], variables=variables, nests=nests)
+            command = package.confined(command, readable=readable, writable=shared, variables=variables, nests=nests)
             variables = inherited(RUN_VARIABLE)
         else:
             variables = environment(variables, home=self._home.name if self._home else "/tmp")
             if confine:
                 command = confined(
-                    command, network=traits.needs_network, readable=readable, writable=[shared], nests=nests
+                    command, network=traits.needs_network, readable=readable, writable=shared, nests=nests
                 )
         started: Future[subprocess.Popen[bytes]] = Future()
         self._parent_thread = threading.Thread(
@@ -269,7 +276,8 @@ class Connection:
     def __init__(
         self, opening: dict[str, Any], traits: Traits, inputs: Path | None, package: Installed | None = None
     ) -> None:
-        self._package = package
+        # A lost process may be replaced from another thread.
+        self._package, self._media_folder = package, media.folder()
         self._opening, self._declared, self._inputs = opening | {"traits": traits}, traits, inputs
         self._refined: Traits | None = None
         self._lock = threading.Lock()
@@ -316,5 +324,11 @@ class Connection:
 
     def _launch(self) -> None:
         self._generation += 1
-        self._host = HostProcess(self._declared, confine=is_available(), inputs=self._inputs, package=self._package)
+        self._host = HostProcess(
+            self._declared,
+            confine=is_available(),
+            inputs=self._inputs,
+            package=self._package,
+            media_folder=self._media_folder,
+        )
         self._opened, self._is_heard = self._host.send("open", self._opening, OPENING_SECONDS), False

@@ -1,6 +1,7 @@
 from environments import media
 from environments.episodes import Reply, Task
 from environments.host.client import HostedEnvironment, solve
+from environments.host.process import traits_of
 from tests.media.files import image_url, png
 from tests.support.adapters import install_adapter
 
@@ -52,3 +53,17 @@ def test_pictures_cross_between_a_host_and_its_client(tmp_path, monkeypatch):
         turn, error = hosted.step(hosted.start(tasks), [Reply("inline"), Reply("broken")])
     assert media.read(turn.messages[0]["content"][0]) == png()
     assert (error.outcome, "is not an image" in error.reason) == ("error", True)
+
+
+def test_code_that_is_only_checked_is_not_given_the_callers_folder(tmp_path, monkeypatch):
+    declaring = """
+    @classmethod
+    def declare(cls, name, settings):
+        media.image(PIL.Image.new("RGB", (8, 8)))
+        return super().declare(name, settings)
+
+    def tasks("""
+    install_adapter(tmp_path, monkeypatch, "screens", SOURCE.replace("\n    def tasks(", declaring))
+    with media.own_folder():
+        traits_of("screens", "red", {})
+        assert list(media.folder().iterdir()) == []
