@@ -36,6 +36,10 @@ PREFIX, MINIWOB = "browsergym/", "miniwob."
 ASKING = "Reply with the one action that comes next."
 # Each holds two pages: the task's, and BrowserGym's chat.
 OPEN_EPISODES = 8
+# The model reads a page's address, which must be the same on every worker. The sandbox has its own /tmp.
+PAGES = Path("/tmp/pages")
+# BrowserGym's default, and what only newer Chromiums report: every text a second time.
+IGNORED_ROLES = ["LineBreak", "InlineTextBox"]
 # The most that `setTimeout` takes. BrowserGym's 1,000 seconds could run out while an episode waits for the model.
 NO_TIME_LIMIT = 2**31 - 1
 # What the page shows, without the ids and positions that do not make it another task.
@@ -65,6 +69,7 @@ class BrowserGym(Environment):
         self._options = BrowserGymOptions.read(settings)
         self._ids = [each for part in name.split(",") for each in _task_ids(part.strip(), self._options.entry_point)]
         self._actions = HighLevelActionSet(subsets=self._options.actions, multiaction=False)
+        PAGES.symlink_to(str(metadata.distribution("miniwob").locate_file("miniwob/html")))
         self._playwright = _get_global_playwright()
         self._browsers = Browsers(self._playwright.chromium.launch)
         self._playwright.chromium.launch = self._browsers.launch
@@ -93,8 +98,7 @@ class BrowserGym(Environment):
 
         arguments = self._options.task_kwargs
         if name.startswith(MINIWOB):
-            pages = Path(str(metadata.distribution("miniwob").locate_file("miniwob/html/miniwob")))
-            arguments = {"base_url": f"{pages.as_uri()}/", "episode_max_time": NO_TIME_LIMIT} | arguments
+            arguments = {"base_url": f"{PAGES.as_uri()}/miniwob/", "episode_max_time": NO_TIME_LIMIT} | arguments
         return gymnasium.make(PREFIX + name, task_kwargs=arguments, action_mapping=self._actions.to_python_code)
 
     def _task(self, seed: int) -> Task:
@@ -177,7 +181,7 @@ class BrowserEpisode(SteppedEpisode):
             yield f"# Error\n{error.partition('Call log:')[0].strip()}"
         if len(titles := seen["open_pages_titles"]) > 1:
             yield "# Tabs\n" + "\n".join(f"{number}: {title}" for number, title in enumerate(titles))
-        yield f"# Page\n{flatten_axtree_to_str(seen['axtree_object'])}"
+        yield f"# Page\n{flatten_axtree_to_str(seen['axtree_object'], ignored_roles=IGNORED_ROLES)}"
         yield ASKING
 
 

@@ -59,6 +59,9 @@ def test_several_tasks_together_pass_the_environment_check(package):
     with kit.hosted(package, "browsergym", "miniwob.enter-text, *.login-use?", {"deterministic": True}) as environment:
         tasks = {task.data["id"]: task for task in kit.first_tasks(environment, 8)}
         assert tasks.keys() == {"miniwob.enter-text", "miniwob.login-user"}
+        [episode] = kit.assert_scripted_passes(environment, [tasks["miniwob.enter-text"]])
+        assert "url='file:///tmp/pages/miniwob/enter-text.html'" in episode.messages[0]["content"]
+        assert "InlineTextBox" not in episode.messages[0]["content"]
         report = check_environment(environment, list(tasks.values()), counting_seconds=0)
     results = {each.key: each.result for each in report.findings}
     assert [results[key] for key in ("right", "junk", "deterministic")] == ["passed"] * 3, report
