@@ -7,7 +7,7 @@ pytestmark = pytest.mark.timeout(2 * HOUR)
 
 
 def test_smolvlm_learns_to_read_formulas(consoles):
-    """The recipe's settings were not chosen on held-out tasks: docs/reference/vision-and-audio.md says how."""
+    """docs/reference/measurements.md lists the runs that met the held-out tasks, and what was changed between them."""
     stack = consoles.make().start()
     api = stack.api
     qualification = api.post(f"recipes/{RECIPE}/qualify/").json()
