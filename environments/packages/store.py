@@ -99,7 +99,7 @@ class Store:
         # On the same mount as what is installed, so that uv links files and does not copy them.
         scratch = folder / ".scratch"
         scratch.mkdir(exist_ok=True)
-        variables = _variables(uv.parent) | inherited(*INDEX) | {"HOME": str(scratch), "TMPDIR": str(scratch)}
+        variables = _variables(uv.parent) | _indexes() | {"HOME": str(scratch), "TMPDIR": str(scratch)}
         variables |= {"UV_PYTHON_DOWNLOADS": "never", "UV_SYSTEM_CERTS": "1", "UV_NO_PROGRESS": "1"}
         # The same source then gives the same wheel, and so the same package.
         variables["SOURCE_DATE_EPOCH"] = "1580601600"
@@ -193,6 +193,11 @@ def _variables(programs: Path) -> dict[str, str]:
     # Idle threads of numerical libraries would take the trainer's cores.
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     return DEFAULTS | inherited(*CERTIFICATES) | places | threads | bubblewrap.PROXY_VARIABLES
+
+
+def _indexes() -> dict[str, str]:
+    """Without a user name or password, since a package's own code runs wherever uv and pip do."""
+    return {name: re.sub(r"(?<=//)[^/]*@", "", url) for name, url in inherited(*INDEX).items()}
 
 
 def _unpack(archive: Path, sha256: str, folder: Path) -> str:

@@ -63,3 +63,12 @@ def test_what_differs_from_its_hash_is_not_installed(tmp_path):
     for _ in range(2):
         with pytest.raises(EnvironmentFailure, match="Hash mismatch"):
             store.unpacked(archive, sha256)
+
+
+def test_a_build_gets_the_operators_index_without_its_password(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "own=https://operator:s3cret@s3cret@mirror.test:8443/feed@local/simple")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://s3cret@mirror.test/simple")
+    printed = Store(tmp_path, Proxy([], [])).run(["env"], "It failed", folder=tmp_path)
+    assert "s3cret" not in printed
+    assert "UV_DEFAULT_INDEX=own=https://mirror.test:8443/feed@local/simple" in printed.split()
+    assert "PIP_INDEX_URL=https://mirror.test/simple" in printed.split()
