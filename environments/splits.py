@@ -1,6 +1,7 @@
 """A task's content alone decides its split, so no seed or task count can move a held-out task into training."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -17,6 +18,9 @@ MIN_REPEATS = 5000
 REPEATS_PER_TASK = 100
 # Every training seed and control arm of a recipe is scored on the same tasks.
 SCORING_SEED = 0
+# A question that more tasks than this share, and more than this part of all, is only their opening, like a game's.
+MOST_COPIES = 10
+MOST_COPIES_PERCENT = 10
 
 
 class TooFewTasks(ValueError):
@@ -42,18 +46,38 @@ def with_given_split(task: Task, given: Split | None) -> Task:
     return replace(task, split=given)
 
 
-def with_own_split(training: Sequence[Task], held_out: Sequence[Task]) -> list[Task]:
-    """For a source with two sets. A task that both have is split by content, and so are all if one set is empty.
+def with_own_split(training: Sequence[Task], held_out: Sequence[Task], asked: Callable[[Task], Task]) -> list[Task]:
+    """For a source with two sets. A question that both have is split by content, and so are all if one set is empty.
 
-    So an evaluation set that is only the training set under another name is never taken at its word.
+    So an evaluation set that is only the training set under another name is never taken at its word. `asked` gives a
+    task without what copies of its question may differ in. Those stay together.
     """
-    if not (training and held_out):
-        return [*training, *held_out]
-    trained, kept = ({text_key(task.text) for task in tasks} for tasks in (training, held_out))
-    return [
-        *(task if text_key(task.text) in kept else with_given_split(task, Split.TRAINING) for task in training),
-        *(replace(task, split=Split.HELD_OUT) for task in held_out if text_key(task.text) not in trained),
-    ]
+    if not training:
+        training, held_out = held_out, []
+    questions = _questions([*training, *held_out], asked)
+    trained: dict[int, dict[str, Task]] = defaultdict(dict)
+    for task in training:
+        trained[text_key(questions[task.id].text)].setdefault(task.id, task)
+    kept = [(text_key(questions[task.id].text), task) for task in held_out]
+    repeated = {key for key, _ in kept}
+    tasks: list[Task] = []
+    for key, copies in trained.items():
+        given = Split.TRAINING if kept and key not in repeated else None
+        if len(copies) > 1:
+            first = min((questions[each] for each in copies), key=lambda question: question.id)
+            split = split_of(with_given_split(first, given), validating=True)
+            tasks += [replace(task, split=split) for task in copies.values()]
+        else:
+            tasks += [with_given_split(task, given) for task in copies.values()]
+    return [*tasks, *(replace(task, split=Split.HELD_OUT) for key, task in kept if key not in trained)]
+
+
+def _questions(tasks: Sequence[Task], asked: Callable[[Task], Task]) -> dict[str, Task]:
+    """By each task's id. Where a question is only an opening, the whole task stands for it."""
+    questions = {task.id: asked(task) for task in tasks}
+    counts = Counter(text_key(question.text) for question in questions.values())
+    most = max(MOST_COPIES, len(questions) * MOST_COPIES_PERCENT / 100) if len(counts) > 1 else 0
+    return questions | {task.id: task for task in tasks if counts[text_key(questions[task.id].text)] > most}
 
 
 def scored_tasks(environment: TaskStream, split: Split, count: int, *, without: Container[str] = ()) -> list[Task]:

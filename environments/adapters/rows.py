@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sysconfig
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -90,12 +89,7 @@ class Rows:
         training, held_out = self._distinct(self._options.train_data), self._distinct(self._options.val_data)
         if not training:
             return [replace(task, split=Split.HELD_OUT) for task in held_out]
-        # A validation file may ask the training file's questions under another system prompt. Where several of its
-        # rows ask the same, the system prompt is what holds the task.
-        trained, asked = set(map(_question, training)), Counter(map(_question, held_out))
-        repeated = {question for question, count in asked.items() if count == 1 and question in trained}
-        as_trained = [task for task in training if _question(task) in repeated]
-        return with_own_split(training, [*(task for task in held_out if _question(task) not in repeated), *as_trained])
+        return with_own_split(training, held_out, _question)
 
     def _distinct(self, names: list[str]) -> list[Task]:
         tasks: dict[Any, Task] = {}
@@ -116,6 +110,6 @@ class Rows:
         return Task(str(messages[-1]["content"]) if messages else "", "", place, messages, state)
 
 
-def _question(task: Task) -> int:
+def _question(task: Task) -> Task:
     asked = [message for message in task.opening if message["role"] not in ("system", "developer")]
-    return text_key(replace(task, messages=asked).text)
+    return replace(task, messages=asked)

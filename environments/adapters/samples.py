@@ -69,7 +69,7 @@ class Samples:
         if options.evaluation_only:
             chosen = [replace(task, split=Split.HELD_OUT) for task in tasks[1] or tasks[0]]
         else:
-            chosen = with_own_split(*tasks)
+            chosen = with_own_split(*tasks, lambda task: replace(task, state=""))
         # A library may shuffle with no seed.
         self._tasks = sorted({task.id: task for task in reversed(chosen)}.values(), key=lambda task: task.id)
 

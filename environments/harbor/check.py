@@ -14,7 +14,7 @@ import heldout
 from environments.episodes import Split
 from environments.harbor.folders import read_task, task_folders
 from environments.harbor.network import is_allowed
-from environments.harbor.swe_smith import instances_in
+from environments.harbor.swe_smith import bug_of, instances_in
 from environments.harbor.task import (
     MAX_TASKS,
     REPORT_PATH,
@@ -42,6 +42,7 @@ class _Candidate:
     entry: Entry | None = None
     reason: str | None = None
     keeps_processes: bool = False
+    bug: str | None = None
 
     def task(self, settings: CheckJob) -> HarborTask:
         task = self.read()
@@ -62,7 +63,7 @@ class _Candidate:
             task = proven(
                 self.task(settings), SandboxSpec(settings.sandbox, settings.limits, image=settings.image), trials
             )
-            self.keeps_processes = task.keeps_processes
+            self.keeps_processes, self.bug = task.keeps_processes, bug_of(task)
             self.entry = Entry(digest=task.content_digest, instruction=task.instruction)
         except Unsupported as error:
             self.reason = storable_text(str(error))
@@ -92,7 +93,7 @@ def check_folders(root: Path, settings: CheckJob, into: Path, threads: int = 1) 
             entries.append(entry)
         else:
             candidate.entry, candidate.reason = None, f"It has the same instruction and files as {first.name}."
-    _split(entries, settings)
+    _split(entries, {digest: each.bug or digest for digest, each in kept.items()}, settings)
     sandbox = settings.model_dump_json(include={"sandbox", "image", "secrets", "evaluation_only"})
     write_set(into / TASKS_PATH, entries, (candidate.task(settings) for candidate in kept.values()), sandbox)
     report = Report(tasks=[candidate.checked() for candidate in candidates])
@@ -118,11 +119,15 @@ def _candidates(root: Path, path: str | None) -> list[_Candidate]:
     return [_Candidate(storable_text(name), read) for name, read in found]
 
 
-def _split(entries: list[Entry], settings: CheckSettings) -> None:
+def _split(entries: list[Entry], problems: dict[str, str], settings: CheckSettings) -> None:
+    """`problems` has what each entry poses, by its digest. Those that pose the same go where the first id goes."""
+    first: dict[str, str] = {}
+    for entry in sorted(entries, key=lambda entry: entry.task.id):
+        first.setdefault(problems[entry.digest], entry.task.id)
     given = Split.HELD_OUT if settings.evaluation_only else None
-    splits = assign_splits({entry.task.id: given for entry in entries}, settings.held_out_percent)
+    splits = assign_splits(dict.fromkeys(first.values(), given), settings.held_out_percent)
     for entry in entries:
-        entry.split = splits[entry.task.id]
+        entry.split = splits[first[problems[entry.digest]]]
 
 
 def main() -> None:

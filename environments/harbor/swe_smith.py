@@ -4,6 +4,7 @@ An instance's image has the repository without its bug. So the bug is put in as 
 changes are judged as SWE-smith judges a patch: in a new container, with the tests as they were.
 """
 
+import hashlib
 import json
 import shlex
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from environments.harbor.folders import task_from
 from environments.harbor.task import File, HarborTask, Unsupported
 
 TEST_SECONDS = 1800
+_BUG = ".heldout-bug.patch"
 _INSTRUCTION = "The repository in /testbed has the issue below. Fix it. Changes to its tests do not count.\n\n{}\n"
 _CONFIGURATION = f"""schema_version = "1.4"
 
@@ -130,7 +132,7 @@ def task_of(row: dict[str, Any]) -> HarborTask:
         "task.toml": _CONFIGURATION.format(image=json.dumps(instance.image_name)),
         "steps/fix/instruction.md": _INSTRUCTION.format(instance.problem_statement),
         "steps/fix/workdir/setup.sh": _SETUP.format(failing=shlex.join(_files_of(instance.FAIL_TO_PASS))),
-        "steps/fix/workdir/.heldout-bug.patch": patch,
+        f"steps/fix/workdir/{_BUG}": patch,
         "tests/test.sh": _TEST.format(
             excluded=shlex.join(f"--exclude={path}" for path in kept), files=shlex.join(files)
         ),
@@ -143,6 +145,12 @@ def task_of(row: dict[str, Any]) -> HarborTask:
         # The line ends of a script are tidied, and these belong to the code.
         texts |= {"solution/solve.sh": "git apply --reverse /solution/bug.patch\n", "solution/bug.patch": patch}
     return task_from({path: File(content=text.encode()) for path, text in texts.items()}, instance.instance_id)
+
+
+def bug_of(task: HarborTask) -> str | None:
+    """A hash of an instance's patch, which several descriptions may share. None for any other task."""
+    patch = task.all_steps[0].files.get(_BUG)
+    return hashlib.sha256(patch.content).hexdigest() if patch else None
 
 
 def _files_of(tests: list[str]) -> list[str]:

@@ -41,6 +41,20 @@ def test_a_validation_file_that_repeats_the_training_file_decides_nothing(wordin
     assert not set(scored_tasks(rows, Split.HELD_OUT, 10)) & set(training_tasks(rows, 1, 200))
 
 
+def test_rows_that_differ_in_the_system_prompt_stay_together_unless_it_holds_the_task():
+    def splits(pairs):
+        rows = [[{"role": "system", "content": system}, {"role": "user", "content": user}] for system, user in pairs]
+        tasks = list(Rows(RowOptions.read({"train_data": "train"}), lambda _: rows, list).tasks(0))
+        assert len(tasks) == len(rows)
+        return {(task.prompt, split_of(task, validating=True)) for task in tasks}
+
+    assert len(splits((system, f"{number}?") for system in ("Think.", "Be brief.") for number in range(40))) == 40
+    assert splits((f"Say {number}.", "Go.") for number in range(40)) >= {
+        ("Go.", Split.HELD_OUT),
+        ("Go.", Split.TRAINING),
+    }
+
+
 def test_a_new_system_prompt_does_not_make_a_training_question_held_out():
     def splits(validation):
         files = {"train": [("Think.", f"{number}?") for number in range(40)], "validation": validation}

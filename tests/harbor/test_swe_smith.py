@@ -2,13 +2,15 @@
 
 import json
 import subprocess
+from contextlib import nullcontext
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 
+from environments.harbor import check
 from environments.harbor.swe_smith import instances_in, task_of
-from environments.harbor.task import Unsupported
+from environments.harbor.task import CheckJob, Unsupported
 
 ROW = {
     "instance_id": "tests__sums.0123abcd.func_basic__add",
@@ -40,6 +42,20 @@ def test_an_instance_that_lacks_a_part_gets_a_reason(field):
 
 def test_two_bugs_with_one_description_are_two_tasks():
     assert task_of(ROW).content_digest != task_of(ROW | {"patch": ROW["patch"].replace("+a\n", "+b\n")}).content_digest
+
+
+def test_two_descriptions_of_one_bug_are_in_one_split(tmp_path, monkeypatch):
+    monkeypatch.setattr(check, "open_trials", lambda *_: nullcontext())
+    monkeypatch.setattr(check, "proven", lambda task, *_: task)
+    rows = [
+        ROW | {"instance_id": str(bug), "patch": f"{ROW['patch']}+{bug}\n", "problem_statement": said}
+        for bug in range(20)
+        for said in ("It is wrong.", "It fails.")
+    ]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    used = check.check_folders(tmp_path, CheckJob(sandbox="docker"), tmp_path).used
+    assert (len(used), len({(task.name, task.split) for task in used})) == (40, 20)
+    assert {"held_out", "training"} <= {task.split for task in used}
 
 
 @pytest.mark.parametrize(

@@ -104,3 +104,18 @@ def test_a_training_question_is_not_held_out_for_having_another_answer_or_label_
     assert len(tasks("1", "1")) == 40
     assert tasks("It is 1.", "1") == tasks("", "") == tasks("1", "1")
     assert {each[1:] for each in tasks("It is 1.", "1", evaluation_only=True)} == {(Split.HELD_OUT, "test")}
+
+
+def test_copies_of_a_question_in_one_set_stay_together_and_a_games_secrets_do_not():
+    def splits(training, held_out=()):
+        found = {}
+        for task in Samples(SampleOptions(), training, held_out).tasks(0):
+            found.setdefault(task.prompt, set()).add(split_of(task, validating=True))
+        return found
+
+    forms = [("1", None), ("It is 1.", None), ("", "easy"), ("", "hard")]
+    copies = [Sample(None, f"Question {each}?", *form) for each in range(40) for form in forms]
+    assert splits(copies) == splits(copies, copies) == splits(copies[::4])
+    assert splits(copies[:120], copies[80:]) == splits(copies[:120:4], copies[80::4])
+    games = [Sample(None, f"Guess a word of {size}.", str(word), None) for size in (4, 5) for word in range(40)]
+    assert all(found >= {Split.HELD_OUT, Split.TRAINING} for found in splits(games).values())
