@@ -64,6 +64,8 @@ class Entry(_Part):
     evaluation_only: bool = False
     # Its tasks are in images.
     needs_docker: bool = False
+    # False where its adapter has run only on tasks that were made in its format.
+    has_run: bool = True
     licence: Text
     access: Text
     missing: list[Text] = []

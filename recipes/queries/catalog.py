@@ -28,12 +28,14 @@ _KEYS = {name: key for key, name in NAMES.items()}
 class CatalogStatus(StrEnum):
     RECIPE = "recipe"
     RUNNABLE = "runnable"
+    UNTRIED = "untried"
     REFERENCE = "reference"
 
 
 CATALOG_STATUS_LABELS = {
     CatalogStatus.RECIPE: "Recipe available",
     CatalogStatus.RUNNABLE: "Runnable here",
+    CatalogStatus.UNTRIED: "Not yet run",
     CatalogStatus.REFERENCE: "Research reference",
 }
 
@@ -54,7 +56,9 @@ class Listing:
     def status(self) -> CatalogStatus:
         if self.available_recipe:
             return CatalogStatus.RECIPE
-        return CatalogStatus.REFERENCE if self.missing else CatalogStatus.RUNNABLE
+        if self.missing:
+            return CatalogStatus.REFERENCE
+        return CatalogStatus.RUNNABLE if self.entry.has_run else CatalogStatus.UNTRIED
 
     @property
     def family(self) -> Family | None:

@@ -6,7 +6,7 @@ from tests.building.own import saved
 from tests.support.runs import make_worker
 
 
-def test_officeqa_is_scored_whole_by_a_worker_that_offers_its_folder_and_never_trained_on(api, member):
+def test_officeqa_is_scored_whole_by_a_worker_that_offers_its_folder_and_never_trained_on(api, web, member):
     client = api(member)
     recipe = recipe_of(member.team, saved(client, environment={"catalog": "officeqa.pro-v2"})["id"])
     assert (recipe.trainable, recipe.defaults.tasks) == (False, 90)
@@ -16,7 +16,8 @@ def test_officeqa_is_scored_whole_by_a_worker_that_offers_its_folder_and_never_t
     assert client.get("/api/v1/environments/officeqa.pro/").json()["status"] == "reference"
     offering = make_worker(folders=["officeqa"])
     assert availability_of(recipe).workers == (offering,)
-    assert client.get("/api/v1/environments/officeqa.pro/").json()["status"] == "runnable"
+    assert client.get("/api/v1/environments/officeqa.pro/").json()["status"] == "untried"
+    assert "never on the published ones" in web(member).get("/catalog/officeqa.full/").text
     refusal = saved(client, 400, environment={"adapter": "officeqa", "name": "easy"})
     assert "It has: pro, full, pro-v2" in refusal["detail"]
 

@@ -142,7 +142,7 @@ def test_a_console_installs_it_and_lets_one_try_it(package, new_stack):
     assert api.read(f"environments/{entry}/")["status"] == "reference"
     done = stack.heldout("environments", "install", LIBRARY, "--spending-limit", "5", env=token, timeout=HOUR)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert api.read(f"environments/{entry}/")["status"] == "runnable"
+    assert api.read(f"environments/{entry}/")["status"] == "untried"
 
     play = f"plays/{api.post('plays/', json={'environment': entry}).json()['id']}/"
     wait_until(lambda: api.read(play)["status"] != "working", HOUR)
