@@ -47,6 +47,7 @@ class Servers:
             raise EnvironmentFailure(f"Set agent to one of the configuration's agents: {', '.join(agents) or 'none'}.")
         self._agent = agents[chosen[0]]
         self._episodes: dict[str, LoopEpisode] = {}
+        self._refusals = 0
         listener = socket.create_server((LOOPBACK, 0))
         for model in self._of_kind(MODELS).values():
             model.update(host=LOOPBACK, port=listener.getsockname()[1])
@@ -64,7 +65,7 @@ class Servers:
 
     async def run(self, row: dict[str, Any], episode: LoopEpisode) -> dict[str, Any]:
         """One rollout. The agent passes `user` on to the model, and so tells whose request it is."""
-        key = uuid4().hex
+        key, refusals = uuid4().hex, self._refusals
         body = row | {"responses_create_params": row["responses_create_params"] | {"user": key}}
         self._episodes[key] = episode
         try:
@@ -72,9 +73,13 @@ class Servers:
             async with aiohttp.request("POST", url, json=body, timeout=aiohttp.ClientTimeout()) as response:
                 if not response.ok:
                     raise EnvironmentFailure(f"NeMo Gym's agent failed: {await response.text():.1000}")
-                return await response.json()
+                result: dict[str, Any] = await response.json()
         finally:
             del self._episodes[key]
+        # A server may pay 0 when its judge fails. A judge's request names no rollout, so it could be any open one's.
+        if self._refusals > refusals:
+            result |= {"mask_sample": True, "failure_reason": NO_OTHER_MODEL}
+        return result
 
     async def _serve_model(self, listener: socket.socket) -> None:
         app = web.Application(client_max_size=MAX_LINE_BYTES)
@@ -86,6 +91,7 @@ class Servers:
         """In the Responses API. NeMo Gym's own converter turns that into chat messages, and a reply back."""
         body = await request.json()
         if (episode := self._episodes.get(body.get("user"))) is None:
+            self._refusals += 1
             return web.json_response(NO_OTHER_MODEL, status=400)
         converter = ResponsesConverter(return_token_id_information=False)
         try:

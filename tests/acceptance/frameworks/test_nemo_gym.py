@@ -168,7 +168,8 @@ def test_the_gymnasium_agent_plays_its_own_turns(package):
 
 def test_a_teams_own_server_gives_scores_and_a_masked_sample_is_an_error(package):
     with kit.hosted(package, "nemo_gym", "judged") as environment:
-        scored, masked = recite(environment, kit.first_tasks(environment, 2), [[Reply("Yes.")], [Reply("judge")]])
+        tasks = kit.first_tasks(environment, 1)
+        [scored], [masked] = (recite(environment, tasks, [[Reply(text)]]) for text in ("Yes.", "judge"))
     assert (scored.ending.outcome, scored.ending.reward) == (Outcome.SCORED, 0.25)
     assert (masked.ending.outcome, masked.ending.reward) == (Outcome.ERROR, None)
     assert "no model for a judge" in masked.ending.reason
