@@ -5,6 +5,7 @@ a crash can overstate a bill, but cannot pass a limit.
 """
 
 import threading
+from contextlib import ExitStack
 from decimal import ROUND_UP, Decimal
 from uuid import uuid4
 
@@ -20,13 +21,17 @@ class MeteredSandboxes:
     def __init__(self, provider: str, account: RunAccount) -> None:
         self._provider, self._account = provider, account
         self._booked: dict[str, tuple[Booking, Charge]] = {}
+        self._waiting: set[str] = set()
         self._settled = threading.Condition()
 
     def book(self, booking: Booking) -> str:
-        """Waits while others hold the money that it needs. Raises `LimitReached` if there are none."""
-        with self._settled:
+        """Waits while others hold the money that it needs. Raises `LimitReached` if none of them can give it back."""
+        amount = self._cost(booking, booking.seconds)
+        with self._settled, ExitStack() as stack:
+            self._waiting.add(booking.trial)
+            stack.callback(self._waiting.discard, booking.trial)
             while True:
-                amount, alone = self._cost(booking, booking.seconds), not self._booked
+                alone = all(held.trial in self._waiting for held, _ in self._booked.values())
                 try:
                     charge = self._account.reserve(SANDBOX_CHARGE + self._provider, amount, alone)
                 except LimitReached:

@@ -35,6 +35,8 @@ class BadPrices(Exception):
 
 
 class Booking(BaseModel):
+    # A trial keeps its sandbox while a separate verifier judges one of its earlier steps in another.
+    trial: str
     cpus: PositiveInt
     memory_mb: PositiveInt
     # The provider deletes the sandbox after so long.

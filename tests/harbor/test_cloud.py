@@ -23,9 +23,12 @@ def test_a_sandbox_is_charged_whole_before_it_starts_and_then_for_its_time(api, 
     assert run.specification.needs_gateway
     sandboxes = MeteredSandboxes("e2b", RunAccount(run, lambda: 0, lambda: None))
     # A tenth of a cent a second, of a limit of one dollar.
-    booking = Booking(cpus=2, memory_mb=1500, seconds=900)
+    booking = Booking(trial="first", cpus=2, memory_mb=1500, seconds=900)
     key = sandboxes.book(booking)
     assert member.team.runs.get().cost == Decimal("0.9")
+    # For a separate verifier. To wait would be to wait for itself.
+    with pytest.raises(LimitReached):
+        sandboxes.book(booking)
     sandboxes.settle(key, 200)
     with pytest.raises(LimitReached, match=r"could cost \$0\.90"):
         sandboxes.book(booking)

@@ -56,7 +56,7 @@ class _Metered(Confined):
         if is_composed:
             raise Refused("It has several containers, which Heldout runs only in the Docker sandbox.")
         request = self.session.request
-        booking = Booking(cpus=request.cpus, memory_mb=request.memory_mb, seconds=_lifetime())
+        booking = Booking(trial=request.name, cpus=request.cpus, memory_mb=request.memory_mb, seconds=_lifetime())
         # A booking that is made after the trial was cancelled must still be given back.
         self._booking = asyncio.ensure_future(self._ask_gateway("POST", booking.model_dump_json()))
         await asyncio.shield(self._booking)

@@ -1,6 +1,7 @@
 """One trial, as Heldout's agent and environments share it. Harbor makes those itself, from names and plain values."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -72,16 +73,29 @@ class Confined:
         await asyncio.shield(stopping)
 
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
-        try:
-            await super().download_file(source_path, target_path)  # type: ignore[misc]
-        finally:
-            _remove_links(Path(target_path))
+        await _without_links(super().download_file(source_path, target_path), target_path)  # type: ignore[misc]
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
-        try:
-            await super().download_dir(source_dir, target_dir)  # type: ignore[misc]
-        finally:
-            _remove_links(Path(target_dir))
+        await _without_links(super().download_dir(source_dir, target_dir), target_dir)  # type: ignore[misc]
+
+    async def service_download_file(self, source_path: str, target_path: Path | str, **options: Any) -> None:
+        copy = super().service_download_file(source_path, target_path, **options)  # type: ignore[misc]
+        await _without_links(copy, target_path)
+
+    async def service_download_dir(self, source_dir: str, target_dir: Path | str, **options: Any) -> None:
+        copy = super().service_download_dir(source_dir, target_dir, **options)  # type: ignore[misc]
+        await _without_links(copy, target_dir)
+
+    async def service_download_dir_with_exclusions(self, *, target_dir: Path | str, **options: Any) -> None:
+        copy = super().service_download_dir_with_exclusions(target_dir=target_dir, **options)  # type: ignore[misc]
+        await _without_links(copy, target_dir)
+
+
+async def _without_links(copy: Awaitable[None], target: Path | str) -> None:
+    try:
+        await copy
+    finally:
+        _remove_links(Path(target))
 
 
 def _remove_links(path: Path) -> None:
