@@ -257,12 +257,14 @@ def _bar(parts: Iterable[tuple[str, int | Decimal]], whole: int | Decimal) -> st
 
 @register.inclusion_tag("components/navigation.html", takes_context=True)
 def navigation(context: Context) -> Context:
-    """The current section is the one whose address the page's address starts with."""
+    """The current section is the one whose address the page's address starts with. Packages are the catalog's."""
     groups = [
         [{"name": name, "url": reverse(name), "label": label, "icon": icon} for name, label, icon in group]
         for group in _NAVIGATION
     ]
     path = context["request"].path
+    if path.startswith(reverse("packages")):
+        path = reverse("catalog")
     within = [link["url"] for group in groups for link in group if link["name"] != "home"]
     return {"groups": groups, "current": next((url for url in within if path.startswith(url)), path)}
 

@@ -3,62 +3,45 @@
 from typing import Any
 from uuid import UUID
 
-from django import forms
 from django.http import HttpResponse, HttpResponseBase
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.http import require_GET, require_http_methods
 
 from console.downloads import stored_response
 from console.web.access import MemberRequest, member_required, render_live
 from console.web.fields import ProseField, text_field
-from console.web.launching import Body, LimitedForm, form_key, launch_key
+from console.web.launching import Body
 from console.web.query_string import paged
 from console.web.runs.layout import can_change
+from console.web.sources import SourceForm, archive_field, source_page
 from environments.adapters.registry import adapter_named
 from environments.catalog import find_entry
 from environments.models import Package
 from environments.packages.queries import environment_id, get_install, get_package, package_of, packages_of
 from recipes.actions.conclude import seal_if_due
 from recipes.actions.packages import install_package
-from runs.actions.storage import store_upload
 from runs.queries.workers import waiting_for
 from teams.models import Role
-from teams.refusals import Refused
 
 
-class InstallForm(LimitedForm):
-    tags = None  # type: ignore[assignment]
+class InstallForm(SourceForm):
+    needs_source = False
+
     requirements = ProseField(
         "Requirements", "One on each line, as pip takes them, or owner/name on the Environments Hub.", rows=3
     )
-    upload = forms.FileField(
-        label="Archive",
-        required=False,
-        widget=forms.FileInput({"accept": ".zip,.tar,.gz,.tgz,.xz,.bz2"}),
-        help_text="A zip or tar of a Python project or of plain files, or another console's package.",
-    )
+    upload = archive_field("A zip or tar of a Python project or of plain files, or another console's package.")
     git_url = text_field("Or a git URL", "https://host/team/environments.git", max_length=2000)
-    git_ref = text_field("Branch, tag or commit")
     path = text_field("Folder", help_text="Install only this folder of it.", max_length=1000)
-    private = forms.BooleanField(required=False, label="The repository is private: use the secret GIT_TOKEN")
     python = text_field("Python", "3.12", "By default, the first that the libraries accept.")
     indexes = text_field("Further package index", "https://host/simple/", max_length=2000)
 
-    def clean(self) -> dict[str, Any]:
-        if self.cleaned_data.get("upload") and self.cleaned_data.get("git_url"):
-            self.add_error("upload", "Choose an archive or give a git URL, and not both.")
-        return self.cleaned_data
-
     def body(self) -> Body:
-        file, source = self.cleaned_data["upload"], self.values("git_url", "git_ref")
-        if file:
-            source = {"upload": str(store_upload(self.member, file.name, file).id)}
         lists = {
             "requirements": list(filter(None, map(str.strip, self.cleaned_data["requirements"].splitlines()))),
             "indexes": self.cleaned_data["indexes"].split(),
         }
-        named = self.values("name", "path", "private", "python", "spending_limit", "time_limit")
-        return {"source": source or None, **lists, **named}
+        return super().body() | lists | self.values("python")
 
 
 @require_GET
@@ -70,18 +53,10 @@ def packages(request: MemberRequest) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 @member_required(Role.MEMBER)
 def new_package(request: MemberRequest) -> HttpResponse:
-    member = request.member
-    if request.method == "GET":
-        limit = member.team.default_spending_limit or "1.00"
-        form = InstallForm(member, initial={"spending_limit": limit, "requirements": request.GET.get("requirement")})
-    elif (form := InstallForm(member, request.POST, request.FILES)).is_valid():
-        try:
-            body = form.body()
-            return redirect("package-install", install_package(member, body, launch_key(request, body)).id)
-        except Refused as refusal:
-            form.show_refusal(refusal)
-    context = {"form": form, "form_key": form_key(request)}
-    return render(request, "packages/new.html", context, status=400 if form.is_bound else 200)
+    asked = request.GET.get("requirement")
+    return source_page(
+        request, InstallForm, "packages/new.html", install_package, "package-install", requirements=asked
+    )
 
 
 @require_GET

@@ -86,3 +86,16 @@ def test_an_install_is_refused_before_it_costs_anything(api, member, body):
     make_worker()
     assert api(member).post(f"{API}package-installs/", body | {"spending_limit": "50"}).status_code == 400
     assert not member.team.runs.exists()
+
+
+def test_the_form_starts_an_install_and_the_pages_are_the_catalogs(web, member, store):
+    make_worker(labels=worker_labels() | {SANDBOX_LABEL: "bubblewrap"})
+    pages = web(member)
+    assert "gem-llm" in pages.get("/packages/new/?requirement=gem-llm").text
+    assert pages.post("/packages/new/", {"spending_limit": "50"}).status_code == 400
+    sent = pages.post("/packages/new/", {"requirements": "gem-llm", "python": "3.12", "spending_limit": "50"})
+    run = member.team.runs.get()
+    assert (sent.url, run.request["requirements"]) == (f"/packages/installs/{run.id}/", ["gem-llm"])
+    assert "the install ran none of them" in pages.get(f"/packages/{store().id}/").text
+    for path in ("/packages/", sent.url):
+        assert 'data-section="catalog" aria-current="page"' in pages.get(path).text
