@@ -49,6 +49,14 @@ clusters: {}
 #    max_nodes: 4
 #    price_per_gpu_hour: "2.50"
 
+# Job pods reach their own run's pods, the web pod, DNS and public addresses. It takes a CNI that enforces policies.
+networkPolicy:
+  enabled: true
+  # Public ranges to close too, such as those of a hosted Postgres or Redis, or of pods and nodes.
+  closed: []
+  # More egress rules, such as for a package mirror or a proxy at a private address.
+  extraEgress: []
+
 # Where the worker's pod reaches the API server.
 apiServer: https://kubernetes.default.svc
 

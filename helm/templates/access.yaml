@@ -18,6 +18,7 @@ metadata:
 rules:
   - { apiGroups: [batch], resources: [jobs], verbs: [create, list, patch, delete] }
   - { apiGroups: [""], resources: [secrets], verbs: [create, patch, delete] }
+  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, patch, delete] }
   - { apiGroups: [""], resources: [pods, events], verbs: [list] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -14,10 +14,11 @@ from runs.models import ClusterJob, Run
 from runs.protocol.spec import money_text
 from runs.protocol.vocabulary import RunKind, Status, StopReason
 from runs.queries.workers import limit_problem
+from runs.runtimes.clusters.scheduler import NEVER_BRIEFED
 from teams.actions.audit import record_for_team
 from teams.models import Team
 
-# A job that takes its node down each time must not go round the cluster.
+# A job that takes its node down each time, or whose nodes cannot reach the console, must not go round the cluster.
 MOST_LOSSES_IN_A_ROW = 3
 
 
@@ -37,7 +38,7 @@ def _was_interrupted(run: Run) -> bool:
     if run.status == Status.STOPPED:
         return run.reason == StopReason.PREEMPTED
     losses, earlier = 0, run
-    while earlier and earlier.status == Status.LOST:
+    while earlier and (earlier.status == Status.LOST or earlier.reason == NEVER_BRIEFED):
         losses, earlier = losses + 1, earlier.parent  # type: ignore[assignment]
     return 0 < losses < MOST_LOSSES_IN_A_ROW
 

@@ -123,16 +123,25 @@ def take_log(member: Membership, run: Run, piece: Piece, *, more: bool) -> None:
         masker = masker_for(member.team_id, piece.token)
         text, held = masker.split(fresh) if more and piece.spool else (masker.text(fresh), b"")
         piece.data = piece.data.removesuffix(held)
-        room = MAX_LOG_BYTES - run.log_size
-        append_log(run.id, text if len(text) <= room else text[:room] + LOG_CUT if room >= 0 else b"")
+        append_capped_log(run, text)
+
+
+def append_capped_log(run: Run, text: bytes) -> None:
+    """The run must be locked."""
+    room = MAX_LOG_BYTES - run.log_size
+    append_log(run.id, text if len(text) <= room else text[:room] + LOG_CUT if room >= 0 else b"")
+
+
+def require_room_for_output(run: Run, path: str) -> None:
+    if run.outputs.exclude(path=path).count() >= MAX_OUTPUTS:
+        raise TooLarge(f"A run holds at most {MAX_OUTPUTS:,} outputs. Pack small files into an archive.", "path")
 
 
 def take_output(member: Membership, run: Run, path: str, source: Readable, origin: Origin) -> Output:
     # Refused before the file is read, and the run is not locked while it is.
     with transaction.atomic():
         _renew_lease(member, run)
-        if lock_open_run(run.id).outputs.exclude(path=path).count() >= MAX_OUTPUTS:
-            raise TooLarge(f"A run holds at most {MAX_OUTPUTS:,} outputs. Pack small files into an archive.", "path")
+        require_room_for_output(lock_open_run(run.id), path)
     if masker_for(member.team_id, *origin.secrets).sentence(path) != path:
         raise Refused("The file's name holds a secret. Rename it.", "path")
     return store_output(run.id, path, source, origin)

@@ -8,6 +8,7 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 from runs.models import ClusterJob, Run, Worker
 from runs.protocol.spec import RunSpec, seconds_bought
 from runs.protocol.vocabulary import Runtime, Status, StopReason
+from runs.runtimes.clusters.scheduler import NEVER_BRIEFED
 from runs.runtimes.folder import Deadline
 from teams.refusals import Refused
 
@@ -59,7 +60,7 @@ def open_jobs(cluster: Worker) -> QuerySet[ClusterJob]:
 
 
 def successor_of(run: Run) -> UUID | None:
-    if run.status != Status.LOST and run.reason != StopReason.PREEMPTED:
+    if run.status != Status.LOST and run.reason not in (StopReason.PREEMPTED, NEVER_BRIEFED):
         return None
     return ClusterJob.objects.filter(run=run).values_list("successor", flat=True).first()
 

@@ -1,6 +1,7 @@
 """A cluster's promises, with a scripted scheduler. tests/acceptance/clusters checks them on real ones."""
 
 import errno
+import os
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
@@ -14,6 +15,7 @@ from recipes.actions.endpoints import create_endpoint
 from recipes.actions.launch import launch, qualify
 from recipes.models import Qualification
 from recipes.queries.recipes import recipe_of
+from runs.actions import external
 from runs.actions.launch import raise_limits
 from runs.actions.status import request_stop
 from runs.actions.workers import claim_run
@@ -23,7 +25,9 @@ from runs.queries.spending import spending_of
 from runs.queries.workers import waiting_for
 from runs.runtimes.clusters.definition import KubernetesCluster, SlurmCluster
 from runs.runtimes.clusters.exchange import TICKET_VARIABLE, Ticket
-from runs.runtimes.clusters.scheduler import Allocation, State, Unreachable
+from runs.runtimes.clusters.kubernetes_jobs import job_of, network_policy_of
+from runs.runtimes.clusters.scheduler import NEVER_BRIEFED, Allocation, State, Unreachable
+from runs.runtimes.clusters.slurm import Slurm
 from runs.runtimes.folder import Ending
 from teams.refusals import Conflict, Refused
 from tests.support.runs import QUICKSTART, SPEEDS, finish, make_worker, queued_run
@@ -267,7 +271,7 @@ def test_a_members_pod_cannot_write_the_cache_that_recipes_load(db, tmp_path, ow
 
 
 def courier_of(lab, run):
-    ticket = Ticket.model_validate_json(lab.submissions[0].env[TICKET_VARIABLE])
+    ticket = Ticket.model_validate_json(lab.submissions[-1].env[TICKET_VARIABLE])
     return Courier(ticket, token_of(run.id), "1", Reports(ClusterJob.objects.get(run=run)))
 
 
@@ -307,3 +311,73 @@ def test_a_job_keeps_its_files_if_the_secret_key_has_changed(lab, saved, setting
     ended = lab.now(saved)
     assert "secret key has changed" in ended.reason
     assert [file["path"] for file in ended.unstored.files] == ["model.pt"]
+
+
+def test_a_jobs_log_and_outputs_have_limits(lab, run, monkeypatch, settings):
+    monkeypatch.setattr(external, "MAX_LOG_BYTES", 6)
+    monkeypatch.setattr(external, "MAX_OUTPUTS", 2)
+    settings.DISK_MB = 1
+    lab.holds(run, 1)
+
+    for offset in (0, 10):
+        assert report(run, "log", b"0123456789", offset=offset).json() == {"position": offset + 10}
+    assert lab.now(run).log_size == 6 + len(external.LOG_CUT)
+    files = [("a", 2**20), ("b", 2**20 + 1), ("b", 1), ("c", 1), ("a", 2**20 + 1)]
+    answers = [report(run, "store_output", bytes(size), path=path).status_code for path, size in files]
+    assert answers == [200, 413, 200, 413, 200]
+
+
+def test_a_slurm_job_is_found_whatever_its_comment(tmp_path, monkeypatch):
+    job = {"JobID": "7", "Name": "heldout-a", "Comment": "site|billing", "State": "RUNNING", "RestartCnt": "0"}
+    job |= {"StartTime": "1", "EndTime": "2", "NodeList": "n1", "Reason": "None"}
+    edits = "".join(f"s/{field}:0/{value}/;" for field, value in job.items())
+    row = f'echo "${{5#--Format=}}" | sed "{edits}s/,//g"'
+    (tmp_path / "squeue").write_text(f"#!/bin/sh\n{row}\n{row.replace('heldout-a', 'other')}\n")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+
+    found = Slurm(SlurmCluster(scheduler="slurm", folder=tmp_path, price_per_gpu_hour="1")).allocations()
+
+    assert [(each.id, each.state) for each in found] == [("7", State.RUNNING)]
+
+
+def test_a_runs_network_policy_admits_only_its_own_pods(lab, run, tmp_path):
+    pods = {"namespace": "runs", "image": "heldout", "volume_claim": "runs", "console_url": "http://127.0.0.1:9"}
+    where = {"kubeconfig": tmp_path / "unread", "folder": tmp_path}
+    cluster = KubernetesCluster(scheduler="kubernetes", price_per_gpu_hour="1", **where, **pods)
+    lab.watcher.poll()
+    labels = {"heldout/run": str(run.id)}
+
+    policy = network_policy_of(lab.submissions[0], labels)["spec"]
+
+    own = {"matchLabels": job_of(lab.submissions[0], cluster, labels)["spec"]["template"]["metadata"]["labels"]}
+    assert policy == {"podSelector": own, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": own}]}]}
+
+
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_a_recipe_whose_job_got_no_orders_is_tried_three_times(lab, recipe_run, is_forgotten):
+    run, reasons = recipe_run, []
+    while run:
+        lab.watcher.poll()
+        courier = courier_of(lab, run)
+        courier.folder.claim("1", 0)
+        courier.folder.give_up()
+        if is_forgotten:
+            lab.jobs.clear()
+            ClusterJob.objects.update(submitted_at=timezone.now() - timedelta(days=1))
+            assert lab.now(run).status == "queued"
+        else:
+            lab.holds(run, 5, State.EXITED)
+        courier.finish()
+        ended = lab.now(run)
+        reasons.append((ended.status, ended.reason))
+        run = Run.objects.filter(pk=successor_of(ended)).first()
+
+    assert reasons == [("failed", NEVER_BRIEFED)] * 3
+
+
+def test_a_recipe_whose_job_cannot_start_on_its_nodes_is_not_resumed(lab, recipe_run):
+    courier_of(lab, lab.holds(recipe_run, 5, State.EXITED)).finish()
+
+    ended = lab.now(recipe_run)
+    assert (ended.status, successor_of(ended)) == ("failed", None)

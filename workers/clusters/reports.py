@@ -8,14 +8,15 @@ from typing import Annotated, Any
 
 from django.conf import settings
 from django.db import connection, transaction
+from django.db.models import Sum
 from django.utils import timezone
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
+from heldout.capture.log import MEBIBYTE
 from runs.actions.clusters import MAX_REASON_CHARACTERS, keep_alive
-from runs.actions.external import Piece, unseen_part
+from runs.actions.external import Piece, append_capped_log, require_room_for_output, unseen_part
 from runs.actions.ingest import ingest, lock_open_run
 from runs.actions.outputs import Origin, remove_output, store_output
-from runs.actions.storage import append_log
 from runs.actions.workers import lease_end, record_provenance
 from runs.models import ClusterJob, Output, Run, Worker
 from runs.protocol.spec import CLUSTER_MARGIN_SECONDS, KILL_MARGIN_SECONDS
@@ -25,7 +26,7 @@ from runs.queries.clusters import allocation_limit
 from runs.runtimes.clusters.exchange import Briefing
 from runs.runtimes.folder import Assignment, Ending
 from teams.actions.secrets import reveal
-from teams.refusals import Conflict, Refused
+from teams.refusals import Conflict, Refused, TooLarge
 from teams.validation import Body, validated
 from workers.clusters.software import SOFTWARE_LABEL
 from workers.host import cache_folder, open_hosts, shares_models
@@ -117,7 +118,7 @@ class Reports:
     def _log(self, body: bytes, query: JobQuery) -> dict[str, Any]:
         run, piece = lock_open_run(self._run_id), Piece(body, "", query.spool, query.offset)
         with unseen_part(run, piece) as fresh:
-            append_log(run.id, fresh or b"")
+            append_capped_log(run, fresh or b"")
         return {"position": piece.position}
 
     @transaction.atomic
@@ -133,6 +134,12 @@ class Reports:
         return {"paths": list(Output.objects.filter(run_id=self._run_id).values_list("path", flat=True))}
 
     def _store_output(self, body: Upload, query: JobQuery) -> None:
+        run = self._run()
+        require_room_for_output(run, query.path)
+        others = run.outputs.exclude(path=query.path).aggregate(size=Sum("size", default=0))["size"]
+        # Twice, because a new checkpoint is stored before the one that it replaces is removed.
+        if others + body.size > 2 * (quota := _disk_mb(run)) * MEBIBYTE:
+            raise TooLarge(f"Outputs must fit in the disk quota of {quota:,} MiB.", "path")
         origin = Origin(body.size, min(query.written_at, timezone.now()), query.writing)
         store_output(self._run_id, query.path, body, origin)
 
@@ -162,6 +169,10 @@ def run_folder(folder: Path, run: Run) -> Path:
     return folder / "runs" / str(run.id)
 
 
+def _disk_mb(run: Run) -> int:
+    return int(min(run.specification.disk_mb or settings.DISK_MB, settings.DISK_MB))
+
+
 def _assignment_of(run: Run, cluster: Worker) -> Assignment:
     """Each node fills in its own clock and GPUs."""
     spec, definition, deadline = run.specification, cluster.definition, allocation_limit(run)
@@ -180,7 +191,7 @@ def _assignment_of(run: Run, cluster: Worker) -> Assignment:
         # An isolated job has no home that outlives it, and keeps its models in its team's cache.
         shares_models=shares_models(run) and not definition.isolates_jobs,
         log_limit_mb=settings.LOG_LIMIT_MB,
-        disk_mb=min(spec.disk_mb or settings.DISK_MB, settings.DISK_MB),
+        disk_mb=_disk_mb(run),
         docker_network="",
         open_hosts=open_hosts(),
         closed_hosts=[],

@@ -179,10 +179,13 @@ class Watcher:
             self._scheduler.cancel(str(job.job_id))
 
     def _close(self, job: ClusterJob, run: Run, collecting: list[Allocation]) -> None:
-        if job.delivered or not run.started_at:
+        folder = JobFolder(self._ticket(job), token_of(job.run_id))
+        # Slurm may have started a job, and forgotten it again, while the worker was away.
+        had_nodes = run.started_at or (sees_folder(self._definition) and folder.has_given_up())
+        if job.delivered or not had_nodes:
             self._lingering.pop(job.run_id, None)
             if sees_folder(self._definition):
-                shelve(run, JobFolder(self._ticket(job), token_of(job.run_id)), self._definition.folder)
+                shelve(run, folder, self._definition.folder)
             end_cluster_run(job)
         elif sees_folder(self._definition):
             self._carrier.finish(job.run_id, partial(self._courier, job), self.wake)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from heldout.errors import HeldoutError
 from runs.runtimes.clusters.exchange import TICKET_VARIABLE, Briefing, JobFolder, Ticket
-from runs.runtimes.clusters.scheduler import JOB_ID_VARIABLE, NODE_RANK_VARIABLE, TOKEN_VARIABLE
+from runs.runtimes.clusters.scheduler import JOB_ID_VARIABLE, NEVER_BRIEFED, NODE_RANK_VARIABLE, TOKEN_VARIABLE
 from teams.refusals import Conflict
 from workers.node.console import HttpConsole
 from workers.node.courier import Courier
@@ -87,7 +87,8 @@ def main() -> None:
     patience = min(BRIEFING_SECONDS, ticket.seconds - EXIT_MARGIN_SECONDS)
     briefing = _wait_for_briefing(job, patience, lambda: signalled.is_set() or bool(reporter and reporter.is_refused))
     if briefing is None:
-        raise SystemExit("The job got no orders from the console, so its command was never started.")
+        job.give_up()
+        raise SystemExit(NEVER_BRIEFED)
     if briefing.job_id != job_id:
         return
     # By then the keeper has killed the job, and only a delivery can still be going on.

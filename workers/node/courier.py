@@ -18,6 +18,7 @@ from heldout.here.feeds import EventFeed, Feed, LogFeed
 from runs.protocol.vocabulary import LIMIT_REASONS, StopReason
 from runs.runtimes.capture import EventsFile, tensorboard_files
 from runs.runtimes.clusters.exchange import Briefing, JobFolder, JobOrders, Remains, Ticket
+from runs.runtimes.clusters.scheduler import NEVER_BRIEFED
 from runs.runtimes.folder import Ending, JobError
 from runs.runtimes.masking import Masker
 from teams.refusals import Conflict, Refused
@@ -106,6 +107,8 @@ class Courier:
             folder.leave(remains := self._deliver_the_rest(self._orders.briefing))
         elif remains is None and folder.lead.provenance.exists():
             folder.leave(remains := self._keep_everything())
+        elif remains is None and folder.has_given_up():
+            folder.leave(remains := Remains(Ending(failure=NEVER_BRIEFED), []))
         kept = {folder.lead.root / path for path, _ in remains.kept} if remains else set()
         keep_only(folder.root, {*kept, folder.remains_file})
         self._console.call("finish", remains.ending.model_dump_json().encode() if remains else b"")

@@ -106,6 +106,13 @@ class JobFolder:
     def started_ranks(self) -> list[int]:
         return sorted({int(found[1]) for path in self.root.glob("*") if (found := _CLAIM.fullmatch(path.name))})
 
+    def give_up(self) -> None:
+        """Tells a job that waited in vain for its orders from one that could not start on its nodes."""
+        (self.root / "gave-up").mkdir(exist_ok=True)
+
+    def has_given_up(self) -> bool:
+        return any(path.name == "gave-up" for path in self.root.glob("*"))
+
     def is_prepared(self) -> bool:
         """Whether node 0 has unpacked the code."""
         return self._read(self.lead.provenance) is not None

@@ -19,6 +19,7 @@ from runs.runtimes.clusters.kubernetes_jobs import (
     Job,
     Json,
     job_of,
+    network_policy_of,
 )
 from runs.runtimes.clusters.scheduler import TOKEN_VARIABLE, Allocation, Rejected, Submission, Unreachable
 
@@ -39,20 +40,22 @@ class Kubernetes:
         variables = {"stringData": submission.env | {TOKEN_VARIABLE: submission.token}}
         secret = {"metadata": {"name": name, "labels": labels}} | variables
         self._call(core.create_namespaced_secret, body=secret, ignore=[EXISTS])
+        network, policy = client.NetworkingV1Api(self._client), network_policy_of(submission, labels)
         try:
+            self._call(network.create_namespaced_network_policy, body=policy, ignore=[EXISTS])
             job = self._call(
                 batch.create_namespaced_job, body=job_of(submission, self._cluster, labels), ignore=[EXISTS]
             )
         except Rejected:
-            self._call(core.delete_namespaced_secret, name=name, ignore=[NOT_FOUND])
+            with suppress(Rejected):
+                self._delete_parts(name)
             raise
         if job:
             # For a Job that someone else deletes. Once it exists, nothing may be taken for a refusal.
             owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]}
-            with suppress(Rejected):
-                self._call(
-                    core.patch_namespaced_secret, name=name, body={"metadata": {"ownerReferences": [owner]}}, **MERGE
-                )
+            for patch in (core.patch_namespaced_secret, network.patch_namespaced_network_policy):
+                with suppress(Rejected):
+                    self._call(patch, name=name, body={"metadata": {"ownerReferences": [owner]}}, **MERGE)
         return name
 
     def allocations(self) -> list[Allocation]:
@@ -71,9 +74,14 @@ class Kubernetes:
 
     def forget(self, job_id: str) -> None:
         # The Job goes last, since this is repeated only while it is listed.
-        self._call(client.CoreV1Api(self._client).delete_namespaced_secret, name=job_id, ignore=[NOT_FOUND])
+        self._delete_parts(job_id)
         delete = client.BatchV1Api(self._client).delete_namespaced_job
         self._call(delete, name=job_id, propagation_policy="Background", ignore=[NOT_FOUND])
+
+    def _delete_parts(self, name: str) -> None:
+        core, network = client.CoreV1Api(self._client), client.NetworkingV1Api(self._client)
+        for delete in (core.delete_namespaced_secret, network.delete_namespaced_network_policy):
+            self._call(delete, name=name, ignore=[NOT_FOUND])
 
     def _end(self, name: str, annotations: dict[str, str]) -> None:
         """A Job that is past its deadline ends its pods and then says when. A deleted one would say nothing."""

@@ -47,6 +47,13 @@ def job_of(submission: Submission, cluster: KubernetesCluster, labels: dict[str,
     }
 
 
+def network_policy_of(submission: Submission, labels: dict[str, str]) -> Json:
+    """Only a run's own pods may connect to it, since its rendezvous has no authentication."""
+    own = {"podSelector": {"matchLabels": {RUN_LABEL: str(submission.run_id)}}}
+    spec = own | {"policyTypes": ["Ingress"], "ingress": [{"from": [own]}]}
+    return {"metadata": {"name": submission.name, "labels": labels}, "spec": spec}
+
+
 def _failure_rules(submission: Submission) -> list[Json]:
     gave_up = {"containerName": GATHER, "operator": "In", "values": [gather.TRY_AGAIN]}
     replace = [{"action": "Ignore", "onExitCodes": gave_up}] if submission.nodes > 1 else []

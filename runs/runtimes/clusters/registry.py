@@ -7,7 +7,7 @@ from runs.runtimes.clusters.slurm import Slurm
 
 def scheduler_of(name: str, cluster: Cluster) -> Scheduler:
     if isinstance(cluster, SlurmCluster):
-        return Slurm(name, cluster)
+        return Slurm(cluster)
     try:
         from runs.runtimes.clusters.kubernetes import Kubernetes
     except ModuleNotFoundError:

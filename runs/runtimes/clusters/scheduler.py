@@ -13,6 +13,8 @@ NODE_RANK_VARIABLE = "HELDOUT_NODE_RANK"
 # Where the other nodes reach this one. Without it, by its host name.
 NODE_ADDRESS_VARIABLE = "HELDOUT_NODE_ADDRESS"
 TOKEN_VARIABLE = "HELDOUT_JOB_TOKEN"
+# The reason of a run whose job got its nodes while the console or the worker was away.
+NEVER_BRIEFED = "The job got no orders from the console, so its command was never started."
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from runs.runtimes.environment import LOCALE, inherited
 COMMAND_SECONDS = 60
 LAST_WORDS = 80
 # The reason comes last, since it may hold the separator.
-FIELDS = ("JobID", "Name", "Comment", "State", "RestartCnt", "StartTime", "EndTime", "NodeList", "Reason")
+FIELDS = ("JobID", "Name", "State", "RestartCnt", "StartTime", "EndTime", "NodeList", "Reason")
 WAITING = ("PENDING", "RESV_DEL_HOLD")
 ENDED = {
     **dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY"), State.EXITED),
@@ -39,15 +39,13 @@ NO_ANSWER = re.compile(r"timed out|unable to contact|connect|zero bytes|temporar
 
 
 class Slurm:
-    def __init__(self, name: str, cluster: SlurmCluster) -> None:
+    def __init__(self, cluster: SlurmCluster) -> None:
         self._cluster = cluster
-        self._comment = f"heldout:{name}"
 
     def submit(self, submission: Submission) -> str:
         cluster, gpu = self._cluster, ":".join(filter(None, ("gpu", self._cluster.gpu_type, str(submission.gpus))))
         options = {
             "job-name": submission.name,
-            "comment": self._comment,
             "partition": cluster.partition,
             "nodes": submission.nodes,
             "ntasks-per-node": 1,
@@ -83,7 +81,8 @@ class Slurm:
             raise Unreachable(str(error)) from None
         rows = (line.removesuffix("|").split("|", len(FIELDS) - 1) for line in table.splitlines())
         jobs = [dict(zip(FIELDS, row, strict=True)) for row in rows if len(row) == len(FIELDS)]
-        return [self._explained(_allocation(job)) for job in jobs if job["Comment"] == self._comment]
+        # By name, since sites' plugins rewrite comments. Those of another cluster's runs are listed too.
+        return [self._explained(_allocation(job)) for job in jobs if job["Name"].startswith("heldout-")]
 
     def _explained(self, allocation: Allocation) -> Allocation:
         """A job's own output is in its run's log. This file has only what kept Heldout from starting on a node."""

@@ -29,6 +29,7 @@ PROGRAMS = TOOLS / "kubernetes" / "bin"
 PACKAGES = ("kubernetes-server=1.34", "kubernetes-helm", "etcd")
 NAMESPACE = "training"
 JOBS, PODS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs", f"/api/v1/namespaces/{NAMESPACE}/pods"
+POLICIES = f"/apis/networking.k8s.io/v1/namespaces/{NAMESPACE}/networkpolicies"
 CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,podgc,nodelifecycle,taint-eviction-controller,"
     "serviceaccount,resourcequota,persistentvolume-binder,pvc-protection,pv-protection"
@@ -155,13 +156,15 @@ class KubernetesCluster:
         return sorted(pods, key=lambda pod: pod["metadata"]["labels"]["batch.kubernetes.io/job-completion-index"])
 
     def leftovers(self):
-        paths = (JOBS, PODS, f"/api/v1/namespaces/{NAMESPACE}/secrets")
+        paths = (JOBS, PODS, POLICIES, f"/api/v1/namespaces/{NAMESPACE}/secrets")
         # Kubernetes lists a deleted pod for as long as its node is dead.
         dead = [node.name for node in self.nodes if not node.is_up]
         return [
             each["metadata"]["name"]
             for path in paths
             for each in self.get(path)["items"]
+            # The chart's own policy is no run's.
+            if "app.kubernetes.io/name" not in each["metadata"].get("labels", {})
             if not ("deletionTimestamp" in each["metadata"] and each.get("spec", {}).get("nodeName") in dead)
         ]
 

@@ -1,6 +1,7 @@
 """The Helm chart, installed by real Helm in the tests' own Kubernetes, where stand-in nodes run its pods."""
 
 import contextlib
+from uuid import uuid4
 
 import psycopg
 import pytest
@@ -10,7 +11,10 @@ from console.services.folder import POSTGRES_ROLE, DataFolder
 from console.services.postgres import Postgres
 from console.services.servers import Endpoint
 from console.services.supervision import ServiceManager
-from tests.acceptance.clusters.kubernetes_cluster import CHART_VALUES, KubernetesCluster
+from runs.runtimes.clusters import definition
+from runs.runtimes.clusters.registry import scheduler_of
+from runs.runtimes.clusters.scheduler import Submission
+from tests.acceptance.clusters.kubernetes_cluster import CHART_VALUES, POLICIES, KubernetesCluster
 from tests.support.jobs import outputs_of
 from tests.support.live_api import LiveApi
 from tests.support.waiting import wait_until
@@ -104,6 +108,31 @@ def test_the_installed_console_submits_a_run_that_outlasts_an_upgrade(kubernetes
 
     assert kubernetes.helm("uninstall", "--namespace=console", "lab").returncode == 0
     wait_until(lambda: not kubernetes.get(f"{CONSOLE}/pods")["items"], what=kubernetes.logs)
+
+
+def test_the_api_server_takes_the_charts_network_policy_and_each_runs(kubernetes):
+    cluster = {key: value for key, value in kubernetes.definition.items() if key != "kubeconfig"}
+    mirror = {"to": [{"ipBlock": {"cidr": "10.1.2.3/32"}}]}
+    network = {"closed": ["203.0.113.0/24", "2001:db8::/32"], "extraEgress": [mirror]}
+    values = CHART_VALUES | {"clusters": {"own": cluster}, "networkPolicy": network}
+    rendered = kubernetes.helm("template", "--show-only=templates/network.yaml", "lab", values=values)
+    assert rendered.returncode == 0, rendered.stderr
+    kubernetes.post(f"{POLICIES}?dryRun=All&fieldValidation=Strict", policy := yaml.safe_load(rendered.stdout))
+    *_, outside, extra = policy["spec"]["egress"]
+    assert {"10.0.0.0/8", "169.254.0.0/16", "203.0.113.0/24"} <= set(outside["to"][0]["ipBlock"]["except"])
+    assert extra == mirror
+
+    own = definition.KubernetesCluster(**kubernetes.definition, console_url="http://127.0.0.1:9")
+    scheduler, run_id = scheduler_of("own", own), uuid4()
+    # No node has this many GPUs, so nothing starts.
+    shape = {"nodes": 2, "gpus": 99, "cpus": 1, "memory_mb": None, "seconds": 60, "grace_seconds": 1}
+    folders = [str(kubernetes.shared / "run")]
+    job_id = scheduler.submit(Submission(f"heldout-{run_id}", run_id, ["true"], {}, "token", folders=folders, **shape))
+    made = kubernetes.get(f"{POLICIES}/{job_id}")
+    assert made["spec"]["ingress"] == [{"from": [{"podSelector": {"matchLabels": {"heldout/run": str(run_id)}}}]}]
+    assert made["metadata"]["ownerReferences"][0]["name"] == job_id
+    scheduler.forget(job_id)
+    wait_until(lambda: not kubernetes.leftovers(), what=kubernetes.leftovers)
 
 
 def test_a_bucket_takes_the_place_of_the_shared_claim(kubernetes):
