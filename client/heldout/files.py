@@ -164,6 +164,13 @@ class OpenFiles:
         """At either of the last two refreshes, since a wrapper can outlive the process that was writing."""
         return self.is_open(status) or (status.st_dev, status.st_ino) in self._before
 
+    def inodes(self, device: int) -> tuple[list[int], list[int]]:
+        """Those that are open, and those that were. Hosts that share a file system agree on these, not on `device`."""
+        now, lately = (
+            [inode for on, inode in files if on == device] for files in (self._now, self._now | self._before)
+        )
+        return sorted(now), sorted(lately)
+
 
 def written_by(pid: int) -> Iterator[tuple[int, int]]:
     with suppress(OSError):

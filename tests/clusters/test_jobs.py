@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import threading
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
@@ -29,12 +31,15 @@ from runs.runtimes.clusters.kubernetes_jobs import job_of, network_policy_of
 from runs.runtimes.clusters.scheduler import NEVER_BRIEFED, Allocation, State, Unreachable
 from runs.runtimes.clusters.slurm import Slurm
 from runs.runtimes.folder import Ending
+from runs.runtimes.processes import RUN_VARIABLE
 from teams.refusals import Conflict, Refused
 from tests.support.runs import QUICKSTART, SPEEDS, finish, make_worker, queued_run
+from tests.support.waiting import wait_until
 from workers.clusters.offers import register
 from workers.clusters.reports import Reports
 from workers.clusters.watcher import Watcher
 from workers.node.courier import Courier
+from workers.node.node import Node
 
 
 class Lab:
@@ -381,3 +386,27 @@ def test_a_recipe_whose_job_cannot_start_on_its_nodes_is_not_resumed(lab, recipe
 
     ended = lab.now(recipe_run)
     assert (ended.status, successor_of(ended)) == ("failed", None)
+
+
+def test_a_file_that_another_node_was_writing_is_marked(lab, owner):
+    run = lab.holds(queued_run(owner, cluster="lab", nodes=2, outputs=["*.bin"]), 5)
+    courier = courier_of(lab, run)
+    courier.report()
+    folder, ended = courier.folder, threading.Event()
+    folder.claim("1", 1)
+    (folder.lead.work / "whole.bin").write_text("weights")
+    (half := folder.lead.work / "half.bin").write_text("wei")
+    node = Node(folder, 1, folder.orders().briefing, threading.Event())
+    watch = threading.Thread(target=node.note_open_files, args=[ended])
+    env = {RUN_VARIABLE: str(run.id)}
+    with half.open("a") as file, subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, stdout=file, env=env):
+        watch.start()
+        try:
+            wait_until(lambda: folder.open_inodes()[0])
+        finally:
+            ended.set()
+            watch.join()
+
+    courier.finish()
+
+    assert dict(run.outputs.values_list("path", "writing")) == {"half.bin": True, "whole.bin": False}

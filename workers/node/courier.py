@@ -25,7 +25,7 @@ from teams.refusals import Conflict, Refused
 from workers.made_files import keep_only, made_files
 from workers.node.console import Console, Upload
 from workers.staging import stage
-from workers.supervisor.outputs import NOT_DECLARED, FileFacts, Outputs, Readable
+from workers.supervisor.outputs import NOT_DECLARED, FileFacts, OpenElsewhere, Outputs, Readable
 
 ORDERS_SECONDS = 3
 # After the grace period, a node that has still not left is taken to be dead.
@@ -174,7 +174,12 @@ class Courier:
 
     def _outputs_of(self, briefing: Briefing) -> Outputs:
         if self._outputs is None:
-            self._outputs = Outputs(briefing.assignment, self.folder.lead, _RemoteOutputs(self._console))
+            self._outputs = Outputs(
+                briefing.assignment,
+                self.folder.lead,
+                _RemoteOutputs(self._console),
+                lambda: OpenElsewhere(*self.folder.open_inodes()),
+            )
             self._outputs.set_secrets(list(briefing.secrets.values()))
         return self._outputs
 

@@ -4,17 +4,21 @@ import os
 import socket
 import threading
 import time
+from contextlib import suppress
 
 from heldout.capture.log import Log
+from heldout.files import OpenFiles
 from runs.protocol.vocabulary import StopReason
 from runs.runtimes.clusters.exchange import Briefing, JobFolder
 from runs.runtimes.clusters.scheduler import NODE_ADDRESS_VARIABLE
 from runs.runtimes.environment import find_gpus
 from runs.runtimes.folder import Assignment, Ending, JobError, write_whole
 from runs.runtimes.keeper import NEVER_STARTED
+from runs.runtimes.processes import RUN_VARIABLE
 from workers.supervisor.link import KeeperLink
 
 TICK_SECONDS = 0.25
+OPEN_FILES_SECONDS = 1
 
 
 class Node:
@@ -66,11 +70,26 @@ class Node:
     def _keep(self) -> None:
         link, ended = KeeperLink(self._folder, start=True), threading.Event()
         link.order(secrets=self._briefing.secrets)
-        relay = threading.Thread(target=self._relay, args=[link, ended], daemon=True)
-        relay.start()
+        threads = [threading.Thread(target=self._relay, args=[link, ended], daemon=True)]
+        # A recipe publishes only whole checkpoints.
+        if self._briefing.software is None and self._assignment.spec.outputs:
+            threads.append(threading.Thread(target=self.note_open_files, args=[ended], daemon=True))
+        for thread in threads:
+            thread.start()
         link.wait()
         ended.set()
-        relay.join()
+        for thread in threads:
+            thread.join()
+
+    def note_open_files(self, ended: threading.Event) -> None:
+        """The courier may be on another host, which cannot see what is being written on this one."""
+        files, noted = OpenFiles(RUN_VARIABLE, str(self._assignment.run_id)), None
+        while not ended.wait(OPEN_FILES_SECONDS):
+            files.refresh()
+            with suppress(OSError):
+                if (inodes := files.inodes(self._folder.work.stat().st_dev)) != noted:
+                    self._job.note_open(self._rank, inodes)
+                    noted = inodes
 
     def _relay(self, link: KeeperLink, ended: threading.Event) -> None:
         while not ended.wait(TICK_SECONDS):

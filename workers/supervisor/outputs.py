@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -33,6 +33,13 @@ NO_ROOM = "the console's storage had no room"
 class Version(NamedTuple):
     stamp: list[int]
     writing: bool
+
+
+class OpenElsewhere(NamedTuple):
+    """The inodes that a job has open for writing on its nodes, as `OpenFiles.inodes` gives them."""
+
+    now: Collection[int] = ()
+    lately: Collection[int] = ()
 
 
 class Readable(Protocol):
@@ -75,7 +82,14 @@ class _UnchangedFile:
 
 
 class Outputs:
-    def __init__(self, assignment: Assignment, folder: RunFolder, store: OutputStore) -> None:
+    def __init__(
+        self,
+        assignment: Assignment,
+        folder: RunFolder,
+        store: OutputStore,
+        elsewhere: Callable[[], OpenElsewhere] = OpenElsewhere,
+    ) -> None:
+        self._elsewhere = elsewhere
         self._storage = store
         self._patterns = assignment.spec.outputs
         self._disk_mb = assignment.disk_mb
@@ -118,8 +132,10 @@ class Outputs:
         """For when the job has ended."""
         self._stored = {path: self._stored.get(path) for path in self._storage.paths()}
         files = self._scan()
+        lately = self._elsewhere().lately
         for path, status in files.items():
-            version = Version(stamp_of(status), self._open.was_open(status) and not succeeded)
+            was_open = self._open.was_open(status) or status.st_ino in lately
+            version = Version(stamp_of(status), was_open and not succeeded)
             self._store(path, version, status, ended=True)
         self._remove(self._stored.keys() - files.keys())
 
@@ -138,7 +154,11 @@ class Outputs:
         if self._may_be_open or any((stamp_of(each), False) != self._seen.get(path) for path, each in files.items()):
             self._open.refresh()
             self._may_be_open = any(map(self._open.was_open, files.values()))
-        return {path: Version(stamp_of(status), self._open.is_open(status)) for path, status in files.items()}
+        now = self._elsewhere().now
+        return {
+            path: Version(stamp_of(status), self._open.is_open(status) or status.st_ino in now)
+            for path, status in files.items()
+        }
 
     def _scan(self) -> dict[str, os.stat_result]:
         self._left_out.clear()

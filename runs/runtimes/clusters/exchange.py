@@ -146,6 +146,15 @@ class JobFolder:
         ending, kept = json.loads(text)
         return Remains(Ending(**ending), kept)
 
+    def note_open(self, rank: int, inodes: tuple[list[int], list[int]]) -> None:
+        write_whole(self.root / f"open-{rank}", json.dumps(inodes))
+
+    def open_inodes(self) -> tuple[set[int], set[int]]:
+        """What `note_open` last said on each node."""
+        texts = (self._read(self.root / f"open-{rank}") for rank in range(len(self.nodes)))
+        notes = [json.loads(text) for text in texts if text]
+        return {inode for now, _ in notes for inode in now}, {inode for _, lately in notes for inode in lately}
+
     def mark_exited(self, rank: int) -> None:
         (self.root / f"exited-{rank}").mkdir()
 
