@@ -40,7 +40,7 @@ def pytest_collection():
         return (yield)
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     # A parametrised test leaves its first cases in `make test`, so that what it checks is still checked there.
     cases = Counter()
@@ -49,6 +49,8 @@ def pytest_collection_modifyitems(items):
             cases[item.function] += 1
             if cases[item.function] <= mark.kwargs.get("but_first", 0):
                 item.own_markers.remove(mark)
+    # Meanwhile `-m` selects, and pytest-django sorts.
+    yield
     items.sort(key=lambda item: [*map(item.nodeid.startswith, LONGEST), True].index(True))
 
 

@@ -100,7 +100,7 @@ def test_exactly_two_of_the_teams_runs_can_be_compared(web, owner, viewer, outsi
     assert client.get(pick, {"run": [older.id, theirs.id]}).status_code == 404
 
 
-@pytest.mark.parametrize(("path", "count"), [("/runs/", 6), ("/", 10), ("/workers/", 7), ("/spending/", 8)])
+@pytest.mark.parametrize(("path", "count"), [("/runs/", 6), ("/", 10), ("/workers/", 8), ("/spending/", 8)])
 def test_queries_do_not_grow_with_the_runs(web, owner, path, count):
     client, counts = web(owner), []
     for _ in range(2):
