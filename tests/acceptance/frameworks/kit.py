@@ -26,11 +26,12 @@ from runs.protocol.vocabulary import Outcome, Phase
 from runs.runtimes import bubblewrap
 from runs.runtimes.egress import OPEN_VARIABLE, Proxy
 from tests.support.commands import ROOT
+from workers.host import open_hosts
 
 CACHE = ROOT / ".tools" / "frameworks"
 INPUTS = CACHE / "inputs"
 # As a worker opens them, also where they have private addresses.
-MIRRORS = ["pypi.org:443", "files.pythonhosted.org:443", "huggingface.co:443"]
+MIRRORS = open_hosts()
 STORE = Store(CACHE / "heldout-packages", Proxy(MIRRORS, []))
 # What a model is taken to need for a reply: 20 tokens at 200 a second, which few models reach.
 REPLY_SECONDS = 0.1
